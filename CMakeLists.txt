@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+project(KVLens VERSION 0.1.0 LANGUAGES CXX)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(have_nvcc ON)
+else()
+  set(have_nvcc OFF)
+endif()
+
+option(KVLENS_CUDA "Build the CUDA backend" ${have_nvcc})
+option(KVLENS_WINDOW "Build the window, which needs Qt" ON)
+option(KVLENS_TESTS "Build the tests" OFF)
+option(KVLENS_WERROR "Treat warnings in the source as errors" OFF)
+set(KVLENS_TORCH "" CACHE PATH "The torch package or LibTorch folder, holding include/ and lib/")
+set(KVLENS_VENV "" CACHE PATH "The Python environment with the Hub client and the test references")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# Turns on the warnings that the project's own source is held to.
+function(kvlens_warnings target)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wnon-virtual-dtor>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${KVLENS_WERROR})
+endfunction()
+
+include(resources/embed.cmake)
+add_subdirectory(core)
+if(KVLENS_CUDA)
+  enable_language(CUDA)
+  # Debian 12's CMake is one patch release short of knowing these.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+add_subdirectory(gpu)
+if(KVLENS_WINDOW)
+  find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets PrintSupport)
+  add_subdirectory(views)
+endif()
+add_subdirectory(app)
+if(KVLENS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

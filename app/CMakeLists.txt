@@ -1,0 +1,14 @@
+find_package(CLI11 REQUIRED)
+add_compile_definitions(KVLENS_VERSION="${PROJECT_VERSION}")
+
+add_library(kvlens_compute STATIC compute.cpp)
+target_link_libraries(kvlens_compute PUBLIC kvlens_forward kvlens_gpu)
+kvlens_warnings(kvlens_compute)
+
+add_executable(kvlens-cli cli/commands.cpp cli/console.cpp cli/main.cpp cli/reports.cpp)
+target_link_libraries(kvlens-cli PRIVATE kvlens_compute CLI11::CLI11)
+kvlens_warnings(kvlens-cli)
+
+if(KVLENS_WINDOW)
+  add_subdirectory(window)
+endif()

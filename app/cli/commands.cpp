@@ -1,0 +1,157 @@
+#include "app/cli/commands.h"
+
+#include <nlohmann/json.hpp>
+
+#include "app/cli/console.h"
+#include "app/cli/reports.h"
+#include "core/analysis/analyzer.h"
+#include "core/base/text.h"
+#include "core/capture/capture_file.h"
+#include "core/engines/vllm.h"
+#include "core/model/forward.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+
+namespace kvlens::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The GPU's length would take a CPU minutes and 6 GiB.
+constexpr int64_t kCpuBenchTokens = 2048;
+
+/// Finds a bad output path before the work, and one that would destroy an input.
+void check_output(const Options& options) {
+  const fs::path folder = fs::absolute(options.output).parent_path();
+  if (!fs::is_directory(folder)) {
+    throw InputError("{}: the folder {} does not exist", options.output, folder.string());
+  }
+  const fs::path model = options.input;
+  for (const fs::path& input :
+       {model, model / "config.json", model / kWeightsFile,
+        fs::path(options.text_file.value_or("")), fs::path(options.token_ids_file.value_or(""))}) {
+    if (std::error_code ignored; fs::equivalent(input, options.output, ignored)) {
+      throw InputError("{}: the output would overwrite an input", options.output);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Preset> Options::presets() const {
+  std::vector<Preset> all;
+  for (const std::string& name : preset_names) {
+    all.push_back(load_preset(name));
+    try {
+      if (ignore) all.back().ignore = parse_layer_list(*ignore);
+    } catch (const InputError& error) {
+      throw InputError("--ignore: {}", error.what());
+    }
+  }
+  return all;
+}
+
+void capture(const Options& options) {
+  check_output(options);
+  const Compute compute = choose_compute(options.device);
+  if (options.device == DeviceChoice::cuda && compute.model_device != Device::cuda) {
+    throw InputError("--device cuda: {}", compute.cpu_reason);
+  }
+  const std::string text =
+      options.text_file ? read_text(*options.text_file) : std::string(sample_text());
+  if (trimmed(text).empty())
+    throw InputError("{}: the text is empty", options.text_file.value_or(""));
+  const PreparedRun run = prepare_run({.model = options.input,
+                                       .text = text,
+                                       .token_ids_file = options.token_ids_file,
+                                       .tokens = options.tokens,
+                                       .queries = options.queries,
+                                       .dtype = options.dtype},
+                                      console_progress());
+  print_warnings(run.notes);
+  const Capture capture = capture_model(run, compute.model_device, console_progress());
+  write_capture(options.output, capture, *compute.backend);
+
+  const std::string device =
+      compute.model_device == compute.backend->device() ? compute.backend->device_name() : "CPU";
+  if (options.json) {
+    return print_json({{"output", options.output},
+                       {"device", device_kind(compute.model_device)},
+                       {"device_name", device},
+                       {"layers", capture.layers.size()},
+                       {"tokens", capture.tokens},
+                       {"queries", run.query_positions.size()},
+                       {"dtype", name_of(run.dtype)},
+                       {"warnings", run.notes}});
+  }
+  print_line(fmt::format(
+      "Wrote {}: {} layers, {} tokens{} and {} queries, run in {} on {}", options.output,
+      capture.layers.size(), capture.tokens,
+      options.text_file || options.token_ids_file ? "" : " of the model-written sample text",
+      run.query_positions.size(), name_of(run.dtype), device));
+}
+
+void analyze(const Options& options) {
+  const std::vector<Preset> presets = options.presets();
+  const Compute compute = choose_compute(options.device);
+  Analyzer analyzer(std::make_shared<Capture>(read_capture(options.input, console_progress())),
+                    compute.backend);
+  std::vector<Analysis> analyses;
+  for (const Preset& preset : presets) {
+    const Plan plan = kvlens::resolve(preset, analyzer.capture().shape);
+    analyses.push_back(analyzer.analyze(plan, console_progress()));
+    std::vector<std::string> warnings = analyses.back().warnings();
+    for (std::string& warning : warnings) warning = fmt::format("{}: {}", preset.name, warning);
+    print_warnings(warnings);
+  }
+  report_analyses(analyses, analyzer.capture(), *compute.backend, options.json);
+}
+
+void resolve(const Options& options) {
+  const Preset preset = options.presets().front();
+  const ModelShape shape = load_model_shape(options.input, console_progress());
+  const Plan plan = kvlens::resolve(preset, shape);
+  const int64_t context = options.context.value_or(shape.context);
+  print_warnings(plan_warnings(plan, context));
+  report_plan(plan, shape, context, options.json);
+}
+
+void export_preset(const Options& options) {
+  check_output(options);
+  const Preset preset = named_for_file(options.presets().front(), options.output);
+  const ModelShape shape = load_model_shape(options.input, console_progress());
+  const Plan plan = kvlens::resolve(preset, shape);
+  std::vector<std::string> warnings = plan.warnings;
+  if (options.target == "vllm") {
+    if (!options.vllm_fork && check_vllm(plan).needs_fork) {
+      print_warnings(std::vector<std::string>{"To export for the fork, add --vllm-fork."});
+    }
+    write_file(options.output,
+               vllm_yaml(plan, options.vllm_fork ? VllmBuild::spec_fork : VllmBuild::stock));
+  } else {
+    warnings = plan_warnings(plan, shape.context);
+    write_file(options.output, to_yaml(preset));
+  }
+  print_warnings(warnings);
+  if (options.json) {
+    print_json({{"output", options.output}, {"to", options.target}, {"warnings", warnings}});
+  } else if (fs::is_regular_file(options.output)) {  // and not stdout itself
+    print_line("Wrote " + options.output);
+  }
+}
+
+void bench(const Options& options) {
+  std::vector<Preset> presets = options.presets();
+  if (presets.empty()) {
+    std::ranges::copy_if(builtin_presets(), std::back_inserter(presets),
+                         [](const Preset& preset) { return preset.codecs.key.is_lossy(); });
+  }
+  const Compute compute = choose_compute(options.device);
+  BenchmarkShape shape;
+  shape.tokens = options.tokens.value_or(
+      compute.backend->device() == Device::cuda ? shape.tokens : kCpuBenchTokens);
+  report_benchmark(run_benchmark(*compute.backend, presets, shape, console_progress()), shape,
+                   *compute.backend, options.json);
+}
+
+}  // namespace kvlens::cli

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/compute.h"
+#include "core/model/capture_request.h"
+#include "core/preset/preset.h"
+
+namespace kvlens::cli {
+
+/// Everything that the command line can set. Each command reads its own part.
+struct Options {
+  bool json = false;
+  DeviceChoice device = DeviceChoice::automatic;
+  std::string input;  ///< MODEL or CAPTURE
+  std::string output;
+  std::vector<std::string> preset_names;
+  std::optional<std::string> ignore;
+  std::optional<std::string> text_file;
+  std::optional<std::string> token_ids_file;
+  std::optional<int64_t> tokens;
+  std::optional<int64_t> queries;
+  std::optional<int64_t> context;
+  DType dtype = DType::float32;
+  std::string target;
+  bool vllm_fork = false;
+
+  /// The named presets, with `ignore` in place of their own lists.
+  std::vector<Preset> presets() const;
+};
+
+void capture(const Options& options);
+void analyze(const Options& options);
+void resolve(const Options& options);
+void export_preset(const Options& options);
+void bench(const Options& options);
+
+}  // namespace kvlens::cli

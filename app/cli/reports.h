@@ -1,0 +1,21 @@
+#pragma once
+
+// Each result as a table for people, or as the JSON of docs/command-line.md.
+
+#include "core/analysis/analysis.h"
+#include "core/capture/capture.h"
+#include "core/timing/benchmark.h"
+
+namespace kvlens::cli {
+
+constexpr std::string_view device_kind(Device device) {
+  return device == Device::cuda ? "cuda" : "cpu";
+}
+
+void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, bool json);
+void report_analyses(std::span<const Analysis> analyses, const Capture& capture,
+                     const Backend& backend, bool json);
+void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Backend& backend,
+                      bool json);
+
+}  // namespace kvlens::cli

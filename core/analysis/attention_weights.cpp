@@ -1,0 +1,59 @@
+#include "core/analysis/attention_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/analysis/head_sample.h"
+
+namespace kvlens {
+namespace {
+
+std::vector<double> softmax(std::vector<double> scores, std::optional<double> sink) {
+  const double top = std::max(std::ranges::max(scores), sink.value_or(-INFINITY));
+  double total = sink ? std::exp(*sink - top) : 0;
+  for (double& score : scores) total += score = std::exp(score - top);
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
+}  // namespace
+
+AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
+                                   int head, int query) {
+  const CapturedLayer& captured = analyzer.resident(layer);
+  const LayerShape& shape = analyzer.capture().shape.layers[layer];
+  const AttentionSpec& spec = shape.attention;
+  const Tensor queries = analyzer.backend().to_host(captured.queries.head(head));
+  const TokenRange visible = spec.visible(captured.query_positions[query]);
+
+  const auto weights_with = [&](const Codec& codec, Keep keep) {
+    const HeadSample keys =
+        head_sample(analyzer.backend(), captured, Side::key, shape.kv_head_of(head), codec, keep);
+    const TokenRange quantized = captured.local(keep).quantized(visible.end);
+    std::vector<double> scores;
+    for (int64_t token = visible.begin; token < visible.end; ++token) {
+      const Tensor& source = quantized.contains(token) ? keys.decoded : keys.exact;
+      double score = 0;
+      for (int c = 0; c < keys.dim(); ++c)
+        score += double{queries.at(0, query, c)} * source.at(0, token, c);
+      score *= spec.scale;
+      scores.push_back(spec.cap > 0 ? spec.cap * std::tanh(score / spec.cap) : score);
+    }
+    return softmax(std::move(scores), captured.sinks.empty()
+                                          ? std::nullopt
+                                          : std::optional<double>(captured.sinks[head]));
+  };
+
+  AttentionWeights weights{
+      {captured.first_token + visible.begin, captured.first_token + visible.end},
+      weights_with({}, {}),
+      {}};
+  for (const Plan& plan : plans) {
+    const LayerPlan& planned = plan.layers[layer];
+    weights.by_plan.push_back(planned.ignored ? weights.exact
+                                              : weights_with(planned.codecs.key, plan.keep));
+  }
+  return weights;
+}
+
+}  // namespace kvlens

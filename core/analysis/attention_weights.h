@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/analysis/analyzer.h"
+
+namespace kvlens {
+
+/// One query's attention over the tokens that it sees. With a sink, weights add up to less than 1.
+struct AttentionWeights {
+  TokenRange tokens;
+  std::vector<double> exact;
+  std::vector<std::vector<double>> by_plan;  ///< NaN throughout if a key overflows
+};
+
+/// `query` counts the captured queries. The layer must have some.
+AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
+                                   int head, int query);
+
+}  // namespace kvlens

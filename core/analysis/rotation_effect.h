@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/analysis/analyzer.h"
+#include "core/analysis/histogram.h"
+
+namespace kvlens {
+
+/// How one head's magnitude is spread over tokens and channels.
+struct Spread {
+  /// [column, channel]. A column is the largest magnitude of its tokens, so outliers stay visible.
+  std::vector<float> magnitudes;
+  int64_t tokens_per_column = 1;
+  int64_t columns = 0;
+  std::vector<double> channel_rms;
+
+  // With each vector scaled to an RMS of 1, where the codebook assumes a standard Gaussian:
+  Histogram histogram;
+  double kurtosis = 0;     ///< the mean fourth power: 3 for a Gaussian
+  double peak_to_rms = 0;  ///< a vector's largest magnitude, averaged over the tokens
+};
+
+struct RotationEffect {
+  Spread before;
+  Spread after;
+  int64_t first_token = 0;
+  int64_t tokens = 0;
+};
+
+constexpr int64_t kMaxMapColumns = 256;
+
+/// `head` lies on the host. If `codec` has no rotation, this shows what a plain Hadamard would do.
+RotationEffect rotation_effect(const TensorView& head, const Codec& codec, int64_t first_token = 0);
+
+enum class RotationChoice { none, hadamard, seeded_signs };
+inline constexpr std::array kRotationChoices{RotationChoice::none, RotationChoice::hadamard,
+                                             RotationChoice::seeded_signs};
+
+RotationChoice rotation_choice_of(const Codec& codec);
+/// Seeded signs keep the codec's seed, or take seed 0. Codec `none` stays as it is.
+Codec with_rotation(Codec codec, RotationChoice choice);
+
+/// The plan with one side's rotation set to each choice in turn, in every layer.
+using RotationTrials = std::array<Analysis, kRotationChoices.size()>;
+RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side,
+                               const Progress& progress = {});
+
+/// How much lower `after` is than `before`, in decibels; NaN if either is zero or infinite.
+double gain_in_decibels(double before, double after);
+
+}  // namespace kvlens

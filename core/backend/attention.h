@@ -1,0 +1,45 @@
+#pragma once
+
+// Which tokens a query sees, and which of them it reads quantized. The model, the metrics and the
+// memory sums all take it from here.
+
+#include <compare>
+
+#include "core/base/portable.h"
+
+namespace kvlens {
+
+constexpr int64_t kMaxTokens = int64_t{1} << 24;
+
+struct TokenRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  KVLENS_PORTABLE int64_t size() const { return end > begin ? end - begin : 0; }
+  KVLENS_PORTABLE bool contains(int64_t token) const { return token >= begin && token < end; }
+  bool operator==(const TokenRange&) const = default;
+};
+
+/// Tokens at both ends of the cache that stay unquantized.
+struct Keep {
+  int64_t first = 0;
+  int64_t last = 0;
+
+  /// The quantized tokens while the sequence is `length` long. A query at position p reads the
+  /// cache as it was at length p + 1.
+  KVLENS_PORTABLE TokenRange quantized(int64_t length) const { return {first, length - last}; }
+  auto operator<=>(const Keep&) const = default;
+};
+
+struct AttentionSpec {
+  float scale = 1;     ///< multiplies each dot product
+  int64_t window = 0;  ///< tokens that a query sees, itself included; 0 for all
+  float cap = 0;       ///< scores become cap * tanh(score / cap); 0 for no cap
+
+  KVLENS_PORTABLE TokenRange visible(int64_t position) const {
+    return {window > 0 && position >= window ? position + 1 - window : 0, position + 1};
+  }
+  bool operator==(const AttentionSpec&) const = default;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,90 @@
+#include "core/backend/backend.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace kvlens {
+namespace {
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(what);
+}
+
+}  // namespace
+
+Tensor Backend::to_device(const Tensor& tensor) {
+  if (tensor.device == device()) return tensor;
+  Tensor moved = allocate(tensor.dtype, tensor.extent);
+  copy(tensor, moved);
+  return moved;
+}
+
+Tensor Backend::to_host(const Tensor& tensor) {
+  if (tensor.device == Device::cpu) return tensor;
+  Tensor moved = host_tensor(tensor.dtype, tensor.extent);
+  copy(tensor, moved);
+  return moved;
+}
+
+Tensor Backend::encoded(const FittedCodec& codec, const TensorView& tensor) {
+  Tensor packed =
+      allocate(DType::uint8, {tensor.extent.heads, tensor.extent.tokens, codec.vector_bytes});
+  encode(codec, tensor, packed);
+  return packed;
+}
+
+Tensor Backend::round_trip(const FittedCodec& codec, const TensorView& tensor) {
+  Tensor decoded = allocate(DType::float32, tensor.extent);
+  decode(codec, encoded(codec, tensor), decoded);
+  return decoded;
+}
+
+void Backend::check_operands(const FittedCodec& codec, const TensorView& plain,
+                             const TensorView& packed) const {
+  check_operands(codec, std::span(&plain, 1));
+  require(packed.device == device() && packed.dtype == DType::uint8 &&
+              packed.extent == Extent{plain.extent.heads, plain.extent.tokens, codec.vector_bytes},
+          "the packed buffer does not fit the codec");
+}
+
+void Backend::check_operands(const FittedCodec& codec, std::span<const TensorView> tensors) const {
+  require(!tensors.empty(), "no tensors were given");
+  const TensorView& first = tensors.front();
+  require(is_float(first.dtype) && first.extent.dim == codec.format.dim &&
+              first.extent.elements() > 0 && first.extent.tokens <= kMaxTokens,
+          "the tensor does not fit the codec");
+  for (const TensorView& tensor : tensors) {
+    require(tensor.device == device(), "the tensor lies on another device");
+    require(tensor.dtype == first.dtype && tensor.extent == first.extent &&
+                tensor.head_stride == first.head_stride &&
+                tensor.token_stride == first.token_stride,
+            "the tensors differ in shape or type");
+  }
+}
+
+void Backend::check_operands(const AttentionProblem& problem) const {
+  for (const TensorView& tensor : {problem.queries, problem.keys, problem.values,
+                                   problem.decoded_keys, problem.decoded_values}) {
+    require(tensor.device == device() && is_float(tensor.dtype) && tensor.extent.elements() > 0,
+            "attention needs floating-point tensors on the backend's device");
+  }
+  const Extent queries = problem.queries.extent;
+  const Extent keys = problem.keys.extent;
+  const Extent values = problem.values.extent;
+  require(problem.decoded_keys.extent == keys && problem.decoded_values.extent == values &&
+              values.heads == keys.heads && values.tokens == keys.tokens &&
+              queries.dim == keys.dim && queries.heads % keys.heads == 0 &&
+              std::ssize(problem.positions) == queries.tokens &&
+              (problem.sinks.empty() || std::ssize(problem.sinks) == queries.heads),
+          "the attention operands differ in shape");
+  require(std::ranges::all_of(problem.positions,
+                              [&](int64_t at) { return at >= 0 && at < keys.tokens; }),
+          "a query lies outside the cache");
+}
+
+void Backend::check_copy(const TensorView& from, const TensorView& to) {
+  require(from.is_dense() && to.is_dense() && from.bytes() == to.bytes(),
+          "a copy needs dense tensors of one size");
+}
+
+}  // namespace kvlens

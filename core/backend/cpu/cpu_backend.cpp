@@ -1,0 +1,110 @@
+#include "core/backend/cpu/cpu_backend.h"
+
+#include <fmt/core.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/backend/cpu/kernels.h"
+#include "core/base/parallel.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int64_t kTokensPerSlice = 256;
+constexpr size_t kBytesPerCopy = size_t{1} << 22;
+
+/// Cuts a tensor into pieces of work whose bounds do not depend on the number of threads.
+class Slices {
+ public:
+  explicit Slices(Extent extent) : extent_(extent) {}
+
+  int64_t per_head() const { return ceil_div(extent_.tokens, kTokensPerSlice); }
+  int64_t count() const { return extent_.heads * per_head(); }
+  cpu::Slice operator[](int64_t index) const {
+    const int64_t begin = index % per_head() * kTokensPerSlice;
+    return {index / per_head(), {begin, std::min(begin + kTokensPerSlice, extent_.tokens)}};
+  }
+
+ private:
+  Extent extent_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  Device device() const override { return Device::cpu; }
+
+  std::string device_name() const override {
+    const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+    return fmt::format("CPU ({} threads, {})", thread_count(), hwy::TargetName(targets & -targets));
+  }
+
+  Tensor allocate(DType dtype, Extent extent) override { return host_tensor(dtype, extent); }
+
+  void copy(const TensorView& from, const TensorView& to) override {
+    check_copy(from, to);
+    parallel_for(static_cast<int64_t>(ceil_div(from.bytes(), kBytesPerCopy)), [&](int64_t piece) {
+      const size_t start = static_cast<size_t>(piece) * kBytesPerCopy;
+      std::copy_n(from.vector(0, 0) + start, std::min(kBytesPerCopy, from.bytes() - start),
+                  to.vector(0, 0) + start);
+    });
+  }
+
+  void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
+    check_operands(codec, from, to);
+    const Slices slices(from.extent);
+    parallel_for(slices.count(), [&](int64_t i) { cpu::encode(codec, from, to, slices[i]); });
+  }
+
+  void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
+    check_operands(codec, to, from);
+    const Slices slices(from.extent);
+    parallel_for(slices.count(), [&](int64_t i) { cpu::decode(codec, from, to, slices[i]); });
+  }
+
+  std::vector<SquaredError> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
+                                  TokenRange quantized) override {
+    check_operands(codec, tensors);
+    const Slices slices(tensors.front().extent);
+    std::vector<SquaredError> parts(tensors.size() * slices.count());
+    parallel_for(std::ssize(parts), [&](int64_t i) {
+      parts[i] =
+          cpu::sweep(codec, tensors[i / slices.count()], slices[i % slices.count()], quantized);
+    });
+    std::vector<SquaredError> heads(parts.size() / slices.per_head());
+    for (size_t i = 0; i < parts.size(); ++i) heads[i / slices.per_head()] += parts[i];
+    return heads;
+  }
+
+  std::vector<QueryError> attention_error(const AttentionProblem& problem) override {
+    check_operands(problem);
+    std::vector<QueryError> results(problem.queries.extent.heads * problem.queries.extent.tokens);
+    const int64_t kv_heads = problem.keys.extent.heads;
+    const int64_t rows_per_call = cpu::attention_rows_per_call();
+    const int64_t calls = ceil_div(std::ssize(results) / kv_heads, rows_per_call);
+    parallel_for(kv_heads * calls, [&](int64_t i) {
+      cpu::attention_error(problem, i / calls, i % calls * rows_per_call, results);
+    });
+    return results;
+  }
+
+  double time(const std::function<void()>& work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
+
+Tensor rotated(const FittedCodec& codec, const TensorView& tensor) {
+  Tensor result = host_tensor(DType::float32, tensor.extent);
+  const Slices slices(tensor.extent);
+  parallel_for(slices.count(), [&](int64_t i) { cpu::rotate(codec, tensor, result, slices[i]); });
+  return result;
+}
+
+}  // namespace kvlens

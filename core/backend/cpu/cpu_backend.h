@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "core/backend/backend.h"
+
+namespace kvlens {
+
+/// Uses all cores (or `OMP_NUM_THREADS`) and the widest vectors that this CPU has.
+/// Results do not depend on the number of threads.
+std::unique_ptr<Backend> make_cpu_backend();
+
+/// A host tensor after the codec's signs and rotation alone, in float32.
+Tensor rotated(const FittedCodec& codec, const TensorView& tensor);
+
+}  // namespace kvlens

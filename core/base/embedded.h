@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace kvlens {
+
+/// A file that the build placed inside the program, so that it runs from anywhere.
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view bytes;
+};
+
+// Each is defined by a `kvlens_embed` call in a CMakeLists.txt.
+std::span<const EmbeddedFile> embedded_presets();
+std::span<const EmbeddedFile> embedded_texts();
+std::span<const EmbeddedFile> embedded_captures();
+
+}  // namespace kvlens

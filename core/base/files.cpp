@@ -1,0 +1,100 @@
+#include "core/base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <system_error>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxTextBytes = size_t{256} << 20;
+
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+File open_file(const fs::path& path, const char* mode, const fs::path& shown_as) {
+  if (std::error_code ignored; fs::is_directory(shown_as, ignored)) {
+    throw InputError("{}: this is a folder, not a file", shown_as.string());
+  }
+  File file(std::fopen(path.c_str(), mode), &std::fclose);
+  if (!file) throw InputError("{}: {}", shown_as.string(), last_error());
+  return file;
+}
+
+void write_pieces(FILE* file, std::span<const std::string_view> pieces, const fs::path& shown_as) {
+  const bool written = std::ranges::all_of(pieces, [file](std::string_view piece) {
+    return std::fwrite(piece.data(), 1, piece.size(), file) == piece.size();
+  });
+  if (!written || std::fflush(file) != 0 || (fsync(fileno(file)) != 0 && errno != EINVAL)) {
+    throw std::system_error(errno, std::generic_category(), shown_as.string());
+  }
+}
+
+}  // namespace
+
+SharedBytes map_file(const fs::path& path) {
+  const File file = open_file(path, "rbe", path);
+  if (!fs::is_regular_file(path)) throw InputError("{}: not a regular file", path.string());
+  const size_t size = fs::file_size(path);
+  if (size == 0) throw InputError("{}: the file is empty", path.string());
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), path.string());
+  return {{static_cast<const char*>(start), size},
+          std::shared_ptr<void>(start, [size](void* data) { munmap(data, size); })};
+}
+
+std::string read_text(const fs::path& path) {
+  const File file = open_file(path, "rbe", path);
+  std::string text;
+  std::string block(size_t{1} << 16, '\0');
+  while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+    text.append(block, 0, count);
+    if (text.size() > kMaxTextBytes) {
+      throw InputError("{}: a text file may hold {} MiB at most", path.string(),
+                       kMaxTextBytes >> 20);
+    }
+  }
+  if (std::ferror(file.get()) != 0) throw InputError("{}: {}", path.string(), last_error());
+
+  const size_t invalid = std::min(first_invalid_utf8(text), text.find('\0'));
+  if (invalid != std::string::npos) {
+    throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
+                     1 + std::ranges::count(std::string_view(text).substr(0, invalid), '\n'));
+  }
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
+}
+
+void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
+  // Renaming over a pipe or a device such as /dev/stdout would replace it.
+  if (fs::is_other(path)) return write_pieces(open_file(path, "wbe", path).get(), pieces, path);
+
+  const fs::path target = fs::weakly_canonical(path);
+  const fs::path draft = fmt::format("{}.{}.part", target.string(), getpid());
+  const File file = open_file(draft, "wbxe", path);
+  try {
+    if (fs::exists(target)) fs::permissions(draft, fs::status(target).permissions());
+    write_pieces(file.get(), pieces, path);
+    fs::rename(draft, target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(draft, ignored);
+    throw;
+  }
+}
+
+void write_file(const fs::path& path, std::string_view text) {
+  write_file(path, std::span(&text, 1));
+}
+
+}  // namespace kvlens

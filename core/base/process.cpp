@@ -1,0 +1,86 @@
+#include "core/base/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <system_error>
+
+namespace kvlens {
+namespace {
+
+constexpr int kTickMilliseconds = 200;
+
+class Child {
+ public:
+  explicit Child(std::vector<std::string>& command) {
+    std::array<int, 2> pipe{};
+    if (pipe2(pipe.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+    std::vector<char*> arguments;
+    arguments.reserve(command.size() + 1);
+    for (std::string& argument : command) arguments.push_back(argument.data());
+    arguments.push_back(nullptr);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, pipe[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, pipe[1], STDERR_FILENO);
+    const int error =
+        posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(pipe[1]);
+    output_ = pipe[0];
+    if (error != 0) {
+      close(output_);
+      throw std::system_error(error, std::generic_category(), "cannot run " + command[0]);
+    }
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  ~Child() {
+    close(output_);
+    if (id_ == 0) return;
+    kill(id_, SIGKILL);
+    wait();
+  }
+
+  /// Appends what the program has printed, waiting a tick at most. False once it has ended.
+  bool read_into(std::string& text) const {
+    pollfd ready{output_, POLLIN, 0};
+    if (poll(&ready, 1, kTickMilliseconds) <= 0) return true;
+    std::array<char, 4096> block{};
+    const ssize_t count = read(output_, block.data(), block.size());
+    if (count > 0) text.append(block.data(), static_cast<size_t>(count));
+    return count > 0;
+  }
+
+  bool wait() {
+    int status = -1;
+    waitpid(id_, &status, 0);
+    id_ = 0;
+    return status == 0;
+  }
+
+ private:
+  pid_t id_ = 0;
+  int output_ = -1;
+};
+
+}  // namespace
+
+ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick) {
+  Child child(command);
+  ProcessResult result;
+  while (child.read_into(result.output)) tick();
+  tick();
+  result.succeeded = child.wait();
+  return result;
+}
+
+}  // namespace kvlens

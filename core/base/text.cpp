@@ -1,0 +1,86 @@
+#include "core/base/text.h"
+
+#include <fmt/format.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace kvlens {
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  const size_t first = text.find_first_not_of(kBlanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t found = text.find(from); found != std::string_view::npos; found = text.find(from)) {
+    result.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  return result.append(text);
+}
+
+std::string joined(std::span<const std::string> items, std::string_view separator) {
+  return fmt::to_string(fmt::join(items, separator));
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  int64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+size_t first_invalid_utf8(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (size_t offset = 0; offset < text.size();) {
+    utf8proc_int32_t character = 0;
+    const auto length = utf8proc_iterate(
+        bytes + offset, static_cast<utf8proc_ssize_t>(text.size() - offset), &character);
+    if (length < 0) return offset;
+    offset += static_cast<size_t>(length);
+  }
+  return std::string_view::npos;
+}
+
+std::vector<std::string> as_ranges(std::span<const int> ascending) {
+  std::vector<std::string> ranges;
+  for (size_t first = 0; first < ascending.size();) {
+    size_t last = first;
+    while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
+    if (last - first < 2) last = first;  // "3, 4" reads better than "3-4"
+    ranges.push_back(first == last ? std::to_string(ascending[first])
+                                   : fmt::format("{}-{}", ascending[first], ascending[last]));
+    first = last + 1;
+  }
+  return ranges;
+}
+
+std::string layer_list(std::span<const int> ascending) {
+  return (ascending.size() == 1 ? "layer " : "layers ") + joined(as_ranges(ascending));
+}
+
+std::string byte_size(int64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  auto amount = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  const int decimals = unit == 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;
+  return fmt::format("{:.{}f} {}", amount, decimals, kUnits[unit]);
+}
+
+}  // namespace kvlens

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvlens {
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+std::string joined(std::span<const std::string> items, std::string_view separator = ", ");
+
+/// The whole of `text` as a decimal integer.
+std::optional<int64_t> parse_integer(std::string_view text);
+
+/// The offset of the first byte that is not valid UTF-8, or `npos`.
+size_t first_invalid_utf8(std::string_view text);
+
+/// Ascending numbers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
+std::vector<std::string> as_ranges(std::span<const int> ascending);
+
+/// "layer 3" or "layers 1, 10-12".
+std::string layer_list(std::span<const int> ascending);
+
+/// "512 B", "1.50 KiB", "320 MiB".
+std::string byte_size(int64_t bytes);
+
+}  // namespace kvlens

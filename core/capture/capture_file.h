@@ -1,0 +1,25 @@
+#pragma once
+
+// The capture format of docs/formats.md.
+
+#include <filesystem>
+
+#include "core/backend/backend.h"
+#include "core/base/files.h"
+#include "core/base/progress.h"
+#include "core/capture/capture.h"
+
+namespace kvlens {
+
+/// Whether a path that could also name a model names a capture.
+bool is_capture_file(const std::filesystem::path& path);
+
+/// Checks every shape, and that every value is finite. The tensors point into `file`.
+Capture read_capture(const SharedBytes& file, const std::string& origin,
+                     const Progress& progress = {});
+Capture read_capture(const std::filesystem::path& path, const Progress& progress = {});
+
+/// `backend` fetches the tensors that lie on its device.
+void write_capture(const std::filesystem::path& path, const Capture& capture, Backend& backend);
+
+}  // namespace kvlens

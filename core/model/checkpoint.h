@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/capture/safetensors.h"
+#include "core/model/config.h"
+
+namespace kvlens {
+
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+
+/// The safetensors files of a model folder: the one file, or the shards that its index names.
+/// Shards need not exist yet.
+std::vector<std::string> weight_files(const std::filesystem::path& folder);
+
+/// A norm or a linear map.
+struct Affine {
+  StoredTensor weight;
+  std::optional<StoredTensor> bias;
+};
+
+struct LayerWeights {
+  Affine attention_norm;
+  std::vector<Affine> query_key_value;  ///< three maps, or one that yields all three
+  std::optional<Affine> query_norm;
+  std::optional<Affine> key_norm;
+  Affine attention_output;
+  Affine mlp_norm;
+  std::optional<Affine> mlp_gate;
+  Affine mlp_up;
+  Affine mlp_down;
+};
+
+/// A model's tensors, mapped but not yet read, each checked against the config.
+struct Checkpoint {
+  StoredTensor token_embedding;
+  std::optional<StoredTensor> position_embedding;
+  std::vector<LayerWeights> layers;
+};
+
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config);
+
+}  // namespace kvlens

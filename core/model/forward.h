@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/capture/capture.h"
+#include "core/model/capture_request.h"
+
+namespace kvlens {
+
+/// Runs the model layer by layer and keeps what each layer caches. The tensors stay on `device`.
+Capture capture_model(const PreparedRun& run, Device device, const Progress& progress = {});
+
+/// Why the forward pass cannot use CUDA, if it cannot.
+std::optional<std::string> forward_cuda_problem();
+
+}  // namespace kvlens

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/base/progress.h"
+
+namespace kvlens {
+
+/// A model as the user named it: a folder, a config.json in one, or a name on the Hugging Face Hub.
+/// A Hub model's files are fetched as they are asked for, unless the Hub's cache has them.
+class ModelSource {
+ public:
+  ModelSource(const std::string& model, Progress progress);
+
+  /// The Hub name, or the folder's own name.
+  const std::string& name() const { return name_; }
+
+  std::filesystem::path config_file() const;
+  std::filesystem::path tokenizer_file() const;
+  std::filesystem::path weights_folder() const;
+
+ private:
+  std::filesystem::path folder() const;
+  void download(const std::vector<std::string>& files) const;
+
+  std::string name_;
+  std::filesystem::path local_config_;  // empty for a Hub model
+  Progress progress_;
+};
+
+}  // namespace kvlens

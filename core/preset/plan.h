@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/preset/preset.h"
+
+namespace kvlens {
+
+struct LayerPlan {
+  LayerShape shape;
+  /// An ignored layer keeps the codecs that it would have, so that their cost can be shown.
+  BySide<Codec> codecs;
+  bool ignored = false;
+
+  bool is_lossy() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
+  bool quantized() const { return is_lossy() && !ignored; }
+  bool operator==(const LayerPlan&) const = default;
+};
+
+/// A preset resolved against one model. Nothing downstream interprets a layer list.
+struct Plan {
+  std::string name;
+  int layer_count = 0;
+  Keep keep;
+  std::vector<LayerPlan> layers;      ///< in step with the model's `ModelShape::layers`
+  std::vector<std::string> warnings;  ///< about entries that do not do what they seem to
+
+  bool operator==(const Plan&) const = default;
+};
+
+Plan resolve(const Preset& preset, const ModelShape& shape);
+
+/// The indices of the plan's layers that pass a test.
+template <typename Test>
+std::vector<int> layers_where(const Plan& plan, Test test) {
+  std::vector<int> indices;
+  for (const LayerPlan& layer : plan.layers) {
+    if (test(layer)) indices.push_back(layer.shape.index);
+  }
+  return indices;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,50 @@
+#include "core/preset/preset_library.h"
+
+#include <algorithm>
+
+#include "core/base/embedded.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/preset/preset_yaml.h"
+
+namespace kvlens {
+
+std::span<const Preset> builtin_presets() {
+  static const std::vector<Preset> presets = [] {
+    std::vector<Preset> all;
+    for (const EmbeddedFile& file : embedded_presets()) {
+      all.push_back(parse_preset(std::string(file.bytes), std::string(file.name), all));
+    }
+    return all;
+  }();
+  return presets;
+}
+
+const Preset* find_builtin(std::string_view name) {
+  const auto found = std::ranges::find(builtin_presets(), lower_case(name), &Preset::name);
+  return found == builtin_presets().end() ? nullptr : &*found;
+}
+
+Preset load_preset(const std::string& name_or_file) {
+  if (const Preset* builtin = find_builtin(name_or_file)) return *builtin;
+  if (std::error_code ignored; !std::filesystem::exists(name_or_file, ignored)) {
+    std::vector<std::string> names;
+    for (const Preset& preset : builtin_presets()) names.push_back(preset.name);
+    throw InputError("{}: no such file, and no such built-in preset; those are {}", name_or_file,
+                     joined(names));
+  }
+  return parse_preset(read_text(name_or_file), name_or_file, builtin_presets());
+}
+
+Preset named_for_file(Preset preset, const std::filesystem::path& path) {
+  const Preset* builtin = find_builtin(preset.name);
+  if (builtin == nullptr || *builtin == preset) return preset;
+  preset.name = path.stem();
+  if (preset.name.empty() || find_builtin(preset.name) != nullptr) {
+    preset.name = builtin->name + "-edited";
+  }
+  if (preset.description == builtin->description) preset.description.clear();
+  return preset;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "core/preset/preset.h"
+
+namespace kvlens {
+
+/// The files of presets/, in the order in which they are offered.
+std::span<const Preset> builtin_presets();
+const Preset* find_builtin(std::string_view name);
+
+/// A built-in's name, or else a file.
+Preset load_preset(const std::string& name_or_file);
+
+/// The preset as it should be saved at `path`. A built-in's name promises what an engine does, so
+/// an edited one takes the file's name instead.
+Preset named_for_file(Preset preset, const std::filesystem::path& path);
+
+}  // namespace kvlens

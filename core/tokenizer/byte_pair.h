@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "core/base/json.h"
+
+namespace kvlens {
+
+/// The `model` of a byte-level BPE tokenizer.json: turns one word into ids.
+class BytePairModel {
+ public:
+  explicit BytePairModel(const Json& model);
+
+  void encode(std::string_view word, std::vector<int64_t>& ids) const;
+
+ private:
+  struct Merge {
+    int32_t rank;
+    int32_t result;
+  };
+
+  std::vector<int32_t> byte_tokens(std::string_view word) const;
+  const Merge* find_merge(int32_t left, int32_t right) const;
+
+  std::unordered_map<std::string, int32_t> vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;
+  std::array<int32_t, 256> byte_ids_{};  // -1 where the vocabulary lacks the byte
+  int32_t unknown_id_ = -1;
+  bool fuse_unknown_;
+  bool whole_words_first_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,173 @@
+#include "core/tokenizer/tokenizer.h"
+
+#include <utf8proc.h>
+
+#include <cstdlib>
+#include <limits>
+#include <memory>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+// What ByteLevel's `use_regex` stands for.
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+[[noreturn]] void refuse(const Json& setting) {
+  setting.fail(fmt::format(
+      "{} is not supported, as only byte-level BPE is read; give token ids instead of text",
+      setting.dump().substr(0, 60)));
+}
+
+/// The patterns were written for Oniguruma, whose \s leaves out U+180E while PCRE2's takes it.
+Regex word_pattern(std::string_view pattern) {
+  std::string exact;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const std::string_view token = pattern.substr(i, pattern[i] == '\\' ? 2 : 1);
+    exact += token == R"(\s)"   ? R"(\p{White_Space})"
+             : token == R"(\S)" ? R"(\P{White_Space})"
+                                : token;
+    i += token.size() - 1;
+  }
+  return Regex(exact);
+}
+
+const Json& checked_model(const Json& model) {
+  if (model["type"].text("BPE") != "BPE") refuse(model["type"]);
+  if (model["byte_fallback"].flag(false)) refuse(model["byte_fallback"]);
+  if (model["dropout"].is_set() && model["dropout"].dump() != "0.0") refuse(model["dropout"]);
+  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[affix].text("").empty()) refuse(model[affix]);
+  }
+  return model;
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(const Json& file) : model_(checked_model(file["model"])) {
+  read_normalizer(file["normalizer"]);
+  read_pre_tokenizer(file["pre_tokenizer"]);
+  if (!byte_level_) refuse(file["pre_tokenizer"]);
+  read_post_processor(file["post_processor"]);
+  if (!file["added_tokens"].is_set()) return;
+  for (const Json& token : file["added_tokens"].items()) {
+    if (token["normalized"].flag(false)) {
+      normalized_tokens_.add(normalized(token["content"].text()), token);
+    } else {
+      raw_tokens_.add(token["content"].text(), token);
+    }
+  }
+}
+
+void Tokenizer::read_normalizer(const Json& normalizer) {
+  if (!normalizer.is_set()) return;
+  const std::string type = normalizer["type"].text();
+  if (type == "Sequence") {
+    for (const Json& step : normalizer["normalizers"].items()) read_normalizer(step);
+  } else if (type == "NFC") {
+    composes_ = true;
+  } else {
+    refuse(normalizer["type"]);
+  }
+}
+
+void Tokenizer::read_pre_tokenizer(const Json& pre_tokenizer) {
+  if (!pre_tokenizer.is_set()) return;
+  const std::string type = pre_tokenizer["type"].text();
+  // A later step would see the respelled bytes rather than the text.
+  if (byte_level_) refuse(pre_tokenizer["type"]);
+  if (type == "Sequence") {
+    for (const Json& step : pre_tokenizer["pretokenizers"].items()) read_pre_tokenizer(step);
+  } else if (type == "Digits") {
+    const bool singly = pre_tokenizer["individual_digits"].flag(false);
+    splitters_.push_back({Regex(singly ? R"(\p{N})" : R"(\p{N}+)")});
+  } else if (type == "Split") {
+    if (pre_tokenizer["behavior"].text() != "Isolated") refuse(pre_tokenizer["behavior"]);
+    const Json pattern = pre_tokenizer["pattern"];
+    if (!pattern.has("Regex")) refuse(pattern);
+    const std::string text = pattern["Regex"].text();
+    try {
+      splitters_.push_back({word_pattern(text)});
+    } catch (const InputError& error) {
+      pattern.fail(error.what());
+    }
+  } else if (type == "ByteLevel") {
+    byte_level_ = true;
+    splitters_.push_back({std::nullopt, pre_tokenizer["add_prefix_space"].flag(true)});
+    if (pre_tokenizer["use_regex"].flag(true)) splitters_.back().pattern = word_pattern(kGpt2Words);
+  } else {
+    refuse(pre_tokenizer["type"]);
+  }
+}
+
+void Tokenizer::read_post_processor(const Json& processor) {
+  if (!processor.is_set()) return;
+  const std::string type = processor["type"].text();
+  if (type == "Sequence") {
+    for (const Json& step : processor["processors"].items()) read_post_processor(step);
+  } else if (type == "TemplateProcessing") {
+    std::vector<int64_t> before;
+    std::vector<int64_t>* part = &before;
+    for (const Json& piece : processor["single"].items()) {
+      if (piece.has("Sequence")) {
+        part = &suffix_;
+        continue;
+      }
+      const Json token = processor["special_tokens"][piece["SpecialToken"]["id"].text()];
+      for (const Json& id : token["ids"].items()) {
+        part->push_back(id.integer(0, std::numeric_limits<int32_t>::max()));
+      }
+    }
+    prefix_.insert(prefix_.begin(), before.begin(), before.end());
+  } else if (type != "ByteLevel") {  // which only moves offsets
+    refuse(processor["type"]);
+  }
+}
+
+std::string Tokenizer::normalized(std::string_view text) const {
+  if (!composes_ || text.empty()) return std::string(text);
+  utf8proc_uint8_t* result = nullptr;
+  const auto length =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                   &result, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, &std::free);
+  if (length < 0) throw InputError("the text cannot be normalised: {}", utf8proc_errmsg(length));
+  return {reinterpret_cast<const char*>(result), static_cast<size_t>(length)};
+}
+
+void Tokenizer::encode_piece(std::string_view piece, size_t splitter, std::vector<int64_t>& ids,
+                             const Progress& progress) const {
+  if (piece.empty()) return;
+  if (progress.stop.stop_requested()) throw Cancelled();
+  if (splitter == splitters_.size()) return model_.encode(piece, ids);
+
+  const Splitter& step = splitters_[splitter];
+  std::string spaced;
+  if (step.adds_leading_space && !piece.starts_with(' ')) piece = spaced.append(" ").append(piece);
+  const char* done = piece.data();
+  if (step.pattern) {
+    for (const std::string_view match : step.pattern->find_all(piece)) {
+      encode_piece({done, match.data()}, splitter + 1, ids, progress);
+      encode_piece(match, splitter + 1, ids, progress);
+      done = match.data() + match.size();
+    }
+  }
+  encode_piece({done, piece.data() + piece.size()}, splitter + 1, ids, progress);
+}
+
+std::vector<int64_t> Tokenizer::encode(std::string_view text, const Progress& progress) const {
+  progress.step("Tokenizing");
+  std::vector<int64_t> ids = prefix_;
+  raw_tokens_.split(text, ids, [&](std::string_view raw) {
+    normalized_tokens_.split(normalized(raw), ids, [&](std::string_view plain) {
+      encode_piece(plain, 0, ids, progress);
+    });
+  });
+  ids.insert(ids.end(), suffix_.begin(), suffix_.end());
+  return ids;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/base/json.h"
+#include "core/base/progress.h"
+#include "core/base/regex.h"
+#include "core/tokenizer/added_tokens.h"
+#include "core/tokenizer/byte_pair.h"
+
+namespace kvlens {
+
+/// A byte-level BPE tokenizer from a tokenizer.json. Any other kind is refused by name.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const Json& file);
+
+  /// The ids of UTF-8 text, with the special tokens that the file's template adds.
+  std::vector<int64_t> encode(std::string_view text, const Progress& progress = {}) const;
+
+ private:
+  /// One pre-tokenizer: each match, and each gap between matches, becomes a piece.
+  struct Splitter {
+    std::optional<Regex> pattern;
+    bool adds_leading_space = false;
+  };
+
+  void read_normalizer(const Json& normalizer);
+  void read_pre_tokenizer(const Json& pre_tokenizer);
+  void read_post_processor(const Json& processor);
+  std::string normalized(std::string_view text) const;
+  void encode_piece(std::string_view piece, size_t splitter, std::vector<int64_t>& ids,
+                    const Progress& progress) const;
+
+  BytePairModel model_;
+  bool composes_ = false;  // Unicode NFC
+  bool byte_level_ = false;
+  AddedTokens raw_tokens_;
+  AddedTokens normalized_tokens_;
+  std::vector<Splitter> splitters_;
+  std::vector<int64_t> prefix_;
+  std::vector<int64_t> suffix_;
+};
+
+}  // namespace kvlens

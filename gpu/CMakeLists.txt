@@ -1,0 +1,15 @@
+if(KVLENS_CUDA)
+  add_library(kvlens_gpu STATIC
+    cuda_backend.cpp
+    device_codec.cpp
+    kernels/attention_kernels.cu
+    kernels/codec_kernels.cu)
+  set_target_properties(kvlens_gpu PROPERTIES CUDA_STANDARD 20)
+  target_compile_options(kvlens_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
+  # The runtime is linked statically, so the programs start where there is no driver.
+  target_include_directories(kvlens_gpu SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+else()
+  add_library(kvlens_gpu STATIC cuda_not_built.cpp)
+endif()
+target_link_libraries(kvlens_gpu PUBLIC kvlens_core)
+kvlens_warnings(kvlens_gpu)

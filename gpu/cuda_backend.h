@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+
+#include "core/backend/backend.h"
+
+struct CUstream_st;
+
+namespace kvlens {
+
+/// CUDA cannot be used here. The message says why, in words for the user.
+class CudaUnavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A backend on the first visible GPU, or `CudaUnavailable`. The default stream is LibTorch's too,
+/// so their work stays in order.
+std::unique_ptr<Backend> make_cuda_backend(CUstream_st* stream = nullptr);
+
+}  // namespace kvlens

@@ -1,0 +1,57 @@
+#pragma once
+
+// The kernels' launchers. They take device pointers and a stream, and neither allocate nor wait,
+// so they can be recorded in a CUDA graph.
+
+#include <cuda_runtime_api.h>
+
+#include "core/backend/backend.h"
+
+namespace kvlens::gpu {
+
+constexpr int kMaxGridCells = 511;
+constexpr int kMaxSweepTensors = 64;
+
+/// A codebook in device memory; see `LookupGrid`.
+struct CodebookTables {
+  float centroid[256];
+  float boundary[kMaxGridCells];
+  float level[kMaxGridCells + 1];
+  int32_t code[kMaxGridCells + 1];
+};
+
+struct DeviceCodec {
+  VectorFormat format;
+  const CodebookTables* tables;
+  int grid_cells;
+  float grid_gain;
+  bool has_signs;
+  uint8_t negated[kMaxHeadDim / kCodesPerChunk];  ///< one bit for each channel
+};
+
+/// The parts of `codec` that travel as a kernel argument, and the tables that must be uploaded.
+DeviceCodec device_codec(const FittedCodec& codec, const CodebookTables* uploaded);
+CodebookTables codebook_tables(const Codebook& codebook);
+
+cudaError_t launch_encode(const DeviceCodec& codec, const TensorView& from, const TensorView& to,
+                          cudaStream_t stream);
+cudaError_t launch_decode(const DeviceCodec& codec, const TensorView& from, const TensorView& to,
+                          cudaStream_t stream);
+
+/// How many partial sums the sweep needs for one tensor.
+int64_t sweep_partial_count(Extent extent);
+/// Takes up to `kMaxSweepTensors` of one shape, and writes a sum for each of their heads.
+cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                         TokenRange quantized, SquaredError* partials, SquaredError* sums,
+                         cudaStream_t stream);
+
+/// `positions` and `sinks` (or null) are the problem's, in device memory.
+int64_t attention_scratch_floats(const AttentionProblem& problem);
+cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_t* positions,
+                                   const float* sinks, float* scratch, QueryError* results,
+                                   cudaStream_t stream);
+
+/// Fails if this build holds no code that the current device can run.
+cudaError_t check_kernel_image();
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,5 @@
+kvlens: 1
+name: fp8
+description: FP8 E4M3 keys and values with a scale of 1.
+key: fp8
+value: fp8
