@@ -1,0 +1,31 @@
+find_package(GTest REQUIRED)
+find_package(hwy REQUIRED)
+include(GoogleTest)
+
+# Tests are compiled lightly; the code that they test is the optimised build.
+add_compile_options(-O1)
+add_compile_definitions(
+  KVLENS_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  KVLENS_SAMPLE_CAPTURE="${PROJECT_SOURCE_DIR}/resources/sample.safetensors")
+
+add_library(kvlens_test_support STATIC support/fixtures.cpp)
+target_link_libraries(kvlens_test_support PUBLIC kvlens_core GTest::gmock)
+
+add_executable(kvlens-tests
+  backend/attention_test.cpp
+  backend/codec_test.cpp
+  backend/cpu_bounds_test.cpp
+  #CORE
+  )
+if(KVLENS_CUDA)
+  target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
+endif()
+target_link_libraries(kvlens-tests PRIVATE kvlens_test_support kvlens_gpu hwy::hwy GTest::gtest_main)
+gtest_discover_tests(kvlens-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+add_executable(kvlens-probe reference/probe.cpp)
+target_link_libraries(kvlens-probe PRIVATE kvlens_gpu)
+add_test(NAME Reference
+  COMMAND ${KVLENS_VENV}/bin/python -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/reference)
+set_tests_properties(Reference PROPERTIES
+  ENVIRONMENT "KVLENS_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TIMEOUT 1200)

@@ -1,0 +1,150 @@
+// What only a GPU can show. Run these under compute-sanitizer too; see docs/development.md.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/capture/capture_file.h"
+#include "core/preset/preset_library.h"
+#include "gpu/cuda_backend.h"
+#include "gpu/kernels/launch.h"
+#include "tests/support/codec_cases.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      gpu = make_cuda_backend();
+    } catch (const CudaUnavailable& reason) {
+      GTEST_SKIP() << reason.what();
+    }
+  }
+
+  std::shared_ptr<Backend> gpu;
+  std::shared_ptr<Backend> cpu = make_cpu_backend();
+};
+
+int64_t differing_bytes(const Tensor& a, const Tensor& b) {
+  int64_t count = 0;
+  for (size_t i = 0; i < a.bytes(); ++i)
+    count += static_cast<int64_t>(a.vector(0, 0)[i] != b.vector(0, 0)[i]);
+  return count;
+}
+
+/// An allocation of its own and of the exact size, so that the sanitizer sees one byte too many.
+Tensor exact_allocation(DType dtype, Extent extent) {
+  TensorView view = TensorView::dense(nullptr, dtype, extent, Device::cuda);
+  EXPECT_EQ(cudaMalloc(&view.data, view.bytes()), cudaSuccess);
+  return {view, std::shared_ptr<void>(view.data, &cudaFree)};
+}
+
+TEST_F(Cuda, GivesTheBytesAndErrorsOfTheCpu) {
+  int64_t codebook_bytes = 0;
+  int64_t codebook_ties = 0;
+  for (const Codec& tested : lossy_codecs()) {
+    for (const int dim : kHeadSizes) {
+      SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
+      const FittedCodec fitted(tested, dim);
+      const Tensor input = random_normal(DType::bfloat16, {2, 67, dim}, dim);
+      const Tensor resident = gpu->to_device(input);
+      const Tensor expected = cpu->encoded(fitted, input);
+      const int64_t differing =
+          differing_bytes(expected, gpu->to_host(gpu->encoded(fitted, resident)));
+      if (tested.code == Code::lloyd_max) {
+        // The norm is summed in another order, which can move a value across a boundary.
+        ASSERT_LE(differing, 8);
+        codebook_ties += differing;
+        codebook_bytes += static_cast<int64_t>(expected.bytes());
+      } else {
+        ASSERT_EQ(differing, 0);
+      }
+
+      const Tensor decoded = gpu->allocate(DType::float32, input.extent);
+      gpu->decode(fitted, gpu->to_device(expected), decoded);
+      ASSERT_LT(
+          squared_error(cpu->round_trip(fitted, input), gpu->to_host(decoded), 1, {0, 67}).nmse(),
+          1e-12);
+      ASSERT_NEAR(gpu->sweep(fitted, std::vector<TensorView>{resident}, {0, 67})[1].nmse() /
+                      cpu->sweep(fitted, std::vector<TensorView>{input}, {0, 67})[1].nmse(),
+                  1, 1e-3);
+    }
+  }
+  EXPECT_LT(codebook_ties * 50'000, codebook_bytes);
+}
+
+TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
+  const auto capture = std::make_shared<Capture>(read_capture(KVLENS_SAMPLE_CAPTURE));
+  Analyzer on_gpu(capture, gpu);
+  Analyzer on_cpu(capture, cpu);
+  for (const Preset& builtin : builtin_presets()) {
+    const Plan plan = resolve(builtin, capture->shape);
+    const Analysis actual = on_gpu.analyze(plan);
+    const Analysis expected = on_cpu.analyze(plan);
+    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+      for (const Metric metric : kMetrics) {
+        const std::vector<double>& heads = expected.if_quantized[layer][metric];
+        // Here each backend encodes for itself, so a tie can change a key that a query reads.
+        const bool has_ties = is_attention(metric) && builtin.codecs.key.code == Code::lloyd_max;
+        for (size_t head = 0; head < heads.size(); ++head) {
+          EXPECT_NEAR(actual.if_quantized[layer][metric][head], heads[head],
+                      (has_ties ? 2e-2 : 1e-3) * heads[head])
+              << builtin.name << ", layer " << layer << ", " << name_of(metric);
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Cuda, EveryWidthReplaysInAGraphWithinItsBuffers) {
+  cudaStream_t stream = nullptr;
+  ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
+  std::unique_ptr<Backend> backend = make_cuda_backend(stream);
+  for (const Codec& tested : lossy_codecs()) {
+    for (const int dim : {100, 128}) {
+      const FittedCodec fitted(tested, dim);
+      const Tensor input = exact_allocation(DType::bfloat16, {2, 33, dim});
+      const Tensor packed = exact_allocation(DType::uint8, {2, 33, fitted.vector_bytes});
+      const Tensor decoded = exact_allocation(DType::float32, input.extent);
+      backend->copy(random_normal(DType::bfloat16, input.extent, 1), input);
+      backend->encode(fitted, input, packed);  // uploads the codebook
+
+      // Capture fails if anything waits for the device.
+      cudaGraph_t graph = nullptr;
+      cudaGraphExec_t replay = nullptr;
+      ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+      backend->encode(fitted, input, packed);
+      backend->decode(fitted, packed, decoded);
+      ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+      ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+
+      backend->copy(random_normal(DType::bfloat16, input.extent, 2), input);
+      ASSERT_EQ(cudaGraphLaunch(replay, stream), cudaSuccess);
+      EXPECT_EQ(differing_bytes(backend->to_host(decoded),
+                                backend->to_host(backend->round_trip(fitted, input))),
+                0)
+          << label_of(tested);
+      cudaGraphExecDestroy(replay);
+      cudaGraphDestroy(graph);
+    }
+  }
+  backend.reset();
+  EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
+}
+
+TEST_F(Cuda, WorkGoesOnAfterMemoryRunsOut) {
+  EXPECT_THAT(
+      [&] {
+        gpu->allocate(DType::float32, {4096, kMaxTokens, 1024});
+      },
+      testing::ThrowsMessage<std::runtime_error>(mentions("out of memory")));
+  const Tensor input = gpu->to_device(random_normal(DType::float32, {1, 8, 64}, 1));
+  EXPECT_GT(gpu->sweep({codec("fp8"), 64}, std::vector<TensorView>{input}, {0, 8})[0].error, 0);
+}
+
+}  // namespace
+}  // namespace kvlens::test

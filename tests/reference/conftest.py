@@ -1,0 +1,81 @@
+"""Runs the built programs against references that others wrote.
+
+KVLENS_BIN names the folder of the programs; ctest sets it.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("KVLENS_BIN", ROOT / "build" / "bin"))
+
+
+class Program:
+    def __init__(self, name):
+        self.path = BIN / name
+
+    def attempt(self, *arguments, **environment):
+        return subprocess.run(
+            [self.path, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            env=os.environ | environment,
+            check=False,
+        )
+
+    def __call__(self, *arguments):
+        result = self.attempt(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def refusal(self, *arguments, **environment):
+        result = self.attempt(*arguments, **environment)
+        assert (result.returncode, result.stdout) == (2, ""), result.stderr
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Program("kvlens-cli")
+
+
+@pytest.fixture(scope="session")
+def probe():
+    return Program("kvlens-probe")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def sample_capture():
+    return ROOT / "resources" / "sample.safetensors"
+
+
+@pytest.fixture(scope="session")
+def sample_text():
+    return ROOT / "resources" / "sample.txt"
+
+
+@pytest.fixture(scope="session", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def hub_model(request):
+    """The name of a real model, and its folder in the Hub's cache."""
+    try:
+        for file in ("config.json", "tokenizer.json", "model.safetensors"):
+            path = huggingface_hub.hf_hub_download(request.param, file)
+    except OSError as error:
+        pytest.skip(f"{request.param} cannot be had: {error}")
+    return request.param, Path(path).parent

@@ -1,0 +1,53 @@
+// Shows the Python tests what the command line has no reason to print.
+//
+//   kvlens-probe tokenize TOKENIZER.json TEXTS.json   the ids of each text, a JSON list a line
+//   kvlens-probe encode CAPTURE PRESET DEVICE OUT     layer 0's bytes and what they decode to
+
+#include <fmt/format.h>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/capture/capture_file.h"
+#include "core/capture/safetensors.h"
+#include "core/preset/preset_library.h"
+#include "core/tokenizer/tokenizer.h"
+#include "gpu/cuda_backend.h"
+
+namespace kvlens {
+namespace {
+
+void tokenize(const std::vector<std::string>& arguments) {
+  const Tokenizer tokenizer(Json::read(arguments.at(2)));
+  for (const Json& text : Json::read(arguments.at(3)).items()) {
+    fmt::print("[{}]\n", fmt::join(tokenizer.encode(text.text()), ","));
+  }
+}
+
+void encode(const std::vector<std::string>& arguments) {
+  const CapturedLayer layer = read_capture(arguments.at(2)).layers.front();
+  const Preset preset = load_preset(arguments.at(3));
+  const auto backend = arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend();
+  Safetensors results;
+  for (const Side side : kSides) {
+    const Tensor input = backend->to_device(layer.cache[side]);
+    const FittedCodec codec(preset.codecs[side], static_cast<int>(input.extent.dim));
+    results.tensors[fmt::format("{}.packed", name_of(side))] =
+        stored_tensor(backend->to_host(backend->encoded(codec, input)));
+    results.tensors[fmt::format("{}.decoded", name_of(side))] =
+        stored_tensor(backend->to_host(backend->round_trip(codec, input)));
+  }
+  write_safetensors(arguments.at(5), results);
+}
+
+}  // namespace
+}  // namespace kvlens
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> arguments(argv, argv + argc);
+    (arguments.at(1) == "tokenize" ? kvlens::tokenize : kvlens::encode)(arguments);
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 2;
+  }
+}

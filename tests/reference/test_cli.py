@@ -1,0 +1,136 @@
+"""The command line's contract: fields, streams and exit codes."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import save_file
+
+LLAMA_8B = {
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+}
+
+
+@pytest.fixture
+def config(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))
+    return tmp_path / "config.json"
+
+
+def ignored(report):
+    return [layer["index"] for layer in report["layers"] if not layer["quantized"]]
+
+
+def test_resolve_needs_only_a_config(cli, config):
+    report = cli.json("resolve", config, "--preset", "turboquant_4bit_nc")
+    assert ignored(report) == [0, 1, 30, 31]
+    assert report["layers"][2]["bytes_per_token"] == 8 * 134
+    assert report["bytes_per_token"] == 8 * (28 * 134 + 4 * 512)
+    assert 16 / report["bits_per_value"] == pytest.approx(2.82, abs=0.005)
+    assert report["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "layers"),
+    [
+        (["--ignore", "-1,3-4"], [3, 4, 31]),
+        (["--ignore", "-1"], [31]),
+        (["--ignore=-2--1"], [30, 31]),
+        (["--ignore", ""], []),
+        (["--ignore="], []),
+    ],
+)
+def test_ignore_replaces_the_list(cli, config, flags, layers):
+    report = cli.json("resolve", config, "--preset", "turboquant_4bit_nc", *flags)
+    assert ignored(report) == layers
+    assert "vLLM cannot serve" in report["warnings"][0]
+
+
+def test_analyze_takes_several_presets(cli, sample_capture):
+    report = cli.json("analyze", "--preset", "none", "--preset", "turboquant_3bit_nc", sample_capture)
+    none, lossy = report["results"]
+    assert none["bits_per_value"] == 16
+    assert "nothing was quantized" in none["warnings"][0]
+    first, _, third = lossy["layers"][:3]
+    assert (first["quantized"], first["quantized_tokens"], first["key_nmse"]) == (False, 0, [0] * 3)
+    assert min(first["if_quantized"]["output_nmse"]) > 0
+    assert (third["quantized_tokens"], len(third["attention_kl"])) == (256, 9)
+    assert "measured on" in cli("analyze", sample_capture, "--preset", "fp8")
+
+
+def test_an_overflow_is_null_and_named(cli, tmp_path, device):
+    values = torch.rand(2, 16, 64).bfloat16()
+    keys = values.clone()
+    values[1, 9, 3] = -125000
+    save_file({"layers.2.key": keys, "layers.2.value": values}, tmp_path / "c.safetensors")
+    choice = ["--preset", "turboquant_4bit_nc", "--ignore", "", "--device", device]
+    (result,) = cli.json("analyze", tmp_path / "c.safetensors", *choice)["results"]
+    assert result["layers"][0]["value_nmse"][1] is None
+    assert "layer 2, head 1, token 9" in result["warnings"][0]
+
+
+def test_an_exported_preset_resolves_to_the_same_plan(cli, config, tmp_path):
+    choice = ["--preset", "turboquant_k3v4_nc", "--ignore", r"0,-1,re:.*layers\.1\d{1,2}\."]
+    cli("export", config, *choice, "--to", "kvlens", "-o", tmp_path / "2026.yaml")
+    assert yaml.safe_load((tmp_path / "2026.yaml").read_text())["name"] == "2026"
+    again = cli.json("resolve", config, "--preset", tmp_path / "2026.yaml")
+    assert again["layers"] == cli.json("resolve", config, *choice)["layers"]
+
+
+def test_export_to_vllm_holds_flags_and_nothing_else(cli, config, tmp_path):
+    out = tmp_path / "serve.yaml"
+    cli("export", config, "--preset", "fp8", "--ignore", "5-7", "--to", "vllm", "-o", out)
+    assert yaml.safe_load(out.read_text()) == {
+        "kv-cache-dtype": "fp8",
+        "kv-cache-dtype-skip-layers": [5, 6, 7],
+    }
+
+
+def test_a_refused_export_writes_nothing(cli, config, tmp_path):
+    out = tmp_path / "serve.yaml"
+    export = ["export", config, "--to", "vllm", "-o", out, "--preset"]
+    assert "layers 1, 30, 31" in cli.refusal(*export, "turboquant_4bit_nc", "--ignore", "0")
+    assert "--vllm-fork" in cli.refusal(*export, "turboquant_k8v4_spec_nc")
+    assert not out.exists()
+    cli(*export, "turboquant_k8v4_spec_nc", "--vllm-fork")
+    assert yaml.safe_load(out.read_text())["kv-cache-dtype"] == "turboquant_k8v4_spec_nc"
+
+
+def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
+    copy = shutil.copy(sample_capture, tmp_path)
+    assert "overwrite" in cli.refusal("export", copy, "--preset", "fp8", "--to", "kvlens", "-o", copy)
+
+
+def test_bench_reports_each_operation(cli, device):
+    report = cli.json("bench", "--preset", "turboquant_4bit_nc", "--tokens", 32, "--device", device)
+    assert [row["op"] for row in report["rows"]] == ["sweep", "encode", "decode"]
+    assert report["copy_gb_per_s"] > 0
+    sweep, encode, _ = (row["gb_per_s"] * row["microseconds"] * 1e3 for row in report["rows"])
+    assert sweep == pytest.approx(32 * 8 * 32 * 512)
+    assert encode == pytest.approx(8 * 32 * (512 + 134))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--preset", "turboquant"], "no such built-in preset"),
+        (["--preset", "fp8", "--ignore", "re:("], "--ignore: 're:(': broken regex at character 1"),
+        (["--preset", "fp8", "--context", "0"], "--context"),
+        (["--preset", "fp8", "--preset", "none"], "--preset"),
+        ([], "--preset is required"),
+    ],
+)
+def test_bad_arguments_exit_with_2(cli, config, arguments, message):
+    assert message in cli.refusal("resolve", config, *arguments)
+
+
+def test_cuda_is_never_replaced_in_silence(cli, sample_capture):
+    arguments = ["analyze", sample_capture, "--preset", "fp8", "--device", "cuda"]
+    assert "--device cuda: " in cli.refusal(*arguments, CUDA_VISIBLE_DEVICES="")

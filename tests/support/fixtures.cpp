@@ -1,0 +1,107 @@
+#include "tests/support/fixtures.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/codec/codec_table.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+
+namespace kvlens::test {
+
+Scratch::Scratch() {
+  std::string pattern = std::filesystem::temp_directory_path() / "kvlens-test-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("no temporary folder");
+  folder_ = pattern;
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder_, ignored);
+}
+
+std::filesystem::path Scratch::write(const std::string& name, std::string_view content) const {
+  std::filesystem::create_directories(path(name).parent_path());
+  std::ofstream(path(name), std::ios::binary) << content;
+  return path(name);
+}
+
+std::string input_error(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+Codec codec(std::string_view name) { return find_codec(name).value(); }
+
+Preset preset(const std::string& yaml) {
+  return parse_preset("kvlens: 1\n" + yaml, "test.yaml", builtin_presets());
+}
+
+ModelShape model_shape(int layers, int dim, int heads, int kv_heads) {
+  ModelShape shape{"synthetic", layers, 4096, {}};
+  for (int index = 0; index < layers; ++index) {
+    shape.layers.push_back({index,
+                            fmt::format("model.layers.{}.self_attn", index),
+                            heads,
+                            kv_heads,
+                            {dim, dim},
+                            {static_cast<float>(1 / std::sqrt(dim))}});
+  }
+  return shape;
+}
+
+Capture synthetic_capture(int layers, int64_t tokens, int dim) {
+  constexpr int64_t kQueries = 8;
+  Capture capture{model_shape(layers, dim, 4, 2), {}, tokens, {}, {}};
+  uint64_t seed = 0;
+  for (int index = 0; index < layers; ++index) {
+    CapturedLayer& layer = capture.layers.emplace_back();
+    for (const Side side : kSides)
+      layer.cache[side] = random_normal(DType::float32, {2, tokens, dim}, ++seed);
+    layer.queries = random_normal(DType::float32, {4, kQueries, dim}, ++seed);
+    for (int64_t query = 0; query < kQueries; ++query) {
+      layer.query_positions.push_back(tokens - kQueries + query);
+    }
+  }
+  return capture;
+}
+
+Analyzer cpu_analyzer(Capture capture) {
+  return {std::make_shared<Capture>(std::move(capture)), make_cpu_backend()};
+}
+
+Analysis analyze(Analyzer& analyzer, const std::string& yaml) {
+  return analyzer.analyze(resolve(preset(yaml), analyzer.capture().shape));
+}
+
+void transform(const TensorView& tensor,
+               const std::function<float(float, int64_t, int64_t, int64_t)>& change) {
+  for (int64_t head = 0; head < tensor.extent.heads; ++head) {
+    for (int64_t token = 0; token < tensor.extent.tokens; ++token) {
+      for (int64_t c = 0; c < tensor.extent.dim; ++c) {
+        tensor.set(head, token, c, change(tensor.at(head, token, c), head, token, c));
+      }
+    }
+  }
+}
+
+SquaredError squared_error(const TensorView& exact, const TensorView& decoded, int64_t head,
+                           TokenRange quantized) {
+  SquaredError sums;
+  for (int64_t token = 0; token < exact.extent.tokens; ++token) {
+    for (int64_t c = 0; c < exact.extent.dim; ++c) {
+      const double value = exact.at(head, token, c);
+      const double error = quantized.contains(token) ? decoded.at(head, token, c) - value : 0;
+      sums += {error * error, value * value};
+    }
+  }
+  return sums;
+}
+
+}  // namespace kvlens::test
