@@ -19,6 +19,7 @@ class Coder {
     // Known at compile time, these spare each value the arithmetic of the other rules.
     if constexpr (Kind == Code::lloyd_max) {
       format_.scale = ScaleRule::norm;
+      inverse_gain_ = 1 / format_.rotation_gain;
     } else {
       format_.norm_correction = false;
     }
@@ -38,8 +39,9 @@ class Coder {
   __device__ uint32_t quantize(float energy) {
     share_.flip_signs(values_);
     share_.hadamard(values_);
+    if constexpr (!kFoldsGain) share_.normalize_rotation(values_);
     const Scale scale = exact_scale(format_, stats(energy));
-    const Divider divider(divisor_of(format_.scale, scale));
+    const Divider divider(divisor_of(format_.scale, scale) * inverse_gain_);
 #pragma unroll
     for (int i = 0; i < kValuesPerLane; ++i) {
       const Rounded rounded =
@@ -53,10 +55,12 @@ class Coder {
   /// This thread's part of the squared error. The rotation is orthogonal and need not be undone.
   __device__ float error(uint32_t packed_scale) const {
     const Scale scale = reading_scale(packed_scale);
-    return sum_of_squares([&](int i) {
-      if constexpr (!kHasOffset) return fmaf(levels_[i], scale.step, -values_[i]);
-      return share_.holds(i) ? fmaf(levels_[i], scale.step, scale.offset) - values_[i] : 0;
+    const float step = scale.step * inverse_gain_;
+    const float sum = sum_of_squares([&](int i) {
+      if constexpr (!kHasOffset) return fmaf(levels_[i], step, -values_[i]);
+      return share_.holds(i) ? fmaf(levels_[i], step, scale.offset) - values_[i] : 0;
     });
+    return kFoldsGain ? sum * format_.rotation_gain * format_.rotation_gain : sum;
   }
 
   __device__ void pack(uint32_t packed_scale, uint8_t* to) const {
@@ -81,11 +85,15 @@ class Coder {
     for (int i = 0; i < kValuesPerLane; ++i)
       values_[i] = fmaf(levels_[i], scale.step, scale.offset);
     share_.hadamard(values_);
+    share_.normalize_rotation(values_);
     share_.flip_signs(values_);
   }
 
  private:
   static constexpr bool kHasOffset = Kind == Code::integer;
+  // A norm is taken before the rotation, so the rotation's gain can go into the scale instead of
+  // into each value.
+  static constexpr bool kFoldsGain = Kind == Code::lloyd_max;
 
   __device__ VectorStats stats(float energy) const {
     if (format_.scale == ScaleRule::norm) return {share_.reduce(energy, Plus()), 0, 0};
@@ -113,6 +121,7 @@ class Coder {
   VectorFormat format_;
   LaneShare<Regular> share_;
   Rounder<Kind> rounder_;
+  float inverse_gain_ = 1;
   Values values_{};
   Values levels_{};
   int32_t codes_[kValuesPerLane]{};
@@ -121,13 +130,14 @@ class Coder {
 /// The token that this thread works on. Threads past the end repeat the last token and discard
 /// the result, because shuffles need the whole warp.
 struct TokenSlot {
-  __device__ TokenSlot(int64_t round, int lanes, int64_t tokens) {
-    const int64_t wanted = (round * kThreads + thread_index()) >> (__ffs(lanes) - 1);
-    real = wanted < tokens;
-    token = real ? wanted : tokens - 1;
+  __device__ TokenSlot(unsigned round, int lanes, int64_t tokens) {
+    // 32 bits hold kMaxTokens times the lanes, and cost half the instructions.
+    const auto wanted = static_cast<int>((round * kThreads + threadIdx.x) >> (__ffs(lanes) - 1));
+    real = wanted < static_cast<int>(tokens);
+    token = real ? wanted : static_cast<int>(tokens) - 1;
   }
 
-  int64_t token;
+  int token;
   bool real;
 };
 
@@ -171,8 +181,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   float error = 0;
   float energy = 0;
 #pragma unroll 1
-  for (int round = 0; round < kSweepRounds; ++round) {
-    const TokenSlot slot(int64_t{blockIdx.x} * kSweepRounds + round, lanes, tensor.extent.tokens);
+  for (unsigned round = 0; round < kSweepRounds; ++round) {
+    const TokenSlot slot(blockIdx.x * kSweepRounds + round, lanes, tensor.extent.tokens);
     const float vector_energy = coder.read(tensor, blockIdx.y, slot.token);
     const float vector_error = coder.error(coder.quantize(vector_energy));
     if (slot.real) energy += vector_energy;

@@ -100,20 +100,26 @@ class LaneShare {
     }
   }
 
-  /// Butterflies run from the shortest stride up, as on the CPU, so both round alike.
+  /// Leaves out `rotation_gain`. Butterflies run from the shortest stride up, as on the CPU, so
+  /// both round alike.
   __device__ void hadamard(Values& x) const {
     const int block = codec_.format.rotation_block;
     if (block == 1) return;
+    const auto spans = [&](int stride) { return Regular || stride < block; };
     butterflies<1>(x);
-    if (block > 2) butterflies<2>(x);
-    if (block > 4) butterflies<4>(x);
-    for (int stride = 1; stride < lanes_ && stride * kCodesPerChunk < block; stride *= 2) {
+    if (spans(2)) butterflies<2>(x);
+    if (spans(4)) butterflies<4>(x);
+    for (int stride = 1; stride < lanes_ && spans(stride * kCodesPerChunk); stride *= 2) {
       const float sign = (lane_ & stride) != 0 ? -1.0F : 1.0F;
 #pragma unroll
       for (float& value : x) value = fmaf(value, sign, __shfl_xor_sync(kWholeWarp, value, stride));
     }
-    if (block > lanes_ * 8) butterflies<8>(x);
-    if (block > lanes_ * 16) butterflies<16>(x);
+    if (spans(lanes_ * 8)) butterflies<8>(x);
+    if (spans(lanes_ * 16)) butterflies<16>(x);
+  }
+
+  __device__ void normalize_rotation(Values& x) const {
+    if (codec_.format.rotation_block == 1) return;
 #pragma unroll
     for (float& value : x) value *= codec_.format.rotation_gain;
   }

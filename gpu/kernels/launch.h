@@ -14,8 +14,8 @@ constexpr int kMaxSweepTensors = 64;
 
 /// A codebook in device memory; see `LookupGrid`.
 struct CodebookTables {
+  float boundary[kMaxGridCells];  // first, so that one address serves all of a cell's entries
   float centroid[256];
-  float boundary[kMaxGridCells];
   float level[kMaxGridCells + 1];
   int32_t code[kMaxGridCells + 1];
 };

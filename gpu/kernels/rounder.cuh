@@ -69,7 +69,7 @@ class Rounder<Code::lloyd_max> {
  public:
   /// Every thread of the block must construct one: together they fill the shared tables.
   __device__ explicit Rounder(const DeviceCodec& codec)
-      : gain_(codec.grid_gain), last_cell_(static_cast<float>(codec.grid_cells - 1)) {
+      : gain_(codec.grid_gain), last_cell_(float_from_bits(codec.grid_cells - 1)) {
     for (int i = thread_index(); i <= codec.grid_cells; i += static_cast<int>(blockDim.x)) {
       if (i < codec.grid_cells) tables().boundary[i] = codec.tables->boundary[i];
       if (i < 1 << codec.format.bits) tables().centroid[i] = codec.tables->centroid[i];
@@ -81,13 +81,17 @@ class Rounder<Code::lloyd_max> {
 
   /// As `LookupGrid::cell_of`. Up to 4 bits each table spans the banks once, so nothing conflicts.
   __device__ Rounded round(float value, const Divider& divider) const {
-    constexpr float kIntegerShift = 0x1p23F;
     const float scaled = divider.roughly(value);
-    const float position = __saturatef(fmaf(scaled, gain_, 0.5F));
-    const uint32_t cell =
-        bits_of(fmaf(position, last_cell_, kIntegerShift)) - bits_of(kIntegerShift);
-    const uint32_t entry = scaled >= tables().boundary[cell] ? cell + 1 : cell;
-    return {tables().level[entry], tables().code[entry]};
+    const uint32_t cell = bits_of(__saturatef(fmaf(scaled, gain_, 0.5F)) * last_cell_);
+    // Written out, as the compiler would spend three instructions on stepping the address.
+    auto entry = static_cast<uint32_t>(__cvta_generic_to_shared(&tables().boundary[cell]));
+    asm("{ .reg .pred above; setp.ge.f32 above, %1, %2; @above add.u32 %0, %0, 4; }"
+        : "+r"(entry)
+        : "f"(scaled), "f"(tables().boundary[cell]));
+    static_assert(offsetof(CodebookTables, boundary) == 0);
+    const auto* row = static_cast<const char*>(__cvta_shared_to_generic(entry));
+    return {*reinterpret_cast<const float*>(row + offsetof(CodebookTables, level)),
+            *reinterpret_cast<const int32_t*>(row + offsetof(CodebookTables, code))};
   }
   __device__ static float level_of(int32_t code) { return tables().centroid[code]; }
 
@@ -98,7 +102,7 @@ class Rounder<Code::lloyd_max> {
   }
 
   float gain_;
-  float last_cell_;
+  float last_cell_;  // a subnormal, so that a product with it is rounded straight to an integer
 };
 
 }  // namespace kvlens::gpu
