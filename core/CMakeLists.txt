@@ -44,6 +44,7 @@ add_library(kvlens_core STATIC
   preset/preset_library.cpp
   preset/preset_reader.cpp
   preset/preset_writer.cpp
+  preset/yaml_patch.cpp
   timing/benchmark.cpp
   timing/latency.cpp
   timing/timing.cpp

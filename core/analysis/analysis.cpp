@@ -34,6 +34,24 @@ std::string_view name_of(Metric metric) {
 
 std::optional<double> LayerErrors::mean(Metric metric) const { return mean_of((*this)[metric]); }
 
+std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric) {
+  std::vector<double> heads;
+  std::ranges::transform(first[metric], second[metric], std::back_inserter(heads),
+                         [](double a, double b) { return std::isinf(a) ? a : a - b; });
+  return heads;
+}
+
+std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErrors& after,
+                                       Metric metric) {
+  std::vector<double> heads;
+  std::ranges::transform(before[metric], after[metric], std::back_inserter(heads),
+                         [](double from, double to) {
+                           const double change = 10 * std::log10(to / from);
+                           return std::isfinite(change) ? change : std::nan("");
+                         });
+  return heads;
+}
+
 LayerErrors Analysis::errors(size_t layer) const {
   if (plan.layers[layer].quantized()) return if_quantized[layer];
   LayerErrors none;

@@ -44,6 +44,12 @@ struct LayerErrors {
   std::optional<double> mean(Metric metric) const;
 };
 
+/// `first` minus `second`, head by head. It is infinite where either overflows.
+std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric);
+/// Head by head, negative where `after` is lower; NaN where either is zero or infinite.
+std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErrors& after,
+                                       Metric metric);
+
 /// What a plan does to a capture. Immutable.
 struct Analysis {
   Plan plan;

@@ -83,9 +83,4 @@ RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side,
   return trials;
 }
 
-double gain_in_decibels(double before, double after) {
-  const double gain = 10 * std::log10(before / after);
-  return std::isfinite(gain) ? gain : std::nan("");
-}
-
 }  // namespace kvlens

@@ -47,7 +47,4 @@ using RotationTrials = std::array<Analysis, kRotationChoices.size()>;
 RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side,
                                const Progress& progress = {});
 
-/// How much lower `after` is than `before`, in decibels; NaN if either is zero or infinite.
-double gain_in_decibels(double before, double after);
-
 }  // namespace kvlens

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/codec/codec_table.h"
 #include "core/preset/preset_library.h"
@@ -128,6 +129,15 @@ std::string vllm_yaml(const Plan& plan, VllmBuild build) {
     yaml += fmt::format("kv-cache-dtype-skip-layers: [{}]\n", fmt::join(verdict.skip_layers, ", "));
   }
   return yaml;
+}
+
+void export_to_vllm(const Plan& plan, VllmBuild build, const std::filesystem::path& path) {
+  const std::string yaml = vllm_yaml(plan, build);
+  if (path.extension() != ".yaml" && path.extension() != ".yml" &&
+      !std::filesystem::is_other(path)) {
+    throw InputError("{}: vLLM reads only names that end in .yaml or .yml", path.string());
+  }
+  write_file(path, yaml);
 }
 
 }  // namespace kvlens

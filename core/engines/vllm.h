@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -25,5 +26,8 @@ VllmVerdict check_vllm(const Plan& plan, VllmBuild build = VllmBuild::stock);
 /// The file for `vllm serve --config`. Throws `InputError`, with the differences, if vLLM would
 /// not do what the plan says.
 std::string vllm_yaml(const Plan& plan, VllmBuild build = VllmBuild::stock);
+
+/// Writes `vllm_yaml`. Refuses a name that vLLM would not read.
+void export_to_vllm(const Plan& plan, VllmBuild build, const std::filesystem::path& path);
 
 }  // namespace kvlens

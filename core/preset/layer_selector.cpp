@@ -40,7 +40,9 @@ LayerSelector::LayerSelector(std::string_view text) : text_(trimmed(text)) {
     // It would match every layer, and is what a pattern looks like before it is typed.
     if (text_ == kPatternPrefix) throw InputError("'re:' needs a pattern after it");
     try {
-      pattern_.emplace(text_.substr(kPatternPrefix.size()));
+      // A trial finds a pattern that runs away now, while its line is still known.
+      pattern_.emplace(text_.substr(kPatternPrefix.size()))
+          .matches_start("model.layers.100.self_attn");
     } catch (const InputError& error) {
       throw InputError("'{}': {}", text_, error.what());
     }

@@ -24,13 +24,18 @@ std::optional<CodecTiming> PlanLatency::total() const {
   return sum.encode.bytes > 0 ? std::optional(sum) : std::nullopt;
 }
 
-PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, const Progress& progress) {
+PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, KnownTimings& known,
+                            const Progress& progress) {
   PlanLatency latency{std::vector<std::optional<CodecTiming>>(plan.layers.size())};
   for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
     if (!plan.layers[layer].quantized()) continue;
-    progress.step("Timing the codecs", static_cast<int64_t>(layer), std::ssize(plan.layers));
-    latency.layers[layer] = time_codecs(analyzer.backend(), plan.layers[layer].codecs,
-                                        analyzer.resident(layer).cache, kSecondsPerLayer);
+    const BySide<Codec>& codecs = plan.layers[layer].codecs;
+    if (!known.contains({layer, codecs})) {
+      progress.step("Timing the codecs", static_cast<int64_t>(layer), std::ssize(plan.layers));
+      known[{layer, codecs}] =
+          time_codecs(analyzer.backend(), codecs, analyzer.resident(layer).cache, kSecondsPerLayer);
+    }
+    latency.layers[layer] = known.at({layer, codecs});
   }
   return latency;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -16,6 +17,11 @@ struct PlanLatency {
   std::optional<CodecTiming> total() const;
 };
 
-PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, const Progress& progress = {});
+/// By a layer's position and its codecs, for one capture.
+using KnownTimings = std::map<std::pair<size_t, BySide<Codec>>, CodecTiming>;
+
+/// Times only the layers that `known` lacks, and adds them to it.
+PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, KnownTimings& known,
+                            const Progress& progress = {});
 
 }  // namespace kvlens

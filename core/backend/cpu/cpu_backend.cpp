@@ -12,7 +12,7 @@
 namespace kvlens {
 namespace {
 
-constexpr int64_t kTokensPerSlice = 256;
+constexpr int64_t kTokensPerSlice = 128;
 constexpr size_t kBytesPerCopy = size_t{1} << 22;
 
 /// Cuts a tensor into pieces of work whose bounds do not depend on the number of threads.

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "core/preset/preset.h"
+
+namespace kvlens {
+
+/// `yaml`, which reads as `before`, changed to read as `after`. Only the top-level keys that differ
+/// are rewritten, so comments and spellings stay. Text that cannot be patched so, such as one flow
+/// map, is written anew.
+std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after);
+
+}  // namespace kvlens
