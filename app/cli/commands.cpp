@@ -126,8 +126,8 @@ void export_preset(const Options& options) {
     if (!options.vllm_fork && check_vllm(plan).needs_fork) {
       print_warnings(std::vector<std::string>{"To export for the fork, add --vllm-fork."});
     }
-    write_file(options.output,
-               vllm_yaml(plan, options.vllm_fork ? VllmBuild::spec_fork : VllmBuild::stock));
+    export_to_vllm(plan, options.vllm_fork ? VllmBuild::spec_fork : VllmBuild::stock,
+                   options.output);
   } else {
     warnings = plan_warnings(plan, shape.context);
     write_file(options.output, to_yaml(preset));

@@ -1,0 +1,16 @@
+add_library(kvlens_window STATIC
+  document.cpp
+  file_commands.cpp
+  jobs.cpp
+  main_window.cpp
+  result_tabs.cpp
+  status_bar.cpp
+  workbench.cpp)
+set_target_properties(kvlens_window PROPERTIES AUTOMOC ON)
+target_link_libraries(kvlens_window PUBLIC kvlens_compute kvlens_views)
+kvlens_embed(kvlens_window embedded_captures resources/sample.safetensors)
+kvlens_warnings(kvlens_window)
+
+add_executable(kvlens main.cpp)
+target_link_libraries(kvlens PRIVATE kvlens_window CLI11::CLI11)
+kvlens_warnings(kvlens)

@@ -1,0 +1,147 @@
+#include "app/window/document.h"
+
+#include "core/base/files.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+#include "core/preset/yaml_patch.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kMergeMilliseconds = 1500;
+
+}  // namespace
+
+PresetText PresetText::of(const Preset& preset) { return {preset, to_yaml(preset)}; }
+
+PresetText PresetText::load(const QString& name_or_file) {
+  const std::string source = name_or_file.toStdString();
+  const Preset preset = load_preset(source);
+  if (find_builtin(source) != nullptr) return of(preset);
+  return {preset, read_text(source), name_or_file};
+}
+
+class Document::Change : public QUndoCommand {
+ public:
+  Change(Document& document, State after, const QString& description, bool merges)
+      : QUndoCommand(description),
+        document_(document),
+        before_(document.state_),
+        after_(std::move(after)),
+        merges_(merges) {}
+
+  void undo() override { show(before_); }
+  void redo() override { show(after_); }
+  int id() const override { return 1; }
+
+  bool mergeWith(const QUndoCommand* command) override {
+    const auto& next = *static_cast<const Change*>(command);
+    if (!next.merges_ || next.text() != text() || next.after_.active != after_.active) return false;
+    after_ = next.after_;
+    return true;
+  }
+
+ private:
+  void show(const State& state) {
+    document_.state_ = state;
+    emit document_.changed();
+  }
+
+  Document& document_;
+  State before_;
+  State after_;
+  bool merges_;
+};
+
+Document::Document(const std::vector<PresetText>& presets) {
+  for (const PresetText& preset : presets) state_.entries.push_back(adopt(preset));
+  since_edit_.start();
+}
+
+Document::Entry Document::adopt(const PresetText& preset) {
+  const auto id = static_cast<int>(origins_.size());
+  origins_[id] = preset;
+  return {id, preset.preset, preset.yaml};
+}
+
+bool Document::is_edited(int index) const {
+  const Entry& entry = state_.entries[index];
+  const PresetText& origin = origins_.at(entry.id);
+  // Text that was not generated holds something of the person's own, if only a comment.
+  return entry.preset != origin.preset ||
+         (entry.yaml != origin.yaml && entry.yaml != to_yaml(entry.preset));
+}
+
+QStringList Document::labels() const {
+  QStringList labels;
+  for (int i = 0; i < count(); ++i) {
+    labels << letter_of(i) + " · " + text(preset(i).name) + (is_edited(i) ? " (edited)" : "");
+  }
+  return labels;
+}
+
+void Document::push(State next, const QString& description, bool merges) {
+  history_.push(new Change(*this, std::move(next), description,
+                           since_edit_.restart() < kMergeMilliseconds && merges));
+}
+
+void Document::activate(int index) {
+  if (index == active() || index < 0 || index >= count()) return;
+  state_.active = index;
+  emit changed();
+}
+
+std::string Document::yaml_for(const Preset& edited) const {
+  return edited == preset() ? yaml() : patched_yaml(yaml(), preset(), edited);
+}
+
+void Document::edit(const Preset& edited, const QString& description, bool continuous) {
+  edit_text({edited, yaml_for(edited)}, description, continuous);
+}
+
+void Document::edit_text(const PresetText& edited, const QString& description, bool continuous) {
+  if (edited.preset == preset() && edited.yaml == yaml()) return;
+  State next = state_;
+  next.entries[active()].preset = edited.preset;
+  next.entries[active()].yaml = edited.yaml;
+  push(std::move(next), description, continuous);
+}
+
+void Document::replace(const PresetText& preset) {
+  State next = state_;
+  next.entries[active()] = adopt(preset);
+  push(std::move(next), "Replace the preset");
+}
+
+void Document::add(const PresetText& preset) {
+  State next = state_;
+  next.entries.push_back(adopt(preset));
+  next.active = count();
+  // A copy of an edited built-in is no more that built-in than its original is.
+  if (const Preset* builtin = find_builtin(preset.preset.name);
+      builtin != nullptr && preset.file.isEmpty()) {
+    origins_[next.entries.back().id] = PresetText::of(*builtin);
+  }
+  push(std::move(next), "Add a preset");
+}
+
+void Document::remove() {
+  if (count() == 1) return;
+  State next = state_;
+  next.entries.erase(next.entries.begin() + active());
+  next.active = std::min(active(), count() - 2);
+  push(std::move(next), "Remove the preset");
+}
+
+void Document::save(const QString& file) {
+  const std::string content = yaml_for(named_for_file(preset(), file.toStdString()));
+  write_file(file.toStdString(), content);
+  const PresetText saved{parse_preset(content, file.toStdString(), builtin_presets()), content,
+                         file};
+  origins_[state_.entries[active()].id] = saved;
+  edit_text(saved, "Rename the preset", false);
+  emit changed();
+}
+
+}  // namespace kvlens

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <QElapsedTimer>
+#include <QUndoStack>
+#include <map>
+#include <vector>
+
+#include "core/preset/preset.h"
+
+namespace kvlens {
+
+/// A preset with the text that it was read from or typed as, so that saving keeps its comments.
+struct PresetText {
+  Preset preset;
+  std::string yaml;
+  QString file{};  ///< where it was opened from
+
+  static PresetText of(const Preset& preset);
+  /// A built-in's name or a file. Throws `InputError`.
+  static PresetText load(const QString& name_or_file);
+};
+
+/// The presets being compared, one of them active. Every change can be undone.
+class Document : public QObject {
+  Q_OBJECT
+
+ public:
+  explicit Document(const std::vector<PresetText>& presets);
+
+  int count() const { return static_cast<int>(state_.entries.size()); }
+  int active() const { return state_.active; }
+  const Preset& preset(int index) const { return state_.entries[index].preset; }
+  const Preset& preset() const { return preset(active()); }
+  const std::string& yaml() const { return state_.entries[active()].yaml; }
+  /// Where the active preset was last opened or saved; may be empty.
+  QString file() const { return origins_.at(state_.entries[active()].id).file; }
+  bool is_edited(int index) const;
+  /// "A  name (edited)" for each preset.
+  QStringList labels() const;
+  QUndoStack& history() { return history_; }
+
+  void activate(int index);
+  /// Quick `continuous` edits with one description, such as typing, are undone together.
+  void edit(const Preset& edited, const QString& description, bool continuous);
+  void edit_text(const PresetText& edited, const QString& description, bool continuous);
+  void replace(const PresetText& preset);
+  void add(const PresetText& preset);
+  void remove();
+  /// Writes the active preset. Throws if it cannot.
+  void save(const QString& file);
+
+ signals:
+  void changed();
+
+ private:
+  class Change;
+  struct Entry {
+    int id;
+    Preset preset;
+    std::string yaml;
+  };
+  struct State {
+    std::vector<Entry> entries;
+    int active = 0;
+  };
+
+  std::string yaml_for(const Preset& edited) const;
+  Entry adopt(const PresetText& preset);
+  void push(State next, const QString& description, bool merges = false);
+
+  State state_;
+  std::map<int, PresetText> origins_;  // by id; apart from the state, as undo does not unsave
+  QUndoStack history_;
+  QElapsedTimer since_edit_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,120 @@
+#include "app/window/file_commands.h"
+
+#include <QFileDialog>
+#include <QMessageBox>
+
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+constexpr const char* kYamlFiles = "YAML (*.yaml *.yml);;All files (*)";
+constexpr const char* kCaptureFiles = "Captures (*.safetensors);;All files (*)";
+
+QString file_name(const std::string& name, const char* ending) {
+  return text(name).replace('/', '-') + ending;
+}
+
+}  // namespace
+
+FileCommands::FileCommands(Workbench& workbench, QWidget* window)
+    : QObject(window),
+      workbench_(workbench),
+      window_(window),
+      model_dialog_(new ModelDialog(window)) {
+  connect(model_dialog_, &QDialog::accepted, this,
+          [this] { workbench_.open_model(model_dialog_->request()); });
+  connect(&workbench_, &Workbench::capture_saved, this,
+          [this](const QString& file) { emit succeeded("Saved " + file); });
+}
+
+bool FileCommands::attempt(const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (const std::exception& error) {
+    emit failed(error.what());
+    return false;
+  }
+}
+
+QString FileCommands::ask_where_to_save(const QString& title, const QString& filter,
+                                        const QString& suggestion) {
+  QFileDialog dialog(window_, title, suggestion, filter);
+  dialog.setAcceptMode(QFileDialog::AcceptSave);
+  dialog.setDefaultSuffix(QFileInfo(suggestion).suffix());
+  return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().value(0) : QString();
+}
+
+void FileCommands::load_model(const QString& model) {
+  if (!model.isEmpty()) model_dialog_->set_model(model);
+  model_dialog_->open();
+}
+
+void FileCommands::open_capture() {
+  const QString file = QFileDialog::getOpenFileName(window_, "Open a capture", {}, kCaptureFiles);
+  if (!file.isEmpty()) workbench_.open_capture(file);
+}
+
+void FileCommands::save_capture() {
+  const QString file =
+      ask_where_to_save("Save the capture", kCaptureFiles,
+                        file_name(workbench_.capture().shape.name, "-capture.safetensors"));
+  if (!file.isEmpty()) workbench_.save_capture(file);
+}
+
+void FileCommands::with_preset_file(void (Document::*use)(const PresetText&)) {
+  Document& document = workbench_.document();
+  const QString file =
+      QFileDialog::getOpenFileName(window_, "Open a preset", document.file(), kYamlFiles);
+  if (file.isEmpty()) return;
+  attempt([&] {
+    const PresetText opened = PresetText::load(file);
+    resolve(opened.preset, workbench_.capture().shape);  // refuses a pattern that runs away
+    (document.*use)(opened);
+    emit succeeded({});
+  });
+}
+
+void FileCommands::open_preset() { with_preset_file(&Document::replace); }
+void FileCommands::add_preset() { with_preset_file(&Document::add); }
+
+bool FileCommands::save_preset() {
+  Document& document = workbench_.document();
+  const QString file = ask_where_to_save(
+      "Save the preset", kYamlFiles,
+      document.file().isEmpty() ? file_name(document.preset().name, ".yaml") : document.file());
+  return !file.isEmpty() && attempt([&] {
+    document.save(file);
+    emit succeeded("Saved " + file);
+  });
+}
+
+void FileCommands::export_to_vllm(VllmBuild build) {
+  attempt([&] {
+    const Plan plan = workbench_.plan();
+    vllm_yaml(plan, build);  // refuses before a file is asked for
+    const QString file = ask_where_to_save("Export to vLLM", kYamlFiles, "vllm-serve.yaml");
+    if (file.isEmpty()) return;
+    kvlens::export_to_vllm(plan, build, file.toStdString());
+    emit succeeded("Exported " + file + ". Give it to vllm serve with --config.");
+  });
+}
+
+bool FileCommands::confirm_closing() {
+  Document& document = workbench_.document();
+  for (int i = 0; i < document.count(); ++i) {
+    if (!document.is_edited(i)) continue;
+    document.activate(i);
+    QMessageBox question(QMessageBox::Question, "Unsaved preset",
+                         "Save " + document.labels()[i] + " before closing?",
+                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, window_);
+    question.setTextFormat(Qt::PlainText);
+    const int answer = question.exec();
+    if (answer != QMessageBox::Discard && (answer != QMessageBox::Save || !save_preset()))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace kvlens

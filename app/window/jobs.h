@@ -1,0 +1,59 @@
+#pragma once
+
+#include <QObject>
+#include <QThreadPool>
+#include <array>
+#include <memory>
+
+#include "core/base/progress.h"
+
+namespace kvlens {
+
+/// Runs work off the GUI thread. A job replaces the last one of its kind, whose result is dropped.
+/// Loading has a thread of its own; the other kinds take turns, as they share the backend.
+class Jobs : public QObject {
+  Q_OBJECT
+
+ public:
+  enum class Kind { load, save, analysis, view };
+
+  Jobs();
+  ~Jobs() override;
+
+  /// `work(progress)` runs on a worker, and `done(result)` on this object's thread.
+  template <typename Work, typename Done>
+  void start(Kind kind, Work work, Done done) {
+    submit(kind, [work = std::move(work), done = std::move(done)](const Progress& progress) {
+      const auto result = std::make_shared<decltype(work(progress))>(work(progress));
+      return std::function<void()>([done, result] { done(std::move(*result)); });
+    });
+  }
+
+  void cancel(Kind kind);
+  void cancel_all();
+  bool is_running(Kind kind) const { return lanes_[static_cast<size_t>(kind)].running; }
+  bool is_idle() const;
+
+ signals:
+  /// `total` is 0 when the length is unknown.
+  void progressed(const QString& stage, qint64 done, qint64 total);
+  void failed(const QString& message, bool is_bad_input);
+  void state_changed();
+
+ private:
+  /// Returns what to do with its result.
+  using Task = std::function<std::function<void()>(const Progress&)>;
+  struct Lane {
+    std::stop_source stop;
+    bool running = false;
+  };
+
+  void submit(Kind kind, Task task);
+  void run(Lane& lane, const std::stop_token& stop, const Task& task);
+
+  std::array<Lane, 4> lanes_;
+  QThreadPool loader_;
+  QThreadPool computer_;
+};
+
+}  // namespace kvlens

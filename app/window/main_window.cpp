@@ -1,0 +1,217 @@
+#include "app/window/main_window.h"
+
+#include <QApplication>
+#include <QCloseEvent>
+#include <QDockWidget>
+#include <QMenuBar>
+#include <QToolBar>
+
+#include "app/window/status_bar.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
+  auto* page = new QWidget;
+  auto* column = new QVBoxLayout(page);
+  column->setContentsMargins(margin, margin, margin, margin);
+  column->setSpacing(4);
+  for (QWidget* widget : widgets) column->addWidget(widget);
+  column->setStretch(column->count() - 1, 1);
+  return page;
+}
+
+}  // namespace
+
+MainWindow::MainWindow(Workbench& workbench)
+    : workbench_(workbench),
+      files_(new FileCommands(workbench, this)),
+      tabs_(named("tabs", new ResultTabs(workbench))) {
+  setWindowTitle("KV Lens");
+  lay_out();
+  add_menus();
+  connect_panels();
+  connect_notices();
+  qApp->installEventFilter(this);
+}
+
+void MainWindow::lay_out() {
+  setCentralWidget(stacked({sample_, news_, fault_, selection_, tabs_}, 2));
+  setStatusBar(new StatusBar(workbench_));
+  auto* files = named("file_tabs", new QTabWidget);
+  files->setDocumentMode(true);
+  files->addTab(yaml_, "Preset YAML");
+  files->addTab(vllm_, "vLLM");
+  const auto dock = [this](const char* title, Qt::DockWidgetArea area, QWidget* content) {
+    docks_ << named(title, new QDockWidget(title));
+    docks_.back()->setWidget(content);
+    content->setEnabled(false);  // until there is a capture
+    addDockWidget(area, docks_.back());
+  };
+  dock("Presets and layers", Qt::LeftDockWidgetArea, stacked({presets_, layers_}, 6));
+  dock("Codecs", Qt::RightDockWidgetArea, stacked({codecs_, files}, 6));
+  const int letter = fontMetrics().averageCharWidth();
+  resizeDocks(docks_, {66 * letter, 46 * letter}, Qt::Horizontal);
+}
+
+void MainWindow::add_menus() {
+  QMenu* file = menuBar()->addMenu("&File");
+  const auto command = [&](const char* name, const QString& title, const char* keys, auto action) {
+    return named(name, file->addAction(title, QKeySequence(keys), this, action));
+  };
+  QAction* model =
+      command("load_model_action", "Load &model…", "Ctrl+L", [this] { files_->load_model(); });
+  QAction* capture =
+      command("open_capture", "Open &capture…", "Ctrl+Shift+O", [this] { files_->open_capture(); });
+  QAction* save_capture =
+      command("save_capture", "Save c&apture…", "", [this] { files_->save_capture(); });
+  file->addSeparator();
+  QAction* open =
+      command("open_preset", "&Open preset…", "Ctrl+O", [this] { files_->open_preset(); });
+  QAction* save = command("save_preset", "&Save preset…", "Ctrl+S",
+                          [this] { return settle_edits() && files_->save_preset(); });
+  QAction* to_vllm = command("export_to_vllm", "&Export to vLLM…", "Ctrl+E", [this] {
+    if (settle_edits()) files_->export_to_vllm(vllm_->build());
+  });
+  file->addSeparator();
+  command("quit", "&Quit", "Ctrl+Q", [this] { close(); });
+  connect(vllm_, &VllmPanel::export_requested, to_vllm, &QAction::trigger);
+  needing_capture_ = {save_capture, open, save, to_vllm};
+  for (QAction* action : needing_capture_) action->setEnabled(false);
+
+  QUndoStack& history = workbench_.document().history();
+  QAction* undo = named("undo", history.createUndoAction(this, "&Undo"));
+  QAction* redo = named("redo", history.createRedoAction(this, "&Redo"));
+  undo->setShortcuts(QKeySequence::Undo);
+  redo->setShortcuts(QKeySequence::Redo);
+  undo->setIconText("Undo");
+  redo->setIconText("Redo");
+  menuBar()->addMenu("&Edit")->addActions({undo, redo});
+
+  QMenu* view = menuBar()->addMenu("&View");
+  for (int tab = 0; tab < tabs_->count(); ++tab) {
+    view->addAction(tabs_->tabText(tab), QKeySequence(QString("Ctrl+%1").arg(tab + 1)), this,
+                    [this, tab] { tabs_->setCurrentIndex(tab); });
+  }
+  view->addSeparator();
+  for (QDockWidget* dock : docks_) view->addAction(dock->toggleViewAction());
+
+  QToolBar* tools = addToolBar("Tools");
+  tools->setMovable(false);
+  for (const QList<QAction*>& group :
+       {QList{model, capture}, QList{open, save, to_vllm}, QList{undo, redo}}) {
+    tools->addActions(group);
+    tools->addSeparator();
+  }
+}
+
+void MainWindow::connect_panels() {
+  Document* document = &workbench_.document();
+  connect(layers_, &LayerPanel::edit_requested, document, &Document::edit);
+  connect(codecs_, &CodecEditor::edit_requested, document, &Document::edit);
+  connect(yaml_, &YamlEditor::edit_requested, this,
+          [document](const Preset& preset, const std::string& yaml) {
+            document->edit_text({preset, yaml}, "Edit the YAML", true);
+          });
+
+  connect(presets_, &PresetPanel::activated, document, &Document::activate);
+  connect(presets_, &PresetPanel::remove_requested, document, &Document::remove);
+  connect(presets_, &PresetPanel::add_file_requested, files_, &FileCommands::add_preset);
+  connect(presets_, &PresetPanel::add_requested, this,
+          [document](const Preset& preset) { document->add(PresetText::of(preset)); });
+  connect(presets_, &PresetPanel::replace_requested, this,
+          [document](const Preset& preset) { document->replace(PresetText::of(preset)); });
+
+  connect(selection_, &SelectionBar::selection_requested, &workbench_, &Workbench::select);
+  connect(layers_, &LayerPanel::layer_chosen, this, [this](int layer) {
+    Selection next = workbench_.selection();
+    next.layer = layer;
+    workbench_.select(next);
+  });
+  connect(layers_, &LayerPanel::highlight_changed, this, &MainWindow::show_codecs);
+  connect(&workbench_, &Workbench::plans_changed, this, &MainWindow::show_presets);
+  connect(&workbench_, &Workbench::changed, this, &MainWindow::show_results);
+}
+
+void MainWindow::connect_notices() {
+  const auto show_fault = [this](const QString& message) {
+    news_->set_message({});
+    fault_->set_message(message);
+  };
+  const auto show_news = [this](const QString& message) {
+    fault_->set_message({});
+    news_->set_message(message);
+  };
+  connect(&workbench_.jobs(), &Jobs::failed, this, show_fault);
+  connect(files_, &FileCommands::failed, this, show_fault);
+  connect(files_, &FileCommands::succeeded, this, show_news);
+  connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
+          [this] { news_->set_message({}); });
+  connect(sample_, &Notice::action_chosen, this,
+          [this] { files_->load_model(text(workbench_.capture().shape.name)); });
+  connect(&workbench_, &Workbench::capture_opened, this,
+          [this, show_news](const QStringList& notes, bool is_sample) {
+            const QString model = text(workbench_.capture().shape.name);
+            setWindowTitle(model + " – KV Lens");
+            show_news(notes.join(' '));
+            sample_->set_message(is_sample ? "This is a sample: " + model +
+                                                 " (Apache 2.0) reading a model-written text."
+                                           : "",
+                                 "Load it with your text…");
+            for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
+            for (QAction* action : needing_capture_) action->setEnabled(true);
+          });
+}
+
+void MainWindow::show_presets() {
+  const Document& document = workbench_.document();
+  const ModelShape& shape = workbench_.capture().shape;
+  presets_->present(document.labels(), document.active(), document.preset(),
+                    document.count() < kMaxCompared);
+  layers_->present_preset(document.preset(), shape);
+  yaml_->present(document.yaml(), document.preset().name, shape);
+  vllm_->present(workbench_.plan());
+  show_codecs();
+}
+
+void MainWindow::show_codecs() {
+  codecs_->present(workbench_.document().preset(), workbench_.capture().shape, workbench_.plan(),
+                   layers_->highlighted_layers());
+}
+
+void MainWindow::show_results() {
+  const Capture& capture = workbench_.capture();
+  selection_->present(capture.shape, workbench_.selection(), workbench_.has_queries());
+  layers_->present_plan(workbench_.plan(), capture.tokens,
+                        workbench_.analysis(workbench_.document().active()),
+                        workbench_.selection());
+}
+
+bool MainWindow::settle_edits() {
+  if (yaml_->flush()) return true;
+  fault_->set_message(
+      "The preset's YAML has an error. Mend it first, or undo it there with Ctrl+Z.");
+  return false;
+}
+
+void MainWindow::closeEvent(QCloseEvent* event) {
+  yaml_->flush();
+  event->setAccepted(files_->confirm_closing());
+}
+
+bool MainWindow::eventFilter(QObject* watched, QEvent* event) {
+  // Line edits would keep Undo for their own text, but what is typed there is the document's.
+  if (event->type() == QEvent::ShortcutOverride && watched->isWidgetType() &&
+      static_cast<QWidget*>(watched)->window() == this) {
+    const auto* keys = static_cast<QKeyEvent*>(event);
+    const auto* box = qobject_cast<QPlainTextEdit*>(watched);
+    if (keys->matches(QKeySequence::Undo))
+      return box == nullptr || !box->document()->isUndoAvailable();
+    if (keys->matches(QKeySequence::Redo))
+      return box == nullptr || !box->document()->isRedoAvailable();
+  }
+  return QMainWindow::eventFilter(watched, event);
+}
+
+}  // namespace kvlens

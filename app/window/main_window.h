@@ -1,0 +1,56 @@
+#pragma once
+
+#include <QMainWindow>
+
+#include "app/window/file_commands.h"
+#include "app/window/result_tabs.h"
+#include "views/panels/codec_editor.h"
+#include "views/panels/layer_panel.h"
+#include "views/panels/preset_panel.h"
+#include "views/panels/selection_bar.h"
+#include "views/panels/vllm_panel.h"
+#include "views/panels/yaml_editor.h"
+
+namespace kvlens {
+
+/// Lays the panels out and connects them to the workbench, which must outlive it.
+class MainWindow : public QMainWindow {
+  Q_OBJECT
+
+ public:
+  explicit MainWindow(Workbench& workbench);
+
+  ResultTabs& tabs() { return *tabs_; }
+
+ protected:
+  void closeEvent(QCloseEvent* event) override;
+  bool eventFilter(QObject* watched, QEvent* event) override;
+
+ private:
+  void lay_out();
+  void add_menus();
+  void connect_panels();
+  void connect_notices();
+  void show_presets();
+  void show_codecs();
+  void show_results();
+  /// Applies YAML that is still being typed. False, with a message, if it has an error.
+  bool settle_edits();
+
+  Workbench& workbench_;
+  FileCommands* files_;
+  ResultTabs* tabs_;
+  SelectionBar* selection_ = new SelectionBar;
+  PresetPanel* presets_ = new PresetPanel;
+  LayerPanel* layers_ = new LayerPanel;
+  CodecEditor* codecs_ = new CodecEditor;
+  YamlEditor* yaml_ = new YamlEditor;
+  VllmPanel* vllm_ = new VllmPanel;
+  Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));
+  Notice* news_ = named("news", new Notice(Notice::Tone::information, true));
+  Notice* fault_ = named("fault", new Notice(Notice::Tone::fault, true));
+  QList<QDockWidget*> docks_;
+  QList<QAction*> needing_capture_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,197 @@
+#include "app/window/result_tabs.h"
+
+#include <QTabBar>
+
+#include "views/theme.h"
+
+namespace kvlens {
+namespace {
+
+/// Most results come sooner, and a veil over those would only flicker.
+constexpr int kVeilDelayMilliseconds = 200;
+
+HeadSample selected_head(Analyzer& analyzer, const Subject& subject, const Codec& codec) {
+  const Selection& selection = subject.selection;
+  return head_sample(analyzer.backend(), analyzer.resident(selection.layer), selection.side,
+                     subject.layer().shape.kv_head_of(selection.head), codec, subject.plan.keep);
+}
+
+}  // namespace
+
+ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
+  const std::array<ResultView*, 5> views{error_, compare_, codebook_, rotation_, latency_};
+  for (ResultView* view : views) {
+    const QString& name = kNames[count()];
+    addTab(view, name.front().toUpper() + name.mid(1));
+    connect(view, &ResultView::selection_requested, &workbench_, &Workbench::select);
+  }
+  setDocumentMode(true);
+
+  QPalette misty = palette();
+  misty.setColor(QPalette::Window, theme::translucent(misty.color(QPalette::Base), 0.72));
+  veil_->setPalette(misty);
+  veil_->setAutoFillBackground(true);
+  (new QVBoxLayout(veil_))->addWidget(resume_, 0, Qt::AlignCenter);
+  veil_->hide();
+  veil_delay_.setSingleShot(true);
+  veil_delay_.setInterval(kVeilDelayMilliseconds);
+
+  connect(&veil_delay_, &QTimer::timeout, this, [this] {
+    veil_->show();
+    veil_->raise();
+  });
+  connect(resume_, &QPushButton::clicked, &workbench_, &Workbench::resume);
+  connect(this, &QTabWidget::currentChanged, this, &ResultTabs::refresh);
+  connect(&workbench_, &Workbench::changed, this, &ResultTabs::refresh);
+  connect(&workbench_.jobs(), &Jobs::state_changed, this, &ResultTabs::update_veil);
+  connect(&workbench_, &Workbench::capture_opened, this, [this] {
+    timings_.clear();
+    head_.reset();
+    shown_.reset();
+  });
+  connect(latency_, &LatencyView::remeasure_requested, this, [this] {
+    timings_.clear();
+    shown_.reset();
+    refresh();
+  });
+}
+
+void ResultTabs::resizeEvent(QResizeEvent* event) {
+  QTabWidget::resizeEvent(event);
+  veil_->setGeometry(rect().adjusted(0, tabBar()->height(), 0, 0));
+}
+
+void ResultTabs::update_veil() {
+  resume_->setVisible(wanted_ && workbench_.jobs().is_idle());
+  if (is_current()) {
+    veil_delay_.stop();
+    veil_->hide();
+  } else if (!veil_delay_.isActive()) {
+    veil_delay_.start();
+  }
+}
+
+void ResultTabs::mark_shown() {
+  shown_ = wanted_;
+  update_veil();
+}
+
+void ResultTabs::refresh() {
+  if (!workbench_.analyzer()) return;
+  Document& document = workbench_.document();
+  wanted_ = {currentIndex(), workbench_.plans(), document.labels(), document.active(),
+             workbench_.selection()};
+  update_veil();
+  Jobs& jobs = workbench_.jobs();
+  if (jobs.is_running(Jobs::Kind::view) && started_ == wanted_) return;
+  jobs.cancel(Jobs::Kind::view);
+  if (is_current()) return;
+
+  const Subject subject{workbench_.plan(), wanted_->selection,       wanted_->labels,
+                        wanted_->active,   workbench_.device_name(), workbench_.capture().tokens};
+  constexpr std::array kStarters{&ResultTabs::start_error, &ResultTabs::start_compare,
+                                 &ResultTabs::start_codebook, &ResultTabs::start_rotation,
+                                 &ResultTabs::start_latency};
+  (this->*kStarters[currentIndex()])(subject);
+}
+
+template <typename Work, typename Show>
+void ResultTabs::start(Work work, Show show) {
+  started_ = wanted_;
+  workbench_.jobs().start(
+      Jobs::Kind::view,
+      [analyzer = workbench_.analyzer(), work](const Progress& progress) {
+        return work(*analyzer, progress);
+      },
+      [this, show](auto result) {
+        show(std::move(result));
+        mark_shown();
+      });
+}
+
+void ResultTabs::start_error(const Subject& subject) {
+  const Analysis* analysis = workbench_.analysis(subject.active);
+  if (analysis == nullptr) return;  // it is on its way
+  const Selection& at = subject.selection;
+  const HeadKey key{at.layer, subject.layer().shape.kv_head_of(at.head), at.side, subject.codec(),
+                    subject.plan.keep};
+  if (head_ && head_->first == key) {
+    error_->present(subject, *analysis, head_->second);
+    return mark_shown();
+  }
+  start(
+      [subject](Analyzer& analyzer, const Progress&) {
+        return head_errors(selected_head(analyzer, subject, subject.codec()));
+      },
+      [this, subject, key, analysis = *analysis](HeadErrors head) {
+        error_->present(subject, analysis, head_.emplace(key, std::move(head)).second);
+      });
+}
+
+void ResultTabs::start_compare(const Subject& subject) {
+  std::vector<Analysis> analyses;
+  for (int i = 0; i < subject.labels.size(); ++i) {
+    if (workbench_.analysis(i) == nullptr) return;
+    analyses.push_back(*workbench_.analysis(i));
+  }
+  const Selection at = subject.selection;
+  const CapturedLayer& layer = workbench_.capture().layers[at.layer];
+  std::vector<int64_t> query_tokens = layer.query_positions;
+  for (int64_t& token : query_tokens) token += layer.first_token;
+  start(
+      [plans = workbench_.plans(), at](Analyzer& analyzer,
+                                       const Progress&) -> std::optional<AttentionWeights> {
+        if (!analyzer.capture().layers[at.layer].queries) return std::nullopt;
+        return attention_weights(analyzer, plans, at.layer, at.head, at.query);
+      },
+      [=, this](const std::optional<AttentionWeights>& weights) {
+        compare_->present(subject, analyses, weights, query_tokens);
+      });
+}
+
+void ResultTabs::start_codebook(const Subject& subject) {
+  start(
+      [subject](Analyzer& analyzer, const Progress&) -> std::optional<CodeUsage> {
+        const HeadSample sample = selected_head(analyzer, subject, subject.codec());
+        if (sample.quantized.size() == 0) return std::nullopt;
+        return code_usage(sample);
+      },
+      [this, subject](std::optional<CodeUsage> usage) {
+        codebook_->present(subject, std::move(usage));
+      });
+}
+
+void ResultTabs::start_rotation(const Subject& subject) {
+  if (!subject.codec().is_lossy()) {
+    rotation_->present_nothing(subject);
+    return mark_shown();
+  }
+  start(
+      [subject](Analyzer& analyzer, const Progress& progress) {
+        const HeadSample sample = selected_head(analyzer, subject, Codec());
+        return std::pair(rotation_effect(sample.exact, subject.codec(), sample.first_token),
+                         rotation_trials(analyzer, subject.plan, subject.selection.side, progress));
+      },
+      [this, subject](const auto& result) {
+        rotation_->present(subject, result.first, result.second);
+      });
+}
+
+void ResultTabs::start_latency(const Subject& subject) {
+  start(
+      [plans = workbench_.plans(), before = timings_](Analyzer& analyzer,
+                                                      const Progress& progress) {
+        KnownTimings known = before;
+        std::vector<PlanLatency> latencies;
+        latencies.reserve(plans.size());
+        for (const Plan& plan : plans)
+          latencies.push_back(measure_latency(analyzer, plan, known, progress));
+        return std::pair(latencies, known);
+      },
+      [this, subject](const auto& result) {
+        timings_ = result.second;
+        latency_->present(subject, result.first, workbench_.compute().backend->device());
+      });
+}
+
+}  // namespace kvlens

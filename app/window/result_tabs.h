@@ -1,0 +1,75 @@
+#pragma once
+
+#include <QTabWidget>
+#include <QTimer>
+
+#include "app/window/workbench.h"
+#include "views/results/codebook_view.h"
+#include "views/results/compare_view.h"
+#include "views/results/error_view.h"
+#include "views/results/latency_view.h"
+#include "views/results/rotation_view.h"
+
+namespace kvlens {
+
+/// The centre tabs. It has `core` compute what the visible one needs, and hands that over.
+class ResultTabs : public QTabWidget {
+  Q_OBJECT
+
+ public:
+  /// As `--view` takes them, in the order of the tabs.
+  static inline const QStringList kNames{"error", "compare", "codebook", "rotation", "latency"};
+
+  explicit ResultTabs(Workbench& workbench);
+
+  /// Whether the visible tab shows the workbench as it is now.
+  bool is_current() const { return shown_ && shown_ == wanted_; }
+
+ protected:
+  void resizeEvent(QResizeEvent* event) override;
+
+ private:
+  /// Everything that a tab's content depends on.
+  struct Content {
+    int tab;
+    std::vector<Plan> plans;
+    QStringList labels;
+    int active;
+    Selection selection;
+
+    bool operator==(const Content&) const = default;
+  };
+
+  using HeadKey = std::tuple<int, int, Side, Codec, Keep>;  // layer, KV head, ...
+
+  void refresh();
+  void start_error(const Subject& subject);
+  void start_compare(const Subject& subject);
+  void start_codebook(const Subject& subject);
+  void start_rotation(const Subject& subject);
+  void start_latency(const Subject& subject);
+  template <typename Work, typename Show>
+  void start(Work work, Show show);
+  void mark_shown();
+  void update_veil();
+
+  Workbench& workbench_;
+  ErrorView* error_ = new ErrorView;
+  CompareView* compare_ = new CompareView;
+  CodebookView* codebook_ = new CodebookView;
+  RotationView* rotation_ = new RotationView;
+  LatencyView* latency_ = new LatencyView;
+  std::optional<Content> wanted_;
+  std::optional<Content> started_;
+  std::optional<Content> shown_;
+  // Kept for the open capture, so that ticking a layer measures nothing anew.
+  std::optional<std::pair<HeadKey, HeadErrors>> head_;
+  KnownTimings timings_;
+
+  QWidget* veil_ = new QWidget(this);
+  QPushButton* resume_ =
+      named("resume", new QPushButton("These results are outdated. Measure again"));
+  QTimer veil_delay_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,130 @@
+#include "app/window/workbench.h"
+
+#include <algorithm>
+
+#include "core/base/embedded.h"
+#include "core/capture/capture_file.h"
+#include "core/model/forward.h"
+#include "views/wording.h"
+
+namespace kvlens {
+
+Workbench::Workbench(Compute compute, const std::vector<PresetText>& presets)
+    : compute_(std::move(compute)),
+      device_name_(text(compute_.backend->device_name())),
+      document_(presets) {
+  connect(&document_, &Document::changed, this, &Workbench::replan);
+}
+
+void Workbench::open_sample() {
+  load([](const Progress& progress) {
+    const EmbeddedFile& sample = embedded_captures().front();
+    return Loaded{
+        .capture = read_capture({sample.bytes, nullptr}, std::string(sample.name), progress),
+        .is_sample = true};
+  });
+}
+
+void Workbench::open_capture(const QString& file) {
+  load([path = file.toStdString()](const Progress& progress) {
+    return Loaded{read_capture(path, progress)};
+  });
+}
+
+void Workbench::open_model(const CaptureRequest& request) {
+  load([request, device = compute_.model_device](const Progress& progress) {
+    const PreparedRun run = prepare_run(request, progress);
+    Loaded loaded{capture_model(run, device, progress), run.notes};
+    if (request.text == sample_text())
+      loaded.notes.emplace_back("The text is the model-written sample.");
+    return loaded;
+  });
+}
+
+void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
+  std::vector<Preset> presets(document_.count());
+  for (int i = 0; i < document_.count(); ++i) presets[i] = document_.preset(i);
+  const auto checked_work = [work, presets](const Progress& progress) {
+    Loaded loaded = work(progress);
+    // A pattern may run away on this model's names, and must do so before anything is replaced.
+    for (const Preset& preset : presets) resolve(preset, loaded.capture.shape);
+    return loaded;
+  };
+  jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
+    jobs_.cancel(Jobs::Kind::view);
+    analyzer_ = std::make_shared<Analyzer>(std::make_shared<Capture>(std::move(loaded.capture)),
+                                           compute_.backend);
+    // A middle layer, since the built-in presets ignore the outer ones.
+    selection_ =
+        clamped({.layer = static_cast<int>(capture().layers.size() / 2), .query = kMaxTokens});
+    QStringList notes;
+    for (const std::string& note : loaded.notes) notes << text(note);
+    emit capture_opened(notes, loaded.is_sample);
+    replan();
+  });
+}
+
+void Workbench::save_capture(const QString& file) {
+  jobs_.start(
+      Jobs::Kind::save,
+      [analyzer = analyzer_, file](const Progress& progress) {
+        progress.step("Saving the capture");
+        write_capture(file.toStdString(), analyzer->capture(), analyzer->backend());
+        return file;
+      },
+      [this](const QString& saved) { emit capture_saved(saved); });
+}
+
+bool Workbench::has_queries() const {
+  return std::ranges::any_of(capture().layers, [](const CapturedLayer& layer) {
+    return static_cast<bool>(layer.queries);
+  });
+}
+
+Selection Workbench::clamped(Selection selection) const {
+  const auto within = [](int value, auto count) {
+    return std::max(0, std::min(value, static_cast<int>(count) - 1));
+  };
+  selection.layer = within(selection.layer, capture().layers.size());
+  selection.head = within(selection.head, capture().shape.layers[selection.layer].heads);
+  selection.query =
+      within(selection.query, capture().layers[selection.layer].query_positions.size());
+  return is_attention(selection.metric) && !has_queries() ? selection.with(nmse_of(selection.side))
+                                                          : selection;
+}
+
+void Workbench::select(Selection selection) {
+  if (!analyzer_ || clamped(selection) == selection_) return;
+  selection_ = clamped(selection);
+  emit changed();
+}
+
+void Workbench::replan() {
+  if (!analyzer_) return;
+  plans_.clear();
+  for (int i = 0; i < document_.count(); ++i)
+    plans_.push_back(resolve(document_.preset(i), capture().shape));
+  analyses_.assign(plans_.size(), std::nullopt);
+  emit plans_changed();
+  resume();
+}
+
+void Workbench::resume() {
+  if (!analyzer_) return;
+  std::optional<int> missing;
+  for (int i = 0; i < std::ssize(plans_); ++i) {
+    if (!analyses_[i]) analyses_[i] = analyzer_->remembered(plans_[i]);
+    if (!analyses_[i] && (!missing || i == document_.active())) missing = i;
+  }
+  // The view's own job goes first, so that it need not wait for presets that it does not show.
+  emit changed();
+  if (!missing) return jobs_.cancel(Jobs::Kind::analysis);
+  jobs_.start(
+      Jobs::Kind::analysis,
+      [analyzer = analyzer_, plan = plans_[*missing]](const Progress& progress) {
+        return analyzer->analyze(plan, progress);
+      },
+      [this](const Analysis& /*remembered*/) { resume(); });
+}
+
+}  // namespace kvlens

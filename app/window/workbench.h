@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "app/compute.h"
+#include "app/window/document.h"
+#include "app/window/jobs.h"
+#include "core/analysis/analyzer.h"
+#include "core/model/capture_request.h"
+#include "views/selection.h"
+
+namespace kvlens {
+
+/// The window's state without its widgets: the capture, the presets, the selection and the results.
+/// A load that fails or is cancelled leaves all of it as it was.
+class Workbench : public QObject {
+  Q_OBJECT
+
+ public:
+  Workbench(Compute compute, const std::vector<PresetText>& presets);
+
+  void open_sample();
+  void open_capture(const QString& file);
+  void open_model(const CaptureRequest& request);
+  void save_capture(const QString& file);
+
+  void select(Selection selection);
+  /// Goes on with measurements that were cancelled or failed.
+  void resume();
+
+  const Compute& compute() const { return compute_; }
+  const QString& device_name() const { return device_name_; }
+  Document& document() { return document_; }
+  Jobs& jobs() { return jobs_; }
+
+  /// Null until the first capture is open; the members below need one.
+  const std::shared_ptr<Analyzer>& analyzer() const { return analyzer_; }
+  const Capture& capture() const { return analyzer_->capture(); }
+  bool has_queries() const;
+  const Selection& selection() const { return selection_; }
+  const std::vector<Plan>& plans() const { return plans_; }
+  const Plan& plan() const { return plans_[document_.active()]; }
+  /// Null while that preset is being measured.
+  const Analysis* analysis(int preset) const {
+    return analyses_[preset] ? &*analyses_[preset] : nullptr;
+  }
+
+ signals:
+  void capture_opened(const QStringList& notes, bool is_sample);
+  void capture_saved(const QString& file);
+  /// The presets or the capture changed, and with them the plans.
+  void plans_changed();
+  /// So did the selection or a result.
+  void changed();
+
+ private:
+  struct Loaded {
+    Capture capture;
+    std::vector<std::string> notes{};
+    bool is_sample = false;
+  };
+
+  void load(const std::function<Loaded(const Progress&)>& work);
+  void replan();
+  Selection clamped(Selection selection) const;
+
+  Compute compute_;
+  QString device_name_;
+  Document document_;
+  std::shared_ptr<Analyzer> analyzer_;
+  Selection selection_;
+  std::vector<Plan> plans_;
+  std::vector<std::optional<Analysis>> analyses_;
+  Jobs jobs_;  // last, so that its workers end before the rest goes
+};
+
+}  // namespace kvlens

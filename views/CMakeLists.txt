@@ -1,0 +1,29 @@
+find_package(QCustomPlotQt6 REQUIRED)
+
+add_library(kvlens_views STATIC
+  panels/codec_editor.cpp
+  panels/codec_form.cpp
+  panels/layer_panel.cpp
+  panels/layer_table_model.cpp
+  panels/model_dialog.cpp
+  panels/preset_panel.cpp
+  panels/selection_bar.cpp
+  panels/vllm_panel.cpp
+  panels/yaml_editor.cpp
+  plots/canvas.cpp
+  plots/heat_map.cpp
+  plots/plot.cpp
+  results/codebook_view.cpp
+  results/compare_view.cpp
+  results/error_view.cpp
+  results/latency_view.cpp
+  results/result_view.cpp
+  results/rotation_view.cpp
+  theme.cpp
+  widgets.cpp
+  wording.cpp)
+set_target_properties(kvlens_views PROPERTIES AUTOMOC ON)
+target_link_libraries(kvlens_views
+  PUBLIC kvlens_core Qt6::Widgets
+  PRIVATE QCustomPlotQt6::QCustomPlotQt6)
+kvlens_warnings(kvlens_views)

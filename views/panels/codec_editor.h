@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/preset/plan.h"
+#include "views/panels/codec_form.h"
+
+namespace kvlens {
+
+/// The key and value codecs of all layers, or of those highlighted in the layer table.
+class CodecEditor : public QWidget {
+  Q_OBJECT
+
+ public:
+  CodecEditor();
+  void present(const Preset& preset, const ModelShape& shape, const Plan& plan,
+               std::vector<int> highlighted);
+
+ signals:
+  void edit_requested(const kvlens::Preset& preset, const QString& description, bool continuous);
+
+ private:
+  bool edits_all() const { return scope_->currentIndex() == 0; }
+  void show_codecs();
+
+  Preset preset_;
+  ModelShape shape_;
+  Plan plan_;
+  std::vector<int> highlighted_;
+  QComboBox* scope_ = named("codec_scope", new QComboBox);
+  BySide<CodecForm*> forms_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,175 @@
+#include "views/panels/layer_panel.h"
+
+#include <QHeaderView>
+#include <QPainter>
+#include <QScopedValueRollback>
+#include <QStyledItemDelegate>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/preset/preset_edits.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kWarningsShown = 3;
+
+/// Draws the error bars, and gives every cell some room.
+class BarDelegate : public QStyledItemDelegate {
+ public:
+  using QStyledItemDelegate::QStyledItemDelegate;
+
+  void paint(QPainter* painter, const QStyleOptionViewItem& option,
+             const QModelIndex& index) const override {
+    QStyledItemDelegate::paint(painter, option, index);
+    if (index.column() != LayerTableModel::kError) return;
+    const bool quantized =
+        index.siblingAtColumn(LayerTableModel::kLayer).data(Qt::CheckStateRole).toInt() ==
+        Qt::Checked;
+    QRectF bar = option.rect.adjusted(2, 2, -2, -2);
+    bar.setWidth(bar.width() * index.data(LayerTableModel::kBarRole).toDouble());
+    painter->fillRect(bar,
+                      theme::translucent(quantized ? theme::kWarning : theme::kReference, 0.35));
+  }
+
+  QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+    return QStyledItemDelegate::sizeHint(option, index) + QSize(8, 5);
+  }
+};
+
+QString as_paragraphs(std::span<const std::string> lines) { return text(joined(lines, "\n")); }
+
+}  // namespace
+
+LayerPanel::LayerPanel() {
+  ignore_->setPlaceholderText(R"(0, -1, 10-12, re:.*layers\.5\.)");
+  ignore_->setToolTip(
+      "Layers left unquantized: indices, ranges, negative indices, re: patterns and "
+      "sliding_window");
+  keep_first_->setPrefix("first ");
+  keep_last_->setPrefix("last ");
+  for (QSpinBox* keep : {keep_first_, keep_last_}) {
+    keep->setRange(0, kMaxTokens);
+    keep->setKeyboardTracking(false);
+    keep->setToolTip(
+        "Tokens left unquantized in every layer; the last ones count back from each query");
+    connect(keep, &QSpinBox::valueChanged, this, [this] {
+      Preset edited = preset_;
+      edited.keep = {keep_first_->value(), keep_last_->value()};
+      emit edit_requested(edited, "Change the kept tokens", true);
+    });
+  }
+  table_->setModel(model_);
+  table_->setRootIsDecorated(false);
+  table_->setUniformRowHeights(true);
+  table_->setAllColumnsShowFocus(true);
+  table_->setSelectionMode(QAbstractItemView::ExtendedSelection);
+  table_->setItemDelegate(new BarDelegate(this));
+  table_->header()->setStretchLastSection(false);
+  table_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
+  for (const int column : {LayerTableModel::kKey, LayerTableModel::kValue}) {
+    table_->header()->setSectionResizeMode(column, QHeaderView::Stretch);
+  }
+
+  auto* ignore_label = new QLabel("&Ignore");
+  ignore_label->setBuddy(ignore_);
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 6, 0, 0);
+  column->addLayout(row_of({new QLabel("Keep tokens exact"), nullptr, keep_first_, keep_last_}));
+  column->addLayout(row_of({ignore_label, ignore_}));
+  column->addWidget(matches_);
+  column->addWidget(fault_);
+  column->addWidget(narrow_);
+  column->addWidget(table_, 1);
+  column->addWidget(warnings_);
+  narrow_->hide();
+
+  connect(ignore_, &QLineEdit::textEdited, this, &LayerPanel::apply_text);
+  connect(narrow_, &QPushButton::clicked, this, &LayerPanel::narrow_patterns);
+  connect(model_, &LayerTableModel::ignore_requested, this, [this](int layer, bool ignored) {
+    emit edit_requested(with_ignored(preset_, shape_, std::span(&layer, 1), ignored),
+                        QString(ignored ? "Ignore layer %1" : "Quantize layer %1").arg(layer),
+                        false);
+  });
+  connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
+          [this](const QModelIndex& row) {
+            if (row.isValid()) emit layer_chosen(row.row());
+          });
+  connect(table_->selectionModel(), &QItemSelectionModel::selectionChanged, this,
+          &LayerPanel::highlight_changed);
+}
+
+void LayerPanel::present_preset(const Preset& preset, const ModelShape& shape) {
+  preset_ = preset;
+  shape_ = shape;
+  if (!typing_) ignore_->setText(text(to_text(preset.ignore)));
+  const QSignalBlocker quiet_first(keep_first_);
+  const QSignalBlocker quiet_last(keep_last_);
+  keep_first_->setValue(static_cast<int>(preset.keep.first));
+  keep_last_->setValue(static_cast<int>(preset.keep.last));
+  show_matches();
+}
+
+void LayerPanel::present_plan(const Plan& plan, int64_t tokens, const Analysis* analysis,
+                              const Selection& selection) {
+  model_->present(plan, tokens, analysis, selection.metric);
+  if (table_->currentIndex().row() != selection.layer)
+    table_->setCurrentIndex(model_->index(selection.layer, 0));
+
+  const std::vector<std::string> all =
+      analysis != nullptr ? analysis->warnings() : plan_warnings(plan, tokens);
+  QString shown = as_paragraphs(std::span(all).first(std::min(all.size(), kWarningsShown)));
+  if (all.size() > kWarningsShown)
+    shown += QString("\nHover for %1 more.").arg(all.size() - kWarningsShown);
+  warnings_->set_message(shown);
+  warnings_->setToolTip(all.size() > kWarningsShown ? tooltip(as_paragraphs(all)) : "");
+}
+
+std::vector<int> LayerPanel::highlighted_layers() const {
+  std::vector<int> layers;
+  for (int row = 0; row < std::ssize(shape_.layers); ++row) {
+    if (table_->selectionModel()->isRowSelected(row)) layers.push_back(shape_.layers[row].index);
+  }
+  return layers;
+}
+
+void LayerPanel::apply_text() {
+  Preset edited = preset_;
+  try {
+    edited.ignore = parse_layer_list(ignore_->text().toStdString());
+    matches(edited.ignore, shape_);  // finds a pattern that runs away
+  } catch (const InputError& error) {
+    narrow_->hide();
+    return fault_->set_message(QString("%1. The last valid list still applies.").arg(error.what()));
+  }
+  const QScopedValueRollback typing(typing_, true);
+  emit edit_requested(edited, "Edit the ignore list", true);
+  show_matches();
+}
+
+void LayerPanel::show_matches() {
+  fault_->set_message({});
+  const std::vector<int> matched = matches(preset_.ignore, shape_);
+  matches_->setText(matched.empty() ? QString("No layer is ignored")
+                                    : QString("Ignores %1 of %2 layers: %3")
+                                          .arg(matched.size())
+                                          .arg(shape_.layers.size())
+                                          .arg(text(joined(as_ranges(matched)))));
+  LayerList exact;
+  for (const LayerSelector& selector : preset_.ignore) {
+    if (const auto narrowed = selector.narrowed(shape_)) exact.push_back(*narrowed);
+  }
+  narrow_->setText("Use the exact pattern " + text(to_text(exact)));
+  narrow_->setVisible(!exact.empty());
+}
+
+void LayerPanel::narrow_patterns() {
+  Preset edited = preset_;
+  for (LayerSelector& selector : edited.ignore)
+    selector = selector.narrowed(shape_).value_or(selector);
+  emit edit_requested(edited, "Use the exact pattern", false);
+}
+
+}  // namespace kvlens

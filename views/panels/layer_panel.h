@@ -1,0 +1,53 @@
+#pragma once
+
+#include <QLineEdit>
+#include <QSpinBox>
+#include <QTreeView>
+
+#include "views/panels/layer_table_model.h"
+#include "views/selection.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// The active preset's ignore list as text and as a table, always in step, and its kept tokens.
+class LayerPanel : public QWidget {
+  Q_OBJECT
+
+ public:
+  LayerPanel();
+
+  void present_preset(const Preset& preset, const ModelShape& shape);
+  /// `analysis` is of this plan, or null while it is being measured.
+  void present_plan(const Plan& plan, int64_t tokens, const Analysis* analysis,
+                    const Selection& selection);
+
+  /// The indices of the highlighted rows' layers, ascending.
+  std::vector<int> highlighted_layers() const;
+
+ signals:
+  /// Edits with the same `description` may merge into one undo step if `continuous`.
+  void edit_requested(const kvlens::Preset& preset, const QString& description, bool continuous);
+  void layer_chosen(int position);
+  void highlight_changed();
+
+ private:
+  void apply_text();
+  void show_matches();
+  void narrow_patterns();
+
+  Preset preset_;
+  ModelShape shape_;
+  bool typing_ = false;
+  QLineEdit* ignore_ = named("ignore", new QLineEdit);
+  QLabel* matches_ = named("ignore_matches", plain_label());
+  Notice* fault_ = named("ignore_fault", new Notice(Notice::Tone::fault));
+  QPushButton* narrow_ = named("narrow_pattern", new QPushButton);
+  QSpinBox* keep_first_ = named("keep_first", new QSpinBox);
+  QSpinBox* keep_last_ = named("keep_last", new QSpinBox);
+  LayerTableModel* model_ = new LayerTableModel(this);
+  QTreeView* table_ = named("layers", new QTreeView);
+  Notice* warnings_ = named("warnings", new Notice(Notice::Tone::warning));
+};
+
+}  // namespace kvlens

@@ -1,0 +1,96 @@
+#include "views/panels/layer_table_model.h"
+
+#include <QGuiApplication>
+#include <QPalette>
+#include <cmath>
+
+#include "core/base/text.h"
+#include "core/codec/codec_table.h"
+#include "views/wording.h"
+
+namespace kvlens {
+
+void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* analysis,
+                              Metric metric) {
+  // A reset would drop the view's selection and scroll position.
+  const bool same_rows = plan.layers.size() == plan_.layers.size();
+  if (!same_rows) beginResetModel();
+  plan_ = plan;
+  tokens_ = tokens;
+  metric_ = metric;
+  errors_.assign(plan.layers.size(), qQNaN());
+  largest_error_ = 0;
+  for (size_t layer = 0; analysis != nullptr && layer < errors_.size(); ++layer) {
+    errors_[layer] = analysis->if_quantized[layer].mean(metric).value_or(qQNaN());
+    if (std::isfinite(errors_[layer])) largest_error_ = std::max(largest_error_, errors_[layer]);
+  }
+  if (!same_rows) return endResetModel();
+  emit dataChanged(index(0, 0), index(rowCount({}) - 1, kColumnCount - 1));
+  emit headerDataChanged(Qt::Horizontal, kError, kError);
+}
+
+int LayerTableModel::rowCount(const QModelIndex& parent) const {
+  return parent.isValid() ? 0 : static_cast<int>(plan_.layers.size());
+}
+
+int LayerTableModel::columnCount(const QModelIndex& parent) const {
+  return parent.isValid() ? 0 : kColumnCount;
+}
+
+QString LayerTableModel::text_at(int row, int column) const {
+  const LayerPlan& layer = plan_.layers[row];
+  switch (column) {
+    case kLayer: return QString::number(layer.shape.index);
+    case kKey: return text(label_of(layer.codecs.key));
+    case kValue: return text(label_of(layer.codecs.value));
+    case kError: return number(errors_[row]);
+    default: return text(byte_size(footprint(layer, plan_.keep, tokens_).bytes));
+  }
+}
+
+QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
+  const LayerPlan& layer = plan_.layers[index.row()];
+  const double error = errors_[index.row()];
+  switch (role) {
+    case Qt::DisplayRole: return text_at(index.row(), index.column());
+    case Qt::CheckStateRole:
+      return index.column() == kLayer ? QVariant(layer.ignored ? Qt::Unchecked : Qt::Checked)
+                                      : QVariant();
+    case Qt::TextAlignmentRole:
+      return static_cast<int>(Qt::AlignVCenter |
+                              (index.column() >= kError ? Qt::AlignRight : Qt::AlignLeft));
+    case Qt::ForegroundRole:
+      return layer.ignored && index.column() != kBytes
+                 ? QVariant(QGuiApplication::palette().placeholderText())
+                 : QVariant();
+    case Qt::ToolTipRole:
+      return tooltip(text(layer.shape.module_name) + "\nKeys " + text_at(index.row(), kKey) +
+                     ", values " + text_at(index.row(), kValue) +
+                     (layer.ignored ? "\nIgnored: the error is what it would cost." : ""));
+    case kBarRole: return std::isinf(error) ? 1.0 : error > 0 ? error / largest_error_ : 0.0;
+    default: return {};
+  }
+}
+
+QVariant LayerTableModel::headerData(int section, Qt::Orientation orientation, int role) const {
+  if (orientation != Qt::Horizontal) return {};
+  if (role == Qt::DisplayRole)
+    return QStringList{"Layer", "Keys", "Values", title_of(metric_), "Bytes"}[section];
+  if (role != Qt::ToolTipRole) return {};
+  return QStringList{"Ticked layers are quantized", "The key codec", "The value codec",
+                     explanation_of(metric_) + "; the measured mean over heads",
+                     QString("The layer's cache at %1 tokens, with scales").arg(tokens_)}[section];
+}
+
+Qt::ItemFlags LayerTableModel::flags(const QModelIndex& index) const {
+  return QAbstractTableModel::flags(index).setFlag(Qt::ItemIsUserCheckable,
+                                                   index.column() == kLayer);
+}
+
+bool LayerTableModel::setData(const QModelIndex& index, const QVariant& value, int role) {
+  if (role != Qt::CheckStateRole || index.column() != kLayer) return false;
+  emit ignore_requested(plan_.layers[index.row()].shape.index, value.toInt() == Qt::Unchecked);
+  return true;
+}
+
+}  // namespace kvlens

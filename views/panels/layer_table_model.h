@@ -1,0 +1,43 @@
+#pragma once
+
+#include <QAbstractTableModel>
+
+#include "core/analysis/analysis.h"
+
+namespace kvlens {
+
+/// A plan's layers as rows. Ticking a box asks for an edit; the row changes when the plan does.
+class LayerTableModel : public QAbstractTableModel {
+  Q_OBJECT
+
+ public:
+  enum Column { kLayer, kKey, kValue, kError, kBytes, kColumnCount };
+  /// In the error column: the length of its bar, from 0 to 1.
+  static constexpr int kBarRole = Qt::UserRole;
+
+  using QAbstractTableModel::QAbstractTableModel;
+
+  /// `analysis` is of this plan, or null while it is being measured.
+  void present(const Plan& plan, int64_t tokens, const Analysis* analysis, Metric metric);
+
+  int rowCount(const QModelIndex& parent) const override;
+  int columnCount(const QModelIndex& parent) const override;
+  QVariant data(const QModelIndex& index, int role) const override;
+  QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+  Qt::ItemFlags flags(const QModelIndex& index) const override;
+  bool setData(const QModelIndex& index, const QVariant& value, int role) override;
+
+ signals:
+  void ignore_requested(int layer_index, bool ignored);
+
+ private:
+  QString text_at(int row, int column) const;
+
+  Plan plan_;
+  int64_t tokens_ = 1;
+  Metric metric_ = Metric::output_nmse;
+  std::vector<double> errors_;  // NaN where unknown
+  double largest_error_ = 0;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,68 @@
+#include "views/panels/preset_panel.h"
+
+#include <QMenu>
+
+#include "core/preset/preset_library.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+
+PresetPanel::PresetPanel() {
+  auto* additions = new QMenu(this);
+  additions->setToolTipsVisible(true);
+  additions->addAction("A copy of the active preset", this,
+                       [this] { emit add_requested(active_); });
+  additions->addAction("From a file…", this, &PresetPanel::add_file_requested);
+  additions->addSeparator();
+  for (const Preset& builtin : builtin_presets()) {
+    picker_->addItem(text(builtin.name));
+    picker_->setItemData(picker_->count() - 1, text(builtin.description), Qt::ToolTipRole);
+    additions
+        ->addAction(text(builtin.name), this, [this, &builtin] { emit add_requested(builtin); })
+        ->setToolTip(text(builtin.description));
+  }
+  add_->setMenu(additions);
+  add_->setToolTip("Compare up to four presets");
+  picker_->setPlaceholderText("Replace with a built-in…");
+  picker_->setToolTip("Replaces the active preset with a built-in one");
+  picker_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+  list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+  list_->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 0, 0, 0);
+  column->addWidget(list_);
+  QHBoxLayout* buttons = row_of({picker_, add_, remove_});
+  buttons->setStretch(0, 1);
+  column->addLayout(buttons);
+
+  connect(list_, &QListWidget::currentRowChanged, this, &PresetPanel::activated);
+  connect(picker_, &QComboBox::activated, this,
+          [this](int index) { emit replace_requested(builtin_presets()[index]); });
+  connect(remove_, &QPushButton::clicked, this, &PresetPanel::remove_requested);
+}
+
+void PresetPanel::present(const QStringList& labels, int active, const Preset& preset,
+                          bool has_room) {
+  active_ = preset;
+  const QSignalBlocker quiet(list_);
+  while (list_->count() > labels.size()) delete list_->item(list_->count() - 1);
+  for (int i = 0; i < labels.size(); ++i) {
+    if (i == list_->count()) list_->addItem("");
+    list_->item(i)->setText(labels[i]);
+    list_->item(i)->setIcon(theme::swatch(i));
+  }
+  list_->setCurrentRow(active);
+  list_->setFixedHeight(list_->count() * list_->sizeHintForRow(0) + 2 * list_->frameWidth());
+  list_->setToolTip(preset.description.empty() ? "" : tooltip(text(preset.description)));
+
+  const auto builtin = std::ranges::find(builtin_presets(), preset);
+  picker_->setCurrentIndex(builtin == builtin_presets().end()
+                               ? -1
+                               : static_cast<int>(builtin - builtin_presets().begin()));
+  add_->setEnabled(has_room);
+  remove_->setEnabled(labels.size() > 1);
+}
+
+}  // namespace kvlens

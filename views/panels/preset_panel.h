@@ -1,0 +1,34 @@
+#pragma once
+
+#include <QComboBox>
+#include <QListWidget>
+
+#include "core/preset/preset.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// The presets being compared, and the picker for the active one.
+class PresetPanel : public QWidget {
+  Q_OBJECT
+
+ public:
+  PresetPanel();
+  void present(const QStringList& labels, int active, const Preset& preset, bool has_room);
+
+ signals:
+  void activated(int index);
+  void replace_requested(const kvlens::Preset& builtin);
+  void add_requested(const kvlens::Preset& preset);
+  void add_file_requested();
+  void remove_requested();
+
+ private:
+  Preset active_;
+  QListWidget* list_ = named("presets", new QListWidget);
+  QComboBox* picker_ = named("preset_picker", new QComboBox);
+  QPushButton* add_ = named("add_preset", new QPushButton("Add"));
+  QPushButton* remove_ = named("remove_preset", new QPushButton("Remove"));
+};
+
+}  // namespace kvlens

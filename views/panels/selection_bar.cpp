@@ -1,0 +1,64 @@
+#include "views/panels/selection_bar.h"
+
+#include <QRadioButton>
+#include <QStandardItemModel>
+
+#include "views/wording.h"
+
+namespace kvlens {
+
+SelectionBar::SelectionBar() {
+  auto* keys = named("show_keys", new QRadioButton(title_of(Side::key)));
+  auto* values = named("show_values", new QRadioButton(title_of(Side::value)));
+  sides_->addButton(keys, static_cast<int>(Side::key));
+  sides_->addButton(values, static_cast<int>(Side::value));
+  for (const Metric metric : kMetrics) {
+    metric_->addItem(title_of(metric));
+    metric_->setItemData(metric_->count() - 1, explanation_of(metric), Qt::ToolTipRole);
+  }
+  setLayout(row_of({new QLabel("Layer"), layer_, new QLabel("Head"), head_, keys, values, nullptr,
+                    new QLabel("Metric"), metric_}));
+  layout()->setContentsMargins(4, 2, 4, 2);
+
+  const auto choose = [this](QComboBox* box, int Selection::*field) {
+    box->setSizeAdjustPolicy(QComboBox::AdjustToContents);
+    connect(box, &QComboBox::activated, this, [this, field](int index) {
+      Selection next = selection_;
+      next.*field = index;
+      emit selection_requested(next);
+    });
+  };
+  choose(layer_, &Selection::layer);
+  choose(head_, &Selection::head);
+  connect(sides_, &QButtonGroup::idClicked, this,
+          [this](int side) { emit selection_requested(selection_.with(kSides[side])); });
+  connect(metric_, &QComboBox::activated, this,
+          [this](int metric) { emit selection_requested(selection_.with(kMetrics[metric])); });
+}
+
+void SelectionBar::present(const ModelShape& shape, const Selection& selection, bool has_queries) {
+  selection_ = selection;
+  const LayerShape& selected = shape.layers[selection.layer];
+  QStringList layers;
+  for (const LayerShape& layer : shape.layers) layers << QString::number(layer.index);
+  QStringList heads;
+  for (int head = 0; head < selected.heads; ++head) {
+    heads << (selected.heads == selected.kv_heads
+                  ? QString::number(head)
+                  : QString("%1 (KV %2)").arg(head).arg(selected.kv_head_of(head)));
+  }
+  set_items(layer_, layers, selection.layer);
+  set_items(head_, heads, selection.head);
+  sides_->button(static_cast<int>(selection.side))->setChecked(true);
+
+  metric_->setCurrentIndex(static_cast<int>(selection.metric));
+  metric_->setToolTip(explanation_of(selection.metric) +
+                      (has_queries ? "" : ". Attention metrics need a capture with queries."));
+  for (const Metric metric : kMetrics) {
+    qobject_cast<QStandardItemModel*>(metric_->model())
+        ->item(static_cast<int>(metric))
+        ->setEnabled(has_queries || !is_attention(metric));
+  }
+}
+
+}  // namespace kvlens

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <QPlainTextEdit>
+#include <QTimer>
+
+#include "core/preset/plan.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// The active preset as YAML that can be edited. Valid text applies after a short pause.
+class YamlEditor : public QWidget {
+  Q_OBJECT
+
+ public:
+  YamlEditor();
+
+  void present(const std::string& yaml, const std::string& name, const ModelShape& shape);
+  /// Applies what was typed without waiting. False if the text has an error.
+  bool flush();
+
+ signals:
+  void edit_requested(const kvlens::Preset& preset, const std::string& yaml);
+
+ protected:
+  bool eventFilter(QObject* watched, QEvent* event) override;
+
+ private:
+  void apply();
+  /// `line` counts from 1; 0 marks none.
+  void show_fault(int line, const QString& message);
+
+  std::string name_;
+  ModelShape shape_;
+  QPlainTextEdit* text_ = named("preset_yaml", code_box());
+  Notice* fault_ = named("yaml_fault", new Notice(Notice::Tone::fault));
+  QTimer pause_;
+};
+
+}  // namespace kvlens

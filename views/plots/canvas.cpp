@@ -1,0 +1,214 @@
+#include "views/plots/canvas.h"
+
+#include <QToolTip>
+
+#include "views/theme.h"
+#include "views/widgets.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+class Drawing : public QCPLayerable {
+ public:
+  Drawing(QCustomPlot* plot, const QString& layer, std::function<void(QCPPainter&)> paint)
+      : QCPLayerable(plot, layer), paint_(std::move(paint)) {}
+
+ protected:
+  QRect clipRect() const override { return parentPlot()->axisRect()->rect(); }
+  void applyDefaultAntialiasingHint(QCPPainter* painter) const override {
+    painter->setAntialiasing(false);
+  }
+  void draw(QCPPainter* painter) override { paint_(*painter); }
+
+ private:
+  std::function<void(QCPPainter&)> paint_;
+};
+
+/// Short labels, and as many as fit the axis.
+class Ticker : public QCPAxisTicker {
+ public:
+  explicit Ticker(const QCPAxis* axis) : axis_(axis) { setTickStepStrategy(tssReadability); }
+
+  void generate(const QCPRange& range, const QLocale& locale, QChar format, int precision,
+                QVector<double>& ticks, QVector<double>* /*sub_ticks*/,
+                QVector<QString>* labels) override {
+    const QRect area = axis_->axisRect()->outerRect();
+    const int line = QFontMetrics(axis_->tickLabelFont()).height();
+    setTickCount(std::clamp(axis_->orientation() == Qt::Horizontal ? area.width() / (5 * line)
+                                                                   : area.height() / (3 * line),
+                            3, 10));
+    QCPAxisTicker::generate(range, locale, format, precision, ticks, nullptr, labels);
+  }
+
+ protected:
+  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
+                       int /*precision*/) override {
+    return QString::number(tick).replace("e-0", "e-").replace("e+0", "e");
+  }
+
+ private:
+  const QCPAxis* axis_;
+};
+
+/// Powers of ten over a wide range, 1-2-5 over a few decades, and even steps within one.
+class LogTicker : public Ticker {
+ public:
+  using Ticker::Ticker;
+
+ protected:
+  QVector<double> createTickVector(double step, const QCPRange& range) override {
+    const double decades = std::log10(range.upper / range.lower);
+    if (decades < 0.9) return Ticker::createTickVector(step, range);
+    const int stride = static_cast<int>(std::ceil(decades / (tickCount() + 1)));
+    const bool subdivided = 3 * decades <= tickCount() + 3;
+    QVector<double> ticks;
+    for (int power = static_cast<int>(std::floor(std::log10(range.lower)));
+         power <= std::log10(range.upper); ++power) {
+      if (power % stride != 0) continue;
+      const double decade = std::pow(10.0, power);
+      ticks << decade;
+      if (subdivided) ticks << 2 * decade << 5 * decade;
+    }
+    return ticks;
+  }
+};
+
+class WholeTicker : public Ticker {
+ public:
+  WholeTicker(const QCPAxis* axis, std::function<QString(int)> label)
+      : Ticker(axis), label_(std::move(label)) {}
+
+ protected:
+  double getTickStep(const QCPRange& range) override {
+    return std::max(1.0, std::floor(Ticker::getTickStep(range)));
+  }
+  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
+                       int /*precision*/) override {
+    return label_ ? label_(qRound(tick)) : QString::number(qRound(tick));
+  }
+
+ private:
+  std::function<QString(int)> label_;
+};
+
+}  // namespace
+
+Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label()) {
+  QFont bold = font();
+  bold.setBold(true);
+  title_->setFont(bold);
+  title_->setWordWrap(false);
+  legend_->setTextFormat(Qt::RichText);
+  legend_->setMinimumWidth(1);
+  placeholder_->setAlignment(Qt::AlignCenter);
+  placeholder_->setForegroundRole(QPalette::PlaceholderText);
+  pages_->addWidget(this);
+  pages_->addWidget(placeholder_);
+
+  auto* column = new QVBoxLayout(owner);
+  column->setContentsMargins(0, 0, 0, 0);
+  column->setSpacing(1);
+  column->addWidget(title_);
+  column->addWidget(legend_);
+  column->addLayout(pages_, 1);
+  setMinimumSize(110, 130);
+  setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
+  axisRect()->setMinimumMargins({4, 8, 10, 4});
+  apply_theme();
+}
+
+void Canvas::set_heading(const QString& title, const QString& legend) {
+  title_->setText(title);
+  title_->setToolTip(tooltip(title));
+  legend_->setText(legend);
+  legend_->setVisible(!legend.isEmpty());
+}
+
+void Canvas::set_placeholder(const QString& message) {
+  placeholder_->setText(message);
+  pages_->setCurrentIndex(message.isEmpty() ? 0 : 1);
+}
+
+void Canvas::paint_on(const QString& layer, std::function<void(QCPPainter&)> paint) {
+  new Drawing(this, layer, std::move(paint));  // owned by the plot
+}
+
+void Canvas::apply_theme(QCPAxis* axis) const {
+  const QColor ink = palette().color(QPalette::Text);
+  QFont small = font();
+  small.setPointSizeF(small.pointSizeF() * 0.9);
+  axis->setBasePen(theme::translucent(ink, 0.35));
+  axis->setTickPen(theme::translucent(ink, 0.35));
+  axis->setTickLength(0, 3);
+  axis->setSubTicks(false);
+  axis->setTickLabelFont(small);
+  axis->setTickLabelPadding(3);
+  axis->setTickLabelColor(theme::translucent(ink, 0.8));
+  axis->setLabelFont(small);
+  axis->setLabelPadding(2);
+  axis->setLabelColor(theme::translucent(ink, 0.8));
+  axis->grid()->setPen(theme::translucent(ink, 0.07));
+  axis->grid()->setZeroLinePen(Qt::NoPen);
+}
+
+void Canvas::apply_theme() {
+  setBackground(palette().color(QPalette::Base));
+  for (const QCPAxisRect* area : axisRects()) {
+    for (QCPAxis* axis : area->axes()) apply_theme(axis);
+  }
+}
+
+void Canvas::use_linear_ticks(QCPAxis* axis) {
+  axis->setScaleType(QCPAxis::stLinear);
+  axis->setTicker(QSharedPointer<Ticker>::create(axis));
+}
+
+void Canvas::use_log_ticks(QCPAxis* axis) {
+  axis->setScaleType(QCPAxis::stLogarithmic);
+  axis->setTicker(QSharedPointer<LogTicker>::create(axis));
+}
+
+void Canvas::use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label) {
+  axis->setScaleType(QCPAxis::stLinear);
+  axis->setTicker(QSharedPointer<WholeTicker>::create(axis, std::move(label)));
+}
+
+bool Canvas::event(QEvent* event) {
+  if (event->type() == QEvent::PaletteChange || event->type() == QEvent::Show ||
+      event->type() == QEvent::ScreenChangeInternal) {
+    apply_theme();
+    setBufferDevicePixelRatio(devicePixelRatioF());  // QCustomPlot reads it only once
+    replot(rpQueuedReplot);
+  }
+  return QCustomPlot::event(event);
+}
+
+QPointF Canvas::coordinates_of(QPointF pixel) const {
+  return {xAxis->pixelToCoord(pixel.x()), yAxis->pixelToCoord(pixel.y())};
+}
+
+void Canvas::mouseMoveEvent(QMouseEvent* event) {
+  QCustomPlot::mouseMoveEvent(event);
+  const bool inside = axisRect()->rect().contains(event->position().toPoint());
+  const QString content = inside && hover_text ? hover_text(coordinates_of(event->position())) : "";
+  QToolTip::showText(event->globalPosition().toPoint(), content.isEmpty() ? "" : tooltip(content),
+                     this);
+}
+
+void Canvas::mousePressEvent(QMouseEvent* event) {
+  pressed_at_ = event->position().toPoint();
+  QCustomPlot::mousePressEvent(event);
+}
+
+void Canvas::mouseReleaseEvent(QMouseEvent* event) {
+  QCustomPlot::mouseReleaseEvent(event);
+  const QPoint at = event->position().toPoint();
+  const bool dragged = (at - pressed_at_).manhattanLength() > 3;
+  if (event->button() == Qt::LeftButton && !dragged && axisRect()->rect().contains(at) &&
+      on_click) {
+    on_click(coordinates_of(at));
+  }
+}
+
+}  // namespace kvlens

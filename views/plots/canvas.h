@@ -1,0 +1,51 @@
+#pragma once
+
+// The only door to QCustomPlot. Views describe what to draw with `Chart` and `Map` instead.
+
+#include <qcustomplot.h>
+
+#include <functional>
+
+namespace kvlens {
+
+/// A themed plot under a heading, with hover text, clicks and an empty state.
+class Canvas : public QCustomPlot {
+ public:
+  /// Lays itself and its heading out in `owner`.
+  explicit Canvas(QWidget* owner);
+
+  /// `legend` is rich text.
+  void set_heading(const QString& title, const QString& legend = {});
+  /// While this is not empty it stands in place of the plot.
+  void set_placeholder(const QString& message);
+
+  /// Adds drawing of one's own to a QCustomPlot layer, clipped to the axes.
+  void paint_on(const QString& layer, std::function<void(QCPPainter&)> paint);
+  void apply_theme(QCPAxis* axis) const;
+
+  static void use_linear_ticks(QCPAxis* axis);
+  static void use_log_ticks(QCPAxis* axis);
+  static void use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
+
+  /// Both take plot coordinates. Hover text is plain.
+  std::function<QString(QPointF)> hover_text;
+  std::function<void(QPointF)> on_click;
+
+ protected:
+  bool event(QEvent* event) override;
+  void mouseMoveEvent(QMouseEvent* event) override;
+  void mousePressEvent(QMouseEvent* event) override;
+  void mouseReleaseEvent(QMouseEvent* event) override;
+
+ private:
+  void apply_theme();
+  QPointF coordinates_of(QPointF pixel) const;
+
+  QLabel* title_;
+  QLabel* legend_ = new QLabel;
+  QLabel* placeholder_;
+  QStackedLayout* pages_ = new QStackedLayout;
+  QPoint pressed_at_;
+};
+
+}  // namespace kvlens

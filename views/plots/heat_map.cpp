@@ -1,0 +1,184 @@
+#include "views/plots/heat_map.h"
+
+#include "views/plots/canvas.h"
+#include "views/theme.h"
+
+namespace kvlens {
+namespace {
+
+using Kind = ColourScale::Kind;
+
+/// So many cells share a log scale's darkest colour, lest a few tiny ones wash out all others.
+constexpr int kDarkestPercent = 3;
+
+QCPColorGradient gradient_for(Kind kind) {
+  static const std::vector<QRgb> viridis{0x440154, 0x482878, 0x3E4989, 0x31688E, 0x26828E,
+                                         0x1F9E89, 0x35B779, 0x6ECE58, 0xB5DE2B, 0xFDE725};
+  static const std::vector<QRgb> blue_to_red{0x2166AC, 0x4393C3, 0x92C5DE, 0xF7F7F7,
+                                             0xF4A582, 0xD6604D, 0xB2182B};
+  const std::vector<QRgb>& stops = kind == Kind::diverging ? blue_to_red : viridis;
+  QCPColorGradient gradient;
+  for (size_t i = 0; i < stops.size(); ++i) {
+    gradient.setColorStopAt(static_cast<double>(i) / static_cast<double>(stops.size() - 1),
+                            stops[i]);
+  }
+  return gradient;
+}
+
+/// The value of largest magnitude in each cell of a coarser grid.
+std::vector<double> reduced(const Map& map, QSize size) {
+  std::vector<double> pixels(static_cast<size_t>(size.width()) * size.height(), qQNaN());
+  for (int column = 0; column < map.columns(); ++column) {
+    for (int row = 0; row < map.rows; ++row) {
+      double& pixel = pixels[row * size.height() / map.rows * size.width() +
+                             column * size.width() / map.columns()];
+      const double value = map.at(column, row);
+      if (std::isnan(pixel) || std::abs(value) > std::abs(pixel)) pixel = value;
+    }
+  }
+  return pixels;
+}
+
+}  // namespace
+
+void share_scale(std::span<Map> maps, Kind kind) {
+  std::vector<double> magnitudes;
+  for (const Map& map : maps) {
+    for (const double value : map.values) {
+      if (std::isfinite(value) && value != 0) magnitudes.push_back(std::abs(value));
+    }
+  }
+  if (magnitudes.empty()) magnitudes = {1};
+  const double high = std::ranges::max(magnitudes);
+  const auto darkest = magnitudes.begin() + std::ssize(magnitudes) * kDarkestPercent / 100;
+  std::ranges::nth_element(magnitudes, darkest);
+  const double low = kind == Kind::log      ? std::min(*darkest, high / 1.05)
+                     : kind == Kind::linear ? 0
+                                            : -high;
+  for (Map& map : maps) {
+    map.scale = {kind, low, high};
+    map.shows_scale = &map == &maps.back();
+  }
+}
+
+HeatMap::HeatMap() : canvas_(new Canvas(this)), scale_(new QCPColorScale(canvas_)) {
+  auto* aligned = new QCPMarginGroup(canvas_);
+  canvas_->axisRect()->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
+  canvas_->plotLayout()->addElement(0, 1, scale_);
+  canvas_->plotLayout()->setColumnSpacing(0);
+  scale_->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
+  scale_->setBarWidth(10);
+  for (QCPAxis* axis : {canvas_->xAxis, canvas_->yAxis}) axis->grid()->setVisible(false);
+  canvas_->yAxis->setRangeReversed(true);
+  Canvas::use_whole_ticks(canvas_->yAxis);
+  Canvas::use_whole_ticks(canvas_->xAxis, [this](int column) {
+    if (column < 0 || column >= map_.columns()) return QString();
+    return map_.column_label ? map_.column_label(column) : QString::number(column);
+  });
+
+  canvas_->paint_on("main", [this](QCPPainter& painter) {
+    if (map_.values.empty()) return;
+    paint_cells(painter);
+    paint_marks(painter);
+  });
+  canvas_->hover_text = [this](QPointF point) {
+    if (!map_.hover || map_.values.empty()) return QString();
+    const QPoint cell = cell_at(point);
+    return map_.hover(cell.x(), cell.y(), map_.at(cell.x(), cell.y()));
+  };
+  canvas_->on_click = [this](QPointF point) {
+    if (!map_.values.empty()) emit clicked(cell_at(point).x(), cell_at(point).y());
+  };
+}
+
+void HeatMap::set_map(Map map) {
+  map_ = std::move(map);
+  canvas_->set_heading(map_.title, map_.legend.isEmpty()
+                                       ? ""
+                                       : "<small>" + map_.legend.toHtmlEscaped() + "</small>");
+  canvas_->set_placeholder(map_.placeholder);
+  canvas_->xAxis->setLabel(map_.x_label);
+  canvas_->yAxis->setLabel(map_.y_label);
+  canvas_->xAxis->setRange(-0.5, std::max(map_.columns(), 1) - 0.5);
+  canvas_->yAxis->setRange(-0.5, std::max(map_.rows, 1) - 0.5);
+
+  (map_.scale.kind == Kind::log ? Canvas::use_log_ticks : Canvas::use_linear_ticks)(scale_->axis());
+  canvas_->apply_theme(scale_->axis());
+  scale_->setGradient(gradient_for(map_.scale.kind));
+  scale_->setDataRange({map_.scale.low, map_.scale.high});
+  scale_->setVisible(map_.shows_scale);
+  if (map_.shows_scale != (scale_->layout() != nullptr)) {
+    if (map_.shows_scale) {
+      canvas_->plotLayout()->addElement(0, 1, scale_);
+    } else {
+      canvas_->plotLayout()->take(scale_);
+      canvas_->plotLayout()->simplify();
+    }
+  }
+  canvas_->replot(QCustomPlot::rpQueuedReplot);
+}
+
+QRectF HeatMap::area_of(int column, int row, int columns, int rows) const {
+  const auto corner = [&](int x, int y) {
+    return QPointF(canvas_->xAxis->coordToPixel(x - 0.5), canvas_->yAxis->coordToPixel(y - 0.5));
+  };
+  return {corner(column, row), corner(column + columns, row + rows)};
+}
+
+QPoint HeatMap::centre_of(int column, int row) const {
+  return canvas_->mapToParent(area_of(column, row).center().toPoint());
+}
+
+QPoint HeatMap::cell_at(QPointF point) const {
+  return {std::clamp(qRound(point.x()), 0, map_.columns() - 1),
+          std::clamp(qRound(point.y()), 0, map_.rows - 1)};
+}
+
+void HeatMap::paint_cells(QCPPainter& painter) const {
+  const QRectF area = area_of(0, 0, map_.columns(), map_.rows);
+  const QSize size =
+      QSize(map_.columns(), map_.rows).boundedTo(area.toRect().size()).expandedTo({1, 1});
+  const std::vector<double> pixels = reduced(map_, size);
+  QCPColorGradient gradient = scale_->gradient();
+  const bool log = map_.scale.kind == Kind::log;
+  const QRgb blank = theme::tint(palette(), theme::kReference, 0.25).rgb();
+  QImage image(size, QImage::Format_ARGB32);
+  for (int i = 0; i < std::ssize(pixels); ++i) {
+    const double value = pixels[i];
+    image.setPixel(i % size.width(), i / size.width(),
+                   std::isinf(value) ? theme::kFault.rgb()
+                   : std::isnan(value) || (log && value == 0)
+                       ? blank
+                       : gradient.color(value, scale_->dataRange(), log));
+  }
+  painter.setRenderHint(QPainter::SmoothPixmapTransform, false);
+  painter.drawImage(area, image);
+}
+
+void HeatMap::paint_marks(QCPPainter& painter) const {
+  for (int column = 0; column < map_.columns(); ++column) {
+    if (!map_.hatched.empty() && map_.hatched[column]) {
+      // Two inks, so that it shows on any colour.
+      const QRectF area = area_of(column, 0, 1, map_.rows);
+      painter.setBrushOrigin(0, 0);
+      painter.fillRect(area, QBrush(theme::translucent(Qt::white, 0.9), Qt::BDiagPattern));
+      painter.setBrushOrigin(1, 0);
+      painter.fillRect(area, QBrush(theme::translucent(Qt::black, 0.35), Qt::BDiagPattern));
+    }
+    painter.setPen(QPen(Qt::white, 1.5));
+    for (int row = 0; row < map_.rows; ++row) {
+      if (!std::isinf(map_.at(column, row))) continue;
+      const QRectF cell = area_of(column, row);
+      painter.drawLine(QLineF(cell.topLeft(), cell.bottomRight()));
+      painter.drawLine(QLineF(cell.topRight(), cell.bottomLeft()));
+    }
+  }
+  if (!map_.selected) return;
+  painter.setBrush(Qt::NoBrush);
+  for (const QPen& pen : {QPen(Qt::black, 3), QPen(Qt::white, 1)}) {
+    painter.setPen(pen);
+    painter.drawRect(area_of(map_.selected->x(), map_.selected->y()).toRect());
+  }
+}
+
+}  // namespace kvlens

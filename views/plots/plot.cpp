@@ -1,0 +1,236 @@
+#include "views/plots/plot.h"
+
+#include <numeric>
+
+#include "views/plots/canvas.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+using Style = Series::Style;
+
+constexpr double kCrowdedPixels = 12;
+
+bool is_marker(Style style) { return style >= Style::dots; }
+
+QString legend_of(const Chart& chart) {
+  QStringList entries;
+  const auto add = [&](const QString& name, const QColor& colour, const char* glyph) {
+    if (name.isEmpty()) return;
+    entries << QString("<span style='color:%1'>%2</span>&nbsp;%3")
+                   .arg(colour.name(), glyph, name.toHtmlEscaped());
+  };
+  for (const Series& series : chart.series) {
+    constexpr std::array kGlyphs{"━", "╍", "■", "■", "●", "●", "■", "◆"};
+    add(series.name, series.colour, kGlyphs[static_cast<size_t>(series.style)]);
+  }
+  for (const Rules& rules : chart.rules) add(rules.name, rules.colour, rules.faint ? "┆" : "┃");
+  for (const Shade& shade : chart.shades) add(shade.name, shade.colour, "▒");
+  return "<small>" +
+         (chart.legend.isEmpty() ? entries.join(" &nbsp; ") : chart.legend.toHtmlEscaped()) +
+         "</small>";
+}
+
+/// The range of the values that the axis can show, with a little room.
+QCPRange range_of(const Axis& axis, const std::vector<double>& values, bool from_zero) {
+  const bool log = axis.scale == Axis::Scale::log;
+  double low = INFINITY;
+  double high = -INFINITY;
+  for (const double value : values) {
+    if (!std::isfinite(value) || (log && value <= 0)) continue;
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  if (low > high) return {log ? 0.1 : 0, 1};
+  low = std::clamp(axis.floor.value_or(low), low, high);
+  if (log) {
+    const double room = std::max(std::pow(high / low, 0.06), 1.1);
+    return {low / room, high * room};
+  }
+  if (from_zero && low >= 0) return {0, high > 0 ? high * 1.08 : 1};
+  const double room =
+      std::max((high - low) * 0.02, axis.scale == Axis::Scale::whole || low == high ? 0.6 : 0);
+  return {low - room, high + room};
+}
+
+void set_up(QCPAxis* shown, const Axis& axis) {
+  shown->setLabel(axis.label);
+  switch (axis.scale) {
+    case Axis::Scale::linear: return Canvas::use_linear_ticks(shown);
+    case Axis::Scale::log: return Canvas::use_log_ticks(shown);
+    case Axis::Scale::whole: return Canvas::use_whole_ticks(shown);
+  }
+}
+
+void paint_shades(QCPPainter& painter, const Canvas& canvas, const Chart& chart) {
+  const QRect area = canvas.axisRect()->rect();
+  const auto pixel = [&](double x) {
+    return canvas.xAxis->coordToPixel(
+        std::clamp(x, canvas.xAxis->range().lower, canvas.xAxis->range().upper));
+  };
+  for (const Shade& shade : chart.shades) {
+    for (const auto& [from, to] : shade.spans) {
+      painter.fillRect(
+          QRectF(QPointF(pixel(from), area.top()), QPointF(pixel(to), area.bottom() + 1)),
+          theme::translucent(shade.colour, 0.14));
+    }
+  }
+}
+
+void paint_rules(QCPPainter& painter, const Canvas& canvas, const Rules& rules) {
+  const QRect area = canvas.axisRect()->rect();
+  for (size_t i = 0; i < rules.x.size(); ++i) {
+    const double x = canvas.xAxis->coordToPixel(rules.x[i]);
+    if (x < area.left() || x > area.right()) continue;
+    // The neighbour towards the middle, so that a symmetric set is drawn symmetrically.
+    const size_t neighbour = 2 * i + 1 < rules.x.size() || i == 0 ? i + 1 : i - 1;
+    const bool crowded =
+        neighbour < rules.x.size() &&
+        std::abs(canvas.xAxis->coordToPixel(rules.x[neighbour]) - x) < kCrowdedPixels;
+    if (crowded && rules.faint) continue;
+    painter.setPen(QPen(rules.colour, 1, rules.faint ? Qt::DotLine : Qt::SolidLine));
+    painter.drawLine(QLineF(x, crowded ? area.bottom() - 10 : area.top(), x, area.bottom()));
+  }
+}
+
+/// An infinite value has no place on the axis, so it is marked at the top.
+void paint_overflows(QCPPainter& painter, const Canvas& canvas, const Series& series) {
+  painter.setPen(QPen(theme::kFault, 2));
+  for (size_t i = 0; i < series.y.size(); ++i) {
+    if (!std::isinf(series.y[i])) continue;
+    const QPointF at(canvas.xAxis->coordToPixel(series.x[i]), canvas.axisRect()->top() + 6);
+    painter.drawLine(QLineF(at - QPointF(4, 4), at + QPointF(4, 4)));
+    painter.drawLine(QLineF(at - QPointF(4, -4), at + QPointF(4, -4)));
+  }
+}
+
+}  // namespace
+
+std::vector<double> counting(size_t count, double first) {
+  std::vector<double> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+Plot::Plot() : canvas_(new Canvas(this)) {
+  canvas_->setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
+  canvas_->axisRect()->setRangeDrag(Qt::Horizontal);
+  canvas_->axisRect()->setRangeZoom(Qt::Horizontal);
+  canvas_->installEventFilter(this);
+  canvas_->hover_text = [this](QPointF point) {
+    return chart_.hover ? chart_.hover(point) : nearest_values(point);
+  };
+  canvas_->on_click = [this](QPointF point) { emit clicked(point.x()); };
+  canvas_->paint_on("grid",
+                    [this](QCPPainter& painter) { paint_shades(painter, *canvas_, chart_); });
+  canvas_->paint_on("axes", [this](QCPPainter& painter) {
+    for (const Rules& rules : chart_.rules) paint_rules(painter, *canvas_, rules);
+    for (const Series& series : chart_.series) paint_overflows(painter, *canvas_, series);
+  });
+}
+
+bool Plot::eventFilter(QObject* watched, QEvent* event) {
+  if (event->type() == QEvent::MouseButtonDblClick) {
+    fit_axes();
+    canvas_->replot(QCustomPlot::rpQueuedReplot);
+    return true;
+  }
+  // Without Ctrl the wheel scrolls the page that the plot is on.
+  if (event->type() == QEvent::Wheel &&
+      !static_cast<QWheelEvent*>(event)->modifiers().testFlag(Qt::ControlModifier)) {
+    event->ignore();
+    return true;
+  }
+  return QWidget::eventFilter(watched, event);
+}
+
+void Plot::set_chart(Chart chart) {
+  chart_ = std::move(chart);
+  canvas_->set_heading(chart_.title, chart_.placeholder.isEmpty() ? legend_of(chart_) : "");
+  canvas_->set_placeholder(chart_.placeholder);
+  set_up(canvas_->xAxis, chart_.x);
+  set_up(canvas_->yAxis, chart_.y);
+  fit_axes();
+  canvas_->clearPlottables();
+  for (const Series& series : chart_.series) add(series);
+  canvas_->replot(QCustomPlot::rpQueuedReplot);
+}
+
+void Plot::fit_axes() {
+  std::vector<double> xs;
+  std::vector<double> ys;
+  for (const Series& series : chart_.series) {
+    xs.insert(xs.end(), series.x.begin(), series.x.end());
+    ys.insert(ys.end(), series.y.begin(), series.y.end());
+    ys.insert(ys.end(), series.high.begin(), series.high.end());
+  }
+  canvas_->xAxis->setRange(range_of(chart_.x, xs, false));
+  canvas_->yAxis->setRange(range_of(chart_.y, ys, true));
+}
+
+void Plot::add(const Series& series) {
+  const QVector<double> x(series.x.begin(), series.x.end());
+  const double floor = canvas_->yAxis->range().lower;
+  const auto drawable = [&](const std::vector<double>& values) {
+    QVector<double> shown(values.begin(), values.end());
+    for (double& value : shown) value = std::isfinite(value) ? std::max(value, floor) : qQNaN();
+    return shown;
+  };
+  const auto graph_of = [&](const std::vector<double>& values, const QPen& pen) {
+    QCPGraph* graph = canvas_->addGraph();
+    graph->setData(x, drawable(values));
+    graph->setPen(pen);
+    return graph;
+  };
+
+  if (series.style == Style::bars) {
+    auto* bars = new QCPBars(canvas_->xAxis, canvas_->yAxis);
+    bars->setData(x, drawable(series.y));
+    bars->setBaseValue(floor);
+    bars->setWidth(x.size() > 1 ? 0.85 * (x[1] - x[0]) : 0.85);
+    bars->setPen(Qt::NoPen);
+    bars->setBrush(theme::translucent(series.colour, 0.75));
+    return;
+  }
+  if (!series.low.empty()) {
+    QCPGraph* band = graph_of(series.low, Qt::NoPen);
+    band->setChannelFillGraph(graph_of(series.high, Qt::NoPen));
+    band->setBrush(theme::translucent(series.colour, 0.22));
+  }
+  // Wide pens are slow to draw along thousands of points.
+  const double width = series.style == Style::area || x.size() > 600 ? 1 : 1.6;
+  QCPGraph* graph = graph_of(
+      series.y,
+      QPen(series.colour, width, series.style == Style::dashes ? Qt::DashLine : Qt::SolidLine));
+  if (series.style == Style::area) {
+    graph->setLineStyle(QCPGraph::lsStepCenter);
+    graph->setBrush(theme::translucent(series.colour, 0.3));
+  } else if (is_marker(series.style)) {
+    const auto shape = series.style == Style::squares    ? QCPScatterStyle::ssSquare
+                       : series.style == Style::diamonds ? QCPScatterStyle::ssDiamond
+                                                         : QCPScatterStyle::ssCircle;
+    const double size = series.style == Style::dots ? 3 : series.style == Style::diamonds ? 11 : 7;
+    graph->setLineStyle(QCPGraph::lsNone);
+    graph->setScatterStyle({shape, series.colour, series.colour, size});
+  } else if (series.style == Style::line && x.size() <= 48) {
+    graph->setScatterStyle({QCPScatterStyle::ssDisc, 4});  // shows a point that has no neighbours
+  }
+}
+
+QString Plot::nearest_values(QPointF point) const {
+  QStringList lines;
+  for (const Series& series : chart_.series) {
+    if (series.name.isEmpty() || series.x.empty()) continue;
+    const auto nearest =
+        std::ranges::min_element(series.x, {}, [&](double x) { return std::abs(x - point.x()); });
+    if (lines.isEmpty())
+      lines << chart_.x.label + " " +
+                   QString::number(*nearest, 'g', chart_.x.scale == Axis::Scale::whole ? 9 : 4);
+    lines << series.name + ": " + number(series.y[nearest - series.x.begin()], 6);
+  }
+  return lines.join('\n');
+}
+
+}  // namespace kvlens

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <QWidget>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace kvlens {
+
+class Canvas;
+
+struct Axis {
+  enum class Scale { linear, log, whole };
+
+  QString label;
+  Scale scale = Scale::linear;
+  std::optional<double> floor{};  ///< smaller values do not stretch the axis
+};
+
+/// `x` ascends, except for markers. NaN leaves a gap; a log axis draws zero on its lower edge.
+struct Series {
+  enum class Style { line, dashes, area, bars, dots, circles, squares, diamonds };
+
+  QString name;  ///< for the legend and the hover text; empty to be in neither
+  QColor colour;
+  Style style = Style::line;
+  std::vector<double> x{};
+  std::vector<double> y{};
+  std::vector<double> low{};  ///< with `high`, a band around a line
+  std::vector<double> high{};
+};
+
+/// Vertical marks. Where they crowd, strong ones shrink to ticks and faint ones give way.
+struct Rules {
+  QString name;
+  QColor colour;
+  bool faint = false;
+  std::vector<double> x{};
+};
+
+struct Shade {
+  QString name;
+  QColor colour;
+  std::vector<std::pair<double, double>> spans{};
+};
+
+struct Chart {
+  QString title;
+  Axis x{};
+  Axis y{};
+  std::vector<Series> series{};
+  std::vector<Rules> rules{};
+  std::vector<Shade> shades{};
+  QString placeholder{};  ///< shown instead of the chart, if not empty
+  QString legend{};       ///< replaces the series' names, where they are explained elsewhere
+  /// By default, the values of all series nearest the pointer.
+  std::function<QString(QPointF)> hover{};
+};
+
+/// first, first + 1, ...
+std::vector<double> counting(size_t count, double first = 0);
+
+/// Draws a `Chart`. The wheel with Ctrl zooms along x, dragging pans, and a double click resets.
+class Plot : public QWidget {
+  Q_OBJECT
+
+ public:
+  Plot();
+
+  void set_chart(Chart chart);
+  const Chart& chart() const { return chart_; }
+
+ signals:
+  void clicked(double x);
+
+ protected:
+  bool eventFilter(QObject* watched, QEvent* event) override;
+
+ private:
+  void fit_axes();
+  void add(const Series& series);
+  QString nearest_values(QPointF point) const;
+
+  Canvas* canvas_;
+  Chart chart_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,231 @@
+#include "views/results/compare_view.h"
+
+#include <cmath>
+
+#include "core/base/text.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+using Style = Series::Style;
+
+/// Lighter weights cannot matter, and would stretch the axis over dozens of decades.
+constexpr double kLightestWeight = 1e-6;
+
+QStringList table_headings() {
+  QStringList headings{"Preset", "Bits", "Memory"};
+  for (const Metric metric : kMetrics) headings << title_of(metric);
+  return headings;
+}
+
+/// Keeps the choice unless the number of presets has changed.
+void offer_presets(QComboBox* choice, int count, int initial) {
+  if (choice->count() == count) return;
+  choice->clear();
+  for (int preset = 0; preset < count; ++preset) choice->addItem(letter_of(preset));
+  choice->setCurrentIndex(std::min(initial, count - 1));
+  choice->setEnabled(count > 1);
+}
+
+QVBoxLayout* with_controls(QWidget* plot, std::initializer_list<QWidget*> controls) {
+  auto* column = new QVBoxLayout;
+  column->setSpacing(0);
+  column->addWidget(plot, 1);
+  column->addLayout(row_of(controls));
+  return column;
+}
+
+}  // namespace
+
+CompareView::CompareView() : table_(named("comparison", new FigureTable(table_headings(), true))) {
+  auto* maps = new QHBoxLayout;
+  for (HeatMap*& map : maps_) maps->addWidget(map = named("preset_map", selecting(new HeatMap)));
+  auto* charts = new QGridLayout;
+  charts->addLayout(
+      with_controls(difference_, {nullptr, minuend_, new QLabel("minus"), subtrahend_, nullptr}), 0,
+      0);
+  charts->addWidget(by_layer_, 0, 1);
+  charts->addWidget(by_bits_, 1, 0);
+  charts->addLayout(
+      with_controls(attention_, {nullptr, new QLabel("Query at token"), query_, nullptr}), 1, 1);
+  for (const int index : {0, 1}) {
+    charts->setRowStretch(index, 1);
+    charts->setColumnStretch(index, 1);
+  }
+  column()->addWidget(table_);
+  column()->addLayout(maps, 2);
+  column()->addLayout(charts, 5);
+
+  for (QComboBox* choice : {minuend_, subtrahend_}) {
+    connect(choice, &QComboBox::activated, this, &CompareView::show_difference);
+  }
+  query_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
+  connect(query_, &QComboBox::activated, this, [this](int query) {
+    Selection next = subject().selection;
+    next.query = query;
+    emit selection_requested(next);
+  });
+}
+
+void CompareView::present(const Subject& subject, std::vector<Analysis> analyses,
+                          const std::optional<AttentionWeights>& weights,
+                          std::span<const int64_t> query_tokens) {
+  set_subject(subject);
+  analyses_ = std::move(analyses);
+  offer_presets(minuend_, static_cast<int>(analyses_.size()), 0);
+  offer_presets(subtrahend_, static_cast<int>(analyses_.size()), 1);
+  QStringList queries;
+  for (const int64_t token : query_tokens) queries << QString::number(token);
+  set_items(query_, queries, subject.selection.query);
+  query_->setEnabled(!query_tokens.empty());
+
+  show_table();
+  show_maps();
+  show_difference();
+  by_layer_->set_chart(layer_chart());
+  by_bits_->set_chart(rate_chart());
+  attention_->set_chart(attention_chart(weights));
+}
+
+void CompareView::show_table() {
+  std::vector<FigureTable::Row> rows;
+  for (int i = 0; i < std::ssize(analyses_); ++i) {
+    const Footprint size = footprint(analyses_[i].plan, analyses_[i].tokens);
+    rows.push_back({{subject().labels[i], {}, i},
+                    {QString::number(size.bits_per_value(), 'f', 2), size.bits_per_value()},
+                    {text(byte_size(size.bytes)), static_cast<double>(size.bytes)}});
+    for (const Metric metric : kMetrics) {
+      const std::optional<double> mean = analyses_[i].mean(metric);
+      rows.back().push_back({number(mean.value_or(qQNaN())), mean.value_or(0)});
+    }
+  }
+  table_->set_rows(rows);
+  table_->setToolTip(
+      tooltip(subject().provenance() + ".\nErrors are means over all layers and heads."));
+}
+
+void CompareView::show_maps() {
+  const Metric metric = subject().selection.metric;
+  std::vector<Map> maps;
+  for (int i = 0; i < std::ssize(analyses_); ++i) {
+    maps.push_back(layer_map(subject().labels[i], analyses_[i].plan,
+                             [&](size_t layer) { return analyses_[i].errors(layer)[metric]; }));
+    maps.back().legend = title_of(metric) + ", measured";
+  }
+  share_scale(maps, ColourScale::Kind::log);
+  auto* row = static_cast<QHBoxLayout*>(column()->itemAt(1));
+  for (int i = 0; i < kMaxCompared; ++i) {
+    maps_[i]->setVisible(i < std::ssize(maps));
+    if (i >= std::ssize(maps)) continue;
+    row->setStretch(i, maps[i].shows_scale ? 13 + static_cast<int>(maps.size()) : 13);
+    maps_[i]->set_map(std::move(maps[i]));
+  }
+}
+
+void CompareView::show_difference() {
+  if (analyses_.size() < 2) {
+    return difference_->set_map(
+        {.title = "Difference", .placeholder = "Add a second preset on the left to compare."});
+  }
+  const Metric metric = subject().selection.metric;
+  const Analysis& first = analyses_[minuend_->currentIndex()];
+  const Analysis& second = analyses_[subtrahend_->currentIndex()];
+  Map map = layer_map(
+      QString("%1, %2 minus %3")
+          .arg(title_of(metric), minuend_->currentText(), subtrahend_->currentText()),
+      first.plan,
+      [&](size_t layer) { return difference(first.errors(layer), second.errors(layer), metric); });
+  for (size_t layer = 0; layer < map.hatched.size(); ++layer) {
+    map.hatched[layer] = map.hatched[layer] && second.plan.layers[layer].ignored;
+  }
+  map.legend = QString("Red: %1 is worse. Blue: %2 is worse.")
+                   .arg(minuend_->currentText(), subtrahend_->currentText());
+  share_scale(std::span(&map, 1), ColourScale::Kind::diverging);
+  difference_->set_map(std::move(map));
+}
+
+Chart CompareView::layer_chart() const {
+  const Metric metric = subject().selection.metric;
+  Chart chart{.title = title_of(metric) + " by layer",
+              .x = {"Layer", Axis::Scale::whole},
+              .y = {"Mean over heads", Axis::Scale::log},
+              .shades = {selected_layer()}};
+  for (int i = 0; i < std::ssize(analyses_); ++i) {
+    Series& series = chart.series.emplace_back(
+        Series{letter_of(i), theme::series(i), Style::line, layer_indices()});
+    for (size_t layer = 0; layer < series.x.size(); ++layer) {
+      const bool quantized = analyses_[i].plan.layers[layer].quantized();
+      series.y.push_back(quantized ? analyses_[i].errors(layer).mean(metric).value_or(qQNaN())
+                                   : qQNaN());
+    }
+  }
+  return chart;
+}
+
+Chart CompareView::rate_chart() const {
+  Chart chart{.title = "Error against real bits per value",
+              .x = {"Bits per value, with scales"},
+              .y = {"nmse", Axis::Scale::log},
+              .legend = "● keys,  ■ values,  ◆ whole cache,  ╍ 4⁻ᵇ, the bound for random vectors"};
+  struct Point {
+    QString name;
+    RateDistortion at;
+  };
+  std::vector<Point> points;
+  const auto add = [&](int preset, const QString& part, Style style,
+                       std::optional<RateDistortion> at) {
+    if (!at || at->nmse == 0) return;
+    points.push_back({subject().labels[preset] + ", " + part, *at});
+    chart.series.push_back({{}, theme::series(preset), style, {at->bits_per_value}, {at->nmse}});
+  };
+  for (int i = 0; i < std::ssize(analyses_); ++i) {
+    add(i, "whole cache", Style::diamonds, rate_distortion(analyses_[i]));
+    add(i, "values of quantized layers", Style::squares,
+        rate_distortion(analyses_[i], Side::value));
+    add(i, "keys of quantized layers", Style::circles, rate_distortion(analyses_[i], Side::key));
+  }
+  if (points.empty()) return {.title = chart.title, .placeholder = "Nothing was quantized."};
+
+  const auto [fewest, most] =
+      std::ranges::minmax(points, {}, [](const Point& p) { return p.at.bits_per_value; });
+  const std::vector<double> ends{fewest.at.bits_per_value - 0.5, most.at.bits_per_value + 0.5};
+  Series bound{{},
+               theme::kReference,
+               Style::dashes,
+               ends,
+               {distortion_bound(ends[0]), distortion_bound(ends[1])}};
+  chart.series.insert(chart.series.begin(), std::move(bound));
+  chart.hover = [points](QPointF pointer) {
+    const Point& nearest = *std::ranges::min_element(points, {}, [&](const Point& p) {
+      return std::hypot(p.at.bits_per_value - pointer.x(),
+                        std::log(p.at.nmse / pointer.y()) / std::log(4));
+    });
+    return nearest.name + QString("\n%1 bits, nmse %2\nBound for random vectors: %3")
+                              .arg(number(nearest.at.bits_per_value, 4), number(nearest.at.nmse, 6),
+                                   number(distortion_bound(nearest.at.bits_per_value)));
+  };
+  return chart;
+}
+
+Chart CompareView::attention_chart(const std::optional<AttentionWeights>& weights) const {
+  Chart chart{.title = QString("Attention weights of layer %1, head %2")
+                           .arg(subject().layer().shape.index)
+                           .arg(subject().selection.head),
+              .x = {"Token", Axis::Scale::whole},
+              .y = {"Weight", Axis::Scale::log, kLightestWeight}};
+  if (!weights) {
+    chart.placeholder = "The capture has no queries for this layer.";
+    return chart;
+  }
+  const std::vector<double> x =
+      counting(weights->exact.size(), static_cast<double>(weights->tokens.begin));
+  chart.series.push_back({"Exact", theme::kReference, Style::area, x, weights->exact});
+  for (int i = 0; i < std::ssize(weights->by_plan); ++i) {
+    chart.series.push_back({letter_of(i), theme::series(i), Style::dots, x, weights->by_plan[i]});
+  }
+  return chart;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <QComboBox>
+#include <array>
+
+#include "core/analysis/attention_weights.h"
+#include "views/results/result_view.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// The presets side by side. Ignored layers count as they really are: 16 bits and no error.
+class CompareView : public ResultView {
+  Q_OBJECT
+
+ public:
+  CompareView();
+
+  /// `weights` are for the selected query, and absent if the layer has no queries.
+  void present(const Subject& subject, std::vector<Analysis> analyses,
+               const std::optional<AttentionWeights>& weights,
+               std::span<const int64_t> query_tokens);
+
+ private:
+  void show_table();
+  void show_maps();
+  void show_difference();
+  Chart layer_chart() const;
+  Chart rate_chart() const;
+  Chart attention_chart(const std::optional<AttentionWeights>& weights) const;
+
+  std::vector<Analysis> analyses_;
+  FigureTable* table_;
+  std::array<HeatMap*, kMaxCompared> maps_{};
+  HeatMap* difference_ = named("difference_map", selecting(new HeatMap));
+  QComboBox* minuend_ = named("minuend", new QComboBox);
+  QComboBox* subtrahend_ = named("subtrahend", new QComboBox);
+  QComboBox* query_ = named("query", new QComboBox);
+  Plot* by_layer_ = named("layer_errors", selecting(new Plot));
+  Plot* by_bits_ = named("rate_errors", new Plot);
+  Plot* attention_ = named("attention_weights", new Plot);
+};
+
+}  // namespace kvlens

@@ -1,0 +1,71 @@
+#include "views/results/error_view.h"
+
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+Chart profile_chart(const Subject& subject, const QString& axis, const Profile& profile,
+                    double first) {
+  const std::vector<double> x = counting(profile.signal.size(), first);
+  const QString side = title_of(subject.selection.side);
+  Chart chart{.title = QString("%1 by %2").arg(side, axis.toLower()),
+              .x = {axis, Axis::Scale::whole},
+              .y = {"RMS", Axis::Scale::log},
+              .series = {{side, theme::kReference, Series::Style::line, x, profile.signal}}};
+  if (subject.codec().is_lossy()) {
+    chart.series.push_back({subject.layer().ignored ? "Error if quantized" : "Error",
+                            theme::series(subject.active), Series::Style::line, x, profile.error});
+  }
+  return chart;
+}
+
+QString figures_of(const Subject& subject, const LayerErrors& errors) {
+  const LayerShape& shape = subject.layer().shape;
+  QStringList figures;
+  for (const Metric metric : kMetrics) {
+    if (errors[metric].empty()) continue;
+    figures << title_of(metric) + " " +
+                   number(errors[metric][subject.selection.with(metric).row_in(shape)]);
+  }
+  return QString("Layer %1, head %2 (KV head %3)%4:   %5")
+      .arg(shape.index)
+      .arg(subject.selection.head)
+      .arg(shape.kv_head_of(subject.selection.head))
+      .arg(subject.layer().ignored ? ", if it were quantized" : "", figures.join("  ·  "));
+}
+
+}  // namespace
+
+ErrorView::ErrorView() {
+  column()->addWidget(map_, 5);
+  column()->addWidget(figures_);
+  column()->addLayout(row_of({channels_, tokens_}), 3);
+}
+
+void ErrorView::present(const Subject& subject, const Analysis& analysis, const HeadErrors& head) {
+  set_subject(subject);
+  const Metric metric = subject.selection.metric;
+  Map map = layer_map(title_of(metric), analysis.plan,
+                      [&](size_t layer) { return analysis.if_quantized[layer][metric]; });
+  map.title += " of " + subject.labels[subject.active];
+  map.legend =
+      subject.provenance() + ". Hatched layers are ignored, and show what they would cost.";
+  share_scale(std::span(&map, 1), ColourScale::Kind::log);
+  if (std::ranges::all_of(analysis.if_quantized,
+                          [](const LayerErrors& layer) { return layer.quantized_tokens == 0; })) {
+    map.legend.clear();
+    map.placeholder =
+        "Nothing was quantized, so there is no error to show.\nChoose a codec, or keep fewer "
+        "tokens.";
+  }
+  map_->set_map(std::move(map));
+
+  figures_->setText(figures_of(subject, analysis.if_quantized[subject.selection.layer]));
+  channels_->set_chart(profile_chart(subject, "Channel", head.by_channel, 0));
+  tokens_->set_chart(
+      profile_chart(subject, "Token", head.by_token, static_cast<double>(head.first_token)));
+}
+
+}  // namespace kvlens

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/analysis/head_errors.h"
+#include "views/results/result_view.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// Which layers and heads suffer, and where in the selected head.
+class ErrorView : public ResultView {
+  Q_OBJECT
+
+ public:
+  ErrorView();
+  void present(const Subject& subject, const Analysis& analysis, const HeadErrors& head);
+
+ private:
+  HeatMap* map_ = named("error_map", selecting(new HeatMap));
+  QLabel* figures_ = named("head_figures", plain_label());
+  Plot* channels_ = named("channel_errors", new Plot);
+  Plot* tokens_ = named("token_errors", new Plot);
+};
+
+}  // namespace kvlens

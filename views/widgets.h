@@ -1,0 +1,72 @@
+#pragma once
+
+// Small parts that several views and panels share.
+
+#include <QBoxLayout>
+#include <QComboBox>
+#include <QFrame>
+#include <QLabel>
+#include <QPlainTextEdit>
+#include <QPushButton>
+#include <QTableWidget>
+#include <optional>
+#include <vector>
+
+namespace kvlens {
+
+/// Tests and screen readers find widgets by these names.
+template <typename Widget>
+Widget* named(const char* name, Widget* widget) {
+  widget->setObjectName(name);
+  return widget;
+}
+
+/// Wraps, can be copied from, and never takes its text for markup.
+QLabel* plain_label(const QString& content = {});
+/// A null entry stands for stretch.
+QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
+
+/// Leaves the items alone if they are the same, so that an open or focused box is not disturbed.
+void set_items(QComboBox* box, const QStringList& items, int current);
+
+/// A text box in a fixed-width font.
+QPlainTextEdit* code_box();
+/// Unlike `toPlainText`, this keeps no-break spaces.
+std::string exact_text(const QPlainTextEdit& box);
+
+/// A tinted strip with a message and perhaps a button. It is hidden while it has no message.
+class Notice : public QFrame {
+  Q_OBJECT
+
+ public:
+  enum class Tone { information, warning, fault };
+  explicit Notice(Tone tone, bool closable = false);
+
+  void set_message(const QString& message, const QString& action = {});
+  QString message() const { return label_->text(); }
+
+ signals:
+  void action_chosen();
+
+ private:
+  QLabel* label_ = plain_label();
+  QPushButton* button_ = new QPushButton;
+};
+
+/// A few rows of figures, as tall as they need.
+class FigureTable : public QTableWidget {
+  Q_OBJECT
+
+ public:
+  struct Cell {
+    QString text;
+    std::optional<double> value{};  ///< sorts the column, and sets the text right
+    std::optional<int> preset{};    ///< whose colour to show
+  };
+  using Row = std::vector<Cell>;
+
+  FigureTable(const QStringList& headings, bool sortable);
+  void set_rows(const std::vector<Row>& rows);
+};
+
+}  // namespace kvlens

@@ -1,0 +1,49 @@
+#include "views/wording.h"
+
+#include <cmath>
+
+namespace kvlens {
+
+QString number(double value, int digits) {
+  if (std::isnan(value)) return "–";
+  if (std::isinf(value)) return "overflow";
+  // Trailing zeros stay, so that a column of figures lines up.
+  const QString figure = value == 0 ? "0" : QString::asprintf("%#.*g", digits, value);
+  return figure.endsWith('.') ? figure.chopped(1) : figure;
+}
+
+QString percent(double share) { return number(100 * share) + "%"; }
+
+QString duration(double seconds) {
+  if (seconds >= 0.9995) return number(seconds) + " s";
+  return seconds >= 0.9995e-3 ? number(seconds * 1e3) + " ms" : number(seconds * 1e6) + " µs";
+}
+
+QString title_of(Metric metric) {
+  constexpr std::array kTitles{"Key error", "Value error", "Attention KL", "Output error"};
+  return kTitles[static_cast<size_t>(metric)];
+}
+
+QString explanation_of(Metric metric) {
+  constexpr std::array kExplanations{
+      "Squared error of a head's keys, relative to their energy (nmse)",
+      "Squared error of a head's values, relative to their energy (nmse)",
+      "KL from the exact attention weights to the quantized ones, in nats, averaged over queries",
+      "Squared error of a head's attention output, relative to its energy (nmse)"};
+  return kExplanations[static_cast<size_t>(metric)];
+}
+
+QString title_of(Side side) { return side == Side::key ? "Keys" : "Values"; }
+
+QString place_of(const LayerShape& layer, int head, Side side) {
+  return QString("Layer %1, KV head %2, %3")
+      .arg(layer.index)
+      .arg(layer.kv_head_of(head))
+      .arg(title_of(side).toLower());
+}
+
+QString tooltip(const QString& plain) {
+  return "<p style='white-space:pre'>" + plain.toHtmlEscaped() + "</p>";
+}
+
+}  // namespace kvlens

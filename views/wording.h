@@ -1,0 +1,33 @@
+#pragma once
+
+// How things are put on screen.
+
+#include <QString>
+
+#include "core/analysis/analysis.h"
+
+namespace kvlens {
+
+inline QString text(std::string_view utf8) {
+  return QString::fromUtf8(utf8.data(), static_cast<qsizetype>(utf8.size()));
+}
+
+/// With `digits` significant digits; "overflow" for infinity and a dash for NaN.
+QString number(double value, int digits = 3);
+QString percent(double share);
+QString duration(double seconds);
+
+/// Presets being compared are called A to D.
+inline QString letter_of(int preset) { return QChar('A' + preset); }
+
+QString title_of(Metric metric);
+QString explanation_of(Metric metric);
+QString title_of(Side side);
+
+/// "Layer 7, KV head 1, keys"
+QString place_of(const LayerShape& layer, int head, Side side);
+
+/// A tooltip that shows `plain` as it is, whatever markup it may look like.
+QString tooltip(const QString& plain);
+
+}  // namespace kvlens
