@@ -15,8 +15,15 @@ add_executable(kvlens-tests
   backend/attention_test.cpp
   backend/codec_test.cpp
   backend/cpu_bounds_test.cpp
-  #CORE
-  )
+  core/analyzer_test.cpp
+  core/base_test.cpp
+  core/capture_test.cpp
+  core/close_up_test.cpp
+  core/codebook_test.cpp
+  core/layering_test.cpp
+  core/model_test.cpp
+  core/plan_test.cpp
+  core/preset_test.cpp)
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
 endif()
@@ -29,3 +36,7 @@ add_test(NAME Reference
   COMMAND ${KVLENS_VENV}/bin/python -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/reference)
 set_tests_properties(Reference PROPERTIES
   ENVIRONMENT "KVLENS_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TIMEOUT 1200)
+
+if(KVLENS_WINDOW)
+  add_subdirectory(window)
+endif()

@@ -1,6 +1,6 @@
 """The peer for `kvlens-cli bench`: the turboquant_4bit_nc sweep in PyTorch, on the same shape.
 
-    python tests/bench/pytorch_sweep.py [--tokens N] [--compile]
+python tests/bench/pytorch_sweep.py [--tokens N] [--compile]
 """
 
 import argparse
@@ -47,7 +47,9 @@ def main() -> None:
         return torch.stack([errors(layer[0], layer[1], hadamard, centroids) for layer in cache])
 
     key_nmse, value_nmse = sweep().mean((0, 2)).tolist()
-    timer = benchmark.Timer("sweep()", globals={"sweep": sweep}, num_threads=torch.get_num_threads())
+    timer = benchmark.Timer(
+        "sweep()", globals={"sweep": sweep}, num_threads=torch.get_num_threads()
+    )
     seconds = timer.blocked_autorange(min_run_time=3).median
     print(
         f"PyTorch {torch.__version__}, {'compiled' if arguments.compile else 'eager'}, {device}, "

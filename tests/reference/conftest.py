@@ -70,7 +70,9 @@ def sample_text():
     return ROOT / "resources" / "sample.txt"
 
 
-@pytest.fixture(scope="session", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.fixture(
+    scope="session", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+)
 def hub_model(request):
     """The name of a real model, and its folder in the Hub's cache."""
     try:

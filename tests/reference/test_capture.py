@@ -87,7 +87,9 @@ def edit_config(folder, edit):
 
 
 def test_shards_with_a_transformers_4_config(cli, capture, tmp_path):
-    folder = save_tiny_model("llama3-rope", tmp_path / "model", torch.float16, max_shard_size="40KB")
+    folder = save_tiny_model(
+        "llama3-rope", tmp_path / "model", torch.float16, max_shard_size="40KB"
+    )
     assert len(list(folder.glob("*.safetensors"))) > 2
 
     def to_version_4(config):
@@ -141,7 +143,9 @@ def test_a_bad_tensor_is_named(cli, capture, tmp_path, name, tensor, problem):
 def test_bad_token_ids_are_named(cli, capture, tmp_path):
     folder = save_tiny_model("gpt2", tmp_path / "model")
     capture[1].write_text("[1, 2, 97]")
-    assert "ids.json: [2]: expected a whole number from 0 to 96" in cli.refusal("capture", folder, *capture)
+    assert "ids.json: [2]: expected a whole number from 0 to 96" in cli.refusal(
+        "capture", folder, *capture
+    )
     capture[1].write_text(json.dumps([1] * 701))
     assert "more than the 700 that the model takes" in cli.refusal("capture", folder, *capture)
 

@@ -54,7 +54,9 @@ def test_ignore_replaces_the_list(cli, config, flags, layers):
 
 
 def test_analyze_takes_several_presets(cli, sample_capture):
-    report = cli.json("analyze", "--preset", "none", "--preset", "turboquant_3bit_nc", sample_capture)
+    report = cli.json(
+        "analyze", "--preset", "none", "--preset", "turboquant_3bit_nc", sample_capture
+    )
     none, lossy = report["results"]
     assert none["bits_per_value"] == 16
     assert "nothing was quantized" in none["warnings"][0]
@@ -105,7 +107,9 @@ def test_a_refused_export_writes_nothing(cli, config, tmp_path):
 
 def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
     copy = shutil.copy(sample_capture, tmp_path)
-    assert "overwrite" in cli.refusal("export", copy, "--preset", "fp8", "--to", "kvlens", "-o", copy)
+    assert "overwrite" in cli.refusal(
+        "export", copy, "--preset", "fp8", "--to", "kvlens", "-o", copy
+    )
 
 
 def test_bench_reports_each_operation(cli, device):

@@ -1,5 +1,11 @@
-"""Random-weight checkpoints of each family, with awkward shapes, written by transformers."""
+"""Random-weight checkpoints of each family, with awkward shapes, written by transformers.
 
+Run with a folder, it writes the model that the window's tests load.
+"""
+
+import sys
+
+import tokenizers
 import torch
 import transformers
 
@@ -26,9 +32,13 @@ WINDOWS = {"use_sliding_window": True, "sliding_window": 37, "max_window_layers"
 
 CONFIGS = {
     "llama": ("llama", SHAPE),
-    "llama-biases": ("llama", SHAPE | {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"}),
+    "llama-biases": (
+        "llama",
+        SHAPE | {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"},
+    ),
     "llama-linear-rope": ("llama", SHAPE | {"rope_parameters": LINEAR_ROPE}),
     "llama3-rope": ("llama", SHAPE | {"rope_parameters": LLAMA3_ROPE, "head_dim": 32}),
+    "llama-bytes": ("llama", SHAPE | {"vocab_size": 256, "num_hidden_layers": 8}),
     "mistral": ("mistral", SHAPE | {"sliding_window": None, "head_dim": 20}),
     "mistral-window": ("mistral", SHAPE | {"sliding_window": 50}),
     "qwen2": ("qwen2", SHAPE | {"tie_word_embeddings": True}),
@@ -51,3 +61,16 @@ def save_tiny_model(name, folder, dtype=torch.float32, **options):
             parameter.add_(0.15 * torch.randn_like(parameter))
     model.to(dtype).save_pretrained(folder, **options)
     return folder
+
+
+def save_byte_tokenizer(folder):
+    """One token for each byte."""
+    byte_level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    vocabulary = {byte: index for index, byte in enumerate(sorted(byte_level.alphabet()))}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = byte_level
+    tokenizer.save(f"{folder}/tokenizer.json")
+
+
+if __name__ == "__main__":
+    save_byte_tokenizer(save_tiny_model("llama-bytes", sys.argv[1]))

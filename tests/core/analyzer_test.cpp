@@ -1,0 +1,132 @@
+#include <cmath>
+
+#include "core/analysis/head_errors.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+using testing::Contains;
+using testing::Each;
+using testing::Gt;
+using testing::Not;
+
+TEST(Analyzer, KeepingEveryTokenIsReportedAsNothingQuantized) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 64));
+  const Analysis quantized = analyze(analyzer, "key: lloyd2\nvalue: int2_minmax\nkeep: {last: 0}");
+  EXPECT_EQ(quantized.errors(0).quantized_tokens, 64);
+  for (const Metric metric : kMetrics) EXPECT_THAT(quantized.errors(0)[metric], Each(Gt(0)));
+  EXPECT_THAT(quantized.warnings(), testing::IsEmpty());
+
+  const Analysis kept = analyze(analyzer, "key: lloyd2\nvalue: int2_minmax\nkeep: {last: 128}");
+  EXPECT_EQ(kept.errors(0).quantized_tokens, 0);
+  EXPECT_THAT(kept.warnings(), Contains(mentions("nothing was quantized", "all 64 tokens")));
+}
+
+TEST(Analyzer, ALargeKeyBiasShowsInAttentionErrorAndByChannel) {
+  Capture capture = synthetic_capture(4, 128, 128);
+  for (const int layer : {0, 3}) {  // a constant vector of norm 600, in nine channels
+    transform(capture.layers[layer].cache.key, [](float value, int64_t, int64_t, int64_t channel) {
+      return value + (channel % 15 == 3 ? 200.0F : 0);
+    });
+  }
+  Analyzer analyzer = cpu_analyzer(capture);
+  const Analysis analysis = analyze(analyzer, "base: turboquant_4bit_nc\nignore: []");
+  for (const int biased : {0, 3}) {
+    const auto ratio = [&](Metric metric) {
+      return *analysis.errors(biased).mean(metric) /
+             std::max(*analysis.errors(1).mean(metric), *analysis.errors(2).mean(metric));
+    };
+    EXPECT_GT(ratio(Metric::attention_kl), 20);
+    EXPECT_GT(ratio(Metric::output_nmse), 10);
+    EXPECT_LT(ratio(Metric::key_nmse), 2);
+  }
+  const Profile channels = head_errors(head_sample(analyzer.backend(), analyzer.resident(3),
+                                                   Side::key, 0, codec("lloyd4_nc"), {}))
+                               .by_channel;
+  for (size_t channel = 0; channel < 128; ++channel)
+    EXPECT_EQ(channels.signal[channel] > 100, channel % 15 == 3);
+}
+
+TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
+  Capture capture = synthetic_capture(3, 40);
+  const Tensor values = capture.layers[1].cache.value =
+      random_normal(DType::bfloat16, {2, 40, 64}, 1);
+  transform(values, [](float value, auto...) { return std::clamp(value, -1.0F, 4.0F); });
+  values.set(1, 17, 5, -125000);
+  Analyzer analyzer = cpu_analyzer(capture);
+
+  const Analysis analysis = analyze(analyzer, "base: turboquant_4bit_nc\nignore: []");
+  EXPECT_THAT(analysis.warnings(),
+              Contains(mentions("Overflow in layer 1, head 1, token 17: the value")));
+  const LayerErrors errors = analysis.errors(1);
+  EXPECT_THAT(errors[Metric::value_nmse], testing::ElementsAre(testing::Lt(1), INFINITY));
+  EXPECT_THAT(errors[Metric::output_nmse],
+              testing::ElementsAre(testing::Lt(1), testing::Lt(1), INFINITY, INFINITY));
+  EXPECT_THAT(errors[Metric::attention_kl], Each(testing::Lt(1)));
+  EXPECT_EQ(analysis.mean(Metric::output_nmse), INFINITY);
+
+  for (const char* remedy :
+       {"ignore: [1]", "ignore: []\nkeep: {first: 18}", "ignore: []\nkeep: {last: 23}"}) {
+    const Analysis spared = analyze(analyzer, std::string("base: turboquant_4bit_nc\n") + remedy);
+    EXPECT_THAT(spared.warnings(), Not(Contains(mentions("Overflow")))) << remedy;
+    EXPECT_LT(spared.mean(Metric::output_nmse), 1);
+  }
+}
+
+TEST(Analyzer, AnIgnoredLayerHasNoErrorButShowsWhatItWouldCost) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(2, 32));
+  const Analysis ignoring = analyze(analyzer, "base: fp8\nignore: [1]");
+  const Analysis all = analyze(analyzer, "base: fp8");
+  for (const Metric metric : kMetrics) {
+    EXPECT_THAT(ignoring.errors(1)[metric], Each(0));
+    EXPECT_EQ(ignoring.if_quantized[1][metric], all.errors(1)[metric]);
+  }
+}
+
+TEST(Analyzer, MeasuresOnlyWhatAnEditTouches) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(4, 32));
+  const auto steps_for = [&](const std::string& yaml) {
+    std::vector<std::string> steps;
+    analyzer.analyze(resolve(preset(yaml), analyzer.capture().shape),
+                     {[&](const std::string& stage, int64_t layer, int64_t) {
+                       steps.push_back(fmt::format("{} {}", stage, layer));
+                     }});
+    return steps;
+  };
+  EXPECT_EQ(steps_for("base: fp8\nignore: [0]").size(), 12);
+  EXPECT_THAT(steps_for("base: fp8\nignore: [1-2]"), testing::IsEmpty());
+  EXPECT_THAT(steps_for("base: fp8\noverrides: [{layers: [2], value: lloyd2}]"),
+              testing::ElementsAre("Measuring value error 2", "Measuring attention error 2"));
+}
+
+TEST(Analyzer, CanBeCancelledAndResumed) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(4, 32));
+  const Plan plan = resolve(preset("base: fp8"), analyzer.capture().shape);
+  std::stop_source stop;
+  const auto stop_midway = [&](const std::string& stage, int64_t layer, int64_t) {
+    if (stage == "Measuring attention error" && layer == 1) stop.request_stop();
+  };
+  EXPECT_THROW(analyzer.analyze(plan, {stop_midway, stop.get_token()}), Cancelled);
+  EXPECT_FALSE(analyzer.remembered(plan));
+  EXPECT_EQ(analyzer.analyze(plan).mean(Metric::output_nmse),
+            cpu_analyzer(synthetic_capture(4, 32)).analyze(plan).mean(Metric::output_nmse));
+}
+
+TEST(Analyzer, TakesLayersOfDifferentShapesAndWithoutQueries) {
+  Capture capture = synthetic_capture(2, 32);
+  capture.layers[1] = {};
+  for (const Side side : kSides)
+    capture.layers[1].cache[side] = random_normal(DType::float16, {1, 32, 80}, 1);
+  capture.shape.layers[1] = model_shape(2, 80, 1, 1).layers[1];
+  Analyzer analyzer = cpu_analyzer(capture);
+  const Analysis analysis = analyze(analyzer, "key: lloyd4");
+  EXPECT_NEAR(analysis.errors(1)[Metric::key_nmse].at(0), 0.0095, 0.002);
+  EXPECT_THAT(analysis.errors(1)[Metric::value_nmse], testing::ElementsAre(0));
+  EXPECT_FALSE(analysis.errors(1).mean(Metric::attention_kl));
+  EXPECT_EQ(analysis.mean(Metric::attention_kl), analysis.errors(0).mean(Metric::attention_kl));
+  EXPECT_THAT(analysis.warnings(), Contains(mentions("layer 1 is no power of two")));
+}
+
+}  // namespace
+}  // namespace kvlens::test

@@ -1,0 +1,78 @@
+#include <cmath>
+
+#include "core/base/files.h"
+#include "core/base/json.h"
+#include "core/base/process.h"
+#include "core/base/text.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+using namespace std::string_view_literals;
+
+TEST(FloatFormats, EveryFloat16SurvivesARoundTrip) {
+  for (uint32_t bits = 0; bits < 0x10000; ++bits) {
+    const float value = from_float16(static_cast<uint16_t>(bits));
+    if (!std::isnan(value)) {
+      ASSERT_EQ(to_float16(value), bits);
+    }
+  }
+}
+
+TEST(FloatFormats, Float16RoundsTiesToEvenAndOverflowsAt65520) {
+  EXPECT_EQ(from_float16(to_float16(2049)), 2048);
+  EXPECT_EQ(from_float16(to_float16(2051)), 2052);
+  EXPECT_EQ(from_float16(to_float16(0x1p-25F)), 0);
+  EXPECT_EQ(from_float16(to_float16(0x1.8p-24F)), 0x1p-23F);
+  EXPECT_EQ(from_float16(to_float16(65519)), 65504);
+  EXPECT_EQ(from_float16(to_float16(-65520)), -INFINITY);
+}
+
+TEST(Files, TextReadsTheSameHoweverItWasSaved) {
+  const Scratch scratch;
+  EXPECT_EQ(read_text(scratch.write("a", "\xEF\xBB\xBFone\r\ntwo\rthree\n")), "one\ntwo\nthree\n");
+}
+
+TEST(Files, OtherEncodingsAreRefusedAtTheirLine) {
+  const Scratch scratch;
+  EXPECT_THAT(input_error([&] { read_text(scratch.write("latin", "a\ncaf\xE9")); }),
+              mentions("latin:2", "UTF-8"));
+  EXPECT_THAT(input_error([&] { read_text(scratch.write("wide", "a\0b\0"sv)); }),
+              mentions("wide:1", "UTF-8"));
+  EXPECT_THAT(input_error([&] { read_text(scratch.path()); }), mentions("folder"));
+}
+
+TEST(Files, WritingGoesThroughALinkAndLeavesNoDraft) {
+  const Scratch scratch;
+  std::filesystem::create_symlink(scratch.write("real", "old"), scratch.path("link"));
+  write_file(scratch.path("link"), "new");
+  EXPECT_EQ(read_text(scratch.path("real")), "new");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 2);
+}
+
+TEST(Text, FoldsRunsOfLayers) {
+  EXPECT_EQ(layer_list(std::vector{0, 1, 5, 10, 11, 12}), "layers 0, 1, 5, 10-12");
+  EXPECT_EQ(byte_size(1536), "1.50 KiB");
+}
+
+TEST(Json, ErrorsNameTheFileAndThePlace) {
+  const Json json = Json::parse(R"({"a": {"b": [1, "two"]}})", "f.json");
+  EXPECT_THAT(input_error([&] { json["a"]["b"][1].integer(0, 9); }),
+              mentions("f.json: a.b[1]: ", "\"two\""));
+  EXPECT_THAT(input_error([] { Json::parse("{\n\"a\": }", "f.json"); }),
+              mentions("f.json", "line 2"));
+  EXPECT_THAT(input_error([] {
+                Json::parse(std::string(100000, '[') + std::string(100000, ']'), "f.json");
+              }),
+              mentions("nested"));
+}
+
+TEST(Process, PassesArgumentsWithoutAShellAndStopsWhenAsked) {
+  EXPECT_EQ(run_process({"echo", "$HOME; *"}, [] {}).output, "$HOME; *\n");
+  EXPECT_FALSE(run_process({"false"}, [] {}).succeeded);
+  EXPECT_THROW(run_process({"sleep", "600"}, [] { throw Cancelled(); }), Cancelled);
+}
+
+}  // namespace
+}  // namespace kvlens::test

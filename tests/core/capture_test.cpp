@@ -1,0 +1,140 @@
+#include <cmath>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/capture/capture_file.h"
+#include "core/capture/safetensors.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+class CaptureFile : public testing::Test {
+ protected:
+  CaptureFile() {
+    put("layers.0.key", {2, 10, 16});
+    put("layers.0.value", {2, 10, 8});
+    put("layers.0.query", {4, 3, 16});
+  }
+
+  Tensor put(const std::string& name, Extent extent, DType dtype = DType::float16) {
+    Tensor tensor = random_normal(dtype, extent, 1);
+    content.tensors[name] = stored_tensor(tensor);
+    return tensor;
+  }
+  Capture read() {
+    write_safetensors(file, content);
+    return read_capture(file);
+  }
+  std::string refusal() {
+    return input_error([&] { read(); });
+  }
+
+  Scratch scratch;
+  std::filesystem::path file = scratch.path("mine.safetensors");
+  Safetensors content;
+};
+
+TEST_F(CaptureFile, NeedsNoMetadata) {
+  put("layers.5.key", {1, 4, 32}, DType::float32);
+  put("layers.5.value", {1, 4, 32}, DType::bfloat16);
+  const Capture capture = read();
+  EXPECT_EQ(capture.shape.layer_count, 6);
+  EXPECT_EQ(capture.shape.layers[0],
+            (LayerShape{0, "model.layers.0.self_attn", 4, 2, {16, 8}, {0.25F}}));
+  EXPECT_THAT(capture.layers[0].query_positions, testing::ElementsAre(7, 8, 9));
+  // A shorter layer is a sliding one that holds the last tokens.
+  EXPECT_EQ(capture.shape.layers[1].attention.window, 4);
+  EXPECT_EQ(capture.layers[1].first_token, 6);
+  EXPECT_EQ(capture.layers[1].quantized_tokens({7, 1}), (TokenRange{1, 3}));
+}
+
+TEST_F(CaptureFile, KeepsEverythingThroughASave) {
+  Capture saved = synthetic_capture(2, 12);
+  saved.shape.layer_count = 5;
+  saved.shape.layers[1].attention = {0.3F, 7, 50};
+  saved.layers[1].sinks = {1, 2, 3, 4};
+  saved.layers[1].rope_frequencies = {1, 0.1F};
+  saved.token_ids.assign(12, 3);
+  saved.config = R"({"model_type":"llama"})";
+  write_capture(file, saved, *make_cpu_backend());
+
+  const Capture opened = read_capture(file);
+  EXPECT_EQ(opened.shape.layers, saved.shape.layers);
+  EXPECT_EQ(std::tie(opened.shape.name, opened.shape.layer_count, opened.token_ids, opened.config),
+            std::tie(saved.shape.name, saved.shape.layer_count, saved.token_ids, saved.config));
+  const CapturedLayer& layer = opened.layers[1];
+  EXPECT_EQ(std::tie(layer.sinks, layer.rope_frequencies, layer.query_positions),
+            std::tie(saved.layers[1].sinks, saved.layers[1].rope_frequencies,
+                     saved.layers[1].query_positions));
+  EXPECT_EQ(squared_error(saved.layers[1].cache.value, layer.cache.value, 1, {0, 12}).error, 0);
+}
+
+TEST_F(CaptureFile, NamesThePlaceOfANumberThatIsNotFinite) {
+  for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+    const Tensor values = put("layers.0.value", {2, 10, 8}, dtype);
+    values.set(1, 9, 7, INFINITY);
+    EXPECT_THAT(
+        refusal(),
+        mentions("mine.safetensors: layers.0.value: infinity at head 1, token 9, channel 7"));
+    values.set(0, 4, 2, NAN);
+    EXPECT_THAT(refusal(), mentions("NaN at head 0, token 4, channel 2"));
+  }
+}
+
+TEST_F(CaptureFile, NamesATensorThatDoesNotFit) {
+  put("layers.0.query", {3, 3, 16});
+  EXPECT_THAT(refusal(), mentions("layers.0.query", "a multiple of the heads"));
+  put("layers.0.value", {2, 9, 8});
+  EXPECT_THAT(refusal(),
+              mentions("layers.0.value: its shape is [2, 9, 8] and the key's is [2, 10, 16]"));
+  content.tensors["layers.0.key"].shape = {1, 2, 10, 16};
+  EXPECT_THAT(refusal(), mentions("layers.0.key", "no batch axis"));
+  content.tensors["layers.0.key"].shape = {2, 10, 17};
+  EXPECT_THAT(refusal(), mentions("layers.0.key", "640 bytes do not make"));
+  content.tensors.erase("layers.0.key");
+  EXPECT_THAT(refusal(), mentions("layers.0.key is missing"));
+  put("layers.0.keys", {2, 10, 16});
+  EXPECT_THAT(refusal(), mentions("layers.0.keys: expected layers.N.key"));
+}
+
+TEST_F(CaptureFile, RefusesAQueryOutsideTheCache) {
+  const std::array<int64_t, 3> positions{0, 5, 10};
+  content.tensors["query_positions"] = {
+      {},
+      {},
+      "I64",
+      {3},
+      {{reinterpret_cast<const char*>(positions.data()), sizeof positions}, {}}};
+  EXPECT_THAT(refusal(), mentions("query_positions: position 10 is outside tokens 0 to 9"));
+}
+
+TEST_F(CaptureFile, RefusesMetadataThatItDoesNotUnderstand) {
+  content.metadata["kvlens"] = R"({"version": 2})";
+  EXPECT_THAT(refusal(), mentions("format 2; update KV Lens"));
+  content.metadata["kvlens"] = R"({"layers": [{"index": 0, "windw": 4}]})";
+  EXPECT_THAT(refusal(), mentions("layers[0].windw: unknown key"));
+}
+
+TEST_F(CaptureFile, EveryTruncationIsRefused) {
+  read();
+  const std::string whole(map_file(file).bytes);
+  for (size_t length = 0; length < whole.size(); length += 7) {
+    ASSERT_THAT(input_error([&] {
+                  read_capture({std::string_view(whole).substr(0, length), {}}, "cut");
+                }),
+                mentions("cut: ", length > 8 ? "truncated" : "not a safetensors file"));
+  }
+}
+
+TEST_F(CaptureFile, ReadsTensorsAtOddAddresses) {
+  const Tensor keys = put("layers.0.key", {2, 10, 16}, DType::float32);
+  read();
+  const std::string shifted = "x" + std::string(map_file(file).bytes);
+  const Tensor opened =
+      read_capture({std::string_view(shifted).substr(1), {}}, "odd").layers[0].cache.key;
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(opened.data) % sizeof(float), 0);
+  EXPECT_EQ(opened.at(1, 9, 15), keys.at(1, 9, 15));
+}
+
+}  // namespace
+}  // namespace kvlens::test

@@ -1,0 +1,113 @@
+#include "core/model/capture_request.h"
+#include "core/model/model_source.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+Json config(const std::string& type, const std::string& settings = "") {
+  return Json::parse(
+      fmt::format(R"({{"model_type": "{}", "num_hidden_layers": 4, "hidden_size": 1024,
+      "num_attention_heads": 16, "num_key_value_heads": 8, "vocab_size": 99{}{}}})",
+                  type, settings.empty() ? "" : ", ", settings),
+      "config.json");
+}
+
+std::vector<int64_t> windows(const Json& json) {
+  std::vector<int64_t> all;
+  for (const LayerShape& layer : read_model_shape(json, "m").layers)
+    all.push_back(layer.attention.window);
+  return all;
+}
+
+TEST(Config, AbsentKeysTakeTheFamilysDefaults) {
+  EXPECT_EQ(read_model_shape(config("llama"), "m").layers[0].dim.key, 64);
+  EXPECT_EQ(read_model_shape(config("qwen3"), "m").layers[0].dim.key, 128);
+  EXPECT_THAT(windows(config("mistral")), testing::Each(4096));
+  EXPECT_THAT(windows(config("mistral", R"("sliding_window": null)")), testing::Each(0));
+  EXPECT_THAT(windows(config("qwen2", R"("sliding_window": 64)")), testing::Each(0));
+  EXPECT_THAT(
+      windows(config(
+          "qwen2", R"("sliding_window": 64, "use_sliding_window": true, "max_window_layers": 3)")),
+      testing::ElementsAre(0, 0, 0, 64));
+}
+
+TEST(Config, WhatIsUnsupportedIsRefusedByName) {
+  const std::vector<std::pair<Json, std::string>> cases{
+      {config("gemma2"), "model_type: 'gemma2' is not supported"},
+      {config("llama", R"("rope_scaling": {"type": "yarn", "factor": 4})"),
+       "rope_scaling.type: 'yarn'"},
+      {config("llama", R"("rope_parameters": {"rope_type": "dynamic"})"),
+       "rope_parameters.rope_type: 'dynamic'"},
+      {config("qwen2", R"("rope_scaling": {"mrope_section": [1]})"), "rope_scaling.mrope_section"},
+      {config("llama", R"("rope_scaling": {"rope_type": "linear"})"),
+       "rope_scaling.factor: missing"},
+      {config("llama", R"("partial_rotary_factor": 0.5)"), "partial_rotary_factor"},
+      {config("llama", R"("rope_interleaved": true)"), "rope_interleaved"},
+      {config("llama", R"("hidden_act": "relu2")"), "hidden_act: 'relu2'"},
+      {config("llama", R"("sliding_window": 64)"), "sliding_window"},
+      {config("llama", R"("attn_logit_softcapping": 50.0)"), "attn_logit_softcapping"},
+      {config("llama", R"("quantization_config": {"quant_method": "awq"})"), "quantization_config"},
+      {config("llama", R"("auto_map": {"AutoModel": "own.Code"})"), "auto_map"},
+      {config("mistral", R"("attention_bias": true)"), "attention_bias"},
+      {config("qwen3", R"("layer_types": ["full_attention", "linear_attention"])"),
+       "layer_types[1]: 'linear_attention'"},
+      {config("llama", R"("head_dim": "64")"), "head_dim: expected a whole number"},
+  };
+  for (const auto& [json, message] : cases) {
+    EXPECT_THAT(input_error([tested = json] { read_decoder_config(tested, "m"); }),
+                mentions("config.json: " + message));
+  }
+}
+
+TEST(Config, TheCacheOfAModelThatCannotBeRunIsStillKnown) {
+  EXPECT_EQ(
+      read_model_shape(config("qwen2", R"("rope_scaling": {"type": "yarn"})"), "m").layers.size(),
+      4);
+  // Unless the checkpoint quantizes its cache by itself.
+  EXPECT_THAT(input_error([] {
+                read_model_shape(
+                    config("llama", R"("quantization_config": {"kv_cache_scheme": {}})"), "m");
+              }),
+              mentions("kv_cache_scheme"));
+}
+
+TEST(Checkpoint, AShardCannotLieOutsideTheFolder) {
+  const Scratch scratch;
+  EXPECT_THAT(input_error([&] { weight_files(scratch.path()); }), mentions("only safetensors"));
+  scratch.write(kShardIndexFile, R"({"weight_map": {"w": "a/../../other.safetensors"}})");
+  EXPECT_THAT(input_error([&] { weight_files(scratch.path()); }),
+              mentions("weight_map.w: a shard must lie inside"));
+}
+
+TEST(ModelSource, APathThatIsMissingIsNotTakenForAHubName) {
+  for (const char* path : {"./model", "/no/such", "a/b/c", "config.json", "--help", ""}) {
+    EXPECT_THAT(input_error([&] { ModelSource(path, {}).name(); }),
+                mentions("no such file or folder"))
+        << path;
+  }
+}
+
+TEST(ModelSource, FindsACachedModelWithoutTheClient) {
+  const Scratch scratch;
+  scratch.write("models--owner--model/refs/main", "abc");
+  const std::filesystem::path cached =
+      scratch.write("models--owner--model/snapshots/abc/config.json", "{}");
+  setenv("HF_HUB_CACHE", scratch.path().c_str(), 1);
+  EXPECT_EQ(ModelSource("owner/model", {}).config_file(), cached);
+  unsetenv("HF_HUB_CACHE");
+}
+
+TEST(Queries, AreSpreadOverTheSecondHalf) {
+  for (const int64_t tokens : {1, 2, 7, 64, 129, 2048}) {
+    const std::vector<int64_t> positions = spread_queries(tokens, {});
+    EXPECT_EQ(std::ssize(positions), std::min<int64_t>(64, (tokens + 1) / 2));
+    EXPECT_GE(positions.front(), tokens / 2);
+    EXPECT_EQ(positions.back(), tokens - 1);
+    EXPECT_EQ(std::ranges::adjacent_find(positions, std::greater_equal<>()), positions.end());
+  }
+  EXPECT_THAT(spread_queries(4, 99), testing::ElementsAre(0, 1, 2, 3));
+}
+
+}  // namespace
+}  // namespace kvlens::test

@@ -1,0 +1,111 @@
+#include "tests/window/driver.h"
+
+#include <QApplication>
+#include <QFileDialog>
+#include <QMenu>
+
+namespace kvlens::test {
+namespace {
+
+constexpr int kPatienceMilliseconds = 120'000;
+
+}  // namespace
+
+Driver::Driver()
+    : workbench(choose_compute(DeviceChoice::automatic), {PresetText::load("turboquant_4bit_nc")}),
+      window(workbench) {
+  window.resize(1600, 960);
+  window.show();
+  workbench.open_sample();
+  if (!QTest::qWaitForWindowActive(&window) || !settle()) qFatal("the window did not open");
+}
+
+bool Driver::settle() {
+  const bool settled =
+      QTest::qWaitFor([&] { return workbench.jobs().is_idle() && window.tabs().is_current(); },
+                      kPatienceMilliseconds);
+  QTest::qWait(20);  // plots lay themselves out on a queued replot
+  return settled;
+}
+
+void Driver::show_tab(const QString& name) {
+  QTabBar* bar = window.tabs().tabBar();
+  QTest::mouseClick(bar, Qt::LeftButton, {},
+                    bar->tabRect(static_cast<int>(ResultTabs::kNames.indexOf(name))).center());
+  QVERIFY(settle());
+}
+
+void Driver::on_next_dialog(std::function<void(QWidget*)> answer) {
+  auto* watch = new QTimer(&window);
+  QObject::connect(watch, &QTimer::timeout, watch, [watch, answer = std::move(answer)] {
+    if (QApplication::activeModalWidget() == nullptr) return;
+    watch->stop();
+    answer(QApplication::activeModalWidget());
+  });
+  watch->start(10);
+}
+
+void Driver::run_with_file(const char* action, const QString& file) {
+  on_next_dialog([file](QWidget* dialog) {
+    dialog->findChild<QLineEdit*>("fileNameEdit")->setText(file);
+    QMetaObject::invokeMethod(dialog, "accept");
+  });
+  find<QAction>(action)->trigger();
+}
+
+void Driver::toggle_layer(int row) {
+  auto* table = find<QTreeView>("layers");
+  const QModelIndex index = table->model()->index(row, LayerTableModel::kLayer);
+  table->scrollTo(index);
+  const QRect cell = table->visualRect(index);
+  QTest::mouseClick(table->viewport(), Qt::LeftButton, {}, {cell.left() + 10, cell.center().y()});
+}
+
+void Driver::click_layer(int row, Qt::KeyboardModifiers modifiers) {
+  auto* table = find<QTreeView>("layers");
+  QTest::mouseClick(table->viewport(), Qt::LeftButton, modifiers,
+                    table->visualRect(table->model()->index(row, LayerTableModel::kKey)).center());
+}
+
+QVariant Driver::layer_cell(int row, int column, int role) {
+  return find<QTreeView>("layers")->model()->index(row, column).data(role);
+}
+
+bool Driver::is_ticked(int row) {
+  return layer_cell(row, LayerTableModel::kLayer, Qt::CheckStateRole).toInt() == Qt::Checked;
+}
+
+void Driver::retype(QWidget* box, const QString& content) {
+  box->setFocus();
+  QTest::keySequence(box, QKeySequence::SelectAll);
+  if (content.isEmpty()) QTest::keyClick(box, Qt::Key_Delete);
+  for (const QChar letter : content) {
+    if (letter == '\n') {
+      QTest::keyClick(box, Qt::Key_Return);
+    } else {
+      QTest::keyClicks(box, letter);
+    }
+  }
+}
+
+void Driver::choose(QComboBox* box, const QString& item) {
+  QVERIFY2(box->isEnabled() && box->findText(item) >= 0, qPrintable(item));
+  box->showPopup();
+  box->view()->setCurrentIndex(box->model()->index(box->findText(item), 0));
+  QTest::keyClick(box->view(), Qt::Key_Return);
+}
+
+void Driver::click(HeatMap* map, int column, int row) {
+  const QPoint point = map->centre_of(column, row);
+  QWidget* canvas = map->childAt(point);
+  QTest::mouseClick(canvas, Qt::LeftButton, {}, canvas->mapFromParent(point));
+}
+
+void Driver::add_preset(const QString& name) {
+  for (QAction* action : find<QPushButton>("add_preset")->menu()->actions()) {
+    if (action->text() == name) action->trigger();
+  }
+  QVERIFY(settle());
+}
+
+}  // namespace kvlens::test

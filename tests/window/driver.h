@@ -1,0 +1,50 @@
+#pragma once
+
+#include <QTemporaryDir>
+#include <QTest>
+
+#include "app/window/main_window.h"
+
+namespace kvlens::test {
+
+/// A real window on the sample capture, and a person's hands on it.
+class Driver {
+ public:
+  Driver();
+
+  template <typename Widget>
+  Widget* find(const char* name, const char* parent = nullptr) {
+    QObject* scope = parent == nullptr ? &window : window.findChild<QObject*>(parent);
+    Widget* found = scope == nullptr ? nullptr : scope->findChild<Widget*>(name);
+    if (found == nullptr) qFatal("the window has no %s", name);
+    return found;
+  }
+
+  /// Waits until no job runs and the visible tab is up to date.
+  [[nodiscard]] bool settle();
+  void show_tab(const QString& name);
+
+  /// Triggers a menu command, and answers the file dialog that it opens.
+  void run_with_file(const char* action, const QString& file);
+  /// Calls `answer` on the next modal dialog, once it is up.
+  void on_next_dialog(std::function<void(QWidget*)> answer);
+
+  void toggle_layer(int row);
+  void click_layer(int row, Qt::KeyboardModifiers modifiers = {});
+  QVariant layer_cell(int row, int column, int role = Qt::DisplayRole);
+  bool is_ticked(int row);
+
+  static void retype(QWidget* box, const QString& content);
+  static void choose(QComboBox* box, const QString& item);
+  static void click(HeatMap* map, int column, int row);
+  void add_preset(const QString& name);
+
+  QString message(const char* notice) { return find<Notice>(notice)->message(); }
+  QString ignore_text() { return find<QLineEdit>("ignore")->text(); }
+
+  QTemporaryDir folder;
+  Workbench workbench;
+  MainWindow window;
+};
+
+}  // namespace kvlens::test

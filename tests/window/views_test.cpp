@@ -1,0 +1,188 @@
+// Editing codecs, comparing presets and exporting, through the real widgets.
+
+#include <QHeaderView>
+#include <numeric>
+
+#include "core/base/files.h"
+#include "core/codec/codec_table.h"
+#include "tests/window/driver.h"
+
+namespace kvlens::test {
+
+class ViewsTest : public QObject {
+  Q_OBJECT
+
+ private slots:
+  void edits_compares_and_exports() {
+    Driver driver;
+    driver.add_preset("A copy of the active preset");
+    Driver::retype(driver.find<QSpinBox>("bits", "key_codec"), "3\n");
+    QCOMPARE(driver.find<QLabel>("codec_size", "key_codec")->text(),
+             "3.25 bits a value, 26 bytes a vector");
+    QVERIFY(yaml(driver)->toPlainText().contains("bits: 3"));
+
+    driver.show_tab("compare");
+    const auto maps = driver.window.findChildren<HeatMap*>("preset_map");
+    QVERIFY(maps[1]->isVisible() && !maps[2]->isVisible());
+    QCOMPARE(maps[0]->map().scale, maps[1]->map().scale);
+    const Map& difference = driver.find<HeatMap>("difference_map")->map();
+    QCOMPARE(difference.at(9, 4), maps[0]->map().at(9, 4) - maps[1]->map().at(9, 4));
+    QVERIFY(difference.at(9, 4) < 0);
+    QCOMPARE(difference.scale.low, -difference.scale.high);
+
+    driver.toggle_layer(7);
+    const QString file = driver.folder.filePath("serve.yaml");
+    driver.run_with_file("export_to_vllm", file);
+    const std::string exported = read_text(file.toStdString());
+    QVERIFY(exported.ends_with(
+        "kv-cache-dtype: turboquant_k3v4_nc\nkv-cache-dtype-skip-layers: [0, 1, 7, 28, 29]\n"));
+    QCOMPARE(driver.find<QPlainTextEdit>("vllm_yaml")->toPlainText().toStdString(), exported);
+  }
+
+  void compare_takes_four_presets_sorts_and_follows_the_selection() {
+    Driver driver;
+    driver.show_tab("compare");
+    QVERIFY(!driver.find<HeatMap>("difference_map")->map().placeholder.isEmpty());
+    for (const char* name : {"none", "turboquant_3bit_nc", "fp8"}) driver.add_preset(name);
+    QVERIFY(!driver.find<QPushButton>("add_preset")->isEnabled());
+
+    auto* table = driver.find<FigureTable>("comparison");
+    QHeaderView* header = table->horizontalHeader();
+    QTest::mouseClick(header->viewport(), Qt::LeftButton, {},
+                      {header->sectionViewportPosition(1) + 15, 5});
+    QStringList order;
+    for (int row = 0; row < 4; ++row) order << table->item(row, 0)->text().left(1);
+    QCOMPARE(order.join(""), "CADB");
+
+    Driver::click(driver.window.findChildren<HeatMap*>("preset_map")[2], 11, 5);
+    QVERIFY(driver.settle());
+    Driver::choose(driver.find<QComboBox>("query"), "131");
+    QVERIFY(driver.settle());
+    const Chart& weights = driver.find<Plot>("attention_weights")->chart();
+    QCOMPARE(weights.title, "Attention weights of layer 11, head 5");
+    QCOMPARE(weights.series.size(), 5);
+    QCOMPARE(weights.series[0].y.size(), 132);
+    QCOMPARE(weights.series[2].y, weights.series[0].y);  // none
+
+    QTest::mouseClick(driver.find<QPushButton>("remove_preset"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+    QCOMPARE(table->rowCount(), 3);
+  }
+
+  void the_editor_offers_only_valid_choices_and_undoes() {
+    Driver driver;
+    auto* scale = driver.find<QComboBox>("scale", "key_codec");
+    auto* bits = driver.find<QSpinBox>("bits", "key_codec");
+    QVERIFY(!scale->isEnabled() && !driver.find<QSpinBox>("sign_seed", "key_codec")->isEnabled());
+    Driver::choose(driver.find<QComboBox>("code", "key_codec"), "Integer");
+    QCOMPARE(scale->count(), 2);
+    QCOMPARE(bits->minimum(), 2);
+    QVERIFY(!driver.find<QCheckBox>("norm_correction", "key_codec")->isEnabled());
+    Driver::choose(driver.find<QComboBox>("rotation", "key_codec"), "Signs + Hadamard");
+    QCOMPARE(driver.layer_cell(5, LayerTableModel::kKey), "int4_minmax rotated signs 0");
+
+    for (int step = 0; step < 2; ++step) driver.find<QAction>("undo")->trigger();
+    QCOMPARE(driver.workbench.document().labels()[0], "A · turboquant_4bit_nc");
+    QCOMPARE(driver.find<QComboBox>("code", "key_codec")->currentText(), "Lloyd-Max");
+  }
+
+  void selected_layers_get_an_override_that_vllm_refuses() {
+    Driver driver;
+    driver.click_layer(4);
+    driver.click_layer(6, Qt::ShiftModifier);
+    Driver::choose(driver.find<QComboBox>("codec_scope"), "Selected: layers 4-6");
+    Driver::choose(driver.find<QComboBox>("code", "value_codec"), "FP8 E4M3");
+    QCOMPARE(driver.layer_cell(5, LayerTableModel::kValue), "fp8");
+    QCOMPARE(driver.layer_cell(7, LayerTableModel::kValue), "int4_minmax");
+    QVERIFY(yaml(driver)->toPlainText().contains("layers: [4-6]"));
+
+    QVERIFY(!driver.find<QPushButton>("export_vllm")->isEnabled());
+    driver.find<QAction>("export_to_vllm")->trigger();
+    QVERIFY(driver.message("fault").contains("layers 4-6: keys lloyd4_nc with values fp8"));
+  }
+
+  void the_forks_preset_exports_only_when_asked_for() {
+    Driver driver;
+    driver.find<QTabWidget>("file_tabs")->setCurrentIndex(1);
+    auto* fork = driver.find<QCheckBox>("vllm_fork");
+    QVERIFY(!fork->isVisible());
+    Driver::choose(driver.find<QComboBox>("preset_picker"), "turboquant_k8v4_spec_nc");
+    QVERIFY(fork->isVisible() && !driver.find<QPushButton>("export_vllm")->isEnabled());
+    QTest::keyClick(fork, Qt::Key_Space);
+    QVERIFY(driver.find<QPushButton>("export_vllm")->isEnabled());
+  }
+
+  void typed_yaml_applies_and_an_error_is_shown_at_its_line() {
+    Driver driver;
+    Driver::retype(yaml(driver), "kvlens: 1\n# mine\nkey: lloyd2\nvalu: fp8");
+    QTRY_VERIFY(driver.message("yaml_fault").startsWith("Line 4: unknown key 'valu'"));
+    QCOMPARE(yaml(driver)->extraSelections().at(0).cursor.blockNumber(), 3);
+    driver.find<QAction>("save_preset")->trigger();
+    QVERIFY(driver.message("fault").contains("has an error"));
+
+    Driver::retype(yaml(driver), "kvlens: 1\n# mine\nkey: lloyd2\nvalue: fp8");
+    QTRY_COMPARE(driver.find<QSpinBox>("bits", "key_codec")->value(), 2);
+    QTRY_COMPARE(driver.message("yaml_fault"), "");
+    driver.toggle_layer(3);
+    QCOMPARE(yaml(driver)->toPlainText(),
+             "kvlens: 1\n# mine\nkey: lloyd2\nvalue: fp8\nignore: [3]\n");
+  }
+
+  void codebook_redraws_as_the_codec_is_edited() {
+    Driver driver;
+    driver.show_tab("codebook");
+    const Chart& values = driver.find<Plot>("value_histogram")->chart();
+    QCOMPARE(values.rules.at(0).x.size(), 16);
+    QCOMPARE(values.rules.at(1).x.size(), 15);
+    QCOMPARE(std::accumulate(values.series[0].y.begin(), values.series[0].y.end(), 0.0), 100.0);
+
+    Driver::retype(driver.find<QSpinBox>("bits", "key_codec"), "8\n");
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.find<Plot>("code_use")->chart().series.at(0).y.size(), 256);
+    driver.click_layer(0);
+    QVERIFY(driver.settle());
+    QVERIFY(driver.message("codebook_remark").startsWith("Layer 0 is ignored"));
+    Driver::choose(driver.find<QComboBox>("code", "key_codec"), "None");
+    QVERIFY(driver.settle());
+    QVERIFY(values.placeholder.contains("no codec"));
+  }
+
+  void rotation_shows_the_selected_side_and_says_when_the_codec_has_none() {
+    Driver driver;
+    driver.show_tab("rotation");
+    const Map& before = driver.find<HeatMap>("before_rotation")->map();
+    QCOMPARE(before.columns(), 256);
+    QVERIFY(std::ranges::max(before.values) >
+            std::ranges::max(driver.find<HeatMap>("after_rotation")->map().values));
+    QCOMPARE(driver.find<FigureTable>("rotation_errors")->item(1, 0)->text(),
+             "Plain Hadamard (in use)");
+    QCOMPARE(driver.message("rotation_remark"), "");
+
+    Driver::click(driver.find<HeatMap>("hadamard_gain"), 7, 8);
+    QTest::keyClick(driver.find<QAbstractButton>("show_values"), Qt::Key_Space);
+    QVERIFY(driver.settle());
+    QVERIFY(before.title.startsWith("Layer 7, KV head 2, values"));
+    QVERIFY(driver.message("rotation_remark").contains("does not rotate"));
+  }
+
+  void latency_covers_each_quantized_layer_of_each_preset() {
+    Driver driver;
+    driver.add_preset("fp8");
+    driver.show_tab("latency");
+    QVERIFY(driver.find<QLabel>("latency_method")->text().contains(driver.workbench.device_name()));
+    const std::vector<Series>& series = driver.find<Plot>("decode_times")->chart().series;
+    const auto timed = [](const Series& preset) {
+      return std::ranges::count_if(preset.y, [](double time) { return time > 0; });
+    };
+    QCOMPARE(timed(series.at(0)), 26);
+    QCOMPARE(timed(series.at(1)), 30);
+  }
+
+ private:
+  static QPlainTextEdit* yaml(Driver& driver) { return driver.find<QPlainTextEdit>("preset_yaml"); }
+};
+
+}  // namespace kvlens::test
+
+QTEST_MAIN(kvlens::test::ViewsTest)
+#include "views_test.moc"
