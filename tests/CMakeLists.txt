@@ -30,12 +30,9 @@ endif()
 target_link_libraries(kvlens-tests PRIVATE kvlens_test_support kvlens_gpu hwy::hwy GTest::gtest_main)
 gtest_discover_tests(kvlens-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+# For the Python tests in reference/.
 add_executable(kvlens-probe reference/probe.cpp)
 target_link_libraries(kvlens-probe PRIVATE kvlens_gpu)
-add_test(NAME Reference
-  COMMAND ${KVLENS_VENV}/bin/python -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/reference)
-set_tests_properties(Reference PROPERTIES
-  ENVIRONMENT "KVLENS_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" TIMEOUT 1200)
 
 if(KVLENS_WINDOW)
   add_subdirectory(window)

@@ -7,9 +7,12 @@ namespace kvlens {
 QString number(double value, int digits) {
   if (std::isnan(value)) return "–";
   if (std::isinf(value)) return "overflow";
-  // Trailing zeros stay, so that a column of figures lines up.
-  const QString figure = value == 0 ? "0" : QString::asprintf("%#.*g", digits, value);
-  return figure.endsWith('.') ? figure.chopped(1) : figure;
+  if (value == 0) return "0";
+  // Unlike format 'g', this keeps trailing zeros, so that a column of figures lines up.
+  QString scientific = QString::number(value, 'e', digits - 1);
+  const int exponent = scientific.section('e', 1).toInt();
+  if (exponent < -4 || exponent > 5) return scientific;
+  return QString::number(value, 'f', std::max(0, digits - 1 - exponent));
 }
 
 QString percent(double share) { return number(100 * share) + "%"; }

@@ -1,6 +1,7 @@
 add_library(kvlens_window STATIC
   document.cpp
   file_commands.cpp
+  job_indicator.cpp
   jobs.cpp
   main_window.cpp
   result_tabs.cpp

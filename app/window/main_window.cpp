@@ -6,6 +6,7 @@
 #include <QMenuBar>
 #include <QToolBar>
 
+#include "app/window/job_indicator.h"
 #include "app/window/status_bar.h"
 #include "views/wording.h"
 
@@ -52,7 +53,7 @@ void MainWindow::lay_out() {
   dock("Presets and layers", Qt::LeftDockWidgetArea, stacked({presets_, layers_}, 6));
   dock("Codecs", Qt::RightDockWidgetArea, stacked({codecs_, files}, 6));
   const int letter = fontMetrics().averageCharWidth();
-  resizeDocks(docks_, {66 * letter, 46 * letter}, Qt::Horizontal);
+  resizeDocks(docks_, {71 * letter, 46 * letter}, Qt::Horizontal);
 }
 
 void MainWindow::add_menus() {
@@ -104,6 +105,8 @@ void MainWindow::add_menus() {
     tools->addActions(group);
     tools->addSeparator();
   }
+  tools->addWidget(new JobIndicator(workbench_.jobs()));
+  tools->toggleViewAction()->setVisible(false);  // Cancel must stay in reach
 }
 
 void MainWindow::connect_panels() {

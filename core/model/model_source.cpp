@@ -8,6 +8,7 @@
 #include "core/base/process.h"
 #include "core/base/regex.h"
 #include "core/base/text.h"
+#include "core/capture/capture_file.h"
 #include "core/model/checkpoint.h"
 
 namespace kvlens {
@@ -62,6 +63,8 @@ ModelSource::ModelSource(const std::string& model, Progress progress)
   std::error_code ignored;
   if (fs::exists(model, ignored)) {
     const fs::path path = fs::absolute(model).lexically_normal();
+    if (is_capture_file(path))
+      throw InputError("{}: give the model's folder, not a file in it", model);
     local_config_ = fs::is_directory(model) ? fs::path(model) / "config.json" : fs::path(model);
     const bool named_by_folder = fs::is_directory(model) || path.filename() == "config.json";
     name_ = named_by_folder

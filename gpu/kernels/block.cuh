@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include <cmath>
+
 #include "core/base/portable.h"
 
 namespace kvlens::gpu {

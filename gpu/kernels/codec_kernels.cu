@@ -263,7 +263,7 @@ cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> t
 
 cudaError_t check_kernel_image() {
   cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, sum_partials_kernel);
+  return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(sum_partials_kernel));
 }
 
 }  // namespace kvlens::gpu

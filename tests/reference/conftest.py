@@ -1,6 +1,6 @@
 """Runs the built programs against references that others wrote.
 
-KVLENS_BIN names the folder of the programs; ctest sets it.
+KVLENS_BIN names the folder of the programs, if that is not build/bin.
 """
 
 import json

@@ -41,6 +41,8 @@ CodecForm::CodecForm(Side side) : QGroupBox(title_of(side)) {
   norm_correction_->setToolTip("Decoding restores each vector's original length");
   for (QSpinBox* box : {bits_, seed_}) box->setKeyboardTracking(false);
 
+  size_->setWordWrap(false);
+
   auto* form = new QFormLayout(this);
   form->setVerticalSpacing(3);
   form->addRow("Code", row_of({code_, bits_}));

@@ -30,8 +30,11 @@ class BarDelegate : public QStyledItemDelegate {
         Qt::Checked;
     QRectF bar = option.rect.adjusted(2, 2, -2, -2);
     bar.setWidth(bar.width() * index.data(LayerTableModel::kBarRole).toDouble());
-    painter->fillRect(bar,
-                      theme::translucent(quantized ? theme::kWarning : theme::kReference, 0.35));
+    const bool highlighted = option.state.testFlag(QStyle::State_Selected);
+    painter->fillRect(
+        bar, highlighted
+                 ? theme::translucent(Qt::black, 0.2)
+                 : theme::translucent(quantized ? theme::kWarning : theme::kReference, 0.35));
   }
 
   QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {

@@ -28,17 +28,19 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   auto* read = new QPushButton("Read a text file…");
   auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
   QPushButton* load = named("load_model", buttons->addButton("Load", QDialogButtonBox::AcceptRole));
-  auto* form = new QFormLayout(this);
+  auto* form = new QFormLayout;
   form->addRow("Model", row_of({model_, browse}));
   form->addRow(
       "",
-      plain_label(
+      new QLabel(
           "Llama, Mistral, Qwen2, Qwen3 or GPT-2. A Hub model is downloaded unless it is cached."));
   form->addRow("Text", text_);
   form->addRow("", row_of({read, nullptr, new QLabel("At most"), tokens_, new QLabel("tokens, in"),
                            dtype_}));
-  form->addRow(fault_);
-  form->addRow(buttons);
+  auto* column = new QVBoxLayout(this);
+  column->addLayout(form, 1);
+  column->addWidget(fault_);
+  column->addWidget(buttons);
   load->setDefault(true);
   load->setEnabled(false);
   resize(680, 420);
@@ -52,7 +54,9 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
 }
 
 CaptureRequest ModelDialog::request() const {
-  CaptureRequest request{.model = model_->text().trimmed().toStdString(),
+  QString model = model_->text().trimmed();
+  if (model.startsWith("~/")) model.replace(0, 1, QDir::homePath());
+  CaptureRequest request{.model = model.toStdString(),
                          .text = exact_text(*text_),
                          .dtype = kTypes[dtype_->currentIndex()]};
   if (request.text.empty()) request.text = sample_text();

@@ -10,6 +10,7 @@ using Kind = ColourScale::Kind;
 
 /// So many cells share a log scale's darkest colour, lest a few tiny ones wash out all others.
 constexpr int kDarkestPercent = 3;
+constexpr double kSmallestCross = 10;
 
 QCPColorGradient gradient_for(Kind kind) {
   static const std::vector<QRgb> viridis{0x440154, 0x482878, 0x3E4989, 0x31688E, 0x26828E,
@@ -169,6 +170,8 @@ void HeatMap::paint_marks(QCPPainter& painter) const {
     for (int row = 0; row < map_.rows; ++row) {
       if (!std::isinf(map_.at(column, row))) continue;
       const QRectF cell = area_of(column, row);
+      if (std::min(cell.width(), cell.height()) < kSmallestCross)
+        continue;  // it would hide the red
       painter.drawLine(QLineF(cell.topLeft(), cell.bottomRight()));
       painter.drawLine(QLineF(cell.topRight(), cell.bottomLeft()));
     }

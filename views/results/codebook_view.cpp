@@ -35,7 +35,7 @@ QString figures_of(const CodeUsage& usage) {
 }
 
 QString axis_label(const Codec& codec) {
-  const QString value = codec.rotation == Rotation::none ? "Value" : "Rotated value";
+  QString value = codec.rotation == Rotation::none ? "Value" : "Rotated value";
   switch (codec.scale) {
     case ScaleRule::norm: return value + " ÷ the vector's norm";
     case ScaleRule::min_max: return value + ", in steps above the vector's minimum";

@@ -26,7 +26,7 @@ QString figures_of(const Subject& subject, const LayerErrors& errors) {
   QStringList figures;
   for (const Metric metric : kMetrics) {
     if (errors[metric].empty()) continue;
-    figures << title_of(metric) + " " +
+    figures << title_of(metric).replace(' ', QChar::Nbsp) + QChar::Nbsp +
                    number(errors[metric][subject.selection.with(metric).row_in(shape)]);
   }
   return QString("Layer %1, head %2 (KV head %3)%4:   %5")
