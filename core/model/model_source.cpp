@@ -47,13 +47,15 @@ int64_t bytes_in(const fs::path& folder) {
   return total;
 }
 
-/// The client's own account of what went wrong, without the progress bars before it.
+/// The client's own account of what went wrong, without its progress bars and colours.
 std::string reason_in(std::string_view output) {
+  constexpr std::string_view kMark = "Error: ";
   constexpr size_t kShown = 400;
-  const size_t error = output.rfind("Error: ");
-  if (error != std::string_view::npos) output = output.substr(error + 7, kShown);
-  return replace_all(trimmed(output.substr(output.size() - std::min(output.size(), kShown))), "\n",
-                     " ");
+  const size_t mark = output.rfind(kMark);
+  output.remove_prefix(mark != std::string_view::npos
+                           ? mark + kMark.size()
+                           : output.size() - std::min(output.size(), kShown));
+  return replace_all(trimmed(output.substr(0, std::min(output.find('\033'), kShown))), "\n", " ");
 }
 
 }  // namespace

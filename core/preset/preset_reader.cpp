@@ -243,6 +243,14 @@ class Reader {
   size_t selectors_ = 0;
 };
 
+/// The parser's words do not name these, and the eye does not see them.
+std::string_view likely_cause(const std::string& yaml, const std::string& message) {
+  if (message.starts_with("unknown escape")) return "; put patterns in single quotes";
+  if (yaml.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  if (yaml.find("\u00A0") != std::string::npos) return "; the text has no-break spaces";
+  return "";
+}
+
 }  // namespace
 
 Preset parse_preset(const std::string& yaml, const std::string& origin,
@@ -252,7 +260,9 @@ Preset parse_preset(const std::string& yaml, const std::string& origin,
   try {
     documents = YAML::LoadAll(yaml);
   } catch (const YAML::Exception& error) {
-    throw PresetError(origin, std::max(error.mark.line + 1, 1), "not valid YAML: " + error.msg);
+    throw PresetError(
+        origin, std::max(error.mark.line + 1, 1),
+        fmt::format("not valid YAML: {}{}", error.msg, likely_cause(yaml, error.msg)));
   }
   const auto is_filled = [](const YAML::Node& document) { return !document.IsNull(); };
   const auto first = std::ranges::find_if(documents, is_filled);

@@ -66,6 +66,8 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
       {"overrides:\n  - layers: [1]", "test.yaml:3: an override needs"},
       {"name: only", "has no KV settings"},
       {"key: [fp8", "not valid YAML"},
+      {"key:\n\tcode: int\n\tbits: 4", "not tabs"},
+      {"key: fp8\nignore: [\"re:a\\.\"]", "single quotes"},
       {"key: fp8\n---\nkey: none", "test.yaml:4: a second document"},
   };
   for (const auto& [yaml, message] : cases) {
