@@ -18,6 +18,21 @@ std::vector<double> softmax(std::vector<double> scores, std::optional<double> si
 
 }  // namespace
 
+std::vector<size_t> AttentionWeights::heaviest(size_t count) const {
+  std::vector<double> most = exact;
+  for (const std::vector<double>& plan : by_plan) {
+    std::ranges::transform(most, plan, most.begin(),
+                           [](double a, double b) { return std::fmax(a, b); });
+  }
+  const size_t stretch = ceil_div(most.size(), count);
+  std::vector<size_t> offsets;
+  for (size_t first = 0; first < most.size(); first += stretch) {
+    const auto part = std::span(most).subspan(first, std::min(stretch, most.size() - first));
+    offsets.push_back(first + (std::ranges::max_element(part) - part.begin()));
+  }
+  return offsets;
+}
+
 AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
                                    int head, int query) {
   const CapturedLayer& captured = analyzer.resident(layer);

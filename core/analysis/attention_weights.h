@@ -12,6 +12,10 @@ struct AttentionWeights {
   TokenRange tokens;
   std::vector<double> exact;
   std::vector<std::vector<double>> by_plan;  ///< NaN throughout if a key overflows
+
+  /// At most `count` offsets into the weights: from each equal stretch of tokens, the one that
+  /// weighs most, exactly or under any plan.
+  std::vector<size_t> heaviest(size_t count) const;
 };
 
 /// `query` counts the captured queries. The layer must have some.

@@ -152,6 +152,13 @@ TEST(AttentionWeights, GiveTheKlThatTheBackendMeasures) {
   EXPECT_NEAR(kl / analysis.errors(0)[Metric::attention_kl][3], 1, 1e-4);
 }
 
+TEST(AttentionWeights, AReductionKeepsWhatIsHeavyUnderAnyPlan) {
+  const AttentionWeights weights{
+      {0, 5}, {0.1, 0.4, 0.2, 0.1, 0.2}, {{0.1, 0.1, 0.1, 0.6, 0.1}, std::vector<double>(5, NAN)}};
+  EXPECT_THAT(weights.heaviest(3), testing::ElementsAre(1, 3, 4));
+  EXPECT_THAT(weights.heaviest(9), testing::ElementsAre(0, 1, 2, 3, 4));
+}
+
 TEST(Comparison, RatesAreRealAndLieAboveTheBound) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(2, 100));
   const Analysis half = analyze(analyzer, "key: lloyd4\nignore: [0]");

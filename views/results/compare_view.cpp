@@ -13,6 +13,7 @@ using Style = Series::Style;
 
 /// Lighter weights cannot matter, and would stretch the axis over dozens of decades.
 constexpr double kLightestWeight = 1e-6;
+constexpr size_t kMostTokensShown = 384;
 
 QStringList table_headings() {
   QStringList headings{"Preset", "Bits", "Memory"};
@@ -219,11 +220,21 @@ Chart CompareView::attention_chart(const std::optional<AttentionWeights>& weight
     chart.placeholder = "The capture has no queries for this layer.";
     return chart;
   }
-  const std::vector<double> x =
-      counting(weights->exact.size(), static_cast<double>(weights->tokens.begin));
-  chart.series.push_back({"Exact", theme::kReference, Style::area, x, weights->exact});
+  const std::vector<size_t> shown = weights->heaviest(kMostTokensShown);
+  const auto add = [&](Series series, const std::vector<double>& values) {
+    for (const size_t offset : shown) {
+      series.x.push_back(static_cast<double>(weights->tokens.begin + offset));
+      series.y.push_back(values[offset]);
+    }
+    chart.series.push_back(std::move(series));
+  };
+  add({"Exact", theme::kReference, Style::area}, weights->exact);
   for (int i = 0; i < std::ssize(weights->by_plan); ++i) {
-    chart.series.push_back({letter_of(i), theme::series(i), Style::dots, x, weights->by_plan[i]});
+    add({letter_of(i), theme::series(i), Style::dots}, weights->by_plan[i]);
+  }
+  if (shown.size() < weights->exact.size()) {
+    chart.y.label =
+        QString("Heaviest of each %1").arg(ceil_div(weights->exact.size(), kMostTokensShown));
   }
   return chart;
 }
