@@ -118,12 +118,17 @@ void Document::add(const PresetText& preset) {
   State next = state_;
   next.entries.push_back(adopt(preset));
   next.active = count();
-  // A copy of an edited built-in is no more that built-in than its original is.
-  if (const Preset* builtin = find_builtin(preset.preset.name);
-      builtin != nullptr && preset.file.isEmpty()) {
-    origins_[next.entries.back().id] = PresetText::of(*builtin);
-  }
   push(std::move(next), "Add a preset");
+}
+
+void Document::add_copy() {
+  // The copy is as edited as its original, but must not be offered that one's file to save over.
+  PresetText origin = origins_.at(state_.entries[active()].id);
+  origin.file.clear();
+  State next = state_;
+  next.entries.push_back({adopt(origin).id, preset(), yaml()});
+  next.active = count();
+  push(std::move(next), "Copy the preset");
 }
 
 void Document::remove() {

@@ -45,6 +45,7 @@ class Document : public QObject {
   void edit_text(const PresetText& edited, const QString& description, bool continuous);
   void replace(const PresetText& preset);
   void add(const PresetText& preset);
+  void add_copy();
   void remove();
   /// Writes the active preset. Throws if it cannot.
   void save(const QString& file);

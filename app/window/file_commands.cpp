@@ -92,11 +92,10 @@ bool FileCommands::save_preset() {
 
 void FileCommands::export_to_vllm(VllmBuild build) {
   attempt([&] {
-    const Plan plan = workbench_.plan();
-    vllm_yaml(plan, build);  // refuses before a file is asked for
+    vllm_yaml(workbench_.plan(), build);  // refuses before a file is asked for
     const QString file = ask_where_to_save("Export to vLLM", kYamlFiles, "vllm-serve.yaml");
     if (file.isEmpty()) return;
-    kvlens::export_to_vllm(plan, build, file.toStdString());
+    kvlens::export_to_vllm(workbench_.plan(), build, file.toStdString());
     emit succeeded("Exported " + file + ". Give it to vllm serve with --config.");
   });
 }

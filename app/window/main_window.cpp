@@ -119,6 +119,7 @@ void MainWindow::connect_panels() {
           });
 
   connect(presets_, &PresetPanel::activated, document, &Document::activate);
+  connect(presets_, &PresetPanel::copy_requested, document, &Document::add_copy);
   connect(presets_, &PresetPanel::remove_requested, document, &Document::remove);
   connect(presets_, &PresetPanel::add_file_requested, files_, &FileCommands::add_preset);
   connect(presets_, &PresetPanel::add_requested, this,
@@ -192,14 +193,16 @@ void MainWindow::show_results() {
 }
 
 bool MainWindow::settle_edits() {
-  if (yaml_->flush()) return true;
-  fault_->set_message(
-      "The preset's YAML has an error. Mend it first, or undo it there with Ctrl+Z.");
+  if (auto* box = qobject_cast<QAbstractSpinBox*>(focusWidget())) box->interpretText();
+  const bool yaml_is_valid = yaml_->flush();
+  if (yaml_is_valid && !layers_->has_fault()) return true;
+  fault_->set_message(QString("The %1 has an error. Mend it first.")
+                          .arg(yaml_is_valid ? "ignore list" : "preset's YAML"));
   return false;
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {
-  yaml_->flush();
+  settle_edits();
   event->setAccepted(files_->confirm_closing());
 }
 

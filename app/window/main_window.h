@@ -34,7 +34,7 @@ class MainWindow : public QMainWindow {
   void show_presets();
   void show_codecs();
   void show_results();
-  /// Applies YAML that is still being typed. False, with a message, if it has an error.
+  /// Applies whatever is still being typed. False, with a message, if that has an error.
   bool settle_edits();
 
   Workbench& workbench_;

@@ -103,6 +103,8 @@ class LayersTest : public QObject {
     QVERIFY(driver.message("ignore_fault").contains("broken regex"));
     QCOMPARE(driver.ignore_text(), "3-5, re:(");
     QCOMPARE(to_text(driver.workbench.document().preset().ignore), "3-5");
+    driver.find<QAction>("save_preset")->trigger();
+    QVERIFY(driver.message("fault").contains("ignore list has an error"));
   }
 
   void a_click_selects_the_head_and_hovering_gives_its_value() {

@@ -101,6 +101,13 @@ class ViewsTest : public QObject {
     QVERIFY(driver.message("fault").contains("layers 4-6: keys lloyd4_nc with values fp8"));
   }
 
+  void a_number_that_is_still_being_typed_counts_for_an_export() {
+    Driver driver;
+    Driver::retype(driver.find<QSpinBox>("keep_first"), "4");
+    driver.find<QAction>("export_to_vllm")->trigger();
+    QVERIFY(driver.message("fault").contains("first 4"));
+  }
+
   void the_forks_preset_exports_only_when_asked_for() {
     Driver driver;
     driver.find<QTabWidget>("file_tabs")->setCurrentIndex(1);

@@ -22,6 +22,8 @@ class LayerPanel : public QWidget {
   void present_plan(const Plan& plan, int64_t tokens, const Analysis* analysis,
                     const Selection& selection);
 
+  /// Whether the typed ignore list has an error, and so is not the preset's.
+  bool has_fault() const { return !fault_->message().isEmpty(); }
   /// The indices of the highlighted rows' layers, ascending.
   std::vector<int> highlighted_layers() const;
 

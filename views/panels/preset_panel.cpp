@@ -11,8 +11,7 @@ namespace kvlens {
 PresetPanel::PresetPanel() {
   auto* additions = new QMenu(this);
   additions->setToolTipsVisible(true);
-  additions->addAction("A copy of the active preset", this,
-                       [this] { emit add_requested(active_); });
+  additions->addAction("A copy of the active preset", this, &PresetPanel::copy_requested);
   additions->addAction("From a file…", this, &PresetPanel::add_file_requested);
   additions->addSeparator();
   for (const Preset& builtin : builtin_presets()) {
@@ -45,7 +44,6 @@ PresetPanel::PresetPanel() {
 
 void PresetPanel::present(const QStringList& labels, int active, const Preset& preset,
                           bool has_room) {
-  active_ = preset;
   const QSignalBlocker quiet(list_);
   while (list_->count() > labels.size()) delete list_->item(list_->count() - 1);
   for (int i = 0; i < labels.size(); ++i) {

@@ -19,12 +19,12 @@ class PresetPanel : public QWidget {
  signals:
   void activated(int index);
   void replace_requested(const kvlens::Preset& builtin);
-  void add_requested(const kvlens::Preset& preset);
+  void add_requested(const kvlens::Preset& builtin);
+  void copy_requested();
   void add_file_requested();
   void remove_requested();
 
  private:
-  Preset active_;
   QListWidget* list_ = named("presets", new QListWidget);
   QComboBox* picker_ = named("preset_picker", new QComboBox);
   QPushButton* add_ = named("add_preset", new QPushButton("Add"));
