@@ -72,8 +72,8 @@ std::vector<std::string> Analysis::warnings() const {
   for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
     for (const Overflow& overflow : errors(layer).overflows) {
       all.push_back(fmt::format(
-          "Overflow in layer {}, head {}, token {}{}: the {} is too large for its codec's stored "
-          "scale, minimum or norm, so its error is infinite.",
+          "Overflow in layer {}, head {}, token {}{}: the {} is too large for its codec to "
+          "store, so its error is infinite.",
           plan.layers[layer].shape.index, overflow.head, overflow.first_token,
           overflow.count > 1 ? fmt::format(" and {} more", overflow.count - 1) : "",
           name_of(overflow.side)));

@@ -11,6 +11,9 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+/// Beyond this the squares of an error overflow the float sums, even if no stored scale does.
+constexpr double kLargestSummable = 1e17;
+
 /// Few enough for a prompt Cancel on a CPU, and enough to fill a GPU.
 constexpr int64_t kValuesPerSweep = int64_t{1} << 28;
 
@@ -99,7 +102,7 @@ Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const La
     const std::vector<double> by_token =
         head_errors(head_sample(*backend_, resident(layer), side, head, plan.codecs[side], keep))
             .by_token.error;
-    const auto overflows = [](double error) { return !std::isfinite(error); };
+    const auto overflows = [](double error) { return error > kLargestSummable; };
     const auto first = std::ranges::find_if(by_token, overflows);
     if (first == by_token.end()) continue;
     errors.overflows.push_back({side, head,

@@ -74,6 +74,14 @@ TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
   }
 }
 
+TEST(Analyzer, AnErrorTooLargeToSumIsNamedToo) {
+  const Capture capture = synthetic_capture(1, 40);
+  capture.layers[0].cache.key.set(0, 3, 5, 1e30F);
+  Analyzer analyzer = cpu_analyzer(capture);
+  EXPECT_THAT(analyze(analyzer, "base: fp8").warnings(),
+              Contains(mentions("layer 0, head 0, token 3")));
+}
+
 TEST(Analyzer, AnIgnoredLayerHasNoErrorButShowsWhatItWouldCost) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(2, 32));
   const Analysis ignoring = analyze(analyzer, "base: fp8\nignore: [1]");

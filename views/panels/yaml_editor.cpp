@@ -74,6 +74,11 @@ void YamlEditor::show_fault(int line, const QString& message) {
   }
   text_->setExtraSelections(marks);
   fault_->set_message(message);
+  // The message takes its room from the text, perhaps from the line being typed.
+  if (!message.isEmpty()) {
+    layout()->activate();
+    text_->ensureCursorVisible();
+  }
 }
 
 }  // namespace kvlens

@@ -169,7 +169,7 @@ Chart CompareView::rate_chart() const {
   Chart chart{.title = "Error against real bits per value",
               .x = {"Bits per value, with scales"},
               .y = {"nmse", Axis::Scale::log},
-              .legend = "● keys,  ■ values,  ◆ whole cache,  ╍ 4⁻ᵇ, the bound for random vectors"};
+              .legend = "● keys,  ■ values,  ◆ whole cache,  ╍ 4⁻ᵇ bound"};
   struct Point {
     QString name;
     RateDistortion at;
