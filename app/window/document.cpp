@@ -17,9 +17,8 @@ PresetText PresetText::of(const Preset& preset) { return {preset, to_yaml(preset
 
 PresetText PresetText::load(const QString& name_or_file) {
   const std::string source = name_or_file.toStdString();
-  const Preset preset = load_preset(source);
-  if (find_builtin(source) != nullptr) return of(preset);
-  return {preset, read_text(source), name_or_file};
+  const auto [preset, yaml] = load_preset_with_text(source);
+  return {preset, yaml, find_builtin(source) == nullptr ? name_or_file : QString()};
 }
 
 class Document::Change : public QUndoCommand {
@@ -141,9 +140,10 @@ void Document::remove() {
 
 void Document::save(const QString& file) {
   const std::string content = yaml_for(named_for_file(preset(), file.toStdString()));
-  write_file(file.toStdString(), content);
+  // Parsed first, so that text which would not open again never replaces a file.
   const PresetText saved{parse_preset(content, file.toStdString(), builtin_presets()), content,
                          file};
+  write_file(file.toStdString(), content);
   origins_[state_.entries[active()].id] = saved;
   edit_text(saved, "Rename the preset", false);
   emit changed();

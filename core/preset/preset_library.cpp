@@ -26,14 +26,19 @@ const Preset* find_builtin(std::string_view name) {
 }
 
 Preset load_preset(const std::string& name_or_file) {
-  if (const Preset* builtin = find_builtin(name_or_file)) return *builtin;
+  return load_preset_with_text(name_or_file).first;
+}
+
+std::pair<Preset, std::string> load_preset_with_text(const std::string& name_or_file) {
+  if (const Preset* builtin = find_builtin(name_or_file)) return {*builtin, to_yaml(*builtin)};
   if (std::error_code ignored; !std::filesystem::exists(name_or_file, ignored)) {
     std::vector<std::string> names;
     for (const Preset& preset : builtin_presets()) names.push_back(preset.name);
     throw InputError("{}: no such file, and no such built-in preset; those are {}", name_or_file,
                      joined(names));
   }
-  return parse_preset(read_text(name_or_file), name_or_file, builtin_presets());
+  const std::string yaml = read_text(name_or_file);
+  return {parse_preset(yaml, name_or_file, builtin_presets()), yaml};
 }
 
 Preset named_for_file(Preset preset, const std::filesystem::path& path) {

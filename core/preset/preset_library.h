@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "core/preset/preset.h"
 
@@ -14,6 +15,8 @@ const Preset* find_builtin(std::string_view name);
 
 /// A built-in's name, or else a file.
 Preset load_preset(const std::string& name_or_file);
+/// The same, with the text that it reads as. A file is read once, so it may be a pipe.
+std::pair<Preset, std::string> load_preset_with_text(const std::string& name_or_file);
 
 /// The preset as it should be saved at `path`. A built-in's name promises what an engine does, so
 /// an edited one takes the file's name instead.

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <random>
 
 #include "core/preset/preset_library.h"
@@ -17,6 +19,18 @@ TEST(Preset, EveryFileInPresetsIsBuiltInUnderItsName) {
     ASSERT_NE(builtin, nullptr) << file;
     EXPECT_EQ(load_preset(file.path()), *builtin);
   }
+}
+
+TEST(Preset, APipeGivesBothThePresetAndItsText) {
+  const std::string yaml = "kvlens: 1\nkey: fp8  # mine\n";
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  ASSERT_EQ(write(ends[1], yaml.data(), yaml.size()), std::ssize(yaml));
+  close(ends[1]);
+  const auto [read, text] = load_preset_with_text(fmt::format("/dev/fd/{}", ends[0]));
+  close(ends[0]);
+  EXPECT_EQ(read.codecs.key, codec("fp8"));
+  EXPECT_EQ(text, yaml);
 }
 
 TEST(Preset, KeysReplaceThoseOfTheBase) {

@@ -46,6 +46,10 @@ class ViewsTest : public QObject {
     for (const char* name : {"none", "turboquant_3bit_nc", "fp8"}) driver.add_preset(name);
     QVERIFY(!driver.find<QPushButton>("add_preset")->isEnabled());
 
+    // A ignores layer 0, but B does not.
+    const Map& difference = driver.find<HeatMap>("difference_map")->map();
+    QVERIFY(!difference.hatched[0] && !difference.hover(0, 0, 0).contains("ignored"));
+
     auto* table = driver.find<FigureTable>("comparison");
     QHeaderView* header = table->horizontalHeader();
     QTest::mouseClick(header->viewport(), Qt::LeftButton, {},

@@ -133,14 +133,15 @@ void CompareView::show_difference() {
   const Metric metric = subject().selection.metric;
   const Analysis& first = analyses_[minuend_->currentIndex()];
   const Analysis& second = analyses_[subtrahend_->currentIndex()];
+  Plan both = first.plan;  // a layer is marked only if both presets ignore it
+  for (size_t layer = 0; layer < both.layers.size(); ++layer) {
+    both.layers[layer].ignored &= second.plan.layers[layer].ignored;
+  }
   Map map = layer_map(
       QString("%1, %2 minus %3")
           .arg(title_of(metric), minuend_->currentText(), subtrahend_->currentText()),
-      first.plan,
+      both,
       [&](size_t layer) { return difference(first.errors(layer), second.errors(layer), metric); });
-  for (size_t layer = 0; layer < map.hatched.size(); ++layer) {
-    map.hatched[layer] = map.hatched[layer] && second.plan.layers[layer].ignored;
-  }
   map.legend = QString("Red: %1 is worse. Blue: %2 is worse.")
                    .arg(minuend_->currentText(), subtrahend_->currentText());
   share_scale(std::span(&map, 1), ColourScale::Kind::diverging);
