@@ -38,13 +38,6 @@ QString explanation_of(Metric metric) {
 
 QString title_of(Side side) { return side == Side::key ? "Keys" : "Values"; }
 
-QString place_of(const LayerShape& layer, int head, Side side) {
-  return QString("Layer %1, KV head %2, %3")
-      .arg(layer.index)
-      .arg(layer.kv_head_of(head))
-      .arg(title_of(side).toLower());
-}
-
 QString tooltip(const QString& plain) {
   return "<p style='white-space:pre'>" + plain.toHtmlEscaped() + "</p>";
 }

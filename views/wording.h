@@ -24,9 +24,6 @@ QString title_of(Metric metric);
 QString explanation_of(Metric metric);
 QString title_of(Side side);
 
-/// "Layer 7, KV head 1, keys"
-QString place_of(const LayerShape& layer, int head, Side side);
-
 /// A tooltip that shows `plain` as it is, whatever markup it may look like.
 QString tooltip(const QString& plain);
 

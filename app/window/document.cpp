@@ -113,21 +113,20 @@ void Document::replace(const PresetText& preset) {
   push(std::move(next), "Replace the preset");
 }
 
-void Document::add(const PresetText& preset) {
+void Document::append(Entry entry, const QString& description) {
   State next = state_;
-  next.entries.push_back(adopt(preset));
+  next.entries.push_back(std::move(entry));
   next.active = count();
-  push(std::move(next), "Add a preset");
+  push(std::move(next), description);
 }
+
+void Document::add(const PresetText& preset) { append(adopt(preset), "Add a preset"); }
 
 void Document::add_copy() {
   // The copy is as edited as its original, but must not be offered that one's file to save over.
   PresetText origin = origins_.at(state_.entries[active()].id);
   origin.file.clear();
-  State next = state_;
-  next.entries.push_back({adopt(origin).id, preset(), yaml()});
-  next.active = count();
-  push(std::move(next), "Copy the preset");
+  append({adopt(origin).id, preset(), yaml()}, "Copy the preset");
 }
 
 void Document::remove() {

@@ -67,6 +67,7 @@ class Document : public QObject {
 
   std::string yaml_for(const Preset& edited) const;
   Entry adopt(const PresetText& preset);
+  void append(Entry entry, const QString& description);
   void push(State next, const QString& description, bool merges = false);
 
   State state_;

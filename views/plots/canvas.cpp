@@ -121,7 +121,7 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
 void Canvas::set_heading(const QString& title, const QString& legend) {
   title_->setText(title);
   title_->setToolTip(tooltip(title));
-  legend_->setText(legend);
+  legend_->setText("<small>" + legend + "</small>");
   legend_->setVisible(!legend.isEmpty());
 }
 

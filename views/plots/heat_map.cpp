@@ -94,9 +94,7 @@ HeatMap::HeatMap() : canvas_(new Canvas(this)), scale_(new QCPColorScale(canvas_
 
 void HeatMap::set_map(Map map) {
   map_ = std::move(map);
-  canvas_->set_heading(map_.title, map_.legend.isEmpty()
-                                       ? ""
-                                       : "<small>" + map_.legend.toHtmlEscaped() + "</small>");
+  canvas_->set_heading(map_.title, map_.legend.toHtmlEscaped());
   canvas_->set_placeholder(map_.placeholder);
   canvas_->xAxis->setLabel(map_.x_label);
   canvas_->yAxis->setLabel(map_.y_label);

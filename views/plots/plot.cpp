@@ -28,9 +28,7 @@ QString legend_of(const Chart& chart) {
   }
   for (const Rules& rules : chart.rules) add(rules.name, rules.colour, rules.faint ? "┆" : "┃");
   for (const Shade& shade : chart.shades) add(shade.name, shade.colour, "▒");
-  return "<small>" +
-         (chart.legend.isEmpty() ? entries.join(" &nbsp; ") : chart.legend.toHtmlEscaped()) +
-         "</small>";
+  return chart.legend.isEmpty() ? entries.join(" &nbsp; ") : chart.legend.toHtmlEscaped();
 }
 
 /// The range of the values that the axis can show, with a little room.

@@ -41,8 +41,8 @@ QVBoxLayout* with_controls(QWidget* plot, std::initializer_list<QWidget*> contro
 }  // namespace
 
 CompareView::CompareView() : table_(named("comparison", new FigureTable(table_headings(), true))) {
-  auto* maps = new QHBoxLayout;
-  for (HeatMap*& map : maps_) maps->addWidget(map = named("preset_map", selecting(new HeatMap)));
+  for (HeatMap*& map : maps_)
+    map_row_->addWidget(map = named("preset_map", selecting(new HeatMap)));
   auto* charts = new QGridLayout;
   charts->addLayout(
       with_controls(difference_, {nullptr, minuend_, new QLabel("minus"), subtrahend_, nullptr}), 0,
@@ -56,7 +56,7 @@ CompareView::CompareView() : table_(named("comparison", new FigureTable(table_he
     charts->setColumnStretch(index, 1);
   }
   column()->addWidget(table_);
-  column()->addLayout(maps, 2);
+  column()->addLayout(map_row_, 2);
   column()->addLayout(charts, 5);
 
   for (QComboBox* choice : {minuend_, subtrahend_}) {
@@ -116,11 +116,10 @@ void CompareView::show_maps() {
     maps.back().legend = title_of(metric) + ", measured";
   }
   share_scale(maps, ColourScale::Kind::log);
-  auto* row = static_cast<QHBoxLayout*>(column()->itemAt(1));
   for (int i = 0; i < kMaxCompared; ++i) {
     maps_[i]->setVisible(i < std::ssize(maps));
     if (i >= std::ssize(maps)) continue;
-    row->setStretch(i, maps[i].shows_scale ? 13 + static_cast<int>(maps.size()) : 13);
+    map_row_->setStretch(i, maps[i].shows_scale ? 13 + static_cast<int>(maps.size()) : 13);
     maps_[i]->set_map(std::move(maps[i]));
   }
 }

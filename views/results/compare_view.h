@@ -31,6 +31,7 @@ class CompareView : public ResultView {
 
   std::vector<Analysis> analyses_;
   FigureTable* table_;
+  QHBoxLayout* map_row_ = new QHBoxLayout;
   std::array<HeatMap*, kMaxCompared> maps_{};
   HeatMap* difference_ = named("difference_map", selecting(new HeatMap));
   QComboBox* minuend_ = named("minuend", new QComboBox);

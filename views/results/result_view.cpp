@@ -7,7 +7,12 @@
 
 namespace kvlens {
 
-QString Subject::place() const { return place_of(layer().shape, selection.head, selection.side); }
+QString Subject::place() const {
+  return QString("Layer %1, KV head %2, %3")
+      .arg(layer().shape.index)
+      .arg(layer().shape.kv_head_of(selection.head))
+      .arg(title_of(selection.side).toLower());
+}
 
 QString Subject::provenance() const {
   return QString("Measured on %1 captured tokens, by %2").arg(tokens).arg(device);
