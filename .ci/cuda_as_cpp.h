@@ -6,7 +6,7 @@
 #include <device_launch_parameters.h>
 
 #undef __shared__
-#define __shared__ static
+#define __shared__ thread_local
 #define __launch_bounds__(...)
 
 template <typename Value>
@@ -16,5 +16,6 @@ size_t __cvta_generic_to_shared(const void* address);
 void* __cvta_shared_to_generic(size_t address);
 float __saturatef(float value);
 int __ffs(int value);
+void __syncwarp(unsigned lanes);
 void __syncthreads();
 int __syncthreads_or(int condition);

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 add_compile_definitions(KVLENS_VERSION="${PROJECT_VERSION}")
 
-add_library(kvlens_compute STATIC compute.cpp)
+add_library(kvlens_compute STATIC calibration_texts.cpp compute.cpp)
 target_link_libraries(kvlens_compute PUBLIC kvlens_forward kvlens_gpu)
 kvlens_warnings(kvlens_compute)
 

@@ -10,26 +10,40 @@ add_library(kvlens_core STATIC
   analysis/analyzer.cpp
   analysis/attention_weights.cpp
   analysis/code_usage.cpp
+  analysis/fit_use.cpp
   analysis/head_errors.cpp
   analysis/head_sample.cpp
+  analysis/plan_warnings.cpp
   analysis/rotation_effect.cpp
   backend/backend.cpp
   backend/cpu/attention_kernels.cpp
   backend/cpu/codec_kernels.cpp
   backend/cpu/cpu_backend.cpp
+  backend/cpu/staged_kernels.cpp
   base/files.cpp
   base/json.cpp
   base/process.cpp
   base/regex.cpp
   base/tensor.cpp
   base/text.cpp
+  calibration/calibrate.cpp
+  calibration/checkpoint_scales.cpp
+  calibration/fitting.cpp
+  calibration/k_means.cpp
+  calibration/observers.cpp
+  calibration/token_digests.cpp
   capture/capture_file.cpp
   capture/capture_metadata.cpp
   capture/safetensors.cpp
+  codec/beta_codebook.cpp
   codec/codebook.cpp
   codec/codec.cpp
+  codec/codec_options.cpp
   codec/codec_table.cpp
+  codec/fit.cpp
   codec/fitted_codec.cpp
+  codec/random_tables.cpp
+  codec/staged_layout.cpp
   engines/vllm.cpp
   model/capture_request.cpp
   model/checkpoint.cpp
@@ -37,6 +51,8 @@ add_library(kvlens_core STATIC
   model/family.cpp
   model/model_source.cpp
   model/rope.cpp
+  preset/calibration_yaml.cpp
+  preset/codec_yaml.cpp
   preset/footprint.cpp
   preset/layer_selector.cpp
   preset/plan.cpp
@@ -44,6 +60,7 @@ add_library(kvlens_core STATIC
   preset/preset_library.cpp
   preset/preset_reader.cpp
   preset/preset_writer.cpp
+  preset/yaml_entry.cpp
   preset/yaml_patch.cpp
   timing/benchmark.cpp
   timing/latency.cpp
@@ -66,14 +83,13 @@ set_source_files_properties(model/model_source.cpp PROPERTIES
   COMPILE_DEFINITIONS KVLENS_HF_CLIENT="${KVLENS_VENV}/bin/hf")
 kvlens_warnings(kvlens_core)
 
-kvlens_embed(kvlens_core embedded_presets
-  presets/none.yaml
-  presets/fp8.yaml
-  presets/turboquant_k8v4.yaml
-  presets/turboquant_k8v4_spec_nc.yaml
-  presets/turboquant_4bit_nc.yaml
-  presets/turboquant_k3v4_nc.yaml
-  presets/turboquant_3bit_nc.yaml)
+# The families in the order in which they are offered.
+set(presets presets/none.yaml)
+foreach(family vllm lens llama.cpp static fastdeploy fp4 transformers research attention)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/presets/${family}/*.yaml)
+  list(APPEND presets ${files})
+endforeach()
+kvlens_embed(kvlens_core embedded_presets ${presets})
 kvlens_embed(kvlens_core embedded_texts resources/sample.txt)
 
 add_subdirectory(model/torch)

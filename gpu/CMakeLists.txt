@@ -3,7 +3,9 @@ if(KVLENS_CUDA)
     cuda_backend.cpp
     device_codec.cpp
     kernels/attention_kernels.cu
-    kernels/codec_kernels.cu)
+    kernels/codec_kernels.cu
+    kernels/staged_kernels.cu)
+  set_source_files_properties(kernels/staged_kernels.cu PROPERTIES COMPILE_OPTIONS -fmad=false)
   set_target_properties(kvlens_gpu PROPERTIES CUDA_STANDARD 20)
   target_compile_options(kvlens_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
   # The runtime is linked statically, so the programs start where there is no driver.

@@ -73,26 +73,36 @@ class CudaBackend final : public Backend {
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
-    check(gpu::launch_encode(on_device(codec), from, to, stream_));
+    check(codec.fused ? gpu::launch_encode(fused(codec), from, to, stream_)
+                      : gpu::launch_encode(staged(codec), from, to, stream_));
   }
 
   void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, to, from);
-    check(gpu::launch_decode(on_device(codec), from, to, stream_));
+    check(codec.fused ? gpu::launch_decode(fused(codec), from, to, stream_)
+                      : gpu::launch_decode(staged(codec), from, to, stream_));
   }
 
-  std::vector<SquaredError> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
-                                  TokenRange quantized) override {
+  std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
+                              TokenRange quantized) override {
     check_operands(codec, tensors);
     const Extent extent = tensors.front().extent;
     const int64_t count = std::ssize(tensors);
-    const auto sums = buffer<SquaredError>(count * extent.heads);
-    const auto partials = buffer<SquaredError>(std::min<int64_t>(count, gpu::kMaxSweepTensors) *
-                                               gpu::sweep_partial_count(extent));
+    const auto sums = buffer<HeadSums>(count * extent.heads);
+    if (!codec.fused) {
+      const auto partials = buffer<HeadSums>(gpu::staged_partial_count(codec.stages, extent));
+      for (int64_t i = 0; i < count; ++i) {
+        check(gpu::launch_sweep(staged(codec), tensors[i], quantized, partials.get(),
+                                sums.get() + i * extent.heads, stream_));
+      }
+      return download(sums.get(), count * extent.heads);
+    }
+    const auto partials = buffer<HeadSums>(std::min<int64_t>(count, gpu::kMaxSweepTensors) *
+                                           gpu::sweep_partial_count(extent));
     for (int64_t first = 0; first < count; first += gpu::kMaxSweepTensors) {
       const auto batch =
           tensors.subspan(first, std::min<int64_t>(count - first, gpu::kMaxSweepTensors));
-      check(gpu::launch_sweep(on_device(codec), batch, quantized, partials.get(),
+      check(gpu::launch_sweep(fused(codec), batch, quantized, partials.get(),
                               sums.get() + first * extent.heads, stream_));
     }
     return download(sums.get(), count * extent.heads);
@@ -154,7 +164,7 @@ class CudaBackend final : public Backend {
     return items;
   }
 
-  gpu::DeviceCodec on_device(const FittedCodec& codec) {
+  gpu::DeviceCodec fused(const FittedCodec& codec) {
     if (codec.codebook == nullptr) return gpu::device_codec(codec, nullptr);
     auto& uploaded = codebooks_[codec.codebook];
     if (!uploaded) {
@@ -164,9 +174,21 @@ class CudaBackend final : public Backend {
     return gpu::device_codec(codec, uploaded.get());
   }
 
+  /// A codec's tables are uploaded at its first use, and dropped some time after it is gone.
+  gpu::StagedCodec staged(const FittedCodec& codec) {
+    if (codec.tables->empty()) return {codec.stages, nullptr};
+    if (!tables_.contains(codec.tables)) {
+      std::erase_if(tables_, [](const auto& entry) { return entry.first.expired(); });
+      tables_.emplace(codec.tables, upload(std::span<const float>(*codec.tables)));
+    }
+    return {codec.stages, tables_.at(codec.tables).get()};
+  }
+
   cudaStream_t stream_;
   std::string name_;
   std::map<const Codebook*, std::shared_ptr<gpu::CodebookTables>> codebooks_;
+  std::map<std::weak_ptr<const std::vector<float>>, std::shared_ptr<float>, std::owner_less<>>
+      tables_;
 };
 
 }  // namespace

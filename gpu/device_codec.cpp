@@ -7,15 +7,15 @@ namespace kvlens::gpu {
 
 DeviceCodec device_codec(const FittedCodec& codec, const CodebookTables* uploaded) {
   DeviceCodec result{};
-  result.format = codec.format;
+  result.format = codec.format();
   result.tables = uploaded;
   if (codec.codebook != nullptr) {
     result.grid_cells = static_cast<int>(codec.codebook->grid.boundary.size());
     result.grid_gain = codec.codebook->grid.gain;
   }
-  result.has_signs = !codec.signs.empty();
-  for (size_t channel = 0; channel < codec.signs.size(); ++channel) {
-    if (codec.signs[channel] < 0) result.negated[channel / 8] |= 1U << (channel % 8);
+  result.has_signs = !codec.signs().empty();
+  for (size_t channel = 0; channel < codec.signs().size(); ++channel) {
+    if (codec.signs()[channel] < 0) result.negated[channel / 8] |= 1U << (channel % 8);
   }
   return result;
 }

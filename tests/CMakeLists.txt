@@ -15,8 +15,10 @@ add_executable(kvlens-tests
   backend/attention_test.cpp
   backend/codec_test.cpp
   backend/cpu_bounds_test.cpp
+  backend/stages_test.cpp
   core/analyzer_test.cpp
   core/base_test.cpp
+  core/calibration_test.cpp
   core/capture_test.cpp
   core/close_up_test.cpp
   core/codebook_test.cpp

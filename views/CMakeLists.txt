@@ -1,11 +1,13 @@
 find_package(QCustomPlotQt6 REQUIRED)
 
 add_library(kvlens_views STATIC
+  panels/arithmetic_form.cpp
   panels/codec_editor.cpp
   panels/codec_form.cpp
   panels/layer_panel.cpp
   panels/layer_table_model.cpp
   panels/model_dialog.cpp
+  panels/option_form.cpp
   panels/preset_panel.cpp
   panels/selection_bar.cpp
   panels/vllm_panel.cpp
@@ -19,6 +21,7 @@ add_library(kvlens_views STATIC
   results/latency_view.cpp
   results/result_view.cpp
   results/rotation_view.cpp
+  results/scales_view.cpp
   theme.cpp
   widgets.cpp
   wording.cpp)

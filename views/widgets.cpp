@@ -60,6 +60,11 @@ void set_items(QComboBox* box, const QStringList& items, int current) {
   box->setCurrentIndex(current);
 }
 
+void offer_long_list(QComboBox* box) {
+  box->setMaxVisibleItems(24);
+  box->setStyleSheet("QComboBox { combobox-popup: 0; }");
+}
+
 QPlainTextEdit* code_box() {
   auto* box = new QPlainTextEdit;
   QFont font = QFontDatabase::systemFont(QFontDatabase::FixedFont);

@@ -29,6 +29,9 @@ QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
 /// Leaves the items alone if they are the same, so that an open or focused box is not disturbed.
 void set_items(QComboBox* box, const QStringList& items, int current);
 
+/// Makes the list scroll, where the style would let it fill the screen.
+void offer_long_list(QComboBox* box);
+
 /// A text box in a fixed-width font.
 QPlainTextEdit* code_box();
 /// Unlike `toPlainText`, this keeps no-break spaces.

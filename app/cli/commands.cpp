@@ -2,13 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include "app/calibration_texts.h"
 #include "app/cli/console.h"
 #include "app/cli/reports.h"
 #include "core/analysis/analyzer.h"
 #include "core/base/text.h"
+#include "core/calibration/checkpoint_scales.h"
 #include "core/capture/capture_file.h"
 #include "core/engines/vllm.h"
 #include "core/model/forward.h"
+#include "core/model/model_source.h"
+#include "core/preset/preset_edits.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
 
@@ -19,6 +23,16 @@ namespace fs = std::filesystem;
 
 /// The GPU's length would take a CPU minutes and 6 GiB.
 constexpr int64_t kCpuBenchTokens = 2048;
+constexpr std::array kBenchPresets{"fp8",
+                                   "int8_per_token_head",
+                                   "turboquant_k8v4",
+                                   "turboquant_k8v4_spec_nc",
+                                   "turboquant_4bit_nc",
+                                   "turboquant_k3v4_nc",
+                                   "turboquant_3bit_nc",
+                                   "q8_0",
+                                   "q4_0",
+                                   "lens4"};
 
 /// Finds a bad output path before the work, and one that would destroy an input.
 void check_output(const Options& options) {
@@ -27,13 +41,49 @@ void check_output(const Options& options) {
     throw InputError("{}: the folder {} does not exist", options.output, folder.string());
   }
   const fs::path model = options.input;
-  for (const fs::path& input :
-       {model, model / "config.json", model / kWeightsFile,
-        fs::path(options.text_file.value_or("")), fs::path(options.token_ids_file.value_or(""))}) {
+  std::vector<fs::path> inputs{model, model / "config.json", model / kWeightsFile,
+                               options.text_file.value_or(""), options.token_ids_file.value_or("")};
+  inputs.insert(inputs.end(), options.calibration_files.begin(), options.calibration_files.end());
+  for (const fs::path& input : inputs) {
     if (std::error_code ignored; fs::equivalent(input, options.output, ignored)) {
       throw InputError("{}: the output would overwrite an input", options.output);
     }
   }
+}
+
+Compute compute_for_model(const Options& options) {
+  Compute compute = choose_compute(options.device);
+  if (options.device == DeviceChoice::cuda && compute.model_device != Device::cuda) {
+    throw InputError("--device cuda: {}", compute.cpu_reason);
+  }
+  return compute;
+}
+
+/// The preset with its new fits, and the model that they are for.
+std::pair<Preset, ModelShape> with_new_fits(const Options& options,
+                                            std::vector<std::string>& notes) {
+  const Preset preset =
+      with_observer(options.presets().front(), options.observer, options.percentile);
+  if (options.from_checkpoint) {
+    if (is_capture_file(options.input))
+      throw InputError("--from-checkpoint needs a model, and {} is a capture", options.input);
+    const ModelShape shape = load_model_shape(options.input, console_progress());
+    return {with_checkpoint_scales(
+                preset, ModelSource(options.input, console_progress()).weights_folder(), shape),
+            shape};
+  }
+  check_calibratable(preset);
+  CalibrationRequest request{options.input, options.calibration_files, options.tokens,
+                             options.dtype};
+  if (is_capture_file(options.input)) {
+    request.model.reset();
+    request.files.insert(request.files.begin(), options.input);
+  }
+  const Compute compute =
+      request.model ? compute_for_model(options) : choose_compute(options.device);
+  const std::vector<CalibrationText> texts =
+      calibration_texts(request, compute.model_device, notes, console_progress());
+  return {calibrated(preset, texts, *compute.backend, console_progress()), texts[0].capture.shape};
 }
 
 }  // namespace
@@ -42,6 +92,8 @@ std::vector<Preset> Options::presets() const {
   std::vector<Preset> all;
   for (const std::string& name : preset_names) {
     all.push_back(load_preset(name));
+    Keep& keep = all.back().keep;
+    keep = {keep_first.value_or(keep.first), keep_last.value_or(keep.last)};
     try {
       if (ignore) all.back().ignore = parse_layer_list(*ignore);
     } catch (const InputError& error) {
@@ -53,10 +105,7 @@ std::vector<Preset> Options::presets() const {
 
 void capture(const Options& options) {
   check_output(options);
-  const Compute compute = choose_compute(options.device);
-  if (options.device == DeviceChoice::cuda && compute.model_device != Device::cuda) {
-    throw InputError("--device cuda: {}", compute.cpu_reason);
-  }
+  const Compute compute = compute_for_model(options);
   const std::string text =
       options.text_file ? read_text(*options.text_file) : std::string(sample_text());
   if (trimmed(text).empty())
@@ -107,10 +156,24 @@ void analyze(const Options& options) {
   report_analyses(analyses, analyzer.capture(), *compute.backend, options.json);
 }
 
+void calibrate(const Options& options) {
+  check_output(options);
+  std::vector<std::string> warnings;
+  const auto [fitted, shape] = with_new_fits(options, warnings);
+  const Preset preset = named_for_file(fitted, options.output);
+  write_file(options.output, to_yaml(preset));
+  std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
+                    std::back_inserter(warnings));
+  print_warnings(warnings);
+  if (options.json || fs::is_regular_file(options.output))
+    report_calibration(preset, options.output, warnings, options.json);
+}
+
 void resolve(const Options& options) {
   const Preset preset = options.presets().front();
   const ModelShape shape = load_model_shape(options.input, console_progress());
   const Plan plan = kvlens::resolve(preset, shape);
+  plan.check_fits();
   const int64_t context = options.context.value_or(shape.context);
   print_warnings(plan_warnings(plan, context));
   report_plan(plan, shape, context, options.json);
@@ -121,6 +184,7 @@ void export_preset(const Options& options) {
   const Preset preset = named_for_file(options.presets().front(), options.output);
   const ModelShape shape = load_model_shape(options.input, console_progress());
   const Plan plan = kvlens::resolve(preset, shape);
+  plan.check_fits();
   std::vector<std::string> warnings = plan.warnings;
   if (options.target == "vllm") {
     if (!options.vllm_fork && check_vllm(plan).needs_fork) {
@@ -143,8 +207,7 @@ void export_preset(const Options& options) {
 void bench(const Options& options) {
   std::vector<Preset> presets = options.presets();
   if (presets.empty()) {
-    std::ranges::copy_if(builtin_presets(), std::back_inserter(presets),
-                         [](const Preset& preset) { return preset.codecs.key.is_lossy(); });
+    for (const char* name : kBenchPresets) presets.push_back(load_preset(name));
   }
   const Compute compute = choose_compute(options.device);
   BenchmarkShape shape;

@@ -18,6 +18,8 @@ struct Options {
   std::string output;
   std::vector<std::string> preset_names;
   std::optional<std::string> ignore;
+  std::optional<int64_t> keep_first;
+  std::optional<int64_t> keep_last;
   std::optional<std::string> text_file;
   std::optional<std::string> token_ids_file;
   std::optional<int64_t> tokens;
@@ -26,13 +28,18 @@ struct Options {
   DType dtype = DType::float32;
   std::string target;
   bool vllm_fork = false;
+  std::vector<std::string> calibration_files;
+  std::optional<Observer> observer;
+  std::optional<double> percentile;
+  bool from_checkpoint = false;
 
-  /// The named presets, with `ignore` in place of their own lists.
+  /// The named presets, with `ignore` and the kept tokens in place of their own.
   std::vector<Preset> presets() const;
 };
 
 void capture(const Options& options);
 void analyze(const Options& options);
+void calibrate(const Options& options);
 void resolve(const Options& options);
 void export_preset(const Options& options);
 void bench(const Options& options);

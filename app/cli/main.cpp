@@ -22,6 +22,7 @@ class Parser {
                "Where the work runs (default auto)");
     declare_capture();
     declare_analyze();
+    declare_calibrate();
     declare_resolve();
     declare_export();
     declare_bench();
@@ -44,9 +45,9 @@ class Parser {
   }
 
  private:
-  template <typename Value>
+  template <typename Value, typename Target>
   static void add_choice(CLI::App& command, const char* flag,
-                         const std::map<std::string, Value>& choices, Value& target,
+                         const std::map<std::string, Value>& choices, Target& target,
                          const char* help) {
     command
         .add_option_function<std::string>(
@@ -70,6 +71,12 @@ class Parser {
     command.add_option_function<std::string>(
         "--ignore", [this](const std::string& list) { options_.ignore = list; },
         "Layers to leave unquantized, with commas; replaces the preset's list, and '' clears it");
+    command
+        .add_option("--keep-first", options_.keep_first, "Leave this many first tokens unquantized")
+        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+    command
+        .add_option("--keep-last", options_.keep_last, "Leave this many last tokens unquantized")
+        ->check(CLI::Range(int64_t{0}, kMaxTokens));
     return several ? presets->allow_extra_args(false)
                    : presets->expected(1)->allow_extra_args(false);
   }
@@ -77,6 +84,13 @@ class Parser {
   void add_model(CLI::App& command) {
     command.add_option("MODEL", options_.input, "A folder, a Hub name, a config.json or a capture")
         ->required();
+  }
+
+  void add_dtype(CLI::App& command, const char* help) {
+    add_choice<DType>(
+        command, "--dtype",
+        {{"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}},
+        options_.dtype, help);
   }
 
   void declare_capture() {
@@ -96,10 +110,7 @@ class Parser {
         .add_option("--queries", options_.queries,
                     "Queries to keep for attention metrics (default 64)")
         ->check(CLI::Range(int64_t{0}, kMaxTokens));
-    add_choice(
-        capture, "--dtype",
-        {{"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}},
-        options_.dtype, "The model's arithmetic and the saved type (default float32)");
+    add_dtype(capture, "The model's arithmetic and the saved type (default float32)");
     capture.add_option("-o,--output", options_.output, "The .safetensors file to write")
         ->required();
   }
@@ -109,6 +120,41 @@ class Parser {
                                 "gpt2.safetensors --preset fp8 --preset turboquant_4bit_nc");
     analyze.add_option("CAPTURE", options_.input, "A capture file")->required();
     add_presets(analyze, true)->required();
+  }
+
+  void declare_calibrate() {
+    CLI::App& calibrate =
+        command("calibrate",
+                "Fit a preset's scales on texts, or load a checkpoint's, and save them with it",
+                cli::calibrate,
+                "openai-community/gpt2 --preset fp8_head --text a.txt --text b.txt -o plan.yaml");
+    calibrate.add_option("MODEL", options_.input, "A folder, a Hub name or a capture")->required();
+    add_presets(calibrate, false)->required();
+    CLI::Option* files = calibrate
+                             .add_option("--text,--capture", options_.calibration_files,
+                                         "A UTF-8 file or a .safetensors capture; repeat for "
+                                         "several (default: a model-written sample)")
+                             ->allow_extra_args(false);
+    calibrate
+        .add_option("--tokens", options_.tokens,
+                    "Use at most this many of each text (default 2048)")
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+    add_dtype(calibrate, "The model's arithmetic, as it will be served (default float32)");
+    add_choice<Observer>(calibrate, "--observer",
+                         {{"min_max", Observer::min_max},
+                          {"percentile", Observer::percentile},
+                          {"mse", Observer::mse}},
+                         options_.observer,
+                         "How static scales pick their range (default: as in the preset)");
+    calibrate
+        .add_option("--percentile", options_.percentile,
+                    "The percentage of values that the range covers")
+        ->check(CLI::Range(50.0, 100.0));
+    calibrate
+        .add_flag("--from-checkpoint", options_.from_checkpoint,
+                  "Load the model's own k_scale and v_scale instead")
+        ->excludes(files, "--observer", "--percentile");
+    calibrate.add_option("-o,--output", options_.output, "The preset file to write")->required();
   }
 
   void declare_resolve() {

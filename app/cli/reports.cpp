@@ -23,9 +23,12 @@ ordered_json number(double value) {
 
 std::string size_summary(const Plan& plan, int64_t tokens) {
   const Footprint size = footprint(plan, tokens);
-  return fmt::format("{:.2f} bits a value; {} instead of {} at {} tokens ({:.0f}% saved)",
-                     size.bits_per_value(), byte_size(size.bytes),
-                     byte_size(size.unquantized_bytes()), tokens, 100 * size.saved());
+  const int64_t fitted = fitted_bytes(plan);
+  return fmt::format(
+      "{:.2f} bits a value; {} instead of {} at {} tokens ({:.0f}% saved){}", size.bits_per_value(),
+      byte_size(size.bytes), byte_size(size.unquantized_bytes()), tokens, 100 * size.saved(),
+      fitted > 0 ? fmt::format(", and {} of fitted numbers for all sequences", byte_size(fitted))
+                 : "");
 }
 
 std::string error_text(std::optional<double> error) {
@@ -33,10 +36,26 @@ std::string error_text(std::optional<double> error) {
   return std::isinf(*error) ? "overflow" : *error == 0 ? "0" : fmt::format("{:.2e}", *error);
 }
 
+ordered_json scales_json(const ScaleReport& report) {
+  ordered_json json{{"origin", name_of(report.use.origin)},
+                    {"judged_from", report.use.judged_from}};
+  if (report.clipped.empty()) return json;
+  json.update({{"least", report.least_scale},
+               {"greatest", report.greatest_scale},
+               {"clipped", report.clipped},
+               {"flushed", report.flushed}});
+  return json;
+}
+
 /// JSON has no infinity, so a head that overflows is null.
 ordered_json errors_json(const LayerErrors& errors) {
   ordered_json json{{"quantized_tokens", errors.quantized_tokens}};
   for (const Metric metric : kMetrics) json[std::string(name_of(metric))] = errors[metric];
+  json.update({{"logit_bias", errors.logit_bias},
+               {"logit_variance", errors.logit_variance},
+               {"first_token_share", errors.first_token_share}});
+  for (const Side side : kSides)
+    json[fmt::format("{}_scales", name_of(side))] = scales_json(errors.scales[side]);
   json["overflows"] = ordered_json::array();
   for (const Overflow& overflow : errors.overflows) {
     json["overflows"].push_back({{"side", name_of(overflow.side)},
@@ -60,15 +79,31 @@ ordered_json analysis_json(const Analysis& analysis) {
   return {{"preset", analysis.plan.name},
           {"bits_per_value", size.bits_per_value()},
           {"cache_bytes", size.bytes},
+          {"fitted_bytes", fitted_bytes(analysis.plan)},
+          {"calibration", analysis.fit_notes()},
           {"warnings", analysis.warnings()},
           {"layers", layers}};
+}
+
+/// The largest share among a layer's heads, of either side; nothing without a fixed scale.
+std::string loss_text(const LayerErrors& errors, std::vector<double> ScaleReport::*shares) {
+  double most = -1;
+  for (const Side side : kSides) {
+    for (const double share : errors.scales[side].*shares) most = std::max(most, share);
+  }
+  return most < 0 ? "-" : fmt::format("{:.3g}%", 100 * most);
 }
 
 void print_analysis(const Analysis& analysis) {
   print_line(
       fmt::format("\n{}: {}", analysis.plan.name, size_summary(analysis.plan, analysis.tokens)));
+  for (const std::string& note : analysis.fit_notes()) print_line(note);
+  const bool has_losses = std::ranges::any_of(analysis.plan.layers, [](const LayerPlan& layer) {
+    return layer.codecs.key.has_fixed_scale() || layer.codecs.value.has_fixed_scale();
+  });
   Table table{{"layer"}};
   for (const Metric metric : kMetrics) table[0].emplace_back(name_of(metric));
+  if (has_losses) table[0].insert(table[0].end(), {"most clipped", "most flushed"});
   for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
     const LayerPlan& layer = analysis.plan.layers[i];
     auto& row = table.emplace_back(
@@ -77,10 +112,21 @@ void print_analysis(const Analysis& analysis) {
       const std::string text = error_text(analysis.if_quantized[i].mean(metric));
       row.push_back(layer.ignored ? "(" + text + ")" : text);
     }
+    if (!has_losses) continue;
+    for (const auto shares : {&ScaleReport::clipped, &ScaleReport::flushed})
+      row.push_back(loss_text(analysis.if_quantized[i], shares));
   }
   auto& means = table.emplace_back(1, "mean");
   for (const Metric metric : kMetrics) means.push_back(error_text(analysis.mean(metric)));
+  means.resize(table[0].size());
   print_table(table, 1);
+  if (const auto share = analysis.mean_where_quantized(&LayerErrors::first_token_share)) {
+    print_line(fmt::format(
+        "In the quantized layers: logit bias {:+.2e}, logit variance {}; the first token takes "
+        "{:.0f}% of the attention.",
+        analysis.mean_where_quantized(&LayerErrors::logit_bias).value_or(0),
+        error_text(analysis.mean_where_quantized(&LayerErrors::logit_variance)), 100 * *share));
+  }
 }
 
 }  // namespace
@@ -110,6 +156,7 @@ void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, boo
                        {"layers", layers},
                        {"bytes_per_token", number(bytes_per_token(plan, context))},
                        {"cache_bytes", size.bytes},
+                       {"fitted_bytes", fitted_bytes(plan)},
                        {"bits_per_value", size.bits_per_value()},
                        {"warnings", plan_warnings(plan, context)}});
   }
@@ -134,6 +181,27 @@ void report_analyses(std::span<const Analysis> analyses, const Capture& capture,
                   "layer would cost.",
                   capture.shape.name, capture.tokens, backend.device_name()));
   for (const Analysis& analysis : analyses) print_analysis(analysis);
+}
+
+void report_calibration(const Preset& preset, const std::string& output,
+                        std::span<const std::string> warnings, bool json) {
+  ordered_json entries = ordered_json::array();
+  for (const SharedCalibration& calibration : preset.calibrations) {
+    std::vector<int> layers;
+    for (const auto& [index, fit] : calibration->layers) layers.push_back(index);
+    entries.push_back({{"side", name_of(calibration->side)},
+                       {"codec", label_of(calibration->codec)},
+                       {"origin", name_of(calibration->origin)},
+                       {"source", calibration->source},
+                       {"layers", layers}});
+    if (json) continue;
+    print_line(
+        fmt::format("{}s of {}, as {}: {} {} {}", name_of(calibration->side), layer_list(layers),
+                    label_of(calibration->codec), name_of(calibration->origin),
+                    calibration->origin == FitOrigin::loaded ? "from" : "on", calibration->source));
+  }
+  if (!json) return print_line("Wrote " + output);
+  print_json({{"output", output}, {"calibration", entries}, {"warnings", warnings}});
 }
 
 void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Backend& backend,

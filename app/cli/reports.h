@@ -15,6 +15,8 @@ constexpr std::string_view device_kind(Device device) {
 void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, bool json);
 void report_analyses(std::span<const Analysis> analyses, const Capture& capture,
                      const Backend& backend, bool json);
+void report_calibration(const Preset& preset, const std::string& output,
+                        std::span<const std::string> warnings, bool json);
 void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Backend& backend,
                       bool json);
 

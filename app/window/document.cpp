@@ -1,5 +1,7 @@
 #include "app/window/document.h"
 
+#include <QFileInfo>
+
 #include "core/base/files.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
@@ -18,7 +20,9 @@ PresetText PresetText::of(const Preset& preset) { return {preset, to_yaml(preset
 PresetText PresetText::load(const QString& name_or_file) {
   const std::string source = name_or_file.toStdString();
   const auto [preset, yaml] = load_preset_with_text(source);
-  return {preset, yaml, find_builtin(source) == nullptr ? name_or_file : QString()};
+  return {preset, yaml,
+          find_builtin(source) == nullptr && QFileInfo::exists(name_or_file) ? name_or_file
+                                                                             : QString()};
 }
 
 class Document::Change : public QUndoCommand {

@@ -24,6 +24,7 @@ FileCommands::FileCommands(Workbench& workbench, QWidget* window)
       model_dialog_(new ModelDialog(window)) {
   connect(model_dialog_, &QDialog::accepted, this,
           [this] { workbench_.open_model(model_dialog_->request()); });
+  connect(&workbench_, &Workbench::calibration_changed, this, &FileCommands::succeeded);
   connect(&workbench_, &Workbench::capture_saved, this,
           [this](const QString& file) { emit succeeded("Saved " + file); });
 }
@@ -88,6 +89,18 @@ bool FileCommands::save_preset() {
     document.save(file);
     emit succeeded("Saved " + file);
   });
+}
+
+void FileCommands::calibrate() {
+  const QStringList files =
+      QFileDialog::getOpenFileNames(window_, "Calibrate on texts or captures");
+  if (!files.isEmpty()) workbench_.calibrate(files);
+}
+
+void FileCommands::load_scales() {
+  const QString folder =
+      QFileDialog::getExistingDirectory(window_, "Load the scales of a checkpoint");
+  if (!folder.isEmpty()) workbench_.load_scales(folder);
 }
 
 void FileCommands::export_to_vllm(VllmBuild build) {

@@ -23,6 +23,8 @@ class FileCommands : public QObject {
   void add_preset();
   /// False if nothing was saved.
   bool save_preset();
+  void calibrate();
+  void load_scales();
   void export_to_vllm(VllmBuild build);
 
   /// Offers to save each edited preset. False if the person would rather stay.

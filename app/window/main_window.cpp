@@ -76,9 +76,19 @@ void MainWindow::add_menus() {
     if (settle_edits()) files_->export_to_vllm(vllm_->build());
   });
   file->addSeparator();
+  QAction* calibrate = command("calibrate_action", "Cali&brate on files…", "", [this] {
+    if (settle_edits()) files_->calibrate();
+  });
+  QAction* load_scales =
+      command("load_scales_action", "Load scales from a chec&kpoint…", "", [this] {
+        if (settle_edits()) files_->load_scales();
+      });
+  connect(tabs_->scales(), &ScalesView::calibration_requested, calibrate, &QAction::trigger);
+  connect(tabs_->scales(), &ScalesView::loading_requested, load_scales, &QAction::trigger);
+  file->addSeparator();
   command("quit", "&Quit", "Ctrl+Q", [this] { close(); });
   connect(vllm_, &VllmPanel::export_requested, to_vllm, &QAction::trigger);
-  needing_capture_ = {save_capture, open, save, to_vllm};
+  needing_capture_ = {save_capture, open, save, to_vllm, calibrate, load_scales};
   for (QAction* action : needing_capture_) action->setEnabled(false);
 
   QUndoStack& history = workbench_.document().history();
@@ -127,6 +137,8 @@ void MainWindow::connect_panels() {
   connect(presets_, &PresetPanel::replace_requested, this,
           [document](const Preset& preset) { document->replace(PresetText::of(preset)); });
 
+  connect(tabs_->scales(), &ScalesView::forgetting_requested, &workbench_,
+          &Workbench::forget_calibration);
   connect(selection_, &SelectionBar::selection_requested, &workbench_, &Workbench::select);
   connect(layers_, &LayerPanel::layer_chosen, this, [this](int layer) {
     Selection next = workbench_.selection();

@@ -10,16 +10,16 @@ namespace {
 /// Most results come sooner, and a veil over those would only flicker.
 constexpr int kVeilDelayMilliseconds = 200;
 
-HeadSample selected_head(Analyzer& analyzer, const Subject& subject, const Codec& codec) {
-  const Selection& selection = subject.selection;
-  return head_sample(analyzer.backend(), analyzer.resident(selection.layer), selection.side,
-                     subject.layer().shape.kv_head_of(selection.head), codec, subject.plan.keep);
+HeadSample selected_head(Analyzer& analyzer, const Subject& subject) {
+  const Selection& at = subject.selection;
+  return head_sample(analyzer, subject.plan, at.layer, at.side,
+                     subject.layer().shape.kv_head_of(at.head));
 }
 
 }  // namespace
 
 ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
-  const std::array<ResultView*, 5> views{error_, compare_, codebook_, rotation_, latency_};
+  const std::array<ResultView*, 6> views{error_, compare_, codebook_, rotation_, latency_, scales_};
   for (ResultView* view : views) {
     const QString& name = kNames[count()];
     addTab(view, name.front().toUpper() + name.mid(1));
@@ -79,19 +79,20 @@ void ResultTabs::mark_shown() {
 void ResultTabs::refresh() {
   if (!workbench_.analyzer()) return;
   Document& document = workbench_.document();
-  wanted_ = {currentIndex(), workbench_.plans(), document.labels(), document.active(),
-             workbench_.selection()};
+  wanted_ = {currentIndex(),    workbench_.plans(),     document.labels(),
+             document.active(), workbench_.selection(), !document.preset().calibrations.empty()};
   update_veil();
   Jobs& jobs = workbench_.jobs();
   if (jobs.is_running(Jobs::Kind::view) && started_ == wanted_) return;
   jobs.cancel(Jobs::Kind::view);
-  if (is_current()) return;
+  // Nothing is measured with scales that cannot be used; one tab says what is wrong with them.
+  if (is_current() || (!workbench_.plan().faults.empty() && currentWidget() != scales_)) return;
 
   const Subject subject{workbench_.plan(), wanted_->selection,       wanted_->labels,
                         wanted_->active,   workbench_.device_name(), workbench_.capture().tokens};
-  constexpr std::array kStarters{&ResultTabs::start_error, &ResultTabs::start_compare,
+  constexpr std::array kStarters{&ResultTabs::start_error,    &ResultTabs::start_compare,
                                  &ResultTabs::start_codebook, &ResultTabs::start_rotation,
-                                 &ResultTabs::start_latency};
+                                 &ResultTabs::start_latency,  &ResultTabs::start_scales};
   (this->*kStarters[currentIndex()])(subject);
 }
 
@@ -113,19 +114,17 @@ void ResultTabs::start_error(const Subject& subject) {
   const Analysis* analysis = workbench_.analysis(subject.active);
   if (analysis == nullptr) return;  // it is on its way
   const Selection& at = subject.selection;
-  const HeadKey key{at.layer, subject.layer().shape.kv_head_of(at.head), at.side, subject.codec(),
-                    subject.plan.keep};
+  const HeadKey key{at.layer,        subject.layer().shape.kv_head_of(at.head), at.side,
+                    subject.codec(), subject.layer().calibrations[at.side],     subject.plan.keep};
   if (head_ && head_->first == key) {
     error_->present(subject, *analysis, head_->second);
     return mark_shown();
   }
-  start(
-      [subject](Analyzer& analyzer, const Progress&) {
-        return head_errors(selected_head(analyzer, subject, subject.codec()));
-      },
-      [this, subject, key, analysis = *analysis](HeadErrors head) {
-        error_->present(subject, analysis, head_.emplace(key, std::move(head)).second);
-      });
+  start([subject](Analyzer& analyzer,
+                  const Progress&) { return head_errors(selected_head(analyzer, subject)); },
+        [this, subject, key, analysis = *analysis](HeadErrors head) {
+          error_->present(subject, analysis, head_.emplace(key, std::move(head)).second);
+        });
 }
 
 void ResultTabs::start_compare(const Subject& subject) {
@@ -152,8 +151,8 @@ void ResultTabs::start_compare(const Subject& subject) {
 void ResultTabs::start_codebook(const Subject& subject) {
   start(
       [subject](Analyzer& analyzer, const Progress&) -> std::optional<CodeUsage> {
-        const HeadSample sample = selected_head(analyzer, subject, subject.codec());
-        if (sample.quantized.size() == 0) return std::nullopt;
+        const HeadSample sample = selected_head(analyzer, subject);
+        if (sample.judged().size() == 0) return std::nullopt;
         return code_usage(sample);
       },
       [this, subject](std::optional<CodeUsage> usage) {
@@ -168,9 +167,11 @@ void ResultTabs::start_rotation(const Subject& subject) {
   }
   start(
       [subject](Analyzer& analyzer, const Progress& progress) {
-        const HeadSample sample = selected_head(analyzer, subject, Codec());
-        return std::pair(rotation_effect(sample.exact, subject.codec(), sample.first_token),
-                         rotation_trials(analyzer, subject.plan, subject.selection.side, progress));
+        const Selection& at = subject.selection;
+        return std::pair(rotation_effect(analyzer, subject.layer(), at.layer, at.side,
+                                         subject.layer().shape.kv_head_of(at.head)),
+                         rotation_trials(analyzer, subject.plan, at.side,
+                                         rotation_choice_of(subject.codec()), progress));
       },
       [this, subject](const auto& result) {
         rotation_->present(subject, result.first, result.second);
@@ -192,6 +193,13 @@ void ResultTabs::start_latency(const Subject& subject) {
         timings_ = result.second;
         latency_->present(subject, result.first, workbench_.compute().backend->device());
       });
+}
+
+void ResultTabs::start_scales(const Subject& subject) {
+  const Analysis* analysis = workbench_.analysis(subject.active);
+  if (analysis == nullptr && subject.plan.faults.empty()) return;
+  scales_->present(subject, analysis, !workbench_.document().preset().calibrations.empty());
+  mark_shown();
 }
 
 }  // namespace kvlens

@@ -9,6 +9,7 @@
 #include "views/results/error_view.h"
 #include "views/results/latency_view.h"
 #include "views/results/rotation_view.h"
+#include "views/results/scales_view.h"
 
 namespace kvlens {
 
@@ -18,12 +19,15 @@ class ResultTabs : public QTabWidget {
 
  public:
   /// As `--view` takes them, in the order of the tabs.
-  static inline const QStringList kNames{"error", "compare", "codebook", "rotation", "latency"};
+  static inline const QStringList kNames{"error",    "compare", "codebook",
+                                         "rotation", "latency", "scales"};
 
   explicit ResultTabs(Workbench& workbench);
 
   /// Whether the visible tab shows the workbench as it is now.
   bool is_current() const { return shown_ && shown_ == wanted_; }
+
+  const ScalesView* scales() const { return scales_; }
 
  protected:
   void resizeEvent(QResizeEvent* event) override;
@@ -36,11 +40,13 @@ class ResultTabs : public QTabWidget {
     QStringList labels;
     int active;
     Selection selection;
+    bool has_calibration;
 
     bool operator==(const Content&) const = default;
   };
 
-  using HeadKey = std::tuple<int, int, Side, Codec, Keep>;  // layer, KV head, ...
+  using HeadKey =
+      std::tuple<int, int, Side, Codec, SharedCalibration, Keep>;  // layer, KV head, ...
 
   void refresh();
   void start_error(const Subject& subject);
@@ -48,6 +54,7 @@ class ResultTabs : public QTabWidget {
   void start_codebook(const Subject& subject);
   void start_rotation(const Subject& subject);
   void start_latency(const Subject& subject);
+  void start_scales(const Subject& subject);
   template <typename Work, typename Show>
   void start(Work work, Show show);
   void mark_shown();
@@ -59,6 +66,7 @@ class ResultTabs : public QTabWidget {
   CodebookView* codebook_ = new CodebookView;
   RotationView* rotation_ = new RotationView;
   LatencyView* latency_ = new LatencyView;
+  ScalesView* scales_ = new ScalesView;
   std::optional<Content> wanted_;
   std::optional<Content> started_;
   std::optional<Content> shown_;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "app/calibration_texts.h"
 #include "core/base/embedded.h"
+#include "core/base/text.h"
+#include "core/calibration/checkpoint_scales.h"
 #include "core/capture/capture_file.h"
 #include "core/model/forward.h"
 #include "views/wording.h"
@@ -34,7 +37,7 @@ void Workbench::open_capture(const QString& file) {
 void Workbench::open_model(const CaptureRequest& request) {
   load([request, device = compute_.model_device](const Progress& progress) {
     const PreparedRun run = prepare_run(request, progress);
-    Loaded loaded{capture_model(run, device, progress), run.notes};
+    Loaded loaded{capture_model(run, device, progress), run.notes, false, request.model};
     if (request.text == sample_text())
       loaded.notes.emplace_back("The text is the model-written sample.");
     return loaded;
@@ -52,6 +55,8 @@ void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
   };
   jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
     jobs_.cancel(Jobs::Kind::view);
+    jobs_.cancel(Jobs::Kind::calibration);
+    model_ = loaded.model.value_or(loaded.capture.shape.name);
     analyzer_ = std::make_shared<Analyzer>(std::make_shared<Capture>(std::move(loaded.capture)),
                                            compute_.backend);
     // A middle layer, since the built-in presets ignore the outer ones.
@@ -73,6 +78,55 @@ void Workbench::save_capture(const QString& file) {
         return file;
       },
       [this](const QString& saved) { emit capture_saved(saved); });
+}
+
+void Workbench::refit(
+    const QString& description,
+    const std::function<Preset(Preset, std::vector<std::string>&, const Progress&)>& work) {
+  jobs_.start(
+      Jobs::Kind::calibration,
+      [work, preset = document_.preset()](const Progress& progress) {
+        std::vector<std::string> notes;
+        Preset fitted = work(preset, notes, progress);
+        return std::pair(std::move(fitted), text(joined(notes, " ")));
+      },
+      [this, description, asked = document_.preset(),
+       index = document_.active()](const auto& result) {
+        if (index >= document_.count() || document_.preset(index) != asked) {
+          return emit calibration_changed(
+              "The preset changed meanwhile, so it was left as it is. Try again.");
+        }
+        document_.activate(index);
+        document_.edit(result.first, description, false);
+        emit calibration_changed(
+            ("The preset has new scales. Save it to keep them. " + result.second).trimmed());
+      });
+}
+
+void Workbench::calibrate(const QStringList& files) {
+  CalibrationRequest request{
+      .model = model_, .files = {}, .dtype = capture().layers.front().cache.key.dtype};
+  for (const QString& file : files) request.files.push_back(file.toStdString());
+  refit("Calibrate", [request, compute = compute_](Preset preset, std::vector<std::string>& notes,
+                                                   const Progress& progress) {
+    check_calibratable(preset);
+    return calibrated(std::move(preset),
+                      calibration_texts(request, compute.model_device, notes, progress),
+                      *compute.backend, progress);
+  });
+}
+
+void Workbench::load_scales(const QString& checkpoint_folder) {
+  refit("Load scales", [folder = checkpoint_folder.toStdString(), shape = capture().shape](
+                           Preset preset, std::vector<std::string>&, const Progress&) {
+    return with_checkpoint_scales(std::move(preset), folder, shape);
+  });
+}
+
+void Workbench::forget_calibration() {
+  Preset bare = document_.preset();
+  bare.calibrations.clear();
+  document_.edit(bare, "Forget the calibration", false);
 }
 
 bool Workbench::has_queries() const {

@@ -24,6 +24,12 @@ class Workbench : public QObject {
   void open_model(const CaptureRequest& request);
   void save_capture(const QString& file);
 
+  // Each of these gives the active preset new fits, as one step that can be undone.
+  /// Texts are read by the model of the open capture.
+  void calibrate(const QStringList& files);
+  void load_scales(const QString& checkpoint_folder);
+  void forget_calibration();
+
   void select(Selection selection);
   /// Goes on with measurements that were cancelled or failed.
   void resume();
@@ -47,6 +53,7 @@ class Workbench : public QObject {
 
  signals:
   void capture_opened(const QStringList& notes, bool is_sample);
+  void calibration_changed(const QString& news);
   void capture_saved(const QString& file);
   /// The presets or the capture changed, and with them the plans.
   void plans_changed();
@@ -58,9 +65,13 @@ class Workbench : public QObject {
     Capture capture;
     std::vector<std::string> notes{};
     bool is_sample = false;
+    std::optional<std::string> model{};  // as it was asked for, which may be a folder
   };
 
   void load(const std::function<Loaded(const Progress&)>& work);
+  void refit(
+      const QString& description,
+      const std::function<Preset(Preset, std::vector<std::string>& notes, const Progress&)>& work);
   void replan();
   Selection clamped(Selection selection) const;
 
@@ -68,6 +79,7 @@ class Workbench : public QObject {
   QString device_name_;
   Document document_;
   std::shared_ptr<Analyzer> analyzer_;
+  std::string model_;
   Selection selection_;
   std::vector<Plan> plans_;
   std::vector<std::optional<Analysis>> analyses_;

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "core/base/text.h"
-#include "core/engines/vllm.h"
 
 namespace kvlens {
 namespace {
@@ -17,12 +17,37 @@ std::optional<double> mean_of(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-bool rotates_in_blocks(const LayerPlan& layer) {
-  return layer.quantized() && std::ranges::any_of(kSides, [&](Side side) {
-           const int dim = layer.shape.dim[side];
-           return layer.codecs[side].rotation != Rotation::none &&
-                  rotation_block(layer.codecs[side], dim) != dim;
-         });
+/// Of a head's values. Calibration may mean to clip a little, and a coarse integer always has
+/// zeros.
+constexpr double kNotableLoss = 0.05;
+
+/// Names the head that loses most, and all layers with one that loses more than `tolerated` says.
+template <typename Tolerated>
+void warn_of_loss(const Analysis& analysis, std::vector<double> ScaleReport::*shares,
+                  std::string_view loss, Tolerated tolerated, std::vector<std::string>& warnings) {
+  for (const Side side : kSides) {
+    std::vector<int> layers;
+    double most = 0;
+    std::string worst;
+    for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
+      const LayerPlan& layer = analysis.plan.layers[i];
+      const ScaleReport& report = analysis.if_quantized[i].scales[side];
+      const auto head = std::ranges::max_element(report.*shares);
+      if (layer.ignored || head == (report.*shares).end() || *head <= tolerated(layer.codecs[side]))
+        continue;
+      layers.push_back(layer.shape.index);
+      if (*head <= most) continue;
+      most = *head;
+      worst = fmt::format("head {} of layer {} loses {:.3g}%, and its scale is {}",
+                          head - (report.*shares).begin(), layer.shape.index, 100 * most,
+                          report.use.origin == FitOrigin::assumed  ? "the default of 1"
+                          : report.use.origin == FitOrigin::loaded ? "loaded"
+                                                                   : "calibrated");
+    }
+    if (!layers.empty())
+      warnings.push_back(
+          fmt::format("In {}, {}s are {}: {}.", layer_list(layers), name_of(side), loss, worst));
+  }
 }
 
 }  // namespace
@@ -56,6 +81,8 @@ LayerErrors Analysis::errors(size_t layer) const {
   if (plan.layers[layer].quantized()) return if_quantized[layer];
   LayerErrors none;
   for (const Metric metric : kMetrics) none[metric].resize(if_quantized[layer][metric].size());
+  none.first_token_share = if_quantized[layer].first_token_share;
+  none.logit_bias = none.logit_variance = std::vector<double>(none.first_token_share.size());
   return none;
 }
 
@@ -65,6 +92,16 @@ std::optional<double> Analysis::mean(Metric metric) const {
     if (const auto mean = errors(layer).mean(metric)) layers.push_back(*mean);
   }
   return mean_of(layers);
+}
+
+std::optional<double> Analysis::mean_where_quantized(
+    std::vector<double> LayerErrors::*figure) const {
+  std::vector<double> heads;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    if (plan.layers[layer].quantized())
+      std::ranges::copy(if_quantized[layer].*figure, std::back_inserter(heads));
+  }
+  return mean_of(heads);
 }
 
 std::vector<std::string> Analysis::warnings() const {
@@ -79,32 +116,41 @@ std::vector<std::string> Analysis::warnings() const {
           name_of(overflow.side)));
     }
   }
+  warn_of_loss(
+      *this, &ScaleReport::clipped, "clipped",
+      [](const Codec& codec) { return codec.needs_fit() ? kNotableLoss : 0; }, all);
+  warn_of_loss(
+      *this, &ScaleReport::flushed, "flushed to zero",
+      [](const Codec& codec) {
+        return codec.bits == 8 && codec.code != Code::integer ? kNotableLoss : 1;
+      },
+      all);
   std::ranges::move(plan_warnings(plan, tokens), std::back_inserter(all));
   return all;
 }
 
-std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
-  std::vector<std::string> warnings = plan.warnings;
-  if (footprint(plan, length).quantized_values == 0) {
-    const std::string reason =
-        std::ranges::any_of(plan.layers, &LayerPlan::quantized)
-            ? fmt::format("keep.first and keep.last cover all {} tokens", length)
-        : std::ranges::any_of(plan.layers, &LayerPlan::is_lossy) ? "every layer is ignored"
-                                                                 : "no layer has a codec";
-    warnings.push_back(fmt::format("In this plan nothing was quantized: {}.", reason));
-  }
-  if (const std::vector<int> layers = layers_where(plan, rotates_in_blocks); !layers.empty()) {
-    warnings.push_back(fmt::format(
-        "The head size of {} is no power of two, so Hadamard mixes only blocks of channels.",
-        layer_list(layers)));
-  }
-  // A plan that uses none of vLLM's formats is not meant for it.
-  if (const VllmVerdict vllm = check_vllm(plan); !vllm.dtype.empty()) {
-    for (const std::string& difference : vllm.differences) {
-      warnings.push_back(fmt::format("vLLM cannot serve this plan: {}.", difference));
+std::vector<std::string> Analysis::fit_notes() const {
+  std::map<std::string, BySide<std::vector<int>>> layers_by_note;
+  for (size_t i = 0; i < plan.layers.size(); ++i) {
+    for (const Side side : kSides) {
+      const std::string note = describe(if_quantized[i].scales[side].use, plan.layers[i], side);
+      if (!note.empty() && !plan.layers[i].ignored)
+        layers_by_note[note][side].push_back(plan.layers[i].shape.index);
     }
   }
-  return warnings;
+  const std::vector<int> all =
+      layers_where(plan, [](const LayerPlan& layer) { return layer.quantized(); });
+  std::vector<std::string> notes;
+  for (const auto& [note, layers] : layers_by_note) {
+    const auto add = [&, &words = note](std::string_view sides, const std::vector<int>& some) {
+      if (!some.empty())
+        notes.push_back(
+            fmt::format("{}{}: {}.", sides, some == all ? "" : " of " + layer_list(some), words));
+    };
+    add(layers.key == layers.value ? "Keys and values" : "Keys", layers.key);
+    if (layers.key != layers.value) add("Values", layers.value);
+  }
+  return notes;
 }
 
 std::optional<RateDistortion> rate_distortion(const Analysis& analysis, Side side) {

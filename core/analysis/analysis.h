@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "core/analysis/fit_use.h"
+#include "core/analysis/plan_warnings.h"
 #include "core/preset/footprint.h"
 
 namespace kvlens {
@@ -34,7 +36,12 @@ struct Overflow {
 struct LayerErrors {
   std::array<std::vector<double>, kMetrics.size()> by_metric;  ///< attention: empty with no queries
   std::vector<Overflow> overflows;
-  int64_t quantized_tokens = 0;
+  int64_t quantized_tokens = 0;  ///< on the side that has more
+  BySide<ScaleReport> scales;
+  // For each query head, where attention was measured; see `LogitSums`.
+  std::vector<double> logit_bias;
+  std::vector<double> logit_variance;
+  std::vector<double> first_token_share;  ///< of the exact attention
 
   std::vector<double>& operator[](Metric metric) { return by_metric[static_cast<size_t>(metric)]; }
   const std::vector<double>& operator[](Metric metric) const {
@@ -60,11 +67,12 @@ struct Analysis {
   LayerErrors errors(size_t layer) const;
   /// The mean of `errors` over the layers.
   std::optional<double> mean(Metric metric) const;
+  /// Of a figure such as `logit_bias`, over the heads of all quantized layers.
+  std::optional<double> mean_where_quantized(std::vector<double> LayerErrors::*figure) const;
   std::vector<std::string> warnings() const;
+  /// Where the frozen numbers came from, and which tokens judged them: a sentence for each way.
+  std::vector<std::string> fit_notes() const;
 };
-
-/// All that a person should know of a plan at this length before anything is measured.
-std::vector<std::string> plan_warnings(const Plan& plan, int64_t length);
 
 /// One point of error against size.
 struct RateDistortion {

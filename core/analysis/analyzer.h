@@ -15,7 +15,7 @@ namespace kvlens {
 /// Measures plans on one capture and remembers each layer's results. Ignored layers are measured
 /// too, so an edit of the ignore list costs nothing, and a codec edit only the layers it touches.
 ///
-/// `remembered` and `capture` may be called from any thread; the rest from the backend's thread.
+/// `remembered` and the const members may be called from any thread; the rest from the backend's.
 class Analyzer {
  public:
   Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend);
@@ -31,31 +31,48 @@ class Analyzer {
   /// A layer with its tensors on the backend's device, where they then stay.
   const CapturedLayer& resident(size_t layer);
 
+  FitUse fit_use(size_t layer, const LayerPlan& plan, Side side) const;
+  /// A side's lossy codec, frozen as `fit_use` says.
+  FittedCodec fitted(size_t layer, const LayerPlan& plan, Side side);
+  /// A layer's queries on the host, as its arithmetic rounds them.
+  Tensor rounded_queries(size_t layer, Operand operand);
+
  private:
   struct TensorErrors {
     std::vector<double> nmse;
     std::vector<Overflow> overflows;
+    ScaleReport scales;
   };
-  struct AttentionErrors {
-    std::vector<double> kl;
-    std::vector<double> output_nmse;
-  };
-  using TensorKey = std::tuple<size_t, Side, Codec, Keep>;
-  using AttentionKey = std::tuple<size_t, BySide<Codec>, Keep>;
+  /// All that a side's errors depend on, apart from the layer.
+  struct SideKey {
+    Codec codec;
+    Keep keep;
+    FitUse use;
+    size_t saved_fit = 0;  // its digest
 
+    auto operator<=>(const SideKey&) const = default;
+  };
+  using TensorKey = std::tuple<size_t, Side, SideKey>;
+  using AttentionKey = std::tuple<size_t, SideKey, SideKey, Arithmetic>;
+
+  TensorKey tensor_key(size_t layer, const Plan& plan, Side side) const;
+  AttentionKey attention_key(size_t layer, const Plan& plan) const;
+  const Fit& fit(size_t layer, const LayerPlan& plan, Side side);
   void sweep(const Plan& plan, Side side, const Progress& progress);
-  TensorErrors tensor_errors(size_t layer, Side side, const LayerPlan& plan, Keep keep,
-                             std::span<const SquaredError> sums);
-  AttentionErrors attention_errors(size_t layer, const LayerPlan& plan, Keep keep);
-  std::optional<LayerErrors> remembered(size_t layer, const LayerPlan& plan, Keep keep) const;
+  TensorErrors tensor_errors(size_t layer, Side side, const Plan& plan,
+                             std::span<const HeadSums> sums);
+  LayerErrors attention_errors(size_t layer, const LayerPlan& plan, Keep keep);
+  std::optional<LayerErrors> remembered(size_t layer, const Plan& plan) const;
 
   std::shared_ptr<const Capture> capture_;
   std::shared_ptr<Backend> backend_;
+  TokenDigests text_;
   std::map<size_t, CapturedLayer> resident_;
+  std::map<std::tuple<size_t, Side, Codec>, Fit> own_fits_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write
   std::map<TensorKey, TensorErrors> tensor_errors_;
-  std::map<AttentionKey, AttentionErrors> attention_errors_;
+  std::map<AttentionKey, LayerErrors> attention_errors_;
 };
 
 }  // namespace kvlens

@@ -38,35 +38,45 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
   const CapturedLayer& captured = analyzer.resident(layer);
   const LayerShape& shape = analyzer.capture().shape.layers[layer];
   const AttentionSpec& spec = shape.attention;
-  const Tensor queries = analyzer.backend().to_host(captured.queries.head(head));
   const TokenRange visible = spec.visible(captured.query_positions[query]);
 
-  const auto weights_with = [&](const Codec& codec, Keep keep) {
-    const HeadSample keys =
-        head_sample(analyzer.backend(), captured, Side::key, shape.kv_head_of(head), codec, keep);
-    const TokenRange quantized = captured.local(keep).quantized(visible.end);
+  const auto weights_with = [&](const HeadSample& keys, TokenRange quantized,
+                                Arithmetic arithmetic) {
+    const Tensor queries = analyzer.rounded_queries(layer, arithmetic.queries);
     std::vector<double> scores;
     for (int64_t token = visible.begin; token < visible.end; ++token) {
       const Tensor& source = quantized.contains(token) ? keys.decoded : keys.exact;
       double score = 0;
       for (int c = 0; c < keys.dim(); ++c)
-        score += double{queries.at(0, query, c)} * source.at(0, token, c);
+        score += double{queries.at(head, query, c)} * source.at(0, token, c);
       score *= spec.scale;
       scores.push_back(spec.cap > 0 ? spec.cap * std::tanh(score / spec.cap) : score);
     }
-    return softmax(std::move(scores), captured.sinks.empty()
-                                          ? std::nullopt
-                                          : std::optional<double>(captured.sinks[head]));
+    std::vector<double> weights = softmax(
+        std::move(scores),
+        captured.sinks.empty() ? std::nullopt : std::optional<double>(captured.sinks[head]));
+    if (!arithmetic.probabilities.is_lossy()) return weights;
+    const auto top = static_cast<float>(std::ranges::max(weights));
+    for (double& weight : weights)
+      weight = arithmetic.probabilities.rounded(static_cast<float>(weight), top);
+    return weights;
   };
 
+  HeadSample exact;
+  exact.exact = analyzer.backend().to_host(captured.cache.key.head(shape.kv_head_of(head)));
   AttentionWeights weights{
       {captured.first_token + visible.begin, captured.first_token + visible.end},
-      weights_with({}, {}),
+      weights_with(exact, {}, {}),
       {}};
   for (const Plan& plan : plans) {
     const LayerPlan& planned = plan.layers[layer];
-    weights.by_plan.push_back(planned.ignored ? weights.exact
-                                              : weights_with(planned.codecs.key, plan.keep));
+    weights.by_plan.push_back(
+        planned.ignored
+            ? weights.exact
+            : weights_with(
+                  head_sample(analyzer, plan, layer, Side::key, shape.kv_head_of(head)),
+                  captured.local(keep_of(planned.codecs.key, plan.keep)).quantized(visible.end),
+                  planned.arithmetic));
   }
   return weights;
 }

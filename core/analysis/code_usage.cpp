@@ -2,51 +2,61 @@
 
 #include <cmath>
 
-#include "core/backend/cpu/cpu_backend.h"
+#include "core/backend/cpu/staged_kernels.h"
+#include "core/codec/stages/codes.h"
 
 namespace kvlens {
 namespace {
 
 constexpr size_t kBins = 192;
 
-std::vector<CodeUse> all_codes(const FittedCodec& codec) {
-  const VectorFormat& format = codec.format;
+bool is_fp8(Code code) { return code == Code::fp8_e4m3 || code == Code::fp8_e5m2; }
+
+/// Indexed as `cpu::Trace::level` is.
+std::vector<CodeUse> all_levels(const FittedCodec& codec, const Part& part) {
+  const int count = (part.format.code == Code::trellis ? 2 : 1) << part.format.bits;
   std::vector<CodeUse> codes;
-  for (int code = 0; code < 1 << format.bits; ++code) {
-    const float level = format.code == Code::lloyd_max  ? codec.codebook->centroids[code]
-                        : format.code == Code::fp8_e4m3 ? e4m3_level(code)
-                                                        : integer_level(format, code);
-    codes.push_back({code, level});
-  }
+  stages::with_levels(part, codec.tables->data(), [&](auto level_of) {
+    for (int code = 0; code < count; ++code) codes.push_back({code, level_of(code)});
+  });
   return codes;
 }
 
-/// The quantized tokens as the quantizer sees them, one after another.
-std::vector<float> scaled_values(const VectorFormat& format, const TensorView& rotated_values,
-                                 TokenRange tokens) {
-  std::vector<float> scaled;
-  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    const std::span vector(reinterpret_cast<const float*>(rotated_values.vector(0, token)),
-                           format.dim);
-    const Scale scale =
-        exact_scale(format, {std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0F),
-                             std::ranges::min(vector), std::ranges::max(vector)});
-    for (const float value : vector) {
-      scaled.push_back((value - scale.offset) / divisor_of(format.scale, scale));
-    }
-  }
-  return scaled;
+/// The scaled values beyond which one counts as clipped. A dynamic range is chosen so that none is,
+/// while a codebook or a power of two as a scale may well leave tails.
+std::pair<double, double> reach_of(const StagedFormat& format, const Part& part,
+                                   std::span<const CodeUse> codes) {
+  if (format.fixed_scale || part.levels == kNoTable) return {part.clip_below, part.clip_above};
+  return {codes.front().level, codes.back().level};
 }
 
-/// Covers the values, and all levels too unless they are a float's, which reach far beyond.
-Histogram empty_histogram(const VectorFormat& format, std::span<const CodeUse> codes,
+/// Covers the values, and all levels too unless they are FP8's, which reach far beyond.
+Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
                           std::span<const float> values) {
-  if (format.code == Code::integer) {
-    return {format.lowest_level - 0.5, format.highest_level + 0.5, std::vector<int64_t>(kBins)};
+  if (part.format.code == Code::integer || part.format.code == Code::k_means) {
+    const double margin = (part.clip_above - part.clip_below) / 16;  // room to show what is clipped
+    return {part.clip_below - margin, part.clip_above + margin, std::vector<int64_t>(kBins)};
   }
-  double reach = format.code == Code::lloyd_max ? 1.1 * codes.back().level : 1e-3;
-  for (const float value : values) reach = std::fmax(reach, std::abs(value));
+  double reach = 1e-3;
+  for (const CodeUse& use : is_fp8(part.format.code) ? std::span<const CodeUse>() : codes)
+    reach = std::max(reach, 1.1 * std::abs(use.level));
+  for (const float value : values) {
+    if (std::isfinite(value)) reach = std::max<double>(reach, std::abs(value));
+  }
   return {-reach, reach, std::vector<int64_t>(kBins)};
+}
+
+void sort_levels(CodeUsage& usage, const Part& part) {
+  if (part.levels == kNoTable) {  // the codes of NaN and infinity are never written
+    std::erase_if(usage.codes, [&](const CodeUse& use) {
+      return !(use.level >= part.format.lowest_level && use.level <= part.format.highest_level);
+    });
+  }
+  std::ranges::sort(usage.codes, {},
+                    [](const CodeUse& use) { return std::pair(use.level, -use.code); });
+  for (size_t i = 1; i < usage.codes.size(); ++i) {
+    usage.boundaries.push_back((usage.codes[i - 1].level + usage.codes[i].level) / 2);
+  }
 }
 
 }  // namespace
@@ -69,49 +79,38 @@ double CodeUsage::entropy() const {
 
 CodeUsage code_usage(const HeadSample& sample) {
   const FittedCodec& codec = sample.codec.value();
-  const VectorFormat& format = codec.format;
-  const Tensor exact = rotated(codec, sample.exact);
-  const Tensor decoded = rotated(codec, sample.decoded);
-  const std::vector<float> scaled = scaled_values(format, exact, sample.quantized);
+  const Part& part = codec.stages.parts[codec.stages.part_count - 1];
+  const cpu::Trace trace = cpu::trace(codec, sample.exact, sample.packed);
+  const TokenRange tokens = sample.judged();
 
   CodeUsage usage;
-  usage.bits = format.bits;
-  usage.codes = all_codes(codec);
-  usage.histogram = empty_histogram(format, usage.codes, scaled);
-  // A dynamic scale is chosen so that nothing is clipped.
-  const double reach = format.code == Code::lloyd_max    ? usage.codes.back().level
-                       : format.scale == ScaleRule::none ? format.highest_level
-                                                         : INFINITY;
-  std::vector<int32_t> codes(static_cast<size_t>(format.dim) + kCodesPerChunk);
-  auto value = scaled.begin();
-  for (int64_t token = sample.quantized.begin; token < sample.quantized.end; ++token) {
-    for (int channel = 0; channel < format.dim; channel += kCodesPerChunk) {
-      load_chunk(format, channel / kCodesPerChunk, sample.packed.vector(0, token), &codes[channel]);
-    }
-    const bool overflowed = !std::isfinite(decoded.at(0, token, 0));
+  usage.fit = sample.fit;
+  usage.channels = part.format.dim;
+  usage.codes = all_levels(codec, part);
+  usage.bits = static_cast<int>(std::log2(usage.codes.size()));
+  usage.histogram = empty_histogram(
+      part, usage.codes,
+      std::span(trace.scaled).subspan(tokens.begin * sample.dim(), tokens.size() * sample.dim()));
+  const auto [below, above] = usage.reach = reach_of(codec.stages, part, usage.codes);
+  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    const int64_t first = token * sample.dim() + part.first_channel;
+    const bool overflowed =
+        !std::ranges::all_of(std::span(trace.error).subspan(first, usage.channels),
+                             [](float error) { return std::isfinite(error); });
     usage.overflowed_vectors += static_cast<int64_t>(overflowed);
-    for (int channel = 0; channel < format.dim; ++channel, ++value) {
-      const double error =
-          overflowed ? 0 : decoded.at(0, token, channel) - exact.at(0, token, channel);
-      const auto count_in = [error](CodeUse& use) {
+    for (int64_t i = first; i < first + usage.channels; ++i) {
+      if (std::isnan(trace.scaled[i])) continue;
+      const auto count_in = [error = overflowed ? 0.0 : trace.error[i]](CodeUse& use) {
         ++use.count;
         use.error += error * error;
       };
-      usage.histogram.add(*value);
-      count_in(usage.codes[codes[channel]]);
-      if (std::abs(*value) > reach) count_in(usage.clipped);
+      usage.histogram.add(trace.scaled[i]);
+      count_in(usage.codes[trace.level[i]]);
+      if (trace.scaled[i] < below || trace.scaled[i] > above) count_in(usage.clipped);
+      if (trace.flushed[i] != 0) count_in(usage.flushed);
     }
   }
-
-  if (format.code == Code::fp8_e4m3) {  // its two NaN codes are never written
-    std::erase_if(usage.codes,
-                  [](const CodeUse& use) { return std::abs(use.level) > kLargestE4m3; });
-  }
-  std::ranges::sort(usage.codes, {},
-                    [](const CodeUse& use) { return std::pair(use.level, -use.code); });
-  for (size_t i = 1; i < usage.codes.size(); ++i) {
-    usage.boundaries.push_back((usage.codes[i - 1].level + usage.codes[i].level) / 2);
-  }
+  sort_levels(usage, part);
   return usage;
 }
 

@@ -14,13 +14,17 @@ struct CodeUse {
   double error = 0;  ///< the squared error of the values that took this code
 };
 
-/// How a codec's levels meet one head's quantized tokens.
+/// How a codec's levels meet one head's quantized tokens, those that it was not fitted on.
 struct CodeUsage {
-  Histogram histogram;             ///< of the values after rotation and scaling
+  Histogram histogram;             ///< of the values after rotation and scaling, but no outliers
   std::vector<CodeUse> codes;      ///< by ascending level; counted from the encoded bytes
   std::vector<double> boundaries;  ///< between neighbours in `codes`
-  int bits = 0;
-  CodeUse clipped;  ///< the values beyond the outermost levels; code and level unused
+  int bits = 0;                    ///< of `codes`: a trellis has one more than it stores
+  int channels = 0;  ///< those shown: a split codec's wider ones have their own levels
+  FitUse fit;
+  std::pair<double, double> reach;
+  CodeUse clipped;                 ///< the values beyond `reach`; code and level unused
+  CodeUse flushed;                 ///< those other than zero that decode to zero
   int64_t overflowed_vectors = 0;  ///< counted, but left out of every error sum
 
   double total_error() const;
@@ -28,7 +32,7 @@ struct CodeUsage {
   double entropy() const;
 };
 
-/// `sample` must have a codec.
+/// `sample` must have a codec and judged tokens.
 CodeUsage code_usage(const HeadSample& sample);
 
 }  // namespace kvlens

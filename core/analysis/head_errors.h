@@ -16,6 +16,7 @@ struct HeadErrors {
   Profile by_channel;
   Profile by_token;
   int64_t first_token = 0;
+  int64_t fitted_tokens = 0;  ///< the first ones, which `by_channel` leaves out
 };
 
 HeadErrors head_errors(const HeadSample& sample);

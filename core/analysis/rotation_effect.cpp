@@ -2,12 +2,14 @@
 
 #include <cmath>
 
-#include "core/backend/cpu/cpu_backend.h"
+#include "core/backend/cpu/staged_kernels.h"
 
 namespace kvlens {
 namespace {
 
 constexpr size_t kBins = 96;
+constexpr std::array kRotationOfChoice{Rotation::none,  Rotation::hadamard, Rotation::hadamard,
+                                       Rotation::dense, Rotation::ggml,     Rotation::vllm};
 
 Spread spread_of(const TensorView& head) {
   const auto [heads, tokens, dim] = head.extent;
@@ -51,34 +53,47 @@ Spread spread_of(const TensorView& head) {
 
 }  // namespace
 
-RotationEffect rotation_effect(const TensorView& head, const Codec& codec, int64_t first_token) {
-  Codec rotating = codec;
-  rotating.rotation = Rotation::hadamard;
-  const Tensor after = rotated(FittedCodec(rotating, static_cast<int>(head.extent.dim)), head);
-  return {spread_of(head), spread_of(after), first_token, head.extent.tokens};
+RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer, Side side,
+                               int kv_head) {
+  if (plan.codecs[side].rotation == Rotation::none) {
+    plan.codecs[side].rotation = Rotation::hadamard;
+    plan.calibrations[side] = {};
+  }
+  FittedCodec codec = analyzer.fitted(layer, plan, side).from(kv_head);
+  for (Part& part : std::span(codec.stages.parts,
+                              codec.stages.part_count)) {  // so that vLLM's keeps lengths too
+    part.format.rotation_gain = static_cast<float>(1 / std::sqrt(part.format.rotation_block));
+  }
+  const CapturedLayer& captured = analyzer.capture().layers[layer];
+  const Tensor head = analyzer.backend().to_host(captured.cache[side].head(kv_head));
+  return {spread_of(head), spread_of(cpu::transformed(codec, head)), captured.first_token,
+          head.extent.tokens};
 }
 
 RotationChoice rotation_choice_of(const Codec& codec) {
-  if (codec.rotation == Rotation::none) return RotationChoice::none;
-  return codec.sign_seed ? RotationChoice::seeded_signs : RotationChoice::hadamard;
+  if (codec.rotation == Rotation::hadamard && codec.sign_seed) return RotationChoice::seeded_signs;
+  return static_cast<RotationChoice>(std::ranges::find(kRotationOfChoice, codec.rotation) -
+                                     kRotationOfChoice.begin());
 }
 
 Codec with_rotation(Codec codec, RotationChoice choice) {
-  codec.rotation = choice == RotationChoice::none ? Rotation::none : Rotation::hadamard;
-  codec.sign_seed = choice == RotationChoice::seeded_signs
-                        ? std::optional(codec.sign_seed.value_or(0))
-                        : std::nullopt;
+  codec.rotation = kRotationOfChoice[static_cast<size_t>(choice)];
+  if (choice == RotationChoice::seeded_signs) codec.sign_seed = codec.sign_seed.value_or(0);
+  if (choice == RotationChoice::hadamard) codec.sign_seed.reset();
   return nearest_valid(codec);
 }
 
-RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side,
+RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side, RotationChoice also,
                                const Progress& progress) {
-  RotationTrials trials;
-  for (const RotationChoice choice : kRotationChoices) {
+  RotationTrials trials{{also, {}}};
+  for (const RotationChoice choice : kRotationTrials) trials[choice];
+  for (auto& [choice, analysis] : trials) {
     Plan trial = plan;
-    for (LayerPlan& layer : trial.layers)
+    for (LayerPlan& layer : trial.layers) {
       layer.codecs[side] = with_rotation(layer.codecs[side], choice);
-    trials[static_cast<size_t>(choice)] = analyzer.analyze(trial, progress);
+      layer.calibrations[side] = {};
+    }
+    analysis = analyzer.analyze(trial, progress);
   }
   return trials;
 }

@@ -31,20 +31,24 @@ struct RotationEffect {
 
 constexpr int64_t kMaxMapColumns = 256;
 
-/// `head` lies on the host. If `codec` has no rotation, this shows what a plain Hadamard would do.
-RotationEffect rotation_effect(const TensorView& head, const Codec& codec, int64_t first_token = 0);
+/// Before and after all of the codec's transforms. If it has no rotation, this adds a plain
+/// Hadamard.
+RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer, Side side,
+                               int kv_head);
 
-enum class RotationChoice { none, hadamard, seeded_signs };
-inline constexpr std::array kRotationChoices{RotationChoice::none, RotationChoice::hadamard,
-                                             RotationChoice::seeded_signs};
+enum class RotationChoice { none, hadamard, seeded_signs, dense, ggml, vllm };
+/// Those that every codec is tried with.
+inline constexpr std::array kRotationTrials{RotationChoice::none, RotationChoice::hadamard,
+                                            RotationChoice::seeded_signs};
 
 RotationChoice rotation_choice_of(const Codec& codec);
 /// Seeded signs keep the codec's seed, or take seed 0. Codec `none` stays as it is.
 Codec with_rotation(Codec codec, RotationChoice choice);
 
-/// The plan with one side's rotation set to each choice in turn, in every layer.
-using RotationTrials = std::array<Analysis, kRotationChoices.size()>;
-RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side,
+/// The plan with one side's rotation set to each of `kRotationTrials` and to `also`, in every
+/// layer. Saved fits hold for one rotation only, so all trials fit that side on the capture.
+using RotationTrials = std::map<RotationChoice, Analysis>;
+RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side, RotationChoice also,
                                const Progress& progress = {});
 
 }  // namespace kvlens

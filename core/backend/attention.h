@@ -24,10 +24,13 @@ struct TokenRange {
 struct Keep {
   int64_t first = 0;
   int64_t last = 0;
+  int64_t group = 1;  ///< tokens are quantized this many at a time, once the group is complete
 
   /// The quantized tokens while the sequence is `length` long. A query at position p reads the
   /// cache as it was at length p + 1.
-  KVLENS_PORTABLE TokenRange quantized(int64_t length) const { return {first, length - last}; }
+  KVLENS_PORTABLE TokenRange quantized(int64_t length) const {
+    return {first, length > last ? (length - last) / group * group : 0};
+  }
   auto operator<=>(const Keep&) const = default;
 };
 

@@ -27,8 +27,7 @@ Tensor Backend::to_host(const Tensor& tensor) {
 }
 
 Tensor Backend::encoded(const FittedCodec& codec, const TensorView& tensor) {
-  Tensor packed =
-      allocate(DType::uint8, {tensor.extent.heads, tensor.extent.tokens, codec.vector_bytes});
+  Tensor packed = allocate(DType::uint8, codec.packed_extent(tensor.extent));
   encode(codec, tensor, packed);
   return packed;
 }
@@ -43,14 +42,16 @@ void Backend::check_operands(const FittedCodec& codec, const TensorView& plain,
                              const TensorView& packed) const {
   check_operands(codec, std::span(&plain, 1));
   require(packed.device == device() && packed.dtype == DType::uint8 &&
-              packed.extent == Extent{plain.extent.heads, plain.extent.tokens, codec.vector_bytes},
+              packed.extent == codec.packed_extent(plain.extent),
           "the packed buffer does not fit the codec");
 }
 
 void Backend::check_operands(const FittedCodec& codec, std::span<const TensorView> tensors) const {
   require(!tensors.empty(), "no tensors were given");
   const TensorView& first = tensors.front();
-  require(is_float(first.dtype) && first.extent.dim == codec.format.dim &&
+  require(is_float(first.dtype) && first.extent.dim == codec.stages.dim &&
+              (codec.fitted_heads == 0 ||
+               codec.stages.first_head + first.extent.heads <= codec.fitted_heads) &&
               first.extent.elements() > 0 && first.extent.tokens <= kMaxTokens,
           "the tensor does not fit the codec");
   for (const TensorView& tensor : tensors) {
@@ -74,6 +75,9 @@ void Backend::check_operands(const AttentionProblem& problem) const {
   require(problem.decoded_keys.extent == keys && problem.decoded_values.extent == values &&
               values.heads == keys.heads && values.tokens == keys.tokens &&
               queries.dim == keys.dim && queries.heads % keys.heads == 0 &&
+              (problem.rounded_queries.data == nullptr ||
+               (problem.rounded_queries.extent == queries &&
+                problem.rounded_queries.device == device())) &&
               std::ssize(problem.positions) == queries.tokens &&
               (problem.sinks.empty() || std::ssize(problem.sinks) == queries.heads),
           "the attention operands differ in shape");

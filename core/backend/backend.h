@@ -1,28 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/backend/arithmetic.h"
 #include "core/backend/attention.h"
 #include "core/base/tensor.h"
+#include "core/codec/error_sums.h"
 #include "core/codec/fitted_codec.h"
 
 namespace kvlens {
-
-/// The two sums behind a normalised mean squared error.
-struct SquaredError {
-  double error = 0;   ///< Σ(x − x̂)²
-  double energy = 0;  ///< Σx²
-
-  KVLENS_PORTABLE SquaredError& operator+=(const SquaredError& other) {
-    error += other.error;
-    energy += other.energy;
-    return *this;
-  }
-  double nmse() const { return error == 0 ? 0 : error / energy; }
-};
 
 /// One layer's attention, over the exact cache and over the decoded one.
 struct AttentionProblem {
@@ -34,12 +24,34 @@ struct AttentionProblem {
   std::span<const int64_t> positions;  ///< of each query; on the host
   std::span<const float> sinks;        ///< one extra logit for each head, or empty; on the host
   AttentionSpec spec;
-  Keep keep;
+  BySide<Keep> keep;
+  TensorView
+      rounded_queries{};  ///< what the quantized pass uses in place of `queries`; may be empty
+  Operand probabilities{};
+};
+
+/// Over the tokens that a query sees, with s the exact score and d what quantization adds to it.
+struct LogitSums {
+  double ss = 0;
+  double sd = 0;
+  double dd = 0;
+  double count = 0;
+
+  LogitSums& operator+=(const LogitSums& other) {
+    *this = {ss + other.ss, sd + other.sd, dd + other.dd, count + other.count};
+    return *this;
+  }
+  /// The part of the error that is proportional to the score: -0.1 if scores shrink by a tenth.
+  double bias() const { return ss > 0 ? sd / ss : 0; }
+  /// The mean square of the rest.
+  double variance() const { return std::max((dd - bias() * sd) / count, 0.0); }
 };
 
 struct QueryError {
   double kl = 0;  ///< KL(exact ‖ quantized) of the attention weights, in nats
   SquaredError output;
+  LogitSums logits{};
+  double first_weight = 0;  ///< the exact weight of the cache's first token
 };
 
 /// Runs codecs on one device. Tensors must lie on that device. Work is queued in order, and
@@ -62,9 +74,8 @@ class Backend {
   /// Quantizes tensors of one shape and type and sums each head's error, reading each value once
   /// and writing none. Tokens outside `quantized` add energy but no error. The result lists the
   /// heads of each tensor in turn. A scale that overflows makes its head's error non-finite.
-  virtual std::vector<SquaredError> sweep(const FittedCodec& codec,
-                                          std::span<const TensorView> tensors,
-                                          TokenRange quantized) = 0;
+  virtual std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
+                                      TokenRange quantized) = 0;
 
   /// The result is [heads, queries], row by row.
   virtual std::vector<QueryError> attention_error(const AttentionProblem& problem) = 0;

@@ -15,6 +15,7 @@ namespace kvlens {
 constexpr uint32_t kSignBit = 0x80000000U;
 constexpr uint32_t kExponentBits = 0x7F800000U;
 constexpr float kLargestE4m3 = 448.0F;
+constexpr float kLargestE5m2 = 57344.0F;
 
 KVLENS_PORTABLE float from_bfloat16(uint16_t bits) { return float_from_bits(uint32_t{bits} << 16); }
 
@@ -24,11 +25,15 @@ KVLENS_PORTABLE uint16_t to_bfloat16(float value) {
   return static_cast<uint16_t>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
 }
 
+/// For magnitudes below 2^22.
+KVLENS_PORTABLE float round_to_integer(float value) { return (value + 0x1.8p23F) - 0x1.8p23F; }
+
 /// Rounds a magnitude to `Mantissa` bits, with even steps below `smallest_normal`. Adding a large
 /// power of two makes the float adder drop exactly the unwanted bits.
 template <int Mantissa>
 KVLENS_PORTABLE float round_magnitude(float magnitude, float smallest_normal) {
-  const float binade = fmaxf(float_from_bits(bits_of(magnitude) & kExponentBits), smallest_normal);
+  const float binade =
+      greater(float_from_bits(bits_of(magnitude) & kExponentBits), smallest_normal);
   const float shift = binade * static_cast<float>(1 << (23 - Mantissa));
   return (magnitude + shift) - shift;
 }
@@ -50,7 +55,7 @@ KVLENS_PORTABLE uint16_t to_float16(float value) {
   return __half_as_ushort(__float2half_rn(value));
 #else
   if (std::isnan(value)) return 0x7E00;
-  const float magnitude = round_magnitude<10>(fminf(fabsf(value), 65536.0F), 0x1p-14F);
+  const float magnitude = round_magnitude<10>(lesser(fabsf(value), 65536.0F), 0x1p-14F);
   const uint32_t sign = (bits_of(value) & kSignBit) >> 16;
   return static_cast<uint16_t>(sign | (bits_of(magnitude * 0x1p-112F) >> 13));
 #endif
@@ -58,7 +63,7 @@ KVLENS_PORTABLE uint16_t to_float16(float value) {
 
 /// The nearest FP8 E4M3 number. Saturates at 448, as the GPU's conversion does.
 KVLENS_PORTABLE float round_to_e4m3(float value) {
-  return copysignf(round_magnitude<3>(fminf(fabsf(value), kLargestE4m3), 0x1p-6F), value);
+  return copysignf(round_magnitude<3>(lesser(fabsf(value), kLargestE4m3), 0x1p-6F), value);
 }
 
 /// The code of a number that E4M3 holds exactly.
@@ -69,6 +74,17 @@ KVLENS_PORTABLE uint32_t e4m3_code(float level) {
 
 KVLENS_PORTABLE float e4m3_level(uint32_t code) {
   return float_from_bits(((code & 0x80U) << 24) | ((code & 0x7FU) << 20)) * 0x1p120F;
+}
+
+/// The nearest FP8 E5M2 number. Saturates likewise.
+KVLENS_PORTABLE float round_to_e5m2(float value) {
+  return copysignf(round_magnitude<2>(lesser(fabsf(value), kLargestE5m2), 0x1p-14F), value);
+}
+
+// E5M2 is the upper byte of a float16.
+KVLENS_PORTABLE uint32_t e5m2_code(float level) { return to_float16(level) >> 8U; }
+KVLENS_PORTABLE float e5m2_level(uint32_t code) {
+  return from_float16(static_cast<uint16_t>(code << 8));
 }
 
 }  // namespace kvlens

@@ -25,6 +25,15 @@ KVLENS_PORTABLE float float_from_bits(uint32_t bits) {
   return value;
 }
 
+// These give `b` if `a` is NaN. On the host, fminf and fmaxf would be calls into the library.
+#ifdef __CUDA_ARCH__
+KVLENS_PORTABLE float lesser(float a, float b) { return fminf(a, b); }
+KVLENS_PORTABLE float greater(float a, float b) { return fmaxf(a, b); }
+#else
+KVLENS_PORTABLE float lesser(float a, float b) { return a < b ? a : b; }
+KVLENS_PORTABLE float greater(float a, float b) { return a > b ? a : b; }
+#endif
+
 template <typename Integer>
 KVLENS_PORTABLE constexpr Integer ceil_div(Integer count, Integer group) {
   return (count + group - 1) / group;

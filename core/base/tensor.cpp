@@ -24,6 +24,13 @@ TensorView TensorView::head(int64_t index) const {
   return one;
 }
 
+TensorView TensorView::tokens(int64_t first, int64_t count) const {
+  TensorView some = *this;
+  some.data = vector(0, first);
+  some.extent.tokens = count;
+  return some;
+}
+
 bool TensorView::is_dense() const {
   return token_stride == extent.dim &&
          (extent.heads == 1 || head_stride == extent.tokens * extent.dim);

@@ -24,6 +24,18 @@ KVLENS_PORTABLE constexpr int size_of(DType dtype) {
 constexpr bool is_float(DType dtype) { return dtype != DType::int64 && dtype != DType::uint8; }
 std::string_view name_of(DType dtype);
 
+// A float32 cache counts as 16 bits a value, so what it would store in its own type is float16.
+KVLENS_PORTABLE uint16_t to_16_bits(float value, DType dtype) {
+  return dtype == DType::bfloat16 ? to_bfloat16(value) : to_float16(value);
+}
+KVLENS_PORTABLE float from_16_bits(uint16_t bits, DType dtype) {
+  return dtype == DType::bfloat16 ? from_bfloat16(bits) : from_float16(bits);
+}
+/// The nearest number that `dtype` holds.
+KVLENS_PORTABLE float narrowed(float value, DType dtype) {
+  return dtype == DType::float32 ? value : from_16_bits(to_16_bits(value, dtype), dtype);
+}
+
 struct Extent {
   int64_t heads = 0;
   int64_t tokens = 0;
@@ -56,8 +68,7 @@ struct TensorView {
   KVLENS_PORTABLE float at(int64_t head, int64_t token, int64_t channel) const {
     const void* start = vector(head, token);
     if (dtype == DType::float32) return static_cast<const float*>(start)[channel];
-    const uint16_t bits = static_cast<const uint16_t*>(start)[channel];
-    return dtype == DType::float16 ? from_float16(bits) : from_bfloat16(bits);
+    return from_16_bits(static_cast<const uint16_t*>(start)[channel], dtype);
   }
 
   KVLENS_PORTABLE void set(int64_t head, int64_t token, int64_t channel, float value) const {
@@ -65,12 +76,13 @@ struct TensorView {
     if (dtype == DType::float32) {
       static_cast<float*>(start)[channel] = value;
     } else {
-      static_cast<uint16_t*>(start)[channel] =
-          dtype == DType::float16 ? to_float16(value) : to_bfloat16(value);
+      static_cast<uint16_t*>(start)[channel] = to_16_bits(value, dtype);
     }
   }
 
   TensorView head(int64_t index) const;
+  /// `count` tokens of every head.
+  TensorView tokens(int64_t first, int64_t count) const;
   size_t bytes() const { return static_cast<size_t>(extent.elements() * size_of(dtype)); }
   bool is_dense() const;
 };

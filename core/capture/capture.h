@@ -20,7 +20,7 @@ struct CapturedLayer {
   int64_t tokens() const { return cache.key.extent.tokens; }
   /// `keep` as it applies to the tokens that this layer holds.
   Keep local(Keep keep) const {
-    return {keep.first > first_token ? keep.first - first_token : 0, keep.last};
+    return {keep.first > first_token ? keep.first - first_token : 0, keep.last, keep.group};
   }
   TokenRange quantized_tokens(Keep keep) const { return local(keep).quantized(tokens()); }
 };

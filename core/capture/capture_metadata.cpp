@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/model/config.h"
+
 namespace kvlens {
 namespace {
 
@@ -49,6 +51,7 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
       metadata["layer_count"].integer(shape.layer_count, kMaxLayers, shape.layer_count));
   shape.context = metadata["context"].integer(1, kMaxTokens, shape.context);
   if (metadata["config"].is_set()) capture.config = metadata["config"].dump();
+  shape.has_kv_scheme = declares_kv_scheme(metadata["config"]);
   if (!metadata["layers"].is_set()) return;
   for (const Json& entry : metadata["layers"].items()) {
     const int64_t index = entry["index"].integer(0, kMaxLayers);

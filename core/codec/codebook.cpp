@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
-#include <mutex>
+
+#include "core/base/memo.h"
 
 namespace kvlens {
 namespace {
@@ -95,12 +95,7 @@ int LookupGrid::cell_of(float value) const {
 }
 
 const Codebook& lloyd_max_codebook(int bits, int dim) {
-  static std::mutex mutex;
-  static std::map<std::pair<int, int>, Codebook> solved;
-  const std::scoped_lock lock(mutex);
-  const auto found = solved.find({bits, dim});
-  if (found != solved.end()) return found->second;
-  return solved[{bits, dim}] = solve(bits, dim);
+  return memoized(std::pair(bits, dim), [&] { return solve(bits, dim); });
 }
 
 }  // namespace kvlens

@@ -1,69 +1,100 @@
 #include "core/codec/codec.h"
 
 #include <algorithm>
-#include <array>
+#include <numeric>
 
 #include "core/base/error.h"
-#include "core/codec/vector_format.h"
+#include "core/codec/codec_options.h"
 
 namespace kvlens {
+namespace {
 
-CodeTraits traits_of(Code code) {
-  static constexpr std::array kUnscaled{ScaleRule::none};
-  static constexpr std::array kIntegerScales{ScaleRule::min_max, ScaleRule::abs_max};
-  static constexpr std::array kFloatScales{ScaleRule::none, ScaleRule::abs_max};
-  static constexpr std::array kCodebookScales{ScaleRule::norm};
+constexpr int kGgmlRotationBlock = 64;
+
+bool takes_seed(Rotation rotation) {
+  return rotation == Rotation::hadamard || rotation == Rotation::dense;
+}
+
+/// A fitted codebook has no level that stands for zero.
+bool lacks_zero_point(const Codec& codec) {
+  return codec.code == Code::k_means && codec.has_static_scale() && !codec.zero_point;
+}
+
+}  // namespace
+
+std::span<const ScaleRule> scales_of(Code code) {
+  using enum ScaleRule;
+  static constexpr std::array kUnscaled{none};
+  static constexpr std::array kInteger{min_max,         abs_max,      range,
+                                       vllm_zero_point, ggml_abs_max, ggml_signed_max,
+                                       ggml_min_max,    calibrated,   fastdeploy_calibrated};
+  static constexpr std::array kE4m3{none, abs_max, fastdeploy_abs_max, calibrated,
+                                    fastdeploy_calibrated};
+  static constexpr std::array kE5m2{none, abs_max, calibrated};
+  static constexpr std::array kE2m1{mx_exponent, ggml_exponent, nvfp4};
+  static constexpr std::array kSpherical{norm, best_fit};
+  static constexpr std::array kTrellis{best_fit, norm};
+  static constexpr std::array kIq4{ggml_signed_max};
+  static constexpr std::array kFitted{range, calibrated};
   switch (code) {
-    case Code::integer: return {2, 8, kIntegerScales};
-    case Code::fp8_e4m3: return {8, 8, kFloatScales};
-    case Code::lloyd_max: return {1, 8, kCodebookScales};
+    case Code::integer: return kInteger;
+    case Code::fp8_e4m3: return kE4m3;
+    case Code::fp8_e5m2: return kE5m2;
+    case Code::fp4_e2m1: return kE2m1;
+    case Code::lloyd_max:
+    case Code::beta: return kSpherical;
+    case Code::trellis: return kTrellis;
+    case Code::iq4_nl: return kIq4;
+    case Code::k_means: return kFitted;
     case Code::none: break;
   }
-  return {kUnquantizedBits, kUnquantizedBits, kUnscaled};
+  return kUnscaled;
 }
 
-std::string_view name_of(Rotation rotation) {
-  return rotation == Rotation::hadamard ? "hadamard" : "none";
-}
-
-std::string_view name_of(ScaleRule scale) {
+BitRange widths_of(Code code, ScaleRule scale) {
+  switch (code) {
+    case Code::none: return {kUnquantizedBits, kUnquantizedBits};
+    case Code::fp8_e4m3:
+    case Code::fp8_e5m2: return {8, 8};
+    case Code::fp4_e2m1:
+    case Code::iq4_nl: return {4, 4};
+    case Code::lloyd_max:
+    case Code::beta: return {1, 8};
+    case Code::trellis: return {1, 7};
+    case Code::integer:
+    case Code::k_means: break;
+  }
   switch (scale) {
-    case ScaleRule::norm: return "norm";
-    case ScaleRule::min_max: return "min_max";
-    case ScaleRule::abs_max: return "abs_max";
-    case ScaleRule::none: break;
+    case ScaleRule::vllm_zero_point: return {2, 4};
+    case ScaleRule::ggml_abs_max: return {8, 8};
+    case ScaleRule::ggml_signed_max:
+    case ScaleRule::ggml_min_max: return {4, 5};
+    default: return {2, 8};
   }
-  return "none";
-}
-
-std::string_view name_of(Code code) {
-  switch (code) {
-    case Code::integer: return "int";
-    case Code::fp8_e4m3: return "fp8_e4m3";
-    case Code::lloyd_max: return "lloyd_max";
-    case Code::none: break;
-  }
-  return "none";
 }
 
 void validate(const Codec& codec) {
-  const CodeTraits traits = traits_of(codec.code);
-  if (codec.bits < traits.min_bits || codec.bits > traits.max_bits) {
-    throw InputError("code '{}' takes {} bits, not {}", name_of(codec.code),
-                     traits.min_bits == traits.max_bits
-                         ? std::to_string(traits.min_bits)
-                         : fmt::format("{} to {}", traits.min_bits, traits.max_bits),
+  const std::span<const ScaleRule> scales = scales_of(codec.code);
+  if (std::ranges::count(scales, codec.scale) == 0) {
+    throw InputError("code '{}' does not go with scale '{}'; its default is '{}'",
+                     name_of(codec.code), name_of(codec.scale), name_of(scales[0]));
+  }
+  if (const auto [least, most] = widths_of(codec.code, codec.scale);
+      codec.bits < least || codec.bits > most) {
+    throw InputError("code '{}' with scale '{}' takes {} bits, not {}", name_of(codec.code),
+                     name_of(codec.scale),
+                     least == most ? std::to_string(least) : fmt::format("{} to {}", least, most),
                      codec.bits);
   }
-  if (std::ranges::count(traits.scales, codec.scale) == 0) {
-    throw InputError("code '{}' does not go with scale '{}'; its default is '{}'",
-                     name_of(codec.code), name_of(codec.scale), name_of(traits.scales[0]));
+  for (const CodecOption& option : codec_options()) {
+    if (option.is_set(codec) && !option.applies(codec)) {
+      throw InputError("{} needs {}", option.key, option.needs);
+    }
   }
-  if (codec.norm_correction && codec.scale != ScaleRule::norm) {
-    throw InputError("norm_correction needs code 'lloyd_max', which stores the norm");
-  }
-  if (codec.sign_seed && codec.rotation == Rotation::none) {
-    throw InputError("sign_seed needs a rotation");
+  if (lacks_zero_point(codec))
+    throw InputError("code 'k_means' with a static scale needs zero_point");
+  if (codec.sign_seed && !takes_seed(codec.rotation)) {
+    throw InputError("sign_seed needs a rotation, 'hadamard' or 'dense'");
   }
   if (!codec.is_lossy() && codec.rotation != Rotation::none) {
     throw InputError("code 'none' takes no rotation");
@@ -72,20 +103,30 @@ void validate(const Codec& codec) {
 
 Codec nearest_valid(Codec codec) {
   if (!codec.is_lossy()) return {};
-  const CodeTraits traits = traits_of(codec.code);
-  codec.bits = std::clamp(codec.bits, traits.min_bits, traits.max_bits);
-  if (std::ranges::count(traits.scales, codec.scale) == 0) codec.scale = traits.scales.front();
-  if (codec.scale != ScaleRule::norm) codec.norm_correction = false;
-  if (codec.rotation == Rotation::none) codec.sign_seed.reset();
+  const std::span<const ScaleRule> scales = scales_of(codec.code);
+  if (std::ranges::count(scales, codec.scale) == 0) codec.scale = scales.front();
+  const auto [least, most] = widths_of(codec.code, codec.scale);
+  codec.bits = std::clamp(codec.bits, least, most);
+  for (const CodecOption& option : codec_options()) {
+    if (!option.applies(codec)) option.set(codec, option.get({}));
+  }
+  if (lacks_zero_point(codec)) codec.zero_point = true;
+  if (!takes_seed(codec.rotation)) codec.sign_seed.reset();
   return codec;
 }
 
-int vector_bytes(const Codec& codec, int dim) {
-  return code_bytes(dim, codec.bits) + scale_bytes(codec.scale);
+int rotation_block(const Codec& codec, int dim, Side side) {
+  if (codec.rotation == Rotation::none || codec.rotation == Rotation::dense) return 1;
+  if (codec.rotation == Rotation::ggml) {
+    if (dim % kGgmlRotationBlock != 0) return 1;
+    if (side == Side::value) return kGgmlRotationBlock;
+  }
+  return dim & -dim;
 }
 
-int rotation_block(const Codec& codec, int dim) {
-  return codec.rotation == Rotation::hadamard ? dim & -dim : 1;
+Keep keep_of(const Codec& codec, Keep keep) {
+  return {keep.first, std::max<int64_t>(keep.last, codec.delay),
+          std::lcm(std::max(codec.batch, 1), std::max(codec.token_group, 1))};
 }
 
 }  // namespace kvlens

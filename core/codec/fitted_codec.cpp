@@ -1,55 +1,120 @@
 #include "core/codec/fitted_codec.h"
 
-#include <cmath>
-#include <random>
-
 #include "core/base/error.h"
+#include "core/codec/beta_codebook.h"
+#include "core/codec/random_tables.h"
 
 namespace kvlens {
 namespace {
 
-/// Saved presets rely on this sequence. The standard fixes mt19937's output, not a distribution's.
-std::vector<float> seeded_signs(uint32_t seed, int dim) {
-  std::mt19937 generator(seed);
-  std::vector<float> signs(dim);
-  for (float& sign : signs) sign = (generator() >> 31) != 0 ? -1.0F : 1.0F;
-  return signs;
+/// A trellis takes the centroids of one more bit, drawn in by this much: within 2% of the
+/// distortion of levels trained for it, at 1 to 5 bits.
+constexpr float kTrellisShrink = 0.875F;
+/// Keeps QJL's matrix independent of the rotation.
+constexpr uint32_t kProjectionSeed = 0x80000000U;
+
+bool has_fused_kernels(const Codec& codec) {
+  const Codec simple{.sign_seed = codec.sign_seed,
+                     .rotation = codec.rotation,
+                     .scale = codec.scale,
+                     .code = codec.code,
+                     .bits = codec.bits,
+                     .norm_correction = codec.norm_correction,
+                     .batch = codec.batch,
+                     .delay = codec.delay};
+  // Each enumeration lists first what those kernels know.
+  return codec == simple && codec.rotation <= Rotation::hadamard &&
+         codec.scale <= ScaleRule::abs_max && codec.code <= Code::lloyd_max;
 }
 
-VectorFormat format_of(const Codec& codec, int dim) {
-  validate(codec);
-  if (!codec.is_lossy()) throw std::invalid_argument("codec 'none' has nothing to run");
-  if (dim < 1 || dim > kMaxHeadDim) {
-    throw InputError("head size {} is outside the supported 1 to {}", dim, kMaxHeadDim);
+std::vector<float> levels_of(const VectorFormat& format, const Fit& fit) {
+  switch (format.code) {
+    case Code::lloyd_max:
+      return format.bits == 0 ? std::vector{0.0F}
+                              : lloyd_max_codebook(format.bits, format.dim).centroids;
+    case Code::beta: return beta_centroids(format.bits, format.dim);
+    case Code::trellis: {
+      std::vector<float> levels = beta_centroids(format.bits + 1, format.dim);
+      for (float& level : levels) level *= kTrellisShrink;
+      return levels;
+    }
+    case Code::iq4_nl:
+      return {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+    default: return fit.codebook;
   }
-  const auto levels = static_cast<float>(1 << codec.bits);
-  float lowest = 0;
-  float highest = levels - 1;
-  if (codec.code == Code::fp8_e4m3) {
-    lowest = -kLargestE4m3;
-    highest = kLargestE4m3;
-  } else if (codec.scale == ScaleRule::abs_max) {
-    lowest = -levels / 2;
-    highest = levels / 2 - 1;
-  }
-  const int block = rotation_block(codec, dim);
-  return {.code = codec.code,
-          .scale = codec.scale,
-          .bits = codec.bits,
-          .dim = dim,
-          .rotation_block = block,
-          .rotation_gain = static_cast<float>(1 / std::sqrt(block)),
-          .lowest_level = lowest,
-          .highest_level = highest,
-          .norm_correction = codec.norm_correction};
+}
+
+std::vector<float> with_midpoints(std::vector<float> levels) {
+  for (size_t i = 1, count = levels.size(); i < count; ++i)
+    levels.push_back((levels[i - 1] + levels[i]) / 2);
+  return levels;
+}
+
+/// One number for each head and channel, whatever they were shared by.
+std::vector<float> spread(const std::vector<float>& shared, const Site& site) {
+  std::vector<float> all(size_t{1} * site.heads * site.dim);
+  for (size_t i = 0; i < all.size() && !shared.empty(); ++i)
+    all[i] = shared[i * shared.size() / all.size()];
+  return all;
 }
 
 }  // namespace
 
-FittedCodec::FittedCodec(const Codec& codec, int dim)
-    : format(format_of(codec, dim)), vector_bytes(kvlens::vector_bytes(codec, dim)) {
-  if (codec.sign_seed) signs = seeded_signs(*codec.sign_seed, dim);
-  if (codec.code == Code::lloyd_max) codebook = &lloyd_max_codebook(codec.bits, dim);
+FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit)
+    : fitted_heads(codec.needs_fit() ? site.heads : 0), fused(has_fused_kernels(codec)) {
+  validate(codec);
+  if (!codec.is_lossy()) throw std::invalid_argument("codec 'none' has nothing to run");
+  if (site.dim < 1 || site.dim > kMaxHeadDim) {
+    throw InputError("head size {} is outside the supported 1 to {}", site.dim, kMaxHeadDim);
+  }
+  if (const auto fault = fit_fault(fit, codec, site.heads, site.dim))
+    throw InputError("{}", *fault);
+  stages = staged_layout(codec, site);
+
+  std::vector<float> numbers;
+  const auto add = [&](const std::vector<float>& table) {
+    numbers.insert(numbers.end(), table.begin(), table.end());
+    return table.empty() ? kNoTable : static_cast<TableOffset>(numbers.size() - table.size());
+  };
+  if (codec.before_rope || codec.centre) {
+    const size_t pairs = site.rope_frequencies.size();
+    if (pairs > 0 && 2 * pairs != static_cast<size_t>(site.dim)) {
+      throw InputError("the capture gives {} RoPE frequencies for head size {}", pairs, site.dim);
+    }
+    stages.frequencies = add(site.rope_frequencies);
+  }
+  stages.mean = add(fit.mean);
+  stages.channel_scale = add(fit.channel_scale);
+  stages.channel_order = add(fit.channel_order);
+  if (codec.observes_range()) {
+    stages.step = add(spread(fit.scale, site));
+    stages.zero_point = add(spread(fit.zero_point, site));
+  }
+  const uint32_t seed = codec.sign_seed.value_or(0);
+  if (codec.sign_seed && codec.rotation == Rotation::hadamard)
+    stages.signs = add(seeded_signs(seed, site.dim));
+  if (codec.rotation == Rotation::vllm)
+    stages.signs = add(vllm_signs(site.dim, format().rotation_block));
+  for (Part& part : std::span(stages.parts, stages.part_count)) {
+    if (codec.rotation == Rotation::dense)
+      part.rotation = add(rotation_matrices(seed, part.format.dim));
+    if (codec.qjl)
+      part.projection = add(gaussian_matrices(seed ^ kProjectionSeed, part.format.dim));
+    part.levels = add(with_midpoints(levels_of(part.format, fit)));
+  }
+  tables = std::make_shared<const std::vector<float>>(std::move(numbers));
+  if (fused && codec.code == Code::lloyd_max) codebook = &lloyd_max_codebook(codec.bits, site.dim);
+}
+
+FittedCodec FittedCodec::from(int head, int64_t token) const {
+  FittedCodec moved = *this;
+  moved.stages.first_head += head;
+  moved.stages.first_position += token;
+  return moved;
+}
+
+std::span<const float> FittedCodec::table(TableOffset offset, int count) const {
+  return offset == kNoTable ? std::span<const float>() : std::span(*tables).subspan(offset, count);
 }
 
 }  // namespace kvlens

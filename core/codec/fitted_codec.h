@@ -1,21 +1,40 @@
 #pragma once
 
+#include <memory>
+#include <span>
 #include <vector>
 
 #include "core/codec/codebook.h"
-#include "core/codec/codec.h"
-#include "core/codec/vector_format.h"
+#include "core/codec/staged_layout.h"
 
 namespace kvlens {
 
 /// A lossy codec with everything frozen that a backend needs to run it on one layer's side.
+/// Copies share their tables.
 struct FittedCodec {
-  FittedCodec(const Codec& codec, int dim);
+  /// Throws `InputError` if `fit` does not serve the codec at this site.
+  FittedCodec(const Codec& codec, const Site& site, const Fit& fit = {});
+  FittedCodec(const Codec& codec, int dim) : FittedCodec(codec, Site{dim}) {}
 
-  VectorFormat format;
-  int vector_bytes;
-  std::vector<float> signs;            ///< 1 or -1 for each channel; empty without a seed
-  const Codebook* codebook = nullptr;  ///< for `Code::lloyd_max`
+  /// For a view that starts at this head and token of the site.
+  FittedCodec from(int head, int64_t token = 0) const;
+
+  /// One block along `dim`.
+  Extent packed_extent(Extent plain) const {
+    return {plain.heads, ceil_div<int64_t>(plain.tokens, stages.block_tokens), stages.block_bytes};
+  }
+  /// `count` numbers of a table; none if the codec lacks it.
+  std::span<const float> table(TableOffset offset, int count) const;
+
+  // What the fused kernels read.
+  const VectorFormat& format() const { return stages.parts[0].format; }
+  std::span<const float> signs() const { return table(stages.signs, stages.dim); }
+
+  StagedFormat stages;
+  std::shared_ptr<const std::vector<float>> tables;
+  int fitted_heads = 0;                ///< how many heads the tables cover; 0 if any
+  bool fused = false;                  ///< whether the fused kernels can run it
+  const Codebook* codebook = nullptr;  ///< for fused `Code::lloyd_max`
 };
 
 }  // namespace kvlens

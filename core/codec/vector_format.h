@@ -1,7 +1,7 @@
 #pragma once
 
-// The bytes of one encoded vector and the arithmetic of its scale. Both backends compile this file,
-// so they cannot disagree about it. docs/codecs.md describes the layout.
+// The bytes and the scale of a vector in the codecs that have fused kernels. Both backends compile
+// this file, so they cannot disagree about it. docs/codecs.md describes the layout.
 
 #include <cstddef>
 
@@ -12,6 +12,9 @@ namespace kvlens {
 
 /// Codes are packed eight at a time, since eight codes of any width fill whole bytes.
 constexpr int kCodesPerChunk = 8;
+
+/// Half a step beyond E4M3's largest number.
+constexpr float kClipsE4m3 = 464;
 
 KVLENS_PORTABLE int code_bytes(int dim, int bits) { return ceil_div(dim * bits, 8); }
 
@@ -60,18 +63,20 @@ KVLENS_PORTABLE Scale exact_scale(const VectorFormat& format, const VectorStats&
   switch (format.scale) {
     case ScaleRule::norm: return {sqrtf(stats.sum_of_squares), 0};
     case ScaleRule::min_max:
-      return {fmaxf((stats.max - stats.min) / format.highest_level, 1e-8F), stats.min};
+      return {greater((stats.max - stats.min) / format.highest_level, 1e-8F), stats.min};
     case ScaleRule::abs_max:
-      return {fmaxf(fmaxf(stats.max, -stats.min) / format.highest_level, 1e-6F), 0};
-    case ScaleRule::none: break;
+      return {greater(greater(stats.max, -stats.min) / format.highest_level, 1e-6F), 0};
+    default: return {};
   }
-  return {};
 }
 
 /// What values are divided by before rounding. Codes come from the scale before it is stored.
 KVLENS_PORTABLE float divisor_of(ScaleRule rule, Scale exact) {
   return rule == ScaleRule::norm ? exact.step + 1e-8F : exact.step;
 }
+
+/// vLLM's per-token types multiply by the step's reciprocal, which breaks some ties otherwise.
+KVLENS_PORTABLE bool multiplies(ScaleRule rule) { return rule == ScaleRule::abs_max; }
 
 /// The scale as the little-endian word that follows the codes.
 KVLENS_PORTABLE uint32_t pack_scale(ScaleRule rule, Scale scale) {

@@ -18,9 +18,10 @@ namespace {
 
 // Each has the codecs of the built-in preset of its name.
 constexpr std::string_view kForkDtype = "turboquant_k8v4_spec_nc";
-constexpr std::array<std::string_view, 6> kDtypes{
-    "fp8",     "turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc",
-    kForkDtype};
+constexpr auto kDtypes =
+    std::to_array<std::string_view>({"fp8", "fp8_e5m2", "int8_per_token_head", "fp8_per_token_head",
+                                     "int4_per_token_head", "turboquant_k8v4", "turboquant_4bit_nc",
+                                     "turboquant_k3v4_nc", "turboquant_3bit_nc", kForkDtype});
 
 std::string_view dtype_of(const LayerPlan& layer) {
   const auto* found = std::ranges::find(
@@ -84,6 +85,10 @@ void check_turboquant(const Plan& plan, VllmVerdict& verdict) {
 
 VllmVerdict check_vllm(const Plan& plan, VllmBuild build) {
   VllmVerdict verdict;
+  if (plan.model_has_kv_scheme) {
+    verdict.differences.emplace_back(
+        "the model's config declares a KV quantization of its own, which vLLM would apply");
+  }
   if (std::ranges::none_of(plan.layers, &LayerPlan::quantized)) {
     verdict.dtype = "auto";
     return verdict;
@@ -94,6 +99,13 @@ VllmVerdict check_vllm(const Plan& plan, VllmBuild build) {
   verdict.needs_fork = verdict.dtype == kForkDtype;
   compare_codecs(plan, verdict);
   if (verdict.dtype.starts_with("turboquant_")) check_turboquant(plan, verdict);
+  if (const std::vector<int> layers = layers_where(
+          plan,
+          [](const LayerPlan& layer) { return !layer.ignored && layer.arithmetic.is_lossy(); });
+      !layers.empty()) {
+    verdict.differences.push_back(
+        fmt::format("{}: no flag of vLLM sets the attention's arithmetic", layer_list(layers)));
+  }
   if (plan.keep != Keep()) {
     verdict.differences.push_back(
         fmt::format("the first {} and last {} tokens are kept here, but vLLM quantizes every token",
@@ -107,6 +119,7 @@ VllmVerdict check_vllm(const Plan& plan, VllmBuild build) {
 }
 
 std::string vllm_yaml(const Plan& plan, VllmBuild build) {
+  plan.check_fits();
   VllmVerdict verdict = check_vllm(plan, build);
   if (std::ssize(plan.layers) != plan.layer_count) {
     verdict.differences.push_back(

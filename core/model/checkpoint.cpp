@@ -69,6 +69,9 @@ class TensorPool {
     for (const char* derived : {"bias", "masked_bias", "rotary_emb.inv_freq"}) {
       tensors_.erase(prefix_ + attention + derived);
     }
+    // A capture is of the exact model; presets load these.
+    for (const char* scale : {"k_scale", "v_scale", "k_zero_point", "v_zero_point"})
+      tensors_.erase(prefix_ + attention + scale);
     const auto left = tensors_.lower_bound(prefix_);
     if (left != tensors_.end() && left->first.starts_with(prefix_)) {
       left->second.fail(fmt::format("a '{}' model with this config.json has no use for it",

@@ -19,6 +19,16 @@ void refuse_if_on(const Json& setting) {
   if (setting.is_set() && !setting.is_false()) setting.fail("this setting is not supported");
 }
 
+/// Such a checkpoint of llm-compressor's has the model's own weights, and scales beside them.
+bool quantizes_only_the_cache(const Json& quantization) {
+  return quantization["kv_cache_scheme"].is_set() &&
+         std::ranges::all_of(std::array{"config_groups", "sparsity_config", "transform_config"},
+                             [&](const char* key) {
+                               return !quantization[key].is_set() ||
+                                      quantization[key].members().empty();
+                             });
+}
+
 const Family& family_of(const Json& config) {
   const std::string type = config["model_type"].text();
   std::vector<std::string> known;
@@ -90,6 +100,11 @@ bool has_bias(Bias rule, const Json& setting) {
 
 }  // namespace
 
+bool declares_kv_scheme(const Json& config) {
+  const Json quantization = config["quantization_config"];
+  return quantization["kv_cache_scheme"].is_set() || quantization["kv_cache_quant_algo"].is_set();
+}
+
 ModelShape read_model_shape(const Json& config, std::string name) {
   const Family& family = family_of(config);
   const Architecture& architecture = *family.architecture;
@@ -98,8 +113,6 @@ ModelShape read_model_shape(const Json& config, std::string name) {
                           "num_kv_shared_layers", "sliding_window_pattern"}) {
     refuse_if_on(config[key]);
   }
-  refuse_if_on(config["quantization_config"]["kv_cache_scheme"]);
-  refuse_if_on(config["quantization_config"]["kv_cache_quant_algo"]);
 
   const auto heads = static_cast<int>(config[architecture.keys.heads].integer(1, kMaxHeads));
   const auto hidden = static_cast<int>(config[architecture.keys.hidden].integer(1, kMaxWidth));
@@ -119,7 +132,8 @@ ModelShape read_model_shape(const Json& config, std::string name) {
       .name = std::move(name),
       .layer_count = static_cast<int>(config[architecture.keys.layers].integer(1, kMaxLayers)),
       .context = config[architecture.keys.context].integer(1, kMaxTokens, family.default_context),
-      .layers = {}};
+      .layers = {},
+      .has_kv_scheme = declares_kv_scheme(config)};
   const Architecture::Names& names = architecture.names;
   for (int index = 0; index < shape.layer_count; ++index) {
     shape.layers.push_back({.index = index,
@@ -137,13 +151,14 @@ ModelShape read_model_shape(const Json& config, std::string name) {
 DecoderConfig read_decoder_config(const Json& config, std::string name) {
   const Family& family = family_of(config);
   const Architecture& architecture = *family.architecture;
-  for (const char* key :
-       {"quantization_config", "quantization", "auto_map", "rope_interleaved", "rope_traditional",
-        "attn_logit_softcapping", "query_pre_attn_scalar", "attention_multiplier", "clip_qkv",
-        "dual_chunk_attention_config", "use_bidirectional_attention", "num_local_experts",
-        "num_experts", "no_rope_layers", "alibi"}) {
+  for (const char* key : {"quantization", "auto_map", "rope_interleaved", "rope_traditional",
+                          "attn_logit_softcapping", "query_pre_attn_scalar", "attention_multiplier",
+                          "clip_qkv", "dual_chunk_attention_config", "use_bidirectional_attention",
+                          "num_local_experts", "num_experts", "no_rope_layers", "alibi"}) {
     refuse_if_on(config[key]);
   }
+  if (!quantizes_only_the_cache(config["quantization_config"]))
+    refuse_if_on(config["quantization_config"]);
   if (config["is_causal"].is_false()) config["is_causal"].fail("only causal models are supported");
 
   DecoderConfig decoder;

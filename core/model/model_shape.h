@@ -46,6 +46,7 @@ struct ModelShape {
   int layer_count = 0;
   int64_t context = 0;             ///< the most tokens that the model takes
   std::vector<LayerShape> layers;  ///< those with a cache, in order
+  bool has_kv_scheme = false;      ///< its config declares a KV quantization, which engines apply
 };
 
 }  // namespace kvlens

@@ -38,4 +38,8 @@ Footprint footprint(const Plan& plan, int64_t length);
 double bytes_per_token(const LayerPlan& layer, Keep keep, int64_t length);
 double bytes_per_token(const Plan& plan, int64_t length);
 
+/// The frozen scales, means and codebooks. Like weights they serve every sequence, so they are no
+/// part of a footprint.
+int64_t fitted_bytes(const Plan& plan);
+
 }  // namespace kvlens

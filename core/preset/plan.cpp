@@ -3,8 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <map>
 
+#include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/codec/codec_table.h"
 
 namespace kvlens {
 namespace {
@@ -31,19 +35,78 @@ void apply(const LayerList& list, std::string_view role, const ModelShape& shape
   }
 }
 
+/// Gives each layer the calibration that was saved for its codec, and names the layers that it
+/// fails.
+void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
+  std::map<std::string, std::vector<int>> faults;
+  std::vector<int> uncovered;
+  for (LayerPlan& layer : plan.layers) {
+    const Codec& codec = layer.codecs[side];
+    const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
+    if (!saved) {
+      if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
+      continue;
+    }
+    const auto fit = saved->layers.find(layer.shape.index);
+    const auto fault = fit_fault(fit == saved->layers.end() ? Fit() : fit->second, codec,
+                                 layer.shape.kv_heads, layer.shape.dim[side]);
+    if (!fault) layer.calibrations[side] = saved;
+    if (fault && !layer.ignored) faults[*fault].push_back(layer.shape.index);
+  }
+  for (const auto& [fault, layers] : faults) {
+    plan.faults.push_back(
+        fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), fault));
+  }
+  if (!uncovered.empty() && !preset.calibrations.empty()) {
+    plan.warnings.push_back(fmt::format(
+        "The saved calibration is for other codecs than the {}s of {} have; calibrate again.",
+        name_of(side), layer_list(uncovered)));
+  }
+}
+
+void warn_of_other_scales(const Preset& preset, const ModelShape& shape, Plan& plan) {
+  const auto own_name = [](const std::string& model) {
+    return std::filesystem::path(model).filename();
+  };
+  for (const SharedCalibration& saved : preset.calibrations) {
+    if (saved->model.empty() || own_name(saved->model) == own_name(shape.name)) continue;
+    plan.warnings.push_back(
+        fmt::format("The calibration was made on {}, and this is {}.", saved->model, shape.name));
+    break;
+  }
+  const auto assumes_scale = [](const LayerPlan& layer) {
+    return !layer.ignored &&
+           (layer.codecs.key == find_codec("fp8") || layer.codecs.value == find_codec("fp8"));
+  };
+  if (shape.has_kv_scheme && std::ranges::any_of(plan.layers, assumes_scale)) {
+    plan.warnings.emplace_back(
+        "This plan's FP8 has the default scale of 1, but the checkpoint has its own KV scales; "
+        "load them.");
+  }
+}
+
 }  // namespace
 
+void Plan::check_fits() const {
+  if (!faults.empty())
+    throw InputError("{}: its scales cannot be used.\n- {}", name, joined(faults, "\n- "));
+}
+
 Plan resolve(const Preset& preset, const ModelShape& shape) {
-  Plan plan{preset.name, shape.layer_count, preset.keep, {}, {}};
-  for (const LayerShape& layer : shape.layers) plan.layers.push_back({layer, preset.codecs});
+  Plan plan{preset.name, shape.layer_count, preset.keep, {}, {}, {}, shape.has_kv_scheme};
+  for (const LayerShape& layer : shape.layers)
+    plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
   for (const Override& override : preset.overrides) {
     apply(override.layers, "overrides", shape, plan, [&](LayerPlan& layer) {
       for (const Side side : kSides) {
         layer.codecs[side] = override.codecs[side].value_or(layer.codecs[side]);
       }
+      layer.arithmetic = override.arithmetic.value_or(layer.arithmetic);
     });
   }
   apply(preset.ignore, "ignore", shape, plan, [](LayerPlan& layer) { layer.ignored = true; });
+  for (const Side side : kSides) attach_calibrations(preset, side, plan);
+  warn_of_other_scales(preset, shape, plan);
   return plan;
 }
 

@@ -12,8 +12,12 @@ struct LayerPlan {
   /// An ignored layer keeps the codecs that it would have, so that their cost can be shown.
   BySide<Codec> codecs;
   bool ignored = false;
+  Arithmetic arithmetic{};
+  /// Null unless the preset has saved a usable fit for this layer.
+  BySide<SharedCalibration> calibrations{};
 
-  bool is_lossy() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
+  bool has_codec() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
+  bool is_lossy() const { return has_codec() || arithmetic.is_lossy(); }
   bool quantized() const { return is_lossy() && !ignored; }
   bool operator==(const LayerPlan&) const = default;
 };
@@ -25,7 +29,12 @@ struct Plan {
   Keep keep;
   std::vector<LayerPlan> layers;      ///< in step with the model's `ModelShape::layers`
   std::vector<std::string> warnings;  ///< about entries that do not do what they seem to
+  std::vector<std::string> faults;    ///< saved fits that quantized layers need and cannot use
+  bool model_has_kv_scheme = false;   ///< as in `ModelShape`
 
+  /// Throws `InputError` with the faults, if there are any. Nothing runs or exports a plan before
+  /// this.
+  void check_fits() const;
   bool operator==(const Plan&) const = default;
 };
 

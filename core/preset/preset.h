@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/codec/codec.h"
+#include "core/backend/arithmetic.h"
+#include "core/calibration/calibration.h"
 #include "core/preset/layer_selector.h"
 
 namespace kvlens {
@@ -12,6 +13,7 @@ namespace kvlens {
 struct Override {
   LayerList layers;
   BySide<std::optional<Codec>> codecs;
+  std::optional<Arithmetic> arithmetic{};
 
   bool operator==(const Override&) const = default;
 };
@@ -24,6 +26,8 @@ struct Preset {
   LayerList ignore;                 ///< beats the overrides
   std::vector<Override> overrides;  ///< a later one beats an earlier one
   Keep keep;
+  Arithmetic arithmetic;
+  std::vector<SharedCalibration> calibrations;
 
   bool operator==(const Preset&) const = default;
 };

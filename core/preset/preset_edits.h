@@ -17,4 +17,12 @@ Preset with_codec(Preset preset, Side side, const Codec& codec);
 Preset with_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
                   std::span<const int> layers);
 
+Preset with_arithmetic(Preset preset, Arithmetic arithmetic);
+Preset with_arithmetic(Preset preset, Arithmetic arithmetic, const ModelShape& shape,
+                       std::span<const int> layers);
+
+/// For every codec that has a static scale. A percentile alone also picks its observer.
+Preset with_observer(Preset preset, std::optional<Observer> observer,
+                     std::optional<double> percentile);
+
 }  // namespace kvlens

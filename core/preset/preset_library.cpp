@@ -5,6 +5,7 @@
 #include "core/base/embedded.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/codec/codec_table.h"
 #include "core/preset/preset_yaml.h"
 
 namespace kvlens {
@@ -20,6 +21,12 @@ std::span<const Preset> builtin_presets() {
   return presets;
 }
 
+std::string family_of_builtin(size_t index) {
+  const std::filesystem::path folder =
+      std::filesystem::path(embedded_presets()[index].name).parent_path();
+  return folder.has_parent_path() ? folder.filename() : "";
+}
+
 const Preset* find_builtin(std::string_view name) {
   const auto found = std::ranges::find(builtin_presets(), lower_case(name), &Preset::name);
   return found == builtin_presets().end() ? nullptr : &*found;
@@ -32,6 +39,12 @@ Preset load_preset(const std::string& name_or_file) {
 std::pair<Preset, std::string> load_preset_with_text(const std::string& name_or_file) {
   if (const Preset* builtin = find_builtin(name_or_file)) return {*builtin, to_yaml(*builtin)};
   if (std::error_code ignored; !std::filesystem::exists(name_or_file, ignored)) {
+    if (const std::optional<Codec> codec = find_codec(lower_case(name_or_file))) {
+      Preset preset;
+      preset.name = lower_case(name_or_file);
+      preset.codecs = {*codec, *codec};
+      return {preset, to_yaml(preset)};
+    }
     std::vector<std::string> names;
     for (const Preset& preset : builtin_presets()) names.push_back(preset.name);
     throw InputError("{}: no such file, and no such built-in preset; those are {}", name_or_file,

@@ -1,11 +1,13 @@
 #include "core/timing/benchmark.h"
 
 #include "core/base/error.h"
+#include "core/calibration/fitting.h"
 
 namespace kvlens {
 namespace {
 
 constexpr double kSecondsPerRow = 0.5;
+constexpr int64_t kFittedTokens = 256;
 
 /// All layers of one side, in one block. Each repeats one random layer, at its own address.
 struct SyntheticSide {
@@ -27,15 +29,15 @@ struct SyntheticSide {
   std::vector<TensorView> layers;
 };
 
-Timing time_sweep(Backend& backend, const BySide<Codec>& codecs,
+Timing time_sweep(Backend& backend, const FittedCodecs& codecs,
                   const BySide<SyntheticSide>& cache) {
   std::vector<std::pair<FittedCodec, const SyntheticSide*>> sides;
   int64_t bytes = 0;
   for (const Side side : kSides) {
-    if (!codecs[side].is_lossy()) continue;
-    const Tensor& block = cache[side].block;
-    sides.emplace_back(FittedCodec(codecs[side], static_cast<int>(block.extent.dim)), &cache[side]);
-    bytes += static_cast<int64_t>(block.bytes());
+    const std::optional<FittedCodec>& codec = codecs[side];
+    if (!codec) continue;
+    sides.emplace_back(*codec, &cache[side]);
+    bytes += static_cast<int64_t>(cache[side].block.bytes());
   }
   return time_repeatedly(backend, bytes, kSecondsPerRow, [&] {
     for (const auto& [codec, side] : sides) {
@@ -64,10 +66,16 @@ Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets, Bench
   int64_t done = 0;
   for (const Preset& preset : presets) {
     progress.step("Timing", done++, std::ssize(presets));
-    const CodecTiming layer =
-        time_codecs(backend, preset.codecs, {cache.key.first_layer(), cache.value.first_layer()},
-                    kSecondsPerRow);
-    benchmark.rows.push_back({"sweep", preset.name, time_sweep(backend, preset.codecs, cache)});
+    FittedCodecs codecs;
+    for (const Side side : kSides) {
+      if (preset.codecs[side].is_lossy())
+        codecs[side] = fitted_on(
+            preset.codecs[side],
+            random_normal(DType::bfloat16, {shape.kv_heads, kFittedTokens, shape.dim}, 3), side);
+    }
+    const CodecTiming layer = time_codecs(
+        backend, codecs, {cache.key.first_layer(), cache.value.first_layer()}, kSecondsPerRow);
+    benchmark.rows.push_back({"sweep", preset.name, time_sweep(backend, codecs, cache)});
     benchmark.rows.push_back({"encode", preset.name, layer.encode});
     benchmark.rows.push_back({"decode", preset.name, layer.decode});
   }

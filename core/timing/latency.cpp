@@ -28,12 +28,17 @@ PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, KnownTimings& 
                             const Progress& progress) {
   PlanLatency latency{std::vector<std::optional<CodecTiming>>(plan.layers.size())};
   for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (!plan.layers[layer].quantized()) continue;
+    if (plan.layers[layer].ignored || !plan.layers[layer].has_codec()) continue;
     const BySide<Codec>& codecs = plan.layers[layer].codecs;
     if (!known.contains({layer, codecs})) {
       progress.step("Timing the codecs", static_cast<int64_t>(layer), std::ssize(plan.layers));
+      FittedCodecs fitted;
+      for (const Side side : kSides) {
+        if (codecs[side].is_lossy())
+          fitted[side] = analyzer.fitted(layer, plan.layers[layer], side);
+      }
       known[{layer, codecs}] =
-          time_codecs(analyzer.backend(), codecs, analyzer.resident(layer).cache, kSecondsPerLayer);
+          time_codecs(analyzer.backend(), fitted, analyzer.resident(layer).cache, kSecondsPerLayer);
     }
     latency.layers[layer] = known.at({layer, codecs});
   }

@@ -28,7 +28,7 @@ Timing time_repeatedly(Backend& backend, int64_t bytes, double budget_seconds,
   return quartiles(std::move(seconds), bytes);
 }
 
-CodecTiming time_codecs(Backend& backend, const BySide<Codec>& codecs, const BySide<Tensor>& cache,
+CodecTiming time_codecs(Backend& backend, const FittedCodecs& codecs, const BySide<Tensor>& cache,
                         double budget_seconds) {
   struct Work {
     FittedCodec codec;
@@ -39,11 +39,11 @@ CodecTiming time_codecs(Backend& backend, const BySide<Codec>& codecs, const ByS
   std::vector<Work> sides;
   int64_t bytes = 0;
   for (const Side side : kSides) {
-    if (!codecs[side].is_lossy()) continue;
+    const std::optional<FittedCodec>& codec = codecs[side];
+    if (!codec) continue;
     const Tensor& plain = cache[side];
-    const FittedCodec codec(codecs[side], static_cast<int>(plain.extent.dim));
-    sides.push_back(
-        {codec, plain, backend.encoded(codec, plain), backend.allocate(plain.dtype, plain.extent)});
+    sides.push_back({*codec, plain, backend.encoded(*codec, plain),
+                     backend.allocate(plain.dtype, plain.extent)});
     bytes += static_cast<int64_t>(plain.bytes() + sides.back().packed.bytes());
   }
   return {time_repeatedly(backend, bytes, budget_seconds / 2,

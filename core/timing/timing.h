@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "core/backend/backend.h"
@@ -29,8 +30,11 @@ struct CodecTiming {
   Timing decode;  ///< back to the type that the cache came in
 };
 
+/// Nothing for a side with codec `none`.
+using FittedCodecs = BySide<std::optional<FittedCodec>>;
+
 /// Times one layer's lossy sides together. `cache` must lie on the backend's device.
-CodecTiming time_codecs(Backend& backend, const BySide<Codec>& codecs, const BySide<Tensor>& cache,
+CodecTiming time_codecs(Backend& backend, const FittedCodecs& codecs, const BySide<Tensor>& cache,
                         double budget_seconds);
 
 }  // namespace kvlens

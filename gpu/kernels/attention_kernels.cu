@@ -20,15 +20,17 @@ struct Row {
   int64_t head;
   int64_t query;
   TokenRange visible;  // empty for a row past the band
-  TokenRange quantized;
+  TokenRange quantized_keys;
+  TokenRange quantized_values;
 };
 
 struct Band {
-  TensorView queries, keys, values, decoded_keys, decoded_values;
+  TensorView queries, rounded_queries, keys, values, decoded_keys, decoded_values;
   const int64_t* positions;
   const float* sinks;
   AttentionSpec spec;
-  Keep keep;
+  BySide<Keep> keep;
+  Operand probabilities;
   int64_t first_row;
   int64_t rows;
   int64_t splits;
@@ -43,7 +45,7 @@ struct Band {
     const int64_t group = queries.extent.heads / keys.extent.heads;
     const int64_t query = (first_row + index) / group;
     return {kv_head * group + (first_row + index) % group, query, spec.visible(positions[query]),
-            keep.quantized(positions[query] + 1)};
+            keep.key.quantized(positions[query] + 1), keep.value.quantized(positions[query] + 1)};
   }
   __device__ int64_t score_index(int64_t kv_head, int64_t row, int64_t token) const {
     return (kv_head * rows + row) * keys.extent.tokens + token;
@@ -58,12 +60,12 @@ struct Element {
   float change = 0;
 };
 
-/// Zero outside the tensor. A token that no query reads quantized has no change.
-__device__ Element element(const TensorView& tensor, const TensorView& decoded, Keep keep,
-                           int64_t head, int64_t token, int64_t channel) {
+/// Zero outside the tensor. Only the tokens that some query reads `quantized` have a change.
+__device__ Element element(const TensorView& tensor, const TensorView& decoded,
+                           TokenRange quantized, int64_t head, int64_t token, int64_t channel) {
   if (token >= tensor.extent.tokens || channel >= tensor.extent.dim) return {};
   const float exact = tensor.at(head, token, channel);
-  if (!keep.quantized(tensor.extent.tokens).contains(token)) return {exact, 0};
+  if (!quantized.contains(token)) return {exact, 0};
   return {exact, decoded.at(head, token, channel) - exact};
 }
 
@@ -102,26 +104,33 @@ __device__ Row* shared_rows() {
   return reinterpret_cast<Row*>(storage);
 }
 
+template <bool RoundsQueries>
 __global__ void __launch_bounds__(kThreads) score_kernel(const __grid_constant__ Band band) {
-  __shared__ Panel queries, keys, key_changes;
+  __shared__ Panel queries, query_changes, keys, key_changes;
   const int64_t first_token = int64_t{blockIdx.x} * kTile;
   const int64_t first_row = int64_t{blockIdx.y} * kTile;
   Row* rows = shared_rows();
   if (!load_rows(band, first_row, {first_token, first_token + kTile}, rows)) return;
 
   Patch scores = {};
-  Patch shifts = {};
+  Patch shifts = {};  // from the keys
+  Patch query_shifts = {};
+  const TokenRange quantized = band.keep.key.quantized(band.keys.extent.tokens);
   for (int64_t first_channel = 0; first_channel < band.keys.extent.dim; first_channel += kDepth) {
     const int term = thread_index() % kDepth;
     const int64_t channel = first_channel + term;
 #pragma unroll
     for (int i = thread_index() / kDepth; i < kTile; i += kThreads / kDepth) {
-      queries.at[term][i] =
-          channel < band.keys.extent.dim
-              ? band.queries.at(rows[i].head, rows[i].query, channel) * band.spec.scale
-              : 0;
+      const auto query = [&](const TensorView& from) {
+        return channel < band.keys.extent.dim
+                   ? from.at(rows[i].head, rows[i].query, channel) * band.spec.scale
+                   : 0;
+      };
+      queries.at[term][i] = query(band.queries);
+      if constexpr (RoundsQueries)
+        query_changes.at[term][i] = query(band.rounded_queries) - queries.at[term][i];
       const Element key =
-          element(band.keys, band.decoded_keys, band.keep, blockIdx.z, first_token + i, channel);
+          element(band.keys, band.decoded_keys, quantized, blockIdx.z, first_token + i, channel);
       keys.at[term][i] = key.exact;
       key_changes.at[term][i] = key.change;
     }
@@ -130,6 +139,10 @@ __global__ void __launch_bounds__(kThreads) score_kernel(const __grid_constant__
     for (int k = 0; k < kDepth; ++k) {
       accumulate(queries, keys, k, scores);
       accumulate(queries, key_changes, k, shifts);
+      if constexpr (RoundsQueries) {
+        accumulate(query_changes, key_changes, k, shifts);
+        accumulate(query_changes, keys, k, query_shifts);
+      }
     }
     __syncthreads();
   }
@@ -141,13 +154,37 @@ __global__ void __launch_bounds__(kThreads) score_kernel(const __grid_constant__
     const int64_t token = first_token + patch_column() + i % kPatch;
     if (!rows[row].visible.contains(token)) continue;
     float score = scores[i / kPatch][i % kPatch];
-    float shift = rows[row].quantized.contains(token) ? shifts[i / kPatch][i % kPatch] : 0;
+    float shift = rows[row].quantized_keys.contains(token) ? shifts[i / kPatch][i % kPatch] : 0;
+    if constexpr (RoundsQueries) shift += query_shifts[i / kPatch][i % kPatch];
     if (band.spec.cap > 0) {
       shift = capped(score + shift) - capped(score);
       score = capped(score);
     }
     band.exact[band.score_index(blockIdx.z, first_row + row, token)] = score;
     band.change[band.score_index(blockIdx.z, first_row + row, token)] = shift;
+  }
+}
+
+__device__ LogitSums sum_logits(const float* scores, const float* shifts, TokenRange visible) {
+  float sums[3] = {};
+  for (int64_t t = visible.begin + thread_index(); t < visible.end; t += kThreads) {
+    sums[0] = fmaf(scores[t], scores[t], sums[0]);
+    sums[1] = fmaf(scores[t], shifts[t], sums[1]);
+    sums[2] = fmaf(shifts[t], shifts[t], sums[2]);
+  }
+  const auto total = [&](int i) { return reduce_block<kThreads>(double{sums[i]}, Plus()); };
+  return {total(0), total(1), total(2), static_cast<double>(visible.size())};
+}
+
+/// Rounds the quantized pass's weights, which changes their gains.
+__device__ void round_weights(Operand operand, const float* weights, float* gains,
+                              TokenRange visible) {
+  float top = 0;
+  for (int64_t t = visible.begin + thread_index(); t < visible.end; t += kThreads)
+    top = fmaxf(top, weights[t] + gains[t]);
+  top = reduce_block<kThreads>(top, Larger());
+  for (int64_t t = visible.begin + thread_index(); t < visible.end; t += kThreads) {
+    gains[t] = operand.rounded(weights[t] + gains[t], top) - weights[t];
   }
 }
 
@@ -164,6 +201,7 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     if (band.sinks != nullptr && thread_index() == 0) visit(sink[0], sink[1]);
   };
 
+  const LogitSums logits = sum_logits(exact, change, row.visible);
   float top = -INFINITY;
   for_each_score([&](float score, float /*shift*/) { top = fmaxf(top, score); });
   top = reduce_block<kThreads>(top, Larger());
@@ -195,8 +233,13 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     shift = gain;
   });
   kl = reduce_block<kThreads>(kl, Plus());
+  if (band.probabilities.is_lossy()) round_weights(band.probabilities, exact, change, row.visible);
   if (thread_index() == 0) {
-    band.results[row.head * band.queries.extent.tokens + row.query].kl = kl < 0 ? 0 : kl;
+    band.results[row.head * band.queries.extent.tokens + row.query] = {
+        .kl = kl < 0 ? 0 : kl,
+        .output = {},
+        .logits = logits,
+        .first_weight = row.visible.begin == 0 ? exact[0] : 0};
   }
 }
 
@@ -213,6 +256,7 @@ __global__ void __launch_bounds__(kThreads) mix_kernel(const __grid_constant__ B
 
   Patch outputs = {};
   Patch errors = {};
+  const TokenRange quantized = band.keep.value.quantized(band.keys.extent.tokens);
   for (int64_t first_token = tokens.begin; first_token < tokens.end; first_token += kDepth) {
 #pragma unroll
     for (int i = thread_index(); i < kTile * kDepth; i += kThreads) {
@@ -225,9 +269,9 @@ __global__ void __launch_bounds__(kThreads) mix_kernel(const __grid_constant__ B
       weights.at[term][row] = weight;
       gains.at[term][row] = gain;
       quantized_weights.at[term][row] =
-          rows[row].quantized.contains(first_token + term) ? weight + gain : 0;
+          rows[row].quantized_values.contains(first_token + term) ? weight + gain : 0;
 
-      const Element value = element(band.values, band.decoded_values, band.keep, blockIdx.z,
+      const Element value = element(band.values, band.decoded_values, quantized, blockIdx.z,
                                     first_token + i / kTile, first_channel + i % kTile);
       values.at[i / kTile][i % kTile] = value.exact;
       value_changes.at[i / kTile][i % kTile] = value.change;
@@ -304,6 +348,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
   const BandSizes sizes(problem);
   const Extent values = problem.values.extent;
   Band band{.queries = problem.queries,
+            .rounded_queries = problem.rounded_queries,
             .keys = problem.keys,
             .values = problem.values,
             .decoded_keys = problem.decoded_keys,
@@ -312,6 +357,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
             .sinks = sinks,
             .spec = problem.spec,
             .keep = problem.keep,
+            .probabilities = problem.probabilities,
             .first_row = 0,
             .rows = 0,
             .splits = sizes.splits,
@@ -327,7 +373,8 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
   const auto tiles = [](int64_t count) { return ceil_div<int64_t>(count, kTile); };
   for (; band.first_row < sizes.all_rows; band.first_row += sizes.rows) {
     band.rows = std::min(sizes.rows, sizes.all_rows - band.first_row);
-    run(score_kernel, {tiles(values.tokens), tiles(band.rows), values.heads});
+    run(problem.rounded_queries.data == nullptr ? score_kernel<false> : score_kernel<true>,
+        {tiles(values.tokens), tiles(band.rows), values.heads});
     run(weigh_kernel, {band.rows, values.heads});
     run(mix_kernel, {sizes.splits * tiles(values.dim), tiles(band.rows), values.heads});
     run(finish_kernel, {band.rows, values.heads});

@@ -52,6 +52,7 @@ struct Grid {
   int64_t x = 1;
   int64_t y = 1;
   int64_t z = 1;
+  size_t shared_bytes = 0;
 };
 
 template <typename... Parameters, typename... Arguments>
@@ -61,6 +62,7 @@ cudaError_t launch(void (*kernel)(Parameters...), Grid grid, unsigned threads, c
   config.gridDim = dim3(static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y),
                         static_cast<unsigned>(grid.z));
   config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream;
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }

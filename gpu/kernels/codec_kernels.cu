@@ -41,7 +41,8 @@ class Coder {
     share_.hadamard(values_);
     if constexpr (!kFoldsGain) share_.normalize_rotation(values_);
     const Scale scale = exact_scale(format_, stats(energy));
-    const Divider divider(divisor_of(format_.scale, scale) * inverse_gain_);
+    const Divider divider(divisor_of(format_.scale, scale) * inverse_gain_,
+                          multiplies(format_.scale));
 #pragma unroll
     for (int i = 0; i < kValuesPerLane; ++i) {
       const Rounded rounded =
@@ -61,6 +62,15 @@ class Coder {
       return share_.holds(i) ? fmaf(levels_[i], step, scale.offset) - values_[i] : 0;
     });
     return kFoldsGain ? sum * format_.rotation_gain * format_.rotation_gain : sum;
+  }
+
+  /// Of FP8 with no scale, after `quantize`.
+  __device__ void count_losses(int& clipped, int& flushed) const {
+#pragma unroll
+    for (int i = 0; i < kValuesPerLane; ++i) {
+      if (fabsf(values_[i]) > kClipsE4m3) ++clipped;
+      if (levels_[i] == 0 && values_[i] != 0) ++flushed;
+    }
   }
 
   __device__ void pack(uint32_t packed_scale, uint8_t* to) const {
@@ -174,34 +184,43 @@ template <Code Kind, bool Regular>
 __global__ void __launch_bounds__(kThreads, 4)
     sweep_kernel(const __grid_constant__ DeviceCodec codec, int lanes,
                  const __grid_constant__ TensorBatch batch, TokenRange quantized,
-                 SquaredError* partials) {
+                 HeadSums* partials) {
   Coder<Kind, Regular> coder(codec, lanes);
   TensorView tensor = batch.shape;
   tensor.data = batch.data[blockIdx.z];
   float error = 0;
   float energy = 0;
+  int clipped = 0;
+  int flushed = 0;
 #pragma unroll 1
   for (unsigned round = 0; round < kSweepRounds; ++round) {
     const TokenSlot slot(blockIdx.x * kSweepRounds + round, lanes, tensor.extent.tokens);
     const float vector_energy = coder.read(tensor, blockIdx.y, slot.token);
     const float vector_error = coder.error(coder.quantize(vector_energy));
     if (slot.real) energy += vector_energy;
-    if (slot.real && quantized.contains(slot.token)) error += vector_error;
+    if (!slot.real || !quantized.contains(slot.token)) continue;
+    error += vector_error;
+    if (Kind == Code::fp8_e4m3 && codec.format.scale == ScaleRule::none)
+      coder.count_losses(clipped, flushed);
   }
-  const SquaredError sums{reduce_block<kThreads>(double{error}, Plus()),
-                          reduce_block<kThreads>(double{energy}, Plus())};
+  HeadSums sums{{reduce_block<kThreads>(double{error}, Plus()),
+                 reduce_block<kThreads>(double{energy}, Plus())}};
+  if constexpr (Kind == Code::fp8_e4m3) {
+    sums.clipped = reduce_block<kThreads>(clipped, Plus());
+    sums.flushed = reduce_block<kThreads>(flushed, Plus());
+  }
   if (thread_index() == 0) {
     partials[(size_t{blockIdx.z} * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = sums;
   }
 }
 
-__global__ void sum_partials_kernel(const SquaredError* partials, int64_t per_head,
-                                    SquaredError* heads) {
-  SquaredError sums;
+__global__ void sum_partials_kernel(const HeadSums* partials, int64_t per_head, HeadSums* heads) {
+  HeadSums sums;
   for (int64_t i = thread_index(); i < per_head; i += kWarp) {
     sums += partials[blockIdx.x * per_head + i];
   }
-  sums = {reduce_lanes(sums.error, kWarp, Plus()), reduce_lanes(sums.energy, kWarp, Plus())};
+  const auto total = [](double part) { return reduce_lanes(part, kWarp, Plus()); };
+  sums = {{total(sums.error), total(sums.energy)}, total(sums.clipped), total(sums.flushed)};
   if (thread_index() == 0) heads[blockIdx.x] = sums;
 }
 
@@ -215,9 +234,8 @@ cudaError_t dispatch(Code code, bool regular, Start start) {
     case Code::integer: return with(std::integral_constant<Code, Code::integer>());
     case Code::fp8_e4m3: return with(std::integral_constant<Code, Code::fp8_e4m3>());
     case Code::lloyd_max: return with(std::integral_constant<Code, Code::lloyd_max>());
-    case Code::none: break;
+    default: return cudaErrorInvalidValue;
   }
-  return cudaErrorInvalidValue;
 }
 
 }  // namespace
@@ -245,7 +263,7 @@ int64_t sweep_partial_count(Extent extent) {
 }
 
 cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
-                         TokenRange quantized, SquaredError* partials, SquaredError* sums,
+                         TokenRange quantized, HeadSums* partials, HeadSums* sums,
                          cudaStream_t stream) {
   if (tensors.empty() || tensors.size() > kMaxSweepTensors) return cudaErrorInvalidValue;
   TensorBatch batch{tensors.front(), {}};
@@ -258,7 +276,12 @@ cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> t
                       stream, codec, lanes_for(extent.dim), batch, quantized, partials);
       });
   if (status != cudaSuccess) return status;
-  return launch(sum_partials_kernel, {grid.y * grid.z}, kWarp, stream, partials, grid.x, sums);
+  return launch_sum_partials(partials, grid.x, grid.y * grid.z, sums, stream);
+}
+
+cudaError_t launch_sum_partials(const HeadSums* partials, int64_t per_head, int64_t heads,
+                                HeadSums* sums, cudaStream_t stream) {
+  return launch(sum_partials_kernel, {heads}, kWarp, stream, partials, per_head, sums);
 }
 
 cudaError_t check_kernel_image() {

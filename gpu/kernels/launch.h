@@ -20,6 +20,7 @@ struct CodebookTables {
   int32_t code[kMaxGridCells + 1];
 };
 
+/// A codec for the fused kernels.
 struct DeviceCodec {
   VectorFormat format;
   const CodebookTables* tables;
@@ -42,8 +43,26 @@ cudaError_t launch_decode(const DeviceCodec& codec, const TensorView& from, cons
 int64_t sweep_partial_count(Extent extent);
 /// Takes up to `kMaxSweepTensors` of one shape, and writes a sum for each of their heads.
 cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
-                         TokenRange quantized, SquaredError* partials, SquaredError* sums,
+                         TokenRange quantized, HeadSums* partials, HeadSums* sums,
                          cudaStream_t stream);
+
+/// Adds up `per_head` partial sums for each head.
+cudaError_t launch_sum_partials(const HeadSums* partials, int64_t per_head, int64_t heads,
+                                HeadSums* sums, cudaStream_t stream);
+
+/// Any codec, for the staged kernels.
+struct StagedCodec {
+  StagedFormat format;
+  const float* tables;
+};
+
+cudaError_t launch_encode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
+                          cudaStream_t stream);
+cudaError_t launch_decode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
+                          cudaStream_t stream);
+int64_t staged_partial_count(const StagedFormat& format, Extent extent);
+cudaError_t launch_sweep(const StagedCodec& codec, const TensorView& tensor, TokenRange quantized,
+                         HeadSums* partials, HeadSums* sums, cudaStream_t stream);
 
 /// `positions` and `sinks` (or null) are the problem's, in device memory.
 int64_t attention_scratch_floats(const AttentionProblem& problem);

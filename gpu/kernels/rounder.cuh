@@ -16,7 +16,9 @@ struct Rounded {
 /// Divides many values by one number.
 class Divider {
  public:
-  __device__ explicit Divider(float divisor) : divisor_(divisor), reciprocal_(1 / divisor) {}
+  /// If it `multiplies`, the rough quotient is the wanted one.
+  __device__ Divider(float divisor, bool multiplies)
+      : divisor_(divisor), reciprocal_(1 / divisor), correction_(multiplies ? 0 : reciprocal_) {}
 
   __device__ float roughly(float value) const { return value * reciprocal_; }
 
@@ -24,12 +26,13 @@ class Divider {
   /// between two levels, and the rough quotient would break those ties at random.
   __device__ float exactly(float value) const {
     const float rough = roughly(value);
-    return fmaf(fmaf(rough, -divisor_, value), reciprocal_, rough);
+    return fmaf(fmaf(rough, -divisor_, value), correction_, rough);
   }
 
  private:
   float divisor_;
   float reciprocal_;
+  float correction_;
 };
 
 template <Code>

@@ -17,6 +17,8 @@ struct Case {
   bool sinks = false;
   const char* codec_name = "lloyd3_nc";
   float key_bias = 0;
+  int64_t key_group = 1;
+  Arithmetic arithmetic{};
 };
 
 /// The definition, one query at a time, in double.
@@ -28,30 +30,44 @@ QueryError reference(const AttentionProblem& problem, int64_t head, int64_t quer
   struct Pass {
     std::vector<double> log_weights;
     std::vector<double> output;
+    std::vector<double> scores{};
   };
   const auto attend = [&](bool lossy) {
-    const auto reads_decoded = [&](int64_t token) {
-      return lossy && token >= problem.keep.first && token <= position - problem.keep.last;
+    const auto reads_decoded = [&](Keep keep, int64_t token) {
+      const double groups = std::floor(static_cast<double>(position + 1 - keep.last) /
+                                       static_cast<double>(keep.group));
+      return lossy && token >= keep.first && token < keep.group * static_cast<int64_t>(groups);
     };
+    const TensorView& queries = lossy && problem.rounded_queries.data != nullptr
+                                    ? problem.rounded_queries
+                                    : problem.queries;
     Pass pass{{}, std::vector<double>(problem.values.extent.dim)};
     for (int64_t token = first; token <= position; ++token) {
-      const TensorView& keys = reads_decoded(token) ? problem.decoded_keys : problem.keys;
+      const TensorView& keys =
+          reads_decoded(problem.keep.key, token) ? problem.decoded_keys : problem.keys;
       double score = 0;
       for (int64_t c = 0; c < keys.extent.dim; ++c) {
-        score += double{problem.queries.at(head, query, c)} * keys.at(kv_head, token, c) *
-                 problem.spec.scale;
+        score +=
+            double{queries.at(head, query, c)} * keys.at(kv_head, token, c) * problem.spec.scale;
       }
       pass.log_weights.push_back(
           problem.spec.cap > 0 ? problem.spec.cap * std::tanh(score / problem.spec.cap) : score);
     }
+    pass.scores = pass.log_weights;
     if (!problem.sinks.empty()) pass.log_weights.push_back(problem.sinks[head]);
     const double top = std::ranges::max(pass.log_weights);
     double total = 0;
     for (const double score : pass.log_weights) total += std::exp(score - top);
     for (double& score : pass.log_weights) score -= top + std::log(total);
     for (int64_t token = first; token <= position; ++token) {
-      const TensorView& values = reads_decoded(token) ? problem.decoded_values : problem.values;
-      const double weight = std::exp(pass.log_weights[token - first]);
+      const TensorView& values =
+          reads_decoded(problem.keep.value, token) ? problem.decoded_values : problem.values;
+      double weight = std::exp(pass.log_weights[token - first]);
+      if (lossy && problem.probabilities.is_lossy()) {
+        const double largest = std::exp(std::ranges::max(pass.scores) - top) / total;
+        weight =
+            problem.probabilities.rounded(static_cast<float>(weight), static_cast<float>(largest));
+      }
       for (int64_t c = 0; c < values.extent.dim; ++c)
         pass.output[c] += weight * values.at(kv_head, token, c);
     }
@@ -60,6 +76,11 @@ QueryError reference(const AttentionProblem& problem, int64_t head, int64_t quer
   const Pass exact = attend(false);
   const Pass lossy = attend(true);
   QueryError result;
+  result.first_weight = first == 0 ? std::exp(exact.log_weights[0]) : 0;
+  for (size_t i = 0; i < exact.scores.size(); ++i) {
+    const double shift = lossy.scores[i] - exact.scores[i];
+    result.logits += {exact.scores[i] * exact.scores[i], exact.scores[i] * shift, shift * shift, 1};
+  }
   for (size_t i = 0; i < exact.log_weights.size(); ++i) {
     result.kl += std::exp(exact.log_weights[i]) * (exact.log_weights[i] - lossy.log_weights[i]);
   }
@@ -80,6 +101,10 @@ class Attention : public BackendTest {
     transform(host[1], [&](float value, auto...) { return value + given.key_bias; });
     host.push_back(round_trip({codec(given.codec_name), given.dim.key}, host[1]));
     host.push_back(round_trip({codec(given.codec_name), given.dim.value}, host[2]));
+    host.push_back(random_normal(DType::float32, host[0].extent, 0));
+    transform(host[5], [&](float, auto... place) {
+      return given.arithmetic.queries.rounded(host[0].at(place...), 4);
+    });
     std::mt19937 generator(4);
     std::vector<int64_t> positions{0};
     while (std::ssize(positions) + 1 < given.queries) {
@@ -91,8 +116,17 @@ class Attention : public BackendTest {
       sinks.push_back(static_cast<float>(head));
 
     const auto problem_on = [&](const std::vector<Tensor>& t) {
-      return AttentionProblem{t[0],      t[1],  t[2],       t[3],      t[4],
-                              positions, sinks, given.spec, given.keep};
+      return AttentionProblem{t[0],
+                              t[1],
+                              t[2],
+                              t[3],
+                              t[4],
+                              positions,
+                              sinks,
+                              given.spec,
+                              {{given.keep.first, given.keep.last, given.key_group}, given.keep},
+                              given.arithmetic.queries.is_lossy() ? TensorView(t[5]) : TensorView(),
+                              given.arithmetic.probabilities};
     };
     std::vector<Tensor> resident = host;
     for (Tensor& tensor : resident) tensor = backend->to_device(tensor);
@@ -109,6 +143,12 @@ class Attention : public BackendTest {
         EXPECT_NEAR(actual.output.error, expected.output.error,
                     1e-3 * expected.output.error + 1e-9);
         EXPECT_NEAR(actual.output.energy, expected.output.energy, 1e-3 * expected.output.energy);
+        EXPECT_NEAR(actual.first_weight, expected.first_weight,
+                    1e-3 * expected.first_weight + 1e-9);
+        EXPECT_NEAR(actual.logits.bias(), expected.logits.bias(),
+                    1e-3 * std::abs(expected.logits.bias()) + 1e-5);
+        EXPECT_NEAR(actual.logits.variance(), expected.logits.variance(),
+                    1e-3 * expected.logits.dd / expected.logits.count + 1e-9);
         total.kl += actual.kl;
         total.output += actual.output;
       }
@@ -129,6 +169,21 @@ TEST_P(Attention, StaysAccurateWhenTheErrorIsHuge) {
 }
 
 TEST_P(Attention, KeepsTokensRelativeToEachQuery) { check({.keep = {4, 32}}); }
+
+TEST_P(Attention, ReadsAGroupOfTokensQuantizedOnlyOnceItIsComplete) {
+  check({.key_group = 32});
+  check({.keep = {4, 20}, .key_group = 32});
+}
+
+TEST_P(Attention, RoundsQueriesAndProbabilitiesEvenOverKeptTokens) {
+  const Operand int8{OperandType::int8};
+  const Operand fp8{OperandType::fp8, 0.01F};
+  EXPECT_GT(check({.keep = {0, 150}, .arithmetic = {int8, {}}}).kl, 0);
+  const QueryError weights_only = check({.keep = {0, 150}, .arithmetic = {{}, fp8}});
+  EXPECT_EQ(weights_only.kl, 0);
+  EXPECT_GT(weights_only.output.error, 0);
+  check({.spec = {0.3F, 40, 5}, .keep = {3, 5}, .sinks = true, .arithmetic = {fp8, int8}});
+}
 
 TEST_P(Attention, IsExactWhenEveryTokenIsKept) {
   const QueryError total = check({.keep = {0, 150}});

@@ -20,6 +20,10 @@ class BackendTest : public testing::TestWithParam<int64_t> {
     targets.push_back(kCuda);
     return testing::ValuesIn(targets);
   }
+  /// For code that is the same on every instruction set.
+  static auto devices() {
+    return testing::Values(hwy::SupportedAndGeneratedTargets().front(), kCuda);
+  }
   static std::string name(const testing::TestParamInfo<int64_t>& info) {
     return info.param == kCuda ? "CUDA" : hwy::TargetName(info.param);
   }
@@ -41,7 +45,7 @@ class BackendTest : public testing::TestWithParam<int64_t> {
   Tensor round_trip(const FittedCodec& codec, const Tensor& tensor) {
     return backend->to_host(backend->round_trip(codec, backend->to_device(tensor)));
   }
-  std::vector<SquaredError> sweep(const FittedCodec& codec, const Tensor& tensor, Keep keep = {}) {
+  std::vector<HeadSums> sweep(const FittedCodec& codec, const Tensor& tensor, Keep keep = {}) {
     const Tensor resident = backend->to_device(tensor);
     const TensorView view = resident;
     return backend->sweep(codec, std::span(&view, 1), keep.quantized(tensor.extent.tokens));

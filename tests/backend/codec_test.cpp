@@ -9,12 +9,6 @@ namespace {
 using Codecs = BackendTest;
 INSTANTIATE_TEST_SUITE_P(, Codecs, BackendTest::all(), BackendTest::name);
 
-Tensor vector_of(const std::vector<float>& values) {
-  Tensor tensor = host_tensor(DType::float32, {1, 1, std::ssize(values)});
-  std::ranges::copy(values, static_cast<float*>(tensor.data));
-  return tensor;
-}
-
 std::vector<int> bytes_of(const Tensor& packed) {
   return {packed.vector(0, 0), packed.vector(0, 0) + packed.bytes()};
 }
@@ -42,13 +36,13 @@ TEST_P(Codecs, SweepReportsTheErrorOfTheEncodedBytes) {
   constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float16};
   constexpr Keep kKeep{2, 3};
   uint64_t seed = 0;
-  for (const Codec& tested : lossy_codecs()) {
+  for (const Codec& tested : fused_codecs()) {
     for (const int dim : kHeadSizes) {
       SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
       const FittedCodec fitted(tested, dim);
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 37, dim}, dim);
       const Tensor decoded = round_trip(fitted, input);
-      const std::vector<SquaredError> swept = sweep(fitted, input, kKeep);
+      const std::vector<HeadSums> swept = sweep(fitted, input, kKeep);
       for (int head = 0; head < 2; ++head) {
         const SquaredError expected = squared_error(input, decoded, head, kKeep.quantized(37));
         ASSERT_NEAR(swept[head].energy / expected.energy, 1, 1e-5);
@@ -117,7 +111,7 @@ TEST_P(Codecs, SeededSignsRescueVectorsWithALargeMean) {
 
 TEST_P(Codecs, ZeroVectorsDecodeToZero) {
   const Tensor zeros = vector_of(std::vector<float>(64));
-  for (const Codec& tested : lossy_codecs()) {
+  for (const Codec& tested : fused_codecs()) {
     EXPECT_EQ(squared_error(zeros, round_trip({tested, 64}, zeros), 0, {0, 1}).error, 0);
     EXPECT_EQ(sweep({tested, 64}, zeros)[0].nmse(), 0) << label_of(tested);
   }
@@ -127,7 +121,7 @@ TEST_P(Codecs, AnOverflowingScaleSpoilsOnlyItsOwnHeadAndOnlyIfItIsQuantized) {
   const Tensor input = random_normal(DType::bfloat16, {2, 40, 128}, 5);
   input.set(1, 38, 7, -125000);
   for (const char* name : {"int4_minmax", "lloyd4_nc"}) {
-    const std::vector<SquaredError> heads = sweep({codec(name), 128}, input);
+    const std::vector<HeadSums> heads = sweep({codec(name), 128}, input);
     EXPECT_TRUE(std::isfinite(heads[0].error));
     EXPECT_FALSE(std::isfinite(heads[1].error));
     EXPECT_LT(sweep({codec(name), 128}, input, {.last = 2})[1].nmse(), 1e-6);
@@ -142,7 +136,7 @@ TEST_P(Codecs, SweepKeepsManyLongTensorsApartAndRepeatsExactly) {
   }
   std::vector<TensorView> views(70);
   for (size_t i = 0; i < views.size(); ++i) views[i] = inputs[i % 3];
-  const std::vector<SquaredError> together = backend->sweep(fitted, views, {0, 2500});
+  const std::vector<HeadSums> together = backend->sweep(fitted, views, {0, 2500});
   ASSERT_EQ(together.size(), 140);
   for (size_t i = 0; i < views.size(); ++i) {
     EXPECT_EQ(together[2 * i + 1].error, sweep(fitted, inputs[i % 3])[1].error) << i;
@@ -152,10 +146,10 @@ TEST_P(Codecs, SweepKeepsManyLongTensorsApartAndRepeatsExactly) {
 TEST_P(Codecs, KeysAndValuesCanShareOneStridedSlot) {
   const FittedCodec fitted(codec("lloyd3"), 64);
   const Tensor input = backend->to_device(random_normal(DType::float16, {2, 9, 64}, 6));
-  const Tensor slots = backend->allocate(DType::uint8, {2, 9, fitted.vector_bytes + 5});
+  const Tensor slots = backend->allocate(DType::uint8, {2, 9, fitted.stages.block_bytes + 5});
   TensorView packed = slots;
   packed.data = slots.vector(0, 0) + 5;
-  packed.extent.dim = fitted.vector_bytes;
+  packed.extent.dim = fitted.stages.block_bytes;
   const Tensor decoded = backend->allocate(DType::float32, input.extent);
   backend->encode(fitted, input, packed);
   backend->decode(fitted, packed, decoded);

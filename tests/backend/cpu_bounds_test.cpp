@@ -21,12 +21,12 @@ Tensor fenced(DType dtype, Extent extent) {
 TEST(CpuBounds, NoCodecTouchesAByteBeyondItsLastVector) {
   const auto backend = make_cpu_backend();
   for (const Codec& tested : lossy_codecs()) {
-    for (const int dim : kHeadSizes) {
-      const FittedCodec fitted(tested, dim);
+    for (const int dim : {5, 16, 80, 100, 128, 300}) {
       const Tensor input = fenced(DType::bfloat16, {2, 3, dim});
-      const Tensor packed = fenced(DType::uint8, {2, 3, fitted.vector_bytes});
-      const Tensor decoded = fenced(DType::float32, input.extent);
       backend->copy(random_normal(DType::bfloat16, input.extent, 1), input);
+      const FittedCodec fitted = fitted_with_rope(tested, input);
+      const Tensor packed = fenced(DType::uint8, fitted.packed_extent(input.extent));
+      const Tensor decoded = fenced(DType::float32, input.extent);
       backend->encode(fitted, input, packed);
       backend->decode(fitted, packed, decoded);
       ASSERT_EQ(decoded.at(1, 2, dim - 1), backend->round_trip(fitted, input).at(1, 2, dim - 1));

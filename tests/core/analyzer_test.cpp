@@ -41,9 +41,8 @@ TEST(Analyzer, ALargeKeyBiasShowsInAttentionErrorAndByChannel) {
     EXPECT_GT(ratio(Metric::output_nmse), 10);
     EXPECT_LT(ratio(Metric::key_nmse), 2);
   }
-  const Profile channels = head_errors(head_sample(analyzer.backend(), analyzer.resident(3),
-                                                   Side::key, 0, codec("lloyd4_nc"), {}))
-                               .by_channel;
+  const Profile channels =
+      head_errors(head_sample(analyzer, analysis.plan, 3, Side::key, 0)).by_channel;
   for (size_t channel = 0; channel < 128; ++channel)
     EXPECT_EQ(channels.signal[channel] > 100, channel % 15 == 3);
 }
@@ -134,6 +133,54 @@ TEST(Analyzer, TakesLayersOfDifferentShapesAndWithoutQueries) {
   EXPECT_FALSE(analysis.errors(1).mean(Metric::attention_kl));
   EXPECT_EQ(analysis.mean(Metric::attention_kl), analysis.errors(0).mean(Metric::attention_kl));
   EXPECT_THAT(analysis.warnings(), Contains(mentions("layer 1 is no power of two")));
+}
+
+TEST(Analyzer, LaterTokensNeverReachAnEarlierQueryThroughAGroupsScale) {
+  Capture capture = synthetic_capture(1, 128);
+  capture.layers[0].query_positions = {31, 40, 50, 63, 64, 70, 80, 94};
+  const auto errors = [&] {
+    Analyzer analyzer = cpu_analyzer(capture);
+    return analyze(analyzer, "base: kivi2").errors(0)[Metric::output_nmse];
+  };
+  const std::vector<double> before = errors();
+  EXPECT_THAT(before, testing::Each(testing::Gt(0)));
+  transform(capture.layers[0].cache.key, [](float value, int64_t, int64_t token, int64_t) {
+    return token > 94 ? 50 * value : value;
+  });
+  EXPECT_EQ(errors(), before);
+}
+
+TEST(Analyzer, AnIncompleteGroupIsNeitherQuantizedNorCountedSo) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 100));
+  const Analysis grouped = analyze(analyzer, "key: kivi2_key\nkeep: {last: 10}");
+  EXPECT_EQ(grouped.errors(0).quantized_tokens, 64);
+  EXPECT_EQ(footprint(grouped.plan.layers[0], Side::key, grouped.plan.keep, 100).bytes,
+            2 * (64 * 24 + 36 * 128));
+  EXPECT_THAT(analyze(analyzer, "base: quanto2").warnings(),
+              testing::ElementsAre(mentions("nothing was quantized", "still wait")));
+}
+
+TEST(Analyzer, QjlTradesTheLogitsBiasForVarianceAtEqualBits) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 1000, 128));
+  const auto figure = [&](const char* name, std::vector<double> LayerErrors::*which) {
+    return analyze(analyzer, fmt::format("key: {}", name)).mean_where_quantized(which).value_or(9);
+  };
+  EXPECT_NEAR(figure("turboquant_mse2", &LayerErrors::logit_bias), -0.116, 0.01);
+  EXPECT_NEAR(figure("turboquant_prod2", &LayerErrors::logit_bias), 0, 0.03);
+  EXPECT_NEAR(figure("turboquant_mse2", &LayerErrors::logit_variance), 0.116 * (1 - 0.116), 0.01);
+  EXPECT_NEAR(figure("turboquant_prod2", &LayerErrors::logit_variance), 0.57, 0.06);
+}
+
+TEST(Analyzer, ArithmeticIsAnOptionOfEachLayer) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(3, 50));
+  const Analysis analysis = analyze(
+      analyzer,
+      "overrides: [{layers: [1, 2], attention: {queries: fp8, probabilities: int8}}]\nignore: [2]");
+  EXPECT_EQ(analysis.errors(0).mean(Metric::output_nmse), 0);
+  EXPECT_GT(analysis.errors(1).mean(Metric::output_nmse), 0);
+  EXPECT_EQ(analysis.errors(2).mean(Metric::output_nmse), 0);
+  EXPECT_EQ(footprint(analysis.plan, 50).bits_per_value(), 16);
+  EXPECT_THAT(analysis.warnings(), testing::IsEmpty());
 }
 
 }  // namespace

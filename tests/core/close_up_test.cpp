@@ -17,8 +17,20 @@ namespace {
 using testing::DoubleNear;
 using testing::Each;
 
+Plan plan_of(const Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
+  Preset keys_only;
+  keys_only.codecs.key = tested;
+  keys_only.keep = keep;
+  return resolve(keys_only, analyzer.capture().shape);
+}
+
 HeadSample keys_of(Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
-  return head_sample(analyzer.backend(), analyzer.resident(0), Side::key, 1, tested, keep);
+  return head_sample(analyzer, plan_of(analyzer, tested, keep), 0, Side::key, 1);
+}
+
+RotationEffect effect_on_keys(const Capture& capture, const Codec& tested) {
+  Analyzer analyzer = cpu_analyzer(capture);
+  return rotation_effect(analyzer, plan_of(analyzer, tested).layers[0], 0, Side::key, 0);
 }
 
 double sum_of_squares(const std::vector<double>& values) {
@@ -39,7 +51,7 @@ TEST(HeadErrors, BothProfilesAddUpToTheHeadsNmse) {
 
 TEST(CodeUsage, CountsAndErrorsAddUpAndEqualTheEncodedBytes) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 50, 20));
-  for (const Codec& tested : lossy_codecs()) {
+  for (const Codec& tested : fused_codecs()) {
     SCOPED_TRACE(label_of(tested));
     const HeadSample sample = keys_of(analyzer, tested, {3, 7});
     const CodeUsage usage = code_usage(sample);
@@ -70,6 +82,38 @@ TEST(CodeUsage, CountsAndErrorsAddUpAndEqualTheEncodedBytes) {
   }
 }
 
+TEST(CloseUps, EveryCodecWorksInEveryView) {
+  Capture capture = synthetic_capture(1, 260, 24);
+  capture.layers[0].rope_frequencies = rope_frequencies(24);
+  Analyzer analyzer = cpu_analyzer(capture);
+  for (Codec tested : lossy_codecs()) {
+    SCOPED_TRACE(label_of(tested));
+    if (tested.split > 0) tested.outliers = 0;  // or some would lie in the part that is not shown
+    if (tested.token_group > 0) tested.batch = 0;  // together they could outlast the capture
+    const Plan plan = plan_of(analyzer, tested, {3, 0});
+    const LayerErrors errors = analyzer.analyze(plan).errors(0);
+    const HeadSample sample = keys_of(analyzer, tested, plan.keep);
+    const CodeUsage usage = code_usage(sample);
+    int64_t counted = 0;
+    for (const CodeUse& use : usage.codes) counted += use.count;
+    ASSERT_EQ(counted, sample.judged().size() * (usage.channels - tested.outliers));
+    ASSERT_TRUE(std::ranges::is_sorted(usage.boundaries));
+    if (tested.has_fixed_scale()) {
+      ASSERT_DOUBLE_EQ(static_cast<double>(usage.clipped.count) /
+                           static_cast<double>(sample.judged().size() * 24),
+                       errors.scales.key.clipped[1]);
+    }
+    const Profile channels = head_errors(sample).by_channel;
+    const double nmse = errors[Metric::key_nmse][1];
+    ASSERT_NEAR(sum_of_squares(channels.error) / sum_of_squares(channels.signal), nmse,
+                1e-4 * nmse);
+    ASSERT_GT(attention_weights(analyzer, std::span(&plan, 1), 0, 2, 7).by_plan[0][100], 0);
+    ASSERT_EQ(rotation_effect(analyzer, plan.layers[0], 0, Side::key, 1).after.histogram.total(),
+              260 * 24);
+    ASSERT_GE(rotation_trials(analyzer, plan, Side::key, rotation_choice_of(tested)).size(), 3);
+  }
+}
+
 TEST(CodeUsage, TheHistogramIsWhatTheQuantizerSees) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 2000, 128));
   const CodeUsage usage = code_usage(keys_of(analyzer, codec("lloyd1")));
@@ -93,11 +137,11 @@ TEST(CodeUsage, Fp8ClipsOnlyWithoutAScale) {
 }
 
 TEST(RotationEffect, APlantedOutlierChannelShowsBeforeAndIsSpreadAfter) {
-  const Tensor head = random_normal(DType::float32, {1, 300, 64}, 1);
-  transform(head, [](float value, int64_t, int64_t, int64_t channel) {
+  const Capture capture = synthetic_capture(1, 300);
+  transform(capture.layers[0].cache.key, [](float value, int64_t, int64_t, int64_t channel) {
     return channel == 13 ? 40 + value : value;
   });
-  const RotationEffect effect = rotation_effect(head, codec("lloyd4"));
+  const RotationEffect effect = effect_on_keys(capture, codec("lloyd4"));
   for (size_t channel = 0; channel < 64; ++channel) {
     EXPECT_NEAR(effect.before.channel_rms[channel], channel == 13 ? 40 : 1, 0.25);
   }
@@ -111,9 +155,9 @@ TEST(RotationEffect, APlantedOutlierChannelShowsBeforeAndIsSpreadAfter) {
 }
 
 TEST(RotationEffect, ALongMapIsReducedByMaximum) {
-  const Tensor head = random_normal(DType::float32, {1, 5001, 64}, 1);
-  head.set(0, 5000, 9, -77);
-  const Spread spread = rotation_effect(head, codec("fp8")).before;
+  const Capture capture = synthetic_capture(1, 5001);
+  capture.layers[0].cache.key.set(0, 5000, 9, -77);
+  const Spread spread = effect_on_keys(capture, codec("fp8")).before;
   EXPECT_LE(spread.columns, kMaxMapColumns);
   EXPECT_EQ(spread.magnitudes[(spread.columns - 1) * 64 + 9], 77);
   EXPECT_NEAR(spread.kurtosis, 3, 0.15);
@@ -124,12 +168,14 @@ TEST(RotationEffect, TrialsShowThatOnlySignsHelpWithACommonMean) {
   transform(capture.layers[0].cache.key, [](float value, auto...) { return value + 3; });
   Analyzer analyzer = cpu_analyzer(capture);
   const RotationTrials trials =
-      rotation_trials(analyzer, resolve(preset("key: lloyd4_nc"), capture.shape), Side::key);
-  const auto change = [&](size_t from, size_t to) {
-    return change_in_decibels(trials[from].errors(0), trials[to].errors(0), Metric::key_nmse);
+      rotation_trials(analyzer, resolve(preset("key: lloyd4_nc"), capture.shape), Side::key,
+                      RotationChoice::hadamard);
+  const auto change = [&](RotationChoice from, RotationChoice to) {
+    return change_in_decibels(trials.at(from).errors(0), trials.at(to).errors(0), Metric::key_nmse);
   };
-  EXPECT_THAT(change(0, 1), Each(testing::Gt(10)));
-  EXPECT_THAT(change(1, 2), Each(testing::Lt(-10)));
+  EXPECT_THAT(change(RotationChoice::none, RotationChoice::hadamard), Each(testing::Gt(10)));
+  EXPECT_THAT(change(RotationChoice::hadamard, RotationChoice::seeded_signs),
+              Each(testing::Lt(-10)));
 }
 
 TEST(AttentionWeights, GiveTheKlThatTheBackendMeasures) {

@@ -1,7 +1,8 @@
 #include <cmath>
 #include <random>
 
-#include "core/codec/codec_table.h"
+#include "core/codec/random_tables.h"
+#include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -46,9 +47,8 @@ TEST(Codebook, TheLookupGridIsExactEvenNextToABoundary) {
 }
 
 TEST(Codec, SeededSignsNeverChange) {
-  Codec seeded = codec("lloyd4");
-  seeded.sign_seed = 5489;  // mt19937 then starts 3499211612, 581869302, 3890346734, 3586334585
-  EXPECT_THAT(FittedCodec(seeded, 4).signs, testing::ElementsAre(-1, 1, -1, -1));
+  // mt19937 then starts 3499211612, 581869302, 3890346734, 3586334585.
+  EXPECT_THAT(seeded_signs(5489, 4), testing::ElementsAre(-1, 1, -1, -1));
 }
 
 TEST(Codec, EveryNameIsItsOwnLabel) {
@@ -60,15 +60,8 @@ TEST(Codec, EveryNameIsItsOwnLabel) {
 }
 
 TEST(Codec, AnyCombinationHasANearestValidOne) {
-  for (const Code code : kCodes) {
-    for (const ScaleRule scale : kScaleRules) {
-      for (const Rotation rotation : kRotations) {
-        const Codec valid = nearest_valid({1, rotation, scale, code, 1, true});
-        EXPECT_NO_THROW(validate(valid));
-        EXPECT_EQ(valid.code, code);
-      }
-    }
-  }
+  std::mt19937 generator(2);
+  for (int trial = 0; trial < 2000; ++trial) EXPECT_NO_THROW(validate(random_codec(generator)));
 }
 
 }  // namespace

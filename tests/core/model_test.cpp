@@ -64,12 +64,12 @@ TEST(Config, TheCacheOfAModelThatCannotBeRunIsStillKnown) {
   EXPECT_EQ(
       read_model_shape(config("qwen2", R"("rope_scaling": {"type": "yarn"})"), "m").layers.size(),
       4);
-  // Unless the checkpoint quantizes its cache by itself.
-  EXPECT_THAT(input_error([] {
-                read_model_shape(
-                    config("llama", R"("quantization_config": {"kv_cache_scheme": {}})"), "m");
-              }),
-              mentions("kv_cache_scheme"));
+  const Json quantized =
+      config("llama",
+             R"("quantization_config": {"kv_cache_scheme": {}, "config_groups": {"weights": {}}})");
+  EXPECT_TRUE(read_model_shape(quantized, "m").has_kv_scheme);
+  EXPECT_THAT(input_error([&] { read_decoder_config(quantized, "m"); }),
+              mentions("quantization_config"));
 }
 
 TEST(Checkpoint, AShardCannotLieOutsideTheFolder) {

@@ -14,10 +14,18 @@ namespace {
 Preset parse(const std::string& yaml) { return parse_preset(yaml, "test.yaml", builtin_presets()); }
 
 TEST(Preset, EveryFileInPresetsIsBuiltInUnderItsName) {
-  for (const auto& file : std::filesystem::directory_iterator(KVLENS_SOURCE_DIR "/presets")) {
+  for (const auto& file :
+       std::filesystem::recursive_directory_iterator(KVLENS_SOURCE_DIR "/presets")) {
+    if (file.is_directory()) continue;
     const Preset* builtin = find_builtin(file.path().stem().string());
     ASSERT_NE(builtin, nullptr) << file;
     EXPECT_EQ(load_preset(file.path()), *builtin);
+  }
+}
+
+TEST(Preset, EveryCodecIsAPresetAndABuiltInsNameMeansTheSameAsACodec) {
+  for (const NamedCodec& named : codec_table()) {
+    EXPECT_EQ(load_preset(named.name).codecs.key, named.codec) << named.name;
   }
 }
 
@@ -67,6 +75,21 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
        "test.yaml:2: key: norm_correction needs"},
       {"key: {code: int, bits: 4, sign_seed: 1}", "sign_seed needs a rotation"},
       {"key: {code: fp8_e4m3, scale: norm}", "does not go with scale 'norm'"},
+      {"key: {base: q4_0, token_group: 32}", "token_group needs scale 'range'"},
+      {"key: {base: int8_head, percentile: 99}", "percentile needs observer 'percentile'"},
+      {"key: {base: int8_head, observer: percentile, percentile: 0.99}", "from 50 to 100"},
+      {"key: {base: q4_0, bits: 3}", "from 4 to 5"},
+      {"attention: {queries: int8, query_scale: 0}", "above zero"},
+      {"attention: {probability_scale: 1}", "needs probabilities"},
+      {"key: fp8\ncalibration: [{side: key, layers: {}}]",
+       "test.yaml:3: this calibration's codec takes none"},
+      {"key: fp8_head\ncalibration: [{side: key, layers: {-1: {}}}]", "a layer's index"},
+      {"key: fp8_head\ncalibration: [{side: key, layers: {1: {}, 01: {}}}]",
+       "layer 1 is given twice"},
+      {"key: fp8_head\ncalibration: [{side: key, layers: {7: {scale: [x]}}}]",
+       "layer 7, scale: expected a number"},
+      {"key: fp8_head\ncalibration: [{side: key, layers: {7: {mean: !!binary AAA=}}}]",
+       "float32 numbers in base64"},
       {"key: fp9", "test.yaml:2: unknown codec 'fp9'"},
       {"key:\nvalue: fp8", "test.yaml:2: key: expected one value"},
       {"base: turbo", "test.yaml:2: unknown base 'turbo'"},
@@ -99,15 +122,21 @@ Preset random_preset(std::mt19937& generator) {
   static const std::vector<std::string> lists{
       "", "0", "-1, 3-5, -4--2", R"(re:.*\.(1|2){1,2}\., sliding_window)", "re:it's # x"};
   static const std::vector<Codec> codecs = lossy_codecs();
+  static const std::vector<Operand> operands{
+      {}, {OperandType::int8}, {OperandType::fp8, 1e-7F / 3}};
   const auto pick = [&](const auto& items) { return items[generator() % items.size()]; };
   Preset made{pick(names),
               generator() % 2 == 0 ? "" : pick(names),
               {pick(codecs), {}},
               parse_layer_list(pick(lists)),
               {},
-              {static_cast<int64_t>(generator() % 2), 7}};
+              {static_cast<int64_t>(generator() % 2), 7},
+              {{}, pick(operands)},
+              {}};
   while (generator() % 2 == 0)
-    made.overrides.push_back({parse_layer_list(pick(lists)), {std::nullopt, pick(codecs)}});
+    made.overrides.push_back({parse_layer_list(pick(lists)),
+                              {std::nullopt, pick(codecs)},
+                              Arithmetic{pick(operands), {}}});
   return made;
 }
 

@@ -29,13 +29,6 @@ class Cuda : public testing::Test {
   std::shared_ptr<Backend> cpu = make_cpu_backend();
 };
 
-int64_t differing_bytes(const Tensor& a, const Tensor& b) {
-  int64_t count = 0;
-  for (size_t i = 0; i < a.bytes(); ++i)
-    count += static_cast<int64_t>(a.vector(0, 0)[i] != b.vector(0, 0)[i]);
-  return count;
-}
-
 /// An allocation of its own and of the exact size, so that the sanitizer sees one byte too many.
 Tensor exact_allocation(DType dtype, Extent extent) {
   TensorView view = TensorView::dense(nullptr, dtype, extent, Device::cuda);
@@ -46,7 +39,7 @@ Tensor exact_allocation(DType dtype, Extent extent) {
 TEST_F(Cuda, GivesTheBytesAndErrorsOfTheCpu) {
   int64_t codebook_bytes = 0;
   int64_t codebook_ties = 0;
-  for (const Codec& tested : lossy_codecs()) {
+  for (const Codec& tested : fused_codecs()) {
     for (const int dim : kHeadSizes) {
       SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
       const FittedCodec fitted(tested, dim);
@@ -77,6 +70,31 @@ TEST_F(Cuda, GivesTheBytesAndErrorsOfTheCpu) {
   EXPECT_LT(codebook_ties * 50'000, codebook_bytes);
 }
 
+TEST_F(Cuda, StagedKernelsGiveTheVeryBytesAndValuesOfTheCpu) {
+  for (const Codec& tested : lossy_codecs()) {
+    for (const int dim : {6, 64, 80, 128, 576, 1024}) {
+      SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
+      if (dim == 1024 && (tested.rotation == Rotation::dense || tested.qjl))
+        continue;  // slow to make
+      const Tensor input = random_normal(DType::bfloat16, {2, 67, dim}, dim);
+      FittedCodec fitted = fitted_with_rope(tested, input);
+      fitted.fused = false;
+      const Tensor resident = gpu->to_device(input);
+      ASSERT_EQ(differing_bytes(cpu->encoded(fitted, input),
+                                gpu->to_host(gpu->encoded(fitted, resident))),
+                0);
+      ASSERT_EQ(differing_bytes(cpu->round_trip(fitted, input),
+                                gpu->to_host(gpu->round_trip(fitted, resident))),
+                0);
+      const HeadSums expected = cpu->sweep(fitted, std::vector<TensorView>{input}, {3, 60})[1];
+      const HeadSums actual = gpu->sweep(fitted, std::vector<TensorView>{resident}, {3, 60})[1];
+      ASSERT_NEAR(actual.error, expected.error, 1e-9 * expected.error);
+      ASSERT_EQ(std::pair(actual.clipped, actual.flushed),
+                std::pair(expected.clipped, expected.flushed));
+    }
+  }
+}
+
 TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
   const auto capture = std::make_shared<Capture>(read_capture(KVLENS_SAMPLE_CAPTURE));
   Analyzer on_gpu(capture, gpu);
@@ -86,10 +104,15 @@ TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
     const Analysis actual = on_gpu.analyze(plan);
     const Analysis expected = on_cpu.analyze(plan);
     for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+      EXPECT_EQ(actual.if_quantized[layer].scales.key.clipped,
+                expected.if_quantized[layer].scales.key.clipped);
+      EXPECT_EQ(actual.if_quantized[layer].scales.key.flushed,
+                expected.if_quantized[layer].scales.key.flushed);
       for (const Metric metric : kMetrics) {
         const std::vector<double>& heads = expected.if_quantized[layer][metric];
         // Here each backend encodes for itself, so a tie can change a key that a query reads.
-        const bool has_ties = is_attention(metric) && builtin.codecs.key.code == Code::lloyd_max;
+        const bool has_ties = is_attention(metric) && (builtin.codecs.key.code == Code::lloyd_max ||
+                                                       builtin.arithmetic.is_lossy());
         for (size_t head = 0; head < heads.size(); ++head) {
           EXPECT_NEAR(actual.if_quantized[layer][metric][head], heads[head],
                       (has_ties ? 2e-2 : 1e-3) * heads[head])
@@ -106,12 +129,13 @@ TEST_F(Cuda, EveryWidthReplaysInAGraphWithinItsBuffers) {
   std::unique_ptr<Backend> backend = make_cuda_backend(stream);
   for (const Codec& tested : lossy_codecs()) {
     for (const int dim : {100, 128}) {
-      const FittedCodec fitted(tested, dim);
+      const FittedCodec fitted =
+          fitted_with_rope(tested, random_normal(DType::bfloat16, {2, 33, dim}, 1));
       const Tensor input = exact_allocation(DType::bfloat16, {2, 33, dim});
-      const Tensor packed = exact_allocation(DType::uint8, {2, 33, fitted.vector_bytes});
+      const Tensor packed = exact_allocation(DType::uint8, fitted.packed_extent(input.extent));
       const Tensor decoded = exact_allocation(DType::float32, input.extent);
       backend->copy(random_normal(DType::bfloat16, input.extent, 1), input);
-      backend->encode(fitted, input, packed);  // uploads the codebook
+      backend->encode(fitted, input, packed);  // uploads the tables
 
       // Capture fails if anything waits for the device.
       cudaGraph_t graph = nullptr;

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/analysis/analyzer.h"
 #include "core/backend/cpu/cpu_backend.h"
 #include "core/capture/capture_file.h"
 #include "core/capture/safetensors.h"
@@ -23,13 +24,14 @@ void tokenize(const std::vector<std::string>& arguments) {
 }
 
 void encode(const std::vector<std::string>& arguments) {
-  const CapturedLayer layer = read_capture(arguments.at(2)).layers.front();
-  const Preset preset = load_preset(arguments.at(3));
-  const auto backend = arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend();
+  const std::shared_ptr<Backend> backend =
+      arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend();
+  Analyzer analyzer(std::make_shared<Capture>(read_capture(arguments.at(2))), backend);
+  const Plan plan = resolve(load_preset(arguments.at(3)), analyzer.capture().shape);
   Safetensors results;
   for (const Side side : kSides) {
-    const Tensor input = backend->to_device(layer.cache[side]);
-    const FittedCodec codec(preset.codecs[side], static_cast<int>(input.extent.dim));
+    const Tensor input = analyzer.resident(0).cache[side];
+    const FittedCodec codec = analyzer.fitted(0, plan.layers[0], side);
     results.tensors[fmt::format("{}.packed", name_of(side))] =
         stored_tensor(backend->to_host(backend->encoded(codec, input)));
     results.tensors[fmt::format("{}.decoded", name_of(side))] =

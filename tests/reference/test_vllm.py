@@ -10,6 +10,7 @@ import os
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ SOURCE = os.environ.get("VLLM_SOURCE")
 pytestmark = pytest.mark.skipif(SOURCE is None, reason="VLLM_SOURCE is not set")
 
 TURBOQUANT = "vllm.model_executor.layers.quantization.turboquant"
+OPS = "vllm.v1.attention.ops"
 DTYPES = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc"]
 
 
@@ -26,15 +28,26 @@ DTYPES = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboq
 def vllm():
     """Imports single files of vLLM, without the packages around them and all that those need."""
     triton = importlib.import_module("triton")
-    platform = types.SimpleNamespace(is_cuda_alike=lambda: True)
+    platform = mock.Mock(**{f"is_{kind}.return_value": False for kind in ("rocm", "xpu")})
+    platform.fp8_dtype.return_value = torch.float8_e4m3fn
     surroundings = {
         "vllm.logger": {"init_logger": logging.getLogger},
         "vllm.platforms": {"current_platform": platform},
         "vllm.triton_utils": {"triton": triton, "tl": triton.language},
         "vllm.v1.attention.ops.triton_decode_attention": {"_fwd_kernel_stage2": None},
+        "vllm.v1.kv_cache_interface": {
+            "KVQuantMode": mock.Mock(INT4_PER_TOKEN_HEAD="int4"),
+            "is_quantized_kv_cache": None,
+        },
+        "vllm.model_executor.layers.quantization.utils.quant_utils": {
+            "FP8_DTYPE": torch.float8_e4m3fn,
+            "get_fp8_min_max": lambda: (-448.0, 448.0),
+        },
     }
     for name, members in surroundings.items():
         sys.modules[name] = types.SimpleNamespace(**members)
+    for name in ("triton_attention_helpers", "triton_unified_attention"):
+        sys.modules[f"{OPS}.{name}"] = mock.Mock()
 
     def load(name):
         parts = name.split(".")
@@ -144,3 +157,49 @@ def test_export_is_read_by_vllms_parser(vllm, cli, sample_capture, tmp_path, dty
     implicit = vllm(f"{TURBOQUANT}.config").TurboQuantConfig.get_boundary_skip_layers(model)
     layers = cli.json("resolve", sample_capture, "--preset", dtype)["layers"]
     assert [str(layer["index"]) for layer in layers if not layer["quantized"]] == implicit
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("dim", [64, 80, 128, 256])
+@pytest.mark.parametrize("code", ["int8", "fp8", "int4"])
+def test_per_token_head_bytes_are_vllms(vllm, probe, tmp_path, code, dim, device):
+    tokens, heads = 1024, 2
+    torch.manual_seed(0)
+    keys = (3 * torch.randn(tokens, heads, dim)).bfloat16().float()
+    cached = keys.transpose(0, 1).contiguous()
+    save_file({"layers.0.key": cached, "layers.0.value": cached.clone()}, tmp_path / "in")
+    probe("encode", tmp_path / "in", f"{code}_per_token_head", device, tmp_path / "out")
+    our_codes, our_scales = (
+        load_file(tmp_path / "out")["key.packed"].transpose(0, 1).tensor_split([-4], -1)
+    )
+
+    # Its float32 butterflies, as its faster rotations round their result to 16 bits.
+    vllm(f"{OPS}.int4_per_token_head")._TRITON_HADAMARD_MAX_D = 0
+    stored = {"int8": torch.int8, "fp8": torch.float8_e4m3fn, "int4": torch.uint8}[code]
+    caches = torch.zeros(2, 1, *our_codes.shape, dtype=torch.uint8).view(stored).cuda()
+    scales = torch.zeros(2, 1, tokens, heads).cuda()
+    vllm(
+        f"{OPS}.triton_reshape_and_cache_flash"
+    ).triton_reshape_and_cache_flash_per_token_head_quant(
+        keys.cuda(), keys.cuda(), *caches, *scales, torch.arange(tokens).cuda(), code
+    )
+    share = (our_codes != caches[0, 0].view(torch.uint8).cpu()).float().mean()
+    print(f"bytes that differ: {share:.1e}")
+    assert share < 2e-3  # Triton's division is approximate, and breaks exact ties at random
+    our_scales = our_scales.contiguous().view(torch.float32)[..., 0]
+    torch.testing.assert_close(our_scales, scales[0, 0].cpu(), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("dim", [64, 80, 192])
+def test_int4_rotation_is_vllms(vllm, probe, tmp_path, dim):
+    # Rotated by vLLM, these become whole numbers from 0 to 15, which four bits hold exactly.
+    levels = torch.randint(16, (1, 20, dim), generator=torch.Generator().manual_seed(0)).float()
+    levels[..., :2] = torch.tensor([0, 15])
+    keys = vllm(f"{OPS}.int4_per_token_head").single_rht(levels, inverse=True) / (dim & -dim)
+    save_file({"layers.0.key": keys, "layers.0.value": keys.clone()}, tmp_path / "in")
+    probe("encode", tmp_path / "in", "int4_per_token_head", "cpu", tmp_path / "out")
+    ours = load_file(tmp_path / "out")
+    assert torch.equal(
+        ours["key.packed"][..., :-4].float(), levels[..., ::2] + 16 * levels[..., 1::2]
+    )
+    assert torch.equal(ours["key.decoded"], keys)

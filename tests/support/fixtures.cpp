@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "core/backend/cpu/cpu_backend.h"
+#include "core/calibration/fitting.h"
 #include "core/codec/codec_table.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
@@ -78,6 +79,34 @@ Analyzer cpu_analyzer(Capture capture) {
 
 Analysis analyze(Analyzer& analyzer, const std::string& yaml) {
   return analyzer.analyze(resolve(preset(yaml), analyzer.capture().shape));
+}
+
+Tensor vector_of(const std::vector<float>& values) {
+  Tensor tensor = host_tensor(DType::float32, {1, 1, std::ssize(values)});
+  std::ranges::copy(values, static_cast<float*>(tensor.data));
+  return tensor;
+}
+
+std::vector<float> rope_frequencies(int dim) {
+  std::vector<float> frequencies(dim % 2 == 0 ? dim / 2 : 0);
+  for (size_t i = 0; i < frequencies.size(); ++i)
+    frequencies[i] = std::pow(1e4F, -2.0F * static_cast<float>(i) / static_cast<float>(dim));
+  return frequencies;
+}
+
+FittedCodec fitted_with_rope(const Codec& codec, const Tensor& keys) {
+  const auto dim = static_cast<int>(keys.extent.dim);
+  const Site site{
+      dim,    static_cast<int>(keys.extent.heads), Side::key, keys.dtype, rope_frequencies(dim),
+      100'000};
+  return {codec, site, fit_codec(codec, site, std::array{FitSample{keys, site.first_position}})};
+}
+
+int64_t differing_bytes(const Tensor& a, const Tensor& b) {
+  int64_t count = 0;
+  for (size_t i = 0; i < a.bytes(); ++i)
+    count += static_cast<int64_t>(a.vector(0, 0)[i] != b.vector(0, 0)[i]);
+  return count;
 }
 
 void transform(const TensorView& tensor,

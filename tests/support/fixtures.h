@@ -47,6 +47,13 @@ Capture synthetic_capture(int layers, int64_t tokens, int dim = 64);
 Analyzer cpu_analyzer(Capture capture);
 Analysis analyze(Analyzer& analyzer, const std::string& yaml);
 
+Tensor vector_of(const std::vector<float>& values);
+/// With a base of 10,000; none for an odd size.
+std::vector<float> rope_frequencies(int dim);
+/// `codec` fitted on these host keys, taken to lie far into a text under RoPE.
+FittedCodec fitted_with_rope(const Codec& codec, const Tensor& keys);
+int64_t differing_bytes(const Tensor& a, const Tensor& b);
+
 /// Sets each element of a host tensor from its old value and its place.
 void transform(
     const TensorView& tensor,

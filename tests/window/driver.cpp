@@ -102,7 +102,7 @@ void Driver::click(HeatMap* map, int column, int row) {
 }
 
 void Driver::add_preset(const QString& name) {
-  for (QAction* action : find<QPushButton>("add_preset")->menu()->actions()) {
+  for (QAction* action : find<QPushButton>("add_preset")->menu()->findChildren<QAction*>()) {
     if (action->text() == name) action->trigger();
   }
   QVERIFY(settle());

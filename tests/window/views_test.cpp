@@ -77,9 +77,9 @@ class ViewsTest : public QObject {
     Driver driver;
     auto* scale = driver.find<QComboBox>("scale", "key_codec");
     auto* bits = driver.find<QSpinBox>("bits", "key_codec");
-    QVERIFY(!scale->isEnabled() && !driver.find<QSpinBox>("sign_seed", "key_codec")->isEnabled());
+    QVERIFY(!driver.find<QSpinBox>("sign_seed", "key_codec")->isEnabled());
     Driver::choose(driver.find<QComboBox>("code", "key_codec"), "Integer");
-    QCOMPARE(scale->count(), 2);
+    QVERIFY(scale->findText("Largest magnitude") >= 0 && scale->findText("Vector norm") < 0);
     QCOMPARE(bits->minimum(), 2);
     QVERIFY(!driver.find<QCheckBox>("norm_correction", "key_codec")->isEnabled());
     Driver::choose(driver.find<QComboBox>("rotation", "key_codec"), "Signs + Hadamard");

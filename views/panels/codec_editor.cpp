@@ -22,6 +22,12 @@ CodecEditor::CodecEditor() {
                           QString("Change the %1 codec").arg(text(name_of(side))), false);
     });
   }
+  column->addWidget(arithmetic_);
+  connect(arithmetic_, &ArithmeticForm::edited, this, [this](Arithmetic arithmetic) {
+    emit edit_requested(edits_all() ? with_arithmetic(preset_, arithmetic)
+                                    : with_arithmetic(preset_, arithmetic, shape_, highlighted_),
+                        "Change the attention arithmetic", false);
+  });
 }
 
 void CodecEditor::present(const Preset& preset, const ModelShape& shape, const Plan& plan,
@@ -40,6 +46,9 @@ void CodecEditor::show_codecs() {
   std::erase_if(layers, [&](const LayerPlan& layer) {
     return !edits_all() && !std::ranges::binary_search(highlighted_, layer.shape.index);
   });
+  arithmetic_->setEnabled(!layers.empty());
+  arithmetic_->present(edits_all() || layers.empty() ? preset_.arithmetic
+                                                     : layers.front().arithmetic);
   for (const Side side : kSides) {
     forms_[side]->setEnabled(!layers.empty());
     if (layers.empty()) continue;

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "core/preset/plan.h"
+#include "views/panels/arithmetic_form.h"
 #include "views/panels/codec_form.h"
 
 namespace kvlens {
 
-/// The key and value codecs of all layers, or of those highlighted in the layer table.
+/// The codecs and the arithmetic of all layers, or of those highlighted in the layer table.
 class CodecEditor : public QWidget {
   Q_OBJECT
 
@@ -27,6 +28,7 @@ class CodecEditor : public QWidget {
   std::vector<int> highlighted_;
   QComboBox* scope_ = named("codec_scope", new QComboBox);
   BySide<CodecForm*> forms_;
+  ArithmeticForm* arithmetic_ = new ArithmeticForm;
 };
 
 }  // namespace kvlens

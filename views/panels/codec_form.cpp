@@ -1,8 +1,11 @@
 #include "views/panels/codec_form.h"
 
 #include <QFormLayout>
+#include <QMenu>
+#include <QWidgetAction>
 
 #include "core/analysis/rotation_effect.h"
+#include "core/codec/codec_table.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -11,16 +14,33 @@ namespace {
 constexpr int kUsualBits = 4;
 
 // In the order of each enumeration.
-const QStringList kCodeTitles{"None", "Integer", "FP8 E4M3", "Lloyd-Max"};
-const QStringList kScaleTitles{"None", "Vector norm", "Minimum and maximum", "Largest magnitude"};
-const QStringList kRotationTitles{"None", "Hadamard", "Signs + Hadamard"};
+const QStringList kCodeTitles{"None",     "Integer", "FP8 E4M3",   "Lloyd-Max", "FP8 E5M2",
+                              "FP4 E2M1", "IQ4_NL",  "Exact Beta", "Trellis",   "K-means"};
+const QStringList kScaleTitles{"None",
+                               "Vector norm",
+                               "Minimum and maximum",
+                               "Largest magnitude",
+                               "Least squares",
+                               "Range, as in KIVI and quanto",
+                               "vLLM's zero point",
+                               "FastDeploy's largest magnitude",
+                               "ggml's largest magnitude",
+                               "ggml's signed extreme",
+                               "ggml's minimum and maximum",
+                               "ggml's power of two",
+                               "MX power of two",
+                               "NVFP4's two scales",
+                               "Static",
+                               "FastDeploy's static"};
+const QStringList kRotationTitles{"None",         "Hadamard",    "Signs + Hadamard",
+                                  "Dense random", "llama.cpp's", "vLLM's"};
 
 /// A new code starts from its own default scale, and from a sensible width.
 Codec with_code(Codec codec, Code code) {
   if (code == codec.code) return codec;
   if (!codec.is_lossy()) codec.bits = kUsualBits;
   codec.code = code;
-  codec.scale = traits_of(code).scales.front();
+  codec.scale = scales_of(code).front();
   return codec;
 }
 
@@ -28,6 +48,18 @@ Codec with_code(Codec codec, Code code) {
 
 CodecForm::CodecForm(Side side) : QGroupBox(title_of(side)) {
   setObjectName(text(name_of(side)) + "_codec");
+  const int seed_width = fontMetrics().horizontalAdvance("00000000");
+  for (const NamedCodec& row : codec_table()) named_->addItem(text(row.name));
+  named_->setToolTip("Sets every stage as in a known codec; type a name to find it");
+  offer_long_list(named_);
+  for (QComboBox* box : {named_, scale_})
+    box->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+  auto* stages = new QWidgetAction(this);
+  stages->setDefaultWidget(options_);
+  more_->setMenu(new QMenu(this));
+  more_->menu()->addAction(stages);
+  more_->setFixedWidth(seed_width);
+  more_->setToolTip("Centring, groups, observers and the other stages");
   code_->addItems(kCodeTitles);
   code_->setToolTip("The levels that values are rounded to");
   bits_->setSuffix(" bits");
@@ -36,36 +68,38 @@ CodecForm::CodecForm(Side side) : QGroupBox(title_of(side)) {
   rotation_->addItems(kRotationTitles);
   rotation_->setToolTip("Spreads outlier channels; random signs also spread a common mean");
   seed_->setRange(0, kMaxSignSeed);
-  seed_->setToolTip("The seed of the random signs");
-  seed_->setFixedWidth(fontMetrics().horizontalAdvance("00000000"));
-  norm_correction_->setToolTip("Decoding restores each vector's original length");
+  seed_->setToolTip("The seed of the random signs or matrix");
+  seed_->setFixedWidth(seed_width);
   for (QSpinBox* box : {bits_, seed_}) box->setKeyboardTracking(false);
 
   size_->setWordWrap(false);
 
   auto* form = new QFormLayout(this);
   form->setVerticalSpacing(3);
+  QHBoxLayout* naming = row_of({named_, more_});
+  naming->setStretch(0, 1);
+  form->addRow("Codec", naming);
   form->addRow("Code", row_of({code_, bits_}));
   form->addRow("Scale", scale_);
   form->addRow("Rotation", row_of({rotation_, seed_}));
-  form->addRow("", norm_correction_);
   form->addRow(size_);
 
   connect(code_, &QComboBox::activated, this, [this](int index) {
-    edit([=](Codec& codec) { codec = with_code(codec, kCodes[index]); });
+    edit([=](Codec& codec) { codec = with_code(codec, static_cast<Code>(index)); });
   });
   connect(bits_, &QSpinBox::valueChanged, this,
           [this](int bits) { edit([=](Codec& codec) { codec.bits = bits; }); });
   connect(scale_, &QComboBox::activated, this, [this](int index) {
-    edit([=](Codec& codec) { codec.scale = traits_of(codec.code).scales[index]; });
+    edit([=](Codec& codec) { codec.scale = scales_of(codec.code)[index]; });
   });
   connect(rotation_, &QComboBox::activated, this, [this](int index) {
-    edit([=](Codec& codec) { codec = with_rotation(codec, kRotationChoices[index]); });
+    edit([=](Codec& codec) { codec = with_rotation(codec, static_cast<RotationChoice>(index)); });
   });
   connect(seed_, &QSpinBox::valueChanged, this,
           [this](int seed) { edit([=](Codec& codec) { codec.sign_seed = seed; }); });
-  connect(norm_correction_, &QCheckBox::clicked, this,
-          [this](bool on) { edit([=](Codec& codec) { codec.norm_correction = on; }); });
+  connect(named_, &QComboBox::activated, this,
+          [this](int index) { emit edited(codec_table()[index].codec); });
+  connect(options_, &OptionForm::edited, this, &CodecForm::edited);
 }
 
 void CodecForm::edit(const std::function<void(Codec&)>& change) {
@@ -76,31 +110,35 @@ void CodecForm::edit(const std::function<void(Codec&)>& change) {
 
 void CodecForm::present(const Codec& codec, int dim, bool mixed) {
   codec_ = codec;
-  const CodeTraits traits = traits_of(codec.code);
   const QSignalBlocker quiet_bits(bits_);
   const QSignalBlocker quiet_seed(seed_);
+  const QString label = text(label_of(codec));
+  named_->setPlaceholderText(label);
+  named_->setCurrentIndex(named_->findText(label));
+  options_->present(codec);
+  more_->setEnabled(codec.is_lossy());
   code_->setCurrentIndex(static_cast<int>(codec.code));
-  bits_->setRange(traits.min_bits, traits.max_bits);
+  const auto [least, most] = widths_of(codec.code, codec.scale);
+  bits_->setRange(least, most);
   bits_->setValue(codec.bits);
-  bits_->setEnabled(traits.min_bits < traits.max_bits);
+  bits_->setEnabled(least < most);
 
-  QStringList scales;
-  for (const ScaleRule scale : traits.scales) scales << kScaleTitles[static_cast<int>(scale)];
-  set_items(
-      scale_, scales,
-      static_cast<int>(std::ranges::find(traits.scales, codec.scale) - traits.scales.begin()));
+  const std::span<const ScaleRule> scales = scales_of(codec.code);
+  QStringList titles;
+  for (const ScaleRule scale : scales) titles << kScaleTitles[static_cast<int>(scale)];
+  set_items(scale_, titles,
+            static_cast<int>(std::ranges::find(scales, codec.scale) - scales.begin()));
   scale_->setEnabled(scales.size() > 1);
   rotation_->setCurrentIndex(static_cast<int>(rotation_choice_of(codec)));
   rotation_->setEnabled(codec.is_lossy());
   seed_->setValue(static_cast<int>(codec.sign_seed.value_or(0)));
-  seed_->setEnabled(codec.sign_seed.has_value());
-  norm_correction_->setChecked(codec.norm_correction);
-  norm_correction_->setEnabled(codec.scale == ScaleRule::norm);
+  seed_->setEnabled(codec.sign_seed || codec.rotation == Rotation::dense);
 
-  const int bytes = vector_bytes(codec, dim);
-  size_->setText(
-      QString("%1 bits a value, %2 bytes a vector").arg(8.0 * bytes / dim, 0, 'f', 2).arg(bytes) +
-      (mixed ? "\nThese layers differ; an edit sets them all." : ""));
+  const double bytes = block_size(codec, dim).bytes_per_token();
+  size_->setText(QString("%1 bits a value, %2 bytes a vector")
+                     .arg(8 * bytes / dim, 0, 'f', 2)
+                     .arg(bytes, 0, 'g', 4) +
+                 (mixed ? "\nThese layers differ; an edit sets them all." : ""));
 }
 
 }  // namespace kvlens

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <QCheckBox>
 #include <QComboBox>
 #include <QGroupBox>
 #include <QSpinBox>
 
 #include "core/codec/codec.h"
 #include "core/model/model_shape.h"
+#include "views/panels/option_form.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -28,12 +28,14 @@ class CodecForm : public QGroupBox {
   void edit(const std::function<void(Codec&)>& change);
 
   Codec codec_;
+  QComboBox* named_ = named("named_codec", new QComboBox);
+  QPushButton* more_ = named("more_stages", new QPushButton("More"));
+  OptionForm* options_ = new OptionForm;
   QComboBox* code_ = named("code", new QComboBox);
   QSpinBox* bits_ = named("bits", new QSpinBox);
   QComboBox* scale_ = named("scale", new QComboBox);
   QComboBox* rotation_ = named("rotation", new QComboBox);
   QSpinBox* seed_ = named("sign_seed", new QSpinBox);
-  QCheckBox* norm_correction_ = named("norm_correction", new QCheckBox("Norm correction"));
   QLabel* size_ = named("codec_size", plain_label());
 };
 

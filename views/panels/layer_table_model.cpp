@@ -66,6 +66,7 @@ QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
     case Qt::ToolTipRole:
       return tooltip(text(layer.shape.module_name) + "\nKeys " + text_at(index.row(), kKey) +
                      ", values " + text_at(index.row(), kValue) +
+                     (layer.arithmetic.is_lossy() ? "\nAttention in 8-bit arithmetic" : "") +
                      (layer.ignored ? "\nIgnored: the error is what it would cost." : ""));
     case kBarRole: return std::isinf(error) ? 1.0 : error > 0 ? error / largest_error_ : 0.0;
     default: return {};

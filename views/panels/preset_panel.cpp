@@ -14,15 +14,21 @@ PresetPanel::PresetPanel() {
   additions->addAction("A copy of the active preset", this, &PresetPanel::copy_requested);
   additions->addAction("From a file…", this, &PresetPanel::add_file_requested);
   additions->addSeparator();
-  for (const Preset& builtin : builtin_presets()) {
+  QMenu* family = additions;
+  for (size_t i = 0; i < builtin_presets().size(); ++i) {
+    const Preset& builtin = builtin_presets()[i];
+    if (const QString title = text(family_of_builtin(i)); title != family->title()) {
+      family = additions->addMenu(title);
+      family->setToolTipsVisible(true);
+    }
     picker_->addItem(text(builtin.name));
     picker_->setItemData(picker_->count() - 1, text(builtin.description), Qt::ToolTipRole);
-    additions
-        ->addAction(text(builtin.name), this, [this, &builtin] { emit add_requested(builtin); })
+    family->addAction(text(builtin.name), this, [this, &builtin] { emit add_requested(builtin); })
         ->setToolTip(text(builtin.description));
   }
   add_->setMenu(additions);
   add_->setToolTip("Compare up to four presets");
+  offer_long_list(picker_);
   picker_->setPlaceholderText("Replace with a built-in…");
   picker_->setToolTip("Replaces the active preset with a built-in one");
   picker_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);

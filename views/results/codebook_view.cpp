@@ -18,13 +18,14 @@ QString figures_of(const CodeUsage& usage) {
       std::ranges::count_if(usage.codes, [](const CodeUse& use) { return use.count > 0; });
   QString figures = QString(
                         "%1 of %2 codes used  ·  Entropy %3 of %4 bits  ·  Clipped: %5 of the "
-                        "values, with %6 of the error")
+                        "values, with %6 of the error  ·  Flushed to zero: %7")
                         .arg(used)
                         .arg(usage.codes.size())
                         .arg(number(usage.entropy()))
                         .arg(usage.bits)
                         .arg(percent(share_of_values(usage, usage.clipped.count)),
-                             percent(share(usage.clipped.error, usage.total_error())));
+                             percent(share(usage.clipped.error, usage.total_error())),
+                             percent(share_of_values(usage, usage.flushed.count)));
   if (usage.overflowed_vectors > 0) {
     figures += QString(
                    "\nOverflow: %1 of the vectors decode to infinity. The shares of error are "
@@ -37,12 +38,12 @@ QString figures_of(const CodeUsage& usage) {
 QString axis_label(const Codec& codec) {
   QString value = codec.rotation == Rotation::none ? "Value" : "Rotated value";
   switch (codec.scale) {
-    case ScaleRule::norm: return value + " ÷ the vector's norm";
-    case ScaleRule::min_max: return value + ", in steps above the vector's minimum";
-    case ScaleRule::abs_max: return value + " ÷ the vector's scale";
-    case ScaleRule::none: break;
+    case ScaleRule::none: return value;
+    case ScaleRule::norm:
+    case ScaleRule::best_fit: return value + " ÷ the vector's norm";
+    case ScaleRule::min_max: return value + ", in steps above the minimum";
+    default: return value + ", in steps of its scale";
   }
-  return value;
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ void CodebookView::present(const Subject& subject, std::optional<CodeUsage> usag
 
 void CodebookView::redraw() {
   if (subject().plan.layers.empty()) return;
-  remark_->set_message(usage_ ? ignored_remark() : "");
+  remark_->set_message(usage_ ? remarks(*usage_) : "");
   for (QWidget* part : std::initializer_list<QWidget*>{figures_, log_, codes_}) {
     part->setVisible(usage_.has_value());
   }
@@ -75,13 +76,25 @@ void CodebookView::redraw() {
         {.title = subject().place(),
          .placeholder =
              subject().codec().is_lossy()
-                 ? "Every token is kept, so nothing was quantized."
+                 ? "Every token is kept or was fitted on, so nothing was quantized to judge."
                  : "This side has no codec, and so no codebook. Choose one on the right."});
   }
   figures_->setText(figures_of(*usage_));
   figures_->setToolTip(tooltip(subject().provenance()));
   values_->set_chart(value_chart(*usage_));
   codes_->set_chart(code_chart(*usage_));
+}
+
+QString CodebookView::remarks(const CodeUsage& usage) const {
+  QStringList all{ignored_remark(), subject().fit_remark(usage.fit)};
+  if (usage.channels < subject().layer().shape.dim[subject().selection.side]) {
+    all << QString("Shown are the %1 channels that have the narrower code.").arg(usage.channels);
+  }
+  if (subject().codec().code == Code::trellis)
+    all << "A trellis reaches twice the levels that its bits could name, and may pass over the "
+           "nearest.";
+  all.removeAll("");
+  return all.join(' ');
 }
 
 Axis CodebookView::share_axis(const QString& label) const {
@@ -105,15 +118,16 @@ Chart CodebookView::value_chart(const CodeUsage& usage) const {
       .y = share_axis("Share of values, %"),
       .series = {values},
       .rules = {levels, {"Decision boundaries", theme::kReference, true, usage.boundaries}}};
+  if (codec.code == Code::trellis) chart.rules.pop_back();
   if (usage.clipped.count > 0) {
     chart.shades = {{"Clipped tails",
                      theme::kFault,
-                     {{-INFINITY, levels.x.front()}, {levels.x.back(), INFINITY}}}};
+                     {{-INFINITY, usage.reach.first}, {usage.reach.second, INFINITY}}}};
   }
   chart.hover = [&usage](QPointF pointer) {
     const auto above = std::ranges::upper_bound(usage.boundaries, pointer.x());
     const CodeUse& use = usage.codes[above - usage.boundaries.begin()];
-    return QString("%1 rounds to %2, code %3\n%4 values take that code")
+    return QString("%1 is nearest to %2, code %3\n%4 values take that code")
         .arg(number(pointer.x(), 4), number(use.level, 6))
         .arg(use.code)
         .arg(use.count);

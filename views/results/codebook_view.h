@@ -20,6 +20,7 @@ class CodebookView : public ResultView {
 
  private:
   void redraw();
+  QString remarks(const CodeUsage& usage) const;
   Chart value_chart(const CodeUsage& usage) const;
   Chart code_chart(const CodeUsage& usage) const;
   Axis share_axis(const QString& label) const;

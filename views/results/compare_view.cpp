@@ -18,7 +18,9 @@ constexpr size_t kMostTokensShown = 384;
 QStringList table_headings() {
   QStringList headings{"Preset", "Bits", "Memory"};
   for (const Metric metric : kMetrics) headings << title_of(metric);
-  return headings;
+  headings << "Logit bias"
+           << "Logit variance";
+  return headings.replaceInStrings(" ", "\n");
 }
 
 /// Keeps the choice unless the number of presets has changed.
@@ -56,6 +58,7 @@ CompareView::CompareView() : table_(named("comparison", new FigureTable(table_he
     charts->setColumnStretch(index, 1);
   }
   column()->addWidget(table_);
+  column()->addWidget(notes_);
   column()->addLayout(map_row_, 2);
   column()->addLayout(charts, 5);
 
@@ -92,6 +95,7 @@ void CompareView::present(const Subject& subject, std::vector<Analysis> analyses
 
 void CompareView::show_table() {
   std::vector<FigureTable::Row> rows;
+  QStringList notes;
   for (int i = 0; i < std::ssize(analyses_); ++i) {
     const Footprint size = footprint(analyses_[i].plan, analyses_[i].tokens);
     rows.push_back({{subject().labels[i], {}, i},
@@ -101,10 +105,21 @@ void CompareView::show_table() {
       const std::optional<double> mean = analyses_[i].mean(metric);
       rows.back().push_back({number(mean.value_or(qQNaN())), mean.value_or(0)});
     }
+    const std::optional<double> bias = analyses_[i].mean_where_quantized(&LayerErrors::logit_bias);
+    const std::optional<double> variance =
+        analyses_[i].mean_where_quantized(&LayerErrors::logit_variance);
+    rows.back().push_back(
+        {bias ? QString::number(100 * *bias, 'f', 2) + "%" : "–", bias.value_or(0)});
+    rows.back().push_back({number(variance.value_or(qQNaN())), variance.value_or(0)});
+    for (const std::string& note : analyses_[i].fit_notes())
+      notes << letter_of(i) + " · " + text(note);
   }
   table_->set_rows(rows);
-  table_->setToolTip(
-      tooltip(subject().provenance() + ".\nErrors are means over all layers and heads."));
+  notes_->setText(notes.join('\n'));
+  notes_->setVisible(!notes.isEmpty());
+  table_->setToolTip(tooltip(subject().provenance() +
+                             ".\nErrors are means over all layers and heads; the logit "
+                             "figures, over the quantized ones."));
 }
 
 void CompareView::show_maps() {

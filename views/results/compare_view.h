@@ -31,6 +31,7 @@ class CompareView : public ResultView {
 
   std::vector<Analysis> analyses_;
   FigureTable* table_;
+  QLabel* notes_ = named("comparison_notes", plain_label());
   QHBoxLayout* map_row_ = new QHBoxLayout;
   std::array<HeatMap*, kMaxCompared> maps_{};
   HeatMap* difference_ = named("difference_map", selecting(new HeatMap));

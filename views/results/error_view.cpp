@@ -29,11 +29,21 @@ QString figures_of(const Subject& subject, const LayerErrors& errors) {
     figures << title_of(metric).replace(' ', QChar::Nbsp) + QChar::Nbsp +
                    number(errors[metric][subject.selection.with(metric).row_in(shape)]);
   }
+  if (const int head = subject.selection.head; !errors.first_token_share.empty()) {
+    const auto add = [&](QString title, const QString& figure) {
+      figures << title.replace(' ', QChar::Nbsp) + QChar::Nbsp + figure;
+    };
+    add("Logit bias", percent(errors.logit_bias[head]));
+    add("Logit variance", number(errors.logit_variance[head]));
+    add("Attention on the first token", percent(errors.first_token_share[head]));
+  }
+  const QString fit = subject.fit_remark(errors.scales[subject.selection.side].use);
   return QString("Layer %1, head %2 (KV head %3)%4:   %5")
-      .arg(shape.index)
-      .arg(subject.selection.head)
-      .arg(shape.kv_head_of(subject.selection.head))
-      .arg(subject.layer().ignored ? ", if it were quantized" : "", figures.join("  ·  "));
+             .arg(shape.index)
+             .arg(subject.selection.head)
+             .arg(shape.kv_head_of(subject.selection.head))
+             .arg(subject.layer().ignored ? ", if it were quantized" : "", figures.join("  ·  ")) +
+         (fit.isEmpty() ? "" : "\n" + fit);
 }
 
 }  // namespace
@@ -54,7 +64,9 @@ void ErrorView::present(const Subject& subject, const Analysis& analysis, const 
       subject.provenance() + ". Hatched layers are ignored, and show what they would cost.";
   share_scale(std::span(&map, 1), ColourScale::Kind::log);
   if (std::ranges::all_of(analysis.if_quantized,
-                          [](const LayerErrors& layer) { return layer.quantized_tokens == 0; })) {
+                          [](const LayerErrors& layer) { return layer.quantized_tokens == 0; }) &&
+      std::ranges::none_of(analysis.plan.layers,
+                           [](const LayerPlan& layer) { return layer.arithmetic.is_lossy(); })) {
     map.legend.clear();
     map.placeholder =
         "Nothing was quantized, so there is no error to show.\nChoose a codec, or keep fewer "
@@ -64,8 +76,14 @@ void ErrorView::present(const Subject& subject, const Analysis& analysis, const 
 
   figures_->setText(figures_of(subject, analysis.if_quantized[subject.selection.layer]));
   channels_->set_chart(profile_chart(subject, "Channel", head.by_channel, 0));
-  tokens_->set_chart(
-      profile_chart(subject, "Token", head.by_token, static_cast<double>(head.first_token)));
+  const auto first = static_cast<double>(head.first_token);
+  Chart by_token = profile_chart(subject, "Token", head.by_token, first);
+  if (head.fitted_tokens > 0) {
+    by_token.shades = {{"Fitted on, so not judged",
+                        theme::kReference,
+                        {{first, first + static_cast<double>(head.fitted_tokens)}}}};
+  }
+  tokens_->set_chart(std::move(by_token));
 }
 
 }  // namespace kvlens

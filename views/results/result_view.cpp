@@ -18,6 +18,11 @@ QString Subject::provenance() const {
   return QString("Measured on %1 captured tokens, by %2").arg(tokens).arg(device);
 }
 
+QString Subject::fit_remark(FitUse use) const {
+  const QString words = text(describe(use, layer(), selection.side));
+  return words.isEmpty() ? words : title_of(selection.side) + ": " + words + ".";
+}
+
 ResultView::ResultView() {
   auto* page = new QWidget;
   column_ = new QVBoxLayout(page);
@@ -30,7 +35,7 @@ ResultView::ResultView() {
 
 Map ResultView::layer_map(const QString& title, const Plan& plan,
                           const std::function<std::vector<double>(size_t)>& values) const {
-  const Selection selection = subject_.selection;
+  const Selection selection = map_selection();
   Map map{.title = title,
           .x_label = "Layer",
           .y_label = is_attention(selection.metric) ? "Head" : "KV head"};
@@ -64,8 +69,8 @@ HeatMap* ResultView::selecting(HeatMap* map) {
     Selection next = subject_.selection;
     const LayerShape& shape = subject_.plan.layers[layer].shape;
     next.layer = layer;
-    if (next.row_in(shape) != row) {
-      next.head = is_attention(next.metric) ? row : row * (shape.heads / shape.kv_heads);
+    if (map_selection().row_in(shape) != row) {
+      next.head = is_attention(map_selection().metric) ? row : row * (shape.heads / shape.kv_heads);
     }
     emit selection_requested(next);
   });

@@ -23,6 +23,8 @@ struct Subject {
   /// "Layer 7, KV head 1, keys"
   QString place() const;
   QString provenance() const;
+  /// Where the selected side's frozen numbers come from; empty if it has none.
+  QString fit_remark(FitUse use) const;
 };
 
 /// A centre tab. It shows results that it is given, and asks for changes of the selection.
@@ -36,6 +38,8 @@ class ResultView : public QScrollArea {
   void selection_requested(const kvlens::Selection& selection);
 
  protected:
+  /// Its metric decides whether the rows of maps are query heads or KV heads.
+  virtual Selection map_selection() const { return subject_.selection; }
   /// A layer × head map of the subject's metric; `value` gives a layer's numbers, head by head.
   Map layer_map(const QString& title, const Plan& plan,
                 const std::function<std::vector<double>(size_t layer)>& values) const;

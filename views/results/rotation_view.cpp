@@ -12,8 +12,18 @@ namespace {
 using Style = Series::Style;
 
 QString title_of(RotationChoice choice) {
-  constexpr std::array kTitles{"None", "Plain Hadamard", "Seeded signs"};
+  constexpr std::array kTitles{"None",         "Plain Hadamard", "Seeded signs",
+                               "Dense random", "llama.cpp's",    "vLLM's"};
   return kTitles[static_cast<size_t>(choice)];
+}
+
+QString title_after(const Codec& codec) {
+  if (codec.before_rope || codec.centre || codec.balance || codec.split > 0)
+    return "After all transforms";
+  return rotation_choice_of(codec) == RotationChoice::seeded_signs ||
+                 codec.rotation == Rotation::vllm
+             ? "After signs and rotation"
+             : "After rotation";
 }
 
 Map magnitude_map(const QString& title, const Spread& spread, const RotationEffect& effect) {
@@ -98,7 +108,11 @@ void RotationView::present(const Subject& subject, const RotationEffect& effect,
       subject.codec().rotation == Rotation::none
           ? " This codec does not rotate. Shown is what a plain Hadamard would do."
           : "";
-  remark_->set_message((ignored_remark() + unrotated).trimmed());
+  const QString refitted =
+      subject.codec().needs_fit()
+          ? " Each rotation is calibrated on the capture's first half, and judged on the rest."
+          : "";
+  remark_->set_message((ignored_remark() + unrotated + refitted).trimmed());
   empty_->hide();
   content_->show();
   show_magnitudes(effect);
@@ -109,10 +123,8 @@ void RotationView::present(const Subject& subject, const RotationEffect& effect,
 }
 
 void RotationView::show_magnitudes(const RotationEffect& effect) {
-  std::array maps{
-      magnitude_map(subject().place() + ": magnitude", effect.before, effect),
-      magnitude_map(subject().codec().sign_seed ? "After signs and rotation" : "After rotation",
-                    effect.after, effect)};
+  std::array maps{magnitude_map(subject().place() + ": magnitude", effect.before, effect),
+                  magnitude_map(title_after(subject().codec()), effect.after, effect)};
   share_scale(maps, ColourScale::Kind::linear);
   before_->set_map(std::move(maps[0]));
   after_->set_map(std::move(maps[1]));
@@ -152,8 +164,8 @@ void RotationView::show_tables(const RotationEffect& effect, const RotationTrial
 
   const Selection selection = subject().selection;
   std::vector<FigureTable::Row> rows;
-  for (const RotationChoice choice : kRotationChoices) {
-    const LayerErrors& errors = trials[static_cast<size_t>(choice)].if_quantized[selection.layer];
+  for (const auto& [choice, trial] : trials) {
+    const LayerErrors& errors = trial.if_quantized[selection.layer];
     rows.push_back({{title_of(choice) +
                      (choice == rotation_choice_of(subject().codec()) ? " (in use)" : "")}});
     for (const Metric metric : {nmse_of(selection.side), Metric::output_nmse}) {
@@ -168,14 +180,13 @@ void RotationView::show_tables(const RotationEffect& effect, const RotationTrial
 
 void RotationView::show_gains(const RotationTrials& trials) {
   const Metric metric = subject().selection.metric;
-  const Analysis& unrotated = trials[static_cast<size_t>(RotationChoice::none)];
+  const Analysis& unrotated = trials.at(RotationChoice::none);
   std::vector<Map> maps;
   for (const RotationChoice choice : {RotationChoice::hadamard, RotationChoice::seeded_signs}) {
     maps.push_back(layer_map(
         title_of(choice) + " against no rotation, in dB", subject().plan, [&](size_t layer) {
           return change_in_decibels(unrotated.if_quantized[layer],
-                                    trials[static_cast<size_t>(choice)].if_quantized[layer],
-                                    metric);
+                                    trials.at(choice).if_quantized[layer], metric);
         }));
     maps.back().legend =
         kvlens::title_of(metric) + ", measured. Blue: rotation gains. Red: it loses.";

@@ -60,7 +60,10 @@ Floats exp_or_zero(Floats x) {
 class RowBlock {
  public:
   RowBlock(const AttentionProblem& problem, int64_t kv_head, int64_t first_row)
-      : problem_(problem), kv_head_(kv_head), queries_(problem.keys.extent.dim) {
+      : problem_(problem),
+        kv_head_(kv_head),
+        queries_(problem.keys.extent.dim),
+        rounded_queries_(problem.keys.extent.dim) {
     const int64_t query_count = problem.queries.extent.tokens;
     const int64_t group = problem.queries.extent.heads / problem.keys.extent.heads;
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -71,11 +74,16 @@ class RowBlock {
       result_index_[lane] = head * query_count + query;
       for (int64_t c = 0; c < problem.queries.extent.dim; ++c) {
         queries_.lane(c, lane) = problem.queries.at(head, query, c) * problem.spec.scale;
+        rounded_queries_.lane(c, lane) =
+            (rounds_queries() ? problem.rounded_queries : problem.queries).at(head, query, c) *
+            problem.spec.scale;
       }
       const TokenRange visible = problem.spec.visible(problem.positions[query]);
       visible_begin_[lane] = static_cast<float>(visible.begin);
       visible_end_[lane] = static_cast<float>(visible.end);
-      quantized_end_[lane] = static_cast<float>(problem.keep.quantized(visible.end).end);
+      for (const Side side : kSides)
+        quantized_end_[side][lane] =
+            static_cast<float>(problem.keep[side].quantized(visible.end).end);
       sink_[lane] = problem.sinks.empty() ? kHidden : problem.sinks[head];
       tokens_ = lane == 0 ? visible
                           : TokenRange{std::min(tokens_.begin, visible.begin),
@@ -90,7 +98,9 @@ class RowBlock {
     Registers change(slots_ + 1);
     score(exact, change);
     std::array<QueryError, kLanes> rows{};
+    sum_logits(exact, change, rows);
     weigh(exact, change, rows);
+    if (problem_.probabilities.is_lossy()) round_weights(exact, change);
     mix(exact, change, rows);
     for (int lane = 0; lane < kLanes; ++lane) results[result_index_[lane]] = rows[lane];
   }
@@ -99,9 +109,10 @@ class RowBlock {
   using Lanes = std::array<float, kLanes>;
 
   Floats token_at(int64_t slot) const { return splat(static_cast<float>(tokens_.begin + slot)); }
-  TokenRange quantized() const { return problem_.keep.quantized(tokens_.end); }
-  Floats if_read_quantized(int64_t slot, Floats values) const {
-    return hn::IfThenElseZero(hn::Lt(token_at(slot), load(quantized_end_.data())), values);
+  bool rounds_queries() const { return problem_.rounded_queries.data != nullptr; }
+  TokenRange quantized(Side side) const { return problem_.keep[side].quantized(tokens_.end); }
+  Floats if_read_quantized(Side side, int64_t slot, Floats values) const {
+    return hn::IfThenElseZero(hn::Lt(token_at(slot), load(quantized_end_[side].data())), values);
   }
 
   Floats capped(Floats scores) const {
@@ -112,17 +123,23 @@ class RowBlock {
   /// Leaves each token's exact score, and how far quantization moves it.
   void score(Registers& scores, Registers& shifts) {
     for (int64_t slot = 0; slot < slots_; slot += kTile) {
-      tile_.read(problem_.keys, problem_.decoded_keys, kv_head_, tokens_.begin + slot, quantized());
+      tile_.read(problem_.keys, problem_.decoded_keys, kv_head_, tokens_.begin + slot,
+                 quantized(Side::key));
       std::array<Floats, kTile> score;
       std::array<Floats, kTile> shift;
       for (int i = 0; i < kTile; ++i) score[i] = shift[i] = splat(0);
       for (int64_t c = 0; c < problem_.keys.extent.dim; ++c) {
         for (int i = 0; i < kTile; ++i) {
           score[i] = hn::MulAdd(queries_.get(c), splat(tile_.exact[i][c]), score[i]);
-          shift[i] = hn::MulAdd(queries_.get(c), splat(tile_.change[i][c]), shift[i]);
+          shift[i] = hn::MulAdd(rounded_queries_.get(c), splat(tile_.change[i][c]), shift[i]);
         }
       }
       for (int i = 0; i < kTile; ++i) {
+        shift[i] = if_read_quantized(Side::key, slot + i, shift[i]);
+        for (int64_t c = 0; rounds_queries() && c < problem_.keys.extent.dim; ++c) {
+          shift[i] = hn::MulAdd(hn::Sub(rounded_queries_.get(c), queries_.get(c)),
+                                splat(tile_.exact[i][c]), shift[i]);
+        }
         if (problem_.spec.cap > 0) {
           shift[i] = hn::Sub(capped(hn::Add(score[i], shift[i])), capped(score[i]));
           score[i] = capped(score[i]);
@@ -131,7 +148,7 @@ class RowBlock {
         const auto visible = hn::And(hn::Ge(token, load(visible_begin_.data())),
                                      hn::Lt(token, load(visible_end_.data())));
         scores.set(slot + i, hn::IfThenElse(visible, score[i], splat(kHidden)));
-        shifts.set(slot + i, hn::IfThenElseZero(visible, if_read_quantized(slot + i, shift[i])));
+        shifts.set(slot + i, hn::IfThenElseZero(visible, shift[i]));
       }
     }
     scores.set(slots_, load(sink_.data()));
@@ -171,6 +188,37 @@ class RowBlock {
     return hn::Add(top, load(logs.data()));
   }
 
+  void sum_logits(const Registers& scores, const Registers& shifts,
+                  std::array<QueryError, kLanes>& rows) const {
+    const auto sum_products = [&](const Registers& a, const Registers& b) HWY_ATTR {
+      return sum_slots([&](int64_t slot) HWY_ATTR {
+        const auto visible = hn::Gt(scores.get(slot), splat(slot < slots_ ? kHidden : INFINITY));
+        return hn::IfThenElseZero(visible, hn::Mul(a.get(slot), b.get(slot)));
+      });
+    };
+    const auto ss = sum_products(scores, scores);
+    const auto sd = sum_products(scores, shifts);
+    const auto dd = sum_products(shifts, shifts);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows[lane].logits = {ss[lane], sd[lane], dd[lane], visible_end_[lane] - visible_begin_[lane]};
+    }
+  }
+
+  /// Rounds the quantized pass's weights, which changes their gains.
+  void round_weights(Registers& weights, Registers& gains) const {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const auto weight = [&](int64_t slot) {
+        return weights.lane(slot, lane) + gains.lane(slot, lane);
+      };
+      float top = 0;
+      for (int64_t slot = 0; slot < slots_; ++slot) top = greater(weight(slot), top);
+      for (int64_t slot = 0; slot < slots_; ++slot) {
+        gains.lane(slot, lane) =
+            problem_.probabilities.rounded(weight(slot), top) - weights.lane(slot, lane);
+      }
+    }
+  }
+
   /// Turns scores into exact weights and shifts into changes of weight, and sums the KL.
   void weigh(Registers& exact, Registers& change, std::array<QueryError, kLanes>& rows) const {
     const Floats top = largest([&](int64_t slot) HWY_ATTR { return exact.get(slot); });
@@ -192,7 +240,10 @@ class RowBlock {
       change.set(slot, gain);
       return hn::NegMulAdd(weight, log_ratio, gain);
     });
-    for (int lane = 0; lane < kLanes; ++lane) rows[lane].kl = std::max(kl[lane], 0.0);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows[lane].kl = std::max(kl[lane], 0.0);
+      if (tokens_.begin == 0) rows[lane].first_weight = exact.lane(0, lane);
+    }
   }
 
   /// Forms the exact output and its error, and sums their squares.
@@ -202,14 +253,14 @@ class RowBlock {
     Registers errors(dim);
     for (int64_t slot = 0; slot < slots_; slot += kTile) {
       tile_.read(problem_.values, problem_.decoded_values, kv_head_, tokens_.begin + slot,
-                 quantized());
+                 quantized(Side::value));
       std::array<Floats, kTile> weight;
       std::array<Floats, kTile> gain;
       std::array<Floats, kTile> quantized_weight;
       for (int i = 0; i < kTile; ++i) {
         weight[i] = weights.get(slot + i);
         gain[i] = gains.get(slot + i);
-        quantized_weight[i] = if_read_quantized(slot + i, hn::Add(weight[i], gain[i]));
+        quantized_weight[i] = if_read_quantized(Side::value, slot + i, hn::Add(weight[i], gain[i]));
       }
       for (int64_t c = 0; c < dim; ++c) {
         Floats output = outputs.get(c);
@@ -235,13 +286,14 @@ class RowBlock {
   const AttentionProblem& problem_;
   int64_t kv_head_;
   Registers queries_;
+  Registers rounded_queries_;
   TokenRange tokens_;  // those that any row sees
   int64_t slots_ = 0;
   std::array<int64_t, kLanes> result_index_{};
   // Token positions are exact in float, as there are at most kMaxTokens.
   Lanes visible_begin_{};
   Lanes visible_end_{};
-  Lanes quantized_end_{};
+  BySide<Lanes> quantized_end_;
   Lanes sink_{};
   Tile tile_;
 };

@@ -21,8 +21,8 @@ float sum_of_lanes(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, v
 class Coder {
  public:
   explicit Coder(const FittedCodec& codec)
-      : codec_(codec), format_(codec.format), dim_(codec.format.dim) {
-    std::ranges::copy(codec.signs, signs_.begin());
+      : codec_(codec), format_(codec.format()), dim_(codec.format().dim) {
+    std::ranges::copy(codec.signs(), signs_.begin());
     if (format_.code == Code::lloyd_max) {
       std::ranges::copy(codec.codebook->centroids, level_of_code_.begin());
       std::ranges::copy(codec.codebook->boundaries, boundaries_.begin());
@@ -50,19 +50,18 @@ class Coder {
     }
   }
 
-  void rotate() {
-    flip_signs();
-    hadamard();
-  }
-
   /// Rotates the values and finds their codes. Returns the packed scale.
   uint32_t quantize(float energy) {
-    rotate();
+    flip_signs();
+    hadamard();
     const Scale scale = exact_scale(format_, stats(energy));
     const Floats offset = splat(scale.offset);
     const Floats divisor = splat(divisor_of(format_.scale, scale));
+    const Floats reciprocal = splat(1 / scale.step);
     for (int c = 0; c < dim_; c += kLanes) {
-      const Ints codes = nearest_codes(hn::Div(hn::Sub(load(&values_[c]), offset), divisor));
+      const Floats shifted = hn::Sub(load(&values_[c]), offset);
+      const Ints codes = nearest_codes(multiplies(format_.scale) ? hn::Mul(shifted, reciprocal)
+                                                                 : hn::Div(shifted, divisor));
       hn::StoreU(hn::IfThenElseZero(hn::RebindMask(kInts, in_vector(c)), codes), kInts, &codes_[c]);
     }
     return pack_scale(format_.scale, scale);
@@ -77,6 +76,18 @@ class Coder {
       sum = hn::MulAdd(difference, difference, sum);
     }
     return sum_of_lanes(sum);
+  }
+
+  /// Of FP8 with no scale, after `error`.
+  void count_losses(HeadSums& sums) const {
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats magnitude = hn::Abs(load(&values_[c]));
+      const auto zero = hn::Eq(load(&decoded_[c]), splat(0));
+      sums.clipped +=
+          static_cast<double>(hn::CountTrue(kFloats, hn::Gt(magnitude, splat(kClipsE4m3))));
+      sums.flushed +=
+          static_cast<double>(hn::CountTrue(kFloats, hn::And(zero, hn::Gt(magnitude, splat(0)))));
+    }
   }
 
   void pack(uint32_t packed_scale, uint8_t* to) const {
@@ -108,7 +119,7 @@ class Coder {
   }
 
   void flip_signs() {
-    if (codec_.signs.empty()) return;
+    if (codec_.signs().empty()) return;
     for (int c = 0; c < dim_; c += kLanes) {
       store(hn::Mul(load(&values_[c]), load(&signs_[c])), &values_[c]);
     }
@@ -250,23 +261,16 @@ void decode_slice(const FittedCodec& codec, const TensorView& from, const Tensor
   }
 }
 
-void rotate_slice(const FittedCodec& codec, const TensorView& from, const TensorView& to,
-                  Slice slice) {
+HeadSums sweep_slice(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+                     TokenRange quantized) {
   Coder coder(codec);
-  for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
-    coder.read(from, slice.head, token);
-    coder.rotate();
-    coder.write(to, slice.head, token);
-  }
-}
-
-SquaredError sweep_slice(const FittedCodec& codec, const TensorView& tensor, Slice slice,
-                         TokenRange quantized) {
-  Coder coder(codec);
-  SquaredError sums;
+  HeadSums sums;
   for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
     const float energy = coder.read(tensor, slice.head, token);
-    sums += {quantized.contains(token) ? coder.error(coder.quantize(energy)) : 0, energy};
+    sums.energy += energy;
+    if (!quantized.contains(token)) continue;
+    sums.error += coder.error(coder.quantize(energy));
+    if (codec.stages.fixed_scale) coder.count_losses(sums);
   }
   return sums;
 }
@@ -279,7 +283,6 @@ namespace kvlens::cpu {
 
 HWY_EXPORT(encode_slice);
 HWY_EXPORT(decode_slice);
-HWY_EXPORT(rotate_slice);
 HWY_EXPORT(sweep_slice);
 
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {
@@ -290,12 +293,8 @@ void decode(const FittedCodec& codec, const TensorView& from, const TensorView& 
   HWY_DYNAMIC_DISPATCH(decode_slice)(codec, from, to, slice);
 }
 
-void rotate(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {
-  HWY_DYNAMIC_DISPATCH(rotate_slice)(codec, from, to, slice);
-}
-
-SquaredError sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
-                   TokenRange quantized) {
+HeadSums sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+               TokenRange quantized) {
   return HWY_DYNAMIC_DISPATCH(sweep_slice)(codec, tensor, slice, quantized);
 }
 

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "core/backend/cpu/kernels.h"
+#include "core/backend/cpu/staged_kernels.h"
 #include "core/base/parallel.h"
 
 namespace kvlens {
@@ -53,26 +54,34 @@ class CpuBackend final : public Backend {
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
+    if (!codec.fused) return cpu::staged_encode(codec, from, to);
     const Slices slices(from.extent);
     parallel_for(slices.count(), [&](int64_t i) { cpu::encode(codec, from, to, slices[i]); });
   }
 
   void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, to, from);
+    if (!codec.fused) return cpu::staged_decode(codec, from, to);
     const Slices slices(from.extent);
     parallel_for(slices.count(), [&](int64_t i) { cpu::decode(codec, from, to, slices[i]); });
   }
 
-  std::vector<SquaredError> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
-                                  TokenRange quantized) override {
+  std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
+                              TokenRange quantized) override {
     check_operands(codec, tensors);
+    if (!codec.fused) {
+      std::vector<HeadSums> heads;
+      for (const TensorView& tensor : tensors)
+        std::ranges::move(cpu::staged_sweep(codec, tensor, quantized), std::back_inserter(heads));
+      return heads;
+    }
     const Slices slices(tensors.front().extent);
-    std::vector<SquaredError> parts(tensors.size() * slices.count());
+    std::vector<HeadSums> parts(tensors.size() * slices.count());
     parallel_for(std::ssize(parts), [&](int64_t i) {
       parts[i] =
           cpu::sweep(codec, tensors[i / slices.count()], slices[i % slices.count()], quantized);
     });
-    std::vector<SquaredError> heads(parts.size() / slices.per_head());
+    std::vector<HeadSums> heads(parts.size() / slices.per_head());
     for (size_t i = 0; i < parts.size(); ++i) heads[i / slices.per_head()] += parts[i];
     return heads;
   }
@@ -99,12 +108,5 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
-
-Tensor rotated(const FittedCodec& codec, const TensorView& tensor) {
-  Tensor result = host_tensor(DType::float32, tensor.extent);
-  const Slices slices(tensor.extent);
-  parallel_for(slices.count(), [&](int64_t i) { cpu::rotate(codec, tensor, result, slices[i]); });
-  return result;
-}
 
 }  // namespace kvlens

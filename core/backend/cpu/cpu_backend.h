@@ -10,7 +10,4 @@ namespace kvlens {
 /// Results do not depend on the number of threads.
 std::unique_ptr<Backend> make_cpu_backend();
 
-/// A host tensor after the codec's signs and rotation alone, in float32.
-Tensor rotated(const FittedCodec& codec, const TensorView& tensor);
-
 }  // namespace kvlens

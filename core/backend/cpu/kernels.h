@@ -14,9 +14,8 @@ struct Slice {
 
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
 void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
-void rotate(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
-SquaredError sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
-                   TokenRange quantized);
+HeadSums sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+               TokenRange quantized);
 
 /// The rows of a KV head are its (query, head of the group) pairs, query by query.
 int attention_rows_per_call();

@@ -1,0 +1,50 @@
+#include "core/calibration/token_digests.h"
+
+#include <algorithm>
+
+namespace kvlens {
+namespace {
+
+// FNV-1a, a token at a time. Saved presets rely on it.
+constexpr uint64_t kOffsetBasis = 0xCBF29CE484222325;
+constexpr uint64_t kPrime = 0x100000001B3;
+
+/// Different texts often share a shorter start than this.
+constexpr int64_t kShortestPrefix = 16;
+
+}  // namespace
+
+TokenDigests::TokenDigests(const Capture& capture) : of_prefix_{kOffsetBasis} {
+  const auto add = [this](uint64_t token) {
+    of_prefix_.push_back((of_prefix_.back() ^ token) * kPrime);
+  };
+  for (const int64_t id : capture.token_ids) add(id);
+  if (!capture.token_ids.empty() || capture.layers.empty()) return;
+  const Tensor& values = capture.layers.front().cache.value;
+  for (int64_t token = 0; values.device == Device::cpu && token < values.extent.tokens; ++token) {
+    add(bits_of(values.at(0, token, 0)));
+  }
+}
+
+TextPrint TokenDigests::print() const {
+  TextPrint print{std::ssize(of_prefix_) - 1, {of_prefix_.back()}};
+  for (int64_t length = print.tokens / 2; length >= kShortestPrefix; length /= 2)
+    print.digests.push_back(of_prefix_[length]);
+  return print;
+}
+
+int64_t TokenDigests::tokens_seen_by(const Calibration& calibration) const {
+  int64_t seen = 0;
+  for (const TextPrint& text : calibration.texts) {
+    // The longest start of the text that the capture has room for decides.
+    size_t halvings = 0;
+    while (text.tokens >> halvings >= std::ssize(of_prefix_)) ++halvings;
+    if (halvings < text.digests.size() &&
+        of_prefix_[text.tokens >> halvings] == text.digests[halvings]) {
+      seen = std::max(seen, text.tokens);
+    }
+  }
+  return seen;
+}
+
+}  // namespace kvlens

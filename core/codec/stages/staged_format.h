@@ -1,0 +1,95 @@
+#pragma once
+
+// The files of this folder define every codec once, and both backends compile them. The common
+// codecs also have fused kernels, which the tests hold to this definition.
+
+#include "core/backend/attention.h"
+#include "core/base/tensor.h"
+#include "core/codec/vector_format.h"
+
+namespace kvlens {
+
+/// Where an array starts among a fitted codec's tables.
+using TableOffset = int32_t;
+constexpr TableOffset kNoTable = -1;
+
+constexpr int kGgmlBlock = 32;
+
+enum class Rounding { half_even, half_away, half_up, half_toward_zero };
+
+/// What follows from a scale rule, apart from its formula.
+struct RuleTraits {
+  Rounding rounding = Rounding::half_even;
+  int scale_bytes = 0;      ///< stored for each group
+  int group = 0;            ///< channels that share a scale, where the rule fixes that
+  bool multiplies = false;  ///< by the step's reciprocal, which breaks ties otherwise than dividing
+  bool ggml_blocks = false;    ///< each scale precedes its own codes
+  bool integer_first = false;  ///< a float code is rounded to a whole number before its cast
+};
+
+/// Channels that are coded together. Only a split codec has two such parts.
+struct Part {
+  VectorFormat format;  ///< its bits leave out QJL's
+  int first_channel = 0;
+  int group = 0;
+  int groups = 0;
+  int first_byte = 0;  ///< within a row
+  int qjl_byte = 0;
+  float inverse_gain = 1;  ///< of the Hadamard butterflies
+
+  // An integer level is stored plus `bias`, in two's complement if there is a `sign_bit`.
+  int32_t bias = 0;
+  int32_t sign_bit = 0;
+  float clip_below = 0;  ///< scaled values beyond these would need a level that there is not
+  float clip_above = 0;
+
+  TableOffset rotation = kNoTable;    ///< a matrix, then its transpose
+  TableOffset projection = kNoTable;  ///< QJL's, likewise
+  TableOffset levels = kNoTable;      ///< ascending, then the midpoints between them
+};
+
+/// A fitted codec as the plain numbers that kernels need. A row holds one token's bytes. A block is
+/// one row, or for a group over tokens the group's rows and then each channel's scale.
+struct StagedFormat {
+  RuleTraits rule;
+  DType arithmetic = DType::float32;
+  int dim = 0;
+  int part_count = 0;
+  Part parts[2];
+  int outliers = 0;
+  int outlier_byte = 0;
+  int row_bytes = 0;
+  int block_tokens = 1;
+  int block_bytes = 0;
+  bool groups_tokens = false;
+  bool static_scale = false;
+  bool fixed_scale = false;  ///< as `Codec::has_fixed_scale`
+  bool before_rope = false;
+  bool optional_centre =
+      false;  ///< the sign of the stored scale says that a vector was not centred
+
+  TableOffset frequencies = kNoTable;
+  TableOffset signs = kNoTable;
+  // By head and channel:
+  TableOffset mean = kNoTable;
+  TableOffset channel_scale = kNoTable;
+  TableOffset channel_order = kNoTable;
+  TableOffset step = kNoTable;
+  TableOffset zero_point = kNoTable;
+
+  // Where a tensor's first head and token lie in the layer.
+  int first_head = 0;
+  int64_t first_position = 0;
+};
+
+/// An outlier is an fp16 value and then its channel.
+KVLENS_PORTABLE int outlier_bytes(int dim) { return dim > 256 ? 4 : 3; }
+
+/// Where a group's scale lies, counted from the start of its part.
+KVLENS_PORTABLE int scale_byte(const RuleTraits& rule, const Part& part, int group) {
+  return rule.ggml_blocks
+             ? group * (rule.scale_bytes + code_bytes(kGgmlBlock, part.format.bits))
+             : code_bytes(part.format.dim, part.format.bits) + group * rule.scale_bytes;
+}
+
+}  // namespace kvlens

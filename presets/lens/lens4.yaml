@@ -1,0 +1,7 @@
+kvlens: 1
+name: lens4
+description: KV Lens's own, which no engine serves. Centred, rotated and trellis-coded, with 5-bit keys and 3-bit values.
+key: balanced5
+value: centred3
+# As the TurboQuant presets do, so that the two compare directly.
+ignore: [0, 1, -2, -1]

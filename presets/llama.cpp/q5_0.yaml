@@ -1,0 +1,5 @@
+kvlens: 1
+name: q5_0
+description: Blocks of 32 5-bit integers, after llama.cpp's default rotation.
+key: q5_0
+value: q5_0

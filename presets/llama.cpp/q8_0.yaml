@@ -1,0 +1,5 @@
+kvlens: 1
+name: q8_0
+description: Blocks of 32 8-bit integers, after llama.cpp's default rotation.
+key: q8_0
+value: q8_0

@@ -1,0 +1,5 @@
+kvlens: 1
+name: q8_0_unrotated
+description: As q8_0, with LLAMA_ATTN_ROT_DISABLE=1.
+key: q8_0_unrotated
+value: q8_0_unrotated

@@ -1,0 +1,5 @@
+kvlens: 1
+name: quanto4
+description: The quanto cache at 4 bits, in groups of 64 channels, filled 128 tokens at a time.
+key: quanto4
+value: quanto4

@@ -1,0 +1,293 @@
+// Fitting, saving and judging of frozen numbers.
+
+#include <cmath>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/calibration/calibrate.h"
+#include "core/calibration/fitting.h"
+#include "core/capture/capture_file.h"
+#include "core/engines/vllm.h"
+#include "core/preset/preset_edits.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+#include "core/preset/yaml_patch.h"
+#include "tests/support/codec_cases.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+using testing::Contains;
+using testing::DoubleNear;
+using testing::Each;
+using testing::ElementsAre;
+
+Capture scaled_capture(float factor, int layers = 2) {
+  Capture capture = synthetic_capture(layers, 200);
+  for (const CapturedLayer& layer : capture.layers) {
+    for (const Side side : kSides)
+      transform(layer.cache[side], [=](float value, auto...) { return factor * value; });
+  }
+  return capture;
+}
+
+Preset calibrated_on(const std::string& yaml, const std::vector<Capture>& captures) {
+  std::vector<CalibrationText> texts;
+  texts.reserve(captures.size());
+  for (const Capture& capture : captures)
+    texts.push_back({fmt::format("text{}", texts.size()), capture});
+  return calibrated(preset(yaml), texts, *make_cpu_backend());
+}
+
+Analysis analysis_of(const Preset& given, const Capture& capture) {
+  return cpu_analyzer(capture).analyze(resolve(given, capture.shape));
+}
+
+Fit fit_of(const Codec& tested, const Tensor& tensor) {
+  return fit_codec(tested, {static_cast<int>(tensor.extent.dim)}, std::array{FitSample{tensor}});
+}
+
+TEST(Calibration, ScalesAndCodesAreThoseOfLlmCompressor) {
+  struct Case {
+    const char* name;
+    float first;
+    float scale;
+    std::vector<float> levels;
+  };
+  for (const auto& [name, first, scale, levels] :
+       {Case{"int8_tensor", -2, 0.015686275F, {-127, -19, 45, 127}},
+        Case{"int4_tensor", -2, 0.26666668F, {-7, -1, 3, 7}},
+        Case{"fp8_tensor", -2, 0.004464286F, {-448, -64, 160, 448}},
+        Case{"int8_tensor_zp", -1, 0.011764706F, {-128 + 43, -68 + 43, 16 + 43, 127 + 43}}}) {
+    const Tensor input = vector_of({first, -0.3F, 0.7F, 2});
+    EXPECT_THAT(fit_of(codec(name), input).scale, ElementsAre(scale));
+    const Tensor decoded = make_cpu_backend()->round_trip(fitted_on(codec(name), input), input);
+    for (int c = 0; c < 4; ++c) EXPECT_EQ(decoded.at(0, 0, c), levels[c] * scale) << name;
+  }
+}
+
+TEST(Calibration, PercentileAndMseObserversTradeClippingForFinerSteps) {
+  const Tensor fitted = random_normal(DType::float32, {1, 500, 64}, 1);
+  const Tensor judged = random_normal(DType::float32, {1, 500, 64}, 2);
+  const auto sums = [&](const char* yaml) {
+    return make_cpu_backend()->sweep(fitted_on(preset(yaml).codecs.key, fitted),
+                                     std::array<TensorView, 1>{judged}, {0, 500})[0];
+  };
+  EXPECT_LT(sums("key: {base: int4_tensor, observer: mse}").error,
+            0.7 * sums("key: int4_tensor").error);
+  EXPECT_NEAR(
+      sums("key: {base: int8_tensor, observer: percentile, percentile: 98}").clipped / (500 * 64),
+      0.02, 0.004);
+}
+
+TEST(Calibration, AFittedCodebookOfGaussianValuesIsLloydMaxs) {
+  const Tensor input = random_normal(DType::float32, {1, 2000, 64}, 1);
+  const Codec tested =
+      preset("key: {code: k_means, bits: 2, scale: static, zero_point: true}").codecs.key;
+  const Fit fit = fit_of(tested, input);
+  std::vector<double> levels;
+  for (const float level : fit.codebook)
+    levels.push_back((level - fit.zero_point[0]) * fit.scale[0]);
+  EXPECT_THAT(levels, ElementsAre(DoubleNear(-1.51, 0.03), DoubleNear(-0.453, 0.03),
+                                  DoubleNear(0.453, 0.03), DoubleNear(1.51, 0.03)));
+}
+
+TEST(Calibration, EachLayerKeepsItsOwnStatisticsOverAllTexts) {
+  std::vector<Capture> texts{scaled_capture(1, 3), scaled_capture(0.5F, 3)};
+  for (Capture& text : texts) {
+    text.shape.layer_count = 80;
+    text.shape.layers[2].index = 79;
+  }
+  texts[0].layers[1].cache.key.set(0, 5, 5, 448);
+  texts[1].layers[2].cache.key.set(1, 5, 5, -896);
+  const Preset fitted = calibrated_on("key: fp8_head\nignore: [0]", texts);
+  const std::map<int, Fit>& layers = fitted.calibrations.at(0)->layers;
+  EXPECT_EQ(layers.at(1).scale[0], 1);
+  EXPECT_EQ(layers.at(79).scale[1], 2);
+  EXPECT_THAT(layers.at(0).scale, Each(testing::Lt(0.02)));
+  EXPECT_THAT(input_error([] {
+                calibrated_on("key: fp8_head", {scaled_capture(1, 2), scaled_capture(1, 3)});
+              }),
+              mentions("differ in their layers"));
+  EXPECT_THAT(input_error([] { calibrated_on("key: fp8", {scaled_capture(1)}); }),
+              mentions("nothing to calibrate"));
+}
+
+TEST(Calibration, EveryFitIsSavedAndReadBackToTheBit) {
+  const Capture capture = synthetic_capture(2, 20);
+  for (const Codec& tested : lossy_codecs()) {
+    if (!tested.needs_fit()) continue;
+    const Preset before = with_codec(preset("value: fp8_head"), Side::key, tested);
+    const Preset after =
+        calibrated(before, std::array{CalibrationText{"it's: #1", capture}}, *make_cpu_backend());
+    const std::string patched = patched_yaml("# mine\n" + to_yaml(before), before, after);
+    ASSERT_TRUE(patched.starts_with("# mine\n"));
+    ASSERT_EQ(parse_preset(patched, "test.yaml", builtin_presets()), after) << patched;
+  }
+}
+
+TEST(Calibration, EachLayerWithABadScaleIsNamedAndNothingRunsOrExports) {
+  const std::string yaml =
+      "key: fp8_tensor\ncalibration:\n- side: key\n  layers: {0: {scale: 0.02}, 1: {scale: 0}, 2: "
+      "{scale: .nan}}\n";
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(4, 20));
+  const Plan plan = resolve(preset(yaml), analyzer.capture().shape);
+  const auto names_each =
+      mentions("layer 1, the keys' scale is zero", "layer 2, the keys' scale is not finite",
+               "layer 3, the keys' scale is missing");
+  EXPECT_EQ(plan.faults.size(), 3);
+  EXPECT_THAT(input_error([&] { analyzer.analyze(plan); }), names_each);
+  EXPECT_THAT(input_error([&] { vllm_yaml(plan); }), names_each);
+  EXPECT_EQ(parse_preset(to_yaml(preset(yaml)), "test.yaml", {}), preset(yaml));
+
+  const Analysis ignoring = analyze(analyzer, yaml + "ignore: [1-3]");
+  EXPECT_EQ(ignoring.errors(0).scales.key.use.origin, FitOrigin::loaded);
+  EXPECT_EQ(ignoring.errors(0).scales.key.least_scale, 0.02F);
+}
+
+TEST(Calibration, ScalesOfAnotherShapeCodecOrModelAreNeverTakenInSilence) {
+  Preset fitted = calibrated_on("key: int8_head", {scaled_capture(1)});
+  EXPECT_THAT(resolve(fitted, model_shape(2)).faults,
+              ElementsAre(mentions("layers 0, 1", "scale has 2 numbers, not 8")));
+  ModelShape other = scaled_capture(1).shape;
+  other.name = "other";
+  EXPECT_THAT(resolve(fitted, other).warnings,
+              ElementsAre(mentions("made on synthetic, and this is other")));
+
+  fitted.codecs.key.bits = 4;
+  const Analysis analysis = analysis_of(fitted, scaled_capture(2));
+  EXPECT_THAT(analysis.warnings(), Contains(mentions("saved calibration is for other codecs")));
+  EXPECT_EQ(analysis.errors(0).scales.key.use.origin, FitOrigin::capture);
+}
+
+TEST(Calibration, ADefaultScaleShowsWhatItClipsAndFlushes) {
+  Capture capture = synthetic_capture(1, 100);
+  transform(capture.layers[0].cache.key,
+            [](float value, int64_t head, int64_t token, int64_t channel) {
+              const float peak = head == 0 ? 900 : 0.001F;
+              return channel == 0 && token % 10 == 0 ? peak : peak * value / 10;
+            });
+  Analyzer analyzer = cpu_analyzer(capture);
+  for (const char* name : {"fp8", "{base: fp8, before_rope: true}"}) {  // fused and staged
+    const Analysis assumed = analyze(analyzer, fmt::format("key: {}", name));
+    const ScaleReport report = assumed.errors(0).scales.key;
+    EXPECT_EQ(report.use.origin, FitOrigin::assumed);
+    EXPECT_THAT(report.clipped, ElementsAre(10.0 / 6400, 0));
+    EXPECT_THAT(report.flushed, ElementsAre(0, 6390.0 / 6400));
+    EXPECT_THAT(assumed.warnings(), ElementsAre(mentions("clipped", "head 0", "default of 1"),
+                                                mentions("flushed to zero", "head 1")));
+  }
+  const ScaleReport fitted = analyze(analyzer, "key: fp8_head").errors(0).scales.key;
+  EXPECT_THAT(fitted.clipped, Each(0));
+  EXPECT_THAT(fitted.flushed, Each(testing::Lt(0.001)));
+}
+
+TEST(Calibration, ClippingOnLouderTrafficIsReported) {
+  const Analysis analysis =
+      analysis_of(calibrated_on("base: int8_tensor", {scaled_capture(1)}), scaled_capture(4));
+  const ScaleReport report = analysis.errors(1).scales.value;
+  EXPECT_EQ(report.use, (FitUse{FitOrigin::calibrated, 0}));
+  EXPECT_THAT(report.clipped, Each(DoubleNear(0.3, 0.08)));  // beyond a quarter of about 4 sigma
+  EXPECT_THAT(analysis.warnings(), Contains(mentions("values are clipped", "calibrated")));
+  EXPECT_THAT(
+      analysis.fit_notes(),
+      ElementsAre(
+          "Keys and values: calibrated on text0 (200 tokens), and judged on this separate text."));
+}
+
+TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
+  Capture capture = synthetic_capture(1, 200);
+  CapturedLayer& layer = capture.layers[0];
+  transform(layer.cache.key, [](float value, int64_t, int64_t token, int64_t) {
+    return token < 100 ? value : 4 * value;
+  });
+  layer.query_positions[0] = 50;
+  Analyzer analyzer = cpu_analyzer(capture);
+  const Plan plan = resolve(preset("key: int8_head"), capture.shape);
+  const Analysis analysis = analyzer.analyze(plan);
+  EXPECT_THAT(
+      analysis.fit_notes(),
+      ElementsAre("Keys: calibrated on this capture's first 100 tokens, and judged on the rest."));
+  EXPECT_THAT(analysis.errors(0).scales.key.clipped, Each(testing::Gt(0.2)));
+  const Tensor decoded =
+      analyzer.backend().round_trip(analyzer.fitted(0, plan.layers[0], Side::key), layer.cache.key);
+  EXPECT_NEAR(
+      analysis.errors(0)[Metric::key_nmse][1],
+      squared_error(layer.cache.key.tokens(100, 100), decoded.tokens(100, 100), 1, {0, 100}).nmse(),
+      1e-6);
+
+  // A query among the fitted tokens does not count.
+  transform(layer.queries, [](float value, int64_t, int64_t query, int64_t) {
+    return query == 0 ? 9 * value : value;
+  });
+  EXPECT_EQ(analysis_of(preset("key: int8_head"), capture).errors(0)[Metric::attention_kl],
+            analysis.errors(0)[Metric::attention_kl]);
+}
+
+TEST(Calibration, ATextIsNeverJudgedByScalesThatSawIt) {
+  const auto text = [](int64_t tokens, int64_t changed_from) {
+    Capture capture = synthetic_capture(1, tokens);
+    for (int64_t i = 0; i < tokens; ++i) capture.token_ids.push_back(i < changed_from ? i : 7);
+    return capture;
+  };
+  const Preset fitted = calibrated_on("key: fp8_tensor", {text(100, 100)});
+  const auto use_on = [&](const Capture& capture) {
+    return analysis_of(fitted, capture).errors(0).scales.key.use;
+  };
+  EXPECT_EQ(use_on(text(100, 100)), (FitUse{FitOrigin::capture, 50, true}));
+  EXPECT_EQ(use_on(text(40, 40)), (FitUse{FitOrigin::capture, 20, true}));
+  EXPECT_EQ(use_on(text(300, 300)), (FitUse{FitOrigin::calibrated, 100}));
+  EXPECT_EQ(use_on(text(100, 30)), (FitUse{FitOrigin::calibrated, 0}));  // only a prompt in common
+
+  const Capture without_ids = scaled_capture(1);
+  EXPECT_TRUE(analysis_of(calibrated_on("key: fp8_tensor", {without_ids}), without_ids)
+                  .errors(0)
+                  .scales.key.use.set_aside);
+}
+
+TEST(Calibration, NewScalesForTheSameCodecAreMeasuredAnew) {
+  Analyzer analyzer = cpu_analyzer(scaled_capture(2));
+  const auto plan_from = [&](float factor) {
+    return resolve(calibrated_on("key: int8_tensor", {scaled_capture(factor)}),
+                   analyzer.capture().shape);
+  };
+  const double clipping = analyzer.analyze(plan_from(1)).mean(Metric::output_nmse).value_or(0);
+  EXPECT_TRUE(analyzer.remembered(plan_from(1)));
+  EXPECT_LT(analyzer.analyze(plan_from(3)).mean(Metric::output_nmse).value_or(1), clipping / 10);
+}
+
+TEST(Calibration, AMeanFittedEarlyStillServesFarLaterUnderRope) {
+  Capture capture = synthetic_capture(1, 4000);
+  CapturedLayer& layer = capture.layers[0];
+  layer.rope_frequencies = rope_frequencies(64);
+  transform(layer.cache.key, [&](float noise, int64_t, int64_t token, int64_t channel) {
+    const double angle = static_cast<double>(token) * layer.rope_frequencies[channel % 32];
+    return static_cast<float>(noise + 30 * (channel < 32 ? std::cos(angle) : std::sin(angle)));
+  });
+  Capture start = capture;
+  start.tokens = start.layers[0].cache.key.extent.tokens =
+      start.layers[0].cache.value.extent.tokens = 200;
+  start.layers[0].queries = {};
+  for (const char* name : {"balanced4", "kvquant4_key"}) {
+    // The noise has 1/450 of the energy, and four bits leave about 1% of that.
+    const Analysis analysis =
+        analysis_of(calibrated_on(fmt::format("key: {}", name), {start}), capture);
+    EXPECT_EQ(analysis.errors(0).scales.key.use, (FitUse{FitOrigin::calibrated, 200}));
+    EXPECT_THAT(analysis.errors(0)[Metric::key_nmse], Each(testing::Lt(0.015 / 450))) << name;
+  }
+}
+
+TEST(Calibration, LensHalvesTurboQuantsErrorInFewerBytesOnTheSample) {
+  Analyzer analyzer = cpu_analyzer(read_capture(KVLENS_SAMPLE_CAPTURE));
+  for (const int bits : {3, 4}) {
+    const Analysis ours = analyze(analyzer, fmt::format("base: lens{}", bits));
+    const Analysis theirs = analyze(analyzer, fmt::format("base: turboquant_{}bit_nc", bits));
+    EXPECT_LT(ours.mean(Metric::output_nmse).value_or(1),
+              theirs.mean(Metric::output_nmse).value_or(0) / 2);
+    EXPECT_LT(footprint(ours.plan, 256).bytes, footprint(theirs.plan, 256).bytes);
+    EXPECT_THAT(ours.warnings(), ElementsAre(mentions("No engine serves")));
+  }
+}
+
+}  // namespace
+}  // namespace kvlens::test

@@ -1,0 +1,72 @@
+#include "views/panels/option_form.h"
+
+#include <QCheckBox>
+#include <QComboBox>
+#include <QDoubleSpinBox>
+#include <QFormLayout>
+
+#include "core/codec/codec_options.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kRealDecimals = 4;
+
+template <typename Changed>
+QWidget* make_field(const CodecOption& option, Changed changed) {
+  if (option.access.kind == CodecOption::Kind::flag) {
+    auto* box = new QCheckBox;
+    QObject::connect(box, &QCheckBox::clicked, box, [changed](bool on) { changed(on ? 1 : 0); });
+    return box;
+  }
+  if (option.access.kind == CodecOption::Kind::choice) {
+    auto* box = new QComboBox;
+    for (const std::string_view choice : option.choices) box->addItem(text(choice));
+    QObject::connect(box, &QComboBox::activated, box, changed);
+    return box;
+  }
+  auto* box = new QDoubleSpinBox;
+  box->setDecimals(option.access.kind == CodecOption::Kind::real ? kRealDecimals : 0);
+  box->setRange(option.least, option.most);
+  box->setKeyboardTracking(false);
+  QObject::connect(box, &QDoubleSpinBox::valueChanged, box, changed);
+  return box;
+}
+
+}  // namespace
+
+OptionForm::OptionForm() {
+  auto* form = new QFormLayout(this);
+  form->setVerticalSpacing(3);
+  for (const CodecOption& option : codec_options()) {
+    fields_.push_back(make_field(option, [this, &option](double value) {
+      Codec codec = codec_;
+      option.set(codec, value);
+      emit edited(nearest_valid(codec));
+    }));
+    fields_.back()->setObjectName(text(option.key));
+    form->addRow(text(option.key), fields_.back());
+  }
+}
+
+void OptionForm::present(const Codec& codec) {
+  codec_ = codec;
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    const CodecOption& option = codec_options()[i];
+    const double value = option.get(codec);
+    const QSignalBlocker quiet(fields_[i]);
+    if (auto* box = qobject_cast<QCheckBox*>(fields_[i])) box->setChecked(value != 0);
+    if (auto* box = qobject_cast<QComboBox*>(fields_[i]))
+      box->setCurrentIndex(static_cast<int>(value));
+    if (auto* box = qobject_cast<QDoubleSpinBox*>(fields_[i])) box->setValue(value);
+    const bool applies = option.applies(codec);
+    for (QWidget* part :
+         {fields_[i], static_cast<QFormLayout*>(layout())->labelForField(fields_[i])}) {
+      part->setEnabled(applies);
+      part->setToolTip(text(option.help) + (applies ? "" : ".\nNeeds " + text(option.needs) + "."));
+    }
+  }
+}
+
+}  // namespace kvlens
