@@ -76,6 +76,8 @@ target_compile_options(kvlens_core PRIVATE -fopenmp)
 target_link_options(kvlens_core INTERFACE $<HOST_LINK:-fopenmp>)
 # Results must not depend on which multiplications the compiler chooses to fuse.
 target_compile_options(kvlens_core PRIVATE -ffp-contract=off)
+# Lets loops that choose between numbers be vectorised; it changes no result.
+set_source_files_properties(backend/cpu/staged_kernels.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # The kernels keep registers in arrays, which SVE's sizeless types forbid.
 target_compile_definitions(kvlens_core PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -21,8 +21,8 @@ KVLENS_PORTABLE float from_bfloat16(uint16_t bits) { return float_from_bits(uint
 
 KVLENS_PORTABLE uint16_t to_bfloat16(float value) {
   const uint32_t bits = bits_of(value);
-  if ((bits & ~kSignBit) > kExponentBits) return 0x7FC0;
-  return static_cast<uint16_t>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
+  const uint32_t rounded = (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16;
+  return static_cast<uint16_t>((bits & ~kSignBit) > kExponentBits ? 0x7FC0 : rounded);
 }
 
 /// For magnitudes below 2^22.
@@ -52,7 +52,10 @@ KVLENS_PORTABLE float from_float16(uint16_t bits) {
 /// Magnitudes from 65520 up become infinite, as they do in the engines.
 KVLENS_PORTABLE uint16_t to_float16(float value) {
 #ifdef __CUDA_ARCH__
-  return __half_as_ushort(__float2half_rn(value));
+  // As a pair: given a lone half, ptxas 13.0 converts its value where its low byte is asked for.
+  uint32_t pair = 0;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0F), "f"(value));
+  return static_cast<uint16_t>(pair);
 #else
   if (std::isnan(value)) return 0x7E00;
   const float magnitude = round_magnitude<10>(lesser(fabsf(value), 65536.0F), 0x1p-14F);

@@ -87,7 +87,13 @@ FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit)
   stages.channel_scale = add(fit.channel_scale);
   stages.channel_order = add(fit.channel_order);
   if (codec.observes_range()) {
-    stages.step = add(spread(fit.scale, site));
+    const auto factors = [&](bool reciprocal) {
+      std::vector<float> all = spread(fit.scale, site);
+      for (float& step : all) step = narrowed(reciprocal ? 1 / step : step, stages.arithmetic);
+      return all;
+    };
+    stages.step = add(factors(false));
+    stages.encoding_factor = add(factors(stages.rule.multiplies));
     stages.zero_point = add(spread(fit.zero_point, site));
   }
   const uint32_t seed = codec.sign_seed.value_or(0);

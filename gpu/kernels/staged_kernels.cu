@@ -10,56 +10,61 @@
 namespace kvlens::gpu {
 namespace {
 
-using stages::kTeamSize;
 using stages::Run;
 using stages::Workspace;
 
-constexpr int kMostTeams = 16;
+static_assert(stages::kPartialSums == kWarp);
+
+constexpr int kMostTeams = 4;
 constexpr int kSharedFloats = 48 * 1024 / sizeof(float);
 
-/// Eight neighbouring threads; see workspace.h.
-class Team {
- public:
-  __device__ Team()
-      : lane_(thread_index() % kTeamSize), members_(0xFFU << (thread_index() % kWarp - lane_)) {}
+/// A warp; see workspace.h. Smaller teams would not gain, as they would take turns at each wait.
+struct Team {
+  __device__ static int lane() { return thread_index() % kWarp; }
 
   template <typename Body>
   __device__ void each(int count, Body body) const {
-    __syncwarp(members_);  // the others may still be reading what `body` overwrites
+    __syncwarp(kWholeWarp);  // the others may still be reading what `body` overwrites
 #pragma unroll 1
-    for (int i = lane_; i < count; i += kTeamSize) body(i);
-    __syncwarp(members_);
+    for (int i = lane(); i < count; i += kWarp) body(i);
+    __syncwarp(kWholeWarp);
   }
 
   template <typename Term, typename Combine>
   __device__ float reduce(int count, float start, Term term, Combine combine) const {
     float value = start;
 #pragma unroll 1
-    for (int i = lane_; i < count; i += kTeamSize) value = combine(value, term(i));
-    for (int stride = kTeamSize / 2; stride > 0; stride /= 2) {
-      value = combine(value, __shfl_xor_sync(members_, value, stride));
+    for (int i = lane(); i < count; i += kWarp) value = combine(value, term(i));
+    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
+      value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
     }
     return value;
+  }
+
+  template <typename Term>
+  __device__ void accumulate(float* to, int count, int terms, Term term) const {
+    each(count, [=](int i) {
+      float sum = to[i];
+#pragma unroll 8
+      for (int j = 0; j < terms; ++j) sum += term(i, j);
+      to[i] = sum;
+    });
   }
 
   template <typename Body>
   __device__ void once(Body body) const {
     each(1, [&](int) { body(); });
   }
-
- private:
-  int lane_;
-  unsigned members_;
 };
 
 /// Gives each team one run of the plain tensor, and its share of the block's shared memory.
 template <typename Task>
-__global__ void __launch_bounds__(kMostTeams* kTeamSize)
+__global__ void __launch_bounds__(kMostTeams* kWarp)
     run_kernel(const __grid_constant__ StagedFormat format, const float* tables, Extent extent,
                const __grid_constant__ Task task) {
   extern __shared__ float memory[];
-  const int team = thread_index() / kTeamSize;
-  const int64_t index = int64_t{blockIdx.x} * (blockDim.x / kTeamSize) + team;
+  const int team = thread_index() / kWarp;
+  const int64_t index = int64_t{blockIdx.x} * (blockDim.x / kWarp) + team;
   if (index >= extent.heads * Run::per_head(format, extent)) return;
   Workspace at(format, tables, memory + team * Workspace::size(format));
   task(at, Run::at(format, extent, index), index);
@@ -88,7 +93,7 @@ struct Measure {
 
   __device__ void operator()(Workspace& at, Run run, int64_t index) const {
     const HeadSums sums = measure_run(Team(), at, tensor, run, quantized);
-    if (thread_index() % kTeamSize == 0) partials[index] = sums;
+    if (Team::lane() == 0) partials[index] = sums;
   }
 };
 
@@ -100,7 +105,7 @@ cudaError_t launch_runs(const StagedCodec& codec, Extent extent, const Task& tas
   return launch(run_kernel<Task>,
                 {.x = ceil_div<int64_t>(staged_partial_count(codec.format, extent), teams),
                  .shared_bytes = sizeof(float) * teams * floats},
-                teams * kTeamSize, stream, codec.format, codec.tables, extent, task);
+                teams * kWarp, stream, codec.format, codec.tables, extent, task);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace kvlens::cpu {
 namespace {
 
-using stages::kTeamSize;
+using stages::kPartialSums;
 using stages::Run;
 using stages::Workspace;
 
@@ -23,18 +23,31 @@ struct Solo {
 
   template <typename Term, typename Combine>
   float reduce(int count, float start, Term term, Combine combine) const {
-    std::array<float, kTeamSize> lanes;
+    std::array<float, kPartialSums> lanes;
     lanes.fill(start);
     int first = 0;
-    for (; first + kTeamSize <= count; first += kTeamSize) {
+    for (; first + kPartialSums <= count; first += kPartialSums) {
 #pragma omp simd
-      for (int i = 0; i < kTeamSize; ++i) lanes[i] = combine(lanes[i], term(first + i));
+      for (int i = 0; i < kPartialSums; ++i) lanes[i] = combine(lanes[i], term(first + i));
     }
     for (int i = 0; first + i < count; ++i) lanes[i] = combine(lanes[i], term(first + i));
-    for (int stride = kTeamSize / 2; stride > 0; stride /= 2) {
+#pragma GCC unroll 5
+    for (int stride = kPartialSums / 2; stride > 0; stride /= 2) {
+#pragma omp simd
       for (int i = 0; i < stride; ++i) lanes[i] = combine(lanes[i], lanes[i + stride]);
     }
     return lanes[0];
+  }
+
+  template <typename Term>
+  void accumulate(float* to, int count, int terms, Term term) const {
+    int j = 0;
+    for (; j + 4 <= terms; j += 4) {
+      each(count, [=](int i) {
+        to[i] = to[i] + term(i, j) + term(i, j + 1) + term(i, j + 2) + term(i, j + 3);
+      });
+    }
+    for (; j < terms; ++j) each(count, [=](int i) { to[i] += term(i, j); });
   }
 
   template <typename Body>

@@ -15,7 +15,9 @@ constexpr uint32_t kUncentredFlag = 0x8000U;
 template <typename Use>
 KVLENS_PORTABLE void with_arithmetic(DType type, Use use) {
   if (type == DType::float32) return use([](float value) { return value; });
-  use([type](float value) { return narrowed(value, type); });
+  if (type == DType::bfloat16)
+    return use([](float value) { return narrowed(value, DType::bfloat16); });
+  use([](float value) { return narrowed(value, DType::float16); });
 }
 
 /// Scales and rounds `count` channels from `first`; `affine_at` gives each channel's scale.
@@ -35,7 +37,7 @@ KVLENS_PORTABLE void quantize(const Team& team, const Workspace& at, const Part&
     });
     if (at.format.arithmetic == DType::float32 || !at.format.static_scale) return;
     team.each(count, [=](int i) {  // in a narrow type, adding the zero point rounds too
-      if (zeros[i] != 0) scaled[i] = narrow(scaled[i] + zeros[i]);
+      scaled[i] = narrow(scaled[i] + zeros[i]);
       zeros[i] = 0;
     });
   });
@@ -99,7 +101,7 @@ KVLENS_PORTABLE void dequantize(const Team& team, const Workspace& at, const Par
   const StagedFormat& format = at.format;
   const float* levels = look_up_levels(team, at, part);
   if (format.static_scale) {
-    return rescale(team, at, 0, format.dim, [&](int c) { return static_scale(at, c, false); });
+    return rescale(team, at, 0, format.dim, static_scales(at, false));
   }
   if (format.groups_tokens) {
     return rescale(team, at, 0, format.dim, [&](int c) {
@@ -148,12 +150,11 @@ KVLENS_PORTABLE void add_residual(const Team& team, const Workspace& at, const P
   const float length =
       from_float16(static_cast<uint16_t>(load_bytes<uint32_t>(signs + code_bytes(dim, 1), 2)));
   const float* transposed = at.tables + part.projection + dim * dim;
-  float* x = at.decoded + part.first_channel;
-  for (int j = 0; j < dim; ++j) {
-    const float weight = (((signs[j / 8] >> (j % 8)) & 1) != 0 ? -length : length) * kRootOfHalfPi /
-                         static_cast<float>(dim);
-    team.each(dim, [=](int c) { x[c] += weight * transposed[j * dim + c]; });
-  }
+  const float size = length * kRootOfHalfPi / static_cast<float>(dim);
+  float* weights = at.spare;
+  team.each(dim, [=](int j) { weights[j] = ((signs[j / 8] >> (j % 8)) & 1) != 0 ? -size : size; });
+  team.accumulate(at.decoded + part.first_channel, dim, dim,
+                  [=](int c, int j) { return weights[j] * transposed[j * dim + c]; });
 }
 
 struct Outlier {
@@ -174,7 +175,7 @@ KVLENS_PORTABLE void take_outliers(const Team& team, const Workspace& at, uint8_
   const VectorFormat& code = format.parts[0].format;
   const auto middle = [&](int c) {
     if (!format.static_scale) return Affine();
-    const Affine affine = static_scale(at, c, false);
+    const Affine affine = static_scales(at, false)(c);
     return Affine{affine.factor,
                   ((code.lowest_level + code.highest_level) / 2 - affine.zero) * affine.factor};
   };
@@ -194,7 +195,7 @@ KVLENS_PORTABLE void take_outliers(const Team& team, const Workspace& at, uint8_
   }
 }
 
-/// From `values` to a row. A group over tokens needs its ranges in `low` and `high`.
+/// From `values` to a row. A group over tokens needs its minima in `low` and its steps in `high`.
 template <typename Team>
 KVLENS_PORTABLE void encode_row(const Team& team, const Workspace& at, bool centred, uint8_t* row) {
   const StagedFormat& format = at.format;
@@ -202,10 +203,10 @@ KVLENS_PORTABLE void encode_row(const Team& team, const Workspace& at, bool cent
   for (int p = 0; p < format.part_count; ++p) {
     const Part& part = format.parts[p];
     uint8_t* bytes = row + part.first_byte;
-    if (format.static_scale || format.groups_tokens) {
-      quantize(team, at, part, 0, format.dim, [&](int c) {
-        return format.static_scale ? static_scale(at, c, true)
-                                   : range_scale(format, at.low[c], at.high[c]).exact;
+    if (format.static_scale) quantize(team, at, part, 0, format.dim, static_scales(at, true));
+    if (format.groups_tokens) {
+      quantize(team, at, part, 0, format.dim, [low = at.low, divisor = at.high](int c) {
+        return Affine{divisor[c], low[c]};
       });
     }
     for (int group = 0; group < part.groups; ++group) {

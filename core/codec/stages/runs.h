@@ -32,12 +32,25 @@ KVLENS_PORTABLE void move_to(Workspace& at, int64_t head, int64_t token) {
   at.position = at.format.first_position + token;
 }
 
+/// One loop for each type, so that a compiler can vectorise it.
+template <typename Team>
+KVLENS_PORTABLE void widen(const Team& team, const TensorView& tensor, int64_t head, int64_t token,
+                           float* to) {
+  const auto dim = static_cast<int>(tensor.extent.dim);
+  const void* start = tensor.vector(head, token);
+  const auto* halves = static_cast<const uint16_t*>(start);
+  if (tensor.dtype == DType::float32) return copy(team, static_cast<const float*>(start), to, dim);
+  if (tensor.dtype == DType::bfloat16)
+    return team.each(dim, [=](int c) { to[c] = from_bfloat16(halves[c]); });
+  team.each(dim, [=](int c) { to[c] = from_float16(halves[c]); });
+}
+
 /// Leaves a token's transformed vector in `values`. Returns whether it was centred.
 template <typename Team>
 KVLENS_PORTABLE bool read_token(const Team& team, Workspace& at, const TensorView& tensor,
                                 int64_t head, int64_t token) {
   move_to(at, head, token);
-  team.each(at.format.dim, [=, x = at.values](int c) { x[c] = tensor.at(head, token, c); });
+  widen(team, tensor, head, token, at.values);
   return transform(team, at);
 }
 
@@ -56,7 +69,9 @@ KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const Tenso
               });
   }
   team.each(format.dim, [&](int c) {
-    store_bytes(channel_scales + 4 * c, range_scale(format, at.low[c], at.high[c]).stored, 4);
+    const ChosenScale scale = range_scale(format, at.low[c], at.high[c]);
+    store_bytes(channel_scales + 4 * c, scale.stored, 4);
+    at.high[c] = scale.exact.factor;
   });
 }
 
@@ -108,11 +123,12 @@ KVLENS_PORTABLE void decode_run(const Team& team, Workspace& at, const TensorVie
 template <typename Team>
 KVLENS_PORTABLE void count_losses(const Team& team, const Workspace& at, HeadSums& sums) {
   const Part& part = at.format.parts[0];
-  sums.clipped += sum(team, at.format.dim, [&](int c) {
-    return static_cast<float>(at.scaled[c] < part.clip_below || at.scaled[c] > part.clip_above);
-  });
-  sums.flushed += sum(team, at.format.dim, [&](int c) {
-    return static_cast<float>(at.decoded[c] == 0 && at.values[c] != 0);
+  sums.clipped += sum(team, at.format.dim,
+                      [x = at.scaled, below = part.clip_below, above = part.clip_above](int c) {
+                        return (x[c] < below ? 1.0F : 0.0F) + (x[c] > above ? 1.0F : 0.0F);
+                      });
+  sums.flushed += sum(team, at.format.dim, [x = at.values, decoded = at.decoded](int c) {
+    return (decoded[c] == 0 ? 1.0F : 0.0F) * (x[c] != 0 ? 1.0F : 0.0F);
   });
 }
 
@@ -122,17 +138,21 @@ KVLENS_PORTABLE HeadSums measure_run(const Team& team, Workspace& at, const Tens
   const int dim = at.format.dim;
   HeadSums sums;
   for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-    const auto exact = [=](int c) { return tensor.at(run.head, token, c); };
-    sums.energy += sum(team, dim, [=](int c) { return exact(c) * exact(c); });
     if (starts_group(at.format, token))
       scale_channels(team, at, tensor, run.head, token, at.channel_scales);
-    if (!quantized.contains(token)) continue;
-    encode_row(team, at, read_token(team, at, tensor, run.head, token), at.row);
-    const bool centred = decode_row(team, at, at.row, at.channel_scales);
-    if (at.format.fixed_scale) count_losses(team, at, sums);
-    transform_back(team, at, centred);
+    const bool is_quantized = quantized.contains(token);
+    if (is_quantized) {
+      encode_row(team, at, read_token(team, at, tensor, run.head, token), at.row);
+      const bool centred = decode_row(team, at, at.row, at.channel_scales);
+      if (at.format.fixed_scale) count_losses(team, at, sums);
+      transform_back(team, at, centred);
+    }
+    float* exact = at.values;
+    widen(team, tensor, run.head, token, exact);
+    sums.energy += sum(team, dim, [=](int c) { return exact[c] * exact[c]; });
+    if (!is_quantized) continue;
     sums.error += sum(team, dim,
-                      [=, x = at.decoded](int c) { return (x[c] - exact(c)) * (x[c] - exact(c)); });
+                      [=, x = at.decoded](int c) { return (x[c] - exact[c]) * (x[c] - exact[c]); });
   }
   return sums;
 }

@@ -147,11 +147,12 @@ KVLENS_PORTABLE Affine read_scale(const Workspace& at, const VectorFormat& forma
   }
 }
 
-/// One channel's static scale, for encoding or for decoding.
-KVLENS_PORTABLE Affine static_scale(const Workspace& at, int channel, bool encodes) {
-  const float step = at.of_head(at.format.step)[channel];
-  return {narrowed(encodes && at.format.rule.multiplies ? 1 / step : step, at.format.arithmetic), 0,
-          at.of_head(at.format.zero_point)[channel]};
+/// A function from a channel to its static scale, for encoding or for decoding.
+KVLENS_PORTABLE auto static_scales(const Workspace& at, bool encodes) {
+  return [factors = at.of_head(encodes ? at.format.encoding_factor : at.format.step),
+          zeros = at.of_head(at.format.zero_point)](int channel) {
+    return Affine{factors[channel], 0, zeros[channel]};
+  };
 }
 
 }  // namespace kvlens::stages

@@ -75,6 +75,7 @@ struct StagedFormat {
   TableOffset channel_scale = kNoTable;
   TableOffset channel_order = kNoTable;
   TableOffset step = kNoTable;
+  TableOffset encoding_factor = kNoTable;  ///< the step, or its reciprocal if the rule multiplies
   TableOffset zero_point = kNoTable;
 
   // Where a tensor's first head and token lie in the layer.

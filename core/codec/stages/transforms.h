@@ -51,24 +51,24 @@ template <typename Team>
 KVLENS_PORTABLE void multiply(const Team& team, const float* from, const float* matrix, float* to,
                               int dim) {
   team.each(dim, [=](int i) { to[i] = 0; });
-  for (int j = 0; j < dim; ++j) {
-    team.each(dim, [=, factor = from[j]](int i) { to[i] += factor * matrix[j * dim + i]; });
-  }
+  team.accumulate(to, dim, dim, [=](int i, int j) { return from[j] * matrix[j * dim + i]; });
 }
 
-/// Butterflies run from the shortest stride up, as in the fused kernels, so that all round alike.
+/// Each pass combines neighbours and deals sums and differences into halves. That rounds as the
+/// fused kernels' butterflies do, and needs no stride that changes.
 template <typename Team>
-KVLENS_PORTABLE void hadamard(const Team& team, float* x, int dim, int block, float gain) {
-  if (block == 1) return;
-  for (int stride = 1; stride < block; stride *= 2) {
-    team.each(dim / 2, [=](int pair) {
-      const int i = 2 * pair - (pair & (stride - 1));
-      const float first = x[i];
-      x[i] = first + x[i + stride];
-      x[i + stride] = first - x[i + stride];
+KVLENS_PORTABLE void hadamard(const Team& team, float* x, float* spare, int block, float gain) {
+  float* from = x;
+  float* to = spare;
+  for (int span = 1; span < block; span *= 2) {
+    team.each(block / 2, [=, half = block / 2](int i) {
+      to[i] = from[2 * i] + from[2 * i + 1];
+      to[half + i] = from[2 * i] - from[2 * i + 1];
     });
+    to = from;
+    from = from == x ? spare : x;
   }
-  team.each(dim, [=](int i) { x[i] *= gain; });
+  team.each(block, [=](int i) { x[i] = from[i] * gain; });
 }
 
 template <typename Team>
@@ -77,8 +77,11 @@ KVLENS_PORTABLE void rotate(const Team& team, const Workspace& at, float* vector
     const Part& part = at.format.parts[p];
     const int dim = part.format.dim;
     float* x = vector + part.first_channel;
-    hadamard(team, x, dim, part.format.rotation_block,
-             back ? part.inverse_gain : part.format.rotation_gain);
+    const int block = part.format.rotation_block;
+    for (int first = 0; block > 1 && first < dim; first += block) {
+      hadamard(team, x + first, at.spare, block,
+               back ? part.inverse_gain : part.format.rotation_gain);
+    }
     if (part.rotation == kNoTable) continue;
     copy(team, x, at.spare, dim);
     multiply(team, at.spare, at.tables + part.rotation + (back ? dim * dim : 0), x, dim);

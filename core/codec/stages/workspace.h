@@ -1,28 +1,28 @@
 #pragma once
 
-// Stages are written for a team that works on one vector: eight threads on a GPU, one on a CPU.
+// Stages are written for a team that works on one vector: a warp on a GPU, one thread on a CPU.
 //
 //   team.each(count, body)      calls body(i) for each i below count, and waits for the team
 //   team.reduce(count, start, term, combine)
-//                               combines every eighth term in order, and then the eight results
+//                               combines every 32nd term in order, and then the 32 results
 //                               pairwise, so that both backends round alike; all get the result
+//   team.accumulate(to, count, terms, term)
+//                               adds term(i, j) to to[i], for each j below terms in order
 //   team.once(body)             one member calls body(), and the team waits
 
 #include "core/codec/stages/staged_format.h"
 
 namespace kvlens::stages {
 
-constexpr int kTeamSize = 8;
+constexpr int kPartialSums = 32;
 constexpr int kTrellisStates = 8;
 
 /// One team's scratch memory, with the format and tables that it works from.
 struct Workspace {
-  /// In floats. Each team's share starts 8 banks after the last, so that those of a warp all
-  /// differ.
+  /// In floats.
   KVLENS_PORTABLE static int size(const StagedFormat& format) {
-    const int floats = 2 * kTrellisStates + (format.groups_tokens ? 7 : 4) * padded(format) +
-                       padded(format) / 4 + ceil_div(format.row_bytes, 4);
-    return ceil_div(floats, 32) * 32 + kTeamSize;
+    return 2 * kTrellisStates + (format.groups_tokens ? 7 : 4) * padded(format) +
+           padded(format) / 4 + ceil_div(format.row_bytes, 4);
   }
 
   KVLENS_PORTABLE Workspace(const StagedFormat& format, const float* tables, float* memory)
@@ -51,8 +51,8 @@ struct Workspace {
   float* scaled;      ///< in the units of the levels
   float* decoded;
   float* spare;
-  float* low;  ///< each channel's range over a group of tokens
-  float* high;
+  float* low;               ///< each channel's minimum over a group of tokens
+  float* high;              ///< its maximum, and then its step
   uint8_t* channel_scales;  ///< with `row`, where a sweep keeps the bytes that it does not write
   uint8_t* codes;
   uint8_t* row;
