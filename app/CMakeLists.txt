@@ -5,7 +5,8 @@ add_library(kvlens_compute STATIC calibration_texts.cpp compute.cpp)
 target_link_libraries(kvlens_compute PUBLIC kvlens_forward kvlens_gpu)
 kvlens_warnings(kvlens_compute)
 
-add_executable(kvlens-cli cli/commands.cpp cli/console.cpp cli/main.cpp cli/reports.cpp)
+add_executable(kvlens-cli cli/commands.cpp cli/console.cpp
+  cli/export_command.cpp cli/main.cpp cli/options.cpp cli/reports.cpp)
 target_link_libraries(kvlens-cli PRIVATE kvlens_compute CLI11::CLI11)
 kvlens_warnings(kvlens-cli)
 

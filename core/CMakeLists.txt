@@ -27,6 +27,7 @@ add_library(kvlens_core STATIC
   base/tensor.cpp
   base/text.cpp
   calibration/calibrate.cpp
+  calibration/carry_over.cpp
   calibration/checkpoint_scales.cpp
   calibration/fitting.cpp
   calibration/k_means.cpp
@@ -44,7 +45,28 @@ add_library(kvlens_core STATIC
   codec/fitted_codec.cpp
   codec/random_tables.cpp
   codec/staged_layout.cpp
+  engines/engine.cpp
+  engines/export.cpp
+  engines/fastdeploy.cpp
+  engines/kvtuner.cpp
+  engines/llama_cpp.cpp
+  engines/llm_compressor.cpp
+  engines/preview.cpp
+  engines/recipe.cpp
+  engines/rewriting.cpp
+  engines/sglang.cpp
+  engines/tensorrt_llm.cpp
+  engines/transformers.cpp
+  engines/verdict.cpp
   engines/vllm.cpp
+  import/audit.cpp
+  import/cache_configs.cpp
+  import/checkpoint.cpp
+  import/compressed_tensors.cpp
+  import/fastdeploy.cpp
+  import/import.cpp
+  import/recipe.cpp
+  import/vllm.cpp
   model/capture_request.cpp
   model/checkpoint.cpp
   model/config.cpp

@@ -8,7 +8,7 @@ add_compile_definitions(
   KVLENS_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   KVLENS_SAMPLE_CAPTURE="${PROJECT_SOURCE_DIR}/resources/sample.safetensors")
 
-add_library(kvlens_test_support STATIC support/fixtures.cpp)
+add_library(kvlens_test_support STATIC support/exchange.cpp support/fixtures.cpp)
 target_link_libraries(kvlens_test_support PUBLIC kvlens_core GTest::gmock)
 
 add_executable(kvlens-tests
@@ -22,10 +22,13 @@ add_executable(kvlens-tests
   core/capture_test.cpp
   core/close_up_test.cpp
   core/codebook_test.cpp
+  core/export_test.cpp
+  core/import_test.cpp
   core/layering_test.cpp
   core/model_test.cpp
   core/plan_test.cpp
-  core/preset_test.cpp)
+  core/preset_test.cpp
+  core/recipe_test.cpp)
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
 endif()

@@ -2,15 +2,18 @@ find_package(QCustomPlotQt6 REQUIRED)
 
 add_library(kvlens_views STATIC
   panels/arithmetic_form.cpp
+  panels/audit_panel.cpp
   panels/codec_editor.cpp
   panels/codec_form.cpp
+  panels/export_choice.cpp
+  panels/export_dialog.cpp
+  panels/export_panel.cpp
   panels/layer_panel.cpp
   panels/layer_table_model.cpp
   panels/model_dialog.cpp
   panels/option_form.cpp
   panels/preset_panel.cpp
   panels/selection_bar.cpp
-  panels/vllm_panel.cpp
   panels/yaml_editor.cpp
   plots/canvas.cpp
   plots/heat_map.cpp

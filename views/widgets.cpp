@@ -2,6 +2,7 @@
 
 #include <QFontDatabase>
 #include <QHeaderView>
+#include <QTextBlock>
 #include <QToolButton>
 
 #include "views/theme.h"
@@ -71,6 +72,17 @@ QPlainTextEdit* code_box() {
   font.setPointSizeF(box->font().pointSizeF());
   box->setFont(font);
   return box;
+}
+
+QTextCursor mark_line(QPlainTextEdit& box, int line, const QColor& colour) {
+  QTextEdit::ExtraSelection mark;
+  if (line > 0)
+    mark.cursor =
+        QTextCursor(box.document()->findBlockByNumber(std::min(line, box.blockCount()) - 1));
+  mark.format.setBackground(theme::tint(box.palette(), colour, 0.25));
+  mark.format.setProperty(QTextFormat::FullWidthSelection, true);
+  box.setExtraSelections(line > 0 ? QList{mark} : QList<QTextEdit::ExtraSelection>());
+  return mark.cursor;
 }
 
 std::string exact_text(const QPlainTextEdit& box) {

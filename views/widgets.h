@@ -34,6 +34,8 @@ void offer_long_list(QComboBox* box);
 
 /// A text box in a fixed-width font.
 QPlainTextEdit* code_box();
+/// Tints one line, from 1, or with 0 none. Gives a cursor there, or a null one.
+QTextCursor mark_line(QPlainTextEdit& box, int line, const QColor& colour);
 /// Unlike `toPlainText`, this keeps no-break spaces.
 std::string exact_text(const QPlainTextEdit& box);
 

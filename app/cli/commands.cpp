@@ -9,7 +9,7 @@
 #include "core/base/text.h"
 #include "core/calibration/checkpoint_scales.h"
 #include "core/capture/capture_file.h"
-#include "core/engines/vllm.h"
+#include "core/import/audit.h"
 #include "core/model/forward.h"
 #include "core/model/model_source.h"
 #include "core/preset/preset_edits.h"
@@ -34,23 +34,6 @@ constexpr std::array kBenchPresets{"fp8",
                                    "q4_0",
                                    "lens4"};
 
-/// Finds a bad output path before the work, and one that would destroy an input.
-void check_output(const Options& options) {
-  const fs::path folder = fs::absolute(options.output).parent_path();
-  if (!fs::is_directory(folder)) {
-    throw InputError("{}: the folder {} does not exist", options.output, folder.string());
-  }
-  const fs::path model = options.input;
-  std::vector<fs::path> inputs{model, model / "config.json", model / kWeightsFile,
-                               options.text_file.value_or(""), options.token_ids_file.value_or("")};
-  inputs.insert(inputs.end(), options.calibration_files.begin(), options.calibration_files.end());
-  for (const fs::path& input : inputs) {
-    if (std::error_code ignored; fs::equivalent(input, options.output, ignored)) {
-      throw InputError("{}: the output would overwrite an input", options.output);
-    }
-  }
-}
-
 Compute compute_for_model(const Options& options) {
   Compute compute = choose_compute(options.device);
   if (options.device == DeviceChoice::cuda && compute.model_device != Device::cuda) {
@@ -62,17 +45,22 @@ Compute compute_for_model(const Options& options) {
 /// The preset with its new fits, and the model that they are for.
 std::pair<Preset, ModelShape> with_new_fits(const Options& options,
                                             std::vector<std::string>& notes) {
-  const Preset preset =
-      with_observer(options.presets().front(), options.observer, options.percentile);
+  const Imported unbound = options.presets().front();
+  options.check_spares(unbound);
+  if (!options.from_checkpoint) check_calibratable(unbound.preset);
+  const auto preset_for = [&](const ModelShape& shape) {
+    return with_observer(options.for_model(unbound, shape).preset, options.observer,
+                         options.percentile);
+  };
   if (options.from_checkpoint) {
     if (is_capture_file(options.input))
       throw InputError("--from-checkpoint needs a model, and {} is a capture", options.input);
     const ModelShape shape = load_model_shape(options.input, console_progress());
-    return {with_checkpoint_scales(
-                preset, ModelSource(options.input, console_progress()).weights_folder(), shape),
+    return {with_checkpoint_scales(preset_for(shape),
+                                   ModelSource(options.input, console_progress()).weights_folder(),
+                                   shape),
             shape};
   }
-  check_calibratable(preset);
   CalibrationRequest request{options.input, options.calibration_files, options.tokens,
                              options.dtype};
   if (is_capture_file(options.input)) {
@@ -83,28 +71,14 @@ std::pair<Preset, ModelShape> with_new_fits(const Options& options,
       request.model ? compute_for_model(options) : choose_compute(options.device);
   const std::vector<CalibrationText> texts =
       calibration_texts(request, compute.model_device, notes, console_progress());
-  return {calibrated(preset, texts, *compute.backend, console_progress()), texts[0].capture.shape};
+  const ModelShape& shape = texts[0].capture.shape;
+  return {calibrated(preset_for(shape), texts, *compute.backend, console_progress()), shape};
 }
 
 }  // namespace
 
-std::vector<Preset> Options::presets() const {
-  std::vector<Preset> all;
-  for (const std::string& name : preset_names) {
-    all.push_back(load_preset(name));
-    Keep& keep = all.back().keep;
-    keep = {keep_first.value_or(keep.first), keep_last.value_or(keep.last)};
-    try {
-      if (ignore) all.back().ignore = parse_layer_list(*ignore);
-    } catch (const InputError& error) {
-      throw InputError("--ignore: {}", error.what());
-    }
-  }
-  return all;
-}
-
 void capture(const Options& options) {
-  check_output(options);
+  options.check_output();
   const Compute compute = compute_for_model(options);
   const std::string text =
       options.text_file ? read_text(*options.text_file) : std::string(sample_text());
@@ -141,23 +115,24 @@ void capture(const Options& options) {
 }
 
 void analyze(const Options& options) {
-  const std::vector<Preset> presets = options.presets();
+  const std::vector<Imported> presets = options.presets();
   const Compute compute = choose_compute(options.device);
   Analyzer analyzer(std::make_shared<Capture>(read_capture(options.input, console_progress())),
                     compute.backend);
   std::vector<Analysis> analyses;
-  for (const Preset& preset : presets) {
-    const Plan plan = kvlens::resolve(preset, analyzer.capture().shape);
+  const ModelShape& shape = analyzer.capture().shape;
+  for (const Imported& preset : presets) {
+    const Plan plan = audited_plan(options.for_model(preset, shape), shape);
     analyses.push_back(analyzer.analyze(plan, console_progress()));
     std::vector<std::string> warnings = analyses.back().warnings();
-    for (std::string& warning : warnings) warning = fmt::format("{}: {}", preset.name, warning);
+    for (std::string& warning : warnings) warning = fmt::format("{}: {}", plan.name, warning);
     print_warnings(warnings);
   }
   report_analyses(analyses, analyzer.capture(), *compute.backend, options.json);
 }
 
 void calibrate(const Options& options) {
-  check_output(options);
+  options.check_output();
   std::vector<std::string> warnings;
   const auto [fitted, shape] = with_new_fits(options, warnings);
   const Preset preset = named_for_file(fitted, options.output);
@@ -170,44 +145,22 @@ void calibrate(const Options& options) {
 }
 
 void resolve(const Options& options) {
-  const Preset preset = options.presets().front();
+  const Imported unbound = options.presets().front();
   const ModelShape shape = load_model_shape(options.input, console_progress());
-  const Plan plan = kvlens::resolve(preset, shape);
-  plan.check_fits();
+  const Imported imported = options.for_model(unbound, shape);
+  const Plan plan = audited_plan(imported, shape);
   const int64_t context = options.context.value_or(shape.context);
-  print_warnings(plan_warnings(plan, context));
-  report_plan(plan, shape, context, options.json);
-}
-
-void export_preset(const Options& options) {
-  check_output(options);
-  const Preset preset = named_for_file(options.presets().front(), options.output);
-  const ModelShape shape = load_model_shape(options.input, console_progress());
-  const Plan plan = kvlens::resolve(preset, shape);
+  print_warnings(plan.faults.empty() ? plan_warnings(plan, context) : plan.warnings);
   plan.check_fits();
-  std::vector<std::string> warnings = plan.warnings;
-  if (options.target == "vllm") {
-    if (!options.vllm_fork && check_vllm(plan).needs_fork) {
-      print_warnings(std::vector<std::string>{"To export for the fork, add --vllm-fork."});
-    }
-    export_to_vllm(plan, options.vllm_fork ? VllmBuild::spec_fork : VllmBuild::stock,
-                   options.output);
-  } else {
-    warnings = plan_warnings(plan, shape.context);
-    write_file(options.output, to_yaml(preset));
-  }
-  print_warnings(warnings);
-  if (options.json) {
-    print_json({{"output", options.output}, {"to", options.target}, {"warnings", warnings}});
-  } else if (fs::is_regular_file(options.output)) {  // and not stdout itself
-    print_line("Wrote " + options.output);
-  }
+  report_plan(plan, shape, context,
+              imported.source ? audit(imported, shape) : std::vector<Finding>(), options.json);
 }
 
 void bench(const Options& options) {
-  std::vector<Preset> presets = options.presets();
+  std::vector<Preset> presets;
+  for (const Imported& imported : options.presets()) presets.push_back(imported.preset);
   if (presets.empty()) {
-    for (const char* name : kBenchPresets) presets.push_back(load_preset(name));
+    for (const char* name : kBenchPresets) presets.push_back(load_preset(name).preset);
   }
   const Compute compute = choose_compute(options.device);
   BenchmarkShape shape;

@@ -67,7 +67,8 @@ class Parser {
   CLI::Option* add_presets(CLI::App& command, bool several) {
     CLI::Option* presets = command.add_option(
         "--preset", options_.preset_names,
-        several ? "A built-in name or a file; repeat for several" : "A built-in name or a file");
+        several ? "A built-in name, or a file of ours or of an engine; repeat for several"
+                : "A built-in name, or a file of ours or of an engine");
     command.add_option_function<std::string>(
         "--ignore", [this](const std::string& list) { options_.ignore = list; },
         "Layers to leave unquantized, with commas; replaces the preset's list, and '' clears it");
@@ -158,9 +159,10 @@ class Parser {
   }
 
   void declare_resolve() {
-    CLI::App& resolve =
-        command("resolve", "Show what a preset does to each layer, and its memory", cli::resolve,
-                "config.json --preset turboquant_4bit_nc --context 32768");
+    CLI::App& resolve = command(
+        "resolve",
+        "Show what a preset does to each layer, its memory, and what is wrong with its file",
+        cli::resolve, "config.json --preset turboquant_4bit_nc --context 32768");
     add_model(resolve);
     add_presets(resolve, false)->required();
     resolve
@@ -175,12 +177,28 @@ class Parser {
                 "config.json --preset plan.yaml --to vllm -o serve.yaml");
     add_model(exporter);
     add_presets(exporter, false)->required();
+    std::vector<std::string> targets{"kvlens"};
+    for (const Engine* engine : engines()) targets.emplace_back(engine->name);
     exporter.add_option("--to", options_.target, "The format")
         ->required()
-        ->check(CLI::IsMember({"kvlens", "vllm"}));
-    exporter.add_flag("--vllm-fork", options_.vllm_fork,
+        ->check(CLI::IsMember(targets));
+    exporter.add_flag("--nearest", options_.nearest,
+                      "If the engine cannot serve the plan, write the nearest one that it can");
+    add_choice<ScaleConvention>(exporter, "--convention",
+                                {{"activation_scale", ScaleConvention::activation_scale},
+                                 {"activation_quanter", ScaleConvention::activation_quanter}},
+                                options_.engine.convention,
+                                "How FastDeploy's scales are named (default activation_scale)");
+    exporter
+        .add_option("--tensor-parallel", options_.engine.tensor_parallel,
+                    "Ranks, for scales that are listed by rank (default 1)")
+        ->check(CLI::Range(1, kMaxRanks));
+    exporter.add_flag("--vllm-fork", options_.engine.vllm_fork,
                       "Allow turboquant_k8v4_spec_nc, which only a fork of vLLM serves");
-    exporter.add_option("-o,--output", options_.output, "The file to write")->required();
+    exporter
+        .add_option("-o,--output", options_.output,
+                    "The file to write, or a folder; any others go beside it")
+        ->required();
   }
 
   void declare_bench() {

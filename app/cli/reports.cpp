@@ -131,7 +131,8 @@ void print_analysis(const Analysis& analysis) {
 
 }  // namespace
 
-void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, bool json) {
+void report_plan(const Plan& plan, const ModelShape& shape, int64_t context,
+                 std::span<const Finding> findings, bool json) {
   ordered_json layers = ordered_json::array();
   Table table{{"layer", "quantized", "key", "value", "tokens held", "bytes a token"}};
   for (const LayerPlan& layer : plan.layers) {
@@ -150,6 +151,9 @@ void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, boo
   }
   if (json) {
     const Footprint size = footprint(plan, context);
+    ordered_json audit = ordered_json::array();
+    for (const Finding& finding : findings)
+      audit.push_back({{"file", finding.file}, {"line", finding.line}, {"text", finding.text}});
     return print_json({{"model", shape.name},
                        {"preset", plan.name},
                        {"context", context},
@@ -158,6 +162,7 @@ void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, boo
                        {"cache_bytes", size.bytes},
                        {"fitted_bytes", fitted_bytes(plan)},
                        {"bits_per_value", size.bits_per_value()},
+                       {"audit", audit},
                        {"warnings", plan_warnings(plan, context)}});
   }
   print_table(table, 4);

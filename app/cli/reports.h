@@ -4,6 +4,7 @@
 
 #include "core/analysis/analysis.h"
 #include "core/capture/capture.h"
+#include "core/import/import.h"
 #include "core/timing/benchmark.h"
 
 namespace kvlens::cli {
@@ -12,7 +13,8 @@ constexpr std::string_view device_kind(Device device) {
   return device == Device::cuda ? "cuda" : "cpu";
 }
 
-void report_plan(const Plan& plan, const ModelShape& shape, int64_t context, bool json);
+void report_plan(const Plan& plan, const ModelShape& shape, int64_t context,
+                 std::span<const Finding> findings, bool json);
 void report_analyses(std::span<const Analysis> analyses, const Capture& capture,
                      const Backend& backend, bool json);
 void report_calibration(const Preset& preset, const std::string& output,

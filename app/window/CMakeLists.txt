@@ -1,5 +1,6 @@
 add_library(kvlens_window STATIC
   document.cpp
+  export_flow.cpp
   file_commands.cpp
   job_indicator.cpp
   jobs.cpp

@@ -1,7 +1,5 @@
 #include "app/window/document.h"
 
-#include <QFileInfo>
-
 #include "core/base/files.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
@@ -17,12 +15,11 @@ constexpr int kMergeMilliseconds = 1500;
 
 PresetText PresetText::of(const Preset& preset) { return {preset, to_yaml(preset)}; }
 
-PresetText PresetText::load(const QString& name_or_file) {
-  const std::string source = name_or_file.toStdString();
-  const auto [preset, yaml] = load_preset_with_text(source);
-  return {preset, yaml,
-          find_builtin(source) == nullptr && QFileInfo::exists(name_or_file) ? name_or_file
-                                                                             : QString()};
+PresetText PresetText::load(const QString& name_or_file, const ModelShape& shape) {
+  const Imported loaded = load_preset(name_or_file.toStdString(), shape);
+  if (loaded.source && !loaded.is_foreign())
+    return {loaded.preset, loaded.source->text, text(loaded.source->path)};
+  return {loaded.preset, to_yaml(loaded.preset), {}, loaded.source};
 }
 
 class Document::Change : public QUndoCommand {
@@ -89,6 +86,21 @@ void Document::push(State next, const QString& description, bool merges) {
                            since_edit_.restart() < kMergeMilliseconds && merges));
 }
 
+void Document::bind_to(const ModelShape& shape) {
+  for (int i = 0; i < count(); ++i) {
+    Entry& entry = state_.entries[i];
+    PresetText origin = origins_.at(entry.id);
+    if (!origin.foreign || !origin.file.isEmpty() || is_edited(i)) continue;
+    try {
+      origin.preset = import_preset(*origin.foreign, shape).preset;
+    } catch (const InputError&) {  // a file beside it has gone bad; the audit will say so
+      continue;
+    }
+    origin.yaml = to_yaml(origin.preset);
+    entry = adopt(origin);
+  }
+}
+
 void Document::activate(int index) {
   if (index == active() || index < 0 || index >= count()) return;
   state_.active = index;
@@ -142,10 +154,17 @@ void Document::remove() {
 }
 
 void Document::save(const QString& file) {
+  if (std::error_code ignored;
+      foreign_source() &&
+      std::filesystem::equivalent(foreign_source()->path, file.toStdString(), ignored)) {
+    throw InputError(
+        "{}: saving a preset here would destroy the other tool's file; export to it instead",
+        file.toStdString());
+  }
   const std::string content = yaml_for(named_for_file(preset(), file.toStdString()));
   // Parsed first, so that text which would not open again never replaces a file.
   const PresetText saved{parse_preset(content, file.toStdString(), builtin_presets()), content,
-                         file};
+                         file, foreign_source()};
   write_file(file.toStdString(), content);
   origins_[state_.entries[active()].id] = saved;
   edit_text(saved, "Rename the preset", false);

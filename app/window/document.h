@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "core/preset/preset.h"
+#include "core/import/import.h"
 
 namespace kvlens {
 
@@ -13,11 +13,12 @@ namespace kvlens {
 struct PresetText {
   Preset preset;
   std::string yaml;
-  QString file{};  ///< where it was opened from
+  QString file{};  ///< where it was opened from, unless that is another tool's file
+  std::optional<SourceFile> foreign{};  ///< such a file
 
   static PresetText of(const Preset& preset);
   /// A built-in's name or a file. Throws `InputError`.
-  static PresetText load(const QString& name_or_file);
+  static PresetText load(const QString& name_or_file, const ModelShape& shape = {});
 };
 
 /// The presets being compared, one of them active. Every change can be undone.
@@ -34,11 +35,18 @@ class Document : public QObject {
   const std::string& yaml() const { return state_.entries[active()].yaml; }
   /// Where the active preset was last opened or saved; may be empty.
   QString file() const { return origins_.at(state_.entries[active()].id).file; }
+  /// The file of another tool's that the active preset was imported from, if any.
+  const std::optional<SourceFile>& foreign_source() const {
+    return origins_.at(state_.entries[active()].id).foreign;
+  }
   bool is_edited(int index) const;
   /// "A  name (edited)" for each preset.
   QStringList labels() const;
   QUndoStack& history() { return history_; }
 
+  /// Imports anew each preset that came from another tool and is unedited, since what such a file
+  /// means depends on the model. It emits nothing.
+  void bind_to(const ModelShape& shape);
   void activate(int index);
   /// Quick `continuous` edits with one description, such as typing, are undone together.
   void edit(const Preset& edited, const QString& description, bool continuous);

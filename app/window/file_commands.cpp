@@ -3,16 +3,30 @@
 #include <QFileDialog>
 #include <QMessageBox>
 
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/capture/capture_file.h"
+#include "core/model/config.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 constexpr const char* kYamlFiles = "YAML (*.yaml *.yml);;All files (*)";
+constexpr const char* kSettingsFiles = "Settings (*.yaml *.yml *.json *.md);;All files (*)";
 constexpr const char* kCaptureFiles = "Captures (*.safetensors);;All files (*)";
 
 QString file_name(const std::string& name, const char* ending) {
   return text(name).replace('/', '-') + ending;
+}
+
+/// The folder of a checkpoint with KV scales stands for those instead.
+bool is_plain_model(const std::filesystem::path& folder) {
+  try {
+    return kv_scheme_of(Json::read(folder / "config.json")) == KvScheme::none;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -65,15 +79,19 @@ void FileCommands::save_capture() {
 }
 
 void FileCommands::with_preset_file(void (Document::*use)(const PresetText&)) {
-  Document& document = workbench_.document();
   const QString file =
-      QFileDialog::getOpenFileName(window_, "Open a preset", document.file(), kYamlFiles);
-  if (file.isEmpty()) return;
+      QFileDialog::getOpenFileName(window_, "Open a preset, or an engine's settings",
+                                   workbench_.document().file(), kSettingsFiles);
+  if (!file.isEmpty()) use_preset(file, use);
+}
+
+void FileCommands::use_preset(const QString& file, void (Document::*use)(const PresetText&)) {
   attempt([&] {
-    const PresetText opened = PresetText::load(file);
+    const PresetText opened = PresetText::load(file, workbench_.capture().shape);
     resolve(opened.preset, workbench_.capture().shape);  // refuses a pattern that runs away
-    (document.*use)(opened);
+    (workbench_.document().*use)(opened);
     emit succeeded({});
+    if (opened.foreign) emit imported();
   });
 }
 
@@ -103,14 +121,13 @@ void FileCommands::load_scales() {
   if (!folder.isEmpty()) workbench_.load_scales(folder);
 }
 
-void FileCommands::export_to_vllm(VllmBuild build) {
-  attempt([&] {
-    vllm_yaml(workbench_.plan(), build);  // refuses before a file is asked for
-    const QString file = ask_where_to_save("Export to vLLM", kYamlFiles, "vllm-serve.yaml");
-    if (file.isEmpty()) return;
-    kvlens::export_to_vllm(workbench_.plan(), build, file.toStdString());
-    emit succeeded("Exported " + file + ". Give it to vllm serve with --config.");
-  });
+void FileCommands::open_dropped(const QString& path) {
+  const std::filesystem::path dropped = path.toStdString();
+  if (path.endsWith(".safetensors", Qt::CaseInsensitive)) return workbench_.open_capture(path);
+  if (is_plain_model(dropped)) return load_model(path);
+  if (workbench_.analyzer())
+    use_preset(path,
+               workbench_.document().count() < kMaxCompared ? &Document::add : &Document::replace);
 }
 
 bool FileCommands::confirm_closing() {

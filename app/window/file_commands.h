@@ -3,7 +3,6 @@
 #include <QWidget>
 
 #include "app/window/workbench.h"
-#include "core/engines/vllm.h"
 #include "views/panels/model_dialog.h"
 
 namespace kvlens {
@@ -25,18 +24,23 @@ class FileCommands : public QObject {
   bool save_preset();
   void calibrate();
   void load_scales();
-  void export_to_vllm(VllmBuild build);
+  /// A capture, a preset in any format, or a model's folder.
+  void open_dropped(const QString& path);
 
+  /// Empty if the person cancels.
+  QString ask_where_to_save(const QString& title, const QString& filter, const QString& suggestion);
   /// Offers to save each edited preset. False if the person would rather stay.
   bool confirm_closing();
 
  signals:
+  /// The active preset now comes from another tool's file.
+  void imported();
   void failed(const QString& message);
   void succeeded(const QString& message);
 
  private:
-  QString ask_where_to_save(const QString& title, const QString& filter, const QString& suggestion);
   void with_preset_file(void (Document::*use)(const PresetText&));
+  void use_preset(const QString& file, void (Document::*use)(const PresetText&));
   /// False, after `failed`, if `action` throws.
   bool attempt(const std::function<void()>& action);
 

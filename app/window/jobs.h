@@ -15,7 +15,7 @@ class Jobs : public QObject {
   Q_OBJECT
 
  public:
-  enum class Kind { load, save, calibration, analysis, view };
+  enum class Kind { load, save, calibration, nearest_plan, analysis, view };
 
   Jobs();
   ~Jobs() override;
@@ -51,7 +51,7 @@ class Jobs : public QObject {
   void submit(Kind kind, Task task);
   void run(Lane& lane, const std::stop_token& stop, const Task& task);
 
-  std::array<Lane, 5> lanes_;
+  std::array<Lane, 6> lanes_;
   QThreadPool loader_;
   QThreadPool computer_;
 };

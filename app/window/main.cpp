@@ -30,7 +30,7 @@ void declare(CLI::App& parser, Arguments& arguments) {
   for (const QString& name : ResultTabs::kNames) views.push_back(name.toStdString());
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
-                    "A capture, a preset, a model's folder or a Hub name");
+                    "A capture, a preset or an engine's settings, a model's folder or a Hub name");
   parser
       .add_option("--preset", arguments.presets,
                   "A built-in name or a file; repeat to compare up to four")
@@ -43,9 +43,10 @@ void declare(CLI::App& parser, Arguments& arguments) {
 }
 
 std::vector<PresetText> load_presets(Arguments& arguments) {
-  const std::string ending =
-      lower_case(std::filesystem::path(arguments.input).extension().string());
-  if (ending == ".yaml" || ending == ".yml") {
+  const std::filesystem::path input = arguments.input;
+  if (std::error_code ignored; std::filesystem::is_regular_file(input, ignored)
+                                   ? !is_capture_file(input) && input.filename() != "config.json"
+                                   : input.extension() == ".yaml" || input.extension() == ".yml") {
     arguments.presets.insert(arguments.presets.begin(), std::exchange(arguments.input, {}));
   }
   if (arguments.presets.empty()) arguments.presets = {"turboquant_4bit_nc", "fp8"};

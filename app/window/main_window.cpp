@@ -4,10 +4,13 @@
 #include <QCloseEvent>
 #include <QDockWidget>
 #include <QMenuBar>
+#include <QMimeData>
 #include <QToolBar>
 
 #include "app/window/job_indicator.h"
 #include "app/window/status_bar.h"
+#include "core/base/error.h"
+#include "core/import/audit.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -23,6 +26,12 @@ QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
   return page;
 }
 
+/// After a move, the file's source may delete it.
+void accept_as_copy(QDropEvent& event) {
+  event.setDropAction(Qt::CopyAction);
+  event.accept();
+}
+
 }  // namespace
 
 MainWindow::MainWindow(Workbench& workbench)
@@ -30,20 +39,26 @@ MainWindow::MainWindow(Workbench& workbench)
       files_(new FileCommands(workbench, this)),
       tabs_(named("tabs", new ResultTabs(workbench))) {
   setWindowTitle("KV Lens");
+  setAcceptDrops(true);
+  exporting_ = new ExportFlow(workbench, *files_, *export_, this);
   lay_out();
   add_menus();
   connect_panels();
   connect_notices();
+  // Text boxes would take a dropped file for its name.
+  for (QWidget* part : findChildren<QWidget*>()) {
+    if (part->window() == this) part->setAcceptDrops(false);
+  }
   qApp->installEventFilter(this);
 }
 
 void MainWindow::lay_out() {
   setCentralWidget(stacked({sample_, news_, fault_, selection_, tabs_}, 2));
   setStatusBar(new StatusBar(workbench_));
-  auto* files = named("file_tabs", new QTabWidget);
-  files->setDocumentMode(true);
-  files->addTab(yaml_, "Preset YAML");
-  files->addTab(vllm_, "vLLM");
+  file_tabs_->setDocumentMode(true);
+  file_tabs_->addTab(yaml_, "Preset YAML");
+  file_tabs_->addTab(export_, "Export");
+  file_tabs_->addTab(audit_, "Audit");
   const auto dock = [this](const char* title, Qt::DockWidgetArea area, QWidget* content) {
     docks_ << named(title, new QDockWidget(title));
     docks_.back()->setWidget(content);
@@ -51,7 +66,7 @@ void MainWindow::lay_out() {
     addDockWidget(area, docks_.back());
   };
   dock("Presets and layers", Qt::LeftDockWidgetArea, stacked({presets_, layers_}, 6));
-  dock("Codecs", Qt::RightDockWidgetArea, stacked({codecs_, files}, 6));
+  dock("Codecs", Qt::RightDockWidgetArea, stacked({codecs_, file_tabs_}, 6));
   const int letter = fontMetrics().averageCharWidth();
   resizeDocks(docks_, {71 * letter, 46 * letter}, Qt::Horizontal);
 }
@@ -72,8 +87,8 @@ void MainWindow::add_menus() {
       command("open_preset", "&Open preset…", "Ctrl+O", [this] { files_->open_preset(); });
   QAction* save = command("save_preset", "&Save preset…", "Ctrl+S",
                           [this] { return settle_edits() && files_->save_preset(); });
-  QAction* to_vllm = command("export_to_vllm", "&Export to vLLM…", "Ctrl+E", [this] {
-    if (settle_edits()) files_->export_to_vllm(vllm_->build());
+  QAction* export_action = command("export", "&Export…", "Ctrl+E", [this] {
+    if (settle_edits()) exporting_->open_dialog();
   });
   file->addSeparator();
   QAction* calibrate = command("calibrate_action", "Cali&brate on files…", "", [this] {
@@ -87,8 +102,8 @@ void MainWindow::add_menus() {
   connect(tabs_->scales(), &ScalesView::loading_requested, load_scales, &QAction::trigger);
   file->addSeparator();
   command("quit", "&Quit", "Ctrl+Q", [this] { close(); });
-  connect(vllm_, &VllmPanel::export_requested, to_vllm, &QAction::trigger);
-  needing_capture_ = {save_capture, open, save, to_vllm, calibrate, load_scales};
+  connect(export_, &ExportPanel::export_requested, export_action, &QAction::trigger);
+  needing_capture_ = {save_capture, open, save, export_action, calibrate, load_scales};
   for (QAction* action : needing_capture_) action->setEnabled(false);
 
   QUndoStack& history = workbench_.document().history();
@@ -111,7 +126,7 @@ void MainWindow::add_menus() {
   QToolBar* tools = addToolBar("Tools");
   tools->setMovable(false);
   for (const QList<QAction*>& group :
-       {QList{model, capture}, QList{open, save, to_vllm}, QList{undo, redo}}) {
+       {QList{model, capture}, QList{open, save, export_action}, QList{undo, redo}}) {
     tools->addActions(group);
     tools->addSeparator();
   }
@@ -162,6 +177,8 @@ void MainWindow::connect_notices() {
   connect(&workbench_.jobs(), &Jobs::failed, this, show_fault);
   connect(files_, &FileCommands::failed, this, show_fault);
   connect(files_, &FileCommands::succeeded, this, show_news);
+  connect(exporting_, &ExportFlow::exported, this, show_news);
+  connect(files_, &FileCommands::imported, this, [this] { file_tabs_->setCurrentWidget(audit_); });
   connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
           [this] { news_->set_message({}); });
   connect(sample_, &Notice::action_chosen, this,
@@ -175,6 +192,7 @@ void MainWindow::connect_notices() {
                                                  " (Apache 2.0) reading a model-written text."
                                            : "",
                                  "Load it with your text…");
+            if (workbench_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
             for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
             for (QAction* action : needing_capture_) action->setEnabled(true);
           });
@@ -187,8 +205,24 @@ void MainWindow::show_presets() {
                     document.count() < kMaxCompared);
   layers_->present_preset(document.preset(), shape);
   yaml_->present(document.yaml(), document.preset().name, shape);
-  vllm_->present(workbench_.plan());
+  show_audit();
   show_codecs();
+}
+
+void MainWindow::show_audit() {
+  const Document& document = workbench_.document();
+  const ModelShape& shape = workbench_.capture().shape;
+  SourceFile source =
+      document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"});
+  std::vector<Finding> findings;
+  try {
+    findings = audit(import_preset(source, shape), shape);
+  } catch (const InputError& error) {
+    findings = {{"", 0, error.what(), Finding::Kind::fault}};
+  }
+  file_tabs_->setTabText(file_tabs_->indexOf(audit_),
+                         findings.empty() ? "Audit" : QString("Audit (%1)").arg(findings.size()));
+  audit_->present(source, std::move(findings));
 }
 
 void MainWindow::show_codecs() {
@@ -216,6 +250,16 @@ bool MainWindow::settle_edits() {
 void MainWindow::closeEvent(QCloseEvent* event) {
   settle_edits();
   event->setAccepted(files_->confirm_closing());
+}
+
+void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
+  const QList<QUrl> urls = event->mimeData()->urls();
+  if (!urls.isEmpty() && std::ranges::all_of(urls, &QUrl::isLocalFile)) accept_as_copy(*event);
+}
+
+void MainWindow::dropEvent(QDropEvent* event) {
+  accept_as_copy(*event);
+  for (const QUrl& url : event->mimeData()->urls()) files_->open_dropped(url.toLocalFile());
 }
 
 bool MainWindow::eventFilter(QObject* watched, QEvent* event) {

@@ -2,13 +2,13 @@
 
 #include <QMainWindow>
 
-#include "app/window/file_commands.h"
+#include "app/window/export_flow.h"
 #include "app/window/result_tabs.h"
+#include "views/panels/audit_panel.h"
 #include "views/panels/codec_editor.h"
 #include "views/panels/layer_panel.h"
 #include "views/panels/preset_panel.h"
 #include "views/panels/selection_bar.h"
-#include "views/panels/vllm_panel.h"
 #include "views/panels/yaml_editor.h"
 
 namespace kvlens {
@@ -24,6 +24,8 @@ class MainWindow : public QMainWindow {
 
  protected:
   void closeEvent(QCloseEvent* event) override;
+  void dragEnterEvent(QDragEnterEvent* event) override;
+  void dropEvent(QDropEvent* event) override;
   bool eventFilter(QObject* watched, QEvent* event) override;
 
  private:
@@ -32,6 +34,7 @@ class MainWindow : public QMainWindow {
   void connect_panels();
   void connect_notices();
   void show_presets();
+  void show_audit();
   void show_codecs();
   void show_results();
   /// Applies whatever is still being typed. False, with a message, if that has an error.
@@ -45,7 +48,10 @@ class MainWindow : public QMainWindow {
   LayerPanel* layers_ = new LayerPanel;
   CodecEditor* codecs_ = new CodecEditor;
   YamlEditor* yaml_ = new YamlEditor;
-  VllmPanel* vllm_ = new VllmPanel;
+  ExportPanel* export_ = named("export_panel", new ExportPanel);
+  AuditPanel* audit_ = new AuditPanel;
+  QTabWidget* file_tabs_ = named("file_tabs", new QTabWidget);
+  ExportFlow* exporting_ = nullptr;
   Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));
   Notice* news_ = named("news", new Notice(Notice::Tone::information, true));
   Notice* fault_ = named("fault", new Notice(Notice::Tone::fault, true));

@@ -56,6 +56,7 @@ void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
   jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
     jobs_.cancel(Jobs::Kind::view);
     jobs_.cancel(Jobs::Kind::calibration);
+    jobs_.cancel(Jobs::Kind::nearest_plan);
     model_ = loaded.model.value_or(loaded.capture.shape.name);
     analyzer_ = std::make_shared<Analyzer>(std::make_shared<Capture>(std::move(loaded.capture)),
                                            compute_.backend);
@@ -64,6 +65,7 @@ void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
         clamped({.layer = static_cast<int>(capture().layers.size() / 2), .query = kMaxTokens});
     QStringList notes;
     for (const std::string& note : loaded.notes) notes << text(note);
+    document_.bind_to(capture().shape);
     emit capture_opened(notes, loaded.is_sample);
     replan();
   });

@@ -6,7 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/codec/staged_layout.h"
-#include "core/engines/vllm.h"
+#include "core/engines/verdict.h"
 #include "core/preset/footprint.h"
 
 namespace kvlens {
@@ -70,8 +70,9 @@ std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
     if (!layers.empty())
       warnings.push_back(fmt::format(fmt::runtime(caution.words), layer_list(layers)));
   }
-  // A plan that uses none of vLLM's formats is not meant for it.
-  if (const VllmVerdict vllm = check_vllm(plan); !vllm.dtype.empty()) {
+  // A plan that uses none of vLLM's formats is not meant for it, and static scales go another way.
+  if (const Verdict vllm = verdict_on(plan, kVllm);
+      vllm.uses_offer && !vllm.offer.codecs.key.has_static_scale()) {
     for (const std::string& difference : vllm.differences) {
       warnings.push_back(fmt::format("vLLM cannot serve this plan: {}.", difference));
     }

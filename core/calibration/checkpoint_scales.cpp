@@ -54,7 +54,7 @@ Codec declared_codec(const Json& config) {
     algorithm.fail("only FP8 and integer scales can be loaded");
   }
   const Json scheme = quantization["kv_cache_scheme"];
-  if (!scheme.is_set()) return codec;
+  if (!scheme.is_set() || kv_scheme_of(config) == KvScheme::fp8_tensor) return codec;
   codec.bits = static_cast<int>(scheme["num_bits"].integer(2, 8, 8));
   codec.zero_point = !scheme["symmetric"].flag(true);
   if (scheme["type"].text("int") == "int") codec.code = Code::integer;
@@ -65,18 +65,28 @@ Codec declared_codec(const Json& config) {
 
 Calibration read_side(const Tensors& tensors, const ModelShape& shape, Side side,
                       const Codec& declared) {
-  Calibration calibration{
-      .side = side, .codec = declared, .origin = FitOrigin::loaded, .model = shape.name};
+  Calibration calibration{.side = side,
+                          .codec = declared,
+                          .origin = FitOrigin::loaded,
+                          .model = shape.name,
+                          .source = "the checkpoint"};
   for (const LayerShape& layer : shape.layers) {
     Fit fit{.scale = find_numbers(tensors, layer, side, "scale")};
     if (fit.scale.empty()) continue;
     if (declared.zero_point) fit.zero_point = find_numbers(tensors, layer, side, "zero_point");
-    if (calibration.layers.empty() && fit.scale.size() > 1) {
-      calibration.codec.per = std::ssize(fit.scale) == layer.kv_heads ? Per::head : Per::channel;
-    }
     calibration.layers[layer.index] = std::move(fit);
   }
   return calibration;
+}
+
+/// Going by the first layer that has scales.
+Per granularity_of(const Calibration& calibration, const ModelShape& shape) {
+  for (const LayerShape& layer : shape.layers) {
+    if (!calibration.layers.contains(layer.index)) continue;
+    const auto count = std::ssize(calibration.layers.at(layer.index).scale);
+    return count == 1 ? Per::tensor : count == layer.kv_heads ? Per::head : Per::channel;
+  }
+  return Per::tensor;
 }
 
 /// Whether a codec differs from `loaded` only in where its scale comes from.
@@ -88,19 +98,24 @@ bool takes(const Codec& codec, const Codec& loaded) {
 
 }  // namespace
 
-Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
-                              const ModelShape& shape) {
-  const Codec declared = declared_codec(Json::read(folder / "config.json"));
+std::vector<Calibration> read_checkpoint_scales(const std::filesystem::path& folder,
+                                                const ModelShape& shape, const Codec& declared) {
   Tensors tensors;
   for (const std::string& file : weight_files(folder)) {
     tensors.merge(read_safetensors(map_file(folder / file), folder / file).tensors);
   }
+  return {read_side(tensors, shape, Side::key, declared),
+          read_side(tensors, shape, Side::value, declared)};
+}
 
+Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
+                              const ModelShape& shape) {
+  const Codec declared = declared_codec(Json::read(folder / "config.json"));
   std::vector<SharedCalibration> loaded;
   bool has_scales = false;
-  for (const Side side : kSides) {
-    Calibration calibration = read_side(tensors, shape, side, declared);
-    calibration.source = "the checkpoint";
+  for (Calibration& calibration : read_checkpoint_scales(folder, shape, declared)) {
+    const Side side = calibration.side;
+    calibration.codec.per = granularity_of(calibration, shape);
     has_scales = has_scales || !calibration.layers.empty();
     std::vector<Codec*> codecs{&preset.codecs[side]};
     for (Override& override : preset.overrides) {

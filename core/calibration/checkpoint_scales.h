@@ -12,4 +12,8 @@ namespace kvlens {
 Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
                               const ModelShape& shape);
 
+/// The keys' and the values' scales as they are, for a codec that the checkpoint declares.
+std::vector<Calibration> read_checkpoint_scales(const std::filesystem::path& folder,
+                                                const ModelShape& shape, const Codec& declared);
+
 }  // namespace kvlens

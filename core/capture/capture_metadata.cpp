@@ -51,7 +51,8 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
       metadata["layer_count"].integer(shape.layer_count, kMaxLayers, shape.layer_count));
   shape.context = metadata["context"].integer(1, kMaxTokens, shape.context);
   if (metadata["config"].is_set()) capture.config = metadata["config"].dump();
-  shape.has_kv_scheme = declares_kv_scheme(metadata["config"]);
+  shape.type = metadata["config"]["model_type"].text("");
+  shape.kv_scheme = kv_scheme_of(metadata["config"]);
   if (!metadata["layers"].is_set()) return;
   for (const Json& entry : metadata["layers"].items()) {
     const int64_t index = entry["index"].integer(0, kMaxLayers);

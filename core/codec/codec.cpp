@@ -25,11 +25,19 @@ bool lacks_zero_point(const Codec& codec) {
 std::span<const ScaleRule> scales_of(Code code) {
   using enum ScaleRule;
   static constexpr std::array kUnscaled{none};
-  static constexpr std::array kInteger{min_max,         abs_max,      range,
-                                       vllm_zero_point, ggml_abs_max, ggml_signed_max,
-                                       ggml_min_max,    calibrated,   fastdeploy_calibrated};
-  static constexpr std::array kE4m3{none, abs_max, fastdeploy_abs_max, calibrated,
-                                    fastdeploy_calibrated};
+  static constexpr std::array kInteger{min_max,
+                                       abs_max,
+                                       range,
+                                       kvtuner,
+                                       llm_compressor_abs_max,
+                                       vllm_zero_point,
+                                       ggml_abs_max,
+                                       ggml_signed_max,
+                                       ggml_min_max,
+                                       calibrated,
+                                       fastdeploy_calibrated};
+  static constexpr std::array kE4m3{
+      none, abs_max, llm_compressor_abs_max, fastdeploy_abs_max, calibrated, fastdeploy_calibrated};
   static constexpr std::array kE5m2{none, abs_max, calibrated};
   static constexpr std::array kE2m1{mx_exponent, ggml_exponent, nvfp4};
   static constexpr std::array kSpherical{norm, best_fit};

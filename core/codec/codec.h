@@ -28,6 +28,8 @@ enum class ScaleRule {
   abs_max,
   best_fit,
   range,
+  kvtuner,
+  llm_compressor_abs_max,
   vllm_zero_point,
   fastdeploy_abs_max,
   ggml_abs_max,
@@ -64,9 +66,9 @@ enum class Observer { min_max, percentile, mse };
 inline constexpr auto kRotationNames =
     std::to_array<std::string_view>({"none", "hadamard", "dense", "ggml", "vllm"});
 inline constexpr auto kScaleNames = std::to_array<std::string_view>(
-    {"none", "norm", "min_max", "abs_max", "best_fit", "range", "vllm_zero_point",
-     "fastdeploy_abs_max", "ggml_abs_max", "ggml_signed_max", "ggml_min_max", "ggml_exponent",
-     "mx_exponent", "nvfp4", "static", "fastdeploy_static"});
+    {"none", "norm", "min_max", "abs_max", "best_fit", "range", "kvtuner", "llm_compressor_abs_max",
+     "vllm_zero_point", "fastdeploy_abs_max", "ggml_abs_max", "ggml_signed_max", "ggml_min_max",
+     "ggml_exponent", "mx_exponent", "nvfp4", "static", "fastdeploy_static"});
 inline constexpr auto kCodeNames =
     std::to_array<std::string_view>({"none", "int", "fp8_e4m3", "lloyd_max", "fp8_e5m2", "fp4_e2m1",
                                      "iq4_nl", "beta", "trellis", "k_means"});
@@ -81,6 +83,7 @@ constexpr std::string_view name_of(Code of) { return kCodeNames[static_cast<size
 constexpr int kMaxSignSeed = 0x7FFFFFFF;
 constexpr int kUnquantizedBits = 16;
 constexpr int kMaxHeadDim = 1024;
+constexpr int kMaxWaiting = 65536;  ///< tokens, for `batch` and `delay`
 
 /// One side's quantizer, as data. The stages run in the order of the fields, and
 /// `codec_options` says what each of the optional ones does.

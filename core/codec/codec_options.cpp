@@ -9,7 +9,6 @@ namespace {
 
 constexpr int kMaxOutliers = 16;
 constexpr int kMaxTokenGroup = 1024;
-constexpr int kMaxWaiting = 65536;
 
 template <auto Member>
 constexpr CodecOption::Access field() {
@@ -38,11 +37,13 @@ bool can_split(const Codec& codec) {
 
 bool can_group(const Codec& codec) {
   return codec.scale == ScaleRule::min_max || codec.scale == ScaleRule::abs_max ||
-         codec.scale == ScaleRule::range;
+         codec.scale == ScaleRule::range || codec.scale == ScaleRule::kvtuner ||
+         codec.scale == ScaleRule::llm_compressor_abs_max;
 }
 
 bool can_group_tokens(const Codec& codec) {
-  return codec.scale == ScaleRule::range && codec.group == 0 && codec.outliers == 0;
+  return (codec.scale == ScaleRule::range || codec.scale == ScaleRule::kvtuner) &&
+         codec.group == 0 && codec.outliers == 0;
 }
 
 bool can_shift(const Codec& codec) {
@@ -63,10 +64,10 @@ constexpr auto kOptions = std::to_array<CodecOption>({
     {"outliers", "How many values of each vector are stored apart, in 16 bits",
      field<&Codec::outliers>(), always, "a code", 0, kMaxOutliers},
     {"group", "Channels that share a scale; 0 for the whole vector", field<&Codec::group>(),
-     can_group, "scale 'min_max', 'abs_max' or 'range'", 0, kMaxHeadDim},
+     can_group, "a dynamic scale that fixes no group of its own", 0, kMaxHeadDim},
     {"token_group", "Gives each channel its own scale, over this many tokens",
-     field<&Codec::token_group>(), can_group_tokens, "scale 'range', with no group or outliers", 0,
-     kMaxTokenGroup},
+     field<&Codec::token_group>(), can_group_tokens,
+     "scale 'range' or 'kvtuner', with no group or outliers", 0, kMaxTokenGroup},
     {"per", "What shares one static scale", field<&Codec::per>(),
      [](const Codec& codec) { return codec.has_static_scale(); }, "a static scale", 0, 2,
      kPerNames},

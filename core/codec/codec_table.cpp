@@ -41,6 +41,8 @@ std::vector<Row> rows() {
       {"int{}", {.scale = calibrated, .code = kInt}, {4, 8}},
       {"fp8", {.scale = calibrated, .code = kFp8}},
       {"fp8_e5m2", {.scale = calibrated, .code = Code::fp8_e5m2}},
+      {"int{}_token", {.scale = llm_compressor_abs_max, .code = kInt}, {4, 8}},
+      {"fp8_token", {.scale = llm_compressor_abs_max, .code = kFp8}},
 
       {"fastdeploy_int8", {.scale = fastdeploy_calibrated, .per = kChannel, .code = kInt}, {8}},
       {"fastdeploy_int4_zp", {.scale = fastdeploy_calibrated, .per = kChannel, .zero_point = true, .code = kInt}, {4}},
@@ -59,6 +61,9 @@ std::vector<Row> rows() {
       {"kivi{}_key", {.scale = range, .token_group = 32, .code = kInt}, {2, 4}},
       {"kivi{}_value", {.scale = range, .group = 32, .code = kInt, .delay = 32}, {2, 4}},
       {"quanto{}", {.scale = range, .group = 64, .code = kInt, .batch = 128}, {2, 4}},
+      {"kvtuner{}", {.scale = kvtuner, .code = kInt}, {2, 4, 8}},
+      {"kvtuner_kivi{}_key", {.scale = kvtuner, .token_group = 32, .code = kInt}, {2, 4, 8}},
+      {"kvtuner_kivi{}_value", {.scale = kvtuner, .group = 32, .code = kInt, .batch = 32}, {2, 4, 8}},
 
       {"turboquant_mse{}", {.rotation = kDense, .scale = norm, .code = kBeta}, {1, 2, 3, 4}},
       {"turboquant_prod{}", {.rotation = kDense, .scale = norm, .code = kBeta, .qjl = true}, {1, 2, 3, 4}},

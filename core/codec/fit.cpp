@@ -9,11 +9,6 @@
 namespace kvlens {
 namespace {
 
-int scale_count(const Codec& codec, int heads, int dim) {
-  if (!codec.observes_range()) return 0;
-  return codec.per == Per::tensor ? 1 : codec.per == Per::head ? heads : heads * dim;
-}
-
 constexpr auto kArrays = std::to_array<FitArray>({
     {"mean", &Fit::mean,
      [](const Codec& codec, int heads, int dim) { return codec.centre ? heads * dim : 0; }},
@@ -60,6 +55,11 @@ bool Fit::operator==(const Fit& other) const {
   return std::ranges::all_of(kArrays, [&](const FitArray& array) {
     return bytes_of(this->*array.member) == bytes_of(other.*array.member);
   });
+}
+
+int scale_count(const Codec& codec, int heads, int dim) {
+  if (!codec.observes_range()) return 0;
+  return codec.per == Per::tensor ? 1 : codec.per == Per::head ? heads : heads * dim;
 }
 
 std::span<const FitArray> fit_arrays() { return kArrays; }

@@ -12,11 +12,13 @@ RuleTraits traits_of(ScaleRule rule) {
     return RuleTraits{rounding, scale_bytes, kGgmlBlock, multiplies, true};
   };
   switch (rule) {
+    case ScaleRule::llm_compressor_abs_max:
     case ScaleRule::norm:
     case ScaleRule::best_fit: return {.scale_bytes = 2};
     case ScaleRule::min_max: return {.rounding = half_up, .scale_bytes = 4};
     case ScaleRule::abs_max: return {.rounding = half_away, .scale_bytes = 4, .multiplies = true};
-    case ScaleRule::range: return {.scale_bytes = 4};
+    case ScaleRule::range:
+    case ScaleRule::kvtuner: return {.scale_bytes = 4};
     case ScaleRule::vllm_zero_point:
       return {.rounding = half_up, .scale_bytes = 4, .multiplies = true};
     case ScaleRule::fastdeploy_abs_max:
@@ -36,7 +38,9 @@ RuleTraits traits_of(ScaleRule rule) {
 
 /// Some engines scale in the model's own type. vLLM serves llm-compressor's FP8 scales in float32.
 DType arithmetic_of(const Codec& codec, DType cache) {
-  const bool narrow = codec.scale == ScaleRule::fastdeploy_abs_max ||
+  const bool narrow = codec.scale == ScaleRule::kvtuner ||
+                      codec.scale == ScaleRule::llm_compressor_abs_max ||
+                      codec.scale == ScaleRule::fastdeploy_abs_max ||
                       codec.scale == ScaleRule::fastdeploy_calibrated ||
                       (codec.code == Code::integer &&
                        (codec.scale == ScaleRule::range || codec.scale == ScaleRule::calibrated));
@@ -56,9 +60,11 @@ void set_levels(Part& part, const Codec& codec) {
   if (codec.code == Code::fp4_e2m1) return reach(-6, 6, 1);
 
   const int half = 1 << (codec.bits - 1);
-  const bool is_signed = codec.code == Code::integer &&
-                         (codec.has_static_scale() || codec.scale == ScaleRule::abs_max ||
-                          codec.scale == ScaleRule::ggml_abs_max);
+  const bool is_signed =
+      codec.code == Code::integer &&
+      (codec.has_static_scale() || codec.scale == ScaleRule::abs_max ||
+       codec.scale == ScaleRule::ggml_abs_max || codec.scale == ScaleRule::kvtuner ||
+       codec.scale == ScaleRule::llm_compressor_abs_max);
   if (!is_signed) return reach(0, static_cast<float>(2 * half - 1), 0.5F);
   const bool fastdeploy = codec.scale == ScaleRule::fastdeploy_calibrated;
   (fastdeploy ? part.bias : part.sign_bit) = half;

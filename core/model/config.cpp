@@ -100,9 +100,22 @@ bool has_bias(Bias rule, const Json& setting) {
 
 }  // namespace
 
-bool declares_kv_scheme(const Json& config) {
+KvScheme kv_scheme_of(const Json& config) {
   const Json quantization = config["quantization_config"];
-  return quantization["kv_cache_scheme"].is_set() || quantization["kv_cache_quant_algo"].is_set();
+  const Json scheme = quantization["kv_cache_scheme"];
+  if (const Json word = scheme.is_text() ? scheme : quantization["kv_cache_quant_algo"];
+      word.is_set()) {
+    return lower_case(word.text()) == "fp8" ? KvScheme::fp8_tensor : KvScheme::other;
+  }
+  if (!scheme.is_set()) return KvScheme::none;
+  const bool is_static_fp8 = scheme["type"].text("int") == "float" &&
+                             scheme["num_bits"].integer(1, 64, 8) == 8 &&
+                             !scheme["symmetric"].is_false() &&
+                             (!scheme["dynamic"].is_set() || scheme["dynamic"].is_false());
+  const std::string strategy = is_static_fp8 ? scheme["strategy"].text("tensor") : "";
+  return strategy == "tensor"      ? KvScheme::fp8_tensor
+         : strategy == "attn_head" ? KvScheme::fp8_head
+                                   : KvScheme::other;
 }
 
 ModelShape read_model_shape(const Json& config, std::string name) {
@@ -133,7 +146,8 @@ ModelShape read_model_shape(const Json& config, std::string name) {
       .layer_count = static_cast<int>(config[architecture.keys.layers].integer(1, kMaxLayers)),
       .context = config[architecture.keys.context].integer(1, kMaxTokens, family.default_context),
       .layers = {},
-      .has_kv_scheme = declares_kv_scheme(config)};
+      .type = std::string(family.model_type),
+      .kv_scheme = kv_scheme_of(config)};
   const Architecture::Names& names = architecture.names;
   for (int index = 0; index < shape.layer_count; ++index) {
     shape.layers.push_back({.index = index,

@@ -13,7 +13,7 @@ namespace kvlens {
 /// so a preset can be resolved for a model that cannot be run.
 ModelShape read_model_shape(const Json& config, std::string name);
 
-bool declares_kv_scheme(const Json& config);
+KvScheme kv_scheme_of(const Json& config);
 
 enum class Activation { silu, gelu, gelu_tanh, relu };
 

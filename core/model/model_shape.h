@@ -40,13 +40,17 @@ struct LayerShape {
   bool operator==(const LayerShape&) const = default;
 };
 
+/// The KV quantization that a checkpoint's config declares, which engines then apply.
+enum class KvScheme { none, fp8_tensor, fp8_head, other };
+
 /// All that a preset needs to know of a model.
 struct ModelShape {
   std::string name;
   int layer_count = 0;
   int64_t context = 0;             ///< the most tokens that the model takes
   std::vector<LayerShape> layers;  ///< those with a cache, in order
-  bool has_kv_scheme = false;      ///< its config declares a KV quantization, which engines apply
+  std::string type{};              ///< the config's model_type; may be empty
+  KvScheme kv_scheme = KvScheme::none;
 };
 
 }  // namespace kvlens

@@ -18,6 +18,8 @@ constexpr auto kSideNames = std::to_array({name_of(Side::key), name_of(Side::val
 
 class Reader {
  public:
+  explicit Reader(SourceLines& lines) : lines_(lines) {}
+
   Calibration calibration(const YamlEntry& item, const BySide<Codec>& codecs,
                           std::span<const Preset> bases) {
     const YamlEntry::Map found =
@@ -45,7 +47,9 @@ class Reader {
         layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.key));
       if (!read.layers.emplace(*index, fit(layer)).second)
         layer.fail(fmt::format("layer {} is given twice", *index));
+      lines_.scales[side][static_cast<int>(*index)] = layer.line;
     }
+    lines_.calibration[side] = item.line;
     return read;
   }
 
@@ -94,12 +98,13 @@ class Reader {
       std::memcpy(read.data(), bytes.data(), bytes.size());
       return read;
     }
-    for (const YamlEntry& item : entry.node.IsScalar() ? std::vector{entry} : entry.items()) {
+    for (const YamlEntry& item : entry.one_or_more()) {
       read.push_back(static_cast<float>(item.real()));
     }
     return read;
   }
 
+  SourceLines& lines_;
   size_t numbers_ = 0;
 };
 
@@ -147,8 +152,9 @@ void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
 }  // namespace
 
 std::vector<SharedCalibration> read_calibrations(const YamlEntry& list, const BySide<Codec>& codecs,
-                                                 std::span<const Preset> bases) {
-  Reader reader;
+                                                 std::span<const Preset> bases,
+                                                 SourceLines& lines) {
+  Reader reader(lines);
   std::vector<SharedCalibration> all;
   for (const YamlEntry& item : list.items()) {
     Calibration read = reader.calibration(item, codecs, bases);

@@ -22,16 +22,7 @@ void apply(const LayerList& list, std::string_view role, const ModelShape& shape
     for (LayerPlan& layer : plan.layers) {
       if (std::ranges::binary_search(matched, layer.shape.index)) change(layer);
     }
-    if (matched.empty()) {
-      plan.warnings.push_back(fmt::format(
-          "{}: '{}' matches no layer of this model{}.", role, selector.text(),
-          selector.is_pattern() ? ", whose names are like " + shape.layers[0].module_name : ""));
-    } else if (const auto exact = selector.narrowed(shape)) {
-      plan.warnings.push_back(
-          fmt::format("{}: '{}' matches {} layers: {}. For {} alone, write '{}'.", role,
-                      selector.text(), matched.size(), joined(as_ranges(matched)),
-                      layer_list(exact->matches(shape)), exact->text()));
-    }
+    if (auto doubt = doubt_about(selector, role, shape)) plan.warnings.push_back(std::move(*doubt));
   }
 }
 
@@ -47,15 +38,12 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
       if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
       continue;
     }
-    const auto fit = saved->layers.find(layer.shape.index);
-    const auto fault = fit_fault(fit == saved->layers.end() ? Fit() : fit->second, codec,
-                                 layer.shape.kv_heads, layer.shape.dim[side]);
+    const auto fault = saved_fit_fault(*saved, layer.shape);
     if (!fault) layer.calibrations[side] = saved;
     if (fault && !layer.ignored) faults[*fault].push_back(layer.shape.index);
   }
   for (const auto& [fault, layers] : faults) {
-    plan.faults.push_back(
-        fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), fault));
+    plan.faults.push_back(scale_remark(layers, side, fault));
   }
   if (!uncovered.empty() && !preset.calibrations.empty()) {
     plan.warnings.push_back(fmt::format(
@@ -78,7 +66,7 @@ void warn_of_other_scales(const Preset& preset, const ModelShape& shape, Plan& p
     return !layer.ignored &&
            (layer.codecs.key == find_codec("fp8") || layer.codecs.value == find_codec("fp8"));
   };
-  if (shape.has_kv_scheme && std::ranges::any_of(plan.layers, assumes_scale)) {
+  if (shape.kv_scheme != KvScheme::none && std::ranges::any_of(plan.layers, assumes_scale)) {
     plan.warnings.emplace_back(
         "This plan's FP8 has the default scale of 1, but the checkpoint has its own KV scales; "
         "load them.");
@@ -87,13 +75,40 @@ void warn_of_other_scales(const Preset& preset, const ModelShape& shape, Plan& p
 
 }  // namespace
 
+std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
+                                       const ModelShape& shape) {
+  const std::vector<int> matched = selector.matches(shape);
+  if (matched.empty()) {
+    return fmt::format("{}: '{}' matches no layer of this model{}.", role, selector.text(),
+                       selector.is_pattern() && !shape.layers.empty()
+                           ? ", whose names are like " + shape.layers[0].module_name
+                           : "");
+  }
+  const std::optional<LayerSelector> exact = selector.narrowed(shape);
+  if (!exact) return std::nullopt;
+  return fmt::format("{}: '{}' matches {} layers: {}. For {} alone, write '{}'.", role,
+                     selector.text(), matched.size(), joined(as_ranges(matched)),
+                     layer_list(exact->matches(shape)), exact->text());
+}
+
+std::optional<std::string> saved_fit_fault(const Calibration& calibration,
+                                           const LayerShape& layer) {
+  const auto fit = calibration.layers.find(layer.index);
+  return fit_fault(fit == calibration.layers.end() ? Fit() : fit->second, calibration.codec,
+                   layer.kv_heads, layer.dim[calibration.side]);
+}
+
+std::string scale_remark(std::span<const int> layers, Side side, std::string_view words) {
+  return fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), words);
+}
+
 void Plan::check_fits() const {
   if (!faults.empty())
     throw InputError("{}: its scales cannot be used.\n- {}", name, joined(faults, "\n- "));
 }
 
 Plan resolve(const Preset& preset, const ModelShape& shape) {
-  Plan plan{preset.name, shape.layer_count, preset.keep, {}, {}, {}, shape.has_kv_scheme};
+  Plan plan{preset.name, shape.layer_count, preset.keep, {}, {}, {}, shape.type, shape.kv_scheme};
   for (const LayerShape& layer : shape.layers)
     plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
   for (const Override& override : preset.overrides) {

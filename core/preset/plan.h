@@ -30,7 +30,8 @@ struct Plan {
   std::vector<LayerPlan> layers;      ///< in step with the model's `ModelShape::layers`
   std::vector<std::string> warnings;  ///< about entries that do not do what they seem to
   std::vector<std::string> faults;    ///< saved fits that quantized layers need and cannot use
-  bool model_has_kv_scheme = false;   ///< as in `ModelShape`
+  std::string model_type;
+  KvScheme kv_scheme = KvScheme::none;
 
   /// Throws `InputError` with the faults, if there are any. Nothing runs or exports a plan before
   /// this.
@@ -39,6 +40,14 @@ struct Plan {
 };
 
 Plan resolve(const Preset& preset, const ModelShape& shape);
+
+// What `resolve` says of single parts, for those who also know where these stand in a file.
+/// A warning, if an entry of `ignore` or `overrides` does not do what it seems to.
+std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
+                                       const ModelShape& shape);
+std::optional<std::string> saved_fit_fault(const Calibration& calibration, const LayerShape& layer);
+/// "In layer 3, the keys' scale is zero."
+std::string scale_remark(std::span<const int> layers, Side side, std::string_view words);
 
 /// The indices of the plan's layers that pass a test.
 template <typename Test>

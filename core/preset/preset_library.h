@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "core/preset/preset.h"
 
@@ -14,11 +13,6 @@ std::span<const Preset> builtin_presets();
 /// The folder that a built-in's file lies in, below presets/; may be empty.
 std::string family_of_builtin(size_t index);
 const Preset* find_builtin(std::string_view name);
-
-/// A built-in's name, or else a file, or else the name of a codec for both sides.
-Preset load_preset(const std::string& name_or_file);
-/// The same, with the text that it reads as. A file is read once, so it may be a pipe.
-std::pair<Preset, std::string> load_preset_with_text(const std::string& name_or_file);
 
 /// The preset as it should be saved at `path`. A built-in's name promises what an engine does, so
 /// an edited one takes the file's name instead.

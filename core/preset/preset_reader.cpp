@@ -34,7 +34,7 @@ Keep read_keep(const YamlEntry& map) {
 
 class Reader {
  public:
-  explicit Reader(std::span<const Preset> bases) : bases_(bases) {}
+  Reader(std::span<const Preset> bases, SourceLines& lines) : bases_(bases), lines_(lines) {}
 
   Preset preset(const YamlEntry& whole) {
     check_version(whole);
@@ -59,7 +59,14 @@ class Reader {
       if (key == "keep") preset.keep = read_keep(entry);
     }
     if (found.contains("calibration"))
-      preset.calibrations = read_calibrations(found.at("calibration"), preset.codecs, bases_);
+      preset.calibrations =
+          read_calibrations(found.at("calibration"), preset.codecs, bases_, lines_);
+    for (const Side side : kSides) {
+      for (const std::string& key :
+           {std::string("overrides"), std::string("base"), std::string(name_of(side))}) {
+        if (found.contains(key)) lines_.codec[side] = found.at(key).line;
+      }
+    }
     return preset;
   }
 
@@ -72,9 +79,10 @@ class Reader {
 
   LayerList layers(const YamlEntry& entry) {
     LayerList list;
-    for (const YamlEntry& item : entry.node.IsScalar() ? std::vector{entry} : entry.items()) {
+    for (const YamlEntry& item : entry.one_or_more()) {
       const std::string written = item.text();
       for (LayerSelector& selector : item.at_line([&] { return parse_layer_list(written); })) {
+        lines_.selectors.emplace(selector.text(), item.line);
         list.push_back(std::move(selector));
         if (++selectors_ > kMaxSelectors) {
           item.fail(fmt::format("a preset may name layers {} times at most", kMaxSelectors));
@@ -102,14 +110,16 @@ class Reader {
   }
 
   std::span<const Preset> bases_;
+  SourceLines& lines_;
   size_t selectors_ = 0;
 };
 
 }  // namespace
 
 Preset parse_preset(const std::string& yaml, const std::string& origin,
-                    std::span<const Preset> bases) {
-  return Reader(bases).preset(YamlEntry::parse(yaml, origin));
+                    std::span<const Preset> bases, SourceLines* lines) {
+  SourceLines unwanted;
+  return Reader(bases, lines != nullptr ? *lines : unwanted).preset(YamlEntry::parse(yaml, origin));
 }
 
 }  // namespace kvlens

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/preset/preset.h"
+#include "core/preset/source_file.h"
 
 namespace kvlens {
 
@@ -21,7 +22,7 @@ class PresetError : public InputError {
 /// `origin` names the text in errors, and its stem names a preset that has no name.
 /// `bases` are the presets that the text may refer to by name.
 Preset parse_preset(const std::string& yaml, const std::string& origin,
-                    std::span<const Preset> bases);
+                    std::span<const Preset> bases, SourceLines* lines = nullptr);
 
 /// Spells out everything, so that the file means the same whatever becomes of the built-ins.
 std::string to_yaml(const Preset& preset);

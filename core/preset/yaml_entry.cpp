@@ -1,6 +1,7 @@
 #include "core/preset/yaml_entry.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/text.h"
 
@@ -8,6 +9,9 @@ namespace kvlens {
 namespace {
 
 constexpr size_t kMaxMebibytes = 16;
+// With aliases followed, which could otherwise multiply a short file, or never end.
+constexpr int kMaxDepth = 32;
+constexpr int64_t kMaxValues = int64_t{1} << 21;
 
 int line_of(const YAML::Node& node, int fallback) {
   return node.IsNull() || node.Mark().is_null() ? fallback : node.Mark().line + 1;
@@ -19,6 +23,14 @@ std::string_view likely_cause(const std::string& yaml, const std::string& messag
   if (yaml.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   if (yaml.find("\u00A0") != std::string::npos) return "; the text has no-break spaces";
   return "";
+}
+
+bool is_within_limits(const YAML::Node& node, int depth, int64_t& values) {
+  if (depth > kMaxDepth || ++values > kMaxValues) return false;
+  return std::all_of(node.begin(), node.end(), [&](const auto& child) {
+    return is_within_limits(node.IsMap() ? child.second : static_cast<const YAML::Node&>(child),
+                            depth + 1, values);
+  });
 }
 
 }  // namespace
@@ -37,11 +49,17 @@ YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
   }
   const auto is_filled = [](const YAML::Node& document) { return !document.IsNull(); };
   const auto first = std::ranges::find_if(documents, is_filled);
-  if (first == documents.end()) throw PresetError(origin, 1, "the preset is empty");
+  if (first == documents.end())
+    throw PresetError(origin, 1, "this file is empty, so it has no KV settings");
   if (const auto second = std::find_if(first + 1, documents.end(), is_filled);
       second != documents.end()) {
     throw PresetError(origin, line_of(*second, 1),
                       "a second document starts; a file holds one preset");
+  }
+  if (int64_t values = 0; !is_within_limits(*first, 0, values)) {
+    throw PresetError(
+        origin, 1,
+        fmt::format("a file may hold {} values at most, nested {} deep", kMaxValues, kMaxDepth));
   }
   return {&origin, "the preset", *first, line_of(*first, 1)};
 }
@@ -50,8 +68,8 @@ std::vector<YamlEntry> YamlEntry::members() const {
   if (!node.IsMap()) fail(key + ": expected keys with values");
   std::vector<YamlEntry> found;
   for (const auto& pair : node) {
-    found.push_back(
-        {origin, lower_case(pair.first.Scalar()), pair.second, line_of(pair.first, line)});
+    found.push_back({origin, lower_case(pair.first.Scalar()), pair.second,
+                     line_of(pair.first, line), pair.first.Scalar()});
   }
   return found;
 }
@@ -59,7 +77,7 @@ std::vector<YamlEntry> YamlEntry::members() const {
 YamlEntry::Map YamlEntry::members(const std::vector<std::string>& known) const {
   if (!node.IsMap()) fail(fmt::format("{}: expected the keys {}", key, joined(known)));
   Map found;
-  for (const YamlEntry& entry : members()) {
+  for (const YamlEntry& entry : node["<<"] ? last_members() : members()) {
     if (std::ranges::count(known, entry.key) == 0) {
       entry.fail(fmt::format("unknown key '{}'; {} takes {}", entry.key, key, joined(known)));
     }
@@ -67,6 +85,45 @@ YamlEntry::Map YamlEntry::members(const std::vector<std::string>& known) const {
       entry.fail(fmt::format("'{}' is given twice", entry.key));
   }
   return found;
+}
+
+std::vector<YamlEntry> YamlEntry::last_members() const {
+  std::vector<YamlEntry> found;
+  std::map<std::string, size_t> places;
+  const auto add = [&](const YamlEntry& entry, bool replaces) {
+    const auto [place, is_new] = places.emplace(entry.key, found.size());
+    if (is_new) found.push_back(entry);
+    if (replaces) found[place->second] = entry;
+  };
+  for (const YamlEntry& member : node.IsMap() ? members() : std::vector<YamlEntry>()) {
+    if (member.key != "<<") add(member, true);
+    if (member.key != "<<") continue;
+    for (const YamlEntry& base : member.node.IsSequence() ? member.items() : std::vector{member}) {
+      for (const YamlEntry& inherited : base.last_members()) add(inherited, false);
+    }
+  }
+  return found;
+}
+
+bool YamlEntry::has(std::string_view name) const {
+  return std::ranges::count(last_members(), name, &YamlEntry::key) > 0;
+}
+
+std::optional<YamlEntry> YamlEntry::find(std::string_view name) const {
+  for (const YamlEntry& member : last_members()) {
+    if (member.key == name && !member.node.IsNull()) return member;
+  }
+  return std::nullopt;
+}
+
+YamlEntry YamlEntry::at(std::string_view name) const {
+  if (const std::optional<YamlEntry> found = find(name)) return *found;
+  fail(fmt::format("{}: '{}' is missing", key, name));
+}
+
+bool YamlEntry::is_one_value() const {
+  return node.IsScalar() || (node.IsSequence() && node.size() == 1 && node[0].IsScalar() &&
+                             node.Tag().find(":python/object/apply:") != std::string::npos);
 }
 
 std::vector<YamlEntry> YamlEntry::items() const {
@@ -77,8 +134,8 @@ std::vector<YamlEntry> YamlEntry::items() const {
 }
 
 std::string YamlEntry::text() const {
-  if (!node.IsScalar()) fail(key + ": expected one value");
-  return std::string(trimmed(node.Scalar()));
+  if (!is_one_value()) fail(key + ": expected one value");
+  return std::string(trimmed(node.IsScalar() ? node.Scalar() : node[0].Scalar()));
 }
 
 std::string YamlEntry::one_line() const {
@@ -99,6 +156,9 @@ int64_t YamlEntry::integer(int64_t low, int64_t high) const {
 }
 
 double YamlEntry::real() const {
+  // Python writes these into JSON.
+  if (text() == "NaN") return NAN;
+  if (text().ends_with("Infinity")) return INFINITY;
   double value = 0;
   if (!YAML::convert<double>::decode(YAML::Node(text()), value)) {
     fail(fmt::format("{}: expected a number, found '{}'", key, text()));
@@ -108,7 +168,8 @@ double YamlEntry::real() const {
 
 bool YamlEntry::flag() const {
   bool value = false;
-  if (!YAML::convert<bool>::decode(node, value)) fail(key + ": expected true or false");
+  if (!YAML::convert<bool>::decode(YAML::Node(lower_case(text())), value))
+    fail(key + ": expected true or false");
   return value;
 }
 

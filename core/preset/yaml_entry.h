@@ -14,6 +14,15 @@ namespace kvlens {
 /// A value in a YAML document, with the line of its key, since an empty value has no line of its
 /// own. Whatever fails throws `PresetError`.
 struct YamlEntry {
+  /// Assigning to a `YAML::Node` would change the document that it is part of.
+  struct Node : YAML::Node {
+    Node(const YAML::Node& node) : YAML::Node(node) {}
+    Node(const Node&) = default;
+    Node& operator=(const Node& other) {
+      if (this != &other) reset(other);
+      return *this;
+    }
+  };
   using Map = std::map<std::string, YamlEntry>;
 
   /// The one document in `yaml`. `origin` must outlive the entries.
@@ -23,8 +32,21 @@ struct YamlEntry {
   std::vector<YamlEntry> members() const;
   /// The same by key, each of which must be known.
   Map members(const std::vector<std::string>& known) const;
+  /// As PyYAML reads a map: with `<<` merged in, and the last of two equal keys. Anything else has
+  /// none.
+  std::vector<YamlEntry> last_members() const;
+  bool has(std::string_view name) const;
+  /// One of `last_members`; nothing if it is absent or null.
+  std::optional<YamlEntry> find(std::string_view name) const;
+  YamlEntry at(std::string_view name) const;
   std::vector<YamlEntry> items() const;
+  /// A list's items, or the one value in its place.
+  std::vector<YamlEntry> one_or_more() const {
+    return is_one_value() ? std::vector{*this} : items();
+  }
 
+  /// Also if Python saved it as a call, such as an enumeration's, with that one argument.
+  bool is_one_value() const;
   std::string text() const;
   std::string one_line() const;
   int64_t integer(int64_t low, int64_t high) const;
@@ -50,8 +72,9 @@ struct YamlEntry {
 
   const std::string* origin;
   std::string key;
-  YAML::Node node;
+  Node node;
   int line;
+  std::string spelling{};  ///< of the key
 };
 
 /// Quotes whatever another YAML reader could take for a number, a date, a flag or null.

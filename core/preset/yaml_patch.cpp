@@ -35,13 +35,6 @@ std::map<std::string, std::string> sections_of(const Preset& preset) {
   return sections;
 }
 
-/// A comment that ends a line, as a line of its own.
-std::string comment_in(const std::string& line) {
-  static const Regex comment(R"(^(?:[^'"#]++|'[^']*+'|"[^"]*+")*+(?<=\s)\K#.*)");
-  const auto found = comment.find_all(line);
-  return found.empty() ? "" : std::string(found[0]) + "\n";
-}
-
 std::string patch(const std::string& yaml, const Preset& before, const Preset& after) {
   std::map<std::string, std::string> changes = sections_of(after);
   for (const auto& [key, section] : sections_of(before)) {
@@ -59,6 +52,12 @@ std::string patch(const std::string& yaml, const Preset& before, const Preset& a
 }
 
 }  // namespace
+
+std::string comment_in(const std::string& line) {
+  static const Regex comment(R"(^(?:[^'"#]++|'[^']*+'|"[^"]*+")*+(?<=\s)\K#.*)");
+  const auto found = comment.find_all(line);
+  return found.empty() ? "" : std::string(found[0]) + "\n";
+}
 
 std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after) {
   try {

@@ -11,4 +11,7 @@ namespace kvlens {
 /// map, is written anew.
 std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after);
 
+/// The comment that ends a line of YAML, as a line of its own; empty if there is none.
+std::string comment_in(const std::string& line);
+
 }  // namespace kvlens

@@ -6,7 +6,7 @@
 #include "core/calibration/calibrate.h"
 #include "core/calibration/fitting.h"
 #include "core/capture/capture_file.h"
-#include "core/engines/vllm.h"
+#include "core/engines/export.h"
 #include "core/preset/preset_edits.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
@@ -137,7 +137,8 @@ TEST(Calibration, EachLayerWithABadScaleIsNamedAndNothingRunsOrExports) {
                "layer 3, the keys' scale is missing");
   EXPECT_EQ(plan.faults.size(), 3);
   EXPECT_THAT(input_error([&] { analyzer.analyze(plan); }), names_each);
-  EXPECT_THAT(input_error([&] { vllm_yaml(plan); }), names_each);
+  for (const Engine* engine : engines())
+    EXPECT_THAT(input_error([&] { prepare_export(plan, *engine, {}, "a.yaml"); }), names_each);
   EXPECT_EQ(parse_preset(to_yaml(preset(yaml)), "test.yaml", {}), preset(yaml));
 
   const Analysis ignoring = analyze(analyzer, yaml + "ignore: [1-3]");

@@ -67,7 +67,7 @@ TEST(Config, TheCacheOfAModelThatCannotBeRunIsStillKnown) {
   const Json quantized =
       config("llama",
              R"("quantization_config": {"kv_cache_scheme": {}, "config_groups": {"weights": {}}})");
-  EXPECT_TRUE(read_model_shape(quantized, "m").has_kv_scheme);
+  EXPECT_NE(read_model_shape(quantized, "m").kv_scheme, KvScheme::none);
   EXPECT_THAT(input_error([&] { read_decoder_config(quantized, "m"); }),
               mentions("quantization_config"));
 }

@@ -1,6 +1,5 @@
 #include <random>
 
-#include "core/engines/vllm.h"
 #include "core/preset/preset_edits.h"
 #include "core/preset/preset_library.h"
 #include "tests/support/fixtures.h"
@@ -129,60 +128,6 @@ TEST(PresetEdits, AnEditChangesExactlyTheLayersThatItNames) {
   }
   for (const Side side : kSides) edited = with_codec(edited, side, codec("fp8"));
   EXPECT_THAT(edited.overrides, IsEmpty());
-}
-
-TEST(Vllm, ServesItsOwnPresetsWithMoreLayersSkipped) {
-  const VllmVerdict verdict = check_vllm(
-      plan("base: turboquant_k3v4_nc\noverrides: [{layers: [7], key: none, value: none}]"));
-  EXPECT_TRUE(verdict.can_serve());
-  EXPECT_EQ(verdict.dtype, "turboquant_k3v4_nc");
-  EXPECT_THAT(verdict.skip_layers, ElementsAre(0, 1, 7, 30, 31));
-  EXPECT_EQ(check_vllm(plan("base: none")).dtype, "auto");
-  EXPECT_EQ(check_vllm(plan("key: fp8\nvalue: int4_minmax\nignore: [0-1, 30-31]")).dtype,
-            "turboquant_k8v4");
-}
-
-TEST(Vllm, NamesEachDifference) {
-  const auto differences = [](const std::string& yaml, const ModelShape& shape = model_shape(32)) {
-    return check_vllm(plan(yaml, shape)).differences;
-  };
-  const std::string turboquant = "base: turboquant_4bit_nc\n";
-  EXPECT_THAT(differences(turboquant + "ignore: [0, 1, -1]"),
-              ElementsAre(mentions("layer 30: ", "always skips")));
-  EXPECT_THAT(differences(turboquant + "overrides: [{layers: [4-6], key: fp8}]\nkeep: {first: 4}"),
-              ElementsAre(mentions("layers 4-6: keys fp8", "one dtype"), mentions("first 4")));
-  EXPECT_THAT(differences("key: lloyd2"),
-              ElementsAre(mentions("layers 0-31: keys lloyd2 with values none is none of")));
-  EXPECT_THAT(differences(turboquant, model_shape(32, 80)), ElementsAre(mentions("power of two")));
-  ModelShape sliding = model_shape(32);
-  sliding.layers[9].attention.window = 128;
-  EXPECT_THAT(differences(turboquant, sliding), ElementsAre(mentions("layer 9: ", "sliding")));
-  EXPECT_THAT(differences("base: fp8", sliding), IsEmpty());
-}
-
-TEST(Vllm, TheForksPresetExportsOnlyWhenAskedFor) {
-  const Plan forked = plan("base: turboquant_k8v4_spec_nc");
-  EXPECT_THAT(input_error([&] { vllm_yaml(forked); }), mentions("only in a fork"));
-  EXPECT_THAT(vllm_yaml(forked, VllmBuild::spec_fork),
-              mentions("kv-cache-dtype: turboquant_k8v4_spec_nc\n"));
-}
-
-TEST(Vllm, ANameCannotBreakOutOfItsComment) {
-  Plan named_oddly = plan("base: fp8");
-  named_oddly.name = "a\nport: 1\u2028b";
-  EXPECT_THAT(vllm_yaml(named_oddly), mentions(R"("a\nport: 1\u2028b")"));
-}
-
-TEST(Vllm, RefusesACaptureOfSomeLayersAndAFileNameThatItWouldNotRead) {
-  ModelShape part = model_shape(32);
-  part.layers.resize(3);
-  EXPECT_THAT(input_error([&] { vllm_yaml(plan("base: fp8", part)); }),
-              mentions("only 3 of 32 layers"));
-  const Scratch scratch;
-  EXPECT_THAT(input_error([&] {
-                export_to_vllm(plan("base: fp8"), VllmBuild::stock, scratch.path("serve.txt"));
-              }),
-              mentions(".yaml or .yml"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/import/import.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
 #include "core/preset/yaml_patch.h"
@@ -19,13 +20,13 @@ TEST(Preset, EveryFileInPresetsIsBuiltInUnderItsName) {
     if (file.is_directory()) continue;
     const Preset* builtin = find_builtin(file.path().stem().string());
     ASSERT_NE(builtin, nullptr) << file;
-    EXPECT_EQ(load_preset(file.path()), *builtin);
+    EXPECT_EQ(load_preset(file.path()).preset, *builtin);
   }
 }
 
 TEST(Preset, EveryCodecIsAPresetAndABuiltInsNameMeansTheSameAsACodec) {
   for (const NamedCodec& named : codec_table()) {
-    EXPECT_EQ(load_preset(named.name).codecs.key, named.codec) << named.name;
+    EXPECT_EQ(load_preset(named.name).preset.codecs.key, named.codec) << named.name;
   }
 }
 
@@ -35,10 +36,10 @@ TEST(Preset, APipeGivesBothThePresetAndItsText) {
   ASSERT_EQ(pipe(ends.data()), 0);
   ASSERT_EQ(write(ends[1], yaml.data(), yaml.size()), std::ssize(yaml));
   close(ends[1]);
-  const auto [read, text] = load_preset_with_text(fmt::format("/dev/fd/{}", ends[0]));
+  const Imported read = load_preset(fmt::format("/dev/fd/{}", ends[0]));
   close(ends[0]);
-  EXPECT_EQ(read.codecs.key, codec("fp8"));
-  EXPECT_EQ(text, yaml);
+  EXPECT_EQ(read.preset.codecs.key, codec("fp8"));
+  EXPECT_EQ(read.source.value().text, yaml);
 }
 
 TEST(Preset, KeysReplaceThoseOfTheBase) {
@@ -166,7 +167,7 @@ TEST(Preset, APatchTouchesOnlyWhatChanged) {
 }
 
 TEST(Preset, AnEditedBuiltInIsSavedUnderAnotherName) {
-  Preset edited = load_preset("fp8");
+  Preset edited = load_preset("fp8").preset;
   EXPECT_EQ(named_for_file(edited, "mine.yaml").name, "fp8");
   edited.keep.first = 4;
   EXPECT_EQ(named_for_file(edited, "mine.yaml").name, "mine");

@@ -11,6 +11,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 import torch
+from tiny_models import save_byte_tokenizer, save_tiny_model
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("KVLENS_BIN", ROOT / "build" / "bin"))
@@ -68,6 +69,14 @@ def sample_capture():
 @pytest.fixture(scope="session")
 def sample_text():
     return ROOT / "resources" / "sample.txt"
+
+
+@pytest.fixture
+def model(tmp_path):
+    """The folder of a random Llama of 8 layers that reads bytes."""
+    folder = save_tiny_model("llama-bytes", tmp_path / "model")
+    save_byte_tokenizer(folder)
+    return folder
 
 
 @pytest.fixture(

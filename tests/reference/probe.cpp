@@ -9,7 +9,7 @@
 #include "core/backend/cpu/cpu_backend.h"
 #include "core/capture/capture_file.h"
 #include "core/capture/safetensors.h"
-#include "core/preset/preset_library.h"
+#include "core/import/import.h"
 #include "core/tokenizer/tokenizer.h"
 #include "gpu/cuda_backend.h"
 
@@ -27,7 +27,7 @@ void encode(const std::vector<std::string>& arguments) {
   const std::shared_ptr<Backend> backend =
       arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend();
   Analyzer analyzer(std::make_shared<Capture>(read_capture(arguments.at(2))), backend);
-  const Plan plan = resolve(load_preset(arguments.at(3)), analyzer.capture().shape);
+  const Plan plan = resolve(load_preset(arguments.at(3)).preset, analyzer.capture().shape);
   Safetensors results;
   for (const Side side : kSides) {
     const Tensor input = analyzer.resident(0).cache[side];

@@ -8,16 +8,8 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
-from tiny_models import save_byte_tokenizer, save_tiny_model
 
 FP8_SCHEME = {"num_bits": 8, "type": "float", "strategy": "attn_head", "symmetric": True}
-
-
-@pytest.fixture
-def model(tmp_path):
-    folder = save_tiny_model("llama-bytes", tmp_path / "model")
-    save_byte_tokenizer(folder)
-    return folder
 
 
 def add_scales(folder, scheme, tensors):
@@ -92,8 +84,14 @@ def test_a_checkpoints_scales_are_loaded_and_labelled(cli, model, tmp_path):
         "calibrate", model, "--preset", "int8_head", "--from-checkpoint", "-o", preset
     )
     assert "its scales are for fp8_tensor" in refusal
-    refusal = cli.refusal("export", model, "--preset", "none", "--to", "vllm", "-o", preset)
-    assert "KV quantization of its own" in refusal
+
+    # The checkpoint is a preset itself, and vLLM would apply it unless told to skip every layer.
+    assert (
+        cli.json("analyze", capture, "--preset", model)["results"][0]["layers"] == loaded["layers"]
+    )
+    cli("export", model, "--preset", "none", "--to", "vllm", "-o", tmp_path / "serve.yaml")
+    flags = yaml.safe_load((tmp_path / "serve.yaml").read_text())
+    assert flags["kv-cache-dtype-skip-layers"] == list(range(8))
 
 
 def test_integer_zero_points_are_loaded(cli, model, tmp_path):

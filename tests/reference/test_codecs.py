@@ -1,9 +1,10 @@
 """Each engine's codec against that engine's own package, on a real layer's keys and values.
 
-GGML_LIBRARY names llama.cpp's libggml-base.so, and KIVI_SOURCE a checkout of jy-yuan/KIVI.
+GGML_LIBRARY names llama.cpp's libggml-base.so; KIVI_SOURCE and KVTUNER_SOURCE name checkouts.
 """
 
 import ctypes
+import json
 import os
 import runpy
 from pathlib import Path
@@ -14,8 +15,12 @@ import pytest
 import scipy
 import torch
 import transformers
-from compressed_tensors.quantization import QuantizationArgs, preset_name_to_scheme
-from compressed_tensors.quantization.lifecycle.forward import fake_quantize
+from compressed_tensors.quantization import (
+    QuantizationArgs,
+    QuantizationStatus,
+    preset_name_to_scheme,
+)
+from compressed_tensors.quantization.lifecycle.forward import fake_quantize, forward_quantize
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from optimum import quanto
 from safetensors.torch import load_file, save_file
@@ -119,6 +124,20 @@ def test_static_scales_are_compressed_tensors(run, real, code, per, zero_point, 
     assert torch.equal(ours, static_reference(fitted_on, values, name))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("strategy", [{"strategy": "token"}, {"group_size": 32}])
+@pytest.mark.parametrize(("kind", "bits"), [("int", 8), ("int", 4), ("float", 8)])
+def test_dynamic_scales_are_compressed_tensors(run, real, tmp_path, kind, bits, strategy, dtype):
+    scheme = {"type": kind, "num_bits": bits, "dynamic": True} | strategy
+    (tmp_path / "recipe.yaml").write_text(json.dumps({"kv_cache_scheme": scheme}))
+    values = real[1].to(dtype)[None].clone()
+    values[0, 0, 0] = 0
+    module = torch.nn.Module()
+    module.quantization_status = QuantizationStatus.FROZEN
+    theirs = forward_quantize(module, values, "k", QuantizationArgs(**scheme))
+    assert torch.equal(run(tmp_path / "recipe.yaml", values[0])["key.decoded"], theirs[0].float())
+
+
 def test_mse_observer_picks_the_range_of_least_error(run, real):
     fitted_on, values = (part.float() for part in real)
     shrinks = [1 - step / 100 for step in range(20)]
@@ -207,6 +226,22 @@ def test_kivi_is_its_authors(run, real, bits):
         packed = kivi[f"quant_and_pack_{side[0]}cache"](values[None].clone(), 32, bits)
         theirs = kivi[f"unpack_and_dequant_{side[0]}cache"](*packed, 32, bits)
         assert torch.equal(ours[f"{side}.decoded"], theirs[0].float())
+
+
+@pytest.mark.skipif("KVTUNER_SOURCE" not in os.environ, reason="KVTUNER_SOURCE is not set")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize(("mode", "group", "key_axis"), [("pertoken", -1, 0), ("kivi", 32, 1)])
+def test_kvtuner_is_its_authors(run, real, tmp_path, mode, group, key_axis, bits, dtype):
+    package = Path(os.environ["KVTUNER_SOURCE"], "flexible_quant", "flexible_quant")
+    quantizer = runpy.run_path(str(package / "vanilla_quantizer.py"))["VanillaQuantizer"]
+    widths = tmp_path / f"{mode}.yaml"
+    widths.write_text(f"0: {{nbits_key: {bits}, nbits_value: {bits}}}")
+    values = real[1].to(dtype)
+    ours = run(widths, values)
+    for side, axis in (("key", key_axis), ("value", 0)):
+        theirs = quantizer(bits, True, dtype).quantize(values, group, axis).dequantize()
+        assert torch.equal(ours[f"{side}.decoded"], theirs.float())
 
 
 @pytest.mark.parametrize("dim", [8, 128])

@@ -38,7 +38,7 @@ CONFIGS = {
     ),
     "llama-linear-rope": ("llama", SHAPE | {"rope_parameters": LINEAR_ROPE}),
     "llama3-rope": ("llama", SHAPE | {"rope_parameters": LLAMA3_ROPE, "head_dim": 32}),
-    "llama-bytes": ("llama", SHAPE | {"vocab_size": 256, "num_hidden_layers": 8}),
+    "llama-bytes": ("llama", SHAPE | {"vocab_size": 256, "num_hidden_layers": 8, "head_dim": 32}),
     "mistral": ("mistral", SHAPE | {"sliding_window": None, "head_dim": 20}),
     "mistral-window": ("mistral", SHAPE | {"sliding_window": 50}),
     "qwen2": ("qwen2", SHAPE | {"tie_word_embeddings": True}),

@@ -3,6 +3,8 @@
 #include <QApplication>
 #include <QFileDialog>
 #include <QMenu>
+#include <QMimeData>
+#include <QWindow>
 
 namespace kvlens::test {
 namespace {
@@ -37,20 +39,50 @@ void Driver::show_tab(const QString& name) {
 
 void Driver::on_next_dialog(std::function<void(QWidget*)> answer) {
   auto* watch = new QTimer(&window);
-  QObject::connect(watch, &QTimer::timeout, watch, [watch, answer = std::move(answer)] {
-    if (QApplication::activeModalWidget() == nullptr) return;
+  const QWidget* open = QApplication::activeModalWidget();
+  QObject::connect(watch, &QTimer::timeout, watch, [watch, open, answer = std::move(answer)] {
+    if (QApplication::activeModalWidget() == open) return;
     watch->stop();
     answer(QApplication::activeModalWidget());
   });
   watch->start(10);
 }
 
-void Driver::run_with_file(const char* action, const QString& file) {
+void Driver::answer_with_file(const QString& file) {
   on_next_dialog([file](QWidget* dialog) {
+    qobject_cast<QFileDialog*>(dialog)->setOption(QFileDialog::DontConfirmOverwrite);
     dialog->findChild<QLineEdit*>("fileNameEdit")->setText(file);
     QMetaObject::invokeMethod(dialog, "accept");
   });
+}
+
+void Driver::run_with_file(const char* action, const QString& file) {
+  answer_with_file(file);
   find<QAction>(action)->trigger();
+}
+
+void Driver::open_export(const QString& engine) {
+  find<QAction>("export")->trigger();
+  choose(find<QComboBox>("export_target", "export_dialog"), engine);
+}
+
+void Driver::export_to(const QString& engine, const QString& file) {
+  open_export(engine);
+  answer_with_file(file);
+  QTest::mouseClick(find<QPushButton>("write_export"), Qt::LeftButton);
+}
+
+void Driver::drop(const QString& path) {
+  QMimeData data;
+  data.setUrls({QUrl::fromLocalFile(path)});
+  const QPoint place = window.rect().center();
+  QDragEnterEvent enter(place, Qt::CopyAction | Qt::MoveAction, &data, Qt::LeftButton,
+                        Qt::ShiftModifier);
+  QApplication::sendEvent(window.windowHandle(), &enter);
+  QDropEvent release(place, enter.possibleActions(), &data, Qt::LeftButton, Qt::ShiftModifier);
+  QApplication::sendEvent(window.windowHandle(), &release);
+  QCOMPARE(release.dropAction(), Qt::CopyAction);
+  QVERIFY(settle());
 }
 
 void Driver::toggle_layer(int row) {

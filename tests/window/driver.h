@@ -26,6 +26,10 @@ class Driver {
 
   /// Triggers a menu command, and answers the file dialog that it opens.
   void run_with_file(const char* action, const QString& file);
+  /// Opens the export dialog on an engine.
+  void open_export(const QString& engine);
+  void export_to(const QString& engine, const QString& file);
+  void drop(const QString& path);
   /// Calls `answer` on the next modal dialog, once it is up.
   void on_next_dialog(std::function<void(QWidget*)> answer);
 
@@ -45,6 +49,9 @@ class Driver {
   QTemporaryDir folder;
   Workbench workbench;
   MainWindow window;
+
+ private:
+  void answer_with_file(const QString& file);
 };
 
 }  // namespace kvlens::test

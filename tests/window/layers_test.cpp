@@ -62,7 +62,8 @@ class LayersTest : public QObject {
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 4");
     QCOMPARE(driver.find<HeatMap>("error_map")->map().hatched,
              (std::vector{true, true, false, false, true, false, true, true}));
-    QCOMPARE(driver.workbench.document().preset().codecs, load_preset("turboquant_4bit_nc").codecs);
+    QCOMPARE(driver.workbench.document().preset().codecs,
+             load_preset("turboquant_4bit_nc").preset.codecs);
   }
 
   void a_toggle_starts_no_job_and_can_be_undone() {

@@ -69,7 +69,7 @@ class ScalesTest : public QObject {
 
     const QString file = driver.folder.filePath("mine.yaml");
     driver.run_with_file("save_preset", file);
-    QVERIFY(load_preset(file.toStdString()).calibrations ==
+    QVERIFY(load_preset(file.toStdString()).preset.calibrations ==
             driver.workbench.document().preset().calibrations);
     QTest::mouseClick(driver.find<QPushButton>("forget_scales"), Qt::LeftButton);
     QCOMPARE(origin(driver), "calibrated here");

@@ -32,11 +32,13 @@ class ViewsTest : public QObject {
 
     driver.toggle_layer(7);
     const QString file = driver.folder.filePath("serve.yaml");
-    driver.run_with_file("export_to_vllm", file);
+    driver.export_to("vLLM", file);
     const std::string exported = read_text(file.toStdString());
     QVERIFY(exported.ends_with(
         "kv-cache-dtype: turboquant_k3v4_nc\nkv-cache-dtype-skip-layers: [0, 1, 7, 28, 29]\n"));
-    QCOMPARE(driver.find<QPlainTextEdit>("vllm_yaml")->toPlainText().toStdString(), exported);
+    QCOMPARE(
+        driver.find<QPlainTextEdit>("export_files", "export_panel")->toPlainText().toStdString(),
+        exported);
   }
 
   void compare_takes_four_presets_sorts_and_follows_the_selection() {
@@ -99,28 +101,9 @@ class ViewsTest : public QObject {
     QCOMPARE(driver.layer_cell(5, LayerTableModel::kValue), "fp8");
     QCOMPARE(driver.layer_cell(7, LayerTableModel::kValue), "int4_minmax");
     QVERIFY(yaml(driver)->toPlainText().contains("layers: [4-6]"));
-
-    QVERIFY(!driver.find<QPushButton>("export_vllm")->isEnabled());
-    driver.find<QAction>("export_to_vllm")->trigger();
-    QVERIFY(driver.message("fault").contains("layers 4-6: keys lloyd4_nc with values fp8"));
-  }
-
-  void a_number_that_is_still_being_typed_counts_for_an_export() {
-    Driver driver;
-    Driver::retype(driver.find<QSpinBox>("keep_first"), "4");
-    driver.find<QAction>("export_to_vllm")->trigger();
-    QVERIFY(driver.message("fault").contains("first 4"));
-  }
-
-  void the_forks_preset_exports_only_when_asked_for() {
-    Driver driver;
-    driver.find<QTabWidget>("file_tabs")->setCurrentIndex(1);
-    auto* fork = driver.find<QCheckBox>("vllm_fork");
-    QVERIFY(!fork->isVisible());
-    Driver::choose(driver.find<QComboBox>("preset_picker"), "turboquant_k8v4_spec_nc");
-    QVERIFY(fork->isVisible() && !driver.find<QPushButton>("export_vllm")->isEnabled());
-    QTest::keyClick(fork, Qt::Key_Space);
-    QVERIFY(driver.find<QPushButton>("export_vllm")->isEnabled());
+    QVERIFY(driver.find<QPlainTextEdit>("export_files", "export_panel")
+                ->toPlainText()
+                .contains("layers 4-6: keys lloyd4_nc with values fp8"));
   }
 
   void typed_yaml_applies_and_an_error_is_shown_at_its_line() {

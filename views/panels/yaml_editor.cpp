@@ -1,7 +1,5 @@
 #include "views/panels/yaml_editor.h"
 
-#include <QTextBlock>
-
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
 #include "views/theme.h"
@@ -64,15 +62,7 @@ void YamlEditor::apply() {
 }
 
 void YamlEditor::show_fault(int line, const QString& message) {
-  QList<QTextEdit::ExtraSelection> marks;
-  if (line > 0) {
-    QTextEdit::ExtraSelection& mark = marks.emplace_back();
-    mark.cursor =
-        QTextCursor(text_->document()->findBlockByNumber(std::min(line, text_->blockCount()) - 1));
-    mark.format.setBackground(theme::tint(palette(), theme::kFault, 0.25));
-    mark.format.setProperty(QTextFormat::FullWidthSelection, true);
-  }
-  text_->setExtraSelections(marks);
+  mark_line(*text_, line, theme::kFault);
   fault_->set_message(message);
   // The message takes its room from the text, perhaps from the line being typed.
   if (!message.isEmpty()) {

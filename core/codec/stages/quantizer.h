@@ -35,7 +35,7 @@ KVLENS_PORTABLE void quantize(const Team& team, const Workspace& at, const Part&
       scaled[i] = narrow(multiplies ? shifted * affine.factor : shifted / affine.factor);
       zeros[i] = affine.zero;
     });
-    if (at.format.arithmetic == DType::float32 || !at.format.static_scale) return;
+    if (at.format.arithmetic == DType::float32 || part.format.code != Code::integer) return;
     team.each(count, [=](int i) {  // in a narrow type, adding the zero point rounds too
       scaled[i] = narrow(scaled[i] + zeros[i]);
       zeros[i] = 0;
@@ -195,7 +195,7 @@ KVLENS_PORTABLE void take_outliers(const Team& team, const Workspace& at, uint8_
   }
 }
 
-/// From `values` to a row. A group over tokens needs its minima in `low` and its steps in `high`.
+/// From `values` to a row. A group over tokens needs its shifts in `low` and its steps in `high`.
 template <typename Team>
 KVLENS_PORTABLE void encode_row(const Team& team, const Workspace& at, bool centred, uint8_t* row) {
   const StagedFormat& format = at.format;
@@ -205,9 +205,11 @@ KVLENS_PORTABLE void encode_row(const Team& team, const Workspace& at, bool cent
     uint8_t* bytes = row + part.first_byte;
     if (format.static_scale) quantize(team, at, part, 0, format.dim, static_scales(at, true));
     if (format.groups_tokens) {
-      quantize(team, at, part, 0, format.dim, [low = at.low, divisor = at.high](int c) {
-        return Affine{divisor[c], low[c]};
-      });
+      quantize(team, at, part, 0, format.dim,
+               [shifts = at.low, steps = at.high,
+                whole = part.format.scale == ScaleRule::kvtuner](int c) {
+                 return whole ? Affine{steps[c], 0, shifts[c]} : Affine{steps[c], shifts[c]};
+               });
     }
     for (int group = 0; group < part.groups; ++group) {
       const int first = part.first_channel + group * part.group;

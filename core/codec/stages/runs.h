@@ -71,6 +71,7 @@ KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const Tenso
   team.each(format.dim, [&](int c) {
     const ChosenScale scale = range_scale(format, at.low[c], at.high[c]);
     store_bytes(channel_scales + 4 * c, scale.stored, 4);
+    at.low[c] = scale.exact.minimum + scale.exact.zero;  // a rule has only one of the two
     at.high[c] = scale.exact.factor;
   });
 }

@@ -27,11 +27,16 @@ KVLENS_PORTABLE uint32_t two_halves(DType type, float step, float minimum = 0) {
   return to_16_bits(step, type) | uint32_t{to_16_bits(minimum, type)} << 16;
 }
 
+/// KIVI and quanto shift by the minimum itself, and KVTuner by a whole number of steps.
 KVLENS_PORTABLE ChosenScale range_scale(const StagedFormat& format, float low, float high) {
+  const VectorFormat& code = format.parts[0].format;
   const DType type = format.arithmetic;
-  const float step =
-      narrowed(narrowed(high - low, type) / format.parts[0].format.highest_level, type);
-  return {{step > 0 ? step : 1, low}, two_halves(type, step, low)};
+  const bool rounds_shift = code.scale == ScaleRule::kvtuner;
+  const float span = greater(narrowed(high - low, type), rounds_shift ? narrowed(1e-5F, type) : 0);
+  const float step = narrowed(span / (code.highest_level - code.lowest_level), type);
+  if (!rounds_shift) return {{step > 0 ? step : 1, low}, two_halves(type, step, low)};
+  const float zero = narrowed(code.lowest_level - rintf(narrowed(low / step, type)), type);
+  return {{step, 0, zero}, two_halves(type, step, zero)};
 }
 
 KVLENS_PORTABLE ChosenScale zero_point_scale(const VectorFormat& format, float low, float high) {
@@ -65,7 +70,12 @@ KVLENS_PORTABLE ChosenScale scale_of_range(const Workspace& at, const VectorForm
   const float top = format.highest_level;
   const DType type = at.format.arithmetic;
   switch (format.scale) {
-    case ScaleRule::range: return range_scale(at.format, low, high);
+    case ScaleRule::range:
+    case ScaleRule::kvtuner: return range_scale(at.format, low, high);
+    case ScaleRule::llm_compressor_abs_max: {
+      const float step = narrowed(largest / ((top - format.lowest_level) / 2), type);
+      return {{step > 0 ? step : 1}, two_halves(type, step)};
+    }
     case ScaleRule::vllm_zero_point: return zero_point_scale(format, low, high);
     case ScaleRule::fastdeploy_abs_max: {
       const float factor = largest > 0 ? narrowed(top / largest, type) : 0;
@@ -143,6 +153,7 @@ KVLENS_PORTABLE Affine read_scale(const Workspace& at, const VectorFormat& forma
     case ScaleRule::ggml_exponent:
     case ScaleRule::mx_exponent: return {power_of_two(stored)};
     case ScaleRule::nvfp4: return {nvfp4_step(at, e4m3_level(stored))};
+    case ScaleRule::kvtuner: return {half(0), 0, half(16)};
     default: return {half(0), half(16)};
   }
 }

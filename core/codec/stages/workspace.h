@@ -51,7 +51,7 @@ struct Workspace {
   float* scaled;      ///< in the units of the levels
   float* decoded;
   float* spare;
-  float* low;               ///< each channel's minimum over a group of tokens
+  float* low;               ///< each channel's minimum over a group of tokens, and then its shift
   float* high;              ///< its maximum, and then its step
   uint8_t* channel_scales;  ///< with `row`, where a sweep keeps the bytes that it does not write
   uint8_t* codes;

@@ -1,0 +1,96 @@
+#include <nlohmann/json.hpp>
+
+#include "app/cli/commands.h"
+#include "app/cli/console.h"
+#include "core/analysis/analyzer.h"
+#include "core/base/text.h"
+#include "core/capture/capture_file.h"
+#include "core/engines/preview.h"
+#include "core/engines/vllm.h"
+#include "core/import/audit.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+
+namespace kvlens::cli {
+namespace {
+
+/// The mean output error of both plans, if the model was given as a capture with queries.
+std::string measured_errors(const Options& options, const Plan& own, const Plan& nearest) {
+  if (!is_capture_file(options.input)) return "Give a capture as MODEL to have its error measured.";
+  Analyzer analyzer(std::make_shared<Capture>(read_capture(options.input, console_progress())),
+                    choose_compute(options.device).backend);
+  const auto figures = [&](const Plan& plan) {
+    const Analysis analysis = analyzer.analyze(plan, console_progress());
+    const Metric metric =
+        analysis.mean(Metric::output_nmse) ? Metric::output_nmse : Metric::key_nmse;
+    return fmt::format("{} {:.2e} at {:.2f} bits a value", name_of(metric),
+                       analysis.mean(metric).value_or(0),
+                       footprint(plan, analysis.tokens).bits_per_value());
+  };
+  return fmt::format("Measured on this capture: {}, against this plan's {}.", figures(nearest),
+                     figures(own));
+}
+
+/// The plan itself if the engine serves it, and with --nearest else the nearest.
+Plan servable(const Options& options, const Preset& preset, Plan plan, const ModelShape& shape,
+              const Engine& engine, const ExportOptions& settings) {
+  const ExportPreview preview = preview_export(preset, shape, engine, settings);
+  if (!preview.nearest || !preview.served)
+    return plan;  // which is then refused, if need be, with the reasons
+  const std::string nearest =
+      fmt::format("The nearest plan that it can serve has {}.", summary_of(*preview.served));
+  const std::string refusal = fmt::format("{} cannot serve this plan:\n- {}\n{}", engine.title,
+                                          joined(preview.obstacles, "\n- "), nearest);
+  if (options.nearest) {
+    Plan served = *preview.served;
+    served.warnings = {refusal + " That was written."};
+    return served;
+  }
+  const bool needs_fork = &engine == &kVllm &&
+                          verdict_on(plan, kVllm).offer.setting == kVllmForkDtype &&
+                          !settings.vllm_fork;
+  throw InputError("{}\n{}\nTo write that one, add --nearest{}.", refusal,
+                   measured_errors(options, plan, *preview.served),
+                   needs_fork ? "; or for the fork, --vllm-fork" : "");
+}
+
+void report(const Options& options, const Export& written, std::vector<std::string> warnings) {
+  warnings.insert(warnings.end(), written.notes.begin(), written.notes.end());
+  print_warnings(warnings);
+  std::vector<std::string> files;
+  for (const ExportFile& file : written.files) files.push_back(file.path);
+  if (options.json) {
+    return print_json({{"output", options.output},
+                       {"to", options.target},
+                       {"files", files},
+                       {"command", written.command},
+                       {"warnings", warnings}});
+  }
+  if (std::filesystem::is_other(options.output)) return;  // which may be stdout itself
+  print_line("Wrote " + joined(files, " and "));
+  if (!written.command.empty()) print_line(written.command);
+}
+
+}  // namespace
+
+void export_preset(const Options& options) {
+  options.check_output();
+  const Imported unbound = options.presets().front();
+  const ModelShape shape = load_model_shape(options.input, console_progress());
+  Imported imported = options.for_model(unbound, shape);
+  const Engine* engine = find_engine(options.target);
+  imported.preset = named_for_file(imported.preset, options.output);
+  Plan plan = audited_plan(imported, shape);
+  plan.check_fits();
+  if (engine == nullptr) {
+    options.check_spares(imported);
+    write_file(options.output, to_yaml(imported.preset));
+    return report(options, {{{options.output, {}}}}, plan_warnings(plan, shape.context));
+  }
+  ExportOptions settings = options.engine;
+  if (imported.is_foreign()) settings.source = imported.source;
+  plan = servable(options, imported.preset, std::move(plan), shape, *engine, settings);
+  report(options, export_plan(plan, *engine, settings, options.output), plan.warnings);
+}
+
+}  // namespace kvlens::cli

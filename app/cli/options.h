@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/compute.h"
+#include "core/engines/engine.h"
+#include "core/import/import.h"
+
+namespace kvlens::cli {
+
+/// Everything that the command line can set. Each command reads its own part.
+struct Options {
+  bool json = false;
+  DeviceChoice device = DeviceChoice::automatic;
+  std::string input;  ///< MODEL or CAPTURE
+  std::string output;
+  std::vector<std::string> preset_names;
+  std::optional<std::string> ignore;
+  std::optional<int64_t> keep_first;
+  std::optional<int64_t> keep_last;
+  std::optional<std::string> text_file;
+  std::optional<std::string> token_ids_file;
+  std::optional<int64_t> tokens;
+  std::optional<int64_t> queries;
+  std::optional<int64_t> context;
+  DType dtype = DType::float32;
+  std::string target;
+  ExportOptions engine;
+  bool nearest = false;
+  std::vector<std::string> calibration_files;
+  std::optional<Observer> observer;
+  std::optional<double> percentile;
+  bool from_checkpoint = false;
+
+  /// The named presets, read before any model so that a bad one is found at once.
+  std::vector<Imported> presets() const;
+  /// One of those for this model, with `ignore` and the kept tokens in place of its own.
+  Imported for_model(const Imported& preset, const ModelShape& shape) const;
+
+  /// Finds a bad output path before the work, and one that would destroy an input.
+  void check_output() const;
+  /// The same for a preset of ours that would replace another tool's file.
+  void check_spares(const Imported& preset) const;
+};
+
+}  // namespace kvlens::cli

@@ -1,0 +1,5 @@
+kvlens: 1
+name: kvtuner4
+description: KVTuner's quantizer at 4 bits, with a scale and a whole zero point for each token and head.
+key: kvtuner4
+value: kvtuner4

@@ -1,0 +1,121 @@
+"""The servers' own parsers read what we export. tests/engines installs them."""
+
+import argparse
+import importlib
+import shlex
+import shutil
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+import yaml
+
+VLLM_DTYPES = [
+    "fp8",
+    "fp8_e5m2",
+    *(f"{code}_per_token_head" for code in ("int8", "fp8", "int4")),
+    *(f"turboquant_{name}" for name in ("k8v4", "4bit_nc", "k3v4_nc", "3bit_nc")),
+]
+
+
+@pytest.fixture(scope="module")
+def vllm_parser():
+    pytest.importorskip("vllm")
+    # Its defaults ask for a device.
+    cpu = importlib.import_module("vllm.platforms.cpu").CpuPlatform()
+    importlib.import_module("vllm.platforms").current_platform = cpu
+    serve = importlib.import_module("vllm.entrypoints.cli.serve").ServeSubcommand()
+    parser = importlib.import_module("vllm.utils.argparse_utils").FlexibleArgumentParser()
+    serve.subparser_init(parser.add_subparsers())
+    return parser
+
+
+@pytest.mark.parametrize("dtype", VLLM_DTYPES)
+def test_vllm_takes_the_file_and_the_command(vllm_parser, cli, model, tmp_path, dtype):
+    file = tmp_path / "serve.yaml"
+    file.write_text("no-enable-prefix-caching: true\nkv_cache_dtype: auto\nmax-model-len: 99\n")
+    choice = ["--preset", dtype, "--ignore", "0-1,4,-2--1"]
+    command = cli.json("export", model, *choice, "--to", "vllm", "-o", file)["command"]
+    from_file = vllm_parser.parse_args(["serve", "MODEL", "--config", str(file)])
+    for parsed in (from_file, vllm_parser.parse_args(shlex.split(command)[1:])):
+        assert parsed.kv_cache_dtype == dtype
+        assert parsed.kv_cache_dtype_skip_layers == ["0", "1", "4", "6", "7"]
+    assert (from_file.enable_prefix_caching, from_file.max_model_len) == (False, 99)
+
+
+def test_sglang_takes_the_file_and_loads_its_scales(cli, model, tmp_path):
+    pytest.importorskip("sglang")
+    server_args = importlib.import_module("sglang.srt.server_args")
+    merging = importlib.import_module("sglang.srt.utils.server_args_config_parser")
+    loading = importlib.import_module("sglang.srt.model_loader.weight_utils")
+    preset, file = tmp_path / "p.yaml", tmp_path / "sglang.yaml"
+    cli("calibrate", model, "--preset", "fp8_tensor", "-o", preset)
+    choice = ["--preset", preset, "--tensor-parallel", 2, "--nearest"]
+    cli("export", model, *choice, "--to", "sglang", "-o", file)
+
+    parser = argparse.ArgumentParser()
+    server_args.ServerArgs.add_cli_args(parser)
+    arguments = ["--model-path", "MODEL", "--config", str(file)]
+    parsed = parser.parse_args(
+        merging.ConfigArgumentMerger(parser).merge_config_with_args(arguments)
+    )
+    assert (parsed.kv_cache_dtype, parsed.tp_size) == ("fp8_e4m3", 2)
+    theirs = loading.kv_cache_scales_loader(parsed.quantization_param_path, 1, 2, 8, "llama")
+    keys, values = (side["layers"] for side in yaml.safe_load(preset.read_text())["calibration"])
+    ours = {layer: max(keys[layer]["scale"] + values[layer]["scale"]) for layer in range(8)}
+    assert dict(theirs) == pytest.approx(ours)
+
+
+def save_gguf(path):
+    """A random Llama of one layer and one head of 64, with no vocabulary."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(256)
+    writer.add_embedding_length(64)
+    writer.add_feed_forward_length(64)
+    writer.add_block_count(1)
+    writer.add_head_count(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_vocab_size(64)
+    writer.add_tokenizer_model("none")
+    random = np.random.default_rng(0)
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    for name in ["token_embd", *(f"blk.0.{matrix}" for matrix in matrices)]:
+        writer.add_tensor(f"{name}.weight", random.standard_normal((64, 64), np.float32))
+    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
+        writer.add_tensor(f"{name}.weight", np.ones(64, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    return path
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on the PATH")
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("q8_0", "q4_0"), ("q5_1", "none"), ("iq4_nl", "q4_1"), ("q5_0_unrotated", "q8_0_unrotated")],
+)
+def test_llama_server_starts_with_the_planned_cache(cli, model, tmp_path, key, value):
+    preset = tmp_path / "p.yaml"
+    preset.write_text(f"kvlens: 1\nkey: {key}\nvalue: {value}")
+    cli("export", model, "--preset", preset, "--to", "llama.cpp", "-o", tmp_path)
+    log = subprocess.run(
+        [
+            "timeout",
+            "3",
+            "sh",
+            tmp_path / "llama-server.sh",
+            "-m",
+            save_gguf(tmp_path / "m.gguf"),
+            "--verbose",
+            "--host",
+            tmp_path / "s.sock",
+        ],
+        capture_output=True,
+        text=True,
+        check=False,
+    ).stderr
+    for side, name in (("k", key), ("v", value)):
+        kind = name.removesuffix("_unrotated").replace("none", "f16")
+        assert f"{side.upper()} ({kind})" in log
+        assert f"attn_rot_{side} = {int(kind == name)}" in log

@@ -1,0 +1,67 @@
+#include "views/panels/audit_panel.h"
+
+#include <filesystem>
+
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+QString name_of(const std::string& path) {
+  return text(std::filesystem::path(path).filename().string());
+}
+
+}  // namespace
+
+AuditPanel::AuditPanel() {
+  list_->setWordWrap(true);
+  list_->setTextElideMode(Qt::ElideNone);
+  list_->setAlternatingRowColors(true);
+  list_->setResizeMode(QListView::Adjust);
+  list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+  list_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
+  text_->setReadOnly(true);
+  text_->setLineWrapMode(QPlainTextEdit::NoWrap);
+  for (QWidget* part : std::initializer_list<QWidget*>{list_, text_})
+    part->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Ignored);
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 4, 0, 0);
+  column->addWidget(title_);
+  column->addWidget(list_, 2);
+  column->addWidget(text_, 1);
+  connect(list_, &QListWidget::currentRowChanged, this, &AuditPanel::mark);
+}
+
+void AuditPanel::present(const SourceFile& source, std::vector<Finding> findings) {
+  if (source_.text != source.text) text_->setPlainText(text(source.text));
+  source_ = source;
+  list_->clear();
+  findings_ = std::move(findings);
+  title_->setText((source.format == "kvlens"
+                       ? "The preset's YAML"
+                       : name_of(source.path) + ", as read for " + text(source.format)) +
+                  (findings_.empty() ? ": nothing was found wrong." : ":"));
+  for (const Finding& finding : findings_) {
+    const QString place = finding.file == source.path ? "Line" : name_of(finding.file) + ", line";
+    auto* item = new QListWidgetItem(
+        (finding.line > 0 ? QString("%1 %2 · ").arg(place).arg(finding.line) : "") +
+            text(finding.text),
+        list_);
+    if (finding.kind == Finding::Kind::fault)
+      item->setBackground(theme::tint(palette(), theme::kFault));
+  }
+  list_->setVisible(!findings_.empty());
+  mark(findings_.empty() ? -1 : 0);
+}
+
+void AuditPanel::mark(int row) {
+  const bool is_here =
+      row >= 0 && row < std::ssize(findings_) && findings_[row].file == source_.path;
+  const QTextCursor place = mark_line(*text_, is_here ? findings_[row].line : 0, theme::kWarning);
+  if (place.isNull()) return;
+  text_->setTextCursor(place);
+  text_->centerCursor();
+}
+
+}  // namespace kvlens

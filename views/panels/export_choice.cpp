@@ -1,0 +1,49 @@
+#include "views/panels/export_choice.h"
+
+#include "views/wording.h"
+
+namespace kvlens {
+
+ExportChoiceBar::ExportChoiceBar() {
+  for (const Engine* engine : engines()) target_->addItem(text(engine->title));
+  fork_->setToolTip("Stock vLLM does not know turboquant_k8v4_spec_nc");
+  convention_->addItems({"activation_scale", "activation_quanter"});
+  convention_->setToolTip("How the scales are named: as since late 2025, or as before");
+  convention_->setMinimumContentsLength(8);
+  convention_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+  ranks_->setRange(1, kMaxRanks);
+  ranks_->setPrefix("TP ");
+  ranks_->setToolTip("The tensor-parallel size: this engine lists its scales by rank");
+  QHBoxLayout* row = row_of({target_, fork_, convention_, ranks_, nullptr});
+  row->setContentsMargins(0, 0, 0, 0);
+  row->setStretch(2, 9);
+  convention_->setMaximumWidth(fontMetrics().horizontalAdvance("activation_quanter______"));
+  setLayout(row);
+  for (QComboBox* box : {target_, convention_})
+    connect(box, &QComboBox::activated, this, &ExportChoiceBar::choose);
+  connect(fork_, &QCheckBox::clicked, this, &ExportChoiceBar::choose);
+  connect(ranks_, &QSpinBox::valueChanged, this, &ExportChoiceBar::choose);
+}
+
+void ExportChoiceBar::choose() {
+  emit chosen({engines()[target_->currentIndex()],
+               {.vllm_fork = fork_->isChecked(),
+                .convention = static_cast<ScaleConvention>(convention_->currentIndex()),
+                .tensor_parallel = ranks_->value()}});
+}
+
+void ExportChoiceBar::present(const ExportChoice& choice) {
+  const QSignalBlocker quiet(ranks_);
+  const auto& [engine, options] = choice;
+  target_->setCurrentText(text(engine->title));
+  fork_->setChecked(options.vllm_fork);
+  fork_->setVisible(engine == &kVllm);
+  convention_->setCurrentIndex(static_cast<int>(options.convention));
+  convention_->setVisible(engine == &kFastDeploy);
+  ranks_->setValue(options.tensor_parallel);
+  ranks_->setVisible(
+      engine == &kSglang ||
+      (engine == &kFastDeploy && options.convention == ScaleConvention::activation_quanter));
+}
+
+}  // namespace kvlens

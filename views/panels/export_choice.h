@@ -1,0 +1,36 @@
+#pragma once
+
+#include <QCheckBox>
+#include <QSpinBox>
+
+#include "core/engines/engine.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+struct ExportChoice {
+  const Engine* engine = &kVllm;
+  ExportOptions options;
+};
+
+/// Picks an engine, and shows only the options that it has.
+class ExportChoiceBar : public QWidget {
+  Q_OBJECT
+
+ public:
+  ExportChoiceBar();
+  void present(const ExportChoice& choice);
+
+ signals:
+  void chosen(const kvlens::ExportChoice& choice);
+
+ private:
+  void choose();
+
+  QComboBox* target_ = named("export_target", new QComboBox);
+  QCheckBox* fork_ = named("vllm_fork", new QCheckBox("The fork"));
+  QComboBox* convention_ = named("scale_convention", new QComboBox);
+  QSpinBox* ranks_ = named("tensor_parallel", new QSpinBox);
+};
+
+}  // namespace kvlens

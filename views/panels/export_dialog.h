@@ -1,0 +1,44 @@
+#pragma once
+
+#include <QDialog>
+#include <QTreeWidget>
+
+#include "core/analysis/analysis.h"
+#include "views/panels/export_panel.h"
+
+namespace kvlens {
+
+/// What an engine will do, layer by layer. If that is not the plan, it offers the nearest one.
+class ExportDialog : public QDialog {
+  Q_OBJECT
+
+ public:
+  explicit ExportDialog(QWidget* parent);
+
+  void present(const ExportChoice& choice, const Plan& plan, const ExportPreview& preview);
+  /// `own` is null if the plan cannot be measured.
+  void present_errors(const Analysis* own, const Analysis& nearest);
+  void present_fault(const QString& message) { fault_->set_message(message); }
+
+ signals:
+  void chosen(const kvlens::ExportChoice& choice);
+  void nearest_requested();
+  void write_requested();
+
+ private:
+  void show_layers(const Plan& plan, const std::optional<Plan>& served);
+
+  ExportChoiceBar* choice_ = new ExportChoiceBar;
+  QTreeWidget* layers_ = named("served_layers", new QTreeWidget);
+  QPlainTextEdit* files_ = named("export_files", code_box());
+  QLabel* outcome_ = named("export_outcome", plain_label());
+  FigureTable* errors_ =
+      named("nearest_errors", new FigureTable({"Measured on this capture", "Bits", "Key error",
+                                               "Value error", "Attention KL", "Output error"},
+                                              false));
+  Notice* fault_ = named("export_fault", new Notice(Notice::Tone::fault));
+  QPushButton* nearest_ = named("use_nearest", new QPushButton("Use the nearest plan"));
+  QPushButton* write_ = named("write_export", new QPushButton("Export…"));
+};
+
+}  // namespace kvlens

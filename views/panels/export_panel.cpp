@@ -1,0 +1,54 @@
+#include "views/panels/export_panel.h"
+
+#include <QApplication>
+
+#include "core/base/text.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+/// A file of scales can be megabytes long.
+constexpr int kMostCharactersShown = 6000;
+
+}  // namespace
+
+void show_preview(QPlainTextEdit& box, const ExportPreview& preview, const Engine& engine) {
+  QPalette colours = QApplication::palette();
+  QStringList parts;
+  if (preview.result) {
+    for (const ExportFile& file : preview.result->files) {
+      parts << (preview.result->files.size() > 1
+                    ? "── " + text(file.path.filename().string()) + "\n"
+                    : "") +
+                   text(file.content).left(kMostCharactersShown) +
+                   (file.content.size() > kMostCharactersShown ? "…\n" : "");
+    }
+  } else {
+    parts << text(engine.title) + " cannot serve this plan:\n- " +
+                 text(joined(preview.obstacles, "\n- "));
+    colours.setColor(QPalette::Base, theme::tint(colours, theme::kWarning));
+  }
+  box.setPlainText(parts.join('\n'));
+  box.setPalette(colours);
+}
+
+ExportPanel::ExportPanel() {
+  files_->setReadOnly(true);
+  auto* button = named("open_export", new QPushButton("Export…"));
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 4, 0, 0);
+  column->addWidget(choice_);
+  column->addWidget(files_, 1);
+  column->addLayout(row_of({nullptr, button}));
+  connect(choice_, &ExportChoiceBar::chosen, this, &ExportPanel::chosen);
+  connect(button, &QPushButton::clicked, this, &ExportPanel::export_requested);
+}
+
+void ExportPanel::present(const ExportChoice& choice, const ExportPreview& preview) {
+  choice_->present(choice);
+  show_preview(*files_, preview, *choice.engine);
+}
+
+}  // namespace kvlens
