@@ -6,7 +6,6 @@
 #include "core/base/text.h"
 #include "core/capture/capture_file.h"
 #include "core/engines/preview.h"
-#include "core/engines/vllm.h"
 #include "core/import/audit.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
@@ -46,9 +45,7 @@ Plan servable(const Options& options, const Preset& preset, Plan plan, const Mod
     served.warnings = {refusal + " That was written."};
     return served;
   }
-  const bool needs_fork = &engine == &kVllm &&
-                          verdict_on(plan, kVllm).offer.setting == kVllmForkDtype &&
-                          !settings.vllm_fork;
+  const bool needs_fork = preview.is_for_fork && !settings.vllm_fork;
   throw InputError("{}\n{}\nTo write that one, add --nearest{}.", refusal,
                    measured_errors(options, plan, *preview.served),
                    needs_fork ? "; or for the fork, --vllm-fork" : "");

@@ -1,6 +1,7 @@
 #include "core/engines/preview.h"
 
 #include "core/base/error.h"
+#include "core/engines/vllm.h"
 
 namespace kvlens {
 
@@ -9,6 +10,8 @@ ExportPreview preview_export(const Preset& preset, const ModelShape& shape, cons
   options.previews = true;
   Plan plan = resolve(preset, shape);
   ExportPreview preview{export_obstacles(plan, engine, options), {}, {}, {}};
+  const Offer offer = verdict_on(plan, engine, options).offer;
+  preview.is_for_fork = offer.setting == kVllmForkDtype;
   if (preview.obstacles.empty()) {
     try {
       preview.result = prepare_export(plan, engine, options, engine.file_name);
@@ -16,9 +19,8 @@ ExportPreview preview_export(const Preset& preset, const ModelShape& shape, cons
       preview.obstacles.emplace_back(error.what());
       return preview;
     }
-    const std::optional<Codec> becomes = verdict_on(plan, engine, options).offer.becomes;
     for (LayerPlan& layer : plan.layers) {
-      if (becomes && layer.has_codec()) layer.codecs = {*becomes, *becomes};
+      if (offer.becomes && layer.has_codec()) layer.codecs = {*offer.becomes, *offer.becomes};
     }
     preview.served = plan;
   } else if (std::ssize(plan.layers) == plan.layer_count) {

@@ -51,7 +51,10 @@ TEST_P(Stages, SweepReportsTheErrorOfTheEncodedBytes) {
       for (int head = 0; head < 2; ++head) {
         const SquaredError expected = squared_error(input, decoded, head, kKeep.quantized(37));
         ASSERT_NEAR(swept[head].energy / expected.energy, 1, 1e-5);
-        ASSERT_NEAR(swept[head].nmse(), expected.nmse(), 1e-4 * expected.nmse() + 1e-9);
+        ASSERT_THAT(
+            swept[head].nmse(),
+            testing::AnyOf(expected.nmse(),  // which may be infinite
+                           testing::DoubleNear(expected.nmse(), 1e-4 * expected.nmse() + 1e-9)));
         if (dim < 64 || tested.percentile < 99) continue;
         ASSERT_LT(expected.nmse(), 16 * std::pow(4.0, -std::min(tested.bits, 6)));
       }
@@ -143,7 +146,9 @@ TEST_P(Stages, FastDeployRoundsToAWholeNumberFirstAndStoresWithABias) {
 TEST_P(Stages, ZeroAndConstantVectorsSurvive) {
   for (const Codec& tested : table_codecs()) {
     for (const float constant : {0.0F, -3.0F}) {
-      const Tensor input = random_normal(DType::float32, {1, 32, 64}, 0);
+      // KVTuner's zero point for a constant is too large for fp16, in its own code too.
+      const DType type = tested.scale == ScaleRule::kvtuner ? DType::bfloat16 : DType::float32;
+      const Tensor input = random_normal(type, {1, 32, 64}, 0);
       transform(input, [=](float, auto...) { return constant; });
       const FittedCodec fitted = fitted_on(tested, input);
       const SquaredError sums = squared_error(input, round_trip(fitted, input), 0, {0, 32});

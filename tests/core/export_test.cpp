@@ -117,9 +117,9 @@ TEST(Sglang, ItsOneScaleALayerCoversKeysAndValues) {
   const ExportPreview preview = preview_export(own, small_capture().shape, kSglang, {});
   EXPECT_THAT(preview.obstacles, ElementsAre(mentions("one for both")));
   const LayerPlan layer = resolve(own, small_capture().shape).layers[0];
-  EXPECT_THAT(saved_fit(preview.served.value().layers[0], Side::key)->scale,
-              ElementsAre(std::max(saved_fit(layer, Side::key)->scale[0],
-                                   saved_fit(layer, Side::value)->scale[0])));
+  EXPECT_THAT(fit_in(preview.served.value().layers[0], Side::key).scale,
+              ElementsAre(std::max(fit_in(layer, Side::key).scale[0],
+                                   fit_in(layer, Side::value).scale[0])));
 }
 
 TEST(Export, TheNearestPlanStaysNear) {
@@ -178,7 +178,7 @@ TEST(Export, FastDeploysScalesComeBackInEitherConventionAndFromSeveralRanks) {
     EXPECT_EQ(codecs_in_effect(back), codecs_in_effect(own)) << name;
     for (size_t layer = 0; layer < own.layers.size(); ++layer) {
       for (const Side side : kSides)
-        EXPECT_EQ(*saved_fit(back.layers[layer], side), *saved_fit(own.layers[layer], side));
+        EXPECT_EQ(fit_in(back.layers[layer], side), fit_in(own.layers[layer], side));
     }
   }
   EXPECT_THAT(differences(kFastDeploy, "base: fastdeploy_fp8"), Contains(mentions("calibrate")));

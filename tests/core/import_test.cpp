@@ -105,20 +105,20 @@ TEST(Import, OtherBackendsOfTransformersAreRefusedByName) {
 TEST(Import, FastDeploysNewerScalesAreTheLargestMagnitudeOver448) {
   const Plan plan = plan_of(scale_json({{"activation_scale", "[0.5, 0.25]"}}), tiny());
   EXPECT_EQ(plan.layers[1].codecs.key, codec("fastdeploy_fp8"));
-  EXPECT_THAT(saved_fit(plan.layers[1], Side::value)->scale, ElementsAre(0.5, 0.25));
+  EXPECT_THAT(fit_in(plan.layers[1], Side::value).scale, ElementsAre(0.5, 0.25));
 }
 
 TEST(Import, FastDeploysOlderScalesAreTheLargestMagnitudeAndMayListQueryHeads) {
   const Plan plan = plan_of(scale_json({{"activation_quanter", "[127, 127, 254, 254]"}}), tiny());
-  EXPECT_THAT(saved_fit(plan.layers[0], Side::key)->scale, ElementsAre(1, 2));
+  EXPECT_THAT(fit_in(plan.layers[0], Side::key).scale, ElementsAre(1, 2));
 
   const Plan four =
       plan_of(scale_json({{"activation_quanter", "[3, 3, 3, 3, 3, 3, 3, 3]"},
                           {"activation_quanter.zero_point", "[1, 1, 1, 1, 1, 1, 1, 1]"}}),
               tiny());
   EXPECT_EQ(four.layers[0].codecs.key, codec("fastdeploy_int4_zp"));
-  EXPECT_THAT(saved_fit(four.layers[0], Side::key)->scale, Each(FloatEq(3)));
-  EXPECT_THAT(saved_fit(four.layers[0], Side::key)->zero_point, Each(FloatEq(1)));
+  EXPECT_THAT(fit_in(four.layers[0], Side::key).scale, Each(FloatEq(3)));
+  EXPECT_THAT(fit_in(four.layers[0], Side::key).zero_point, Each(FloatEq(1)));
 }
 
 TEST(Import, FastDeploysConfigAndScalesFindEachOther) {
@@ -126,12 +126,13 @@ TEST(Import, FastDeploysConfigAndScalesFindEachOther) {
   const std::string config =
       scratch.write("config.json", R"({"quantization_config": {"kv_cache_quant_type": "int8"}})");
   const std::string scales =
-      scratch.write("kv_cache_scale.json", scale_json({{"activation_scale", "[127, 127]"}}));
+      scratch.write("kv_cache_scale.json",
+                    scale_json({{"activation_scale", "[127, 127, 127, 127, 127, 127, 127, 127]"}}));
   for (const std::string& path : {config, scales, scratch.path().string()}) {
     const Imported read = load_preset(path, tiny());
     const Plan plan = resolve(read.preset, tiny());
     EXPECT_EQ(plan.layers[0].codecs.key, codec("fastdeploy_int8"));
-    EXPECT_THAT(saved_fit(plan.layers[0], Side::key)->scale, ElementsAre(448, 448));
+    EXPECT_THAT(fit_in(plan.layers[0], Side::key).scale, Each(FloatEq(448)));
     EXPECT_THAT(audit(read, tiny()), IsEmpty());
   }
 }

@@ -67,7 +67,8 @@ def test_an_export_over_a_recipe_keeps_its_weights_and_mends_its_scales(cli, mod
     recipe.write_text(IGNORING)
     before = oneshot(model, recipe, tmp_path / "before")
     audit = cli.attempt("resolve", model, "--preset", tmp_path / "before").stderr
-    assert "layer 0" in audit and "never set" in audit
+    assert "layer 0" in audit
+    assert "never set" in audit
 
     cli("export", model, "--preset", recipe, "--to", "llm-compressor", "-o", recipe)
     after = oneshot(model, recipe, tmp_path / "after")

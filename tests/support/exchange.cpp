@@ -25,6 +25,11 @@ std::string refusal(const std::string& text) {
   return input_error([&] { imported(text); });
 }
 
+const Fit& fit_in(const LayerPlan& layer, Side side) {
+  if (const Fit* fit = saved_fit(layer, side)) return *fit;
+  throw std::logic_error("the layer has no saved fit");
+}
+
 std::vector<int> unquantized(const Plan& plan) {
   return layers_where(plan, [](const LayerPlan& layer) { return !layer.quantized(); });
 }

@@ -16,6 +16,8 @@ Imported imported(const std::string& text, const ModelShape& shape = llama(32),
 std::vector<std::string> findings(const std::string& text, const ModelShape& shape = llama(32));
 std::string refusal(const std::string& text);
 
+/// Throws if the layer has none.
+const Fit& fit_in(const LayerPlan& layer, Side side);
 std::vector<int> unquantized(const Plan& plan);
 /// What each layer's cache goes through, however the plan came to it.
 std::vector<BySide<Codec>> codecs_in_effect(const Plan& plan);

@@ -17,7 +17,7 @@ QString name_of(const std::string& path) {
 AuditPanel::AuditPanel() {
   list_->setWordWrap(true);
   list_->setTextElideMode(Qt::ElideNone);
-  list_->setAlternatingRowColors(true);
+  list_->setSpacing(4);
   list_->setResizeMode(QListView::Adjust);
   list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
   list_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
@@ -28,8 +28,8 @@ AuditPanel::AuditPanel() {
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 4, 0, 0);
   column->addWidget(title_);
-  column->addWidget(list_, 2);
-  column->addWidget(text_, 1);
+  column->addWidget(list_, 3);
+  column->addWidget(text_, 2);
   connect(list_, &QListWidget::currentRowChanged, this, &AuditPanel::mark);
 }
 

@@ -32,12 +32,12 @@ void ExportChoiceBar::choose() {
                 .tensor_parallel = ranks_->value()}});
 }
 
-void ExportChoiceBar::present(const ExportChoice& choice) {
+void ExportChoiceBar::present(const ExportChoice& choice, const ExportPreview& preview) {
   const QSignalBlocker quiet(ranks_);
   const auto& [engine, options] = choice;
   target_->setCurrentText(text(engine->title));
   fork_->setChecked(options.vllm_fork);
-  fork_->setVisible(engine == &kVllm);
+  fork_->setVisible(preview.is_for_fork);
   convention_->setCurrentIndex(static_cast<int>(options.convention));
   convention_->setVisible(engine == &kFastDeploy);
   ranks_->setValue(options.tensor_parallel);

@@ -3,7 +3,7 @@
 #include <QCheckBox>
 #include <QSpinBox>
 
-#include "core/engines/engine.h"
+#include "core/engines/preview.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -19,7 +19,7 @@ class ExportChoiceBar : public QWidget {
 
  public:
   ExportChoiceBar();
-  void present(const ExportChoice& choice);
+  void present(const ExportChoice& choice, const ExportPreview& preview);
 
  signals:
   void chosen(const kvlens::ExportChoice& choice);
@@ -28,7 +28,7 @@ class ExportChoiceBar : public QWidget {
   void choose();
 
   QComboBox* target_ = named("export_target", new QComboBox);
-  QCheckBox* fork_ = named("vllm_fork", new QCheckBox("The fork"));
+  QCheckBox* fork_ = named("vllm_fork", new QCheckBox("For the fork"));
   QComboBox* convention_ = named("scale_convention", new QComboBox);
   QSpinBox* ranks_ = named("tensor_parallel", new QSpinBox);
 };

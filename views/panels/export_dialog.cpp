@@ -43,12 +43,15 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
 
   auto* column = new QVBoxLayout(this);
   column->addWidget(choice_);
-  column->addLayout(row_of({layers_, files_}), 1);
+  QHBoxLayout* previews = row_of({layers_, files_});
+  previews->setStretch(0, 2);
+  previews->setStretch(1, 3);
+  column->addLayout(previews, 1);
   column->addWidget(outcome_);
   column->addWidget(errors_);
   column->addWidget(fault_);
   column->addLayout(row_of({nullptr, nearest_, write_, cancel}));
-  resize(150 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height());
+  resize(200 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height());
   connect(choice_, &ExportChoiceBar::chosen, this, &ExportDialog::chosen);
   connect(nearest_, &QPushButton::clicked, this, &ExportDialog::nearest_requested);
   connect(write_, &QPushButton::clicked, this, &ExportDialog::write_requested);
@@ -58,7 +61,7 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
 void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
                            const ExportPreview& preview) {
   const QString engine = text(choice.engine->title);
-  choice_->present(choice);
+  choice_->present(choice, preview);
   show_preview(*files_, preview, *choice.engine);
   layers_->setHeaderLabels(
       {"Layer", "This plan", preview.result ? engine + " will do" : "The nearest in " + engine});

@@ -47,7 +47,7 @@ ExportPanel::ExportPanel() {
 }
 
 void ExportPanel::present(const ExportChoice& choice, const ExportPreview& preview) {
-  choice_->present(choice);
+  choice_->present(choice, preview);
   show_preview(*files_, preview, *choice.engine);
 }
 
