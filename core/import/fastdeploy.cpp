@@ -83,7 +83,8 @@ struct ScaleLists {
       if (!is_zero_point) lines.scales[side].emplace(layer, entry.line);
       std::vector<double>& list = (is_zero_point ? zero_points : scales)[side][layer];
       for (const YamlEntry& item : entry.one_or_more()) {
-        for (const YamlEntry& number : item.one_or_more()) list.push_back(number.real());
+        for (const YamlEntry& number : item.node.IsSequence() ? item.items() : std::vector{item})
+          list.push_back(number.real());
       }
     }
   }

@@ -94,8 +94,11 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
       std::ranges::find_if(kFormats, [&](const Format& tried) { return tried.import(import); });
   if (format == kFormats.end()) {
     const bool seems_ours = root.has("base") || root.has("key") || root.has("value");
-    root.fail(seems_ours ? "not a KV Lens preset: it has no 'kvlens: 1'"
-                         : "this file has no KV settings");
+    if (seems_ours) root.fail("not a KV Lens preset: it has no 'kvlens: 1'");
+    root.fail(
+        fmt::format("this file has no KV settings{}", file.text.find("\u00A0") == std::string::npos
+                                                          ? ""
+                                                          : "; its no-break spaces may hide them"));
   }
   warn_of_repeats(import, root);
   result.source = {file.path, file.text, std::string(format->name)};

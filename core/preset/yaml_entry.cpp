@@ -20,6 +20,9 @@ int line_of(const YAML::Node& node, int fallback) {
 /// The parser's words do not name these, and the eye does not see them.
 std::string_view likely_cause(const std::string& yaml, const std::string& message) {
   if (message.starts_with("unknown escape")) return "; put patterns in single quotes";
+  if (yaml.starts_with("```")) return "; remove the Markdown fence";
+  if (static const Regex slashes(R"((?m)^\s*//)"); !slashes.find_all(yaml).empty())
+    return "; comments start with #, not //";
   if (yaml.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
   if (yaml.find("\u00A0") != std::string::npos) return "; the text has no-break spaces";
   return "";

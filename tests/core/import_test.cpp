@@ -41,6 +41,12 @@ TEST(Import, AFileWithNoKvSettingsIsRefusedInThoseWords) {
   }
 }
 
+TEST(Import, WhatWasPastedInWithItIsNamed) {
+  EXPECT_THAT(refusal("```yaml\nkv-cache-dtype: fp8\n```"), mentions("Markdown fence"));
+  EXPECT_THAT(refusal("kv-cache-dtype:\u00A0fp8"), mentions("no-break spaces"));
+  EXPECT_THAT(refusal(scale_json({{"activation_scale", "[1, null, 2]"}})), mentions("in.yaml:2: "));
+}
+
 TEST(Import, VllmsFileBringsItsImplicitSkips) {
   const Plan plan = plan_of(
       "port: 1\nkv_cache_dtype: TurboQuant_4bit_nc\nkv-cache-dtype-skip-layers: [1, '7', 9]");
