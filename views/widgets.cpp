@@ -135,7 +135,7 @@ FigureTable::FigureTable(const QStringList& headings, bool sortable) {
   setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
   verticalHeader()->hide();
   verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 7);
-  horizontalHeader()->setSectionResizeMode(QHeaderView::ResizeToContents);
+  horizontalHeader()->setSectionResizeMode(QHeaderView::Fixed);
   horizontalHeader()->setSectionResizeMode(0, QHeaderView::Stretch);
   horizontalHeaderItem(0)->setTextAlignment(Qt::AlignLeft | Qt::AlignVCenter);
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
@@ -153,6 +153,12 @@ void FigureTable::set_rows(const std::vector<Row>& rows) {
     }
   }
   setSortingEnabled(sortable);
+  // Qt's own fit leaves a sorting arrow as much room as the heading is high.
+  for (int column = 0; column < columnCount(); ++column) {
+    const int heading = fontMetrics().size(0, horizontalHeaderItem(column)->text()).width();
+    setColumnWidth(column,
+                   std::max(sizeHintForColumn(column) + 4, heading + fontMetrics().height() + 4));
+  }
   setFixedHeight(horizontalHeader()->sizeHint().height() + verticalHeader()->length() +
                  2 * frameWidth());
 }

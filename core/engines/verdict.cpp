@@ -87,8 +87,8 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Off
   if (!is_coded(layer)) {
     return offer.skips || offer.codecs == BySide<Codec>()
                ? ""
-               : fmt::format("unquantized here, but {} cannot skip a layer with {}", engine.title,
-                             offer.setting);
+               : fmt::format("unquantized here, but {} cannot skip a layer{}", engine.title,
+                             offer_in_use ? " with " + offer.setting : "");
   }
   if (layer.codecs == offer.codecs) return engine.objection(plan, layer, offer, options);
   return offer_in_use && offer.family == 0
@@ -166,7 +166,7 @@ std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& sha
       if (!refused.empty() && std::ranges::none_of(served.layers, is_coded)) continue;
     }
     if (!served.faults.empty() || !verdict_on(served, engine, options).can_serve()) continue;
-    near.name = fmt::format("{}-for-{}", preset.name, engine.name);
+    near.name = "near-" + preset.name;
     near.description.clear();
     return near;
   }

@@ -13,7 +13,7 @@ namespace kvlens {
 
 /// A value in a YAML document, with the line of its key, since an empty value has no line of its
 /// own. Whatever fails throws `PresetError`.
-struct YamlEntry {
+struct YamlEntry {  // NOLINT(bugprone-exception-escape): its assignment is not noexcept
   /// Assigning to a `YAML::Node` would change the document that it is part of.
   struct Node : YAML::Node {
     Node(const YAML::Node& node) : YAML::Node(node) {}

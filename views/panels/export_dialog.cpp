@@ -54,6 +54,7 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
   resize(200 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height());
   connect(choice_, &ExportChoiceBar::chosen, this, &ExportDialog::chosen);
   connect(nearest_, &QPushButton::clicked, this, &ExportDialog::nearest_requested);
+  connect(nearest_, &QPushButton::clicked, write_, qOverload<>(&QWidget::setFocus));
   connect(write_, &QPushButton::clicked, this, &ExportDialog::write_requested);
   connect(cancel, &QPushButton::clicked, this, &QDialog::reject);
 }

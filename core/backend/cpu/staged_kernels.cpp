@@ -17,7 +17,9 @@ using stages::Workspace;
 struct Solo {
   template <typename Body>
   void each(int count, Body body) const {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (int i = 0; i < count; ++i) body(i);
   }
 
