@@ -3,6 +3,7 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
 #include "core/analysis/analyzer.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/capture/capture_file.h"
 #include "core/engines/preview.h"
@@ -63,7 +64,7 @@ void report(const Options& options, const Export& written, std::vector<std::stri
                        {"command", written.command},
                        {"warnings", warnings}});
   }
-  if (std::filesystem::is_other(options.output)) return;  // which may be stdout itself
+  if (is_stream(options.output)) return;  // which may be stdout itself
   print_line("Wrote " + joined(files, " and "));
   if (!written.command.empty()) print_line(written.command);
 }

@@ -61,9 +61,10 @@ void ExportFlow::measure(const Plan& nearest) {
 }
 
 void ExportFlow::write() {
+  if (!preview_.result) return;
   const Engine& engine = *choice_.engine;
   const QString file = files_.ask_where_to_save("Export to " + text(engine.title), "All files (*)",
-                                                text(engine.file_name));
+                                                text(preview_.result->files[0].path.string()));
   if (file.isEmpty()) return;
   try {
     QStringList written;

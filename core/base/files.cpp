@@ -75,9 +75,14 @@ std::string read_text(const fs::path& path) {
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path) || fs::equivalent(path, "/dev/stdout", ignored);
+}
+
 void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
-  // Renaming over a pipe or a device such as /dev/stdout would replace it.
   if (fs::is_other(path)) return write_pieces(open_file(path, "wbe", path).get(), pieces, path);
+  if (is_stream(path)) return write_pieces(stdout, pieces, path);
 
   const fs::path target = fs::weakly_canonical(path);
   const fs::path draft = fmt::format("{}.{}.part", target.string(), getpid());

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/codec/codec_table.h"
 
 namespace kvlens {
@@ -65,7 +66,7 @@ std::string foreign_scales(const LayerPlan& layer) {
 
 void require_yaml_name(const ExportJob& job, std::string_view engine) {
   if (job.output.extension() != ".yaml" && job.output.extension() != ".yml" &&
-      !std::filesystem::is_other(job.output)) {
+      !is_stream(job.output)) {
     throw InputError("{}: {} reads only names that end in .yaml or .yml", job.output.string(),
                      engine);
   }

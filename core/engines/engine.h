@@ -23,7 +23,7 @@ struct ExportOptions {
   /// The file that the preset was imported from. An export in its format keeps its other settings.
   std::optional<SourceFile> source{};
   std::optional<SourceFile> replaced{};  ///< what lies at the output already; likewise
-  bool previews = false;                 ///< no name has been chosen yet
+  bool previews = false;  ///< no name has been chosen yet, so the engine may suggest one
 
   bool operator==(const ExportOptions&) const = default;
 };

@@ -14,10 +14,16 @@ namespace fs = std::filesystem;
 /// Nothing if there is no such file, or if it is no text.
 std::optional<std::string> present_text(const fs::path& path) {
   try {
-    return fs::is_regular_file(path) ? std::optional(read_text(path)) : std::nullopt;
+    return fs::is_regular_file(path) && !is_stream(path) ? std::optional(read_text(path))
+                                                         : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+ExportOptions unnamed(ExportOptions options) {
+  options.previews = true;
+  return options;
 }
 
 bool is_ours(const fs::path& path) {
@@ -29,7 +35,7 @@ void check_companions(const Export& prepared, const fs::path& output) {
   const bool repeats = std::ranges::any_of(prepared.files, is_ours, &ExportFile::path);
   for (const ExportFile& file : prepared.files) {
     if (file.path == output) continue;
-    if (fs::is_other(output))
+    if (is_stream(output))
       throw InputError("{}: this export has several files, so it needs a folder or a file's name",
                        output.string());
     if (fs::exists(file.path) && !is_ours(file.path) &&
@@ -66,7 +72,8 @@ Export prepare_export(const Plan& plan, const Engine& engine, const ExportOption
 }
 
 Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options, fs::path output) {
-  if (fs::is_directory(output)) output /= engine.file_name;
+  if (fs::is_directory(output))
+    output /= prepare_export(plan, engine, unnamed(options), engine.file_name).files[0].path;
   const bool replaces_source = options.source && fs::exists(output) &&
                                fs::exists(options.source->path) &&
                                fs::equivalent(output, options.source->path);

@@ -3,6 +3,7 @@
 #include "core/engines/kvtuner.h"
 
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace kvlens {
@@ -35,8 +36,7 @@ std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer&
 
 Export write(const ExportJob& job) {
   const bool kivi = job.offer.family == kKiviFamily;
-  if (names_kivi_mode(job.output) != kivi && !job.options.previews &&
-      !std::filesystem::is_other(job.output)) {
+  if (names_kivi_mode(job.output) != kivi && !job.options.previews && !is_stream(job.output)) {
     throw InputError(
         "{}: KVTuner tells its quantizer by the file's name, which for this plan must {}hold "
         "'kivi'",
@@ -52,7 +52,7 @@ Export write(const ExportJob& job) {
     text += fmt::format("{}:\n  nbits_key: {}\n  nbits_value: {}\n", layer.shape.index,
                         layer.codecs.key.bits, layer.codecs.value.bits);
   }
-  result.files = {{job.output, text}};
+  result.files = {{kivi && job.options.previews ? "kvtuner_kivi.yaml" : job.output, text}};
   return result;
 }
 

@@ -26,9 +26,9 @@ std::optional<YamlEntry> settings_in(const SourceFile* file) {
 
 void write_as_read(YAML::Emitter& out, const YamlEntry& entry) {
   if (entry.node.IsNull()) {
-    out << "null";
+    out << YAML::Null;
   } else if (entry.is_one_value()) {
-    if (entry.node.Tag() == "!") out << YAML::DoubleQuoted;
+    if (entry.node.Tag() == "!" || entry.node.Tag().ends_with(":str")) out << YAML::DoubleQuoted;
     out << (entry.node.IsScalar() ? entry.node.Scalar() : entry.text());
   } else if (entry.node.IsSequence()) {
     const std::vector<YamlEntry> items = entry.items();

@@ -64,6 +64,8 @@ bool import_recipe(const Import& import) {
                               modifier.name, modifier.name,
                               is_taken ? " Its settings were taken as meant." : ""));
     }
+    if (const std::optional<YamlEntry> retired = modifier.arguments.find("sequential_update"))
+      import.warn(*retired, "llm-compressor 0.15 stops at sequential_update; remove it.");
     if (!is_taken) continue;
     const BySide<Codec> before = import.preset().codecs;
     import_quantization(import, modifier.arguments, true);

@@ -148,9 +148,7 @@ TEST(Export, WhatIsWrittenImportsAsTheSamePlan) {
       EXPECT_EQ(preview.obstacles.empty(), !preview.nearest);
       seen.insert(summary_of(served));
       const Scratch scratch;
-      const bool is_kivi = served.layers[2].codecs.key.token_group > 0;
-      const Export written =
-          export_plan(served, *engine, {}, scratch.path(is_kivi ? "kivi.yaml" : ""));
+      const Export written = export_plan(served, *engine, {}, scratch.path());
       // A script is only written, and two formats say "no quantization" by having no KV settings.
       const bool is_silent =
           tried.name == "none" && (engine == &kLlmCompressor || engine == &kFastDeploy);

@@ -79,6 +79,11 @@ TEST(Recipe, ANestingThatTheToolDropsIsTakenAsMeantAndReported) {
   }
 }
 
+TEST(Recipe, AnArgumentThatTheToolHasRetiredIsReported) {
+  EXPECT_THAT(findings(recipe("sequential_update: false")),
+              ElementsAre(mentions("in.yaml:4: ", "sequential_update")));
+}
+
 TEST(Recipe, IgnoringTheEndsOfEightyLayersWarnsOnThirtyTwo) {
   EXPECT_THAT(unquantized(plan_of(recipe(kEnds), llama(80))), ElementsAre(0, 79));
   EXPECT_THAT(findings(recipe(kEnds), llama(80)),

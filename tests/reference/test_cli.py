@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -95,6 +96,35 @@ def test_export_to_vllm_holds_flags_and_nothing_else(cli, config, tmp_path):
     }
 
 
+KEPT_SETTINGS = r"""
+nothing: null
+blank:
+words: ['null', "no", '007', !!str 5, 'a: b # c', "é\t\\", '', -x, http://a/b]
+plain: [no, False, 007, 0x1F, 1.0e-3, .inf, 2026-01-02]
+lines: |
+  one
+    two
+empty: [[], {}]
+first: &shared {a: 1, b: [{c: ~}]}
+second: {<<: *shared, a: 2}
+"""
+
+
+def test_kept_settings_mean_the_same_to_pyyaml(cli, config, tmp_path):
+    kept, out = yaml.safe_load(KEPT_SETTINGS), tmp_path / "out.yaml"
+    out.write_text(KEPT_SETTINGS)
+    cli("export", config, "--preset", "fp8", "--to", "vllm", "-o", out)
+    assert yaml.safe_load(out.read_text()) == kept | {"kv-cache-dtype": "fp8"}
+
+    out.write_text(
+        "a_stage:\n a_modifiers:\n  GPTQModifier:" + KEPT_SETTINGS.replace("\n", "\n   ")
+    )
+    cli("export", config, "--preset", "fp8_head", "--to", "llm-compressor", "-o", out)
+    modifier = yaml.safe_load(out.read_text())["a_stage"]["a_modifiers"]["GPTQModifier"]
+    assert modifier.pop("kv_cache_scheme")["strategy"] == "attn_head"
+    assert modifier == kept
+
+
 def test_a_refused_export_writes_nothing(cli, config, tmp_path):
     out = tmp_path / "serve.yaml"
     export = ["export", config, "--to", "vllm", "-o", out, "--preset"]
@@ -103,6 +133,30 @@ def test_a_refused_export_writes_nothing(cli, config, tmp_path):
     assert not out.exists()
     cli(*export, "turboquant_k8v4_spec_nc", "--vllm-fork")
     assert yaml.safe_load(out.read_text())["kv-cache-dtype"] == "turboquant_k8v4_spec_nc"
+
+
+def test_the_nearest_plan_is_measured_and_written_only_when_asked_for(
+    cli, sample_capture, tmp_path
+):
+    export = ["export", sample_capture, "--preset", "lens4", "--to", "llama.cpp", "-o", tmp_path]
+    refusal = cli.refusal(*export)
+    assert list(tmp_path.iterdir()) == []
+    assert "--cache-type-k q5_0 --cache-type-v q4_0" in cli.json(*export, "--nearest")["command"]
+    (tmp_path / "near.yaml").write_text("kvlens: 1\nkey: q5_0\nvalue: q4_0")
+    [near] = cli.json("analyze", sample_capture, "--preset", tmp_path / "near.yaml")["results"]
+    errors = [error for layer in near["layers"] for error in layer["output_nmse"]]
+    assert f"output_nmse {sum(errors) / len(errors):.2e}" in refusal
+
+
+def test_an_export_to_stdout_adds_to_the_file_that_it_goes_to(cli, config, tmp_path):
+    log = tmp_path / "log"
+    log.write_text("before: 1\n")
+    command = [cli.path, "export", config, "--preset", "fp8", "--to", "vllm", "-o", "/dev/stdout"]
+    with log.open("a") as stream:
+        subprocess.run(command, stdout=stream, check=True)
+        stream.write("after: 2\n")
+    lines = [line for line in log.read_text().splitlines() if not line.startswith("#")]
+    assert lines == ["before: 1", "kv-cache-dtype: fp8", "after: 2"]
 
 
 def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
