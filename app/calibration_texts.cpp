@@ -23,7 +23,7 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
   };
   for (const std::filesystem::path file : request.files) {
     // The name alone goes into the preset, which may be passed on.
-    if (!request.model || file.extension() == ".safetensors") {
+    if (!request.model || looks_like_capture(file)) {
       texts.push_back({file.filename(), read_capture(file, progress)});
       continue;
     }

@@ -19,8 +19,6 @@
 namespace kvlens::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// The GPU's length would take a CPU minutes and 6 GiB.
 constexpr int64_t kCpuBenchTokens = 2048;
 constexpr std::array kBenchPresets{"fp8",
@@ -140,7 +138,7 @@ void calibrate(const Options& options) {
   std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
                     std::back_inserter(warnings));
   print_warnings(warnings);
-  if (options.json || fs::is_regular_file(options.output))
+  if (options.json || !is_stream(options.output))
     report_calibration(preset, options.output, warnings, options.json);
 }
 

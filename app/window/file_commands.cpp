@@ -123,7 +123,7 @@ void FileCommands::load_scales() {
 
 void FileCommands::open_dropped(const QString& path) {
   const std::filesystem::path dropped = path.toStdString();
-  if (path.endsWith(".safetensors", Qt::CaseInsensitive)) return workbench_.open_capture(path);
+  if (looks_like_capture(dropped)) return workbench_.open_capture(path);
   if (is_plain_model(dropped)) return load_model(path);
   if (workbench_.analyzer())
     use_preset(path,

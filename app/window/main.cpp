@@ -45,7 +45,7 @@ void declare(CLI::App& parser, Arguments& arguments) {
 std::vector<PresetText> load_presets(Arguments& arguments) {
   const std::filesystem::path input = arguments.input;
   if (std::error_code ignored; std::filesystem::is_regular_file(input, ignored)
-                                   ? !is_capture_file(input) && input.filename() != "config.json"
+                                   ? !looks_like_capture(input) && input.filename() != "config.json"
                                    : input.extension() == ".yaml" || input.extension() == ".yml") {
     arguments.presets.insert(arguments.presets.begin(), std::exchange(arguments.input, {}));
   }

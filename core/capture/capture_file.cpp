@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <numeric>
 
 #include "core/base/error.h"
@@ -192,6 +193,15 @@ bool is_capture_file(const std::filesystem::path& path) {
   const std::string ending = lower_case(path.extension().string());
   return ending == ".safetensors" ||
          (std::filesystem::is_regular_file(path, ignored) && ending != ".json");
+}
+
+bool looks_like_capture(const std::filesystem::path& path) {
+  if (lower_case(path.extension().string()) == ".safetensors") return true;
+  // The header's length comes first, and its high bytes are zeros, which no text holds.
+  std::array<char, sizeof(uint64_t)> length{};
+  return is_capture_file(path) &&
+         std::ifstream(path, std::ios::binary).read(length.data(), length.size()) &&
+         std::string_view(length.data(), length.size()).ends_with(std::string(4, '\0'));
 }
 
 Capture read_capture(const SharedBytes& file, const std::string& origin, const Progress& progress) {

@@ -13,6 +13,8 @@ namespace kvlens {
 
 /// Whether a path that could also name a model names a capture.
 bool is_capture_file(const std::filesystem::path& path);
+/// The same for a path that could also name a text or settings. It never reads a pipe.
+bool looks_like_capture(const std::filesystem::path& path);
 
 /// Checks every shape, and that every value is finite. The tensors point into `file`.
 Capture read_capture(const SharedBytes& file, const std::string& origin,

@@ -54,6 +54,13 @@ def probe():
     return Program("kvlens-probe")
 
 
+@pytest.fixture(scope="session")
+def window():
+    if not (BIN / "kvlens").exists():
+        pytest.skip("the window was not built")
+    return Program("kvlens")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():

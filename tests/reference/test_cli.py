@@ -159,6 +159,25 @@ def test_an_export_to_stdout_adds_to_the_file_that_it_goes_to(cli, config, tmp_p
     assert lines == ["before: 1", "kv-cache-dtype: fp8", "after: 2"]
 
 
+def test_a_calibration_on_stdout_is_the_preset_alone(cli, sample_capture, tmp_path):
+    command = [cli.path, "calibrate", sample_capture, "--preset", "fp8_tensor", "-o", "/dev/stdout"]
+    with (tmp_path / "p.yaml").open("w") as stream:
+        subprocess.run(command, stdout=stream, check=True)
+    assert list(yaml.safe_load((tmp_path / "p.yaml").read_text()))[-1] == "calibration"
+
+
+def test_the_window_tells_settings_from_a_capture_by_content(window, sample_capture, tmp_path):
+    (tmp_path / "mine.yaml").write_text("kvlens: 1\nkey: q8_0")
+    (tmp_path / "serve").write_text("kv-cache-dtype: fp8")
+    shutil.copy(sample_capture, tmp_path / "capture")
+    for name in ("mine.yaml", "serve", "capture"):
+        picture = tmp_path / f"{name}.png"
+        result = window.attempt(
+            tmp_path / name, "--screenshot", picture, QT_QPA_PLATFORM="offscreen"
+        )
+        assert (result.returncode, picture.exists()) == (0, True), result.stderr
+
+
 def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
     copy = shutil.copy(sample_capture, tmp_path)
     assert "overwrite" in cli.refusal(
