@@ -37,10 +37,9 @@ Plan servable(const Options& options, const Preset& preset, Plan plan, const Mod
   const ExportPreview preview = preview_export(preset, shape, engine, settings);
   if (!preview.nearest || !preview.served)
     return plan;  // which is then refused, if need be, with the reasons
-  const std::string nearest =
-      fmt::format("The nearest plan that it can serve has {}.", summary_of(*preview.served));
-  const std::string refusal = fmt::format("{} cannot serve this plan:\n- {}\n{}", engine.title,
-                                          joined(preview.obstacles, "\n- "), nearest);
+  const std::string refusal =
+      fmt::format("{}\nThe nearest plan that it can serve has {}.",
+                  refusal_of(engine, preview.obstacles), summary_of(*preview.served));
   if (options.nearest) {
     Plan served = *preview.served;
     served.warnings = {refusal + " That was written."};

@@ -178,7 +178,11 @@ void MainWindow::connect_notices() {
   connect(files_, &FileCommands::failed, this, show_fault);
   connect(files_, &FileCommands::succeeded, this, show_news);
   connect(exporting_, &ExportFlow::exported, this, show_news);
-  connect(files_, &FileCommands::imported, this, [this] { file_tabs_->setCurrentWidget(audit_); });
+  connect(files_, &FileCommands::imported, this, [this] {
+    audited_.reset();  // the files beside it may have changed
+    show_audit();
+    file_tabs_->setCurrentWidget(audit_);
+  });
   connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
           [this] { news_->set_message({}); });
   connect(sample_, &Notice::action_chosen, this,
@@ -192,6 +196,7 @@ void MainWindow::connect_notices() {
                                                  " (Apache 2.0) reading a model-written text."
                                            : "",
                                  "Load it with your text…");
+            audited_.reset();
             if (workbench_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
             for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
             for (QAction* action : needing_capture_) action->setEnabled(true);
@@ -214,6 +219,8 @@ void MainWindow::show_audit() {
   const ModelShape& shape = workbench_.capture().shape;
   SourceFile source =
       document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"});
+  // An edit leaves another tool's file as it was, and importing it may open a whole checkpoint.
+  if (std::exchange(audited_, source) == source) return;
   std::vector<Finding> findings;
   try {
     findings = audit(import_preset(source, shape), shape);

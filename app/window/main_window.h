@@ -50,6 +50,7 @@ class MainWindow : public QMainWindow {
   YamlEditor* yaml_ = new YamlEditor;
   ExportPanel* export_ = named("export_panel", new ExportPanel);
   AuditPanel* audit_ = new AuditPanel;
+  std::optional<SourceFile> audited_;  // on the open capture
   QTabWidget* file_tabs_ = named("file_tabs", new QTabWidget);
   ExportFlow* exporting_ = nullptr;
   Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));

@@ -62,11 +62,15 @@ std::vector<std::string> export_obstacles(const Plan& plan, const Engine& engine
   return obstacles;
 }
 
+std::string refusal_of(const Engine& engine, const std::vector<std::string>& obstacles) {
+  return fmt::format("{} cannot serve this plan:\n- {}", engine.title, joined(obstacles, "\n- "));
+}
+
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,
                       const fs::path& output) {
   if (const std::vector<std::string> obstacles = export_obstacles(plan, engine, options);
       !obstacles.empty()) {
-    throw InputError("{} cannot serve this plan:\n- {}", engine.title, joined(obstacles, "\n- "));
+    throw InputError("{}", refusal_of(engine, obstacles));
   }
   return engine.write({plan, verdict_on(plan, engine, options).offer, options, output});
 }

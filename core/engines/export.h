@@ -8,6 +8,9 @@ namespace kvlens {
 std::vector<std::string> export_obstacles(const Plan& plan, const Engine& engine,
                                           const ExportOptions& options);
 
+/// "vLLM cannot serve this plan:", and a line for each obstacle.
+std::string refusal_of(const Engine& engine, const std::vector<std::string>& obstacles);
+
 /// The files that would go to `output` and beside it. Throws `InputError`, with the obstacles, if
 /// the engine would not do what the plan says.
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,

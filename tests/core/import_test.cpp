@@ -10,11 +10,6 @@ using testing::FloatEq;
 using testing::IsEmpty;
 using testing::SizeIs;
 
-Plan plan_of(const std::string& text, const ModelShape& shape = llama(32),
-             const std::string& name = "in.yaml") {
-  return resolve(imported(text, shape, name).preset, shape);
-}
-
 /// Two layers of 4 query heads on 2 KV heads of size 4.
 ModelShape tiny() { return model_shape(2, 4, 4, 2); }
 

@@ -12,10 +12,6 @@ constexpr const char* kWeights =
     "config_groups: {g: {targets: [Linear], weights: {num_bits: 4, group_size: 128}}}";
 constexpr const char* kEnds = R"(ignore: [lm_head, "re:.*layers.0..*", "re:.*layers.79..*"])";
 
-Plan plan_of(const std::string& text, const ModelShape& shape = llama(32)) {
-  return resolve(imported(text, shape).preset, shape);
-}
-
 Codec codec_of(const std::string& scheme) { return imported(recipe("", scheme)).preset.codecs.key; }
 
 /// The recipe that is written for `preset`, over an imported one.

@@ -14,6 +14,10 @@ Imported imported(const std::string& text, const ModelShape& shape, const std::s
   return import_preset({name, text}, shape);
 }
 
+Plan plan_of(const std::string& text, const ModelShape& shape, const std::string& name) {
+  return resolve(imported(text, shape, name).preset, shape);
+}
+
 std::vector<std::string> findings(const std::string& text, const ModelShape& shape) {
   std::vector<std::string> lines;
   for (const Finding& finding : audit(imported(text, shape), shape))

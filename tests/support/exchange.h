@@ -12,6 +12,8 @@ ModelShape llama(int layers);
 
 Imported imported(const std::string& text, const ModelShape& shape = llama(32),
                   const std::string& name = "in.yaml");
+Plan plan_of(const std::string& text, const ModelShape& shape = llama(32),
+             const std::string& name = "in.yaml");
 /// The audit's lines, each with its place.
 std::vector<std::string> findings(const std::string& text, const ModelShape& shape = llama(32));
 std::string refusal(const std::string& text);

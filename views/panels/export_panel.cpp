@@ -2,7 +2,6 @@
 
 #include <QApplication>
 
-#include "core/base/text.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -26,8 +25,7 @@ void show_preview(QPlainTextEdit& box, const ExportPreview& preview, const Engin
                    (file.content.size() > kMostCharactersShown ? "…\n" : "");
     }
   } else {
-    parts << text(engine.title) + " cannot serve this plan:\n- " +
-                 text(joined(preview.obstacles, "\n- "));
+    parts << text(refusal_of(engine, preview.obstacles));
     colours.setColor(QPalette::Base, theme::tint(colours, theme::kWarning));
   }
   box.setPlainText(parts.join('\n'));
