@@ -5,8 +5,18 @@ add_library(kvlens_compute STATIC calibration_texts.cpp compute.cpp)
 target_link_libraries(kvlens_compute PUBLIC kvlens_forward kvlens_gpu)
 kvlens_warnings(kvlens_compute)
 
-add_executable(kvlens-cli cli/commands.cpp cli/console.cpp
-  cli/export_command.cpp cli/main.cpp cli/options.cpp cli/reports.cpp)
+add_executable(kvlens-cli
+  cli/commands.cpp
+  cli/console.cpp
+  cli/evaluate_command.cpp
+  cli/export_command.cpp
+  cli/main.cpp
+  cli/model_run.cpp
+  cli/needle_command.cpp
+  cli/options.cpp
+  cli/reports.cpp
+  cli/tune_command.cpp
+  cli/tuning_report.cpp)
 target_link_libraries(kvlens-cli PRIVATE kvlens_compute CLI11::CLI11)
 kvlens_warnings(kvlens-cli)
 

@@ -17,7 +17,7 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
                                          .text = text,
                                          .tokens = request.tokens,
                                          .dtype = request.dtype},
-                                        progress));
+                                        Reach::cache, progress));
     for (const std::string& note : runs.back().second.notes)
       notes.push_back(fmt::format("{}: {}", name, note));
   };
@@ -31,7 +31,7 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
     if (trimmed(text).empty()) throw InputError("{}: the text is empty", file.string());
     prepare(file.filename(), text);
   }
-  if (request.files.empty()) prepare("the model-written sample text", std::string(sample_text()));
+  if (request.files.empty()) prepare(kSampleName, std::string(sample_text()));
   for (const auto& [name, run] : runs)
     texts.push_back({name, capture_model(run, device, progress)});
   return texts;

@@ -20,4 +20,8 @@ Compute choose_compute(DeviceChoice choice) {
   }
 }
 
+std::shared_ptr<Backend> make_backend(Device device) {
+  return device == Device::cuda ? make_cuda_backend() : make_cpu_backend();
+}
+
 }  // namespace kvlens

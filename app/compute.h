@@ -23,4 +23,7 @@ struct Compute {
 /// Throws `InputError` if CUDA is asked for and cannot be had.
 Compute choose_compute(DeviceChoice choice);
 
+/// A further one, for another thread, on a device that `choose_compute` has found usable.
+std::shared_ptr<Backend> make_backend(Device device);
+
 }  // namespace kvlens

@@ -67,11 +67,13 @@ add_library(kvlens_core STATIC
   import/import.cpp
   import/recipe.cpp
   import/vllm.cpp
-  model/capture_request.cpp
   model/checkpoint.cpp
   model/config.cpp
   model/family.cpp
+  model/fitted_plan.cpp
+  model/model_request.cpp
   model/model_source.cpp
+  model/passage.cpp
   model/rope.cpp
   preset/calibration_yaml.cpp
   preset/codec_yaml.cpp
@@ -84,12 +86,24 @@ add_library(kvlens_core STATIC
   preset/preset_writer.cpp
   preset/yaml_entry.cpp
   preset/yaml_patch.cpp
+  quality/calibrator.cpp
+  quality/evaluator.cpp
+  quality/haystack.cpp
+  quality/needle.cpp
+  quality/proof.cpp
+  quality/statistics.cpp
   timing/benchmark.cpp
   timing/latency.cpp
   timing/timing.cpp
   tokenizer/added_tokens.cpp
   tokenizer/byte_pair.cpp
-  tokenizer/tokenizer.cpp)
+  tokenizer/tokenizer.cpp
+  tuning/frontier.cpp
+  tuning/refinement.cpp
+  tuning/search_space.cpp
+  tuning/sensitivities.cpp
+  tuning/trials.cpp
+  tuning/tuner.cpp)
 target_link_libraries(kvlens_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE hwy::hwy PkgConfig::text yaml-cpp)
@@ -114,6 +128,6 @@ foreach(family vllm lens llama.cpp static fastdeploy fp4 transformers research a
   list(APPEND presets ${files})
 endforeach()
 kvlens_embed(kvlens_core embedded_presets ${presets})
-kvlens_embed(kvlens_core embedded_texts resources/sample.txt)
+kvlens_embed(kvlens_core embedded_texts resources/sample.txt resources/anthology.txt)
 
 add_subdirectory(model/torch)

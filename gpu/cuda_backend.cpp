@@ -60,6 +60,13 @@ class CudaBackend final : public Backend {
   Device device() const override { return Device::cuda; }
   std::string device_name() const override { return name_; }
 
+  int64_t memory_at_hand() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
+  }
+
   Tensor allocate(DType dtype, Extent extent) override {
     const auto memory = buffer<uint8_t>(extent.elements() * size_of(dtype));
     return {TensorView::dense(memory.get(), dtype, extent, Device::cuda), memory};

@@ -28,7 +28,9 @@ add_executable(kvlens-tests
   core/model_test.cpp
   core/plan_test.cpp
   core/preset_test.cpp
-  core/recipe_test.cpp)
+  core/quality_test.cpp
+  core/recipe_test.cpp
+  core/tuning_test.cpp)
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
 endif()

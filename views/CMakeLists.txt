@@ -8,6 +8,7 @@ add_library(kvlens_views STATIC
   panels/export_choice.cpp
   panels/export_dialog.cpp
   panels/export_panel.cpp
+  panels/goal_form.cpp
   panels/layer_panel.cpp
   panels/layer_table_model.cpp
   panels/model_dialog.cpp
@@ -22,9 +23,15 @@ add_library(kvlens_views STATIC
   results/compare_view.cpp
   results/error_view.cpp
   results/latency_view.cpp
+  results/model_view.cpp
+  results/needle_panel.cpp
+  results/quality_view.cpp
   results/result_view.cpp
   results/rotation_view.cpp
   results/scales_view.cpp
+  results/token_text.cpp
+  results/tune_charts.cpp
+  results/tune_view.cpp
   theme.cpp
   widgets.cpp
   wording.cpp)

@@ -24,6 +24,11 @@ QIcon swatch(int index) {
   return icon;
 }
 
+QColor ramp(double share) {
+  const auto along = static_cast<float>(share);
+  return QColor::fromHsvF(0.78F - 0.62F * along, 0.8F, 0.45F + 0.3F * along);
+}
+
 QColor translucent(QColor colour, double opacity) {
   colour.setAlphaF(static_cast<float>(opacity));
   return colour;

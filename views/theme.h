@@ -11,6 +11,9 @@ QColor series(int index);
 /// A preset's colour as an icon that also shows on a highlighted row.
 QIcon swatch(int index);
 
+/// For things that have an order, from 0 to 1; its lightness rises, and it shows on white.
+QColor ramp(double share);
+
 inline const QColor kFault(0xD3, 0x2F, 0x2F);
 inline const QColor kWarning(0xE6, 0x9F, 0x00);
 /// For what a result is compared against: exact values, a bound, the state before.

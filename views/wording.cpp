@@ -17,6 +17,12 @@ QString number(double value, int digits) {
 
 QString percent(double share) { return number(100 * share) + "%"; }
 
+QString interval_text(Interval interval) {
+  return interval.high == 0 || std::isinf(interval.high)
+             ? "–"
+             : number(interval.low, 2) + " to " + number(interval.high, 2);
+}
+
 QString duration(double seconds) {
   if (seconds >= 0.9995) return number(seconds) + " s";
   return seconds >= 0.9995e-3 ? number(seconds * 1e3) + " ms" : number(seconds * 1e6) + " µs";

@@ -5,6 +5,7 @@
 #include <QString>
 
 #include "core/analysis/analysis.h"
+#include "core/quality/statistics.h"
 
 namespace kvlens {
 
@@ -15,6 +16,7 @@ inline QString text(std::string_view utf8) {
 /// With `digits` significant digits; "overflow" for infinity and a dash for NaN.
 QString number(double value, int digits = 3);
 QString percent(double share);
+QString interval_text(Interval interval);
 QString duration(double seconds);
 
 /// Presets being compared are called A to D.

@@ -4,6 +4,7 @@
 
 #include "app/calibration_texts.h"
 #include "app/cli/console.h"
+#include "app/cli/model_run.h"
 #include "app/cli/reports.h"
 #include "core/analysis/analyzer.h"
 #include "core/base/text.h"
@@ -32,14 +33,6 @@ constexpr std::array kBenchPresets{"fp8",
                                    "q4_0",
                                    "lens4"};
 
-Compute compute_for_model(const Options& options) {
-  Compute compute = choose_compute(options.device);
-  if (options.device == DeviceChoice::cuda && compute.model_device != Device::cuda) {
-    throw InputError("--device cuda: {}", compute.cpu_reason);
-  }
-  return compute;
-}
-
 /// The preset with its new fits, and the model that they are for.
 std::pair<Preset, ModelShape> with_new_fits(const Options& options,
                                             std::vector<std::string>& notes) {
@@ -60,7 +53,7 @@ std::pair<Preset, ModelShape> with_new_fits(const Options& options,
             shape};
   }
   CalibrationRequest request{options.input, options.calibration_files, options.tokens,
-                             options.dtype};
+                             options.dtype.value_or(DType::float32)};
   if (is_capture_file(options.input)) {
     request.model.reset();
     request.files.insert(request.files.begin(), options.input);
@@ -78,17 +71,8 @@ std::pair<Preset, ModelShape> with_new_fits(const Options& options,
 void capture(const Options& options) {
   options.check_output();
   const Compute compute = compute_for_model(options);
-  const std::string text =
-      options.text_file ? read_text(*options.text_file) : std::string(sample_text());
-  if (trimmed(text).empty())
-    throw InputError("{}: the text is empty", options.text_file.value_or(""));
-  const PreparedRun run = prepare_run({.model = options.input,
-                                       .text = text,
-                                       .token_ids_file = options.token_ids_file,
-                                       .tokens = options.tokens,
-                                       .queries = options.queries,
-                                       .dtype = options.dtype},
-                                      console_progress());
+  const PreparedRun run =
+      prepare_run(model_request(options, Reach::cache), Reach::cache, console_progress());
   print_warnings(run.notes);
   const Capture capture = capture_model(run, compute.model_device, console_progress());
   write_capture(options.output, capture, *compute.backend);
@@ -102,14 +86,14 @@ void capture(const Options& options) {
                        {"layers", capture.layers.size()},
                        {"tokens", capture.tokens},
                        {"queries", run.query_positions.size()},
-                       {"dtype", name_of(run.dtype)},
+                       {"dtype", name_of(run.model.dtype)},
                        {"warnings", run.notes}});
   }
   print_line(fmt::format(
       "Wrote {}: {} layers, {} tokens{} and {} queries, run in {} on {}", options.output,
       capture.layers.size(), capture.tokens,
       options.text_file || options.token_ids_file ? "" : " of the model-written sample text",
-      run.query_positions.size(), name_of(run.dtype), device));
+      run.query_positions.size(), name_of(run.model.dtype), device));
 }
 
 void analyze(const Options& options) {
@@ -122,9 +106,7 @@ void analyze(const Options& options) {
   for (const Imported& preset : presets) {
     const Plan plan = audited_plan(options.for_model(preset, shape), shape);
     analyses.push_back(analyzer.analyze(plan, console_progress()));
-    std::vector<std::string> warnings = analyses.back().warnings();
-    for (std::string& warning : warnings) warning = fmt::format("{}: {}", plan.name, warning);
-    print_warnings(warnings);
+    print_warnings(plan.name, analyses.back().warnings());
   }
   report_analyses(analyses, analyzer.capture(), *compute.backend, options.json);
 }

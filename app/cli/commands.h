@@ -1,13 +1,21 @@
 #pragma once
 
 #include "app/cli/options.h"
-#include "core/model/capture_request.h"
 
 namespace kvlens::cli {
+
+/// The work was done, and its result is worse than the user allows.
+class LimitPassed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 void capture(const Options& options);
 void analyze(const Options& options);
 void calibrate(const Options& options);
+void evaluate(const Options& options);
+void needle(const Options& options);
+void tune(const Options& options);
 void resolve(const Options& options);
 void export_preset(const Options& options);
 void bench(const Options& options);

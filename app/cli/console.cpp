@@ -25,6 +25,16 @@ void print_warnings(std::span<const std::string> warnings) {
   for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", warning);
 }
 
+void print_warnings(const std::string& preset, std::vector<std::string> warnings) {
+  for (std::string& warning : warnings) warning = fmt::format("{}: {}", preset, warning);
+  print_warnings(warnings);
+}
+
+void print_status(const std::string& line) {
+  clear_progress();
+  fmt::print(stderr, "{}\n", line);
+}
+
 void print_line(const std::string& line) {
   clear_progress();
   fmt::print("{}\n", line);
@@ -34,7 +44,7 @@ void print_json(const nlohmann::ordered_json& value) {
   print_line(value.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows, size_t text_columns) {
+void print_table(const Table& rows, size_t text_columns) {
   std::vector<size_t> widths(rows.front().size());
   for (const auto& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());

@@ -8,6 +8,7 @@
 #include "core/capture/capture_file.h"
 #include "core/engines/preview.h"
 #include "core/import/audit.h"
+#include "core/model/model_request.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
 

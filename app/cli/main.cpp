@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
 #include "core/base/error.h"
@@ -10,6 +12,24 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
+constexpr int kLimitPassed = 3;
+
+/// CLI11's own ranges let NaN through, which would pass every limit.
+CLI::Validator finite_from(double least) {
+  return {[least](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            return std::isfinite(value) && value >= least
+                       ? ""
+                       : fmt::format("expected a number of at least {:g}, found {}", least, text);
+          },
+          ""};
+}
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names{"kvlens"};
+  for (const Engine* engine : engines()) names.emplace_back(engine->name);
+  return names;
+}
 
 /// Declares the commands, each with the options that fill its part of `Options`.
 class Parser {
@@ -23,6 +43,9 @@ class Parser {
     declare_capture();
     declare_analyze();
     declare_calibrate();
+    declare_evaluate();
+    declare_needle();
+    declare_tune();
     declare_resolve();
     declare_export();
     declare_bench();
@@ -87,6 +110,35 @@ class Parser {
         ->required();
   }
 
+  void add_model_and_text(CLI::App& command, const char* tokens_help) {
+    command.add_option("MODEL", options_.input, "A folder or a Hub name")->required();
+    CLI::Option* text = command.add_option("--text", options_.text_file,
+                                           "A UTF-8 file (default: a model-written text)");
+    command.add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of ids")
+        ->excludes(text);
+    command.add_option("--tokens", options_.tokens, tokens_help)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+  }
+
+  CLI::Option* add_context(CLI::App& command, const char* help) {
+    return command.add_option("--context", options_.context, help)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+  }
+
+  void add_engine_options(CLI::App& command) {
+    add_choice<ScaleConvention>(command, "--convention",
+                                {{"activation_scale", ScaleConvention::activation_scale},
+                                 {"activation_quanter", ScaleConvention::activation_quanter}},
+                                options_.engine.convention,
+                                "How FastDeploy's scales are named (default activation_scale)");
+    command
+        .add_option("--tensor-parallel", options_.engine.tensor_parallel,
+                    "Ranks, for scales that are listed by rank (default 1)")
+        ->check(CLI::Range(1, kMaxRanks));
+    command.add_flag("--vllm-fork", options_.engine.vllm_fork,
+                     "Allow turboquant_k8v4_spec_nc, which only a fork of vLLM serves");
+  }
+
   void add_dtype(CLI::App& command, const char* help) {
     add_choice<DType>(
         command, "--dtype",
@@ -98,15 +150,7 @@ class Parser {
     CLI::App& capture =
         command("capture", "Run a model and save its keys, values and some queries", cli::capture,
                 "openai-community/gpt2 --text notes.txt -o gpt2.safetensors");
-    capture.add_option("MODEL", options_.input, "A folder or a Hub name")->required();
-    CLI::Option* text = capture.add_option("--text", options_.text_file,
-                                           "A UTF-8 file (default: a model-written sample)");
-    capture.add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of ids")
-        ->excludes(text);
-    capture
-        .add_option("--tokens", options_.tokens,
-                    "Use at most this many (default: 2048 of a text, all ids)")
-        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+    add_model_and_text(capture, "Use at most this many (default: 2048 of a text, all ids)");
     capture
         .add_option("--queries", options_.queries,
                     "Queries to keep for attention metrics (default 64)")
@@ -158,6 +202,83 @@ class Parser {
     calibrate.add_option("-o,--output", options_.output, "The preset file to write")->required();
   }
 
+  void declare_evaluate() {
+    CLI::App& evaluate =
+        command("evaluate", "Measure what presets do to the model's predictions", cli::evaluate,
+                "openai-community/gpt2 --preset fp8 --preset q4_0 --max-kl 0.05");
+    add_model_and_text(evaluate, "Use at most this many (default: 2048 of a text, all ids)");
+    add_presets(evaluate, true)->required();
+    add_context(evaluate, "Read the text in windows of this length (default: the model's limit)");
+    add_dtype(evaluate, "The model's arithmetic (default float32)");
+    evaluate
+        .add_option("--max-kl", options_.max_kl, "Exit with 3 if a preset's mean KL is over this")
+        ->check(finite_from(0));
+  }
+
+  void declare_needle() {
+    CLI::App& needle =
+        command("needle", "Hide a number in a text, and see whether the model still finds it",
+                cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
+    add_model_and_text(
+        needle, "The longest of four lengths that double (default: 8192 on a GPU, else 1024)");
+    add_presets(needle, true)->required();
+    add_dtype(needle, "The model's arithmetic (default float32)");
+    NeedleGrid& grid = options_.needle_grid;
+    needle.add_option("--lengths", grid.lengths, "The prompts' lengths in tokens, with commas")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens))
+        ->excludes("--tokens");
+    needle
+        .add_option("--depths", grid.depths,
+                    "Where the needle lies, in percent (default 0,25,50,75,100)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(0, 100));
+    needle
+        .add_option("--repeats", grid.repeats,
+                    "Trials in each cell (default: enough for 60 in all)")
+        ->check(CLI::Range(int64_t{1}, kMostNeedleTrials));
+  }
+
+  void declare_tune() {
+    CLI::App& tune = command("tune", "Find the plan with the least KL for a budget", cli::tune,
+                             "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
+    add_model_and_text(tune,
+                       "For each trial (default: 2048 on a GPU, else 256); more are held out");
+    CLI::Option* context =
+        add_context(tune, "The length at which sizes count (default: that of a trial)");
+    CLI::App* budget = tune.add_option_group("budget")->require_option(1);
+    budget->add_option("--bits", options_.bits, "At most this many bits a value")
+        ->check(finite_from(0));
+    budget->add_option("--gib", options_.gibibytes, "At most this many GiB for one sequence")
+        ->check(finite_from(0))
+        ->needs(context);
+    budget->add_option("--max-kl", options_.max_kl, "The smallest plan whose KL stays under this")
+        ->check(finite_from(0));
+    tune.add_option(
+            "--target", options_.target,
+            "Search only what this engine serves (default: kvlens, whose own codecs none serves)")
+        ->check(CLI::IsMember(target_names()));
+    add_engine_options(tune);
+    add_presets(tune, false)
+        ->description("Keep this preset's codecs, and choose only the layers to ignore");
+    tune.get_option("--ignore")->description("Layers that must stay unquantized, with commas");
+    tune.add_option("--candidate", options_.candidates,
+                    "A codec or preset whose codecs each layer may take; repeat for several")
+        ->allow_extra_args(false)
+        ->excludes("--preset");
+    tune.add_option("--pin", options_.pins,
+                    "LAYERS=PRESET: these layers must have its codecs; repeat for several")
+        ->allow_extra_args(false);
+    tune.add_option("--trials", options_.trials,
+                    "At most this many, but one for each layer's keys and values (default 180)")
+        ->check(CLI::Range(1, 1000000));
+    add_dtype(tune,
+              "The model's arithmetic (default float32, but float16 for a large model on a GPU)");
+    tune.add_option("-o,--output", options_.output, "The preset file to write")->required();
+  }
+
   void declare_resolve() {
     CLI::App& resolve = command(
         "resolve",
@@ -165,10 +286,7 @@ class Parser {
         cli::resolve, "config.json --preset turboquant_4bit_nc --context 32768");
     add_model(resolve);
     add_presets(resolve, false)->required();
-    resolve
-        .add_option("--context", options_.context,
-                    "The sequence length (default: the model's limit)")
-        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+    add_context(resolve, "The sequence length (default: the model's limit)");
   }
 
   void declare_export() {
@@ -177,24 +295,12 @@ class Parser {
                 "config.json --preset plan.yaml --to vllm -o serve.yaml");
     add_model(exporter);
     add_presets(exporter, false)->required();
-    std::vector<std::string> targets{"kvlens"};
-    for (const Engine* engine : engines()) targets.emplace_back(engine->name);
     exporter.add_option("--to", options_.target, "The format")
         ->required()
-        ->check(CLI::IsMember(targets));
+        ->check(CLI::IsMember(target_names()));
     exporter.add_flag("--nearest", options_.nearest,
                       "If the engine cannot serve the plan, write the nearest one that it can");
-    add_choice<ScaleConvention>(exporter, "--convention",
-                                {{"activation_scale", ScaleConvention::activation_scale},
-                                 {"activation_quanter", ScaleConvention::activation_quanter}},
-                                options_.engine.convention,
-                                "How FastDeploy's scales are named (default activation_scale)");
-    exporter
-        .add_option("--tensor-parallel", options_.engine.tensor_parallel,
-                    "Ranks, for scales that are listed by rank (default 1)")
-        ->check(CLI::Range(1, kMaxRanks));
-    exporter.add_flag("--vllm-fork", options_.engine.vllm_fork,
-                      "Allow turboquant_k8v4_spec_nc, which only a fork of vLLM serves");
+    add_engine_options(exporter);
     exporter
         .add_option("-o,--output", options_.output,
                     "The file to write, or a folder; any others go beside it")
@@ -230,6 +336,8 @@ int main(int argc, char** argv) {
     return cli::Parser().run(argc, argv);
   } catch (const kvlens::InputError& error) {
     return cli::fail(error, cli::kBadInput);
+  } catch (const cli::LimitPassed& error) {
+    return cli::fail(error, cli::kLimitPassed);
   } catch (const std::exception& error) {
     return cli::fail(error, cli::kFailure);
   }

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "app/compute.h"
-#include "core/engines/engine.h"
 #include "core/import/import.h"
+#include "core/quality/haystack.h"
+#include "core/tuning/goal.h"
 
 namespace kvlens::cli {
 
@@ -25,7 +26,7 @@ struct Options {
   std::optional<int64_t> tokens;
   std::optional<int64_t> queries;
   std::optional<int64_t> context;
-  DType dtype = DType::float32;
+  std::optional<DType> dtype;
   std::string target;
   ExportOptions engine;
   bool nearest = false;
@@ -33,6 +34,13 @@ struct Options {
   std::optional<Observer> observer;
   std::optional<double> percentile;
   bool from_checkpoint = false;
+  std::optional<double> max_kl;
+  std::optional<double> bits;
+  std::optional<double> gibibytes;
+  std::vector<std::string> candidates;
+  std::vector<std::string> pins;
+  int trials = kDefaultTrials;
+  NeedleGrid needle_grid;
 
   /// The named presets, read before any model so that a bad one is found at once.
   std::vector<Imported> presets() const;

@@ -13,7 +13,6 @@ namespace kvlens::cli {
 namespace {
 
 using nlohmann::ordered_json;
-using Table = std::vector<std::vector<std::string>>;
 
 /// Byte counts are whole unless tokens are kept, and scripts expect them so.
 ordered_json number(double value) {
@@ -29,11 +28,6 @@ std::string size_summary(const Plan& plan, int64_t tokens) {
       byte_size(size.bytes), byte_size(size.unquantized_bytes()), tokens, 100 * size.saved(),
       fitted > 0 ? fmt::format(", and {} of fitted numbers for all sequences", byte_size(fitted))
                  : "");
-}
-
-std::string error_text(std::optional<double> error) {
-  if (!error) return "-";
-  return std::isinf(*error) ? "overflow" : *error == 0 ? "0" : fmt::format("{:.2e}", *error);
 }
 
 ordered_json scales_json(const ScaleReport& report) {
@@ -130,6 +124,17 @@ void print_analysis(const Analysis& analysis) {
 }
 
 }  // namespace
+
+std::string error_text(std::optional<double> error) {
+  if (!error) return "-";
+  return std::isinf(*error) ? "overflow" : *error == 0 ? "0" : fmt::format("{:.2e}", *error);
+}
+
+std::string interval_text(Interval interval) {
+  return interval.high == 0 || std::isinf(interval.high)
+             ? "-"
+             : fmt::format("{} to {}", error_text(interval.low), error_text(interval.high));
+}
 
 void report_plan(const Plan& plan, const ModelShape& shape, int64_t context,
                  std::span<const Finding> findings, bool json) {

@@ -5,6 +5,7 @@
 #include "core/analysis/analysis.h"
 #include "core/capture/capture.h"
 #include "core/import/import.h"
+#include "core/quality/statistics.h"
 #include "core/timing/benchmark.h"
 
 namespace kvlens::cli {
@@ -12,6 +13,9 @@ namespace kvlens::cli {
 constexpr std::string_view device_kind(Device device) {
   return device == Device::cuda ? "cuda" : "cpu";
 }
+
+std::string error_text(std::optional<double> error);
+std::string interval_text(Interval interval);
 
 void report_plan(const Plan& plan, const ModelShape& shape, int64_t context,
                  std::span<const Finding> findings, bool json);

@@ -4,9 +4,12 @@ add_library(kvlens_window STATIC
   file_commands.cpp
   job_indicator.cpp
   jobs.cpp
+  loaded_model.cpp
   main_window.cpp
+  quality_flow.cpp
   result_tabs.cpp
   status_bar.cpp
+  tuning_flow.cpp
   workbench.cpp)
 set_target_properties(kvlens_window PROPERTIES AUTOMOC ON)
 target_link_libraries(kvlens_window PUBLIC kvlens_compute kvlens_views)

@@ -15,6 +15,11 @@ constexpr int kMergeMilliseconds = 1500;
 
 PresetText PresetText::of(const Preset& preset) { return {preset, to_yaml(preset)}; }
 
+PresetText PresetText::unsaved(const Preset& preset) {
+  const Preset* builtin = find_builtin(preset.name);
+  return {preset, to_yaml(preset), {}, {}, builtin == nullptr || *builtin != preset};
+}
+
 PresetText PresetText::load(const QString& name_or_file, const ModelShape& shape) {
   const Imported loaded = load_preset(name_or_file.toStdString(), shape);
   if (loaded.source && !loaded.is_foreign())
@@ -69,7 +74,7 @@ bool Document::is_edited(int index) const {
   const Entry& entry = state_.entries[index];
   const PresetText& origin = origins_.at(entry.id);
   // Text that was not generated holds something of the person's own, if only a comment.
-  return entry.preset != origin.preset ||
+  return origin.is_unsaved || entry.preset != origin.preset ||
          (entry.yaml != origin.yaml && entry.yaml != to_yaml(entry.preset));
 }
 

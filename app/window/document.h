@@ -15,8 +15,11 @@ struct PresetText {
   std::string yaml;
   QString file{};  ///< where it was opened from, unless that is another tool's file
   std::optional<SourceFile> foreign{};  ///< such a file
+  bool is_unsaved = false;
 
   static PresetText of(const Preset& preset);
+  /// For one that was made here: unless it is a built-in, it counts as edited until it is saved.
+  static PresetText unsaved(const Preset& preset);
   /// A built-in's name or a file. Throws `InputError`.
   static PresetText load(const QString& name_or_file, const ModelShape& shape = {});
 };

@@ -13,7 +13,7 @@ constexpr int kReportMilliseconds = 50;
 }  // namespace
 
 Jobs::Jobs() {
-  for (QThreadPool* pool : {&loader_, &computer_}) {
+  for (QThreadPool* pool : {&loader_, &computer_, &modeller_}) {
     pool->setMaxThreadCount(1);
     pool->setExpiryTimeout(-1);  // each thread keeps its team of OpenMP threads
   }
@@ -21,27 +21,32 @@ Jobs::Jobs() {
 
 Jobs::~Jobs() {
   for (Lane& lane : lanes_) lane.stop.request_stop();
-  loader_.waitForDone();
-  computer_.waitForDone();
+  for (QThreadPool* pool : {&loader_, &computer_, &modeller_}) pool->waitForDone();
 }
 
 void Jobs::submit(Kind kind, Task task) {
   Lane& lane = lanes_[static_cast<size_t>(kind)];
   lane.stop.request_stop();
   lane = {std::stop_source(), true};
-  (kind == Kind::load ? loader_ : computer_)
+  (kind == Kind::load                          ? loader_
+   : std::ranges::count(kModelKinds, kind) > 0 ? modeller_
+                                               : computer_)
       .start([this, &lane, stop = lane.stop.get_token(), task = std::move(task)] {
         run(lane, stop, task);
       });
   emit state_changed();
 }
 
-void Jobs::run(Lane& lane, const std::stop_token& stop, const Task& task) {
+void Jobs::post(const Progress& progress, std::function<void()> action) {
   // Whether a job is still wanted is decided on the GUI thread, where it is also stopped.
+  QMetaObject::invokeMethod(this, [stop = progress.stop, action = std::move(action)] {
+    if (!stop.stop_requested()) action();
+  });
+}
+
+void Jobs::run(Lane& lane, const std::stop_token& stop, const Task& task) {
   const auto if_wanted = [&](std::function<void()> action) {
-    QMetaObject::invokeMethod(this, [stop, action = std::move(action)] {
-      if (!stop.stop_requested()) action();
-    });
+    post({.stop = stop}, std::move(action));
   };
   QElapsedTimer since_report;
   QString last_stage;
@@ -81,7 +86,7 @@ void Jobs::cancel(Kind kind) {
 }
 
 void Jobs::cancel_all() {
-  for (const Kind kind : {Kind::load, Kind::save, Kind::analysis, Kind::view}) cancel(kind);
+  for (size_t kind = 0; kind < lanes_.size(); ++kind) cancel(static_cast<Kind>(kind));
 }
 
 bool Jobs::is_idle() const { return std::ranges::none_of(lanes_, &Lane::running); }

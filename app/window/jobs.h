@@ -10,12 +10,26 @@
 namespace kvlens {
 
 /// Runs work off the GUI thread. A job replaces the last one of its kind, whose result is dropped.
-/// Loading has a thread of its own; the other kinds take turns, as they share the backend.
+/// Loading has a thread of its own. The kinds that share the backend take turns on a second, and
+/// those that share the model on a third.
 class Jobs : public QObject {
   Q_OBJECT
 
  public:
-  enum class Kind { load, save, calibration, nearest_plan, analysis, view };
+  enum class Kind {
+    load,
+    save,
+    calibration,
+    nearest_plan,
+    analysis,
+    view,
+    quality,
+    needle,
+    tuning,
+    plan_check
+  };
+  static constexpr std::array kModelKinds{Kind::quality, Kind::needle, Kind::tuning,
+                                          Kind::plan_check};
 
   Jobs();
   ~Jobs() override;
@@ -28,6 +42,10 @@ class Jobs : public QObject {
       return std::function<void()>([done, result] { done(std::move(*result)); });
     });
   }
+
+  /// For a job to hand over a partial result: `action` runs on this object's thread, if the job is
+  /// still wanted by then.
+  void post(const Progress& progress, std::function<void()> action);
 
   void cancel(Kind kind);
   void cancel_all();
@@ -51,9 +69,10 @@ class Jobs : public QObject {
   void submit(Kind kind, Task task);
   void run(Lane& lane, const std::stop_token& stop, const Task& task);
 
-  std::array<Lane, 6> lanes_;
+  std::array<Lane, static_cast<size_t>(Kind::plan_check) + 1> lanes_;
   QThreadPool loader_;
   QThreadPool computer_;
+  QThreadPool modeller_;
 };
 
 }  // namespace kvlens

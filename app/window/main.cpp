@@ -107,6 +107,9 @@ int run(int argc, char** argv) {
   } else {
     window.resize(kWindowSize);
     take_screenshot_when_ready(window, workbench.jobs(), arguments.screenshot);
+    if (arguments.view == "tune")  // nobody is there to click
+      QObject::connect(&workbench, &Workbench::plans_changed, &window.tabs().tuning(),
+                       &TuningFlow::tune, Qt::SingleShotConnection);
   }
   window.show();
 

@@ -185,8 +185,11 @@ void MainWindow::connect_notices() {
   });
   connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
           [this] { news_->set_message({}); });
-  connect(sample_, &Notice::action_chosen, this,
-          [this] { files_->load_model(text(workbench_.capture().shape.name)); });
+  const auto load_same_model = [this] {
+    files_->load_model(text(workbench_.capture().shape.name));
+  };
+  connect(sample_, &Notice::action_chosen, this, load_same_model);
+  connect(tabs_, &ResultTabs::weights_requested, this, load_same_model);
   connect(&workbench_, &Workbench::capture_opened, this,
           [this, show_news](const QStringList& notes, bool is_sample) {
             const QString model = text(workbench_.capture().shape.name);

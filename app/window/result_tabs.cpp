@@ -19,12 +19,15 @@ HeadSample selected_head(Analyzer& analyzer, const Subject& subject) {
 }  // namespace
 
 ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
-  const std::array<ResultView*, 6> views{error_, compare_, codebook_, rotation_, latency_, scales_};
+  const std::array<ResultView*, 8> views{error_,   compare_, codebook_, rotation_,
+                                         latency_, quality_, tune_,     scales_};
   for (ResultView* view : views) {
     const QString& name = kNames[count()];
     addTab(view, name.front().toUpper() + name.mid(1));
     connect(view, &ResultView::selection_requested, &workbench_, &Workbench::select);
   }
+  for (const ModelView* view : std::array<ModelView*, 2>{quality_, tune_})
+    connect(view, &ModelView::weights_requested, this, &ResultTabs::weights_requested);
   setDocumentMode(true);
 
   QPalette misty = palette();
@@ -88,12 +91,11 @@ void ResultTabs::refresh() {
   // Nothing is measured with scales that cannot be used; one tab says what is wrong with them.
   if (is_current() || (!workbench_.plan().faults.empty() && currentWidget() != scales_)) return;
 
-  const Subject subject{workbench_.plan(), wanted_->selection,       wanted_->labels,
-                        wanted_->active,   workbench_.device_name(), workbench_.capture().tokens};
   constexpr std::array kStarters{&ResultTabs::start_error,    &ResultTabs::start_compare,
                                  &ResultTabs::start_codebook, &ResultTabs::start_rotation,
-                                 &ResultTabs::start_latency,  &ResultTabs::start_scales};
-  (this->*kStarters[currentIndex()])(subject);
+                                 &ResultTabs::start_latency,  &ResultTabs::start_quality,
+                                 &ResultTabs::start_tune,     &ResultTabs::start_scales};
+  (this->*kStarters[currentIndex()])(workbench_.subject());
 }
 
 template <typename Work, typename Show>
@@ -193,6 +195,17 @@ void ResultTabs::start_latency(const Subject& subject) {
         timings_ = result.second;
         latency_->present(subject, result.first, workbench_.compute().backend->device());
       });
+}
+
+// These two say for themselves which of their figures are still to come.
+void ResultTabs::start_quality(const Subject& /*subject*/) {
+  judging_->refresh();
+  mark_shown();
+}
+
+void ResultTabs::start_tune(const Subject& /*subject*/) {
+  tuning_->refresh();
+  mark_shown();
 }
 
 void ResultTabs::start_scales(const Subject& subject) {

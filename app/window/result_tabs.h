@@ -3,7 +3,8 @@
 #include <QTabWidget>
 #include <QTimer>
 
-#include "app/window/workbench.h"
+#include "app/window/quality_flow.h"
+#include "app/window/tuning_flow.h"
 #include "views/results/codebook_view.h"
 #include "views/results/compare_view.h"
 #include "views/results/error_view.h"
@@ -19,8 +20,8 @@ class ResultTabs : public QTabWidget {
 
  public:
   /// As `--view` takes them, in the order of the tabs.
-  static inline const QStringList kNames{"error",    "compare", "codebook",
-                                         "rotation", "latency", "scales"};
+  static inline const QStringList kNames{"error",   "compare", "codebook", "rotation",
+                                         "latency", "quality", "tune",     "scales"};
 
   explicit ResultTabs(Workbench& workbench);
 
@@ -28,6 +29,10 @@ class ResultTabs : public QTabWidget {
   bool is_current() const { return shown_ && shown_ == wanted_; }
 
   const ScalesView* scales() const { return scales_; }
+  TuningFlow& tuning() { return *tuning_; }
+
+ signals:
+  void weights_requested();
 
  protected:
   void resizeEvent(QResizeEvent* event) override;
@@ -54,6 +59,8 @@ class ResultTabs : public QTabWidget {
   void start_codebook(const Subject& subject);
   void start_rotation(const Subject& subject);
   void start_latency(const Subject& subject);
+  void start_quality(const Subject& subject);
+  void start_tune(const Subject& subject);
   void start_scales(const Subject& subject);
   template <typename Work, typename Show>
   void start(Work work, Show show);
@@ -66,7 +73,11 @@ class ResultTabs : public QTabWidget {
   CodebookView* codebook_ = new CodebookView;
   RotationView* rotation_ = new RotationView;
   LatencyView* latency_ = new LatencyView;
+  QualityView* quality_ = new QualityView;
+  TuneView* tune_ = new TuneView;
   ScalesView* scales_ = new ScalesView;
+  QualityFlow* judging_ = new QualityFlow(workbench_, *quality_);
+  TuningFlow* tuning_ = new TuningFlow(workbench_, *tune_);
   std::optional<Content> wanted_;
   std::optional<Content> started_;
   std::optional<Content> shown_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/calibration_texts.h"
+#include "app/window/loaded_model.h"
 #include "core/base/embedded.h"
 #include "core/base/text.h"
 #include "core/calibration/checkpoint_scales.h"
@@ -34,10 +35,10 @@ void Workbench::open_capture(const QString& file) {
   });
 }
 
-void Workbench::open_model(const CaptureRequest& request) {
+void Workbench::open_model(const ModelRequest& request) {
   load([request, device = compute_.model_device](const Progress& progress) {
-    const PreparedRun run = prepare_run(request, progress);
-    Loaded loaded{capture_model(run, device, progress), run.notes, false, request.model};
+    const PreparedRun run = prepare_run(request, Reach::cache, progress);
+    Loaded loaded{capture_model(run, device, progress), run.notes, false, request};
     if (request.text == sample_text())
       loaded.notes.emplace_back("The text is the model-written sample.");
     return loaded;
@@ -54,10 +55,15 @@ void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
     return loaded;
   };
   jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
+    plans_.clear();
+    for (const Jobs::Kind kind : Jobs::kModelKinds) jobs_.cancel(kind);
     jobs_.cancel(Jobs::Kind::view);
     jobs_.cancel(Jobs::Kind::calibration);
     jobs_.cancel(Jobs::Kind::nearest_plan);
-    model_ = loaded.model.value_or(loaded.capture.shape.name);
+    model_ = loaded.request ? loaded.request->model : loaded.capture.shape.name;
+    loaded_model_ = loaded.request
+                        ? std::make_shared<LoadedModel>(*loaded.request, compute_.model_device)
+                        : nullptr;
     analyzer_ = std::make_shared<Analyzer>(std::make_shared<Capture>(std::move(loaded.capture)),
                                            compute_.backend);
     // A middle layer, since the built-in presets ignore the outer ones.
@@ -135,6 +141,11 @@ bool Workbench::has_queries() const {
   return std::ranges::any_of(capture().layers, [](const CapturedLayer& layer) {
     return static_cast<bool>(layer.queries);
   });
+}
+
+Subject Workbench::subject() const {
+  return {plan(),       selection_,      document_.labels(), document_.active(),
+          device_name_, capture().tokens};
 }
 
 Selection Workbench::clamped(Selection selection) const {

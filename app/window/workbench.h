@@ -6,10 +6,12 @@
 #include "app/window/document.h"
 #include "app/window/jobs.h"
 #include "core/analysis/analyzer.h"
-#include "core/model/capture_request.h"
-#include "views/selection.h"
+#include "core/model/model_request.h"
+#include "views/results/result_view.h"
 
 namespace kvlens {
+
+class LoadedModel;
 
 /// The window's state without its widgets: the capture, the presets, the selection and the results.
 /// A load that fails or is cancelled leaves all of it as it was.
@@ -21,7 +23,7 @@ class Workbench : public QObject {
 
   void open_sample();
   void open_capture(const QString& file);
-  void open_model(const CaptureRequest& request);
+  void open_model(const ModelRequest& request);
   void save_capture(const QString& file);
 
   // Each of these gives the active preset new fits, as one step that can be undone.
@@ -42,7 +44,12 @@ class Workbench : public QObject {
   /// Null until the first capture is open; the members below need one.
   const std::shared_ptr<Analyzer>& analyzer() const { return analyzer_; }
   const Capture& capture() const { return analyzer_->capture(); }
+  /// Null if the capture came from a file.
+  const std::shared_ptr<LoadedModel>& loaded_model() const { return loaded_model_; }
   bool has_queries() const;
+  /// False for the moment between a new capture and its plans.
+  bool has_plans() const { return !plans_.empty(); }
+  Subject subject() const;
   const Selection& selection() const { return selection_; }
   const std::vector<Plan>& plans() const { return plans_; }
   const Plan& plan() const { return plans_[document_.active()]; }
@@ -65,7 +72,7 @@ class Workbench : public QObject {
     Capture capture;
     std::vector<std::string> notes{};
     bool is_sample = false;
-    std::optional<std::string> model{};  // as it was asked for, which may be a folder
+    std::optional<ModelRequest> request{};
   };
 
   void load(const std::function<Loaded(const Progress&)>& work);
@@ -79,7 +86,8 @@ class Workbench : public QObject {
   QString device_name_;
   Document document_;
   std::shared_ptr<Analyzer> analyzer_;
-  std::string model_;
+  std::string model_;  // as it was asked for, which may be a folder
+  std::shared_ptr<LoadedModel> loaded_model_;
   Selection selection_;
   std::vector<Plan> plans_;
   std::vector<std::optional<Analysis>> analyses_;

@@ -63,6 +63,9 @@ class Backend {
   virtual Device device() const = 0;
   virtual std::string device_name() const = 0;
 
+  /// The bytes of memory that this process can expect to get on the device.
+  virtual int64_t memory_at_hand() const = 0;
+
   /// Dense and uninitialised.
   virtual Tensor allocate(DType dtype, Extent extent) = 0;
   /// Between dense tensors of one size, each on the host or on this device.

@@ -24,6 +24,23 @@ struct Progress {
     if (stop.stop_requested()) throw Cancelled();
     if (report) report(stage, done, total);
   }
+
+  /// For work that should report as `stage`, whatever it calls itself.
+  Progress renamed(std::string stage) const {
+    return {
+        [outer = *this, stage = std::move(stage)](const std::string&, int64_t done, int64_t total) {
+          outer.step(stage, done, total);
+        },
+        stop};
+  }
+
+  /// For work that is one step of a longer stage, and should report only that.
+  Progress within(std::string stage, int64_t done, int64_t total) const {
+    return {[=, outer = *this, stage = std::move(stage)](const std::string&, int64_t, int64_t) {
+              outer.step(stage, done, total);
+            },
+            stop};
+  }
 };
 
 }  // namespace kvlens

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
 namespace kvlens {
 
@@ -81,6 +82,13 @@ std::string byte_size(int64_t bytes) {
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
   const int decimals = unit == 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;
   return fmt::format("{:.{}f} {}", amount, decimals, kUnits[unit]);
+}
+
+std::string rough_duration(double seconds) {
+  if (seconds < 100)
+    return fmt::format("{:.0f} s", seconds < 20 ? std::ceil(seconds) : 5 * std::round(seconds / 5));
+  return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60)
+                        : fmt::format("{:.1f} h", seconds / 3600);
 }
 
 }  // namespace kvlens

@@ -29,4 +29,7 @@ std::string layer_list(std::span<const int> ascending);
 /// "512 B", "1.50 KiB", "320 MiB".
 std::string byte_size(int64_t bytes);
 
+/// For an estimate: "8 s", "45 s", "3 min", "2.5 h".
+std::string rough_duration(double seconds);
+
 }  // namespace kvlens

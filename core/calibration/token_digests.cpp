@@ -14,11 +14,15 @@ constexpr int64_t kShortestPrefix = 16;
 
 }  // namespace
 
-TokenDigests::TokenDigests(const Capture& capture) : of_prefix_{kOffsetBasis} {
-  const auto add = [this](uint64_t token) {
-    of_prefix_.push_back((of_prefix_.back() ^ token) * kPrime);
-  };
-  for (const int64_t id : capture.token_ids) add(id);
+void TokenDigests::add(uint64_t token) {
+  of_prefix_.push_back((of_prefix_.back() ^ token) * kPrime);
+}
+
+TokenDigests::TokenDigests(std::span<const int64_t> ids) : of_prefix_{kOffsetBasis} {
+  for (const int64_t id : ids) add(id);
+}
+
+TokenDigests::TokenDigests(const Capture& capture) : TokenDigests(capture.token_ids) {
   if (!capture.token_ids.empty() || capture.layers.empty()) return;
   const Tensor& values = capture.layers.front().cache.value;
   for (int64_t token = 0; values.device == Device::cpu && token < values.extent.tokens; ++token) {

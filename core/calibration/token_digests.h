@@ -10,12 +10,15 @@ namespace kvlens {
 class TokenDigests {
  public:
   explicit TokenDigests(const Capture& capture);
+  explicit TokenDigests(std::span<const int64_t> ids);
 
   TextPrint print() const;
   /// How many of the capture's first tokens may have been fitted on.
   int64_t tokens_seen_by(const Calibration& calibration) const;
 
  private:
+  void add(uint64_t token);
+
   std::vector<uint64_t> of_prefix_;  // by length, from 0
 };
 

@@ -73,8 +73,8 @@ std::vector<Row> rows() {
                          .observer = Observer::percentile, .percentile = 99, .code = Code::k_means}, {2, 3, 4}},
       {"kvquant{}_value", {.outliers = 1, .scale = range, .code = Code::k_means}, {2, 3, 4}},
 
-      {"centred{}", {.centre = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}, {2, 3, 4}},
-      {"balanced{}", {.centre = true, .balance = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}, {2, 3, 4, 5}},
+      {"centred{}", {.centre = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}},
+      {"balanced{}", {.centre = true, .balance = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}},
   };
   // clang-format on
 }

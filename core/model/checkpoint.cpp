@@ -35,6 +35,16 @@ class TensorPool {
     return take(root_ + name + ".weight", {rows, config_.hidden});
   }
 
+  HeadWeights head(const StoredTensor& token_embedding) {
+    const std::string output = "lm_head.weight";
+    prefix_ = root_;
+    return {norm(architecture_.names.final_norm, config_.hidden),
+            {config_.ties_embeddings && !tensors_.contains(output)
+                 ? token_embedding
+                 : take(output, token_embedding.shape),
+             std::nullopt}};
+  }
+
   LayerWeights layer(const LayerShape& shape) {
     const Architecture::Names& names = architecture_.names;
     prefix_ = fmt::format("{}{}.{}.", root_, names.layers, shape.index);
@@ -121,6 +131,13 @@ class TensorPool {
 
 }  // namespace
 
+int64_t LayerWeights::parameters() const {
+  const auto of = [](const Affine& map) { return map.weight.shape[0] * map.weight.shape[1]; };
+  int64_t count = of(attention_output) + of(mlp_up) + of(mlp_down) + (mlp_gate ? of(*mlp_gate) : 0);
+  for (const Affine& map : query_key_value) count += of(map);
+  return count;
+}
+
 std::vector<std::string> weight_files(const fs::path& folder) {
   if (fs::exists(folder / kWeightsFile)) return {kWeightsFile};
   if (!fs::exists(folder / kShardIndexFile)) {
@@ -138,7 +155,7 @@ std::vector<std::string> weight_files(const fs::path& folder) {
   return {files.begin(), files.end()};
 }
 
-Checkpoint open_checkpoint(const fs::path& folder, const DecoderConfig& config) {
+Checkpoint open_checkpoint(const fs::path& folder, const DecoderConfig& config, Reach reach) {
   const Architecture::Names& names = config.family->architecture->names;
   TensorPool pool(folder, config);
   Checkpoint checkpoint{pool.embedding(names.token_embedding, config.vocabulary), {}, {}};
@@ -147,6 +164,7 @@ Checkpoint open_checkpoint(const fs::path& folder, const DecoderConfig& config) 
   }
   for (const LayerShape& layer : config.shape.layers)
     checkpoint.layers.push_back(pool.layer(layer));
+  if (reach == Reach::logits) checkpoint.head = pool.head(checkpoint.token_embedding);
   return checkpoint;
 }
 

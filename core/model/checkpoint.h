@@ -33,15 +33,29 @@ struct LayerWeights {
   std::optional<Affine> mlp_gate;
   Affine mlp_up;
   Affine mlp_down;
+
+  /// Of the linear maps, which are nearly all.
+  int64_t parameters() const;
 };
+
+/// What turns the last hidden states into logits.
+struct HeadWeights {
+  Affine norm;
+  Affine output;  ///< [vocabulary, hidden] in every family
+};
+
+/// A capture ends with the last layer, so it takes a checkpoint that has no head.
+enum class Reach { cache, logits };
 
 /// A model's tensors, mapped but not yet read, each checked against the config.
 struct Checkpoint {
   StoredTensor token_embedding;
   std::optional<StoredTensor> position_embedding;
   std::vector<LayerWeights> layers;
+  std::optional<HeadWeights> head{};  ///< with `Reach::logits`
 };
 
-Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config);
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config,
+                           Reach reach = Reach::cache);
 
 }  // namespace kvlens

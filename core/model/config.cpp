@@ -189,6 +189,7 @@ DecoderConfig read_decoder_config(const Json& config, std::string name) {
   decoder.output_bias = family.output_bias == Bias::always ||
                         (family.output_bias == Bias::from_config && decoder.qkv_bias);
   decoder.mlp_bias = has_bias(family.mlp_bias, config["mlp_bias"]);
+  decoder.ties_embeddings = config["tie_word_embeddings"].flag(architecture.ties_by_default);
   if (architecture.names.position_embedding == nullptr) {
     decoder.rope_frequencies =
         rope_frequencies(config, decoder.shape.layers.front().dim.key, decoder.shape.context);

@@ -29,6 +29,7 @@ struct DecoderConfig {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
+  bool ties_embeddings = false;
   std::vector<float> rope_frequencies;  ///< radians a token for each channel pair; empty if none
 };
 

@@ -24,6 +24,7 @@ struct Architecture {
     const char* layers;
     const char* token_embedding;
     const char* position_embedding;  ///< null where positions come from RoPE
+    const char* final_norm;
     const char* attention;
     const char* attention_norm;
     const char* fused_qkv;
@@ -34,8 +35,9 @@ struct Architecture {
     const char* mlp_down;
   } names;
 
-  bool layer_norm;    ///< centred and with a bias, rather than RMSNorm
-  bool inputs_first;  ///< linear weights are stored [in, out]
+  bool layer_norm;       ///< centred and with a bias, rather than RMSNorm
+  bool inputs_first;     ///< linear weights are stored [in, out]
+  bool ties_by_default;  ///< the token embedding also makes the logits
   double default_epsilon;
   const char* default_activation;
 };

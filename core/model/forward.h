@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/capture/capture.h"
-#include "core/model/capture_request.h"
+#include "core/model/model_request.h"
 
 namespace kvlens {
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 #include <queue>
 
@@ -48,6 +49,7 @@ BytePairModel::BytePairModel(const Json& model)
       whole_words_first_(model["ignore_merges"].flag(false)) {
   for (const auto& [token, id] : model["vocab"].members()) {
     vocabulary_[token] = static_cast<int32_t>(id.integer(0, std::numeric_limits<int32_t>::max()));
+    spellings_[vocabulary_[token]] = token;
   }
   const auto id_of = [&](const std::string& token, const Json& place) {
     const auto found = vocabulary_.find(token);
@@ -67,6 +69,20 @@ BytePairModel::BytePairModel(const Json& model)
     const auto found = vocabulary_.find(byte_spellings()[byte]);
     byte_ids_[byte] = found == vocabulary_.end() ? kNone : found->second;
   }
+}
+
+std::string BytePairModel::bytes_of(int64_t id) const {
+  const auto found = spellings_.find(id);
+  if (found == spellings_.end()) return {};
+  std::string bytes;
+  for (std::string_view rest = found->second; !rest.empty();) {
+    const auto* const byte = std::ranges::find_if(
+        byte_spellings(), [&](const std::string& spelling) { return rest.starts_with(spelling); });
+    if (byte == byte_spellings().end()) return found->second;  // not spelled in bytes at all
+    bytes += static_cast<char>(byte - byte_spellings().begin());
+    rest.remove_prefix(byte->size());
+  }
+  return bytes;
 }
 
 const BytePairModel::Merge* BytePairModel::find_merge(int32_t left, int32_t right) const {

@@ -17,6 +17,8 @@ class BytePairModel {
   explicit BytePairModel(const Json& model);
 
   void encode(std::string_view word, std::vector<int64_t>& ids) const;
+  /// What a token stands for; empty if the vocabulary lacks it.
+  std::string bytes_of(int64_t id) const;
 
  private:
   struct Merge {
@@ -28,6 +30,7 @@ class BytePairModel {
   const Merge* find_merge(int32_t left, int32_t right) const;
 
   std::unordered_map<std::string, int32_t> vocabulary_;
+  std::unordered_map<int64_t, std::string> spellings_;
   std::unordered_map<uint64_t, Merge> merges_;
   std::array<int32_t, 256> byte_ids_{};  // -1 where the vocabulary lacks the byte
   int32_t unknown_id_ = -1;

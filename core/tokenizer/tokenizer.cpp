@@ -59,6 +59,8 @@ Tokenizer::Tokenizer(const Json& file) : model_(checked_model(file["model"])) {
     } else {
       raw_tokens_.add(token["content"].text(), token);
     }
+    added_contents_[token["id"].integer(0, std::numeric_limits<int32_t>::max())] =
+        token["content"].text();
   }
 }
 
@@ -158,16 +160,33 @@ void Tokenizer::encode_piece(std::string_view piece, size_t splitter, std::vecto
   encode_piece({done, piece.data() + piece.size()}, splitter + 1, ids, progress);
 }
 
-std::vector<int64_t> Tokenizer::encode(std::string_view text, const Progress& progress) const {
+std::vector<int64_t> Tokenizer::encode_bare(std::string_view text, const Progress& progress) const {
   progress.step("Tokenizing");
-  std::vector<int64_t> ids = prefix_;
+  std::vector<int64_t> ids;
   raw_tokens_.split(text, ids, [&](std::string_view raw) {
     normalized_tokens_.split(normalized(raw), ids, [&](std::string_view plain) {
       encode_piece(plain, 0, ids, progress);
     });
   });
+  return ids;
+}
+
+std::vector<int64_t> Tokenizer::encode(std::string_view text, const Progress& progress) const {
+  std::vector<int64_t> ids = encode_bare(text, progress);
+  ids.insert(ids.begin(), prefix_.begin(), prefix_.end());
   ids.insert(ids.end(), suffix_.begin(), suffix_.end());
   return ids;
+}
+
+std::string Tokenizer::bytes_of(std::span<const int64_t> ids) const {
+  std::string bytes;
+  for (const int64_t id : ids) bytes += bytes_of(id);
+  return bytes;
+}
+
+std::string Tokenizer::bytes_of(int64_t id) const {
+  const auto added = added_contents_.find(id);
+  return added != added_contents_.end() ? added->second : model_.bytes_of(id);
 }
 
 }  // namespace kvlens

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,13 @@ class Tokenizer {
 
   /// The ids of UTF-8 text, with the special tokens that the file's template adds.
   std::vector<int64_t> encode(std::string_view text, const Progress& progress = {}) const;
+  /// The same without them.
+  std::vector<int64_t> encode_bare(std::string_view text, const Progress& progress = {}) const;
+  /// Those that it puts first.
+  const std::vector<int64_t>& prefix() const { return prefix_; }
+  /// What a token stands for, which may be part of a character.
+  std::string bytes_of(int64_t id) const;
+  std::string bytes_of(std::span<const int64_t> ids) const;
 
  private:
   /// One pre-tokenizer: each match, and each gap between matches, becomes a piece.
@@ -39,6 +47,7 @@ class Tokenizer {
   bool byte_level_ = false;
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
+  std::unordered_map<int64_t, std::string> added_contents_;
   std::vector<Splitter> splitters_;
   std::vector<int64_t> prefix_;
   std::vector<int64_t> suffix_;

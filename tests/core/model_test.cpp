@@ -1,4 +1,4 @@
-#include "core/model/capture_request.h"
+#include "core/model/model_request.h"
 #include "core/model/model_source.h"
 #include "tests/support/fixtures.h"
 

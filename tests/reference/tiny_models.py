@@ -69,6 +69,7 @@ def save_byte_tokenizer(folder):
     vocabulary = {byte: index for index, byte in enumerate(sorted(byte_level.alphabet()))}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
     tokenizer.pre_tokenizer = byte_level
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.save(f"{folder}/tokenizer.json")
 
 

@@ -4,6 +4,7 @@
 #include <QFileDialog>
 #include <QMenu>
 #include <QMimeData>
+#include <QProcess>
 #include <QWindow>
 
 namespace kvlens::test {
@@ -34,6 +35,20 @@ void Driver::show_tab(const QString& name) {
   QTabBar* bar = window.tabs().tabBar();
   QTest::mouseClick(bar, Qt::LeftButton, {},
                     bar->tabRect(static_cast<int>(ResultTabs::kNames.indexOf(name))).center());
+  QVERIFY(settle());
+}
+
+bool Driver::save_tiny_model(const QTemporaryDir& to) {
+  return to.isValid() &&
+         QProcess::execute(qEnvironmentVariable("KVLENS_PYTHON", "python3"),
+                           {KVLENS_SOURCE_DIR "/tests/reference/tiny_models.py", to.path()}) == 0;
+}
+
+void Driver::load_model(const QString& model, const QString& content) {
+  find<QAction>("load_model_action")->trigger();
+  retype(find<QLineEdit>("model_name"), model);
+  retype(find<QPlainTextEdit>("model_text"), content);
+  QTest::mouseClick(find<QPushButton>("load_model"), Qt::LeftButton);
   QVERIFY(settle());
 }
 
@@ -127,9 +142,10 @@ void Driver::choose(QComboBox* box, const QString& item) {
   QTest::keyClick(box->view(), Qt::Key_Return);
 }
 
-void Driver::click(HeatMap* map, int column, int row) {
-  const QPoint point = map->centre_of(column, row);
-  QWidget* canvas = map->childAt(point);
+void Driver::click(HeatMap* map, int column, int row) { click(map, map->centre_of(column, row)); }
+
+void Driver::click(QWidget* plot, QPoint point) {
+  QWidget* canvas = plot->childAt(point);
   QTest::mouseClick(canvas, Qt::LeftButton, {}, canvas->mapFromParent(point));
 }
 

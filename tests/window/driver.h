@@ -24,6 +24,10 @@ class Driver {
   [[nodiscard]] bool settle();
   void show_tab(const QString& name);
 
+  /// A random Llama of 8 layers that reads bytes.
+  [[nodiscard]] static bool save_tiny_model(const QTemporaryDir& to);
+  void load_model(const QString& model, const QString& content = "Twenty bytes of text");
+
   /// Triggers a menu command, and answers the file dialog that it opens.
   void run_with_file(const char* action, const QString& file);
   /// Opens the export dialog on an engine.
@@ -40,6 +44,7 @@ class Driver {
 
   static void retype(QWidget* box, const QString& content);
   static void choose(QComboBox* box, const QString& item);
+  static void click(QWidget* plot, QPoint point);
   static void click(HeatMap* map, int column, int row);
   void add_preset(const QString& name);
 

@@ -2,7 +2,6 @@
 
 #include <QAbstractItemModelTester>
 #include <QMessageBox>
-#include <QProcess>
 #include <QSignalSpy>
 #include <QToolTip>
 
@@ -16,13 +15,7 @@ class LayersTest : public QObject {
   Q_OBJECT
 
  private slots:
-  void initTestCase() {
-    QVERIFY(model_.isValid());
-    QCOMPARE(
-        QProcess::execute(qEnvironmentVariable("KVLENS_PYTHON", "python3"),
-                          {KVLENS_SOURCE_DIR "/tests/reference/tiny_models.py", model_.path()}),
-        0);
-  }
+  void initTestCase() { QVERIFY(Driver::save_tiny_model(model_)); }
 
   void opens_on_the_sample_and_names_the_device() {
     Driver driver;
@@ -43,7 +36,7 @@ class LayersTest : public QObject {
     {
       Driver driver;
       const QAbstractItemModelTester tester(driver.find<QTreeView>("layers")->model());
-      load_model(driver, model_.path());
+      driver.load_model(model_.path());
       QCOMPARE(driver.workbench.capture().tokens, 20);
       QCOMPARE(driver.find<HeatMap>("error_map")->map().columns(), 8);
 
@@ -55,7 +48,7 @@ class LayersTest : public QObject {
       QCOMPARE(driver.workbench.document().labels()[0], "A · mine");
     }
     Driver driver;
-    load_model(driver, model_.path());
+    driver.load_model(model_.path());
     QVERIFY(driver.is_ticked(4));
     driver.run_with_file("open_preset", file);
     QVERIFY(driver.settle());
@@ -154,7 +147,7 @@ class LayersTest : public QObject {
     QVERIFY(driver.settle());
     QVERIFY(driver.message("fault").contains("cut.safetensors: layers."));
 
-    load_model(driver, driver.folder.path());
+    driver.load_model(driver.folder.path());
     QVERIFY(driver.message("fault").contains("config.json"));
     QCOMPARE(driver.workbench.capture().tokens, 256);
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 9");
@@ -162,7 +155,7 @@ class LayersTest : public QObject {
 
   void a_saved_capture_opens_again() {
     Driver driver;
-    load_model(driver, model_.path());
+    driver.load_model(model_.path());
     const std::vector<double> before = driver.find<HeatMap>("error_map")->map().values;
     driver.run_with_file("save_capture", driver.folder.filePath("saved"));
     QVERIFY(driver.settle());
@@ -198,14 +191,6 @@ class LayersTest : public QObject {
   }
 
  private:
-  static void load_model(Driver& driver, const QString& model) {
-    driver.find<QAction>("load_model_action")->trigger();
-    Driver::retype(driver.find<QLineEdit>("model_name"), model);
-    Driver::retype(driver.find<QPlainTextEdit>("model_text"), "Twenty bytes of text");
-    QTest::mouseClick(driver.find<QPushButton>("load_model"), Qt::LeftButton);
-    QVERIFY(driver.settle());
-  }
-
   QTemporaryDir model_;
 };
 

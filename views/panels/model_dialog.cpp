@@ -53,12 +53,12 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
 }
 
-CaptureRequest ModelDialog::request() const {
+ModelRequest ModelDialog::request() const {
   QString model = model_->text().trimmed();
   if (model.startsWith("~/")) model.replace(0, 1, QDir::homePath());
-  CaptureRequest request{.model = model.toStdString(),
-                         .text = exact_text(*text_),
-                         .dtype = kTypes[dtype_->currentIndex()]};
+  ModelRequest request{.model = model.toStdString(),
+                       .text = exact_text(*text_),
+                       .dtype = kTypes[dtype_->currentIndex()]};
   if (request.text.empty()) request.text = sample_text();
   // The default also gives way to a model with a shorter context.
   if (tokens_->value() != kDefaultTokens) request.tokens = tokens_->value();

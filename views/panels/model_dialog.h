@@ -6,7 +6,7 @@
 #include <QPlainTextEdit>
 #include <QSpinBox>
 
-#include "core/model/capture_request.h"
+#include "core/model/model_request.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -19,7 +19,7 @@ class ModelDialog : public QDialog {
   explicit ModelDialog(QWidget* parent);
 
   void set_model(const QString& model) { model_->setText(model); }
-  CaptureRequest request() const;
+  ModelRequest request() const;
 
  private:
   void choose_folder();

@@ -101,6 +101,7 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   title_->setWordWrap(false);
   legend_->setTextFormat(Qt::RichText);
   legend_->setMinimumWidth(1);
+  legend_->setWordWrap(true);
   placeholder_->setAlignment(Qt::AlignCenter);
   placeholder_->setForegroundRole(QPalette::PlaceholderText);
   pages_->addWidget(this);

@@ -71,7 +71,10 @@ HeatMap::HeatMap() : canvas_(new Canvas(this)), scale_(new QCPColorScale(canvas_
   scale_->setBarWidth(10);
   for (QCPAxis* axis : {canvas_->xAxis, canvas_->yAxis}) axis->grid()->setVisible(false);
   canvas_->yAxis->setRangeReversed(true);
-  Canvas::use_whole_ticks(canvas_->yAxis);
+  Canvas::use_whole_ticks(canvas_->yAxis, [this](int row) {
+    return map_.row_label && row >= 0 && row < map_.rows ? map_.row_label(row)
+                                                         : QString::number(row);
+  });
   Canvas::use_whole_ticks(canvas_->xAxis, [this](int column) {
     if (column < 0 || column >= map_.columns()) return QString();
     return map_.column_label ? map_.column_label(column) : QString::number(column);
@@ -80,6 +83,7 @@ HeatMap::HeatMap() : canvas_(new Canvas(this)), scale_(new QCPColorScale(canvas_
   canvas_->paint_on("main", [this](QCPPainter& painter) {
     if (map_.values.empty()) return;
     paint_cells(painter);
+    paint_captions(painter);
     paint_marks(painter);
   });
   canvas_->hover_text = [this](QPointF point) {
@@ -152,6 +156,17 @@ void HeatMap::paint_cells(QCPPainter& painter) const {
   }
   painter.setRenderHint(QPainter::SmoothPixmapTransform, false);
   painter.drawImage(area, image);
+}
+
+void HeatMap::paint_captions(QCPPainter& painter) const {
+  for (int cell = 0; cell < map_.captions.size(); ++cell) {
+    const double share = (map_.values[cell] - map_.scale.low) / (map_.scale.high - map_.scale.low);
+    painter.setPen(std::isnan(share) ? palette().color(QPalette::PlaceholderText)
+                   : share < 0.6     ? QColor(Qt::white)
+                                     : QColor(Qt::black));
+    painter.drawText(area_of(cell / map_.rows, cell % map_.rows), Qt::AlignCenter,
+                     map_.captions[cell]);
+  }
 }
 
 void HeatMap::paint_marks(QCPPainter& painter) const {

@@ -35,8 +35,10 @@ struct Map {
   ColourScale scale{};
   bool shows_scale = true;
   QString legend{};
-  QString placeholder{};  ///< shown instead of the map, if not empty
+  QString placeholder{};   ///< shown instead of the map, if not empty
+  QStringList captions{};  ///< written in the cells, in the order of the values
   std::function<QString(int column)> column_label{};
+  std::function<QString(int row)> row_label{};
   std::function<QString(int column, int row, double value)> hover{};
 
   int columns() const { return rows == 0 ? 0 : static_cast<int>(values.size()) / rows; }
@@ -65,6 +67,7 @@ class HeatMap : public QWidget {
   QRectF area_of(int column, int row, int columns = 1, int rows = 1) const;
   QPoint cell_at(QPointF point) const;
   void paint_cells(QCPPainter& painter) const;
+  void paint_captions(QCPPainter& painter) const;
   void paint_marks(QCPPainter& painter) const;
 
   Canvas* canvas_;

@@ -12,6 +12,9 @@ namespace {
 using Style = Series::Style;
 
 constexpr double kCrowdedPixels = 12;
+// How far from the pointer a point may lie. A marker within its reach beats any line.
+constexpr double kLineReach = 16;
+constexpr double kMarkerReach = 8;
 
 bool is_marker(Style style) { return style >= Style::dots; }
 
@@ -28,7 +31,7 @@ QString legend_of(const Chart& chart) {
   }
   for (const Rules& rules : chart.rules) add(rules.name, rules.colour, rules.faint ? "┆" : "┃");
   for (const Shade& shade : chart.shades) add(shade.name, shade.colour, "▒");
-  return chart.legend.isEmpty() ? entries.join(" &nbsp; ") : chart.legend.toHtmlEscaped();
+  return chart.legend.isEmpty() ? entries.join("&nbsp;&nbsp; ") : chart.legend.toHtmlEscaped();
 }
 
 /// The range of the values that the axis can show, with a little room.
@@ -104,6 +107,34 @@ void paint_overflows(QCPPainter& painter, const Canvas& canvas, const Series& se
   }
 }
 
+QPointF pixel_of(const Canvas& canvas, double x, double y) {
+  return {canvas.xAxis->coordToPixel(x),
+          canvas.yAxis->coordToPixel(std::max(y, canvas.yAxis->range().lower))};
+}
+
+void paint_captions(QCPPainter& painter, const Canvas& canvas, const Series& series) {
+  painter.setFont(canvas.xAxis->tickLabelFont());
+  painter.setPen(canvas.xAxis->tickLabelColor());
+  const auto point = [&](qsizetype i) {
+    return pixel_of(canvas, series.x[i], std::min(series.y[i], canvas.yAxis->range().upper))
+        .toPoint();
+  };
+  QRegion taken;
+  for (qsizetype i = 0; i < series.captions.size(); ++i)
+    taken += QRect(point(i) - QPoint(3, 3), QSize(7, 7));
+  for (qsizetype i = 0; i < series.captions.size(); ++i) {
+    const QSize size = painter.fontMetrics().size(0, series.captions[i]);
+    for (const int left : {6, -6 - size.width()}) {
+      const QRect box(point(i) + QPoint(left, -size.height() / 2), size);
+      if (taken.intersects(box.adjusted(0, 2, 0, -2)) || !canvas.axisRect()->rect().contains(box))
+        continue;
+      painter.drawText(box, series.captions[i]);
+      taken += box;
+      break;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<double> counting(size_t count, double first) {
@@ -118,15 +149,23 @@ Plot::Plot() : canvas_(new Canvas(this)) {
   canvas_->axisRect()->setRangeZoom(Qt::Horizontal);
   canvas_->installEventFilter(this);
   canvas_->hover_text = [this](QPointF point) {
+    if (const auto near = point_near(point)) return chart_.series[near->first].tips[near->second];
     return chart_.hover ? chart_.hover(point) : nearest_values(point);
   };
-  canvas_->on_click = [this](QPointF point) { emit clicked(point.x()); };
+  canvas_->on_click = [this](QPointF point) {
+    if (const auto near = point_near(point)) emit point_clicked(near->first, near->second);
+    emit clicked(point.x());
+  };
   canvas_->paint_on("grid",
                     [this](QCPPainter& painter) { paint_shades(painter, *canvas_, chart_); });
   canvas_->paint_on("axes", [this](QCPPainter& painter) {
     for (const Rules& rules : chart_.rules) paint_rules(painter, *canvas_, rules);
-    for (const Series& series : chart_.series) paint_overflows(painter, *canvas_, series);
+    for (const Series& series : chart_.series) {
+      paint_overflows(painter, *canvas_, series);
+      paint_captions(painter, *canvas_, series);
+    }
   });
+  fit_axes();
 }
 
 bool Plot::eventFilter(QObject* watched, QEvent* event) {
@@ -144,13 +183,17 @@ bool Plot::eventFilter(QObject* watched, QEvent* event) {
   return QWidget::eventFilter(watched, event);
 }
 
-void Plot::set_chart(Chart chart) {
+void Plot::set_chart(Chart chart, Zoom zoom) {
+  const QCPRange before = canvas_->xAxis->range();
+  const bool stays_zoomed =
+      zoom == Zoom::keep && std::pair(before.lower, before.upper) != fitted_x_;
   chart_ = std::move(chart);
   canvas_->set_heading(chart_.title, chart_.placeholder.isEmpty() ? legend_of(chart_) : "");
   canvas_->set_placeholder(chart_.placeholder);
   set_up(canvas_->xAxis, chart_.x);
   set_up(canvas_->yAxis, chart_.y);
   fit_axes();
+  if (stays_zoomed) canvas_->xAxis->setRange(before);
   canvas_->clearPlottables();
   for (const Series& series : chart_.series) add(series);
   canvas_->replot(QCustomPlot::rpQueuedReplot);
@@ -166,6 +209,7 @@ void Plot::fit_axes() {
   }
   canvas_->xAxis->setRange(range_of(chart_.x, xs, false));
   canvas_->yAxis->setRange(range_of(chart_.y, ys, true));
+  fitted_x_ = {canvas_->xAxis->range().lower, canvas_->xAxis->range().upper};
 }
 
 void Plot::add(const Series& series) {
@@ -217,10 +261,34 @@ void Plot::add(const Series& series) {
   }
 }
 
+QPoint Plot::place_of(int series, int index) const {
+  return canvas_->mapToParent(
+      pixel_of(*canvas_, chart_.series[series].x[index], chart_.series[series].y[index]).toPoint());
+}
+
+std::optional<std::pair<int, int>> Plot::point_near(QPointF point) const {
+  const QPointF pointer = pixel_of(*canvas_, point.x(), point.y());
+  std::optional<std::pair<int, int>> nearest;
+  double least = INFINITY;
+  for (int s = 0; s < std::ssize(chart_.series); ++s) {
+    const Series& series = chart_.series[s];
+    const double reach = is_marker(series.style) ? kMarkerReach : kLineReach;
+    for (int i = 0; i < series.tips.size(); ++i) {
+      const double distance =
+          QLineF(pointer, pixel_of(*canvas_, series.x[i], series.y[i])).length();
+      const double rank = distance + (is_marker(series.style) ? 0 : kMarkerReach);
+      if (!(distance <= reach && rank < least)) continue;
+      least = rank;
+      nearest = {s, i};
+    }
+  }
+  return nearest;
+}
+
 QString Plot::nearest_values(QPointF point) const {
   QStringList lines;
   for (const Series& series : chart_.series) {
-    if (series.name.isEmpty() || series.x.empty()) continue;
+    if (series.name.isEmpty() || series.x.empty() || !series.tips.isEmpty()) continue;
     const auto nearest =
         std::ranges::min_element(series.x, {}, [&](double x) { return std::abs(x - point.x()); });
     if (lines.isEmpty())

@@ -28,6 +28,8 @@ struct Series {
   std::vector<double> y{};
   std::vector<double> low{};  ///< with `high`, a band around a line
   std::vector<double> high{};
+  QStringList tips{};      ///< with these, each point can be hovered over and clicked by itself
+  QStringList captions{};  ///< written beside the points, where there is room
 };
 
 /// Vertical marks. Where they crowd, strong ones shrink to ticks and faint ones give way.
@@ -65,13 +67,18 @@ class Plot : public QWidget {
   Q_OBJECT
 
  public:
+  enum class Zoom { reset, keep };
+
   Plot();
 
-  void set_chart(Chart chart);
+  void set_chart(Chart chart, Zoom zoom = Zoom::reset);
   const Chart& chart() const { return chart_; }
+  /// In this widget's coordinates.
+  QPoint place_of(int series, int index) const;
 
  signals:
   void clicked(double x);
+  void point_clicked(int series, int index);
 
  protected:
   bool eventFilter(QObject* watched, QEvent* event) override;
@@ -80,9 +87,12 @@ class Plot : public QWidget {
   void fit_axes();
   void add(const Series& series);
   QString nearest_values(QPointF point) const;
+  /// The series and the index of a point with a tip, if one is near.
+  std::optional<std::pair<int, int>> point_near(QPointF point) const;
 
   Canvas* canvas_;
   Chart chart_;
+  std::pair<double, double> fitted_x_;
 };
 
 }  // namespace kvlens

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 #include <hwy/targets.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 
 #include "core/backend/cpu/kernels.h"
 #include "core/backend/cpu/staged_kernels.h"
@@ -39,6 +41,13 @@ class CpuBackend final : public Backend {
   std::string device_name() const override {
     const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
     return fmt::format("CPU ({} threads, {})", thread_count(), hwy::TargetName(targets & -targets));
+  }
+
+  int64_t memory_at_hand() const override {
+    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    int64_t allowed = 0;  // to a container
+    std::ifstream("/sys/fs/cgroup/memory.max") >> allowed;
+    return (allowed > 0 ? std::min(allowed, installed) : installed) / 2;  // others need some too
   }
 
   Tensor allocate(DType dtype, Extent extent) override { return host_tensor(dtype, extent); }

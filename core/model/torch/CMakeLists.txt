@@ -3,7 +3,17 @@ if(NOT EXISTS ${KVLENS_TORCH}/lib/libtorch_cpu.so)
   message(FATAL_ERROR "No LibTorch in KVLENS_TORCH='${KVLENS_TORCH}'. Set it, or build with ./run")
 endif()
 
-add_library(kvlens_forward STATIC decoder_block.cpp forward.cpp)
+add_library(kvlens_forward STATIC
+  attention.cpp
+  decoder_block.cpp
+  language_model.cpp
+  network.cpp
+  operations.cpp
+  quantizing_cache.cpp
+  reading.cpp
+  recording.cpp)
+# LibTorch's headers take far longer to compile than these files do.
+set_target_properties(kvlens_forward PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(kvlens_forward SYSTEM PRIVATE ${KVLENS_TORCH}/include)
 # Those headers bring a copy of fmt, which must not link against the system's.
 target_compile_definitions(kvlens_forward PRIVATE FMT_HEADER_ONLY)

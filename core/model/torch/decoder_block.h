@@ -1,31 +1,26 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <optional>
+#include <functional>
 #include <vector>
 
-#include "core/model/checkpoint.h"
+#include "core/model/torch/operations.h"
 
 namespace kvlens {
 
-/// The tensor where it lies in the mapped file.
-at::Tensor mapped_tensor(const StoredTensor& stored);
-/// Throws `InputError`, naming `stored`, if `tensor` holds NaN or infinity.
-void check_finite(const at::Tensor& tensor, const StoredTensor& stored);
-bool is_finite(const at::Tensor& tensor);
-at::ScalarType scalar_type(DType dtype);
-
-/// The one door through which K and V reach attention, so that nothing can bypass a capture.
+/// The one door through which K and V reach attention, so that nothing can bypass a capture or a
+/// codec.
 class KvCache {
  public:
   virtual ~KvCache() = default;
 
-  /// Takes the [heads, tokens, dim] tensors of the tokens from `start` on, after RoPE.
-  /// Returns the keys and values that attention reads, from position 0 to the last of those tokens.
-  virtual BySide<at::Tensor> update(int64_t start, const at::Tensor& queries,
-                                    const BySide<at::Tensor>& fresh) = 0;
+  /// Takes the [batch, heads, tokens, dim] tensors of the tokens from `start` on, after RoPE, and
+  /// returns what their queries make of the cache.
+  virtual at::Tensor store_and_attend(int64_t start, const at::Tensor& queries,
+                                      const BySide<at::Tensor>& fresh) = 0;
 };
+
+/// Tokens times sequences: enough to keep the device's matrix units busy.
+inline int64_t rows_per_pass(at::Device device) { return device.is_cuda() ? 8192 : 1024; }
 
 /// One layer of any supported family, with its weights on the device.
 class DecoderBlock {
@@ -33,22 +28,14 @@ class DecoderBlock {
   DecoderBlock(const DecoderConfig& config, const LayerShape& shape, const LayerWeights& weights,
                at::TensorOptions options);
 
-  /// Advances the [tokens, hidden] states at positions from `start` on. Memory grows with their
-  /// number times the length of the cache, so callers pass a long text in pieces.
-  at::Tensor forward(const at::Tensor& hidden, int64_t start, KvCache& cache) const;
+  /// Advances, in place, the [batch, tokens, hidden] states at positions from `start` on.
+  /// `before_piece` is called often enough to cancel from.
+  void advance(const at::Tensor& hidden, int64_t start, KvCache& cache,
+               const std::function<void()>& before_piece) const;
 
  private:
-  struct Parameters {
-    at::Tensor weight;  // undefined where the family lacks the part
-    at::Tensor bias;
-  };
-
-  Parameters load(const std::optional<Affine>& stored) const;
-  at::Tensor linear(const at::Tensor& x, const Parameters& map) const;
-  at::Tensor norm(const at::Tensor& x, const Parameters& gain) const;
+  Parameters load_map(const std::optional<Affine>& stored) const;
   at::Tensor rotated(const at::Tensor& x, int64_t start) const;
-  at::Tensor attend(const at::Tensor& queries, const BySide<at::Tensor>& cache,
-                    int64_t start) const;
   at::Tensor self_attention(const at::Tensor& x, int64_t start, KvCache& cache) const;
   at::Tensor mlp(const at::Tensor& x) const;
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/quality/needle.h"
+#include "core/tuning/tuner.h"
+
+namespace kvlens {
+
+/// The model behind the open capture, and all that has been measured with it. Its weights are read
+/// at the first use. Only the jobs that run the model may use it.
+class LoadedModel {
+ public:
+  LoadedModel(ModelRequest request, Device device);
+
+  Evaluator& evaluator(const Progress& progress);
+  Tuner& tuner(const Progress& progress);
+  NeedleResult find_needles(int64_t longest, std::span<const Plan> plans,
+                            const NeedleResult* earlier, const Progress& progress);
+
+ private:
+  void open(const Progress& progress);
+  /// The person's own, unless that is too short to cut up.
+  Passage long_passage() const;
+
+  ModelRequest request_;
+  Device device_;
+  PreparedRun run_;
+  std::unique_ptr<LanguageModel> model_;
+  std::unique_ptr<Calibrator> calibrator_;
+  std::unique_ptr<Evaluator> evaluator_;
+  std::unique_ptr<Tuner> tuner_;
+};
+
+}  // namespace kvlens

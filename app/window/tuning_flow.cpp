@@ -1,0 +1,137 @@
+#include "app/window/tuning_flow.h"
+
+#include "app/window/loaded_model.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kTypingMilliseconds = 400;
+
+/// Using a tuned plan changes the goal's spelling, but not what it asks.
+bool is_same_search(const Tuning& a, const Tuning& b) {
+  return a.space->menus() == b.space->menus() && a.space->keep() == b.space->keep() &&
+         a.goal.budget == b.goal.budget && a.goal.context == b.goal.context;
+}
+
+}  // namespace
+
+TuningFlow::TuningFlow(Workbench& workbench, TuneView& view)
+    : QObject(&view), workbench_(workbench), view_(view) {
+  typing_.setSingleShot(true);
+  typing_.setInterval(kTypingMilliseconds);
+  connect(&typing_, &QTimer::timeout, this, &TuningFlow::refresh);
+  connect(&view.form(), &GoalForm::changed, &typing_, qOverload<>(&QTimer::start));
+  connect(&workbench, &Workbench::capture_opened, this, &TuningFlow::forget);
+  connect(&workbench.jobs(), &Jobs::state_changed, this, &TuningFlow::show);
+  connect(&view, &TuneView::tuning_requested, this, &TuningFlow::tune);
+  connect(&view, &TuneView::preset_chosen, this, [this](const Preset& preset) {
+    workbench_.document().replace(PresetText::unsaved(preset));
+  });
+}
+
+void TuningFlow::forget() {
+  goal_.reset();
+  problem_.clear();
+  tuning_.reset();
+  sensitivities_ = {};
+  attempted_.reset();
+  measured_.reset();
+  view_.ask_for_weights(workbench_.loaded_model() ? "" : text(workbench_.capture().shape.name));
+}
+
+std::optional<Goal> TuningFlow::read_goal() {
+  try {
+    return view_.form().goal(workbench_.document().preset(), workbench_.capture().shape);
+  } catch (const InputError& error) {
+    problem_ = QString("Pins: ") + error.what();
+    return goal_ = std::nullopt;
+  }
+}
+
+void TuningFlow::refresh() {
+  if (!workbench_.loaded_model()) return;
+  if (!with_trials_ || !workbench_.jobs().is_running(Jobs::Kind::tuning)) {
+    if (const std::optional<Goal> goal = read_goal(); goal && goal != goal_) search(*goal, false);
+  }
+  if (tuning_ && attempted_ != workbench_.plan()) measure_active();
+  show();
+}
+
+void TuningFlow::tune() {
+  if (!workbench_.loaded_model()) return;
+  if (const std::optional<Goal> goal = read_goal()) search(*goal, true);
+  show();
+}
+
+void TuningFlow::search(const Goal& goal, bool with_trials) {
+  goal_ = goal;
+  with_trials_ = with_trials;
+  problem_.clear();
+  Jobs& jobs = workbench_.jobs();
+  jobs.start(
+      Jobs::Kind::tuning,
+      [this, &jobs, model = workbench_.loaded_model(), goal,
+       with_trials](const Progress& progress) {
+        const auto publish = [&](const Tuning& so_far) {
+          jobs.post(progress, [this, so_far] { take(so_far); });
+        };
+        try {
+          Tuner& tuner = model->tuner(progress);
+          with_trials ? tuner.tune(goal, publish, progress) : tuner.survey(goal, publish, progress);
+          return QString();
+        } catch (const InputError& error) {  // about the goal, so it is shown beside the form
+          return QString(error.what());
+        }
+      },
+      [this](QString problem) {
+        if (!problem.isEmpty()) problem[0] = problem[0].toUpper();
+        problem_ = std::move(problem);
+        attempted_.reset();  // new trials may cover the active preset
+        if (view_.isVisible()) refresh();
+      });
+}
+
+void TuningFlow::take(Tuning tuning) {
+  if (tuning_ && tuning_->stage != Tuning::Stage::ranked) {
+    // What is on the screen says more than these would.
+    if (tuning.stage == Tuning::Stage::ranked && tuning.sensitivities.has_trials()) return;
+    if (!with_trials_ && tuning_->chosen && is_same_search(*tuning_, tuning)) return;
+    if (tuning.built_ins.size() < tuning_->built_ins.size() &&
+        tuning.space->keep() == tuning_->space->keep())
+      tuning.built_ins = tuning_->built_ins;
+  }
+  sensitivities_ = tuning.sensitivities;
+  tuning_ = std::make_shared<const Tuning>(std::move(tuning));
+  show();
+}
+
+void TuningFlow::measure_active() {
+  attempted_ = workbench_.plan();
+  if (!workbench_.plan().faults.empty()) return workbench_.jobs().cancel(Jobs::Kind::plan_check);
+  workbench_.jobs().start(
+      Jobs::Kind::plan_check,
+      [model = workbench_.loaded_model(), plan = workbench_.plan()](const Progress& progress) {
+        Tuner& tuner = model->tuner(progress);
+        SharedQuality measured = tuner.measure(plan, progress);
+        return std::pair(std::move(measured), tuner.cover(plan, progress));
+      },
+      [this](auto result) { std::tie(measured_, sensitivities_) = std::move(result); });
+}
+
+void TuningFlow::show() {
+  if (!view_.isVisible() || !workbench_.loaded_model() || !workbench_.has_plans()) return;
+  const Jobs& jobs = workbench_.jobs();
+  const Plan& plan = workbench_.plan();
+  const bool is_searching = jobs.is_running(Jobs::Kind::tuning);
+  view_.present(workbench_.subject(), workbench_.capture().shape,
+                {.tuning = tuning_,
+                 .problem = problem_,
+                 .is_surveying = is_searching && !with_trials_,
+                 .is_tuning = is_searching && with_trials_,
+                 .predicted_kl = sensitivities_.predicted_kl(plan),
+                 .measured = measured_ && measured_->plan == plan ? measured_ : nullptr,
+                 .is_measuring = jobs.is_running(Jobs::Kind::plan_check)});
+}
+
+}  // namespace kvlens

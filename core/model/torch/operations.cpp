@@ -1,0 +1,100 @@
+#include "core/model/torch/operations.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/aminmax.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/rms_norm.h>
+
+#include <cmath>
+
+#include "core/model/language_model.h"
+
+namespace kvlens {
+namespace {
+
+/// With fewer rows the product waits for memory, and oneDNN only adds the packing of the weights.
+constexpr int64_t kFewestRowsForOneDnn = 8;
+
+DType dtype_of(const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kFloat) return DType::float32;
+  return tensor.scalar_type() == at::kHalf ? DType::float16 : DType::bfloat16;
+}
+
+}  // namespace
+
+at::TensorOptions options_for(DType dtype, Device device) {
+  return at::TensorOptions(dtype == DType::float32   ? at::kFloat
+                           : dtype == DType::float16 ? at::kHalf
+                                                     : at::kBFloat16)
+      .device(device == Device::cuda ? at::kCUDA : at::kCPU);
+}
+
+at::Tensor mapped_tensor(const StoredTensor& stored) {
+  const SharedBytes data = stored.aligned();
+  return at::from_blob(
+      const_cast<char*>(data.bytes.data()), stored.shape, [owner = data.storage](void*) {},
+      options_for(stored.float_type(), Device::cpu));
+}
+
+TensorView view_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr(),
+          dtype_of(tensor),
+          tensor.is_cuda() ? Device::cuda : Device::cpu,
+          {tensor.size(0), tensor.size(1), tensor.size(2)},
+          tensor.stride(0),
+          tensor.stride(1)};
+}
+
+bool is_finite(const at::Tensor& tensor) {
+  const auto [low, high] = at::aminmax(tensor);
+  return std::isfinite(low.item<double>()) && std::isfinite(high.item<double>());
+}
+
+void check_finite(const at::Tensor& tensor, const StoredTensor& stored) {
+  if (!is_finite(tensor)) stored.fail("it holds NaN or infinity");
+}
+
+void check_no_overflow(const at::Tensor& tensor, const std::string& model, std::string_view part) {
+  if (is_finite(tensor)) return;
+  throw TypeOverflow("{}: {} overflows in {}{}", model, part, name_of(dtype_of(tensor)),
+                     dtype_of(tensor) == DType::float16 ? "; use bfloat16 or float32" : "");
+}
+
+Parameters Parameters::load(const std::optional<Affine>& stored, at::TensorOptions options) {
+  const auto on_device = [&](const StoredTensor& tensor) {
+    // All cores fill pinned memory, where the driver would stage a mapped file with one.
+    const at::Tensor moved = options.device().is_cuda()
+                                 ? mapped_tensor(tensor).pin_memory().to(options.device())
+                                 : mapped_tensor(tensor);
+    check_finite(moved, tensor);
+    return moved.to(options);
+  };
+  if (!stored) return {};
+  return {on_device(stored->weight), stored->bias ? on_device(*stored->bias) : at::Tensor()};
+}
+
+at::Tensor linear(const at::Tensor& x, const Parameters& map) {
+  // In float32 LibTorch calls MKL, which on AMD's processors has under half of oneDNN's speed.
+  using OneDnnLinear = at::Tensor(
+      const at::Tensor&, const at::Tensor&, const std::optional<at::Tensor>&, std::string_view,
+      c10::List<std::optional<at::Scalar>>, std::optional<std::string_view>);
+  static const auto one_dnn =
+      c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+  if (!one_dnn || x.is_cuda() || x.scalar_type() != at::kFloat ||
+      x.numel() < kFewestRowsForOneDnn * x.size(-1)) {
+    return at::linear(x, map.weight, map.bias);
+  }
+  return one_dnn->typed<OneDnnLinear>().call(x, map.weight, map.bias, "none",
+                                             c10::List<std::optional<at::Scalar>>(), "");
+}
+
+at::Tensor norm(const at::Tensor& x, const Parameters& gain, const DecoderConfig& config) {
+  if (!gain.weight.defined()) return x;
+  return config.family->architecture->layer_norm
+             ? at::layer_norm(x, {x.size(-1)}, gain.weight, gain.bias, config.epsilon)
+             : at::rms_norm(x, {x.size(-1)}, gain.weight, config.epsilon);
+}
+
+}  // namespace kvlens

@@ -1,0 +1,78 @@
+#include "core/model/torch/quantizing_cache.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace kvlens {
+
+QuantizingCache::QuantizingCache(const LayerShape& shape, std::vector<Sequence> sequences,
+                                 int64_t capacity, at::TensorOptions options, Backend& backend)
+    : shape_(shape), sequences_(std::move(sequences)), backend_(backend) {
+  for (const Side side : kSides) {
+    cache_[side] =
+        at::empty({std::ssize(sequences_), shape.kv_heads, capacity, shape.dim[side]}, options);
+  }
+}
+
+ChangingSide QuantizingCache::settle(int64_t sequence, Side side, TokenRange positions) {
+  const auto& [plan, log] = sequences_[sequence];
+  const Keep keep = plan->keep[side];
+  ChangingSide state{cache_[side][sequence], {}, {}, keep};
+  // Whole groups are encoded, though `keep.first` may leave the start of one unused.
+  const TokenRange due{keep.quantized(positions.begin).end, keep.quantized(positions.end).end};
+  const TokenRange replaced{std::max(due.begin, keep.first), due.end};
+  const std::optional<FittedCodec>& fitted = plan->codecs[side];
+  if (!fitted || replaced.size() == 0) return state;
+
+  const auto tokens = [&](TokenRange range) {
+    return state.latest.slice(1, range.begin, range.end);
+  };
+  if (keep.last > 0 || keep.group > 1) {
+    state.changing = {std::max(keep.quantized(positions.begin + 1).end, keep.first), due.end};
+    if (state.changing.size() > 0) state.earlier = tokens(state.changing).clone();
+  }
+  const FittedCodec codec = fitted->from(0, due.begin);
+  const at::Tensor exact = tokens(due);
+  const at::Tensor decoded = at::empty(exact.sizes(), exact.options());
+  backend_.decode(codec, backend_.encoded(codec, view_of(exact)), view_of(decoded));
+  const at::Tensor stored = tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
+
+  log->quantized_values[shape_.index] +=
+      tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
+  if (!log->overflow && !is_finite(stored)) {
+    const at::Tensor place = stored.isfinite().logical_not().any(2).t().nonzero()[0];
+    log->overflow = {shape_.index, side, place[1].item<int64_t>(),
+                     replaced.begin + place[0].item<int64_t>()};
+  }
+  return state;
+}
+
+at::Tensor QuantizingCache::store_and_attend(int64_t start, const at::Tensor& queries,
+                                             const BySide<at::Tensor>& fresh) {
+  const TokenRange positions{start, start + queries.size(2)};
+  for (const Side side : kSides) cache_[side].slice(2, start, positions.end).copy_(fresh[side]);
+
+  // Where all queries read the same cache in plain arithmetic, LibTorch's own kernel serves.
+  std::vector<std::pair<int64_t, at::Tensor>> special;
+  for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
+    const FittedLayer& plan = *sequences_[i].plan;
+    if (plan.is_exact()) continue;
+    const BySide<ChangingSide> sides{settle(i, Side::key, positions),
+                                     settle(i, Side::value, positions)};
+    if (sides.key.changing.size() > 0 || sides.value.changing.size() > 0 ||
+        plan.arithmetic.is_lossy() || plan.is_null_trial) {
+      special.emplace_back(
+          i, attend_as_decoding(queries[i], sides, start, shape_.attention, plan.arithmetic));
+    }
+  }
+  at::Tensor output =
+      special.size() < sequences_.size()
+          ? attend(queries, cache_, start, shape_.attention)
+          : at::empty({queries.size(0), shape_.heads, positions.size(), shape_.dim.value},
+                      queries.options());
+  for (const auto& [i, own] : special) output[i].copy_(own);
+  return output;
+}
+
+}  // namespace kvlens

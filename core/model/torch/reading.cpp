@@ -1,0 +1,193 @@
+#include "core/model/torch/reading.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/model/torch/quantizing_cache.h"
+
+namespace kvlens {
+namespace {
+
+/// Logits exist for this many tokens times vocabulary at a time. On a CPU, larger blocks would be
+/// mapped anew by each allocation.
+int64_t logits_per_block(const at::Tensor& hidden) { return hidden.is_cuda() ? 1 << 26 : 7 << 20; }
+
+template <typename Item>
+std::vector<Item> to_vector(const at::Tensor& tensor) {
+  const at::Tensor host = tensor.cpu().to(c10::CppTypeToScalarType<Item>::value).contiguous();
+  return {host.data_ptr<Item>(), host.data_ptr<Item>() + host.numel()};
+}
+
+/// KL(p ‖ q) of each row, as Σ p·(log p − log q) + (q − p). The last term sums to zero, but it
+/// cancels the rounding of both normalisers, which in float32 would drown a KL below 1e-6.
+/// `log_q` is used up.
+at::Tensor divergence(const at::Tensor& p, const at::Tensor& log_p, const at::Tensor& log_q) {
+  const at::Tensor terms = log_q.exp().sub_(p);
+  return terms.addcmul_(p, log_q.sub_(log_p), -1).sum(-1);
+}
+
+void add_details(const at::Tensor& log_p, const at::Tensor& next_ids, Predictions& to) {
+  std::ranges::copy(to_vector<float>(log_p.gather(1, next_ids.unsqueeze(1))),
+                    std::back_inserter(to.log_probability));
+  const int64_t count = std::min<int64_t>(TopChoices().size(), log_p.size(1));
+  const auto [top, ids] = log_p.topk(count);
+  const std::vector<float> probabilities = to_vector<float>(top.exp());
+  const std::vector<int32_t> tokens = to_vector<int32_t>(ids);
+  for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+    if (i % count == 0) to.choices.emplace_back();
+    to.choices.back()[i % count] = {tokens[i], probabilities[i]};
+  }
+}
+
+class TorchReading final : public Reading {
+ public:
+  TorchReading(Network& network, Backend& backend, std::vector<int64_t> ids)
+      : network_(network), backend_(backend), ids_(std::move(ids)) {}
+
+  const Predictions& exact() const override { return exact_; }
+
+  std::vector<Predictions> compare(std::span<const FittedPlan> plans,
+                                   const Progress& progress) override {
+    return with_torch([&] {
+      const FittedPlan unquantized(network_.layers().size());
+      std::vector<Predictions> results = blank(plans.size() + 1);
+      std::vector<Run> runs;
+      for (size_t i = 0; i < plans.size(); ++i) runs.push_back({&plans[i], &results[i], 0});
+      const bool with_exact = exact_.choices.empty();
+      if (with_exact) runs.push_back({&unquantized, &results.back(), 0});
+
+      const at::Tensor hidden = embedded().repeat({std::ssize(runs), 1, 1});
+      advance(runs, hidden, 1, progress);
+      if (with_exact) set_final_states(hidden[-1].clone());
+      predict(runs, hidden, true, progress);
+      if (with_exact) exact_ = std::move(results.back());
+      results.pop_back();
+      return results;
+    });
+  }
+
+  std::vector<Predictions> try_out(std::span<const FittedPlan> plans,
+                                   const Progress& progress) override {
+    return with_torch([&] {
+      if (states_.empty()) remember_states(progress);
+      std::vector<Predictions> results = blank(plans.size());
+      std::vector<Run> runs;
+      for (size_t i = 0; i < plans.size(); ++i)
+        runs.push_back({&plans[i], &results[i], first_lossy_layer(plans[i])});
+      std::ranges::stable_sort(runs, {}, &Run::first_layer);
+
+      std::vector<at::Tensor> starts;
+      for (const Run& run : runs) starts.push_back(states_[run.first_layer]);
+      const at::Tensor hidden = at::cat(starts);
+      advance(runs, hidden, std::max<int64_t>(rows_per_pass(hidden.device()) / hidden.size(1), 1),
+              progress);
+      predict(runs, hidden, false, progress);
+      return results;
+    });
+  }
+
+ private:
+  struct Run {
+    const FittedPlan* plan;
+    Predictions* result;
+    size_t first_layer;
+  };
+
+  std::vector<Predictions> blank(size_t count) const {
+    return {count, {{}, {}, {}, {std::vector<int64_t>(network_.layers().size())}}};
+  }
+
+  at::Tensor embedded() const { return network_.embed(at::tensor(ids_).unsqueeze(0), 0); }
+
+  void set_final_states(const at::Tensor& states) {
+    check_no_overflow(states, network_.files().config.shape.name, "the model");
+    final_states_ = states;
+  }
+
+  void remember_states(const Progress& progress) {
+    const FittedLayer unquantized;
+    std::vector<at::Tensor> states{embedded()};
+    for (const LayerShape& shape : network_.layers()) {
+      QuantizingCache cache(shape, {{&unquantized, nullptr}}, std::ssize(ids_), network_.options(),
+                            backend_);
+      states.push_back(states.back().clone());
+      network_.block(shape.index)->advance(states.back(), 0, cache, [&] {
+        progress.step("Running the model", shape.index, std::ssize(network_.layers()));
+      });
+    }
+    set_final_states(states.back()[0]);
+    states_ = std::move(states);
+  }
+
+  /// Takes each run, a row of `hidden`, from its first layer to the end. Those ascend.
+  void advance(std::span<const Run> runs, const at::Tensor& hidden, int64_t batch_size,
+               const Progress& progress) {
+    for (size_t layer = 0; layer < network_.layers().size(); ++layer) {
+      const int64_t started =
+          std::ranges::upper_bound(runs, layer, {}, &Run::first_layer) - runs.begin();
+      if (started == 0) continue;
+      const std::shared_ptr<const DecoderBlock> block = network_.block(layer);
+      for (int64_t first = 0; first < started; first += batch_size) {
+        const int64_t count = std::min(batch_size, started - first);
+        std::vector<QuantizingCache::Sequence> batch;
+        for (const Run& run : runs.subspan(first, count))
+          batch.push_back({&(*run.plan)[layer], &run.result->log});
+        QuantizingCache cache(network_.layers()[layer], batch, std::ssize(ids_), network_.options(),
+                              backend_);
+        block->advance(hidden.narrow(0, first, count), 0, cache, [&] {
+          progress.step("Running the model", static_cast<int64_t>(layer),
+                        std::ssize(network_.layers()));
+        });
+      }
+    }
+  }
+
+  void predict(std::span<const Run> runs, const at::Tensor& hidden, bool detailed,
+               const Progress& progress) {
+    const int64_t tokens = std::ssize(ids_);
+    const int64_t rows = static_cast<int64_t>(std::bit_floor<uint64_t>(
+        std::max<int64_t>(logits_per_block(hidden) / network_.files().config.vocabulary, 1)));
+    const at::Tensor next_ids = at::tensor(ids_).roll(-1).to(hidden.device());
+    const at::Tensor kl = at::empty({std::ssize(runs), tokens}, hidden.options().dtype(at::kFloat));
+    for (int64_t first = 0; first < tokens; first += rows) {
+      const auto block_of = [&](const at::Tensor& all) {
+        return all.slice(0, first, first + rows);
+      };
+      const at::Tensor log_p = network_.logits(block_of(final_states_)).log_softmax(-1);
+      const at::Tensor p = log_p.exp();
+      for (int64_t i = 0; i < std::ssize(runs); ++i) {
+        progress.step("Comparing predictions", first, tokens);
+        const at::Tensor log_q = network_.logits(block_of(hidden[i])).log_softmax(-1);
+        if (detailed) add_details(log_q, block_of(next_ids), *runs[i].result);
+        block_of(kl[i]).copy_(divergence(p, log_p, log_q));
+      }
+    }
+    const at::Tensor on_host = kl.nan_to_num(INFINITY, INFINITY, INFINITY).clamp_min(0).cpu();
+    for (int64_t i = 0; i < std::ssize(runs); ++i) {
+      runs[i].result->kl = to_vector<double>(on_host[i]);
+      if (detailed) runs[i].result->log_probability.back() = NAN;
+    }
+  }
+
+  Network& network_;
+  Backend& backend_;
+  std::vector<int64_t> ids_;
+  // Of the exact model.
+  std::vector<at::Tensor> states_;  // before each layer and after the last; only for trials
+  at::Tensor final_states_;
+  Predictions exact_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reading> make_reading(Network& network, Backend& backend,
+                                      std::vector<int64_t> ids) {
+  return std::make_unique<TorchReading>(network, backend, std::move(ids));
+}
+
+}  // namespace kvlens

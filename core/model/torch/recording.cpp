@@ -1,0 +1,94 @@
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <algorithm>
+
+#include "core/model/forward.h"
+#include "core/model/torch/attention.h"
+#include "core/model/torch/network.h"
+
+namespace kvlens {
+namespace {
+
+/// Keeps a layer's keys and values, and the queries at the wanted positions.
+class RecordingCache final : public KvCache {
+ public:
+  RecordingCache(const LayerShape& shape, int64_t tokens, const std::vector<int64_t>& positions,
+                 at::TensorOptions options)
+      : shape_(shape),
+        positions_(positions),
+        queries_(at::empty({shape.heads, std::ssize(positions), shape.dim.key}, options)) {
+    for (const Side side : kSides)
+      cache_[side] = at::empty({1, shape.kv_heads, tokens, shape.dim[side]}, options);
+  }
+
+  at::Tensor store_and_attend(int64_t start, const at::Tensor& queries,
+                              const BySide<at::Tensor>& fresh) override {
+    const int64_t end = start + queries.size(2);
+    const int64_t first = std::ranges::lower_bound(positions_, start) - positions_.begin();
+    const int64_t count = std::ranges::lower_bound(positions_, end) - positions_.begin() - first;
+    const at::Tensor wanted = at::tensor(at::IntArrayRef(positions_).slice(first, count),
+                                         queries.options().dtype(at::kLong));
+    queries_.narrow(1, first, count).copy_(queries[0].index_select(1, wanted.sub(start)));
+    for (const Side side : kSides) cache_[side].slice(2, start, end).copy_(fresh[side]);
+    return attend(queries, cache_, start, shape_.attention);
+  }
+
+  CapturedLayer layer(const DecoderConfig& config) const {
+    const auto shared = [&](const at::Tensor& tensor) {
+      check_no_overflow(tensor, config.shape.name, shape_.module_name);
+      const TensorView view = view_of(tensor);  // whose strides are arbitrary where a size is 1
+      return Tensor{TensorView::dense(view.data, view.dtype, view.extent, view.device),
+                    std::make_shared<at::Tensor>(tensor)};
+    };
+    CapturedLayer layer;
+    layer.cache = {shared(cache_.key[0]), shared(cache_.value[0])};
+    if (queries_.numel() > 0) layer.queries = shared(queries_);
+    layer.query_positions = positions_;
+    layer.rope_frequencies = config.rope_frequencies;
+    return layer;
+  }
+
+ private:
+  const LayerShape& shape_;
+  const std::vector<int64_t>& positions_;
+  at::Tensor queries_;
+  BySide<at::Tensor> cache_;
+};
+
+}  // namespace
+
+Capture record(Network& network, const std::vector<int64_t>& ids,
+               const std::vector<int64_t>& query_positions, const Progress& progress) {
+  const ModelFiles& model = network.files();
+  Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
+  const at::Tensor hidden = network.embed(at::tensor(ids).unsqueeze(0), 0);
+  for (const LayerShape& shape : network.layers()) {
+    RecordingCache cache(shape, capture.tokens, query_positions, network.options());
+    network.block(shape.index)->advance(hidden, 0, cache, [&] {
+      progress.step("Running the model", shape.index, capture.shape.layer_count);
+    });
+    capture.layers.push_back(cache.layer(model.config));
+  }
+  return capture;
+}
+
+Capture capture_model(const PreparedRun& run, Device device, const Progress& progress) {
+  return with_torch([&] {
+    Network network(run.model, device, 0);
+    Capture capture =
+        record(network, run.passage.part({0, run.tokens}), run.query_positions, progress);
+    // The backend allocates apart from LibTorch, and needs the room that the weights had.
+    if (device == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
+    return capture;
+  });
+}
+
+std::optional<std::string> forward_cuda_problem() {
+  if (at::hasCUDA()) return std::nullopt;
+  return "LibTorch cannot use the GPU: it is a CPU build, or needs a newer NVIDIA driver";
+}
+
+}  // namespace kvlens

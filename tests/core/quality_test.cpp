@@ -1,0 +1,97 @@
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "core/model/fitted_plan.h"
+#include "core/quality/haystack.h"
+#include "core/quality/proof.h"
+#include "core/quality/statistics.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(Statistics, McNemarIsTheTwoSidedBinomialTail) {
+  EXPECT_EQ(mcnemar_p(0, 0), 1);
+  EXPECT_EQ(mcnemar_p(7, 7), 1);
+  EXPECT_NEAR(mcnemar_p(6, 0), 2.0 / 64, 1e-12);
+  EXPECT_NEAR(mcnemar_p(2, 8), 2.0 * (1 + 10 + 45) / 1024, 1e-12);
+  EXPECT_NEAR(mcnemar_p(4900, 5100), 0.0466, 1e-4);
+}
+
+TEST(Statistics, TheIntervalCoversTheMeanOfASeriesWhoseNeighboursAreAlike) {
+  std::mt19937 random(1);
+  int covered = 0;
+  for (int series = 0; series < 200; ++series) {
+    std::vector<double> values;
+    while (values.size() < 2048)
+      values.insert(values.end(), 8, std::exponential_distribution()(random));
+    const Interval interval = bootstrap_interval(values);
+    covered += interval.low < 1 && 1 < interval.high ? 1 : 0;
+  }
+  // Resampling single values would cover about half.
+  EXPECT_GT(covered, 178);
+  EXPECT_LT(covered, 199);
+}
+
+TEST(Statistics, AnOverflowIsNeverAveragedAway) {
+  std::vector<double> values(50, 1);
+  values[7] = INFINITY;
+  EXPECT_EQ(quantile(values, 0.5), 1);
+  EXPECT_EQ(quantile(values, 0.99), INFINITY);
+  EXPECT_EQ(bootstrap_interval(values).high, INFINITY);
+}
+
+TEST(Passage, EachWindowStartsWithTheLeadAndNoTokenIsLost) {
+  const Passage passage{"", {9, 1, 2, 3, 4, 5, 6, 7, 8}, 1};
+  std::vector<std::vector<int64_t>> windows;
+  for (const TokenRange range : passage.windows({0, passage.size()}, 4))
+    windows.push_back(passage.part(range));
+  EXPECT_THAT(windows,
+              ElementsAre(ElementsAre(9, 1, 2, 3), ElementsAre(9, 4, 5, 6), ElementsAre(9, 7, 8)));
+}
+
+TEST(Proof, CountsTheTokensThatSomeQueryReadsQuantized) {
+  std::mt19937 random(2);
+  const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
+  for (int round = 0; round < 500; ++round) {
+    const Keep keep{below(6), below(12), 1 + below(8)};
+    const AttentionSpec spec{.window = below(16)};
+    const int64_t length = 1 + below(60);
+    std::set<int64_t> read;
+    for (int64_t position = 0; position < length; ++position) {
+      for (int64_t token = spec.visible(position).begin; token <= position; ++token) {
+        if (keep.quantized(position + 1).contains(token)) read.insert(token);
+      }
+    }
+    const int64_t cut = below(static_cast<int>(length));
+    ASSERT_EQ(tokens_read_quantized(keep, spec, {0, cut}) +
+                  tokens_read_quantized(keep, spec, {cut, length}),
+              std::ssize(read));
+  }
+}
+
+TEST(Proof, ALayerWhoseCodecNeverRanIsAnError) {
+  const Plan plan = resolve(preset("base: fp8\nignore: [0]"), model_shape(3));
+  constexpr int64_t kValues = 10 * 8 * 128 * 2;
+  Proof honest(plan);
+  honest.add({{0, kValues, kValues}}, plan, 10);
+  EXPECT_NO_THROW(honest.check(plan));
+  Proof bypassed(plan);
+  bypassed.add({{0, kValues, 0}}, plan, 10);
+  EXPECT_THAT([&] { bypassed.check(plan); },
+              testing::ThrowsMessage<std::runtime_error>(mentions("layer 2 quantized 0 values")));
+}
+
+TEST(Needle, OnlyTheWholeNumberAnswers) {
+  const NeedleTrial trial{0, 0, "48213", {}};
+  EXPECT_TRUE(trial.is_answered_by(" 48213.\nThe"));
+  EXPECT_TRUE(trial.is_answered_by(" still \"48213"));
+  for (const char* wrong : {"", " none", " 4821", " 482131", " 148213", " 11111 or 48213"})
+    EXPECT_FALSE(trial.is_answered_by(wrong)) << wrong;
+}
+
+}  // namespace
+}  // namespace kvlens::test

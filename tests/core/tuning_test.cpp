@@ -1,0 +1,176 @@
+#include <cmath>
+#include <random>
+
+#include "core/calibration/calibrate.h"
+#include "core/engines/export.h"
+#include "core/preset/footprint.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+#include "core/tuning/frontier.h"
+#include "core/tuning/trials.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr int64_t kContext = 1000;
+
+/// A search over a synthetic model, which also calibrates its codecs.
+SearchSpace space_of(const Scope& scope, int layers) {
+  const Capture capture = synthetic_capture(layers, 32);
+  const Analyzer analyzer = cpu_analyzer(capture);
+  const SearchSpace::Calibrate calibrate = [&](Side side, const Codec& fitted) {
+    Preset alone;
+    alone.codecs[side] = fitted;
+    return calibrated(alone, std::array{CalibrationText{"noise", capture}}, analyzer.backend())
+        .calibrations[0];
+  };
+  SearchSpace space(scope, capture.shape, calibrate);
+  space.calibrate(calibrate);
+  return space;
+}
+
+std::vector<BySide<Codec>> min_max(std::initializer_list<int> widths) {
+  std::vector<BySide<Codec>> candidates;
+  for (const int bits : widths)
+    candidates.push_back(on_both_sides(fmt::format("int{}_minmax", bits)));
+  return candidates;
+}
+
+/// Falls with the width, as real costs do, but by no means always.
+CostOf random_costs(const SearchSpace& space, int seed) {
+  std::mt19937 random(seed);
+  std::map<Placement, double> costs;
+  for (const Placement& placement : space.placements())
+    costs[placement] =
+        std::lognormal_distribution(0.0, 2.0)(random) * std::exp2(-placement.codec.bits);
+  return [costs](const Placement& placement) {
+    return placement.codec.is_lossy() ? costs.at(placement) : 0;
+  };
+}
+
+TEST(Frontier, IsWhatTryingEveryPlanFinds) {
+  const SearchSpace space = space_of({.candidates = min_max({2, 3, 8}), .keep = {3, 50}}, 3);
+  const SearchSpace::Menu& menu = space.menus()[0];
+  const auto options = static_cast<int>(menu[0].size());
+  ASSERT_EQ(options, 16);
+  for (int seed = 0; seed < 5; ++seed) {
+    const CostOf cost = random_costs(space, seed);
+    const Frontier frontier = frontier_of(space, kContext, cost);
+    size_t on_frontier = 0;
+    for (int number = 0; number < options * options * options; ++number) {
+      FrontierPoint plan;
+      for (size_t layer = 0, rest = number; layer < 3; ++layer, rest /= options) {
+        const BySide<Codec>& codecs = menu[layer][plan.pick.options.emplace_back(rest % options)];
+        plan.bytes += footprint(space.layer_plan(layer, codecs), space.keep(), kContext).bytes;
+        plan.cost +=
+            cost({layer, Side::key, codecs.key}) + cost({layer, Side::value, codecs.value});
+      }
+      const FrontierPoint* best = best_within(frontier, plan.bytes);
+      ASSERT_LE(best->cost, plan.cost * (1 + 1e-12));
+      if (best->pick != plan.pick) continue;
+      ++on_frontier;
+      ASSERT_EQ(best->bytes, plan.bytes);
+      ASSERT_DOUBLE_EQ(best->cost, plan.cost);
+    }
+    EXPECT_EQ(on_frontier, frontier.size());
+    EXPECT_EQ(best_within(frontier, frontier.front().bytes - 1), nullptr);
+  }
+}
+
+TEST(Frontier, LeavesOutWhatOverflows) {
+  const SearchSpace space = space_of({.candidates = min_max({4})}, 2);
+  const Frontier frontier = frontier_of(space, kContext, [](const Placement& placement) {
+    return !placement.codec.is_lossy()                             ? 0
+           : placement.layer == 1 && placement.side == Side::value ? INFINITY
+                                                                   : 1;
+  });
+  EXPECT_EQ(frontier.front().cost, 3);
+  EXPECT_EQ(space.codecs(frontier.front().pick, 1).value, Codec());
+}
+
+TEST(SearchSpace, EachPointIsAPresetOfItsSizeThatStandsAlone) {
+  const SearchSpace space =
+      space_of({.pins = {{1, on_both_sides("fp8_head")}, {3, {}}}, .keep = {4, 0}}, 5);
+  for (const FrontierPoint& point : frontier_of(space, kContext, random_costs(space, 1))) {
+    const Plan plan = resolve(
+        parse_preset(to_yaml(space.preset(point.pick)), "saved", builtin_presets()), space.shape());
+    ASSERT_EQ(footprint(plan, kContext).bytes, point.bytes);
+    ASSERT_THAT(plan.faults, testing::IsEmpty());
+    ASSERT_THAT(plan.warnings, testing::IsEmpty());
+    ASSERT_EQ(plan.layers[1].codecs, on_both_sides("fp8_head"));
+    ASSERT_TRUE(plan.layers[3].ignored);
+  }
+}
+
+TEST(SearchSpace, AnEngineServesEveryPlanOfItsSearch) {
+  for (const Engine* engine : engines()) {
+    const SearchSpace space = space_of({engine}, 6);
+    for (size_t menu = 0; menu < space.menus().size(); ++menu) {
+      for (const FrontierPoint& point :
+           frontier_of(space, menu, kContext, random_costs(space, 2))) {
+        const Plan plan = resolve(space.preset(point.pick), space.shape());
+        ASSERT_THAT(export_obstacles(plan, *engine, {}), testing::IsEmpty())
+            << engine->name << ": " << summary_of(plan);
+      }
+    }
+  }
+}
+
+TEST(SearchSpace, VllmsTurboQuantAlwaysSkipsTheOuterLayers) {
+  const SearchSpace space =
+      space_of({.engine = &kVllm, .base = *find_builtin("turboquant_3bit_nc")}, 7);
+  const Frontier frontier = frontier_of(space, kContext, random_costs(space, 3));
+  EXPECT_EQ(frontier.size(), 4);
+  EXPECT_EQ(to_text(space.preset(frontier.front().pick).ignore), "0, 1, 5, 6");
+  EXPECT_EQ(space.preset(frontier.back().pick).codecs, find_builtin("turboquant_3bit_nc")->codecs);
+}
+
+/// Attention error that falls by four with each bit.
+Sensitivities ideal_errors(const SearchSpace& space) {
+  Sensitivities known;
+  for (const Placement& placement : space.placements())
+    known.entries[placement] = {std::pow(4.0, -placement.codec.bits)};
+  return known;
+}
+
+TEST(Sensitivities, ATrialSetsTheScaleOfItsPlaceAboveTheNoiseFloor) {
+  const SearchSpace space = space_of({.candidates = min_max({2, 3, 4})}, 3);
+  Sensitivities known = ideal_errors(space);
+  const Plan plan = resolve(preset("key: int4_minmax\nignore: [0]"), space.shape());
+  EXPECT_EQ(known.predicted_kl(plan), std::nullopt);
+
+  known.null_trials = {{0, 0.004}, {2, 0.002}};
+  known.entries.at({1, Side::key, codec("int2_minmax")}).kl = 0.16 + 0.003;
+  known.entries.at({2, Side::key, codec("int3_minmax")}).kl = 0.4 + 0.002;
+  EXPECT_NEAR(known.cost({1, Side::key, codec("int4_minmax")}), 0.01, 1e-12);
+  EXPECT_NEAR(known.predicted_kl(plan).value_or(0), 0.01 + 0.1, 1e-12);
+  EXPECT_EQ(known.ranking().front(), std::pair(size_t{2}, Side::key));
+  for (const char* unmeasured :
+       {"key: q4_0", "key: int4_minmax\nkeep: {last: 1}", "attention: {queries: fp8}"})
+    EXPECT_EQ(known.predicted_kl(resolve(preset(unmeasured), space.shape())), std::nullopt);
+}
+
+TEST(Shortlist, TriesEveryPlaceAndThenWhatIsNearAndUnbeaten) {
+  const SearchSpace space = space_of({.candidates = min_max({2, 3, 4, 5, 8})}, 2);
+  Sensitivities known = ideal_errors(space);
+  known.entries.at({0, Side::key, codec("int5_minmax")}).attention_error = 1;
+  const auto four_bits = static_cast<uint16_t>(
+      std::ranges::find(space.menus()[0][0], min_max({4})[0]) - space.menus()[0][0].begin());
+  const auto widths = [&](int count, Side side) {
+    std::vector<int> tried;
+    for (const Placement& placement :
+         shortlist(space, known, {0, {four_bits, four_bits}}, kContext, count)) {
+      if (placement.layer == 0 && placement.side == side) tried.push_back(placement.codec.bits);
+    }
+    return tried;
+  };
+  EXPECT_THAT(widths(0, Side::value), ElementsAre(4));
+  EXPECT_THAT(widths(12, Side::value), ElementsAre(3, 4, 5));
+  EXPECT_THAT(widths(12, Side::key), ElementsAre(2, 3, 4));
+}
+
+}  // namespace
+}  // namespace kvlens::test

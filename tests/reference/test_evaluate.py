@@ -1,0 +1,245 @@
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.stats
+import tokenizers
+import torch
+from conftest import ROOT
+from quantized_attention import Reference, Scheme, Side, fp8, int8_rows, kivi2, q4_0
+from safetensors.torch import load_file, save_file
+from tiny_models import CONFIGS, save_tiny_model
+
+IDS = torch.randint(97, (600,), generator=torch.Generator().manual_seed(1)).tolist()
+FP8 = Scheme(Side(fp8), Side(fp8))
+
+
+@pytest.fixture
+def evaluate(cli, tmp_path):
+    """Each preset's result on these ids. A preset with a colon is the text of a file."""
+
+    def run(folder, *presets, ids=IDS, flags=()):
+        (tmp_path / "ids.json").write_text(json.dumps(ids))
+        arguments = ["--token-ids", tmp_path / "ids.json", *flags]
+        for index, preset in enumerate(presets):
+            if ":" in str(preset):
+                (tmp_path / f"{index}.yaml").write_text(f"kvlens: 1\n{preset}")
+                preset = tmp_path / f"{index}.yaml"
+            arguments += ["--preset", preset]
+        return cli.json("evaluate", folder, *arguments)["results"]
+
+    return run
+
+
+def assert_same_kl(result, expected):
+    """A value on a rounding boundary may take either code, which moves a few positions."""
+    actual = torch.tensor(result["kl_by_position"])
+    assert result["kl_mean"] == pytest.approx(float(expected.mean()), rel=0.02)
+    assert ((actual - expected).abs() <= 0.02 * expected + 1e-7).float().mean() > 0.8
+
+
+def change_weight(model, name, change):
+    tensors = load_file(model / "model.safetensors")
+    change(tensors[name])
+    save_file(tensors, model / "model.safetensors")
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_figure_matches_transformers(evaluate, tmp_path, name, device):
+    folder = save_tiny_model(name, tmp_path / "model")
+    none, lossy = evaluate(folder, "none", "fp8", flags=["--device", device])
+    reference = Reference(folder)
+    exact, quantized = (reference.log_probabilities(IDS, scheme) for scheme in (None, FP8))
+    kl = reference.kl(IDS, FP8)
+
+    def perplexity(rows):
+        return float(torch.nn.functional.nll_loss(rows[:-1], torch.tensor(IDS[1:])).exp())
+
+    assert (none["kl_max"], none["top1_agreement"], none["quantized_values"]) == (0, 1, 0)
+    assert (
+        none["perplexity"]
+        == lossy["baseline_perplexity"]
+        == pytest.approx(perplexity(exact), rel=1e-5)
+    )
+    assert_same_kl(lossy, kl)
+    assert lossy["perplexity"] == pytest.approx(perplexity(quantized), rel=2e-3)
+    agreement = float((exact.argmax(1) == quantized.argmax(1)).float().mean())
+    assert lossy["top1_agreement"] == pytest.approx(agreement, abs=0.01)
+    own = np.array(lossy["kl_by_position"])
+    assert (lossy["kl_p99"], lossy["kl_max"]) == pytest.approx((np.quantile(own, 0.99), own.max()))
+
+
+def test_real_models_match_transformers(cli, hub_model, device):
+    name, folder = hub_model
+    text = (ROOT / "resources" / "anthology.txt").read_text()
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    assert len(ids) > 8192
+    presets = ["--preset", "q4_0_unrotated", "--preset", "fp8"]
+    results = cli.json("evaluate", name, *presets, "--tokens", 256, "--device", device)["results"]
+    reference = Reference(folder)
+    for result, scheme in zip(results, (Scheme(Side(q4_0), Side(q4_0)), FP8), strict=True):
+        expected = float(reference.kl(ids[:256], scheme).mean())
+        print(name, result["preset"], result["kl_mean"], expected)
+        assert result["kl_mean"] == pytest.approx(expected, rel=0.05)
+
+
+KIVI_KEYS, KIVI_VALUES = partial(kivi2, over=2), partial(kivi2, over=3)
+DECODING = {
+    "kept at both ends, over two pieces": (
+        "llama3-rope",
+        540,
+        "base: fp8\nkeep: {first: 3, last: 20}",
+        Scheme(Side(fp8, 3, 20), Side(fp8, 3, 20)),
+    ),
+    "groups and a delay": (
+        "llama3-rope",
+        150,
+        "base: kivi2\nkeep: {first: 5}",
+        Scheme(Side(KIVI_KEYS, 5, 0, 32), Side(KIVI_VALUES, 5, 32)),
+    ),
+    "batches in a window": (
+        "qwen2-windows",
+        150,
+        "key: {base: fp8, batch: 16}\nvalue: {base: fp8, batch: 48}\nkeep: {last: 7}\nignore: [0]",
+        Scheme(Side(fp8, 0, 7, 16), Side(fp8, 0, 7, 48), layers=[1, 2]),
+    ),
+    "8-bit arithmetic": (
+        "gpt2",
+        100,
+        "value: fp8\nkeep: {last: 9}\nattention: {queries: int8, probabilities: int8}",
+        Scheme(value=Side(fp8, 0, 9), operands=int8_rows),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", DECODING)
+def test_one_pass_equals_decoding_token_by_token(evaluate, tmp_path, case, device):
+    name, tokens, preset, scheme = DECODING[case]
+    folder = save_tiny_model(name, tmp_path / "model")
+    (result,) = evaluate(folder, preset, ids=IDS[:tokens], flags=["--device", device])
+    assert_same_kl(result, Reference(folder).kl(IDS[:tokens], scheme, token_by_token=True))
+
+
+def test_a_long_text_is_read_in_windows(evaluate, tmp_path):
+    folder = save_tiny_model("gpt2", tmp_path / "model")
+    (whole,) = evaluate(folder, "fp8", ids=IDS + IDS)
+    parts = [evaluate(folder, "fp8", ids=ids)[0] for ids in (IDS + IDS[:100], IDS[100:])]
+    assert whole["kl_by_position"] == parts[0]["kl_by_position"] + parts[1]["kl_by_position"]
+    assert whole["quantized_values"] == 1200 * 3 * 2 * 60
+    losses = [np.log(part["perplexity"]) for part in parts]
+    assert np.log(whole["perplexity"]) == pytest.approx(np.average(losses, weights=[699, 499]))
+
+
+def test_a_preset_gives_the_same_figures_in_any_company(evaluate, model, device):
+    flags = ["--device", device]
+    assert (
+        evaluate(model, "lens3", flags=flags) == evaluate(model, "q4_0", "lens3", flags=flags)[1:]
+    )
+
+
+def test_the_interval_is_scipys_bootstrap_over_blocks(evaluate, model):
+    (result,) = evaluate(model, "q4_0", ids=IDS[:576])
+    blocks = np.reshape(result["kl_by_position"], (-1, 32)).mean(1)
+    low, high = scipy.stats.bootstrap(
+        [blocks], np.mean, method="percentile", rng=0
+    ).confidence_interval
+    assert result["kl_interval"] == pytest.approx([low, high], abs=0.05 * (high - low))
+
+
+def test_attention_reads_the_quantized_cache(evaluate, model, device):
+    none, two_bits, kept = evaluate(
+        model,
+        "none",
+        "key: int2_minmax\nvalue: int2_minmax\nignore: [3]",
+        "key: int2_minmax\nkeep: {last: 256}",
+        ids=IDS[:256],
+        flags=["--device", device],
+    )
+    assert none["kl_mean"] == kept["kl_mean"] == 0 < two_bits["kl_mean"]
+    counts = [layer["quantized_values"] for layer in two_bits["layers"]]
+    assert counts == [0 if layer == 3 else 256 * 2 * 2 * 32 for layer in range(8)]
+    assert "nothing was quantized: keep.first and keep.last cover" in kept["warnings"][0]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_16_bit_runs_are_near_float32(evaluate, model, dtype, device):
+    (wide,) = evaluate(model, "kivi2")
+    none, narrow = evaluate(model, "none", "kivi2", flags=["--dtype", dtype, "--device", device])
+    assert none["kl_max"] == 0
+    assert narrow["kl_mean"] == pytest.approx(wide["kl_mean"], rel=0.2)
+
+
+def test_a_window_that_drops_tokens_while_they_are_kept_quantizes_nothing(evaluate, tmp_path):
+    folder = save_tiny_model("mistral-window", tmp_path / "model")
+    (result,) = evaluate(folder, "base: fp8\nkeep: {last: 50}")
+    assert result["quantized_values"] == 0
+    assert result["kl_max"] < 1e-7
+    assert "nothing was quantized" in " ".join(result["warnings"])
+
+
+def test_a_lossy_plan_that_changes_nothing_is_an_error(cli, model, tmp_path):
+    change_weight(model, "model.layers.2.self_attn.o_proj.weight", torch.Tensor.zero_)
+    result = cli.attempt(
+        "evaluate", model, "--preset", "q4_0", "--ignore", "0-1,3-7", "--tokens", 64
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "8192 values were quantized, yet no prediction changed" in result.stderr
+
+
+def test_an_overflow_is_named_and_passes_every_limit(cli, model, device):
+    change_weight(model, "model.layers.4.self_attn.v_proj.weight", lambda w: w[40].mul_(1e7))
+    flags = ["--tokens", 64, "--max-kl", 1e9, "--json", "--device", device]
+    result = cli.attempt("evaluate", model, "--preset", "turboquant_4bit_nc", *flags)
+    assert result.returncode == 3
+    assert json.loads(result.stdout)["results"][0]["kl_mean"] is None
+    assert "Overflow in layer 4, KV head 1: the value of token" in result.stderr
+
+
+def test_a_limit_sets_the_exit_code(cli, model):
+    arguments = ["evaluate", model, "--preset", "none", "--preset", "q4_0", "--tokens", 64]
+    kl = cli.json(*arguments)["results"][1]["kl_mean"]
+    assert "model-written" in cli(*arguments, "--max-kl", kl * 1.01)
+    over = cli.attempt(*arguments, "--max-kl", kl * 0.99)
+    assert over.returncode == 3
+    assert "q4_0 has" in over.stderr
+    assert "none has" not in over.stderr
+    assert "mean KL" in over.stdout
+    for bad in ("nan", "-1", "inf", "0,5"):
+        cli.refusal(*arguments, f"--max-kl={bad}")
+
+
+def test_no_codec_is_judged_on_the_tokens_that_it_was_fitted_on(
+    cli, evaluate, model, sample_text, tmp_path
+):
+    def fit_of(preset, *flags):
+        (result,) = cli.json("evaluate", model, "--preset", preset, *flags)["results"]
+        return result["judged_from"], " ".join(result["calibration"])
+
+    assert fit_of("lens4", "--tokens", 99) == (
+        0,
+        "Calibrated on the model-written sample text (1024 tokens).",
+    )
+    assert "anthology" in fit_of("lens4", "--text", sample_text, "--tokens", 99)[1]
+    saved = tmp_path / "saved.yaml"
+    cli("calibrate", model, "--preset", "lens4", "--tokens", 100, "-o", saved)
+    assert fit_of(saved, "--text", sample_text, "--tokens", 300)[0] == 100
+    assert "set aside" in fit_of(saved, "--text", sample_text, "--tokens", 150)[1]
+
+    (model / "tokenizer.json").unlink()
+    (result,) = evaluate(model, "lens4")
+    assert result["judged_from"] == 300
+    assert result["kl_mean"] == pytest.approx(np.mean(result["kl_by_position"][300:]))
+
+
+def test_what_cannot_be_evaluated_is_refused(cli, model, sample_capture):
+    def refusal(*flags, given=model):
+        return cli.refusal("evaluate", given, "--preset", "fp8", *flags)
+
+    assert "holds no weights" in refusal(given=sample_capture)
+    assert "at least two tokens" in refusal("--tokens", 1)
+    assert "longer than the 2048" in refusal("--context", 4096)
+    tensors = load_file(model / "model.safetensors")
+    del tensors["lm_head.weight"]
+    save_file(tensors, model / "model.safetensors")
+    assert "no tensor lm_head.weight" in refusal()

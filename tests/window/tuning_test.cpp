@@ -1,0 +1,177 @@
+// The Quality and Tune tabs, on a small random model.
+
+#include "core/preset/footprint.h"
+#include "tests/window/driver.h"
+#include "views/results/tune_charts.h"
+
+namespace kvlens::test {
+
+class TuningTest : public QObject {
+  Q_OBJECT
+
+ private slots:
+  void initTestCase() { QVERIFY(Driver::save_tiny_model(model_)); }
+
+  void a_capture_alone_offers_to_load_the_model() {
+    Driver driver;
+    driver.show_tab("quality");
+    QVERIFY(driver.message("weights_notice")
+                .contains("SmolLM2-135M-Instruct, and a capture holds no weights"));
+    QVERIFY(!driver.find<FigureTable>("qualities")->isVisible());
+    QTest::mouseClick(driver.find<QPushButton>("", "weights_notice"), Qt::LeftButton);
+    QCOMPARE(driver.find<QLineEdit>("model_name")->text(), "HuggingFaceTB/SmolLM2-135M-Instruct");
+  }
+
+  void quality_follows_the_presets() {
+    Driver driver;
+    driver.load_model(model_.path(), "A <b> tag & a sentence to read.");
+    driver.add_preset("none");
+    driver.show_tab("quality");
+    const auto* table = driver.find<FigureTable>("qualities");
+    const double kl = figure(table, 0, 2);
+    QVERIFY(kl > 0);
+    QCOMPARE(table->item(1, 2)->text(), "0");
+    QCOMPARE(driver.message("quality_warnings"), "B · Nothing was quantized.");
+
+    driver.workbench.document().activate(0);
+    driver.toggle_layer(3);
+    QCOMPARE(table->item(0, 2)->text(), "…");  // never the figure of the plan before
+    QVERIFY(driver.settle());
+    QVERIFY(figure(table, 0, 2) > 0 && figure(table, 0, 2) != kl);
+    const std::vector<double> thousands =
+        driver.find<Plot>("quantized_values")->chart().series[0].y;
+    QCOMPARE(thousands, (std::vector<double>{0, 0, 3.968, 0, 3.968, 3.968, 0, 0}));
+
+    auto* shown = driver.find<TokenText>("token_text");
+    QCOMPARE(shown->toPlainText(), "A <b> tag & a sentence to read.");
+    click(driver.find<Plot>("kl_by_position"), 0, 1);
+    QCOMPARE(shown->textCursor().selectedText(), "<");
+    const QString hover = shown->hover_text(shown->cursorRect().center() - QPoint(3, 0));
+    QVERIFY(hover.contains("<b>“&lt;”</b>, token 2") && hover.contains("Exact") &&
+            hover.contains("A · turboquant_4bit_nc"));
+    QCOMPARE(hover.count("<tr>"), 7);
+  }
+
+  void the_needle_test_shows_each_grid_and_ages() {
+    Driver driver;
+    driver.load_model(model_.path(), "Too short for a haystack.");
+    driver.show_tab("quality");
+    driver.find<QTabWidget>("quality_pages")->setCurrentIndex(1);
+    driver.find<QSpinBox>("needle_length")->setValue(1200);
+    QTest::mouseClick(driver.find<QPushButton>("run_needle"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+    const QList<HeatMap*> grids = driver.window.findChildren<HeatMap*>("needle_grid");
+    QVERIFY(grids[1]->isVisible() && !grids[2]->isVisible());
+    QCOMPARE(grids[1]->map().legend, "0 of 60 found");
+    QVERIFY(
+        grids[1]->map().hover(3, 4, 0).startsWith("1200 tokens, at a depth of 100%\nNo evidence"));
+    QCOMPARE(driver.find<FigureTable>("needle_contests")->item(0, 3)->text(), "1.00");
+    QVERIFY(!driver.message("needle_warnings").contains("outdated"));
+    driver.toggle_layer(3);
+    QVERIFY(driver.message("needle_warnings").contains("outdated"));
+  }
+
+  void tunes_and_uses_points_of_the_frontier() {
+    Driver driver;
+    open_tune(driver);
+    QVERIFY(status(driver).contains("3 of 115 trials are done. Tuning will take an estimated"));
+    QVERIFY(driver.find<Plot>("key_sensitivity")->chart().title.contains("attention error"));
+    tune(driver);
+    auto* frontier = driver.find<Plot>("frontier");
+    QCOMPARE(frontier->chart().series[kBuiltIn].x.size(), 14);
+    QVERIFY(driver.find<Plot>("value_sensitivity")
+                ->chart()
+                .series.back()
+                .name.startsWith("noise floor"));
+
+    const auto* table = driver.find<FigureTable>("tune_figures");
+    QTest::mouseClick(driver.find<QPushButton>("use_tuned"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+    QCOMPARE(table->item(0, 1)->text(), "4.50");
+    for (const int column : {3, 4})
+      QCOMPARE(table->item(0, column)->text(), table->item(1, column)->text());
+    QVERIFY(driver.workbench.document().is_edited(0));  // so closing asks first
+
+    click(frontier, kPredicted, 0);
+    QCOMPARE(footprint(driver.workbench.plan(), 256).bits_per_value(), 1.5);
+    driver.find<QAction>("undo")->trigger();
+    QCOMPARE(table->item(0, 1)->text(), "4.50");
+    QVERIFY(driver.settle());
+    click(frontier, kBuiltIn, 0);
+    QCOMPARE(driver.workbench.document().labels()[0], "A · fp8");
+  }
+
+  void an_unticked_layer_is_predicted_at_once_and_measured_later() {
+    Driver driver;
+    open_tune(driver);
+    Driver::choose(driver.find<QComboBox>("tune_codecs"), "The active preset's codecs");
+    Driver::choose(driver.find<QComboBox>("tune_engine"), "that vLLM serves");
+    tune(driver);
+    QVERIFY(driver.message("tune_problem").contains("the nearest possible budget is 10.38 bits"));
+    driver.find<QDoubleSpinBox>("tune_limit")->setValue(12);
+    click(driver.find<Plot>("allocation"), 0, 4);
+    QCOMPARE(driver.find<QLineEdit>("tune_pins")->text(), "4");
+    tune(driver);
+    QCOMPARE(driver.message("tune_problem"), "");
+
+    const auto* table = driver.find<FigureTable>("tune_figures");
+    const double bits = figure(table, 0, 1);
+    const double predicted = figure(table, 0, 3);
+    driver.toggle_layer(2);
+    QVERIFY(figure(table, 0, 1) > bits);
+    QVERIFY(figure(table, 0, 3) > 0 && figure(table, 0, 3) < predicted);
+    QCOMPARE(table->item(0, 4)->text(), "…");
+    QVERIFY(driver.settle());
+    QVERIFY(figure(table, 0, 4) > 0);
+
+    QTest::mouseClick(driver.find<QPushButton>("use_tuned"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+    QVERIFY(driver.is_ticked(4) && !driver.is_ticked(0));
+    QCOMPARE(table->rowCount(), 2);
+  }
+
+  void a_cancelled_search_goes_on_and_a_new_capture_ends_it() {
+    Driver driver;
+    open_tune(driver);
+    const auto start_and_wait_for_trials = [&] {
+      QTest::mouseClick(driver.find<QPushButton>("start_tuning"), Qt::LeftButton);
+      const QString before = status(driver);
+      return QTest::qWaitFor([&] { return status(driver) != before; }, 60'000);
+    };
+    QVERIFY(start_and_wait_for_trials());
+    driver.workbench.jobs().cancel_all();
+    QVERIFY(driver.find<QPushButton>("start_tuning")->isEnabled());
+    QVERIFY(start_and_wait_for_trials());
+    driver.workbench.open_sample();
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.message("fault"), "");
+    QVERIFY(!driver.find<Plot>("frontier")->isVisible());
+  }
+
+ private:
+  static double figure(const FigureTable* table, int row, int column) {
+    return table->item(row, column)->text().toDouble();
+  }
+  static QString status(Driver& driver) { return driver.find<QLabel>("tune_status")->text(); }
+
+  static void click(Plot* plot, int series, int index) {
+    Driver::click(plot, plot->place_of(series, index));
+  }
+
+  void open_tune(Driver& driver) {
+    driver.load_model(model_.path(), QString(768, 'x').replace("xxx", "ab "));
+    driver.show_tab("tune");
+  }
+
+  static void tune(Driver& driver) {
+    QTest::mouseClick(driver.find<QPushButton>("start_tuning"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+  }
+
+  QTemporaryDir model_;
+};
+
+}  // namespace kvlens::test
+
+QTEST_MAIN(kvlens::test::TuningTest)
+#include "tuning_test.moc"

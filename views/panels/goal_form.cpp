@@ -1,0 +1,97 @@
+#include "views/panels/goal_form.h"
+
+#include "core/base/error.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+struct BudgetField {
+  const char* title;
+  double initial;
+  double most;
+  int decimals;
+};
+// In the order of `Budget::Kind`.
+constexpr auto kBudgetFields = std::to_array<BudgetField>(
+    {{"bits a value", 4.5, 64, 3}, {"GiB", 1, 1e6, 6}, {"nats of KL", 0.01, 100, 6}});
+constexpr int kUsualContext = 32768;
+
+}  // namespace
+
+GoalForm::GoalForm() {
+  codecs_->addItems({"Any codecs", "The active preset's codecs"});
+  codecs_->setToolTip("With the active preset's codecs, only the layers to ignore are chosen");
+  engine_->addItem("with no engine in mind");
+  for (const Engine* engine : engines())
+    engine_->addItem("that " + text(engine->title) + " serves");
+  engine_->setToolTip(
+      "With no engine, any codecs are KV Lens's own: the best for their size, but served by none");
+  for (const BudgetField& field : kBudgetFields) kind_->addItem(field.title);
+  limit_->setStepType(QAbstractSpinBox::AdaptiveDecimalStepType);
+  context_->setRange(0, kMaxTokens);
+  context_->setSpecialValueText("the trials' length");
+  context_->setSuffix(" tokens");
+  context_->setToolTip("The length of the sequence at which sizes count");
+  pins_->setPlaceholderText("0, -1");
+  pins_->setToolTip(
+      "These layers stay as the active preset has them. A click in the chart of its bits pins a "
+      "layer too.");
+  show_budget_kind();
+
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 0, 0, 0);
+  column->addLayout(row_of({new QLabel("Search"), codecs_, engine_, nullptr}));
+  column->addLayout(row_of({new QLabel("At most"), limit_, kind_, new QLabel("at"), context_,
+                            new QLabel(" Pin"), pins_}));
+
+  connect(kind_, &QComboBox::currentIndexChanged, this, &GoalForm::show_budget_kind);
+  for (QComboBox* box : {codecs_, engine_, kind_})
+    connect(box, &QComboBox::currentIndexChanged, this, &GoalForm::changed);
+  connect(limit_, &QDoubleSpinBox::valueChanged, this, &GoalForm::changed);
+  connect(context_, &QSpinBox::valueChanged, this, &GoalForm::changed);
+  connect(pins_, &QLineEdit::textChanged, this, &GoalForm::changed);
+}
+
+void GoalForm::show_budget_kind() {
+  const BudgetField& field = kBudgetFields[kind_->currentIndex()];
+  limit_->setDecimals(field.decimals);
+  limit_->setRange(0, field.most);
+  limit_->setValue(field.initial);
+  if (kind_->currentIndex() == static_cast<int>(Budget::Kind::gibibytes) && context_->value() == 0)
+    context_->setValue(kUsualContext);
+}
+
+Goal GoalForm::goal(const Preset& active, const ModelShape& shape) const {
+  Goal goal{
+      {}, {static_cast<Budget::Kind>(kind_->currentIndex()), limit_->value()}, context_->value()};
+  Scope& scope = goal.scope;
+  if (engine_->currentIndex() > 0) scope.engine = engines()[engine_->currentIndex() - 1];
+  if (scope.engine == nullptr) scope.keep = active.keep;  // no engine has such a setting
+  if (codecs_->currentIndex() == 1) {
+    scope.base = active;
+    scope.base->ignore.clear();
+  }
+  const std::vector<int> layers = matches(parse_layer_list(pins_->text().toStdString()), shape);
+  for (const LayerPlan& layer : resolve(active, shape).layers) {
+    if (std::ranges::binary_search(layers, layer.shape.index))
+      scope.pins[layer.shape.index] = layer.ignored ? BySide<Codec>() : layer.codecs;
+  }
+  return goal;
+}
+
+std::vector<int> GoalForm::pinned(const ModelShape& shape) const {
+  try {
+    return matches(parse_layer_list(pins_->text().toStdString()), shape);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+void GoalForm::toggle_pin(int layer, const ModelShape& shape) {
+  std::vector<int> layers = pinned(shape);
+  if (std::erase(layers, layer) == 0) layers.insert(std::ranges::upper_bound(layers, layer), layer);
+  pins_->setText(text(to_text(layer_list_of(layers))));
+}
+
+}  // namespace kvlens

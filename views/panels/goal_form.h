@@ -1,0 +1,39 @@
+#pragma once
+
+#include <QDoubleSpinBox>
+#include <QLineEdit>
+
+#include "core/tuning/goal.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// What to search for: the codecs, the engine, the budget and the pinned layers.
+class GoalForm : public QWidget {
+  Q_OBJECT
+
+ public:
+  GoalForm();
+
+  /// The kept tokens, and the codecs of pinned layers, are the active preset's. Throws `InputError`
+  /// if the list of pins cannot be read.
+  Goal goal(const Preset& active, const ModelShape& shape) const;
+  /// As far as the list can be read.
+  std::vector<int> pinned(const ModelShape& shape) const;
+  void toggle_pin(int layer, const ModelShape& shape);
+
+ signals:
+  void changed();
+
+ private:
+  void show_budget_kind();
+
+  QComboBox* codecs_ = named("tune_codecs", new QComboBox);
+  QComboBox* engine_ = named("tune_engine", new QComboBox);
+  QDoubleSpinBox* limit_ = named("tune_limit", new QDoubleSpinBox);
+  QComboBox* kind_ = named("tune_budget", new QComboBox);
+  QSpinBox* context_ = named("tune_context", new QSpinBox);
+  QLineEdit* pins_ = named("tune_pins", new QLineEdit);
+};
+
+}  // namespace kvlens

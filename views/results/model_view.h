@@ -1,0 +1,30 @@
+#pragma once
+
+#include "views/results/result_view.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// A tab that runs the model, and so has nothing to show for a capture alone.
+class ModelView : public ResultView {
+  Q_OBJECT
+
+ public:
+  ModelView();
+
+  /// Puts an offer to load the model in place of the content; an empty name takes it back.
+  void ask_for_weights(const QString& model);
+
+ signals:
+  void weights_requested();
+
+ protected:
+  QVBoxLayout* content() const { return content_; }
+
+ private:
+  Notice* offer_ = named("weights_notice", new Notice(Notice::Tone::information));
+  QWidget* page_ = new QWidget;
+  QVBoxLayout* content_ = new QVBoxLayout(page_);
+};
+
+}  // namespace kvlens

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <QSpinBox>
+#include <array>
+
+#include "core/quality/needle.h"
+#include "views/plots/heat_map.h"
+#include "views/selection.h"
+#include "views/widgets.h"
+
+namespace kvlens {
+
+/// The needle test: a grid for the exact model and one for each preset, and McNemar's tests.
+class NeedlePanel : public QWidget {
+  Q_OBJECT
+
+ public:
+  NeedlePanel();
+
+  void set_lengths(int64_t suggested, int64_t longest);
+  /// `labels` name the result's plans. The result may be null.
+  void present(const std::shared_ptr<const NeedleResult>& result, const QStringList& labels,
+               bool is_outdated, bool is_running);
+
+ signals:
+  void run_requested(qint64 longest_length);
+
+ private:
+  QSpinBox* longest_ = named("needle_length", new QSpinBox);
+  QPushButton* run_ = named("run_needle", new QPushButton("Run the test"));
+  QLabel* method_ = named("needle_method", plain_label());
+  Notice* warnings_ = named("needle_warnings", new Notice(Notice::Tone::warning));
+  QWidget* results_ = new QWidget;
+  std::array<HeatMap*, kMaxCompared + 1> grids_{};
+  FigureTable* contests_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "views/results/model_view.h"
+#include "views/results/needle_panel.h"
+#include "views/results/token_text.h"
+
+namespace kvlens {
+
+/// What the presets do to the model's output.
+class QualityView : public ModelView {
+  Q_OBJECT
+
+ public:
+  QualityView();
+
+  /// One result for each preset being compared; null where there is none yet.
+  void present(const Subject& subject, std::vector<SharedQuality> qualities, bool is_running);
+  NeedlePanel& needles() { return *needles_; }
+
+ signals:
+  void measuring_requested();
+
+ private:
+  void show_table(bool is_running);
+  void show_notes(bool is_running);
+  Chart position_chart() const;
+  Chart proof_chart() const;
+
+  std::vector<SharedQuality> qualities_;
+  FigureTable* table_;
+  QLabel* notes_ = named("quality_notes", plain_label());
+  Notice* warnings_ = named("quality_warnings", new Notice(Notice::Tone::warning));
+  Plot* by_position_ = named("kl_by_position", new Plot);
+  Plot* proof_ = named("quantized_values", selecting(new Plot));
+  QLabel* text_title_ = plain_label();
+  TokenText* text_ = named("token_text", new TokenText);
+  NeedlePanel* needles_ = new NeedlePanel;
+};
+
+}  // namespace kvlens

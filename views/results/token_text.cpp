@@ -1,0 +1,136 @@
+#include "views/results/token_text.h"
+
+#include <QAbstractTextDocumentLayout>
+#include <QMouseEvent>
+#include <QScrollBar>
+#include <QStringDecoder>
+#include <QToolTip>
+#include <cmath>
+
+#include "core/tokenizer/tokenizer.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+/// More would hold up the window while they are laid out.
+constexpr int64_t kTokensPerPage = 4096;
+/// Few formats keep the document light.
+constexpr int kShades = 12;
+
+}  // namespace
+
+TokenText::TokenText() {
+  setReadOnly(true);
+  setUndoRedoEnabled(false);
+  viewport()->setMouseTracking(true);
+}
+
+void TokenText::present(const SharedQuality& quality, const QString& label, double darkest_kl) {
+  label_ = label;
+  if (quality == quality_ && darkest_kl == darkest_kl_) return;
+  if (quality && quality_ && quality->baseline != quality_->baseline) first_token_ = 0;
+  quality_ = quality;
+  darkest_kl_ = darkest_kl;
+  const int scrolled = verticalScrollBar()->value();
+  lay_out(first_token_);
+  verticalScrollBar()->setValue(scrolled);
+}
+
+bool TokenText::was_predicted(int64_t token) const {
+  return !std::ranges::binary_search(quality_->baseline->window_starts, token);
+}
+
+void TokenText::lay_out(int64_t first_token) {
+  clear();
+  ends_.clear();
+  first_token_ = quality_ ? first_token : 0;
+  if (!quality_) return;
+  const Baseline& baseline = *quality_->baseline;
+  const int64_t end = std::min(first_token + kTokensPerPage, std::ssize(baseline.ids));
+  QTextCursor cursor(document());
+  cursor.beginEditBlock();
+  QStringDecoder decoder(QStringDecoder::Utf8);
+  double kl = 0;  // a character that takes several tokens shows the largest
+  for (int64_t token = first_token; token < end; ++token) {
+    if (was_predicted(token)) kl = std::max(kl, quality_->predictions.kl[token - 1]);
+    const QString piece =
+        decoder(QByteArrayView(baseline.tokenizer->bytes_of(baseline.ids[token])));
+    const double share = std::clamp(1 + std::log10(kl / darkest_kl_) / 2, 0.0, 1.0);
+    QTextCharFormat format;
+    format.setBackground(theme::translucent(
+        theme::kFault, 0.6 * std::pow(std::round(share * kShades) / kShades, 2)));
+    cursor.insertText(piece, format);
+    ends_.push_back(cursor.position());
+    if (!piece.isEmpty()) kl = 0;
+  }
+  if (end - first_token < std::ssize(baseline.ids)) {
+    cursor.insertText(
+        QString("\n\n[Tokens %1 to %2. Click the chart for others.]").arg(first_token).arg(end - 1),
+        {});
+  }
+  cursor.endEditBlock();
+}
+
+void TokenText::show_prediction_at(int64_t position) {
+  if (!quality_) return;
+  const int64_t token =
+      std::clamp<int64_t>(position + 1, 0, std::ssize(quality_->baseline->ids) - 1);
+  if (const int64_t page = token / kTokensPerPage * kTokensPerPage; page != first_token_)
+    lay_out(page);
+  QTextCursor cursor(document());
+  cursor.setPosition(token == first_token_ ? 0 : ends_[token - first_token_ - 1]);
+  cursor.setPosition(ends_[token - first_token_], QTextCursor::KeepAnchor);
+  setTextCursor(cursor);
+}
+
+QString TokenText::quoted(int64_t id) const {
+  return "“" +
+         text(quality_->baseline->tokenizer->bytes_of(id)).replace('\n', "↵").toHtmlEscaped() + "”";
+}
+
+QString TokenText::hover_text(QPoint point) const {
+  const int character = document()->documentLayout()->hitTest(
+      point + QPoint(0, verticalScrollBar()->value()), Qt::ExactHit);
+  const auto end = std::ranges::upper_bound(ends_, character);
+  if (character < 0 || end == ends_.end()) return {};
+  const int64_t token = first_token_ + (end - ends_.begin());
+  const Baseline& baseline = *quality_->baseline;
+  QString html = QString("<div style='white-space:pre'><b>%1</b>, token %2")
+                     .arg(quoted(baseline.ids[token]), QString::number(token));
+  if (!was_predicted(token)) return html + ", starts a window</div>";
+
+  const Predictions& exact = baseline.predictions;
+  const Predictions& lossy = quality_->predictions;
+  const auto row = [](const QString& a, double a_share, const QString& b, double b_share) {
+    return QString(
+               "<tr><td>%1</td><td align=right>%2</td><td>    %3</td><td align=right>%4</td></tr>")
+        .arg(a, percent(a_share), b, percent(b_share));
+  };
+  html += QString(
+              ": KL %1<table cellspacing=3><tr><th align=left colspan=2>Exact</th><th align=left "
+              "colspan=2>    %2</th></tr>")
+              .arg(number(lossy.kl[token - 1]), label_.toHtmlEscaped());
+  for (size_t rank = 0; rank < TopChoices().size(); ++rank) {
+    const TokenChoice& a = exact.choices[token - 1][rank];
+    const TokenChoice& b = lossy.choices[token - 1][rank];
+    html += row(quoted(a.token), a.probability, quoted(b.token), b.probability);
+  }
+  const QString own = "<i>this token</i>";
+  return html +
+         row(own, std::exp(exact.log_probability[token - 1]), own,
+             std::exp(lossy.log_probability[token - 1])) +
+         "</table></div>";
+}
+
+bool TokenText::viewportEvent(QEvent* event) {
+  if (event->type() == QEvent::MouseMove) {
+    const auto* move = static_cast<QMouseEvent*>(event);
+    QToolTip::showText(move->globalPosition().toPoint(), hover_text(move->position().toPoint()),
+                       viewport());
+  }
+  return QTextEdit::viewportEvent(event);
+}
+
+}  // namespace kvlens

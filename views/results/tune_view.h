@@ -1,0 +1,53 @@
+#pragma once
+
+#include "core/tuning/tuner.h"
+#include "views/panels/goal_form.h"
+#include "views/results/model_view.h"
+
+namespace kvlens {
+
+/// The search for the best plan: its goal, each layer's sensitivity, and the frontier.
+class TuneView : public ModelView {
+  Q_OBJECT
+
+ public:
+  struct State {
+    std::shared_ptr<const Tuning> tuning;  ///< the latest; null before the first
+    QString problem;                       ///< why the form's goal cannot be searched
+    bool is_surveying = false;
+    bool is_tuning = false;
+    std::optional<double> predicted_kl{};  ///< of the active preset
+    SharedQuality measured{};              ///< likewise; null until it is known
+    bool is_measuring = false;
+  };
+
+  TuneView();
+
+  GoalForm& form() { return *form_; }
+  void present(const Subject& subject, const ModelShape& shape, State state);
+
+ signals:
+  void tuning_requested();
+  void preset_chosen(const kvlens::Preset& preset);
+
+ private:
+  QString status() const;
+  void show_table();
+  void choose(int series, int index);
+
+  State state_;
+  ModelShape shape_;
+  GoalForm* form_ = new GoalForm;
+  QPushButton* start_ = named("start_tuning", new QPushButton("Tune"));
+  QPushButton* use_ = named("use_tuned", new QPushButton("Use the tuned plan"));
+  QLabel* status_ = named("tune_status", plain_label());
+  Notice* problem_ = named("tune_problem", new Notice(Notice::Tone::fault));
+  Notice* warnings_ = named("tune_warnings", new Notice(Notice::Tone::warning));
+  FigureTable* table_;
+  Plot* frontier_ = named("frontier", new Plot);
+  Plot* allocation_ = named("allocation", new Plot);
+  BySide<Plot*> sensitivities_{named("key_sensitivity", selecting(new Plot)),
+                               named("value_sensitivity", selecting(new Plot))};
+};
+
+}  // namespace kvlens
