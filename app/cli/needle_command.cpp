@@ -35,6 +35,7 @@ ordered_json score_json(const NeedleResult& result, const NeedleScore& score) {
   return {{"preset", score.plan.name},
           {"found", std::ranges::count(score.found, true)},
           {"quantized_values", score.quantized_values},
+          {"calibration", score.fit_notes},
           {"warnings", score.warnings},
           {"cells", cells},
           {"found_by_trial", score.found},
@@ -68,6 +69,7 @@ void print_grid(const NeedleResult& result, const NeedleScore& score) {
   const NeedleGrid& grid = result.haystack.grid;
   print_line(fmt::format("\n{}: {} of {} found", score.plan.name,
                          std::ranges::count(score.found, true), score.found.size()));
+  for (const std::string& note : score.fit_notes) print_line(note);
   Table table{{"tokens \\ depth"}};
   for (const int depth : grid.depths) table[0].push_back(fmt::format("{}%", depth));
   for (int cell = 0; cell < result.cells(); ++cell) {

@@ -37,10 +37,10 @@ Evaluator& LoadedModel::evaluator(const Progress& progress) {
   return *evaluator_;
 }
 
-Tuner& LoadedModel::tuner(const Progress& progress) {
+Tuner& LoadedModel::tuner(int64_t tokens, const Progress& progress) {
   open(progress);
-  if (!tuner_)
-    tuner_ = std::make_unique<Tuner>(*model_, long_passage(), default_tuning_tokens(device_));
+  if (tokens != trial_tokens_) tuner_ = std::make_unique<Tuner>(*model_, long_passage(), tokens);
+  trial_tokens_ = tokens;
   return *tuner_;
 }
 

@@ -12,7 +12,8 @@ class LoadedModel {
   LoadedModel(ModelRequest request, Device device);
 
   Evaluator& evaluator(const Progress& progress);
-  Tuner& tuner(const Progress& progress);
+  /// A new one whenever the trials' length changes.
+  Tuner& tuner(int64_t tokens, const Progress& progress);
   NeedleResult find_needles(int64_t longest, std::span<const Plan> plans,
                             const NeedleResult* earlier, const Progress& progress);
 
@@ -28,6 +29,7 @@ class LoadedModel {
   std::unique_ptr<Calibrator> calibrator_;
   std::unique_ptr<Evaluator> evaluator_;
   std::unique_ptr<Tuner> tuner_;
+  int64_t trial_tokens_ = 0;
 };
 
 }  // namespace kvlens

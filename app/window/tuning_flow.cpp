@@ -18,11 +18,15 @@ bool is_same_search(const Tuning& a, const Tuning& b) {
 
 TuningFlow::TuningFlow(Workbench& workbench, TuneView& view)
     : QObject(&view), workbench_(workbench), view_(view) {
+  view.form().set_trial_tokens(default_tuning_tokens(workbench.compute().model_device));
   typing_.setSingleShot(true);
   typing_.setInterval(kTypingMilliseconds);
   connect(&typing_, &QTimer::timeout, this, &TuningFlow::refresh);
   connect(&view.form(), &GoalForm::changed, &typing_, qOverload<>(&QTimer::start));
-  connect(&workbench, &Workbench::capture_opened, this, &TuningFlow::forget);
+  connect(&workbench, &Workbench::capture_opened, this, [this] {
+    forget();
+    view_.ask_for_weights(workbench_.loaded_model() ? "" : text(workbench_.capture().shape.name));
+  });
   connect(&workbench.jobs(), &Jobs::state_changed, this, &TuningFlow::show);
   connect(&view, &TuneView::tuning_requested, this, &TuningFlow::tune);
   connect(&view, &TuneView::preset_chosen, this, [this](const Preset& preset) {
@@ -37,10 +41,13 @@ void TuningFlow::forget() {
   sensitivities_ = {};
   attempted_.reset();
   measured_.reset();
-  view_.ask_for_weights(workbench_.loaded_model() ? "" : text(workbench_.capture().shape.name));
 }
 
 std::optional<Goal> TuningFlow::read_goal() {
+  if (std::exchange(tokens_, view_.form().trial_tokens()) != tokens_) {
+    forget();
+    workbench_.jobs().cancel(Jobs::Kind::plan_check);
+  }
   try {
     return view_.form().goal(workbench_.document().preset(), workbench_.capture().shape);
   } catch (const InputError& error) {
@@ -50,7 +57,7 @@ std::optional<Goal> TuningFlow::read_goal() {
 }
 
 void TuningFlow::refresh() {
-  if (!workbench_.loaded_model()) return;
+  if (!workbench_.loaded_model() || !view_.isVisible()) return;
   if (!with_trials_ || !workbench_.jobs().is_running(Jobs::Kind::tuning)) {
     if (const std::optional<Goal> goal = read_goal(); goal && goal != goal_) search(*goal, false);
   }
@@ -71,13 +78,13 @@ void TuningFlow::search(const Goal& goal, bool with_trials) {
   Jobs& jobs = workbench_.jobs();
   jobs.start(
       Jobs::Kind::tuning,
-      [this, &jobs, model = workbench_.loaded_model(), goal,
+      [this, &jobs, model = workbench_.loaded_model(), tokens = tokens_, goal,
        with_trials](const Progress& progress) {
         const auto publish = [&](const Tuning& so_far) {
           jobs.post(progress, [this, so_far] { take(so_far); });
         };
         try {
-          Tuner& tuner = model->tuner(progress);
+          Tuner& tuner = model->tuner(tokens, progress);
           with_trials ? tuner.tune(goal, publish, progress) : tuner.survey(goal, publish, progress);
           return QString();
         } catch (const InputError& error) {  // about the goal, so it is shown beside the form
@@ -88,7 +95,7 @@ void TuningFlow::search(const Goal& goal, bool with_trials) {
         if (!problem.isEmpty()) problem[0] = problem[0].toUpper();
         problem_ = std::move(problem);
         attempted_.reset();  // new trials may cover the active preset
-        if (view_.isVisible()) refresh();
+        refresh();
       });
 }
 
@@ -111,8 +118,9 @@ void TuningFlow::measure_active() {
   if (!workbench_.plan().faults.empty()) return workbench_.jobs().cancel(Jobs::Kind::plan_check);
   workbench_.jobs().start(
       Jobs::Kind::plan_check,
-      [model = workbench_.loaded_model(), plan = workbench_.plan()](const Progress& progress) {
-        Tuner& tuner = model->tuner(progress);
+      [model = workbench_.loaded_model(), tokens = tokens_,
+       plan = workbench_.plan()](const Progress& progress) {
+        Tuner& tuner = model->tuner(tokens, progress);
         SharedQuality measured = tuner.measure(plan, progress);
         return std::pair(std::move(measured), tuner.cover(plan, progress));
       },

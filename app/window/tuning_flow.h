@@ -32,6 +32,7 @@ class TuningFlow : public QObject {
   TuneView& view_;
   QTimer typing_;
   std::optional<Goal> goal_;  // of the latest search
+  int64_t tokens_ = 0;
   bool with_trials_ = false;
   QString problem_;
   std::shared_ptr<const Tuning> tuning_;

@@ -61,9 +61,9 @@ std::vector<Row> rows() {
       {"kivi{}_key", {.scale = range, .token_group = 32, .code = kInt}, {2, 4}},
       {"kivi{}_value", {.scale = range, .group = 32, .code = kInt, .delay = 32}, {2, 4}},
       {"quanto{}", {.scale = range, .group = 64, .code = kInt, .batch = 128}, {2, 4}},
-      {"kvtuner{}", {.scale = kvtuner, .code = kInt}, {2, 4, 8}},
-      {"kvtuner_kivi{}_key", {.scale = kvtuner, .token_group = 32, .code = kInt}, {2, 4, 8}},
-      {"kvtuner_kivi{}_value", {.scale = kvtuner, .group = 32, .code = kInt, .batch = 32}, {2, 4, 8}},
+      {"kvtuner{}", {.scale = kvtuner, .code = kInt}},
+      {"kvtuner_kivi{}_key", {.scale = kvtuner, .token_group = 32, .code = kInt}},
+      {"kvtuner_kivi{}_value", {.scale = kvtuner, .group = 32, .code = kInt, .batch = 32}},
 
       {"turboquant_mse{}", {.rotation = kDense, .scale = norm, .code = kBeta}, {1, 2, 3, 4}},
       {"turboquant_prod{}", {.rotation = kDense, .scale = norm, .code = kBeta, .qjl = true}, {1, 2, 3, 4}},

@@ -1,6 +1,7 @@
 #include "core/quality/calibrator.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/error.h"
 #include "core/calibration/calibrate.h"
@@ -68,6 +69,20 @@ Plan Calibrator::completed(Plan plan, const Progress& progress) {
     }
   }
   return plan;
+}
+
+std::vector<std::string> calibration_notes(const Plan& plan) {
+  std::set<std::string> notes;
+  for (const LayerPlan& layer : plan.layers) {
+    for (const Side side : kSides) {
+      const SharedCalibration& saved = layer.calibrations[side];
+      if (layer.ignored || !saved) continue;
+      notes.insert(fmt::format(
+          "{} {}.", saved->origin == FitOrigin::loaded ? "Scales loaded from" : "Calibrated on",
+          saved->source.empty() ? "the preset" : saved->source));
+    }
+  }
+  return {notes.begin(), notes.end()};
 }
 
 }  // namespace kvlens

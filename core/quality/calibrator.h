@@ -26,4 +26,7 @@ class Calibrator {
   std::map<std::pair<Side, Codec>, SharedCalibration> made_;
 };
 
+/// A sentence for each source of the calibrations that the plan's quantized layers use.
+std::vector<std::string> calibration_notes(const Plan& plan);
+
 }  // namespace kvlens

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/base/error.h"
 #include "core/preset/footprint.h"
@@ -70,30 +69,26 @@ int64_t Evaluator::positions_seen_by(const Calibration& calibration) const {
 
 Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) {
   Quality quality{plan, {}, {}};
-  std::set<std::string> notes;
   Plan usable = plan;
-  for (LayerPlan& layer : usable.layers) {
-    for (const Side side : kSides) {
-      SharedCalibration& saved = layer.calibrations[side];
-      if (layer.ignored || !saved || positions_seen_by(*saved) <= positions_ / 2) continue;
-      saved = {};
-      notes.insert("The saved calibration is set aside, as it saw this very text.");
+  const auto each_calibration = [&](const auto& use) {
+    for (LayerPlan& layer : usable.layers) {
+      for (const Side side : kSides) {
+        if (!layer.ignored && layer.calibrations[side]) use(layer.calibrations[side]);
+      }
     }
-  }
+  };
+  each_calibration([&](SharedCalibration& saved) {
+    if (positions_seen_by(*saved) <= positions_ / 2) return;
+    saved = {};
+    quality.fit_notes = {"The saved calibration is set aside, as it saw this very text."};
+  });
   usable = calibrator_.completed(usable, progress);
-  for (const LayerPlan& layer : usable.layers) {
-    for (const Side side : kSides) {
-      const SharedCalibration& saved = layer.calibrations[side];
-      if (layer.ignored || !saved) continue;
-      quality.judged_from = std::max(quality.judged_from, positions_seen_by(*saved));
-      notes.insert(fmt::format(
-          "{} {}.", saved->origin == FitOrigin::loaded ? "Scales loaded from" : "Calibrated on",
-          saved->source.empty() ? "the preset" : saved->source));
-    }
-  }
+  each_calibration([&](const SharedCalibration& saved) {
+    quality.judged_from = std::max(quality.judged_from, positions_seen_by(*saved));
+  });
   if (quality.judged_from >= positions_ - 1)
     throw InputError("there are too few tokens to both calibrate a codec and judge it");
-  quality.fit_notes.assign(notes.begin(), notes.end());
+  std::ranges::move(calibration_notes(usable), std::back_inserter(quality.fit_notes));
   if (quality.judged_from > 0)
     quality.fit_notes.push_back(
         fmt::format("Judged on the tokens after the first {}.", quality.judged_from));

@@ -11,9 +11,10 @@
 namespace kvlens {
 namespace {
 
-NeedleScore score_of(const Plan& plan, const FittedPlan& fitted, const Haystack& haystack,
+NeedleScore score_of(const Plan& plan, const Plan& calibrated, const Haystack& haystack,
                      LanguageModel& model, const Progress& progress) {
-  NeedleScore score{plan};
+  NeedleScore score{.plan = plan, .fit_notes = calibration_notes(calibrated)};
+  const FittedPlan fitted = fitted_plan(calibrated, model.files());
   Proof proof(plan);
   const size_t per_length = haystack.trials.size() / haystack.grid.lengths.size();
   for (size_t first = 0; first < haystack.trials.size(); first += per_length) {
@@ -75,9 +76,8 @@ NeedleResult find_needles(LanguageModel& model, Calibrator& calibrator, Haystack
   std::vector<Plan> all{resolve(exact, model.shape())};
   all.insert(all.end(), plans.begin(), plans.end());
   // A plan that cannot run is found before any has taken minutes.
-  std::vector<FittedPlan> fitted;
-  for (const Plan& plan : all)
-    fitted.push_back(fitted_plan(calibrator.completed(plan, progress), model.files()));
+  std::vector<Plan> calibrated;
+  for (const Plan& plan : all) calibrated.push_back(calibrator.completed(plan, progress));
 
   NeedleResult result{model.provenance(haystack.text_name), std::move(haystack), {}};
   const auto known = earlier != nullptr && earlier->haystack.grid == result.haystack.grid
@@ -85,9 +85,9 @@ NeedleResult find_needles(LanguageModel& model, Calibrator& calibrator, Haystack
                          : std::span<const NeedleScore>();
   for (size_t i = 0; i < all.size(); ++i) {
     const auto found = std::ranges::find(known, all[i], &NeedleScore::plan);
-    result.scores.push_back(found != known.end()
-                                ? *found
-                                : score_of(all[i], fitted[i], result.haystack, model, progress));
+    result.scores.push_back(
+        found != known.end() ? *found
+                             : score_of(all[i], calibrated[i], result.haystack, model, progress));
   }
   result.scores.front().warnings.clear();  // that it quantized nothing
   return result;

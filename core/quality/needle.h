@@ -11,6 +11,7 @@ struct NeedleScore {
   std::vector<std::string> answers{};
   std::vector<bool> found{};
   int64_t quantized_values = 0;
+  std::vector<std::string> fit_notes{};
   std::vector<std::string> warnings{};
 };
 

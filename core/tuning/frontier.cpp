@@ -18,16 +18,17 @@ struct Partial {
   uint16_t option;
 };
 
+/// The first `sorted` points ascend in size, and so do the rest.
 template <typename Point>
-void keep_unbeaten(std::vector<Point>& points) {
-  std::ranges::stable_sort(points, {},
-                           [](const Point& point) { return std::pair(point.bytes, point.cost); });
-  std::vector<Point> kept;
-  for (Point& point : points) {
-    if (std::isfinite(point.cost) && (kept.empty() || point.cost < kept.back().cost))
-      kept.push_back(std::move(point));
-  }
-  points = std::move(kept);
+void merge_unbeaten(std::vector<Point>& points, size_t sorted) {
+  std::ranges::inplace_merge(points, points.begin() + sorted, {},
+                             [](const Point& point) { return std::pair(point.bytes, point.cost); });
+  double least = INFINITY;
+  std::erase_if(points, [&](const Point& point) {
+    if (!(point.cost < least)) return true;
+    least = point.cost;
+    return false;
+  });
 }
 
 /// Both ends stay.
@@ -45,21 +46,22 @@ Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, con
   std::vector<std::vector<Partial>> steps{{Partial{}}};
   for (size_t layer = 0; layer < layers.size(); ++layer) {
     std::vector<Partial> options;
-    for (const BySide<Codec>& codecs : layers[layer]) {
+    for (uint16_t number = 0; const BySide<Codec>& codecs : layers[layer]) {
       options.push_back(
           {footprint({space.shape().layers[layer], codecs}, space.keep(), context).bytes,
            cost({layer, Side::key, codecs.key}) + cost({layer, Side::value, codecs.value}), 0,
-           static_cast<uint16_t>(options.size())});
+           number++});
+      merge_unbeaten(options, options.size() - 1);
     }
-    keep_unbeaten(options);
     std::vector<Partial> next;
     for (const Partial& option : options) {
+      const size_t sorted = next.size();
       for (size_t i = 0; i < steps.back().size(); ++i) {
         const Partial& before = steps.back()[i];
         next.push_back({before.bytes + option.bytes, before.cost + option.cost, i, option.option});
       }
+      merge_unbeaten(next, sorted);
     }
-    keep_unbeaten(next);
     thin(next);
     next.shrink_to_fit();
     steps.push_back(std::move(next));
@@ -78,9 +80,11 @@ Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, con
 
 Frontier frontier_of(const SearchSpace& space, int64_t context, const CostOf& cost) {
   Frontier all;
-  for (size_t menu = 0; menu < space.menus().size(); ++menu)
+  for (size_t menu = 0; menu < space.menus().size(); ++menu) {
+    const size_t sorted = all.size();
     std::ranges::move(frontier_of(space, menu, context, cost), std::back_inserter(all));
-  keep_unbeaten(all);
+    merge_unbeaten(all, sorted);
+  }
   return all;
 }
 

@@ -8,6 +8,7 @@
 namespace kvlens {
 
 constexpr int kDefaultTrials = 180;
+constexpr int kFewestTrialTokens = 16;
 
 struct Budget {
   enum class Kind { bits, gibibytes, kl };

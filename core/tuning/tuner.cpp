@@ -5,15 +5,14 @@
 
 #include "core/base/error.h"
 #include "core/calibration/checkpoint_scales.h"
+#include "core/codec/codec_table.h"
 #include "core/engines/export.h"
-#include "core/preset/footprint.h"
 #include "core/preset/preset_library.h"
 
 namespace kvlens {
 namespace {
 
 constexpr int kNullTrials = 3;
-constexpr int64_t kFewestTokens = 16;
 /// Whole plans are few and close together, so they are judged on at least this many tokens.
 constexpr int64_t kTokensForPlans = 512;
 constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
@@ -74,6 +73,21 @@ void check_reachable(const Goal& goal, const ModelShape& shape, const Frontier& 
       fmt::arg("unit", in_bits ? "bits a value" : "GiB"));
 }
 
+/// A codec that has next to nothing to do in the trials would seem to cost nothing.
+void check_trials_quantize(const SearchSpace& space, int64_t window, int64_t context) {
+  for (const Placement& placement : space.placements()) {
+    const Keep keep = keep_of(placement.codec, space.keep());
+    const LayerPlan layer = space.layer_plan(placement);
+    const int64_t quantized = tokens_read_quantized(keep, layer.shape.attention, {0, window});
+    if (4 * quantized >= window || footprint(layer, space.keep(), context).quantized_values == 0)
+      continue;
+    throw InputError(
+        "with {} and these kept tokens, a trial of {} tokens would quantize only {}; give the "
+        "trials more tokens",
+        label_of(placement.codec), window, quantized);
+  }
+}
+
 CostOf costs_in(const Sensitivities& known) {
   return [&known, costs = std::map<Placement, double>()](const Placement& placement) mutable {
     const auto [entry, is_new] = costs.try_emplace(placement);
@@ -85,11 +99,11 @@ CostOf costs_in(const Sensitivities& known) {
 
 TextSplit TextSplit::of(const Passage& passage, int64_t tokens) {
   const int64_t trials = std::min(tokens, passage.size() / 3);
-  if (trials < kFewestTokens) {
+  if (trials < kFewestTrialTokens) {
     throw InputError(
         "tuning needs at least {} tokens for its trials, and a text of three times as many; this "
         "one has {}",
-        kFewestTokens, passage.size());
+        kFewestTrialTokens, passage.size());
   }
   const int64_t rest = std::min(trials * std::max<int64_t>(kTokensForPlans / trials, 1),
                                 (passage.size() - trials) / 2);
@@ -107,10 +121,6 @@ DType default_tuning_dtype(const ModelFiles& model, Device device) {
   return device == Device::cuda && parameters > kLargeModel ? DType::float16 : DType::float32;
 }
 
-double Tuning::bits_per_value(int64_t bytes) const {
-  return Footprint{bytes, values_in(space->shape(), goal.context)}.bits_per_value();
-}
-
 std::vector<std::string> Tuning::warnings() const {
   std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();
   if (split.is_cut_short) {
@@ -124,6 +134,11 @@ std::vector<std::string> Tuning::warnings() const {
     all.emplace_back(
         "Only the cache is tuned; the plan leaves out the preset's rounding of queries and "
         "probabilities.");
+  if (goal.budget.kind == Budget::Kind::kl && goal.context > split.trials.size()) {
+    all.push_back(fmt::format(
+        "KL was measured at {} tokens, and is often higher at {}; check it there with `evaluate`.",
+        split.trials.size(), goal.context));
+  }
   const auto drowned = std::ranges::count_if(sensitivities.entries, [&](const auto& entry) {
     return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.layer);
   });
@@ -163,6 +178,7 @@ std::shared_ptr<const SearchSpace> Tuner::space_for(const Goal& goal, const Prog
   auto space = std::make_shared<SearchSpace>(goal.scope, shape, calibrate);
   check_reachable(goal, shape,
                   frontier_of(*space, goal.context, [](const Placement&) { return 0; }));
+  check_trials_quantize(*space, window_, goal.context);
   space->calibrate(calibrate);
   return space;
 }
@@ -190,6 +206,7 @@ void Tuner::take_stock(Tuning& tuning) const {
 Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress) {
   if (goal.context == 0) goal.context = window_;
   Tuning tuning{.goal = goal,
+                .values = values_in(model_.shape(), goal.context),
                 .provenance = model_.provenance(text_name_),
                 .split = split_,
                 .space = space_for(goal, progress)};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/preset/footprint.h"
 #include "core/tuning/refinement.h"
 #include "core/tuning/trials.h"
 
@@ -25,7 +26,8 @@ DType default_tuning_dtype(const ModelFiles& model, Device device);
 struct Tuning {
   enum class Stage { ranked, timed, trying, refining, checked, done };
 
-  Goal goal;  ///< with its context filled in
+  Goal goal;           ///< with its context filled in
+  int64_t values = 0;  ///< in the cache, at that length
   Stage stage = Stage::ranked;
   std::string provenance{};
   TextSplit split{};
@@ -42,7 +44,7 @@ struct Tuning {
   std::optional<Checked> chosen{};   ///< measured on the held-out text
   std::vector<Checked> built_ins{};  ///< likewise
 
-  double bits_per_value(int64_t bytes) const;
+  double bits_per_value(int64_t bytes) const { return Footprint{bytes, values}.bits_per_value(); }
   /// About the search, and about the chosen plan.
   std::vector<std::string> warnings() const;
 };

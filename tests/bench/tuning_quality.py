@@ -4,19 +4,23 @@ Plans are tuned with the defaults, so on the built-in text. Run with the folder 
 """
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from lens_quality import MODELS, TEXTS, cli
 
-TOKENS = 1024
+WINDOW, TOKENS = 1024, 4096
+TOKENS_TO_PICK_A_RIVAL = 384
 BUDGETS = (3.5, 4.5)
-# The other engines have nothing under 8 bits.
-ENGINES = ("vllm", "llama.cpp", "transformers", "kvtuner", "fastdeploy")
-BUILT_IN = [file.stem for file in sorted((Path(__file__).parents[2] / "presets").glob("*/*.yaml"))]
+FILES = sorted((Path(__file__).parents[2] / "presets").glob("*/*.yaml"))
+BUILT_IN = [file.stem for file in FILES]
+# Within these budgets only KVTuner can give layers different codecs, so only its plan is tuned.
+SERVED = [
+    file.stem
+    for file in FILES
+    if file.parent.name in ("vllm", "llama.cpp", "fastdeploy", "transformers")
+]
 OWN_THROUGHOUT = [f"{name}{bits}" for name in ("balanced", "centred") for bits in (3, 4)]
 
 
@@ -26,7 +30,7 @@ def kept_by(key_codec: str) -> dict[str, dict[str, int]]:
         return {"key": {"batch": 128}, "value": {"batch": 128}}
     if key_codec.startswith("kivi"):
         return {"key": {"batch": 32}, "value": {"delay": 32}}
-    if "kivi" in key_codec or "token_group" in key_codec:
+    if "kivi" in key_codec:
         return {"key": {"batch": 32}, "value": {"batch": 32}}
     return {"keep": {"first": 1}} if "kvquant" in key_codec else {}
 
@@ -34,41 +38,48 @@ def kept_by(key_codec: str) -> dict[str, dict[str, int]]:
 class Judge:
     def __init__(self, model: str, folder: Path) -> None:
         self.model, self.folder = model, folder
-        self.kl: dict[object, list[float]] = {}
         for title, text in TEXTS.items():
             (folder / title).write_text(text)
 
-    def measure(self, *presets: object) -> None:
-        new = [preset for preset in dict.fromkeys(presets) if preset not in self.kl]
-        flags = [flag for preset in new for flag in ("--preset", preset)]
-        for title in TEXTS if new else ():
-            run = cli(
-                "evaluate", self.model, *flags, "--text", self.folder / title, "--tokens", TOKENS
-            )
-            for preset, result in zip(new, run["results"], strict=True):
-                self.kl.setdefault(preset, []).append(result["kl_mean"])
-                print(preset, title, result["kl_mean"], file=sys.stderr, flush=True)
+    def kl(self, presets: list[Any], tokens: int) -> dict[Any, list[float]]:
+        """On each text."""
+        figures: dict[Any, list[float]] = {preset: [] for preset in presets}
+        flags = [flag for preset in figures for flag in ("--preset", preset)]
+        flags += ["--tokens", tokens, "--context", WINDOW]
+        for title in TEXTS:
+            run = cli("evaluate", self.model, *flags, "--text", self.folder / title)
+            for own, result in zip(figures.values(), run["results"], strict=True):
+                own.append(result["kl_mean"])
+        return figures
 
     def plan(self, preset: object) -> Any:
-        return cli("resolve", self.model, "--preset", preset, "--context", TOKENS)
+        return cli("resolve", self.model, "--preset", preset, "--context", WINDOW)
 
     def written(self, name: str, **settings: object) -> Path:
         (file := self.folder / f"{name}.yaml").write_text(json.dumps({"kvlens": 1, **settings}))
         return file
 
-    def tuned(self, name: str, bits: float, *flags: object) -> list[Path]:
-        """The plan, unless the budget is impossible."""
+    def tuned(self, name: str, bits: float, *flags: object) -> Path:
         plan = self.folder / f"{name}.yaml"
-        try:
-            cli("tune", self.model, "--bits", bits, "--context", TOKENS, *flags, "-o", plan)
-        except subprocess.CalledProcessError as error:
-            if b"nearest possible" in error.stderr:
-                return []
-            raise
-        return [plan]
+        cli("tune", self.model, "--bits", bits, "--context", WINDOW, *flags, "-o", plan)
+        return plan
+
+    def kept_by(self, rival: object) -> dict[str, dict[str, int]]:
+        return kept_by(self.plan(rival)["layers"][2]["key"])
+
+    def tuned_like(self, rival: object, bits: float) -> Path:
+        """A search of KV Lens's own codecs that keeps the tokens that the rival keeps."""
+        kept = self.kept_by(rival)
+        flags: list[object] = ["--keep-first", kept.get("keep", {}).get("first", 0)]
+        for width in range(1, 8):
+            key = {"base": f"balanced{width}", **kept.get("key", {})}
+            value = {"base": f"centred{width}", **kept.get("value", {})}
+            flags += ["--candidate", self.written(f"width{width}", key=key, value=value)]
+        return self.tuned(f"like-{Path(str(rival)).stem}", bits, *flags)
 
     def keeping_like(self, ours: Path, rival: object) -> Path:
-        kept = kept_by(self.plan(rival)["layers"][2]["key"])
+        """A quick stand-in for that search."""
+        kept = self.kept_by(rival)
         if not kept:
             return ours
         overrides = [
@@ -81,36 +92,38 @@ class Judge:
         )
         return self.written(name, base="none", overrides=overrides, keep=kept.get("keep", {}))
 
-    def figures(self, preset: object) -> str:
-        return ", ".join(f"{kl:.4f}" for kl in self.kl[preset])
 
-    def closest(self, ours: Path, rivals: list[Any]) -> str:
-        """The rival that our plan beats by the least, when both keep the same tokens."""
-        pairs = [(self.keeping_like(ours, rival), rival) for rival in rivals]
-        self.measure(*(plan for pair in pairs for plan in pair))
-        own, rival = max(pairs, key=lambda pair: sum(self.kl[pair[0]]) / sum(self.kl[pair[1]]))
-        ratios = ", ".join(
-            f"{a / b:.2f}" for a, b in zip(self.kl[own], self.kl[rival], strict=True)
-        )
-        return f"`{Path(rival).stem}` | {self.figures(rival)} | {self.figures(own)} | {ratios}"
-
-
-def print_budget(judge: Judge, bits: float) -> None:
-    def fitting(presets: list[Any]) -> list[Any]:
-        return [p for p in presets if bits - 1.1 <= judge.plan(p)["bits_per_value"] <= bits]
-
-    (ours,) = judge.tuned(f"own{bits}", bits)
-    whole = [judge.written(f"lens{n}-in-all-layers", base=f"lens{n}", ignore=[]) for n in (3, 4)]
-    served = [
-        plan for name in ENGINES for plan in judge.tuned(f"{name}-{bits}", bits, "--target", name)
-    ]
-    for title, rivals in {
-        "Built-in": fitting(BUILT_IN + whole),
-        "Served": served,
-        "One width": fitting(OWN_THROUGHOUT),
-    }.items():
+def print_budget(judge: Judge, bits: float, sizes: dict[Any, float]) -> None:
+    ours = judge.tuned(f"own{bits}", bits)
+    fitting = [preset for preset, size in sizes.items() if bits - 1.1 <= size <= bits]
+    kinds = {
+        "Built-in": [preset for preset in fitting if preset not in OWN_THROUGHOUT],
+        "Served": [
+            *(preset for preset in fitting if preset in SERVED),
+            judge.tuned("kvtuner-tuned", bits, "--target", "kvtuner"),
+        ],
+        "One width": [preset for preset in fitting if preset in OWN_THROUGHOUT],
+    }
+    own = {rival: judge.keeping_like(ours, rival) for rivals in kinds.values() for rival in rivals}
+    rough = judge.kl([*own, *own.values()], TOKENS_TO_PICK_A_RIVAL)
+    closest = {
+        kind: max(rivals, key=lambda rival: sum(rough[own[rival]]) / sum(rough[rival]))
+        for kind, rivals in kinds.items()
+    }
+    own |= {r: judge.tuned_like(r, bits) for r in set(closest.values()) if judge.kept_by(r)}
+    kl = judge.kl([plan for rival in closest.values() for plan in (rival, own[rival])], TOKENS)
+    for kind, rival in closest.items():
+        cells = [
+            f"{mine:.4f} / {theirs:.4f} = {mine / theirs:.2f}"
+            for mine, theirs in zip(kl[own[rival]], kl[rival], strict=True)
+        ]
         print(
-            f"| {Path(judge.model).name} | {bits} | {title} | {judge.closest(ours, rivals)} |",
+            Path(judge.model).name,
+            bits,
+            kind,
+            f"`{Path(rival).stem}`",
+            *cells,
+            sep=" | ",
             flush=True,
         )
 
@@ -119,26 +132,22 @@ def print_skips(judge: Judge) -> None:
     base = "turboquant_3bit_nc"
     outer = judge.written("outer", base=base, ignore=["0-3", "-4--1"])
     flags = [judge.plan(outer)["bits_per_value"], "--target", "vllm", "--preset", base]
-    (general,) = judge.tuned("skips", *flags)
-    for index, (title, text) in enumerate(TEXTS.items()):
-        (later := judge.folder / "later").write_text(
-            text[text.index("\n\n", len(text) // 2) :].lstrip()
-        )
-        (particular,) = judge.tuned(f"skips{index}", *flags, "--text", later)
-        judge.measure(outer, general, particular)
-        cells = [f"{judge.kl[outer][index]:.3f}"]
-        for plan in (general, particular):
-            skipped = [
-                layer["index"] for layer in judge.plan(plan)["layers"] if not layer["quantized"]
-            ]
-            cells.append(f"{judge.kl[plan][index]:.3f} ({', '.join(map(str, skipped[2:-2]))})")
-        print(f"| {Path(judge.model).name} | {title} | {' | '.join(cells)} |", flush=True)
+    plan = judge.tuned("skips", *flags)
+    skipped = [layer["index"] for layer in judge.plan(plan)["layers"] if not layer["quantized"]]
+    kl = judge.kl([plan, outer], TOKENS)
+    cells = [f"{a:.4f} / {b:.4f} = {a / b:.2f}" for a, b in zip(kl[plan], kl[outer], strict=True)]
+    print(Path(judge.model).name, skipped, *cells, sep=" | ", flush=True)
+
+
+def print_model(judge: Judge) -> None:
+    print_skips(judge)
+    whole = [judge.written(f"lens{n}-in-all-layers", base=f"lens{n}", ignore=[]) for n in (3, 4)]
+    sizes = {p: judge.plan(p)["bits_per_value"] for p in [*BUILT_IN, *whole, *OWN_THROUGHOUT]}
+    for bits in BUDGETS:
+        print_budget(judge, bits, sizes)
 
 
 if __name__ == "__main__":
     for model_name in MODELS:
         with tempfile.TemporaryDirectory() as scratch:
-            model_judge = Judge(model_name, Path(scratch))
-            print_skips(model_judge)
-            for budget in BUDGETS:
-                print_budget(model_judge, budget)
+            print_model(Judge(model_name, Path(scratch)))

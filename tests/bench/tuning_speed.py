@@ -86,11 +86,9 @@ def tune(folder: Path, title: str, *flags: object) -> Any:
     start = time.perf_counter()
     report = json.loads(subprocess.check_output(list(map(str, command))))
     total, ends = time.perf_counter() - start, report["seconds"]
-    print(
-        f"{title}: {report['trials']} trials in {report['dtype']} took {ends['trials'] - ends['noise_floor']:.1f} s, "
-        f"and the whole command {total:.1f} s; stages ended at {ends}",
-        flush=True,
-    )
+    trying = ends["trials"] - ends["noise_floor"]
+    print(f"{title}: {report['trials']} trials in {report['dtype']} took {trying:.1f} s")
+    print(f"  and the whole command {total:.1f} s; stages ended at {ends}", flush=True)
     return report
 
 
@@ -111,9 +109,7 @@ def main(folder: Path) -> None:
             for entry in every["sensitivities"]
         ]
     )
-    print(
-        f"our KL over theirs: median {ratios.median():.2f}, {ratios.min():.2f} to {ratios.max():.2f}"
-    )
+    print("our KL over theirs; least, median and most:", ratios.quantile(torch.tensor([0, 0.5, 1])))
     tune(folder, "shortlisted", *candidates)
     tune(folder, "default candidates")
 

@@ -1,8 +1,10 @@
+import itertools
 import json
 import re
 
 import pytest
 import tokenizers
+import torch
 from conftest import ROOT
 from quantized_attention import Reference, Scheme, Side, fp8
 from safetensors.torch import load_file, save_file
@@ -100,7 +102,8 @@ def test_the_layer_that_matters_is_the_one_that_is_skipped(cli, model, arguments
         "kvtuner",
     ],
 )
-def test_a_targets_plan_exports_as_it_is(cli, model, arguments, tmp_path, engine):
+def test_a_targets_plan_exports_as_it_is(cli, model, tmp_path, engine):
+    arguments = ["tune", model, "--tokens", 160, "-o", tmp_path / "plan.yaml"]
     flags = ["--target", engine, "--context", 2048, "--trials", 20]
     assert cli.json(*arguments, "--bits", 8.4, *flags)["bits_per_value"] <= 8.4
     (tmp_path / "out").mkdir()
@@ -114,6 +117,19 @@ def test_a_targets_plan_exports_as_it_is(cli, model, arguments, tmp_path, engine
         "-o",
         tmp_path / "out" / "kivi.yaml" if "kivi" in arguments[-1].read_text() else tmp_path / "out",
     )
+
+
+def test_an_engines_plan_has_the_checkpoints_own_scales(cli, model, arguments, tmp_path):
+    tensors = load_file(model / "model.safetensors")
+    for name in itertools.product(range(8), "kv"):
+        tensors["model.layers.{}.self_attn.{}_scale".format(*name)] = torch.tensor([0.03125])
+    save_file(tensors, model / "model.safetensors")
+    config = json.loads((model / "config.json").read_text())
+    config["quantization_config"] = {"kv_cache_scheme": {"type": "float", "num_bits": 8}}
+    (model / "config.json").write_text(json.dumps(config))
+    cli(*arguments, "--bits", 10, "--target", "vllm", "--preset", "fp8_tensor")
+    assert "origin: loaded" in arguments[-1].read_text()
+    cli("export", model, "--preset", arguments[-1], "--to", "vllm", "-o", tmp_path / "serve.yaml")
 
 
 def test_pins_hold(cli, arguments):
@@ -184,6 +200,8 @@ def test_bad_requests_are_refused(cli, arguments, tmp_path):
     vllm = [*arguments, "--bits", 12, "--target", "vllm"]
     assert "no setting for kept tokens" in cli.refusal(*vllm, "--keep-last", 4)
     assert "serves no quantized plan" in cli.refusal(*vllm, "--candidate", "lens4")
+    long_kept = ["--bits", 4, "--keep-last", 40, "--context", 2048]
+    assert "48 tokens would quantize only 8" in cli.refusal(*arguments, *long_kept)
     assert "overwrite an input" in cli.refusal(*arguments[:-1], tmp_path / "text", "--bits", 4)
     (tmp_path / "text").write_text("Too short.")
     assert "this one has 10" in cli.refusal(*arguments, "--bits", 4)

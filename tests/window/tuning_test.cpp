@@ -104,8 +104,8 @@ class TuningTest : public QObject {
   void an_unticked_layer_is_predicted_at_once_and_measured_later() {
     Driver driver;
     open_tune(driver);
-    Driver::choose(driver.find<QComboBox>("tune_codecs"), "The active preset's codecs");
-    Driver::choose(driver.find<QComboBox>("tune_engine"), "that vLLM serves");
+    Driver::choose(driver.find<QComboBox>("tune_codecs"), "the preset's codecs");
+    Driver::choose(driver.find<QComboBox>("tune_engine"), "for vLLM");
     tune(driver);
     QVERIFY(driver.message("tune_problem").contains("the nearest possible budget is 10.38 bits"));
     driver.find<QDoubleSpinBox>("tune_limit")->setValue(12);

@@ -15,20 +15,25 @@ struct BudgetField {
 // In the order of `Budget::Kind`.
 constexpr auto kBudgetFields = std::to_array<BudgetField>(
     {{"bits a value", 4.5, 64, 3}, {"GiB", 1, 1e6, 6}, {"nats of KL", 0.01, 100, 6}});
+constexpr int kMostTrialTokens = 99999;
 constexpr int kUsualContext = 32768;
 
 }  // namespace
 
 GoalForm::GoalForm() {
-  codecs_->addItems({"Any codecs", "The active preset's codecs"});
+  codecs_->addItems({"any codecs", "the preset's codecs"});
   codecs_->setToolTip("With the active preset's codecs, only the layers to ignore are chosen");
-  engine_->addItem("with no engine in mind");
-  for (const Engine* engine : engines())
-    engine_->addItem("that " + text(engine->title) + " serves");
+  engine_->addItem("for no engine");
+  for (const Engine* engine : engines()) engine_->addItem("for " + text(engine->title));
   engine_->setToolTip(
       "With no engine, any codecs are KV Lens's own: the best for their size, but served by none");
   for (const BudgetField& field : kBudgetFields) kind_->addItem(field.title);
   limit_->setStepType(QAbstractSpinBox::AdaptiveDecimalStepType);
+  tokens_->setRange(kFewestTrialTokens, kMostTrialTokens);
+  tokens_->setSingleStep(256);
+  tokens_->setSuffix(" tokens");
+  tokens_->setKeyboardTracking(false);
+  tokens_->setToolTip("The length of each trial. Another length starts all measurements anew.");
   context_->setRange(0, kMaxTokens);
   context_->setSpecialValueText("the trials' length");
   context_->setSuffix(" tokens");
@@ -41,7 +46,8 @@ GoalForm::GoalForm() {
 
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 0, 0, 0);
-  column->addLayout(row_of({new QLabel("Search"), codecs_, engine_, nullptr}));
+  column->addLayout(
+      row_of({new QLabel("Search"), codecs_, engine_, new QLabel("on"), tokens_, nullptr}));
   column->addLayout(row_of({new QLabel("At most"), limit_, kind_, new QLabel("at"), context_,
                             new QLabel(" Pin"), pins_}));
 
@@ -49,7 +55,8 @@ GoalForm::GoalForm() {
   for (QComboBox* box : {codecs_, engine_, kind_})
     connect(box, &QComboBox::currentIndexChanged, this, &GoalForm::changed);
   connect(limit_, &QDoubleSpinBox::valueChanged, this, &GoalForm::changed);
-  connect(context_, &QSpinBox::valueChanged, this, &GoalForm::changed);
+  for (QSpinBox* box : {tokens_, context_})
+    connect(box, &QSpinBox::valueChanged, this, &GoalForm::changed);
   connect(pins_, &QLineEdit::textChanged, this, &GoalForm::changed);
 }
 

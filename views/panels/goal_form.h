@@ -18,6 +18,8 @@ class GoalForm : public QWidget {
   /// The kept tokens, and the codecs of pinned layers, are the active preset's. Throws `InputError`
   /// if the list of pins cannot be read.
   Goal goal(const Preset& active, const ModelShape& shape) const;
+  int64_t trial_tokens() const { return tokens_->value(); }
+  void set_trial_tokens(int64_t tokens) { tokens_->setValue(static_cast<int>(tokens)); }
   /// As far as the list can be read.
   std::vector<int> pinned(const ModelShape& shape) const;
   void toggle_pin(int layer, const ModelShape& shape);
@@ -30,6 +32,7 @@ class GoalForm : public QWidget {
 
   QComboBox* codecs_ = named("tune_codecs", new QComboBox);
   QComboBox* engine_ = named("tune_engine", new QComboBox);
+  QSpinBox* tokens_ = named("tune_tokens", new QSpinBox);
   QDoubleSpinBox* limit_ = named("tune_limit", new QDoubleSpinBox);
   QComboBox* kind_ = named("tune_budget", new QComboBox);
   QSpinBox* context_ = named("tune_context", new QSpinBox);

@@ -108,6 +108,8 @@ void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
     grids_[i]->setVisible(i < names.size());
     if (i >= names.size()) continue;
     grids_[i]->set_map(grid_of(result, i, names[i]));
+    for (const std::string& note : result->scores[i].fit_notes)
+      method_->setText(method_->text() + "\n" + names[i] + ": " + text(note));
     if (i > 0 && result->scores[i].quantized_values == 0)
       warnings << names[i] + ": nothing was quantized.";
     for (int other = i + 1; other < names.size(); ++other) {
