@@ -102,7 +102,9 @@ void needle(const Options& options) {
 
   print_line(fmt::format("Measured by greedy generation: {}.", run.description()));
   for (const NeedleScore& score : result.scores) print_grid(result, score);
-  print_line("\nA ? marks a cell that the exact model fails: it is no evidence.\n");
+  print_line(result.cells_without_evidence() > 0
+                 ? "\nA ? marks a cell that the exact model fails: it is no evidence.\n"
+                 : "");
   Table table{{"first", "second", "only the first", "only the second", "McNemar's p"}};
   for_each_contest(
       result, [&](const std::string& first, const std::string& second, NeedleContest outcome) {

@@ -158,13 +158,17 @@ void report_tuning(const Tuning& tuning, const TuningLog& log, const ModelRun& r
   print_line(fmt::format(
       "\nSizes are at {} tokens. Predicted KL sums the costs from {} trials on the first {} "
       "tokens, where the noise floor is {}.\n"
-      "{} whole plans were compared on the next {}. Measured KL is on {} further tokens.",
+      "Refinement measured {} on the next {}. Measured KL is on {} further tokens.",
       tuning.goal.context, tuning.trials, tuning.split.trials.size(),
-      error_text(tuning.sensitivities.noise_floor(0)), tuning.refinements.size(),
+      error_text(tuning.sensitivities.noise_floor(0)),
+      tuning.refinements.size() == 1 ? "one plan"
+                                     : fmt::format("{} whole plans", tuning.refinements.size()),
       tuning.split.refinement.size(), tuning.split.held_out.size()));
-  if (const Engine* engine = tuning.goal.scope.engine)
-    print_line(fmt::format("{} serves this plan; `export --to {}` writes its settings.",
-                           engine->title, engine->name));
+  const Engine* engine = tuning.goal.scope.engine;
+  print_line(engine != nullptr
+                 ? fmt::format("{} serves this plan; `export --to {}` writes its settings.",
+                               engine->title, engine->name)
+                 : "To search only what an engine serves, add --target.");
 }
 
 }  // namespace kvlens::cli

@@ -54,11 +54,15 @@ int NeedleResult::found_in(int cell, const NeedleScore& score) const {
   return static_cast<int>(std::count(first, first + haystack.grid.repeats, true));
 }
 
-std::vector<std::string> NeedleResult::warnings() const {
+int NeedleResult::cells_without_evidence() const {
   int blank = 0;
   for (int cell = 0; cell < cells(); ++cell) blank += is_evidence(cell) ? 0 : 1;
+  return blank;
+}
+
+std::vector<std::string> NeedleResult::warnings() const {
   std::vector<std::string> all;
-  if (blank > 0)
+  if (const int blank = cells_without_evidence(); blank > 0)
     all.push_back(
         fmt::format("The exact model fails {} of {} cells, which are no evidence about a codec.",
                     blank, cells()));

@@ -35,6 +35,7 @@ struct NeedleResult {
   bool is_evidence(int cell) const {
     return 2 * found_in(cell, scores.front()) >= haystack.grid.repeats;
   }
+  int cells_without_evidence() const;
   std::vector<std::string> warnings() const;
 };
 

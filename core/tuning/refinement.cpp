@@ -7,10 +7,23 @@ namespace kvlens {
 namespace {
 
 constexpr size_t kRivalMenus = 4;
+constexpr size_t kRunnersUp = 3;
 constexpr int kMostStepsOneWay = 2;
 // The search for a limit of KL ends after this many plans, or at one with this share of the limit.
 constexpr int kMostSteps = 8;
 constexpr double kNearEnough = 0.9;
+
+struct Step {
+  double Tilt::*along;
+  double size;
+  const char* origin;
+};
+constexpr auto kSteps = std::to_array<Step>({{&Tilt::keys, 0.75, "more weight on the keys"},
+                                             {&Tilt::keys, -0.75, "more weight on the values"},
+                                             {&Tilt::depth, 1.5, "more weight on late layers"},
+                                             {&Tilt::depth, -1.5, "more weight on early layers"},
+                                             {&Tilt::contrast, -0.3, "less trust in the trials"},
+                                             {&Tilt::contrast, 0.3, "more trust in the trials"}});
 
 /// The smallest point of at most this cost, or else the largest.
 Frontier::const_iterator smallest_costing(const Frontier& frontier, double cost) {
@@ -76,31 +89,47 @@ Pick Refiner::best_within(int64_t bytes) {
     to_beat = &rival;
   }
 
-  struct Step {
-    double Tilt::*along;
-    double size;
-    const char* origin;
+  const auto wins = [&](const Pick& pick, const std::string& origin) {
+    const Quality& quality = measure(pick, origin);
+    if (!is_surely_better(quality, *to_beat)) return false;
+    best = pick;
+    to_beat = &quality;
+    return true;
   };
-  constexpr auto kSteps = std::to_array<Step>({{&Tilt::keys, 0.75, "more weight on the keys"},
-                                               {&Tilt::keys, -0.75, "more weight on the values"},
-                                               {&Tilt::depth, 1.5, "more weight on late layers"},
-                                               {&Tilt::depth, -1.5, "more weight on early layers"},
-                                               {&Tilt::contrast, -0.3, "less trust in the trials"},
-                                               {&Tilt::contrast, 0.3, "more trust in the trials"}});
+  const size_t before = history_.size();
   for (const Step& step : kSteps) {
     for (int taken = 0; taken < kMostStepsOneWay; ++taken) {
       Tilt next = tilt_;
       next.*step.along += step.size;
       const Frontier frontier = frontier_of(space_, best.menu, context_, tilted(next));
-      const Pick& pick = kvlens::best_within(frontier, bytes)->pick;
-      const Quality& quality = measure(pick, step.origin);
-      if (!is_surely_better(quality, *to_beat)) break;
-      best = pick;
-      to_beat = &quality;
+      if (!wins(kvlens::best_within(frontier, bytes)->pick, step.origin)) break;
       tilt_ = next;
     }
   }
+  // A short skip list hardly moves with any tilt.
+  if (history_.size() < before + kRunnersUp) {
+    for (const FrontierPoint& other : runners_up(best, bytes))
+      wins(other.pick, "the next best in one layer");
+  }
   return best;
+}
+
+Frontier Refiner::runners_up(const Pick& best, int64_t bytes) const {
+  const CostOf cost = tilted(tilt_);
+  Frontier others;
+  for (size_t layer = 0; layer < best.options.size(); ++layer) {
+    const Placement barred{layer, Side::key, space_.codecs(best, layer).key};
+    const Frontier frontier =
+        frontier_of(space_, best.menu, context_, [&](const Placement& placement) {
+          return placement == barred ? INFINITY : cost(placement);
+        });
+    const FrontierPoint* other = kvlens::best_within(frontier, bytes);
+    if (other != nullptr && std::ranges::count(others, other->pick, &FrontierPoint::pick) == 0)
+      others.push_back(*other);
+  }
+  std::ranges::stable_sort(others, {}, &FrontierPoint::cost);
+  others.resize(std::min(others.size(), kRunnersUp));
+  return others;
 }
 
 Pick Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {

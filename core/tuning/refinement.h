@@ -18,6 +18,13 @@ struct Checked {
 /// About how many plans a refinement measures.
 constexpr int kExpectedRefinements = 10;
 
+/// Ways in which errors tend not to add up. Each scales some costs against the others.
+struct Tilt {
+  double keys = 0;      ///< their costs double with each unit
+  double depth = 0;     ///< so do the last layer's, against the first's
+  double contrast = 0;  ///< a further power of the KL that attention error causes
+};
+
 class Refiner {
  public:
   /// All arguments must outlive it.
@@ -34,14 +41,9 @@ class Refiner {
   const std::vector<Checked>& history() const { return history_; }
 
  private:
-  /// Ways in which errors tend not to add up. Each scales some costs against the others.
-  struct Tilt {
-    double keys = 0;
-    double depth = 0;
-    double contrast = 0;
-  };
-
   CostOf tilted(Tilt tilt) const;
+  /// The best few that differ from `best` in some layer's keys.
+  Frontier runners_up(const Pick& best, int64_t bytes) const;
   const Quality& measure(const Pick& pick, const std::string& origin);
 
   const SearchSpace& space_;

@@ -1,7 +1,7 @@
 """Times `tune` beside the same trials as a plain transformers loop, on a GPU.
 
 The model has Llama-3-8B's shape and random weights; it takes 16 GB in a temporary folder.
-Run with the folder of the programs.
+Run with the folder of the programs. The first start after a boot also reads LibTorch from disk.
 """
 
 import json

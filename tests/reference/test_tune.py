@@ -87,6 +87,7 @@ def test_the_layer_that_matters_is_the_one_that_is_skipped(cli, model, arguments
         *arguments, "--bits", 12, "--target", "vllm", "--preset", "turboquant_3bit_nc"
     )
     assert [layer["index"] for layer in report["layers"] if layer["quantized"]] == [2, 3, 5]
+    assert len(report["refinements"]) > 1
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,10 @@ GoalForm::GoalForm() {
   context_->setSpecialValueText("the trials' length");
   context_->setSuffix(" tokens");
   context_->setToolTip("The length of the sequence at which sizes count");
-  pins_->setPlaceholderText("0, -1");
+  pins_->setPlaceholderText("no layers");
   pins_->setToolTip(
-      "These layers stay as the active preset has them. A click in the chart of its bits pins a "
+      "Layers such as 0, -1, 10-12, which stay as the active preset has them. A click in the chart "
+      "of its bits pins a "
       "layer too.");
   show_budget_kind();
 

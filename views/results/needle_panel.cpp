@@ -95,7 +95,7 @@ void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
       "and all presets get the same prompts.";
   method_->setText(result ? method + " Grey cells are no evidence. Measured on " +
                                 text(result->provenance) + "."
-                          : method + " On a CPU this takes about a minute for each preset.");
+                          : method);
   if (!result) return warnings_->set_message({});
 
   const QStringList names = QStringList{"Exact model"} + labels;
@@ -118,7 +118,7 @@ void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
                       {QString::number(first), 0},
                       {QString::number(second), 0},
                       {number(p), p},
-                      {p < kSignificance ? "yes" : "not shown", 0}});
+                      {p < kSignificance ? "yes" : "unproven", 0}});
     }
   }
   contests_->set_rows(rows);

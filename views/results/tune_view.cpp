@@ -84,18 +84,15 @@ QString TuneView::status() const {
   const QString trials =
       QString("%1 of %2 trials are done").arg(tuning->trials_done).arg(tuning->trials);
   const QString state =
-      tuning->chosen ? QString("%1 trials, and then %2 whole plans were compared.")
+      tuning->chosen ? QString("Trials: %1. Whole plans compared: %2.")
                            .arg(tuning->trials)
                            .arg(tuning->refinements.size())
       : !state_.is_tuning         ? trials + ". Tuning will take an estimated " + left + "."
       : tuning->stage == refining ? "Measuring whole plans near the predicted best…"
                                   : trials + "; an estimated " + left + " to go.";
-  return state +
-         QString(
-             " Trials read %1 tokens, and %2 others are held out, of %3. Sizes are at %4 tokens.")
-             .arg(QString::number(tuning->split.trials.size()),
-                  QString::number(tuning->split.held_out.size()), text(tuning->provenance),
-                  QString::number(tuning->goal.context));
+  return state + QString(" Measured on %1, with %2 tokens held out. Sizes are at %3 tokens.")
+                     .arg(text(tuning->provenance), QString::number(tuning->split.held_out.size()),
+                          QString::number(tuning->goal.context));
 }
 
 void TuneView::show_table() {
