@@ -18,7 +18,9 @@ COMMANDS = json.loads(Path("build/compile_commands.json").read_text())
 # Highway includes a file in itself, and each program has its own main.
 STANDS_ALONE = re.compile(r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main", re.MULTILINE)
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
-DEFINED_NAME = re.compile(r"^(?!using|template|TEST)\w[^=({\n]*?(\w+)(?: =|\(| ?\{| :)", re.MULTILINE)
+DEFINED_NAME = re.compile(
+    r"^(?!using|template|TEST)\w[^=({\n]*?(\w+)(?: =|\(| ?\{| :)", re.MULTILINE
+)
 
 
 def flags_of(file: Path) -> list[str]:

@@ -16,7 +16,8 @@ constexpr int64_t kOverlap = 16;
 bool overlaps(const Passage& text, const Passage& other) {
   const auto start =
       std::span(text.ids).subspan(text.lead, std::min(kOverlap, text.size() - text.lead));
-  return !std::ranges::search(other.ids, start).empty();
+  return std::search(other.ids.begin(), other.ids.end(), start.begin(), start.end()) !=
+         other.ids.end();
 }
 
 Passage text_to_fit_on(const ModelFiles& model, const Passage& passage, int64_t spare) {

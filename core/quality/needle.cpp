@@ -81,6 +81,7 @@ NeedleResult find_needles(LanguageModel& model, Calibrator& calibrator, Haystack
   all.insert(all.end(), plans.begin(), plans.end());
   // A plan that cannot run is found before any has taken minutes.
   std::vector<Plan> calibrated;
+  calibrated.reserve(all.size());
   for (const Plan& plan : all) calibrated.push_back(calibrator.completed(plan, progress));
 
   NeedleResult result{model.provenance(haystack.text_name), std::move(haystack), {}};

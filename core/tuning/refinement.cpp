@@ -118,6 +118,7 @@ Frontier Refiner::runners_up(const Pick& best, int64_t bytes) const {
   const CostOf cost = tilted(tilt_);
   Frontier others;
   for (size_t layer = 0; layer < best.options.size(); ++layer) {
+    progress_.step("Refining the plan");
     const Placement barred{layer, Side::key, space_.codecs(best, layer).key};
     const Frontier frontier =
         frontier_of(space_, best.menu, context_, [&](const Placement& placement) {

@@ -93,6 +93,7 @@ std::vector<std::pair<size_t, Side>> Sensitivities::ranking() const {
         std::isinf(log_cost) ? log_cost : log_cost - mean_of(by_width[placement.codec.bits]));
   }
   std::vector<std::pair<size_t, Side>> places;
+  places.reserve(excess.size());
   for (const auto& [place, figures] : excess) places.push_back(place);
   std::ranges::stable_sort(places, std::greater(),
                            [&](const auto& place) { return mean_of(excess[place]); });

@@ -131,8 +131,8 @@ def print_budget(judge: Judge, bits: float, sizes: dict[Any, float]) -> None:
 def print_skips(judge: Judge) -> None:
     base = "turboquant_3bit_nc"
     outer = judge.written("outer", base=base, ignore=["0-3", "-4--1"])
-    flags = [judge.plan(outer)["bits_per_value"], "--target", "vllm", "--preset", base]
-    plan = judge.tuned("skips", *flags)
+    bits = judge.plan(outer)["bits_per_value"]
+    plan = judge.tuned("skips", bits, "--target", "vllm", "--preset", base)
     skipped = [layer["index"] for layer in judge.plan(plan)["layers"] if not layer["quantized"]]
     kl = judge.kl([plan, outer], TOKENS)
     cells = [f"{a:.4f} / {b:.4f} = {a / b:.2f}" for a, b in zip(kl[plan], kl[outer], strict=True)]

@@ -39,7 +39,7 @@ def save_model(folder: Path) -> Any:
 
 def min_max(x: torch.Tensor, bits: int) -> torch.Tensor:
     low, high = x.float().aminmax(dim=-1, keepdim=True)
-    step = (high - low) / (2**bits - 1)
+    step = (high - low) / ((1 << bits) - 1)
     return (((x - low) / step + 0.5).floor() * step.half() + low.half()).to(x.dtype)
 
 

@@ -17,7 +17,7 @@ namespace {
 using testing::DoubleNear;
 using testing::Each;
 
-Plan plan_of(const Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
+Plan plan_with(const Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
   Preset keys_only;
   keys_only.codecs.key = tested;
   keys_only.keep = keep;
@@ -25,12 +25,12 @@ Plan plan_of(const Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
 }
 
 HeadSample keys_of(Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
-  return head_sample(analyzer, plan_of(analyzer, tested, keep), 0, Side::key, 1);
+  return head_sample(analyzer, plan_with(analyzer, tested, keep), 0, Side::key, 1);
 }
 
 RotationEffect effect_on_keys(const Capture& capture, const Codec& tested) {
   Analyzer analyzer = cpu_analyzer(capture);
-  return rotation_effect(analyzer, plan_of(analyzer, tested).layers[0], 0, Side::key, 0);
+  return rotation_effect(analyzer, plan_with(analyzer, tested).layers[0], 0, Side::key, 0);
 }
 
 double sum_of_squares(const std::vector<double>& values) {
@@ -90,7 +90,7 @@ TEST(CloseUps, EveryCodecWorksInEveryView) {
     SCOPED_TRACE(label_of(tested));
     if (tested.split > 0) tested.outliers = 0;  // or some would lie in the part that is not shown
     if (tested.token_group > 0) tested.batch = 0;  // together they could outlast the capture
-    const Plan plan = plan_of(analyzer, tested, {3, 0});
+    const Plan plan = plan_with(analyzer, tested, {3, 0});
     const LayerErrors errors = analyzer.analyze(plan).errors(0);
     const HeadSample sample = keys_of(analyzer, tested, plan.keep);
     const CodeUsage usage = code_usage(sample);

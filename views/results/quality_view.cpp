@@ -19,7 +19,8 @@ Series stretch_means(Series series, std::span<const double> kl) {
   const size_t length = ceil_div(kl.size(), kStretches);
   for (size_t first = 0; first < kl.size(); first += length) {
     const auto stretch = kl.subspan(first, std::min(length, kl.size() - first));
-    series.x.push_back(static_cast<double>(first + stretch.size() / 2));
+    const size_t middle = first + stretch.size() / 2;
+    series.x.push_back(static_cast<double>(middle));
     series.y.push_back(mean_of(stretch));
   }
   return series;

@@ -82,6 +82,7 @@ class TorchReading final : public Reading {
       std::ranges::stable_sort(runs, {}, &Run::first_layer);
 
       std::vector<at::Tensor> starts;
+      starts.reserve(runs.size());
       for (const Run& run : runs) starts.push_back(states_[run.first_layer]);
       const at::Tensor hidden = at::cat(starts);
       advance(runs, hidden, std::max<int64_t>(rows_per_pass(hidden.device()) / hidden.size(1), 1),
