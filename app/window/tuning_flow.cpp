@@ -44,7 +44,8 @@ void TuningFlow::forget() {
 }
 
 std::optional<Goal> TuningFlow::read_goal() {
-  if (std::exchange(tokens_, view_.form().trial_tokens()) != tokens_) {
+  if (tokens_ != view_.form().trial_tokens()) {
+    tokens_ = view_.form().trial_tokens();
     forget();
     workbench_.jobs().cancel(Jobs::Kind::plan_check);
   }

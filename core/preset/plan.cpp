@@ -34,7 +34,8 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
   for (LayerPlan& layer : plan.layers) {
     const Codec& codec = layer.codecs[side];
     const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
-    if (!saved) {
+    // A layer that is given another layer's codec needs fitting, but a missing scale is a fault.
+    if (!saved || (!codec.observes_range() && !saved->layers.contains(layer.shape.index))) {
       if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
       continue;
     }

@@ -4,6 +4,7 @@
 #include "core/calibration/calibrate.h"
 #include "core/engines/export.h"
 #include "core/preset/footprint.h"
+#include "core/preset/preset_edits.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
 #include "core/tuning/frontier.h"
@@ -103,6 +104,16 @@ TEST(SearchSpace, EachPointIsAPresetOfItsSizeThatStandsAlone) {
     ASSERT_EQ(plan.layers[1].codecs, on_both_sides("fp8_head"));
     ASSERT_TRUE(plan.layers[3].ignored);
   }
+}
+
+TEST(SearchSpace, ATunedLayerCanBeGivenAnotherLayersCodecByHand) {
+  const SearchSpace space =
+      space_of({.pins = {{0, on_both_sides("centred2")}, {1, on_both_sides("centred5")}}}, 2);
+  const Plan plan =
+      resolve(with_codec(space.preset({0, {0, 0}}), Side::key, codec("centred5")), space.shape());
+  EXPECT_THAT(plan.faults, testing::IsEmpty());
+  EXPECT_THAT(plan.warnings, ElementsAre(mentions("keys of layer 0", "calibrate again")));
+  EXPECT_TRUE(plan.layers[1].calibrations.key && !plan.layers[0].calibrations.key);
 }
 
 TEST(SearchSpace, AnEngineServesEveryPlanOfItsSearch) {

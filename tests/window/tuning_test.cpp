@@ -99,6 +99,10 @@ class TuningTest : public QObject {
     QVERIFY(driver.settle());
     click(frontier, kBuiltIn, 0);
     QCOMPARE(driver.workbench.document().labels()[0], "A · fp8");
+
+    driver.find<QSpinBox>("tune_tokens")->setValue(64);
+    QTRY_VERIFY(status(driver).contains("3 of 115") && status(driver).contains("at 64 tokens"));
+    QVERIFY(frontier->chart().series.empty());
   }
 
   void an_unticked_layer_is_predicted_at_once_and_measured_later() {
