@@ -53,8 +53,7 @@ class Auditor {
     const SourceLines& lines = imported_.lines;
     std::map<std::tuple<int, Finding::Kind, std::string>, std::vector<int>> found;
     for (const LayerPlan& layer : plan_.layers) {
-      const SharedCalibration saved =
-          find_calibration(imported_.preset.calibrations, side, layer.codecs[side]);
+      const SharedCalibration saved = calibration_for(imported_.preset, layer, side);
       if (!saved || layer.ignored) continue;
       const auto note = [&](Finding::Kind kind, const std::string& words) {
         found[{line_or(lines.scales[side], layer.shape.index, lines.calibration[side]), kind,

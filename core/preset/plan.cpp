@@ -33,9 +33,8 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
   std::vector<int> uncovered;
   for (LayerPlan& layer : plan.layers) {
     const Codec& codec = layer.codecs[side];
-    const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
-    // A layer that is given another layer's codec needs fitting, but a missing scale is a fault.
-    if (!saved || (!codec.observes_range() && !saved->layers.contains(layer.shape.index))) {
+    const SharedCalibration saved = calibration_for(preset, layer, side);
+    if (!saved) {
       if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
       continue;
     }
@@ -90,6 +89,15 @@ std::optional<std::string> doubt_about(const LayerSelector& selector, std::strin
   return fmt::format("{}: '{}' matches {} layers: {}. For {} alone, write '{}'.", role,
                      selector.text(), matched.size(), joined(as_ranges(matched)),
                      layer_list(exact->matches(shape)), exact->text());
+}
+
+SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side) {
+  const Codec& codec = layer.codecs[side];
+  const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
+  // A layer that is given another layer's codec needs fitting, but a missing scale is a fault.
+  return saved && (codec.observes_range() || saved->layers.contains(layer.shape.index))
+             ? saved
+             : SharedCalibration();
 }
 
 std::optional<std::string> saved_fit_fault(const Calibration& calibration,

@@ -45,6 +45,8 @@ Plan resolve(const Preset& preset, const ModelShape& shape);
 /// A warning, if an entry of `ignore` or `overrides` does not do what it seems to.
 std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
                                        const ModelShape& shape);
+/// The one that is meant for this layer, usable or not; null if none is.
+SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side);
 std::optional<std::string> saved_fit_fault(const Calibration& calibration, const LayerShape& layer);
 /// "In layer 3, the keys' scale is zero."
 std::string scale_remark(std::span<const int> layers, Side side, std::string_view words);

@@ -50,7 +50,7 @@ void TuneView::present(const Subject& subject, const ModelShape& shape, State st
   const bool is_new = std::exchange(state_, std::move(state)).tuning != state_.tuning;
   const Tuning* tuning = state_.tuning.get();
   form_->setEnabled(!state_.is_tuning);
-  start_->setEnabled(!state_.is_tuning && state_.problem.isEmpty());
+  start_->setEnabled(!state_.is_tuning);
   use_->setEnabled(tuning != nullptr && tuning->chosen);
   status_->setText(status());
   problem_->set_message(state_.problem);
