@@ -13,13 +13,16 @@ add_library(kvlens_core STATIC
   analysis/fit_use.cpp
   analysis/head_errors.cpp
   analysis/head_sample.cpp
+  analysis/layer_residence.cpp
   analysis/plan_warnings.cpp
   analysis/rotation_effect.cpp
   backend/backend.cpp
-  backend/cpu/attention_kernels.cpp
+  backend/cpu/attend_kernels.cpp
+  backend/cpu/attention_error_kernels.cpp
   backend/cpu/codec_kernels.cpp
   backend/cpu/cpu_backend.cpp
   backend/cpu/staged_kernels.cpp
+  backend/paged_cache.cpp
   base/files.cpp
   base/json.cpp
   base/process.cpp
@@ -94,6 +97,7 @@ add_library(kvlens_core STATIC
   quality/statistics.cpp
   timing/benchmark.cpp
   timing/latency.cpp
+  timing/synthetic_layer.cpp
   timing/timing.cpp
   tokenizer/added_tokens.cpp
   tokenizer/byte_pair.cpp

@@ -1,11 +1,16 @@
 if(KVLENS_CUDA)
   add_library(kvlens_gpu STATIC
     cuda_backend.cpp
-    device_codec.cpp
-    kernels/attention_kernels.cu
-    kernels/codec_kernels.cu
-    kernels/staged_kernels.cu)
-  set_source_files_properties(kernels/staged_kernels.cu PROPERTIES COMPILE_OPTIONS -fmad=false)
+    kernels/attend/edge_kernels.cu
+    kernels/attend/stream_kernels.cu
+    kernels/errors/attention_error_kernels.cu
+    kernels/service_kernels.cu
+    kernels/staged_kernels.cu
+    kernels/strips/strip_kernels.cu
+    status.cpp
+    uploader.cpp)
+  set_source_files_properties(kernels/staged_kernels.cu kernels/strips/strip_kernels.cu
+    PROPERTIES COMPILE_OPTIONS -fmad=false)
   set_target_properties(kvlens_gpu PROPERTIES CUDA_STANDARD 20)
   target_compile_options(kvlens_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
   # The runtime is linked statically, so the programs start where there is no driver.

@@ -6,18 +6,14 @@
 #include <map>
 
 #include "gpu/kernels/launch.h"
+#include "gpu/uploader.h"
 
 namespace kvlens {
 namespace {
 
-void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or the next call would report it again
-  throw std::runtime_error(
-      status == cudaErrorMemoryAllocation
-          ? "the GPU is out of memory; use fewer tokens, or --device cpu"
-          : fmt::format("CUDA: {} ({})", cudaGetErrorString(status), cudaGetErrorName(status)));
-}
+using gpu::check;
+using gpu::Event;
+using gpu::make_event;
 
 /// The name of the GPU, once it is known to run our kernels.
 std::string usable_device_name() {
@@ -39,22 +35,30 @@ std::string usable_device_name() {
   return properties.name;
 }
 
-using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
+/// One family of kernels for codecs.
+struct CodecKernels {
+  decltype(&gpu::launch_staged_encode) encode;
+  decltype(&gpu::launch_staged_decode) decode;
+  decltype(&gpu::staged_partial_count) partial_count;
+  decltype(&gpu::launch_staged_sweep) sweep;
+};
 
-Event make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event));
-  return {event, &cudaEventDestroy};
+CodecKernels kernels_for(const FittedCodec& codec) {
+  if (!codec.staged_only && gpu::fits_strips(codec.stages)) {
+    return {gpu::launch_strip_encode, gpu::launch_strip_decode, gpu::strip_partial_count,
+            gpu::launch_strip_sweep};
+  }
+  return {gpu::launch_staged_encode, gpu::launch_staged_decode, gpu::staged_partial_count,
+          gpu::launch_staged_sweep};
 }
 
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(cudaStream_t stream) : stream_(stream), name_(usable_device_name()) {
     // Keep freed scratch memory in the pool, as asking the driver again takes milliseconds.
-    cudaMemPool_t pool = nullptr;
-    check(cudaDeviceGetDefaultMemPool(&pool, 0));
+    check(cudaDeviceGetDefaultMemPool(&pool_, 0));
     uint64_t kept_bytes = uint64_t{2} << 30;
-    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
   }
 
   Device device() const override { return Device::cuda; }
@@ -64,7 +68,11 @@ class CudaBackend final : public Backend {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total));
-    return static_cast<int64_t>(free);
+    uint64_t reserved = 0;
+    uint64_t used = 0;
+    check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved));
+    check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrUsedMemCurrent, &used));
+    return static_cast<int64_t>(free + reserved - used);
   }
 
   Tensor allocate(DType dtype, Extent extent) override {
@@ -78,39 +86,45 @@ class CudaBackend final : public Backend {
     if (to.device == Device::cpu) check(cudaStreamSynchronize(stream_));
   }
 
+  std::future<Tensor> send_ahead(const Tensor& tensor) override {
+    if (tensor.device == Device::cuda) return Backend::send_ahead(tensor);
+    if (!uploader_) uploader_ = std::make_shared<gpu::Uploader>();
+    Tensor moved = allocate(tensor.dtype, tensor.extent);
+    check_copy(tensor, moved);
+    Event allocated = make_event();
+    check(cudaEventRecord(allocated.get(), stream_));
+    return std::async(std::launch::async, [=, uploader = uploader_, after = std::move(allocated)] {
+      uploader->copy(tensor, moved, after.get());
+      return moved;
+    });
+  }
+
+  void load(const FittedCodec& codec) override { loaded(codec); }
+
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
-    check(codec.fused ? gpu::launch_encode(fused(codec), from, to, stream_)
-                      : gpu::launch_encode(staged(codec), from, to, stream_));
+    check(kernels_for(codec).encode(loaded(codec), from, to, stream_));
   }
 
   void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, to, from);
-    check(codec.fused ? gpu::launch_decode(fused(codec), from, to, stream_)
-                      : gpu::launch_decode(staged(codec), from, to, stream_));
+    check(kernels_for(codec).decode(loaded(codec), from, to, stream_));
   }
 
   std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
                               TokenRange quantized) override {
     check_operands(codec, tensors);
+    const CodecKernels kernels = kernels_for(codec);
     const Extent extent = tensors.front().extent;
     const int64_t count = std::ssize(tensors);
     const auto sums = buffer<HeadSums>(count * extent.heads);
-    if (!codec.fused) {
-      const auto partials = buffer<HeadSums>(gpu::staged_partial_count(codec.stages, extent));
-      for (int64_t i = 0; i < count; ++i) {
-        check(gpu::launch_sweep(staged(codec), tensors[i], quantized, partials.get(),
-                                sums.get() + i * extent.heads, stream_));
-      }
-      return download(sums.get(), count * extent.heads);
-    }
     const auto partials = buffer<HeadSums>(std::min<int64_t>(count, gpu::kMaxSweepTensors) *
-                                           gpu::sweep_partial_count(extent));
+                                           kernels.partial_count(codec.stages, extent));
     for (int64_t first = 0; first < count; first += gpu::kMaxSweepTensors) {
       const auto batch =
           tensors.subspan(first, std::min<int64_t>(count - first, gpu::kMaxSweepTensors));
-      check(gpu::launch_sweep(fused(codec), batch, quantized, partials.get(),
-                              sums.get() + first * extent.heads, stream_));
+      check(kernels.sweep(loaded(codec), batch, quantized, partials.get(),
+                          sums.get() + first * extent.heads, stream_));
     }
     return download(sums.get(), count * extent.heads);
   }
@@ -127,14 +141,29 @@ class CudaBackend final : public Backend {
     return download(results.get(), count);
   }
 
-  double time(const std::function<void()>& work) override {
+  std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const override {
+    return gpu::attend_scratch_bytes(step);
+  }
+
+  void attend(const DecodeStep& step, const TensorView& scratch) override {
+    check_operands(step, scratch);
+    BySide<const float*> tables;
+    for (const Side side : kSides) {
+      if (step.codecs[side] != nullptr) tables[side] = loaded(*step.codecs[side]).tables;
+    }
+    check(gpu::launch_attend(step, tables, scratch.data, stream_));
+  }
+
+  double time(const std::function<void()>& work, Traffic traffic) override {
     const Event start = make_event();
     const Event stop = make_event();
     // Overwriting L2 also keeps the GPU busy while the work is queued, which hides launch delays.
     int l2_bytes = 0;
     check(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0));
     const int64_t filler_bytes = int64_t{4} * l2_bytes;
-    check(cudaMemsetAsync(buffer<uint8_t>(filler_bytes).get(), 0, filler_bytes, stream_));
+    const auto filler = buffer<uint8_t>(filler_bytes);
+    check(cudaMemsetAsync(filler.get(), 0, filler_bytes, stream_));
+    if (traffic == Traffic::reads) check(gpu::launch_read(filler.get(), filler_bytes, stream_));
     check(cudaEventRecord(start.get(), stream_));
     work();
     check(cudaEventRecord(stop.get(), stream_));
@@ -171,18 +200,8 @@ class CudaBackend final : public Backend {
     return items;
   }
 
-  gpu::DeviceCodec fused(const FittedCodec& codec) {
-    if (codec.codebook == nullptr) return gpu::device_codec(codec, nullptr);
-    auto& uploaded = codebooks_[codec.codebook];
-    if (!uploaded) {
-      const gpu::CodebookTables tables = gpu::codebook_tables(*codec.codebook);
-      uploaded = upload(std::span<const gpu::CodebookTables>(&tables, 1));
-    }
-    return gpu::device_codec(codec, uploaded.get());
-  }
-
   /// A codec's tables are uploaded at its first use, and dropped some time after it is gone.
-  gpu::StagedCodec staged(const FittedCodec& codec) {
+  gpu::DeviceCodec loaded(const FittedCodec& codec) {
     if (codec.tables->empty()) return {codec.stages, nullptr};
     if (!tables_.contains(codec.tables)) {
       std::erase_if(tables_, [](const auto& entry) { return entry.first.expired(); });
@@ -193,7 +212,8 @@ class CudaBackend final : public Backend {
 
   cudaStream_t stream_;
   std::string name_;
-  std::map<const Codebook*, std::shared_ptr<gpu::CodebookTables>> codebooks_;
+  cudaMemPool_t pool_ = nullptr;
+  std::shared_ptr<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
   std::map<std::weak_ptr<const std::vector<float>>, std::shared_ptr<float>, std::owner_less<>>
       tables_;
 };

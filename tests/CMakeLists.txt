@@ -8,10 +8,11 @@ add_compile_definitions(
   KVLENS_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   KVLENS_SAMPLE_CAPTURE="${PROJECT_SOURCE_DIR}/resources/sample.safetensors")
 
-add_library(kvlens_test_support STATIC support/exchange.cpp support/fixtures.cpp)
+add_library(kvlens_test_support STATIC support/attend_case.cpp support/exchange.cpp support/fixtures.cpp)
 target_link_libraries(kvlens_test_support PUBLIC kvlens_core GTest::gmock)
 
 add_executable(kvlens-tests
+  backend/attend_test.cpp
   backend/attention_test.cpp
   backend/codec_test.cpp
   backend/cpu_bounds_test.cpp
@@ -30,6 +31,7 @@ add_executable(kvlens-tests
   core/preset_test.cpp
   core/quality_test.cpp
   core/recipe_test.cpp
+  core/timing_test.cpp
   core/tuning_test.cpp)
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)

@@ -23,7 +23,13 @@ QString interval_text(Interval interval) {
              : number(interval.low, 2) + " to " + number(interval.high, 2);
 }
 
+QString in_kibi(int64_t count) {
+  return count >= 1024 && count % 1024 == 0 ? QString("%1k").arg(count / 1024)
+                                            : QString::number(count);
+}
+
 QString duration(double seconds) {
+  if (std::isnan(seconds)) return number(seconds);
   if (seconds >= 0.9995) return number(seconds) + " s";
   return seconds >= 0.9995e-3 ? number(seconds * 1e3) + " ms" : number(seconds * 1e6) + " µs";
 }

@@ -21,8 +21,9 @@ namespace kvlens::cli {
 namespace {
 
 /// The GPU's length would take a CPU minutes and 6 GiB.
-constexpr int64_t kCpuBenchTokens = 2048;
-constexpr std::array kBenchPresets{"fp8",
+constexpr int64_t kCpuBenchTokens = 1024;
+constexpr std::array kBenchPresets{"none",
+                                   "fp8",
                                    "int8_per_token_head",
                                    "turboquant_k8v4",
                                    "turboquant_k8v4_spec_nc",
@@ -139,11 +140,12 @@ void resolve(const Options& options) {
 void bench(const Options& options) {
   std::vector<Preset> presets;
   for (const Imported& imported : options.presets()) presets.push_back(imported.preset);
+  if (options.all_presets) presets.assign(builtin_presets().begin(), builtin_presets().end());
   if (presets.empty()) {
     for (const char* name : kBenchPresets) presets.push_back(load_preset(name).preset);
   }
   const Compute compute = choose_compute(options.device);
-  BenchmarkShape shape;
+  BenchmarkShape shape{.batch = options.batch};
   shape.tokens = options.tokens.value_or(
       compute.backend->device() == Device::cuda ? shape.tokens : kCpuBenchTokens);
   report_benchmark(run_benchmark(*compute.backend, presets, shape, console_progress()), shape,

@@ -310,11 +310,17 @@ class Parser {
   void declare_bench() {
     CLI::App& bench = command("bench", "Time the kernels on synthetic data of Llama-3-8B's shape",
                               cli::bench, "--preset turboquant_4bit_nc");
-    add_presets(bench, true);
+    bench.add_flag("--all", options_.all_presets, "Time every built-in preset")
+        ->excludes(add_presets(bench, true));
     bench
         .add_option("--tokens", options_.tokens,
-                    "Cache length (default: 32768 on a GPU, else 2048)")
+                    "Cache length (default: 32768 on a GPU, else 1024)")
         ->check(CLI::Range(int64_t{1}, int64_t{1} << 18));
+    bench
+        .add_option("--batch", options_.batch,
+                    "Attend over this many sequences of that length (default: one, 32 of a quarter "
+                    "of it, and one of four times it)")
+        ->check(CLI::Range(1, 1024));
   }
 
   CLI::App app_{"KV Lens: explore KV-cache quantization", "kvlens-cli"};

@@ -41,6 +41,8 @@ struct Options {
   std::vector<std::string> pins;
   int trials = kDefaultTrials;
   NeedleGrid needle_grid;
+  std::optional<int> batch;
+  bool all_presets = false;
 
   /// The named presets, read before any model so that a bad one is found at once.
   std::vector<Imported> presets() const;

@@ -214,24 +214,27 @@ void report_calibration(const Preset& preset, const std::string& output,
   print_json({{"output", output}, {"calibration", entries}, {"warnings", warnings}});
 }
 
-void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Backend& backend,
-                      bool json) {
+void report_benchmark(const Benchmark& benchmark, const BenchmarkShape& shape,
+                      const Backend& backend, bool json) {
   const double copy = benchmark.copy.gigabytes_per_second();
-  const std::string data =
-      fmt::format("synthetic Gaussian bfloat16 K and V, {} layers x {} heads x {} tokens x {}",
-                  shape.layers, shape.kv_heads, shape.tokens, shape.dim);
+  const std::string data = fmt::format(
+      "synthetic Gaussian bfloat16 K and V: {} layers, {} heads on {} KV heads of size {}",
+      shape.layers, shape.layer.heads, shape.layer.kv_heads, shape.layer.dim.key);
   ordered_json rows = ordered_json::array();
-  Table table{{"op", "preset", "median us", "quartiles us", "GB/s", "of copy"}};
-  for (const auto& [op, preset, timing] : benchmark.rows) {
+  Table table{{"op", "preset", "batch", "tokens", "median us", "quartiles us", "GB/s", "of copy"}};
+  for (const auto& [op, preset, workload, timing, fused] : benchmark.rows) {
     const double speed = timing.gigabytes_per_second();
     rows.push_back({{"op", op},
                     {"preset", preset},
-                    {"batch", 1},
-                    {"tokens", shape.tokens},
+                    {"batch", workload.batch},
+                    {"tokens", workload.tokens},
                     {"microseconds", 1e6 * timing.median},
                     {"quartiles_microseconds", {1e6 * timing.low, 1e6 * timing.high}},
                     {"gb_per_s", speed}});
-    table.push_back({op, preset, fmt::format("{:.1f}", 1e6 * timing.median),
+    if (fused) rows.back()["fused"] = *fused;
+    table.push_back({std::string(fused.value_or(true) ? op : "decode+attend"), preset,
+                     std::to_string(workload.batch), std::to_string(workload.tokens),
+                     fmt::format("{:.1f}", 1e6 * timing.median),
                      fmt::format("{:.1f}-{:.1f}", 1e6 * timing.low, 1e6 * timing.high),
                      fmt::format("{:.1f}", speed), fmt::format("{:.0f}%", 100 * speed / copy)});
   }
@@ -242,10 +245,10 @@ void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Ba
                        {"copy_gb_per_s", copy},
                        {"rows", rows}});
   }
-  print_line(
-      fmt::format("Measured on {}, with {}.\nA sweep covers all layers; encode and decode, "
-                  "one. A copy moves {:.1f} GB/s, read plus written.\n",
-                  backend.device_name(), data, copy));
+  print_line(fmt::format(
+      "Measured on {}, with {}.\nThese are KV Lens's own kernels, not an engine's. A "
+      "sweep covers all layers; the others, one.\nA copy moves {:.1f} GB/s, read plus written.\n",
+      backend.device_name(), data, copy));
   print_table(table, 2);
 }
 

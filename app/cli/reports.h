@@ -23,7 +23,7 @@ void report_analyses(std::span<const Analysis> analyses, const Capture& capture,
                      const Backend& backend, bool json);
 void report_calibration(const Preset& preset, const std::string& output,
                         std::span<const std::string> warnings, bool json);
-void report_benchmark(const Benchmark& benchmark, BenchmarkShape shape, const Backend& backend,
-                      bool json);
+void report_benchmark(const Benchmark& benchmark, const BenchmarkShape& shape,
+                      const Backend& backend, bool json);
 
 }  // namespace kvlens::cli

@@ -48,12 +48,13 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   connect(&workbench_, &Workbench::changed, this, &ResultTabs::refresh);
   connect(&workbench_.jobs(), &Jobs::state_changed, this, &ResultTabs::update_veil);
   connect(&workbench_, &Workbench::capture_opened, this, [this] {
-    timings_.clear();
     head_.reset();
     shown_.reset();
   });
+  connect(latency_, &LatencyView::request_changed, this, &ResultTabs::refresh);
   connect(latency_, &LatencyView::remeasure_requested, this, [this] {
-    timings_.clear();
+    meter_ = std::make_shared<LatencyMeter>(workbench_.compute().backend);
+    started_.reset();
     shown_.reset();
     refresh();
   });
@@ -82,8 +83,9 @@ void ResultTabs::mark_shown() {
 void ResultTabs::refresh() {
   if (!workbench_.analyzer()) return;
   Document& document = workbench_.document();
-  wanted_ = {currentIndex(),    workbench_.plans(),     document.labels(),
-             document.active(), workbench_.selection(), !document.preset().calibrations.empty()};
+  wanted_ = {currentIndex(),     workbench_.plans(),     document.labels(),
+             document.active(),  workbench_.selection(), !document.preset().calibrations.empty(),
+             latency_->request()};
   update_veil();
   Jobs& jobs = workbench_.jobs();
   if (jobs.is_running(Jobs::Kind::view) && started_ == wanted_) return;
@@ -104,7 +106,7 @@ void ResultTabs::start(Work work, Show show) {
   workbench_.jobs().start(
       Jobs::Kind::view,
       [analyzer = workbench_.analyzer(), work](const Progress& progress) {
-        return work(*analyzer, progress);
+        return analyzer->making_room([&] { return work(*analyzer, progress); });
       },
       [this, show](auto result) {
         show(std::move(result));
@@ -115,17 +117,18 @@ void ResultTabs::start(Work work, Show show) {
 void ResultTabs::start_error(const Subject& subject) {
   const Analysis* analysis = workbench_.analysis(subject.active);
   if (analysis == nullptr) return;  // it is on its way
+  error_->present(subject, *analysis);
   const Selection& at = subject.selection;
   const HeadKey key{at.layer,        subject.layer().shape.kv_head_of(at.head), at.side,
                     subject.codec(), subject.layer().calibrations[at.side],     subject.plan.keep};
   if (head_ && head_->first == key) {
-    error_->present(subject, *analysis, head_->second);
+    error_->present_head(subject, head_->second);
     return mark_shown();
   }
   start([subject](Analyzer& analyzer,
                   const Progress&) { return head_errors(selected_head(analyzer, subject)); },
-        [this, subject, key, analysis = *analysis](HeadErrors head) {
-          error_->present(subject, analysis, head_.emplace(key, std::move(head)).second);
+        [this, subject, key](HeadErrors head) {
+          error_->present_head(subject, head_.emplace(key, std::move(head)).second);
         });
 }
 
@@ -181,20 +184,12 @@ void ResultTabs::start_rotation(const Subject& subject) {
 }
 
 void ResultTabs::start_latency(const Subject& subject) {
+  const std::vector<Plan> plans = workbench_.plans();
   start(
-      [plans = workbench_.plans(), before = timings_](Analyzer& analyzer,
-                                                      const Progress& progress) {
-        KnownTimings known = before;
-        std::vector<PlanLatency> latencies;
-        latencies.reserve(plans.size());
-        for (const Plan& plan : plans)
-          latencies.push_back(measure_latency(analyzer, plan, known, progress));
-        return std::pair(latencies, known);
+      [plans, meter = meter_, request = latency_->request()](Analyzer&, const Progress& progress) {
+        return meter->measure(plans, request, progress);
       },
-      [this, subject](const auto& result) {
-        timings_ = result.second;
-        latency_->present(subject, result.first, workbench_.compute().backend->device());
-      });
+      [=, this](const Latency& latency) { latency_->present(subject, plans, latency); });
 }
 
 // These two say for themselves which of their figures are still to come.

@@ -46,6 +46,7 @@ class ResultTabs : public QTabWidget {
     int active;
     Selection selection;
     bool has_calibration;
+    LatencyRequest timed;
 
     bool operator==(const Content&) const = default;
   };
@@ -72,7 +73,7 @@ class ResultTabs : public QTabWidget {
   CompareView* compare_ = new CompareView;
   CodebookView* codebook_ = new CodebookView;
   RotationView* rotation_ = new RotationView;
-  LatencyView* latency_ = new LatencyView;
+  LatencyView* latency_ = new LatencyView(workbench_.compute().backend->device());
   QualityView* quality_ = new QualityView;
   TuneView* tune_ = new TuneView;
   ScalesView* scales_ = new ScalesView;
@@ -83,7 +84,8 @@ class ResultTabs : public QTabWidget {
   std::optional<Content> shown_;
   // Kept for the open capture, so that ticking a layer measures nothing anew.
   std::optional<std::pair<HeadKey, HeadErrors>> head_;
-  KnownTimings timings_;
+  std::shared_ptr<LatencyMeter> meter_ =
+      std::make_shared<LatencyMeter>(workbench_.compute().backend);
 
   QWidget* veil_ = new QWidget(this);
   QPushButton* resume_ =

@@ -73,15 +73,10 @@ LayerErrors sum_queries(std::span<const QueryError> rows, std::span<const int64_
 }  // namespace
 
 Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend)
-    : capture_(std::move(capture)), backend_(std::move(backend)), text_(*capture_) {}
-
-const CapturedLayer& Analyzer::resident(size_t layer) {
-  if (const auto found = resident_.find(layer); found != resident_.end()) return found->second;
-  CapturedLayer moved = capture_->layers[layer];
-  for (const Side side : kSides) moved.cache[side] = backend_->to_device(moved.cache[side]);
-  if (moved.queries) moved.queries = backend_->to_device(moved.queries);
-  return resident_[layer] = std::move(moved);
-}
+    : capture_(std::move(capture)),
+      backend_(std::move(backend)),
+      text_(*capture_),
+      residence_(*capture_, *backend_) {}
 
 FitUse Analyzer::fit_use(size_t layer, const LayerPlan& plan, Side side) const {
   return kvlens::fit_use(plan, side, capture_->layers[layer], text_);
@@ -144,20 +139,31 @@ Analyzer::AttentionKey Analyzer::attention_key(size_t layer, const Plan& plan) c
 
 Analysis Analyzer::analyze(const Plan& plan, const Progress& progress) {
   plan.check_fits();
-  for (const Side side : kSides) sweep(plan, side, progress);
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    const AttentionKey key = attention_key(layer, plan);
-    if (attention_errors_.contains(key)) continue;
-    progress.step("Measuring attention error", static_cast<int64_t>(layer),
-                  std::ssize(plan.layers));
-    LayerErrors errors = attention_errors(layer, plan.layers[layer], plan.keep);
-    const std::scoped_lock lock(mutex_);
-    attention_errors_[key] = std::move(errors);
-  }
+  making_room([&] { measure(plan, progress); });
   return remembered(plan).value();
 }
 
-void Analyzer::sweep(const Plan& plan, Side side, const Progress& progress) {
+/// Finishes one layer before the next, so that a layer that streams is copied once.
+void Analyzer::measure(const Plan& plan, const Progress& progress) {
+  std::vector<size_t> unknown;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    if (!attention_errors_.contains(attention_key(layer, plan))) unknown.push_back(layer);
+  }
+  for (int64_t i = 0; i < std::ssize(unknown); ++i) {
+    const size_t layer = unknown[i];
+    const Progress step = progress.within("Measuring the error", i, std::ssize(unknown));
+    step.step({});
+    resident(layer);
+    if (i + 1 < std::ssize(unknown)) residence_.expect(unknown[i + 1]);
+    for (const Side side : kSides) sweep(plan, layer, side, step);
+    LayerErrors errors = attention_errors(layer, plan.layers[layer], plan.keep);
+    const std::scoped_lock lock(mutex_);
+    attention_errors_[attention_key(layer, plan)] = std::move(errors);
+  }
+}
+
+/// Later layers of the same kind go through the backend along with `first`, if they are at hand.
+void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& progress) {
   const auto is_known = [&](size_t layer) {
     return tensor_errors_.contains(tensor_key(layer, plan, side));
   };
@@ -167,38 +173,34 @@ void Analyzer::sweep(const Plan& plan, Side side, const Progress& progress) {
     return std::tuple(codec, tensor.dtype, tensor.extent,
                       codec.needs_fit() || codec.before_rope ? layer + 1 : 0);
   };
-  for (size_t first = 0; first < plan.layers.size(); ++first) {
-    if (is_known(first)) continue;
-    const LayerPlan& planned = plan.layers[first];
-    const Codec& codec = planned.codecs[side];
-    const auto part_of = [&](size_t layer) {
-      return JudgedPart(resident(layer), side, keep_of(codec, plan.keep),
-                        fit_use(first, planned, side));
-    };
+  if (is_known(first)) return;
+  const LayerPlan& planned = plan.layers[first];
+  const Codec& codec = planned.codecs[side];
+  const auto part_of = [&](size_t layer) {
+    return JudgedPart(resident(layer), side, keep_of(codec, plan.keep),
+                      fit_use(first, planned, side));
+  };
 
-    // Neighbours of one kind go through the backend together, unless each has its own numbers.
-    std::vector<TensorView> batch;
-    const Extent extent = capture_->layers[first].cache[side].extent;
-    for (size_t layer = first;
-         layer < plan.layers.size() && kind_of(layer) == kind_of(first) && !is_known(layer) &&
-         std::ssize(batch) * extent.elements() < kValuesPerSweep;
-         ++layer) {
-      progress.step(side == Side::key ? "Measuring key error" : "Measuring value error",
-                    static_cast<int64_t>(layer), std::ssize(plan.layers));
-      batch.push_back(part_of(layer).view);
-    }
-    const JudgedPart part = part_of(first);
-    const std::vector<HeadSums> sums =
-        codec.is_lossy() ? backend_->sweep(fitted(first, planned, side).from(0, part.first), batch,
-                                           part.quantized)
-                         : std::vector<HeadSums>(batch.size() * extent.heads);
-    for (size_t i = 0; i < batch.size(); ++i) {
-      TensorErrors errors = tensor_errors(first + i, side, plan,
-                                          std::span(sums).subspan(i * extent.heads, extent.heads));
-      const std::scoped_lock lock(mutex_);
-      tensor_errors_[tensor_key(first + i, plan, side)] = std::move(errors);
-    }
+  const JudgedPart part = part_of(first);
+  const Extent extent = capture_->layers[first].cache[side].extent;
+  std::vector<TensorView> batch{part.view};
+  for (size_t layer = first + 1;
+       layer < plan.layers.size() && residence_.stays(layer) && kind_of(layer) == kind_of(first) &&
+       !is_known(layer) && std::ssize(batch) * extent.elements() < kValuesPerSweep;
+       ++layer) {
+    batch.push_back(part_of(layer).view);
   }
+  const std::vector<HeadSums> sums =
+      codec.is_lossy()
+          ? backend_->sweep(fitted(first, planned, side).from(0, part.first), batch, part.quantized)
+          : std::vector<HeadSums>(batch.size() * extent.heads);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    TensorErrors errors = tensor_errors(first + i, side, plan,
+                                        std::span(sums).subspan(i * extent.heads, extent.heads));
+    const std::scoped_lock lock(mutex_);
+    tensor_errors_[tensor_key(first + i, plan, side)] = std::move(errors);
+  }
+  progress.step({});
 }
 
 Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Plan& plan,
@@ -243,7 +245,7 @@ Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Pl
 }
 
 LayerErrors Analyzer::attention_errors(size_t layer, const LayerPlan& plan, Keep keep) {
-  const CapturedLayer& captured = resident(layer);
+  const CapturedLayer captured = resident(layer);
   if (!captured.queries) return {};
   AttentionProblem problem{.queries = captured.queries,
                            .keys = captured.cache.key,

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "core/analysis/analysis.h"
+#include "core/analysis/layer_residence.h"
 #include "core/backend/backend.h"
 #include "core/base/progress.h"
 #include "core/capture/capture.h"
@@ -28,8 +29,18 @@ class Analyzer {
   /// The analysis, if it needs no work.
   std::optional<Analysis> remembered(const Plan& plan) const;
 
-  /// A layer with its tensors on the backend's device, where they then stay.
-  const CapturedLayer& resident(size_t layer);
+  /// A layer with its tensors on the backend's device.
+  CapturedLayer resident(size_t layer) { return residence_.fetch(layer); }
+  /// If `work` runs out of device memory, tries once more without the layers that were kept there.
+  template <typename Work>
+  auto making_room(Work work) {
+    try {
+      return work();
+    } catch (const OutOfMemory&) {
+      if (!residence_.vacate()) throw;
+      return work();
+    }
+  }
 
   FitUse fit_use(size_t layer, const LayerPlan& plan, Side side) const;
   /// A side's lossy codec, frozen as `fit_use` says.
@@ -58,7 +69,8 @@ class Analyzer {
   TensorKey tensor_key(size_t layer, const Plan& plan, Side side) const;
   AttentionKey attention_key(size_t layer, const Plan& plan) const;
   const Fit& fit(size_t layer, const LayerPlan& plan, Side side);
-  void sweep(const Plan& plan, Side side, const Progress& progress);
+  void measure(const Plan& plan, const Progress& progress);
+  void sweep(const Plan& plan, size_t first, Side side, const Progress& progress);
   TensorErrors tensor_errors(size_t layer, Side side, const Plan& plan,
                              std::span<const HeadSums> sums);
   LayerErrors attention_errors(size_t layer, const LayerPlan& plan, Keep keep);
@@ -67,7 +79,7 @@ class Analyzer {
   std::shared_ptr<const Capture> capture_;
   std::shared_ptr<Backend> backend_;
   TokenDigests text_;
-  std::map<size_t, CapturedLayer> resident_;
+  LayerResidence residence_;
   std::map<std::tuple<size_t, Side, Codec>, Fit> own_fits_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write

@@ -35,7 +35,7 @@ std::vector<size_t> AttentionWeights::heaviest(size_t count) const {
 
 AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
                                    int head, int query) {
-  const CapturedLayer& captured = analyzer.resident(layer);
+  const CapturedLayer captured = analyzer.resident(layer);
   const LayerShape& shape = analyzer.capture().shape.layers[layer];
   const AttentionSpec& spec = shape.attention;
   const TokenRange visible = spec.visible(captured.query_positions[query]);

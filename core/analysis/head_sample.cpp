@@ -4,7 +4,7 @@ namespace kvlens {
 
 HeadSample head_sample(Analyzer& analyzer, const Plan& plan, size_t layer, Side side, int kv_head) {
   Backend& backend = analyzer.backend();
-  const CapturedLayer& captured = analyzer.resident(layer);
+  const CapturedLayer captured = analyzer.resident(layer);
   const LayerPlan& planned = plan.layers[layer];
   const Tensor head = captured.cache[side].head(kv_head);
   HeadSample sample;

@@ -19,6 +19,10 @@ Tensor Backend::to_device(const Tensor& tensor) {
   return moved;
 }
 
+std::future<Tensor> Backend::send_ahead(const Tensor& tensor) {
+  return std::async(std::launch::deferred, [this, tensor] { return to_device(tensor); });
+}
+
 Tensor Backend::to_host(const Tensor& tensor) {
   if (tensor.device == Device::cpu) return tensor;
   Tensor moved = host_tensor(tensor.dtype, tensor.extent);
@@ -84,6 +88,34 @@ void Backend::check_operands(const AttentionProblem& problem) const {
   require(std::ranges::all_of(problem.positions,
                               [&](int64_t at) { return at >= 0 && at < keys.tokens; }),
           "a query lies outside the cache");
+}
+
+void Backend::check_operands(const DecodeStep& step, const TensorView& scratch) const {
+  const Extent queries = step.queries.extent;
+  const Extent keys = step.pools.key.extent;
+  require(step.queries.device == device() && step.queries.dtype == DType::bfloat16 &&
+              step.outputs.device == device() && is_float(step.outputs.dtype),
+          "attention needs bfloat16 queries and floating-point outputs on the backend's device");
+  require(queries.elements() > 0 && keys.heads > 0 && queries.heads % keys.heads == 0 &&
+              step.outputs.extent.heads == queries.heads &&
+              step.outputs.extent.tokens == queries.tokens,
+          "the attention operands differ in shape");
+  require(step.table.page_tokens > 0 && step.table.page_tokens % kPageUnit == 0 &&
+              keys.tokens % step.table.page_tokens == 0,
+          "the pool is not made of whole pages");
+  const std::optional<int64_t> needed = attend_scratch_bytes(step);
+  require(needed && static_cast<int64_t>(scratch.bytes()) >= *needed,
+          "attention has no kernel for these codecs, or too little scratch memory");
+  for (const Side side : kSides) {
+    const TensorView& pool = step.pools[side];
+    const FittedCodec* codec = step.codecs[side];
+    const Extent plain{keys.heads, keys.tokens, step.dim(side)};
+    require(pool.device == device() && pool.is_dense() &&
+                (codec == nullptr ? pool.dtype == DType::bfloat16 && pool.extent == plain
+                                  : codec->stages.dim == plain.dim &&
+                                        pool.extent == codec->packed_extent(plain)),
+            "a pool does not fit its codec");
+  }
 }
 
 void Backend::check_copy(const TensorView& from, const TensorView& to) {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <functional>
+#include <future>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/backend/arithmetic.h"
 #include "core/backend/attention.h"
+#include "core/backend/decode_step.h"
 #include "core/base/tensor.h"
 #include "core/codec/error_sums.h"
 #include "core/codec/fitted_codec.h"
@@ -54,6 +57,14 @@ struct QueryError {
   double first_weight = 0;  ///< the exact weight of the cache's first token
 };
 
+class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Whether timed work writes much. It decides what a GPU's L2 holds at the start.
+enum class Traffic { reads, writes };
+
 /// Runs codecs on one device. Tensors must lie on that device. Work is queued in order, and
 /// whatever returns host data waits for it. One thread may use a backend at a time.
 class Backend {
@@ -66,11 +77,15 @@ class Backend {
   /// The bytes of memory that this process can expect to get on the device.
   virtual int64_t memory_at_hand() const = 0;
 
-  /// Dense and uninitialised.
+  /// Dense and uninitialised. Throws `OutOfMemory`, after which the backend still works.
   virtual Tensor allocate(DType dtype, Extent extent) = 0;
   /// Between dense tensors of one size, each on the host or on this device.
   virtual void copy(const TensorView& from, const TensorView& to) = 0;
+  /// As `to_device`, but on a GPU the copy runs beside the work that is queued meanwhile.
+  virtual std::future<Tensor> send_ahead(const Tensor& tensor);
 
+  /// Uploads the codec's tables, which its first use would otherwise do.
+  virtual void load(const FittedCodec& /*codec*/) {}
   virtual void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) = 0;
   virtual void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) = 0;
 
@@ -83,8 +98,14 @@ class Backend {
   /// The result is [heads, queries], row by row.
   virtual std::vector<QueryError> attention_error(const AttentionProblem& problem) = 0;
 
-  /// The seconds that the device spends on what `work` queues. A GPU starts with nothing in L2.
-  virtual double time(const std::function<void()>& work) = 0;
+  /// Nothing if `attend` has no kernel for the step's codecs at its head size.
+  virtual std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const = 0;
+  /// Reads the pools as they are. Once their codecs are loaded, it neither allocates nor waits.
+  virtual void attend(const DecodeStep& step, const TensorView& scratch) = 0;
+
+  /// The seconds that the device spends on what `work` queues. On a GPU, L2 starts with none of its
+  /// data. Work that writes finds L2 full of changed lines, as it will leave it.
+  virtual double time(const std::function<void()>& work, Traffic traffic) = 0;
 
   /// The tensor itself if it is already there, else a copy.
   Tensor to_device(const Tensor& tensor);
@@ -100,6 +121,7 @@ class Backend {
                       const TensorView& packed) const;
   void check_operands(const FittedCodec& codec, std::span<const TensorView> tensors) const;
   void check_operands(const AttentionProblem& problem) const;
+  void check_operands(const DecodeStep& step, const TensorView& scratch) const;
   static void check_copy(const TensorView& from, const TensorView& to);
 };
 

@@ -1,5 +1,6 @@
 #include "core/base/tensor.h"
 
+#include <algorithm>
 #include <random>
 
 #include "core/base/parallel.h"
@@ -40,6 +41,14 @@ Tensor host_tensor(DType dtype, Extent extent) {
   TensorView view = TensorView::dense(nullptr, dtype, extent);
   view.data = ::operator new(view.bytes());
   return {view, std::shared_ptr<void>(view.data, [](void* data) { ::operator delete(data); })};
+}
+
+void copy_on_all_cores(const uint8_t* from, size_t bytes, uint8_t* to) {
+  constexpr size_t kPiece = size_t{1} << 20;
+  parallel_for(static_cast<int64_t>(ceil_div(bytes, kPiece)), [&](int64_t piece) {
+    const size_t start = static_cast<size_t>(piece) * kPiece;
+    std::copy_n(from + start, std::min(kPiece, bytes - start), to + start);
+  });
 }
 
 Tensor random_normal(DType dtype, Extent extent, uint64_t seed) {

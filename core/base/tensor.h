@@ -98,6 +98,8 @@ struct Tensor : TensorView {
 /// Dense, uninitialised host memory.
 Tensor host_tensor(DType dtype, Extent extent);
 
+void copy_on_all_cores(const uint8_t* from, size_t bytes, uint8_t* to);
+
 /// Seeded standard normal numbers, for benchmarks and tests.
 Tensor random_normal(DType dtype, Extent extent, uint64_t seed);
 

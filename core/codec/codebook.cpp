@@ -54,7 +54,8 @@ std::vector<double> positive_centroids(int bits) {
 LookupGrid coarsest_grid(const Codebook& codebook) {
   const std::vector<float>& boundaries = codebook.boundaries;
   LookupGrid grid;
-  grid.gain = 0.5F / std::max(boundaries.back(), codebook.centroids[boundaries.size() / 2 + 1]);
+  grid.gain = 0.5F / std::max({boundaries.back(), -boundaries.front(),
+                               codebook.centroids[boundaries.size() / 2 + 1]});
   const auto share_a_cell = [&](float a, float b) { return grid.cell_of(a) == grid.cell_of(b); };
   grid.boundary.resize(boundaries.size());
   while (std::ranges::adjacent_find(boundaries, share_a_cell) != boundaries.end()) {
@@ -73,20 +74,25 @@ LookupGrid coarsest_grid(const Codebook& codebook) {
 }
 
 Codebook solve(int bits, int dim) {
-  Codebook codebook;
+  std::vector<float> centroids;
   for (const double centroid : positive_centroids(bits)) {
     const auto scaled = static_cast<float>(centroid / std::sqrt(dim));
-    codebook.centroids.insert(codebook.centroids.begin(), -scaled);
-    codebook.centroids.push_back(scaled);
+    centroids.insert(centroids.begin(), -scaled);
+    centroids.push_back(scaled);
   }
+  return codebook_of(std::move(centroids));
+}
+
+}  // namespace
+
+Codebook codebook_of(std::vector<float> centroids) {
+  Codebook codebook{std::move(centroids), {}, {}};
   for (size_t i = 1; i < codebook.centroids.size(); ++i) {
     codebook.boundaries.push_back((codebook.centroids[i - 1] + codebook.centroids[i]) / 2);
   }
   codebook.grid = coarsest_grid(codebook);
   return codebook;
 }
-
-}  // namespace
 
 int LookupGrid::cell_of(float value) const {
   const float position = std::clamp(std::fma(value, gain, 0.5F), 0.0F, 1.0F);

@@ -25,6 +25,9 @@ struct Codebook {
   LookupGrid grid;
 };
 
+/// Of ascending centroids that lie on both sides of zero.
+Codebook codebook_of(std::vector<float> centroids);
+
 /// The Lloyd-Max codebook for one coordinate of a rotated unit vector, N(0, 1/dim).
 /// Solved once; the reference stays valid for the life of the program.
 const Codebook& lloyd_max_codebook(int bits, int dim);

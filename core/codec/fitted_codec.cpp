@@ -13,7 +13,7 @@ constexpr float kTrellisShrink = 0.875F;
 /// Keeps QJL's matrix independent of the rotation.
 constexpr uint32_t kProjectionSeed = 0x80000000U;
 
-bool has_fused_kernels(const Codec& codec) {
+bool is_simple(const Codec& codec) {
   const Codec simple{.sign_seed = codec.sign_seed,
                      .rotation = codec.rotation,
                      .scale = codec.scale,
@@ -22,24 +22,37 @@ bool has_fused_kernels(const Codec& codec) {
                      .norm_correction = codec.norm_correction,
                      .batch = codec.batch,
                      .delay = codec.delay};
-  // Each enumeration lists first what those kernels know.
+  // Each enumeration lists first the simple ones.
   return codec == simple && codec.rotation <= Rotation::hadamard &&
          codec.scale <= ScaleRule::abs_max && codec.code <= Code::lloyd_max;
 }
 
+const Codebook* fixed_codebook(const VectorFormat& format) {
+  static const Codebook iq4_nl =
+      codebook_of({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
+  if (format.code == Code::iq4_nl) return &iq4_nl;
+  return format.code == Code::lloyd_max && format.bits > 0
+             ? &lloyd_max_codebook(format.bits, format.dim)
+             : nullptr;
+}
+
+std::vector<float> flattened(const LookupGrid& grid) {
+  std::vector<float> numbers = grid.boundary;
+  numbers.insert(numbers.end(), grid.level.begin(), grid.level.end());
+  numbers.insert(numbers.end(), grid.code.begin(), grid.code.end());
+  return numbers;
+}
+
 std::vector<float> levels_of(const VectorFormat& format, const Fit& fit) {
+  if (const Codebook* fixed = fixed_codebook(format)) return fixed->centroids;
   switch (format.code) {
-    case Code::lloyd_max:
-      return format.bits == 0 ? std::vector{0.0F}
-                              : lloyd_max_codebook(format.bits, format.dim).centroids;
+    case Code::lloyd_max: return {0.0F};  // QJL took its only bit
     case Code::beta: return beta_centroids(format.bits, format.dim);
     case Code::trellis: {
       std::vector<float> levels = beta_centroids(format.bits + 1, format.dim);
       for (float& level : levels) level *= kTrellisShrink;
       return levels;
     }
-    case Code::iq4_nl:
-      return {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
     default: return fit.codebook;
   }
 }
@@ -61,7 +74,7 @@ std::vector<float> spread(const std::vector<float>& shared, const Site& site) {
 }  // namespace
 
 FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit)
-    : fitted_heads(codec.needs_fit() ? site.heads : 0), fused(has_fused_kernels(codec)) {
+    : fitted_heads(codec.needs_fit() ? site.heads : 0), simple(is_simple(codec)) {
   validate(codec);
   if (!codec.is_lossy()) throw std::invalid_argument("codec 'none' has nothing to run");
   if (site.dim < 1 || site.dim > kMaxHeadDim) {
@@ -108,8 +121,14 @@ FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit)
       part.projection = add(gaussian_matrices(seed ^ kProjectionSeed, part.format.dim));
     part.levels = add(with_midpoints(levels_of(part.format, fit)));
   }
+  codebook = fixed_codebook(format());
+  if (codebook != nullptr) {
+    Part& part = stages.parts[0];
+    part.grid = add(flattened(codebook->grid));
+    part.grid_cells = static_cast<int>(codebook->grid.boundary.size());
+    part.grid_gain = codebook->grid.gain;
+  }
   tables = std::make_shared<const std::vector<float>>(std::move(numbers));
-  if (fused && codec.code == Code::lloyd_max) codebook = &lloyd_max_codebook(codec.bits, site.dim);
 }
 
 FittedCodec FittedCodec::from(int head, int64_t token) const {

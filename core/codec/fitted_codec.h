@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,15 +27,18 @@ struct FittedCodec {
   /// `count` numbers of a table; none if the codec lacks it.
   std::span<const float> table(TableOffset offset, int count) const;
 
-  // What the fused kernels read.
   const VectorFormat& format() const { return stages.parts[0].format; }
   std::span<const float> signs() const { return table(stages.signs, stages.dim); }
 
   StagedFormat stages;
   std::shared_ptr<const std::vector<float>> tables;
   int fitted_heads = 0;                ///< how many heads the tables cover; 0 if any
-  bool fused = false;                  ///< whether the fused kernels can run it
-  const Codebook* codebook = nullptr;  ///< for fused `Code::lloyd_max`
+  bool simple = false;                 ///< integers, E4M3 or Lloyd-Max with one scale a vector
+  bool staged_only = false;            ///< lets tests hold the fused kernels to the stages
+  const Codebook* codebook = nullptr;  ///< if the levels are Lloyd-Max's or ggml's
 };
+
+/// Nothing for a side with codec `none`.
+using FittedCodecs = BySide<std::optional<FittedCodec>>;
 
 }  // namespace kvlens

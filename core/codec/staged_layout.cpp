@@ -106,6 +106,9 @@ StagedFormat staged_layout(const Codec& codec, const Site& site) {
   format.dim = site.dim;
   format.groups_tokens = codec.token_group > 0;
   format.static_scale = codec.has_static_scale();
+  format.has_zero_points = codec.zero_point;
+  format.scales_channels =
+      format.groups_tokens || (format.static_scale && codec.per == Per::channel);
   format.fixed_scale = codec.has_fixed_scale();
   format.before_rope = codec.before_rope;
   format.optional_centre =

@@ -4,33 +4,39 @@
 #include <string>
 #include <vector>
 
-#include "core/base/progress.h"
 #include "core/preset/preset.h"
-#include "core/timing/timing.h"
+#include "core/timing/synthetic_layer.h"
 
 namespace kvlens {
 
-/// The cache of Llama-3-8B, filled with synthetic bfloat16 Gaussian numbers.
+/// The cache of Llama-3-8B, filled with synthetic numbers.
 struct BenchmarkShape {
   int layers = 32;
-  int kv_heads = 8;
+  LayerShape layer{0, "", 32, 8, {128, 128}, {0.088388348F}};
   int64_t tokens = 32768;
-  int dim = 128;
+  std::optional<int> batch{};
+
+  /// Unless a batch is given: one sequence of `tokens`, 32 of a quarter, and one four times as
+  /// long.
+  std::vector<Workload> attended() const;
 };
 
 struct BenchmarkRow {
-  std::string op;  ///< "sweep" covers all layers; "encode" and "decode", one
+  std::string_view op;  ///< "sweep" covers all layers; an `Operation`, one
   std::string preset;
+  Workload workload;
   Timing timing;
+  std::optional<bool> fused{};  ///< of attention
 };
 
 struct Benchmark {
-  Timing copy;  ///< within the device: the ceiling for the rows
+  Timing copy;
   std::vector<BenchmarkRow> rows;
 };
 
-/// Times each preset's own key and value codecs on every layer and token.
-Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets, BenchmarkShape shape,
-                        const Progress& progress = {});
+/// Times each preset's own key and value codecs on every layer and token. With none, that leaves
+/// only attention.
+Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets,
+                        const BenchmarkShape& shape, const Progress& progress = {});
 
 }  // namespace kvlens

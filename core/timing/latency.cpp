@@ -1,48 +1,139 @@
 #include "core/timing/latency.h"
 
+#include <algorithm>
+
+#include "core/base/error.h"
+
 namespace kvlens {
 namespace {
 
-constexpr double kSecondsPerLayer = 0.02;
+constexpr double kSecondsPerTiming = 0.02;
+/// Longer runs would keep people waiting, and Cancel with them.
+constexpr double kLongestRunSeconds = 0.3;
 
-void add(Timing& total, const Timing& part) {
-  total.low += part.low;
-  total.median += part.median;
-  total.high += part.high;
-  total.bytes += part.bytes;
+template <typename Number>
+std::vector<Number> doubling(Number first, Number last) {
+  std::vector<Number> numbers{first};
+  while (numbers.back() < last) numbers.push_back(2 * numbers.back());
+  return numbers;
+}
+
+BySide<Codec> codecs_in_use(const LayerPlan& layer) {
+  return layer.ignored ? BySide<Codec>() : layer.codecs;
 }
 
 }  // namespace
 
-std::optional<CodecTiming> PlanLatency::total() const {
-  CodecTiming sum;
-  for (const std::optional<CodecTiming>& layer : layers) {
-    if (!layer) continue;
-    add(sum.encode, layer->encode);
-    add(sum.decode, layer->decode);
-  }
-  return sum.encode.bytes > 0 ? std::optional(sum) : std::nullopt;
+std::vector<int64_t> LatencyRequest::contexts_on(Device device) {
+  return device == Device::cuda ? doubling<int64_t>(1024, 131072) : doubling<int64_t>(256, 16384);
 }
 
-PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, KnownTimings& known,
-                            const Progress& progress) {
-  PlanLatency latency{std::vector<std::optional<CodecTiming>>(plan.layers.size())};
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (plan.layers[layer].ignored || !plan.layers[layer].has_codec()) continue;
-    const BySide<Codec>& codecs = plan.layers[layer].codecs;
-    if (!known.contains({layer, codecs})) {
-      progress.step("Timing the codecs", static_cast<int64_t>(layer), std::ssize(plan.layers));
-      FittedCodecs fitted;
-      for (const Side side : kSides) {
-        if (codecs[side].is_lossy())
-          fitted[side] = analyzer.fitted(layer, plan.layers[layer], side);
-      }
-      known[{layer, codecs}] =
-          time_codecs(analyzer.backend(), fitted, analyzer.resident(layer).cache, kSecondsPerLayer);
-    }
-    latency.layers[layer] = known.at({layer, codecs});
+std::vector<int> LatencyRequest::batches_on(Device device) {
+  return doubling(1, device == Device::cuda ? 128 : 16);
+}
+
+LatencyRequest LatencyRequest::usual_on(Device device) {
+  return {device == Device::cuda ? Workload{8, 32768} : Workload{1, 2048}};
+}
+
+std::vector<Workload> LatencyRequest::curve_on(Device device) const {
+  std::vector<Workload> curve;
+  if (along == Along::context) {
+    for (const int64_t tokens : contexts_on(device)) curve.push_back({workload.batch, tokens});
+  } else {
+    for (const int batch : batches_on(device)) curve.push_back({batch, workload.tokens});
   }
+  return curve;
+}
+
+std::optional<Timing> PlanLatency::total(Operation operation) const {
+  Timing sum;
+  for (const LayerLatency& layer : layers) {
+    const std::optional<Timing>& timing = layer[operation];
+    if (!timing) return std::nullopt;
+    sum += *timing;
+  }
+  return sum;
+}
+
+LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  return {codecs_in_use(layer),   shape.heads, shape.kv_heads, shape.dim, shape.attention.window,
+          shape.attention.cap > 0};
+}
+
+Latency LatencyMeter::measure(std::span<const Plan> plans, LatencyRequest request,
+                              const Progress& progress) {
+  const auto step = [&](int64_t done) {
+    return progress.within("Timing the kernels", done, std::ssize(plans) + 1);
+  };
+  step(0).step({});
+  if (!copy_) copy_ = Stopwatch{*backend_, kSecondsPerTiming, progress.stop}.time_copy();
+  Latency latency{request, request.curve_on(backend_->device()), *copy_, {}, {}};
+  Plan unquantized = plans.front();
+  for (LayerPlan& layer : unquantized.layers) layer.ignored = true;
+  latency.unquantized = measure(unquantized, latency, step(0));
+  for (const Plan& plan : plans)
+    latency.plans.push_back(measure(plan, latency, step(std::ssize(latency.plans) + 1)));
   return latency;
+}
+
+PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
+                                  const Progress& progress) {
+  std::map<Kind, int> counts;
+  for (const LayerPlan& layer : plan.layers) ++counts[kind_of(layer)];
+  // Where layers alternate, one with no window shows what the length costs.
+  const auto typical = std::ranges::max_element(plan.layers, {}, [&](const LayerPlan& layer) {
+    return std::tuple(layer.has_codec() && !layer.ignored, layer.shape.attention.window == 0,
+                      counts[kind_of(layer)]);
+  });
+  PlanLatency result{static_cast<size_t>(typical - plan.layers.begin()), {}, {}};
+  for (const Workload workload : latency.curve)
+    result.curve.push_back(timed(*typical, workload, progress));
+  for (const LayerPlan& layer : plan.layers)
+    result.layers.push_back(timed(layer, latency.request.workload, progress));
+  return result;
+}
+
+std::optional<std::string> LatencyMeter::obstacle(const LayerPlan& layer, Workload workload,
+                                                  const Progress& progress) {
+  const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
+  if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
+  // Half the work foretells the time, and so on down.
+  const Workload half = workload.batch > 1 ? Workload{workload.batch / 2, workload.tokens}
+                                           : Workload{1, workload.tokens / 2};
+  if (half.tokens < LatencyRequest::contexts_on(backend_->device()).front()) return std::nullopt;
+  const LayerLatency& smaller = timed(layer, half, progress);
+  const double growth = static_cast<double>(bytes) /
+                        static_cast<double>(SyntheticLayer::bytes_for(layer.shape, half));
+  if (!smaller[Operation::encode]) return smaller.gap;
+  const bool is_slow = std::ranges::any_of(smaller.by_operation, [&](const auto& timing) {
+    return timing && timing->median * growth > kLongestRunSeconds;
+  });
+  if (!is_slow) return std::nullopt;
+  return fmt::format("one run would take over {} s", kLongestRunSeconds);
+}
+
+const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workload,
+                                        const Progress& progress) {
+  const Kind kind = kind_of(layer);
+  if (const auto found = known_.find({kind, workload}); found != known_.end()) return found->second;
+  LayerLatency latency{.gap = obstacle(layer, workload, progress).value_or("")};
+  progress.step({});
+  try {
+    if (latency.gap.empty()) {
+      if (!codecs_.contains(kind))
+        codecs_[kind] = synthetic_codecs(codecs_in_use(layer), layer.shape);
+      SyntheticLayer synthetic({*backend_, kSecondsPerTiming, progress.stop}, layer.shape,
+                               codecs_[kind], workload);
+      latency.by_operation = {synthetic.encode(), synthetic.decode()};
+      latency.by_operation.back() = synthetic.attend();
+      latency.fused = synthetic.is_fused();
+    }
+  } catch (const InputError& unsupported) {
+    latency.gap = unsupported.what();
+  }
+  return known_[{kind, workload}] = latency;
 }
 
 }  // namespace kvlens

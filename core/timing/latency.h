@@ -4,24 +4,83 @@
 #include <optional>
 #include <vector>
 
-#include "core/analysis/analyzer.h"
-#include "core/timing/timing.h"
+#include "core/preset/plan.h"
+#include "core/timing/synthetic_layer.h"
 
 namespace kvlens {
 
-/// How long our kernels take to encode and decode all captured tokens of each layer.
-struct PlanLatency {
-  std::vector<std::optional<CodecTiming>> layers;  ///< nothing where the plan quantizes nothing
+/// One layer's times for one workload. A time that could not be taken is missing.
+struct LayerLatency {
+  std::array<std::optional<Timing>, kOperations.size()> by_operation{};
+  bool fused = false;  ///< whether attention read the cache as it is
+  std::string gap{};   ///< why a time is missing
 
-  /// Each quartile and the bytes, summed over the quantized layers; nothing if there are none.
-  std::optional<CodecTiming> total() const;
+  const std::optional<Timing>& operator[](Operation operation) const {
+    return by_operation[static_cast<size_t>(operation)];
+  }
 };
 
-/// By a layer's position and its codecs, for one capture.
-using KnownTimings = std::map<std::pair<size_t, BySide<Codec>>, CodecTiming>;
+/// What to time: one workload in every layer, and a curve through it.
+struct LatencyRequest {
+  enum class Along { context, batch };
 
-/// Times only the layers that `known` lacks, and adds them to it.
-PlanLatency measure_latency(Analyzer& analyzer, const Plan& plan, KnownTimings& known,
-                            const Progress& progress = {});
+  Workload workload;
+  Along along = Along::context;
+
+  /// The lengths and batches that suit a device, and where to start.
+  static std::vector<int64_t> contexts_on(Device device);
+  static std::vector<int> batches_on(Device device);
+  static LatencyRequest usual_on(Device device);
+  std::vector<Workload> curve_on(Device device) const;
+  bool operator==(const LatencyRequest&) const = default;
+};
+
+struct PlanLatency {
+  size_t typical_layer = 0;          ///< the first of the commonest kind that it quantizes
+  std::vector<LayerLatency> curve;   ///< of that layer
+  std::vector<LayerLatency> layers;  ///< at the request's workload; ignored ones hold bfloat16
+
+  /// Each quartile and the bytes, summed over the layers; nothing if one of them is missing.
+  std::optional<Timing> total(Operation operation) const;
+};
+
+struct Latency {
+  LatencyRequest request;
+  std::vector<Workload> curve;
+  Timing copy;
+  PlanLatency unquantized;
+  std::vector<PlanLatency> plans;
+
+  /// How long moving these bytes takes at the speed of the copy.
+  double floor_seconds(int64_t bytes) const {
+    return static_cast<double>(bytes) / copy.gigabytes_per_second() / 1e9;
+  }
+};
+
+/// Times plans on synthetic data of their model's shape. It remembers each kind of layer, so an
+/// edit of the ignore list times nothing anew. Only the backend's thread may use it.
+class LatencyMeter {
+ public:
+  explicit LatencyMeter(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  /// The plans are for one model.
+  Latency measure(std::span<const Plan> plans, LatencyRequest request,
+                  const Progress& progress = {});
+
+ private:
+  /// All that a layer's times depend on: codecs, heads, KV heads, head sizes, window and cap.
+  using Kind = std::tuple<BySide<Codec>, int, int, BySide<int>, int64_t, bool>;
+  static Kind kind_of(const LayerPlan& layer);
+
+  PlanLatency measure(const Plan& plan, const Latency& latency, const Progress& progress);
+  const LayerLatency& timed(const LayerPlan& layer, Workload workload, const Progress& progress);
+  std::optional<std::string> obstacle(const LayerPlan& layer, Workload workload,
+                                      const Progress& progress);
+
+  std::shared_ptr<Backend> backend_;
+  std::optional<Timing> copy_;
+  std::map<Kind, FittedCodecs> codecs_;
+  std::map<std::pair<Kind, Workload>, LayerLatency> known_;
+};
 
 }  // namespace kvlens

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/timing/synthetic_layer.h"
+
 namespace kvlens {
 namespace {
 
@@ -10,6 +12,10 @@ constexpr size_t kMostRuns = 31;
 
 }  // namespace
 
+Timing& Timing::operator+=(const Timing& other) {
+  return *this = {low + other.low, median + other.median, high + other.high, bytes + other.bytes};
+}
+
 Timing quartiles(std::vector<double> seconds, int64_t bytes) {
   std::ranges::sort(seconds);
   const size_t last = seconds.size() - 1;
@@ -17,43 +23,25 @@ Timing quartiles(std::vector<double> seconds, int64_t bytes) {
           seconds[last - last / 4], bytes};
 }
 
-Timing time_repeatedly(Backend& backend, int64_t bytes, double budget_seconds,
-                       const std::function<void()>& work) {
-  backend.time(work);
+Timing Stopwatch::time(int64_t bytes, Traffic traffic, const std::function<void()>& work) const {
+  backend.time(work, traffic);
   std::vector<double> seconds;
-  while (seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && budget_seconds > 0)) {
-    seconds.push_back(backend.time(work));
-    budget_seconds -= seconds.back();
+  for (double left = budget_seconds;
+       seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && left > 0);
+       left -= seconds.back()) {
+    if (stop.stop_requested()) throw Cancelled();
+    seconds.push_back(backend.time(work, traffic));
   }
   return quartiles(std::move(seconds), bytes);
 }
 
-CodecTiming time_codecs(Backend& backend, const FittedCodecs& codecs, const BySide<Tensor>& cache,
-                        double budget_seconds) {
-  struct Work {
-    FittedCodec codec;
-    Tensor plain;
-    Tensor packed;
-    Tensor decoded;
-  };
-  std::vector<Work> sides;
-  int64_t bytes = 0;
-  for (const Side side : kSides) {
-    const std::optional<FittedCodec>& codec = codecs[side];
-    if (!codec) continue;
-    const Tensor& plain = cache[side];
-    sides.push_back({*codec, plain, backend.encoded(*codec, plain),
-                     backend.allocate(plain.dtype, plain.extent)});
-    bytes += static_cast<int64_t>(plain.bytes() + sides.back().packed.bytes());
-  }
-  return {time_repeatedly(backend, bytes, budget_seconds / 2,
-                          [&] {
-                            for (const Work& work : sides)
-                              backend.encode(work.codec, work.plain, work.packed);
-                          }),
-          time_repeatedly(backend, bytes, budget_seconds / 2, [&] {
-            for (const Work& work : sides) backend.decode(work.codec, work.packed, work.decoded);
-          })};
+Timing Stopwatch::time_copy() const {
+  const int64_t wanted = int64_t{backend.device() == Device::cuda ? 2048 : 128} << 20;
+  const int64_t bytes = std::min(wanted, backend.memory_at_hand() / 4);
+  const Tensor from = synthetic_tensor(backend, {1, 1, bytes / size_of(DType::bfloat16)});
+  const Tensor to = backend.allocate(from.dtype, from.extent);
+  return time(2 * static_cast<int64_t>(from.bytes()), Traffic::writes,
+              [&] { backend.copy(from, to); });
 }
 
 }  // namespace kvlens

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <cmath>
+#include <type_traits>
+#include <utility>
 
-#include "core/base/portable.h"
+#include "gpu/kernels/ptx.cuh"
 
 namespace kvlens::gpu {
 
@@ -25,11 +25,25 @@ struct Smaller {
 };
 
 __device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
+/// Through a shuffle, so that the compiler knows that the lanes agree on it.
+__device__ inline int warp_index() {
+  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarp), 0);
+}
+
+/// Calls `body(i)` for each i below `Count`. Arrays that i indexes can stay in registers.
+template <int Count, typename Body>
+__device__ __forceinline__ void unrolled(Body body) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) body(i);
+}
 
 /// Combines across each run of `lanes` threads; all of them get the result.
 template <typename Number, typename Combine>
 __device__ Number reduce_lanes(Number value, int lanes, Combine combine) {
-  for (int stride = 1; stride < lanes; stride *= 2) {
+#pragma unroll
+  for (int stride = 1; stride < kWarp; stride *= 2) {
+    if (stride >= lanes) break;
     value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
   }
   return value;
@@ -41,11 +55,64 @@ __device__ Number reduce_block(Number value, Combine combine) {
   __shared__ Number warps[Threads / kWarp];
   value = reduce_lanes(value, kWarp, combine);
   __syncthreads();  // an earlier reduction may still be reading
-  if (thread_index() % kWarp == 0) warps[thread_index() / kWarp] = value;
+  if (lane_index() == 0) warps[thread_index() / kWarp] = value;
   __syncthreads();
   value = warps[0];
   for (int warp = 1; warp < Threads / kWarp; ++warp) value = combine(value, warps[warp]);
   return value;
+}
+
+/// Half 0 or 1 of a pair of 16-bit floats.
+template <DType Type>
+__device__ float half_of(uint32_t pair, int half) {
+  if constexpr (Type == DType::bfloat16)
+    return float_from_bits(half == 0 ? pair << 16 : pair & 0xFFFF0000U);
+  return from_float16(static_cast<uint16_t>(pair >> (16 * half)));
+}
+
+/// Calls `use` with a 16-bit type as a compile-time constant.
+template <typename Use>
+__device__ __forceinline__ void with_half_type(DType type, Use use) {
+  if (type == DType::bfloat16) return use(std::integral_constant<DType, DType::bfloat16>());
+  use(std::integral_constant<DType, DType::float16>());
+}
+
+/// `Count` words from memory that is aligned to `Alignment` bytes, in the widest loads that allows.
+template <int Count, int Alignment = 16>
+__device__ __forceinline__ void load_words(const void* from, uint32_t* words) {
+  if constexpr (Count % 4 == 0 && Alignment % 16 == 0) {
+    unrolled<Count / 4>([&](int i) {
+      const uint4 quad = static_cast<const uint4*>(from)[i];
+      words[4 * i] = quad.x, words[4 * i + 1] = quad.y;
+      words[4 * i + 2] = quad.z, words[4 * i + 3] = quad.w;
+    });
+  } else if constexpr (Count % 2 == 0 && Alignment % 8 == 0) {
+    unrolled<Count / 2>([&](int i) {
+      const uint2 both = static_cast<const uint2*>(from)[i];
+      words[2 * i] = both.x, words[2 * i + 1] = both.y;
+    });
+  } else {
+    unrolled<Count>([&](int i) { words[i] = static_cast<const uint32_t*>(from)[i]; });
+  }
+}
+
+/// The same from any `offset` into aligned memory. It also reads the rest of the words at both
+/// ends.
+template <int Count>
+__device__ __forceinline__ void load_unaligned_words(const uint8_t* memory, int offset,
+                                                     uint32_t* words) {
+  uint32_t aligned[Count + 1];
+  load_words<Count + 1, 4>(memory + (offset & ~3), aligned);
+  unrolled<Count>(
+      [&](int i) { words[i] = __funnelshift_r(aligned[i], aligned[i + 1], 8 * offset); });
+}
+
+/// A word whose bit `to` starts the `width` bits at `at` of a stream. Its other bits are anything.
+__device__ __forceinline__ uint32_t moved_bits(const uint32_t* words, int at, int width, int to) {
+  const int word = at / 32;
+  const int shift = at % 32 - to;
+  if (at % 32 + width > 32) return __funnelshift_r(words[word], words[word + 1], shift);
+  return shift >= 0 ? words[word] >> shift : words[word] << -shift;
 }
 
 struct Grid {
@@ -55,9 +122,21 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  cudaDeviceGetAttribute(&value, attribute, 0);
+  return value;
+}
+
 template <typename... Parameters, typename... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), Grid grid, unsigned threads, cudaStream_t stream,
                    const Arguments&... arguments) {
+  if (grid.shared_bytes > 0) {  // more than 48 KiB must be asked for
+    const cudaError_t status = cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                                                    cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                    static_cast<int>(grid.shared_bytes));
+    if (status != cudaSuccess) return status;
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y),
                         static_cast<unsigned>(grid.z));

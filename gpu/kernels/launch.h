@@ -9,66 +9,60 @@
 
 namespace kvlens::gpu {
 
-constexpr int kMaxGridCells = 511;
 constexpr int kMaxSweepTensors = 64;
 
-/// A codebook in device memory; see `LookupGrid`.
-struct CodebookTables {
-  float boundary[kMaxGridCells];  // first, so that one address serves all of a cell's entries
-  float centroid[256];
-  float level[kMaxGridCells + 1];
-  int32_t code[kMaxGridCells + 1];
-};
-
-/// A codec for the fused kernels.
+/// A fitted codec with its tables in device memory.
 struct DeviceCodec {
-  VectorFormat format;
-  const CodebookTables* tables;
-  int grid_cells;
-  float grid_gain;
-  bool has_signs;
-  uint8_t negated[kMaxHeadDim / kCodesPerChunk];  ///< one bit for each channel
+  StagedFormat format;
+  const float* tables = nullptr;
 };
 
-/// The parts of `codec` that travel as a kernel argument, and the tables that must be uploaded.
-DeviceCodec device_codec(const FittedCodec& codec, const CodebookTables* uploaded);
-CodebookTables codebook_tables(const Codebook& codebook);
+/// Whether a row is only codes and their scales, of a vector that at most a Hadamard has mixed.
+inline bool is_plainly_coded(const StagedFormat& format) {
+  return format.part_count == 1 && format.outliers == 0 && !format.before_rope &&
+         format.channel_order == kNoTable && format.parts[0].rotation == kNoTable &&
+         format.parts[0].projection == kNoTable;
+}
 
-cudaError_t launch_encode(const DeviceCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream);
-cudaError_t launch_decode(const DeviceCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream);
-
-/// How many partial sums the sweep needs for one tensor.
-int64_t sweep_partial_count(Extent extent);
+// The staged kernels run any codec.
+cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& from,
+                                 const TensorView& to, cudaStream_t stream);
+cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& from,
+                                 const TensorView& to, cudaStream_t stream);
+/// How many partial sums a sweep needs for one tensor.
+int64_t staged_partial_count(const StagedFormat& format, Extent extent);
 /// Takes up to `kMaxSweepTensors` of one shape, and writes a sum for each of their heads.
-cudaError_t launch_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
-                         TokenRange quantized, HeadSums* partials, HeadSums* sums,
-                         cudaStream_t stream);
-
+cudaError_t launch_staged_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                                TokenRange quantized, HeadSums* partials, HeadSums* sums,
+                                cudaStream_t stream);
 /// Adds up `per_head` partial sums for each head.
 cudaError_t launch_sum_partials(const HeadSums* partials, int64_t per_head, int64_t heads,
                                 HeadSums* sums, cudaStream_t stream);
 
-/// Any codec, for the staged kernels.
-struct StagedCodec {
-  StagedFormat format;
-  const float* tables;
-};
+// The strip kernels do the same, far faster, for the codecs that fit them.
+bool fits_strips(const StagedFormat& format);
+cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from,
+                                const TensorView& to, cudaStream_t stream);
+cudaError_t launch_strip_decode(const DeviceCodec& codec, const TensorView& from,
+                                const TensorView& to, cudaStream_t stream);
+int64_t strip_partial_count(const StagedFormat& format, Extent extent);
+cudaError_t launch_strip_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                               TokenRange quantized, HeadSums* partials, HeadSums* sums,
+                               cudaStream_t stream);
 
-cudaError_t launch_encode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream);
-cudaError_t launch_decode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream);
-int64_t staged_partial_count(const StagedFormat& format, Extent extent);
-cudaError_t launch_sweep(const StagedCodec& codec, const TensorView& tensor, TokenRange quantized,
-                         HeadSums* partials, HeadSums* sums, cudaStream_t stream);
-
-/// `positions` and `sinks` (or null) are the problem's, in device memory.
 int64_t attention_scratch_floats(const AttentionProblem& problem);
+/// `positions` and `sinks` (or null) are the problem's, in device memory.
 cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_t* positions,
                                    const float* sinks, float* scratch, QueryError* results,
                                    cudaStream_t stream);
+
+std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step);
+/// `tables` are those of the step's codecs, in device memory.
+cudaError_t launch_attend(const DecodeStep& step, BySide<const float*> tables, void* scratch,
+                          cudaStream_t stream);
+
+/// Reads these zeros, which leaves L2 full of lines that need no writing back.
+cudaError_t launch_read(void* zeros, int64_t bytes, cudaStream_t stream);
 
 /// Fails if this build holds no code that the current device can run.
 cudaError_t check_kernel_image();

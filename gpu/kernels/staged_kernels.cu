@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "core/codec/stages/runs.h"
-#include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
+#include "gpu/kernels/team.cuh"
 
 namespace kvlens::gpu {
 namespace {
@@ -13,56 +13,15 @@ namespace {
 using stages::Run;
 using stages::Workspace;
 
-static_assert(stages::kPartialSums == kWarp);
-
 constexpr int kMostTeams = 4;
 constexpr int kSharedFloats = 48 * 1024 / sizeof(float);
-
-/// A warp; see workspace.h. Smaller teams would not gain, as they would take turns at each wait.
-struct Team {
-  __device__ static int lane() { return thread_index() % kWarp; }
-
-  template <typename Body>
-  __device__ void each(int count, Body body) const {
-    __syncwarp(kWholeWarp);  // the others may still be reading what `body` overwrites
-#pragma unroll 1
-    for (int i = lane(); i < count; i += kWarp) body(i);
-    __syncwarp(kWholeWarp);
-  }
-
-  template <typename Term, typename Combine>
-  __device__ float reduce(int count, float start, Term term, Combine combine) const {
-    float value = start;
-#pragma unroll 1
-    for (int i = lane(); i < count; i += kWarp) value = combine(value, term(i));
-    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
-      value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
-    }
-    return value;
-  }
-
-  template <typename Term>
-  __device__ void accumulate(float* to, int count, int terms, Term term) const {
-    each(count, [=](int i) {
-      float sum = to[i];
-#pragma unroll 8
-      for (int j = 0; j < terms; ++j) sum += term(i, j);
-      to[i] = sum;
-    });
-  }
-
-  template <typename Body>
-  __device__ void once(Body body) const {
-    each(1, [&](int) { body(); });
-  }
-};
 
 /// Gives each team one run of the plain tensor, and its share of the block's shared memory.
 template <typename Task>
 __global__ void __launch_bounds__(kMostTeams* kWarp)
     run_kernel(const __grid_constant__ StagedFormat format, const float* tables, Extent extent,
                const __grid_constant__ Task task) {
-  extern __shared__ float memory[];
+  auto* memory = reinterpret_cast<float*>(block_memory());
   const int team = thread_index() / kWarp;
   const int64_t index = int64_t{blockIdx.x} * (blockDim.x / kWarp) + team;
   if (index >= extent.heads * Run::per_head(format, extent)) return;
@@ -98,7 +57,7 @@ struct Measure {
 };
 
 template <typename Task>
-cudaError_t launch_runs(const StagedCodec& codec, Extent extent, const Task& task,
+cudaError_t launch_runs(const DeviceCodec& codec, Extent extent, const Task& task,
                         cudaStream_t stream) {
   const int floats = Workspace::size(codec.format);
   const int teams = std::min(kMostTeams, kSharedFloats / floats);
@@ -110,13 +69,13 @@ cudaError_t launch_runs(const StagedCodec& codec, Extent extent, const Task& tas
 
 }  // namespace
 
-cudaError_t launch_encode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream) {
+cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& from,
+                                 const TensorView& to, cudaStream_t stream) {
   return launch_runs(codec, from.extent, Encode{from, to}, stream);
 }
 
-cudaError_t launch_decode(const StagedCodec& codec, const TensorView& from, const TensorView& to,
-                          cudaStream_t stream) {
+cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& from,
+                                 const TensorView& to, cudaStream_t stream) {
   return launch_runs(codec, to.extent, Decode{from, to}, stream);
 }
 
@@ -124,13 +83,18 @@ int64_t staged_partial_count(const StagedFormat& format, Extent extent) {
   return extent.heads * Run::per_head(format, extent);
 }
 
-cudaError_t launch_sweep(const StagedCodec& codec, const TensorView& tensor, TokenRange quantized,
-                         HeadSums* partials, HeadSums* sums, cudaStream_t stream) {
-  const cudaError_t status =
-      launch_runs(codec, tensor.extent, Measure{tensor, quantized, partials}, stream);
-  if (status != cudaSuccess) return status;
-  return launch_sum_partials(partials, Run::per_head(codec.format, tensor.extent),
-                             tensor.extent.heads, sums, stream);
+cudaError_t launch_staged_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                                TokenRange quantized, HeadSums* partials, HeadSums* sums,
+                                cudaStream_t stream) {
+  const Extent extent = tensors.front().extent;
+  for (int64_t i = 0; i < std::ssize(tensors); ++i) {
+    const Measure task{tensors[i], quantized,
+                       partials + i * staged_partial_count(codec.format, extent)};
+    if (const cudaError_t status = launch_runs(codec, extent, task, stream); status != cudaSuccess)
+      return status;
+  }
+  return launch_sum_partials(partials, Run::per_head(codec.format, extent),
+                             std::ssize(tensors) * extent.heads, sums, stream);
 }
 
 }  // namespace kvlens::gpu

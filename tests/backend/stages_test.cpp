@@ -89,7 +89,7 @@ TEST_P(Stages, FusedKernelsGiveTheBytesOfTheStages) {
       const Tensor input = random_normal(DType::bfloat16, {2, 37, dim}, dim);
       const FittedCodec fused(tested, dim);
       FittedCodec staged = fused;
-      staged.fused = false;
+      staged.staged_only = true;
       // A norm is summed in another order, which can move a value across a boundary.
       ASSERT_LE(differing_bytes(encode(fused, input), encode(staged, input)),
                 tested.code == Code::lloyd_max ? 4 : 0);

@@ -1,4 +1,4 @@
-// The numbers behind the Error, Compare, Codebook, Rotation and Latency views.
+// The numbers behind the Error, Compare, Codebook and Rotation views.
 
 #include <cmath>
 #include <numeric>
@@ -7,7 +7,6 @@
 #include "core/analysis/code_usage.h"
 #include "core/analysis/head_errors.h"
 #include "core/analysis/rotation_effect.h"
-#include "core/timing/latency.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 
@@ -218,20 +217,6 @@ TEST(Comparison, RatesAreRealAndLieAboveTheBound) {
   const Analysis all = analyze(analyzer, "key: lloyd4");
   EXPECT_THAT(difference(half.errors(0), all.errors(0), Metric::key_nmse), Each(testing::Lt(0)));
   EXPECT_THAT(difference(half.errors(1), all.errors(1), Metric::key_nmse), Each(0));
-}
-
-TEST(Latency, CoversTheQuantizedLayersAndCountsTheirBytes) {
-  Analyzer analyzer = cpu_analyzer(synthetic_capture(3, 16));
-  KnownTimings known;
-  const PlanLatency latency = measure_latency(
-      analyzer, resolve(preset("key: lloyd4\nignore: [1]"), analyzer.capture().shape), known);
-  EXPECT_FALSE(latency.layers[1]);
-  EXPECT_EQ(latency.total().value().encode.bytes, 2 * 2 * 16 * (64 * 4 + 34));
-  EXPECT_EQ(known.size(), 2);
-
-  const Timing timing = quartiles({5, 1, 100, 2, 4}, 8'000'000'000);
-  EXPECT_EQ(std::tuple(timing.low, timing.median, timing.high), std::tuple(2, 4, 5));
-  EXPECT_EQ(timing.gigabytes_per_second(), 2);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "core/preset/preset_library.h"
 #include "gpu/cuda_backend.h"
 #include "gpu/kernels/launch.h"
+#include "tests/support/attend_case.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 
@@ -78,7 +79,7 @@ TEST_F(Cuda, StagedKernelsGiveTheVeryBytesAndValuesOfTheCpu) {
         continue;  // slow to make
       const Tensor input = random_normal(DType::bfloat16, {2, 67, dim}, dim);
       FittedCodec fitted = fitted_with_rope(tested, input);
-      fitted.fused = false;
+      fitted.staged_only = true;
       const Tensor resident = gpu->to_device(input);
       ASSERT_EQ(differing_bytes(cpu->encoded(fitted, input),
                                 gpu->to_host(gpu->encoded(fitted, resident))),
@@ -91,6 +92,60 @@ TEST_F(Cuda, StagedKernelsGiveTheVeryBytesAndValuesOfTheCpu) {
       ASSERT_NEAR(actual.error, expected.error, 1e-9 * expected.error);
       ASSERT_EQ(std::pair(actual.clipped, actual.flushed),
                 std::pair(expected.clipped, expected.flushed));
+    }
+  }
+}
+
+TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
+  constexpr std::array kTypes{DType::bfloat16, DType::float16, DType::float32};
+  uint64_t seed = 0;
+  for (const Codec& tested : lossy_codecs()) {
+    for (const int dim : {6, 32, 64, 80, 128, 256, 576}) {
+      if (tested.rotation == Rotation::dense || tested.qjl || tested.code == Code::lloyd_max) break;
+      const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 67, dim}, dim);
+      SCOPED_TRACE(fmt::format("{} at size {} in {}", label_of(tested), dim, name_of(input.dtype)));
+      const FittedCodec fitted = fitted_with_rope(tested, input);
+      if (!gpu::fits_strips(fitted.stages)) continue;
+      transform(input, [](float value, int64_t, int64_t token, int64_t channel) {
+        return token == 5 ? -0.0F : token == 9 ? value * 1e-3F : channel == 3 ? value * 9 : value;
+      });
+      FittedCodec staged = fitted;
+      staged.staged_only = true;
+      const Tensor resident = gpu->to_device(input);
+      ASSERT_EQ(differing_bytes(cpu->encoded(staged, input),
+                                gpu->to_host(gpu->encoded(fitted, resident))),
+                0);
+      ASSERT_EQ(differing_bytes(cpu->round_trip(staged, input),
+                                gpu->to_host(gpu->round_trip(fitted, resident))),
+                0);
+      const HeadSums expected = cpu->sweep(staged, std::vector<TensorView>{input}, {3, 60})[1];
+      const HeadSums actual = gpu->sweep(fitted, std::vector<TensorView>{resident}, {3, 60})[1];
+      ASSERT_NEAR(actual.error, expected.error, 1e-4 * expected.error + 1e-9);
+      ASSERT_NEAR(actual.energy, expected.energy, 1e-5 * expected.energy);
+      ASSERT_EQ(std::pair(actual.clipped, actual.flushed),
+                std::pair(expected.clipped, expected.flushed));
+    }
+  }
+}
+
+TEST_F(Cuda, StripKernelsWalkLongTensors) {
+  for (const char* name : {"q5_1", "int3_minmax", "kivi4_key", "mxfp4_ggml"}) {
+    const Tensor input = random_normal(DType::bfloat16, {300, 299, 64}, 1);
+    const FittedCodec fitted = fitted_with_rope(codec(name), input);
+    EXPECT_EQ(differing_bytes(cpu->round_trip(fitted, input),
+                              gpu->to_host(gpu->round_trip(fitted, gpu->to_device(input)))),
+              0)
+        << name;
+  }
+}
+
+TEST_F(Cuda, EveryPresetWithNoDenseRotationOrFittingRunsInStrips) {
+  for (const Preset& builtin : builtin_presets()) {
+    for (const Side side : kSides) {
+      const Codec& used = builtin.codecs[side];
+      if (!used.is_lossy() || used.needs_fit() || used.rotation == Rotation::dense) continue;
+      if (used.outliers > 0) continue;  // whose other side is fitted
+      EXPECT_TRUE(gpu::fits_strips(FittedCodec(used, 128).stages)) << builtin.name;
     }
   }
 }
@@ -157,6 +212,36 @@ TEST_F(Cuda, EveryWidthReplaysInAGraphWithinItsBuffers) {
     }
   }
   backend.reset();
+  EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
+}
+
+TEST_F(Cuda, AttentionReplaysInAGraphAsTheCacheGrows) {
+  cudaStream_t stream = nullptr;
+  ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
+  std::vector<const char*> names(kFusedPresets.begin(), kFusedPresets.end());
+  names.push_back("kvquant3");
+  for (const char* name : names) {
+    const std::unique_ptr<Backend> backend = make_cuda_backend(stream);
+    AttendCase tested(*backend, name, model_shape(1, 128, 4, 1).layers[0], {96, 64, 32});
+    tested.cache->set_lengths(std::vector<int64_t>{1, 1, 1});
+
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    tested.attention->run();
+    ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    size_t nodes = 0;  // an allocation would be one more
+    ASSERT_EQ(cudaGraphGetNodes(graph, nullptr, &nodes), cudaSuccess);
+    EXPECT_EQ(nodes, tested.attention->is_fused() ? 3 : 5) << name;
+    ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+    for (const std::vector<int64_t>& lengths : {std::vector<int64_t>{70, 0, 9}, {96, 64, 32}}) {
+      tested.cache->set_lengths(tested.lengths = lengths);
+      ASSERT_EQ(cudaGraphLaunch(replay, stream), cudaSuccess);
+      EXPECT_LT(tested.compare(), 5e-3) << name;
+    }
+    cudaGraphExecDestroy(replay);
+    cudaGraphDestroy(graph);
+  }
   EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
 }
 

@@ -186,12 +186,16 @@ def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
 
 
 def test_bench_reports_each_operation(cli, device):
-    report = cli.json("bench", "--preset", "turboquant_4bit_nc", "--tokens", 32, "--device", device)
-    assert [row["op"] for row in report["rows"]] == ["sweep", "encode", "decode"]
+    presets = ["--preset", "turboquant_4bit_nc", "--preset", "none"]
+    report = cli.json("bench", *presets, "--tokens", 64, "--device", device)
+    attended = [("attend", 1, 64), ("attend", 32, 16), ("attend", 1, 256)]
+    coded = [(op, 1, 64) for op in ("sweep", "encode", "decode")]
+    rows = report["rows"]
+    assert [(row["op"], row["batch"], row["tokens"]) for row in rows] == coded + 2 * attended
+    assert [row["fused"] for row in rows[3:]] == 3 * [device == "cuda"] + 3 * [True]
     assert report["copy_gb_per_s"] > 0
-    sweep, encode, _ = (row["gb_per_s"] * row["microseconds"] * 1e3 for row in report["rows"])
-    assert sweep == pytest.approx(32 * 8 * 32 * 512)
-    assert encode == pytest.approx(8 * 32 * (512 + 134))
+    moved = [row["gb_per_s"] * row["microseconds"] * 1e3 / (8 * 64) for row in rows]
+    assert moved[:5] == pytest.approx([32 * 512, 512 + 134, 512 + 134, 134, 8 * 134])
 
 
 @pytest.mark.parametrize(

@@ -4,59 +4,24 @@ VLLM_SOURCE names a folder into which vLLM's wheel was unpacked; it need not be 
 """
 
 import argparse
-import importlib
-import logging
 import os
-import sys
 import types
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from vllm_source import OPS, TURBOQUANT, TurboQuantCache, VllmSource
 
 SOURCE = os.environ.get("VLLM_SOURCE")
 pytestmark = pytest.mark.skipif(SOURCE is None, reason="VLLM_SOURCE is not set")
 
-TURBOQUANT = "vllm.model_executor.layers.quantization.turboquant"
-OPS = "vllm.v1.attention.ops"
 DTYPES = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc"]
 
 
 @pytest.fixture(scope="module")
 def vllm():
-    """Imports single files of vLLM, without the packages around them and all that those need."""
-    triton = importlib.import_module("triton")
-    platform = mock.Mock(**{f"is_{kind}.return_value": False for kind in ("rocm", "xpu")})
-    platform.fp8_dtype.return_value = torch.float8_e4m3fn
-    surroundings = {
-        "vllm.logger": {"init_logger": logging.getLogger},
-        "vllm.platforms": {"current_platform": platform},
-        "vllm.triton_utils": {"triton": triton, "tl": triton.language},
-        "vllm.v1.attention.ops.triton_decode_attention": {"_fwd_kernel_stage2": None},
-        "vllm.v1.kv_cache_interface": {
-            "KVQuantMode": mock.Mock(INT4_PER_TOKEN_HEAD="int4"),
-            "is_quantized_kv_cache": None,
-        },
-        "vllm.model_executor.layers.quantization.utils.quant_utils": {
-            "FP8_DTYPE": torch.float8_e4m3fn,
-            "get_fp8_min_max": lambda: (-448.0, 448.0),
-        },
-    }
-    for name, members in surroundings.items():
-        sys.modules[name] = types.SimpleNamespace(**members)
-    for name in ("triton_attention_helpers", "triton_unified_attention"):
-        sys.modules[f"{OPS}.{name}"] = mock.Mock()
-
-    def load(name):
-        parts = name.split(".")
-        for depth in range(1, len(parts)):
-            package = sys.modules.setdefault(".".join(parts[:depth]), types.ModuleType(name))
-            package.__path__ = [str(Path(SOURCE, *parts[:depth]))]
-        return importlib.import_module(name)
-
-    return load
+    return VllmSource(Path(SOURCE))
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4, 8])
@@ -84,26 +49,12 @@ def test_slots_are_vllms(vllm, probe, tmp_path, dtype, dim, device):
     probe("encode", tmp_path / "in", dtype, device, tmp_path / "out")
     ours = {name: x.transpose(0, 1) for name, x in load_file(tmp_path / "out").items()}
 
-    config = vllm(f"{TURBOQUANT}.config").TurboQuantConfig.from_cache_dtype(dtype, dim)
-    centroids = vllm(f"{TURBOQUANT}.centroids").get_centroids(dim, config.centroid_bits).cuda()
-    hadamard = torch.ones(1, 1)
-    while len(hadamard) < dim:
-        hadamard = torch.kron(torch.tensor([[1.0, 1], [1, -1]]), hadamard)
-    hadamard = (hadamard / dim**0.5).cuda()
-    cache = torch.zeros(1, tokens, heads, config.slot_size_aligned, dtype=torch.uint8).cuda()
-    vllm("vllm.v1.attention.ops.triton_turboquant_store").triton_turboquant_store(
-        keys.cuda(),
-        values.cuda(),
-        cache,
-        torch.arange(tokens, dtype=torch.int32).cuda(),
-        hadamard,
-        (centroids[1:] + centroids[:-1]) / 2,
-        config.key_mse_bits,
-        config.key_packed_size,
-        config.value_quant_bits,
-        config.key_fp8,
+    cache = TurboQuantCache(vllm, dtype, 1, tokens, heads, dim)
+    cache.encode(keys.cuda(), values.cuda())
+    slots = cache.pages.flatten(0, 1)
+    their_keys, their_values = (
+        slots[cache.slots].cpu().tensor_split([cache.config.key_packed_size], -1)
     )
-    their_keys, their_values = cache[0].cpu().tensor_split([config.key_packed_size], -1)
     key_share = (ours["key.packed"] != their_keys).float().mean()
     value_share = (ours["value.packed"] != their_values).float().mean()
     print(f"bytes that differ: keys {key_share:.1e}, values {value_share:.1e}")
@@ -111,30 +62,8 @@ def test_slots_are_vllms(vllm, probe, tmp_path, dtype, dim, device):
     assert value_share < 5e-3  # Triton's division is approximate, and breaks exact ties at random
 
     # vLLM's decoder must read our bytes as we do.
-    cache[0] = torch.cat([ours["key.packed"], ours["value.packed"]], -1)
-    decoded = torch.empty(2, 1, heads, tokens, dim, dtype=torch.float16).cuda()
-    vllm("vllm.v1.attention.ops.triton_turboquant_decode")._tq_full_dequant_kv[tokens, heads](
-        cache,
-        torch.zeros(1, 1, dtype=torch.int32).cuda(),
-        centroids,
-        *decoded,
-        *(2 * decoded[0].stride()[:3]),
-        *cache.stride()[:3],
-        1,
-        HEAD_DIM=dim,
-        BLOCK_SIZE=tokens,
-        NUM_KV_HEADS=heads,
-        MSE_BYTES=dim * config.key_mse_bits // 8,
-        KPS=config.key_packed_size,
-        VQB=config.value_quant_bits,
-        VAL_DATA_BYTES=dim * config.value_quant_bits // 8,
-        MSE_BITS=config.key_mse_bits,
-        KEY_FP8=int(config.key_fp8),
-        BLOCK_D=dim,
-        NORM_CORRECTION=int(config.norm_correction),
-    )
-    their_keys, their_values = decoded[:, 0].float().transpose(1, 2)
-    their_keys = their_keys if config.key_fp8 else their_keys @ hadamard
+    slots[cache.slots] = torch.cat([ours["key.packed"], ours["value.packed"]], -1).cuda()
+    their_keys, their_values = (side[0].float().transpose(0, 1) for side in cache.decode())
     for side, theirs in (("key", their_keys), ("value", their_values)):
         assert (ours[f"{side}.decoded"] - theirs.cpu()).norm() / theirs.norm().cpu() < 5e-4
 

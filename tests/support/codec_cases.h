@@ -18,11 +18,11 @@ inline std::vector<Codec> table_codecs() {
   return codecs;
 }
 
-/// Those that have fused kernels, and a few of them with their rotation changed.
+/// Those that have fused kernels on both backends, and a few of them with their rotation changed.
 inline std::vector<Codec> fused_codecs() {
   std::vector<Codec> codecs;
   for (Codec codec : table_codecs()) {
-    if (codec.needs_fit() || !FittedCodec(codec, 8).fused) continue;
+    if (codec.needs_fit() || !FittedCodec(codec, 8).simple) continue;
     codecs.push_back(codec);
     if (codec.bits != 3 && codec.bits != 8) continue;
     codec.rotation = codec.rotation == Rotation::none ? Rotation::hadamard : Rotation::none;

@@ -11,3 +11,6 @@ foreach(name exchange layers scales tuning views)
   set_tests_properties(Window.${name} PROPERTIES
     ENVIRONMENT "QT_QPA_PLATFORM=offscreen;KVLENS_PYTHON=${KVLENS_VENV}/bin/python" TIMEOUT 600)
 endforeach()
+
+add_executable(kvlens-edit-speed ../bench/edit_speed.cpp)
+target_link_libraries(kvlens-edit-speed PRIVATE kvlens_driver)

@@ -159,17 +159,37 @@ class ViewsTest : public QObject {
     QVERIFY(driver.message("rotation_remark").contains("does not rotate"));
   }
 
-  void latency_covers_each_quantized_layer_of_each_preset() {
+  void latency_draws_each_preset_between_bf16_and_the_floor() {
     Driver driver;
     driver.add_preset("fp8");
     driver.show_tab("latency");
-    QVERIFY(driver.find<QLabel>("latency_method")->text().contains(driver.workbench.device_name()));
-    const std::vector<Series>& series = driver.find<Plot>("decode_times")->chart().series;
-    const auto timed = [](const Series& preset) {
-      return std::ranges::count_if(preset.y, [](double time) { return time > 0; });
-    };
-    QCOMPARE(timed(series.at(0)), 26);
-    QCOMPARE(timed(series.at(1)), 30);
+    const QString method = driver.find<QLabel>("latency_method")->text();
+    QVERIFY(method.contains(driver.workbench.device_name()) && method.contains("not an engine's"));
+    const Chart& attend = driver.find<Plot>("attend_times")->chart();
+    QStringList names;
+    for (const Series& series : attend.series) {
+      names << series.name;
+      QVERIFY(series.y.front() > 0);
+    }
+    QCOMPARE(names, QStringList({"bf16", "A", "B", "B's floor"}));
+    QVERIFY(attend.series[1].low[0] <= attend.series[1].high[0]);
+    QCOMPARE(
+        driver.find<FigureTable>("latencies")->item(2, 6)->text(),
+        driver.workbench.compute().backend->device() == Device::cuda ? "direct" : "decodes first");
+
+    // Ticking a layer moves its share to bf16, and times nothing anew.
+    const double before = attend.series[2].y[0];
+    driver.toggle_layer(3);
+    QVERIFY(driver.settle());
+    QCOMPARE(attend.series[2].y[0], before);
+    const std::vector<Series>& shares = driver.find<Plot>("layer_shares")->chart().series;
+    QVERIFY(shares[0].y[3] == 0 && shares[1].y[3] > 0);
+    QCOMPARE(std::accumulate(shares[0].y.begin(), shares[0].y.end(), shares[1].y[3]), 100.0);
+
+    Driver::choose(driver.find<QComboBox>("latency_along"), "Plot against batch");
+    QVERIFY(driver.settle());
+    QCOMPARE(attend.x.label, "Batch");
+    QCOMPARE(attend.series[0].x[2], 4);
   }
 
  private:

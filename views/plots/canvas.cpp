@@ -74,6 +74,26 @@ class LogTicker : public Ticker {
   }
 };
 
+class DoublingTicker : public Ticker {
+ public:
+  using Ticker::Ticker;
+
+ protected:
+  QVector<double> createTickVector(double /*step*/, const QCPRange& range) override {
+    const double stride = std::ceil(std::log2(range.upper / range.lower) / (tickCount() + 2));
+    QVector<double> ticks;
+    for (int power = std::max(qCeil(std::log2(range.lower)), 0); power <= std::log2(range.upper);
+         power += static_cast<int>(stride)) {
+      ticks << std::exp2(power);
+    }
+    return ticks;
+  }
+  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
+                       int /*precision*/) override {
+    return in_kibi(qRound64(tick));
+  }
+};
+
 class WholeTicker : public Ticker {
  public:
   WholeTicker(const QCPAxis* axis, std::function<QString(int)> label)
@@ -168,6 +188,11 @@ void Canvas::use_linear_ticks(QCPAxis* axis) {
 void Canvas::use_log_ticks(QCPAxis* axis) {
   axis->setScaleType(QCPAxis::stLogarithmic);
   axis->setTicker(QSharedPointer<LogTicker>::create(axis));
+}
+
+void Canvas::use_doubling_ticks(QCPAxis* axis) {
+  axis->setScaleType(QCPAxis::stLogarithmic);
+  axis->setTicker(QSharedPointer<DoublingTicker>::create(axis));
 }
 
 void Canvas::use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label) {

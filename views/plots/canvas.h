@@ -25,6 +25,7 @@ class Canvas : public QCustomPlot {
 
   static void use_linear_ticks(QCPAxis* axis);
   static void use_log_ticks(QCPAxis* axis);
+  static void use_doubling_ticks(QCPAxis* axis);
   static void use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
 
   /// Both take plot coordinates. Hover text is plain.

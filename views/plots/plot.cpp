@@ -36,7 +36,7 @@ QString legend_of(const Chart& chart) {
 
 /// The range of the values that the axis can show, with a little room.
 QCPRange range_of(const Axis& axis, const std::vector<double>& values, bool from_zero) {
-  const bool log = axis.scale == Axis::Scale::log;
+  const bool log = axis.scale == Axis::Scale::log || axis.scale == Axis::Scale::doubling;
   double low = INFINITY;
   double high = -INFINITY;
   for (const double value : values) {
@@ -61,6 +61,7 @@ void set_up(QCPAxis* shown, const Axis& axis) {
   switch (axis.scale) {
     case Axis::Scale::linear: return Canvas::use_linear_ticks(shown);
     case Axis::Scale::log: return Canvas::use_log_ticks(shown);
+    case Axis::Scale::doubling: return Canvas::use_doubling_ticks(shown);
     case Axis::Scale::whole: return Canvas::use_whole_ticks(shown);
   }
 }

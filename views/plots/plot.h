@@ -10,7 +10,7 @@ namespace kvlens {
 class Canvas;
 
 struct Axis {
-  enum class Scale { linear, log, whole };
+  enum class Scale { linear, log, doubling, whole };
 
   QString label;
   Scale scale = Scale::linear;

@@ -54,7 +54,7 @@ ErrorView::ErrorView() {
   column()->addLayout(row_of({channels_, tokens_}), 3);
 }
 
-void ErrorView::present(const Subject& subject, const Analysis& analysis, const HeadErrors& head) {
+void ErrorView::present(const Subject& subject, const Analysis& analysis) {
   set_subject(subject);
   const Metric metric = subject.selection.metric;
   Map map = layer_map(title_of(metric), analysis.plan,
@@ -75,6 +75,9 @@ void ErrorView::present(const Subject& subject, const Analysis& analysis, const 
   map_->set_map(std::move(map));
 
   figures_->setText(figures_of(subject, analysis.if_quantized[subject.selection.layer]));
+}
+
+void ErrorView::present_head(const Subject& subject, const HeadErrors& head) {
   channels_->set_chart(profile_chart(subject, "Channel", head.by_channel, 0));
   const auto first = static_cast<double>(head.first_token);
   Chart by_token = profile_chart(subject, "Token", head.by_token, first);

@@ -12,7 +12,9 @@ class ErrorView : public ResultView {
 
  public:
   ErrorView();
-  void present(const Subject& subject, const Analysis& analysis, const HeadErrors& head);
+  void present(const Subject& subject, const Analysis& analysis);
+  /// The close-ups come apart, so that the map need not wait for them.
+  void present_head(const Subject& subject, const HeadErrors& head);
 
  private:
   HeatMap* map_ = named("error_map", selecting(new HeatMap));

@@ -6,95 +6,216 @@
 namespace kvlens {
 namespace {
 
-void add_figures(FigureTable::Row& row, const std::optional<Timing>& timing) {
-  if (!timing) {
-    row.insert(row.end(), 3, {number(qQNaN()), 0});
-    return;
-  }
-  const double spread = (timing->high - timing->low) / timing->median;
-  row.push_back({duration(timing->median), timing->median});
-  row.push_back({QString("%1%").arg(100 * spread, 0, 'f', 1), spread});
-  row.push_back(
-      {QString::number(timing->gigabytes_per_second(), 'f', 1), timing->gigabytes_per_second()});
+using Along = LatencyRequest::Along;
+
+const QString kUnquantized = "bf16";
+
+QString title_of(Operation operation) {
+  const QString name = text(name_of(operation));
+  return name.front().toUpper() + name.mid(1);
 }
 
-QString timing_text(const std::optional<CodecTiming>& layer, Timing CodecTiming::*operation) {
-  if (!layer) return "not quantized";
-  const Timing& timing = (*layer).*operation;
-  return QString("%1 (%2 to %3), %4 GB/s")
-      .arg(duration(timing.median), duration(timing.low), duration(timing.high))
-      .arg(timing.gigabytes_per_second(), 0, 'f', 1);
+QString workload_text(Workload workload) {
+  return QString("%1 × %2 tokens").arg(workload.batch).arg(in_kibi(workload.tokens));
+}
+
+QString timing_text(const LayerLatency& layer, Operation operation) {
+  const std::optional<Timing>& timing = layer[operation];
+  if (!timing) return "not timed: " + text(layer.gap);
+  return QString("%1 (%2 to %3), %4 GB/s%5")
+      .arg(duration(timing->median), duration(timing->low), duration(timing->high),
+           number(timing->gigabytes_per_second(), 4),
+           operation == Operation::attend && !layer.fused ? ", decoding first" : "");
+}
+
+QString path_of(const PlanLatency& plan) {
+  const auto decoding = std::ranges::count(plan.layers, false, &LayerLatency::fused);
+  if (!plan.total(Operation::attend)) return number(qQNaN());
+  if (decoding == 0) return "direct";
+  return plan.layers[plan.typical_layer].fused ? "some decode first" : "decodes first";
+}
+
+FigureTable::Row figures_of(FigureTable::Cell name, const PlanLatency& plan,
+                            const Latency& latency) {
+  FigureTable::Row row{std::move(name)};
+  for (const Operation operation : kOperations) {
+    const Timing total = plan.total(operation).value_or(Timing{qQNaN(), qQNaN(), qQNaN()});
+    row.push_back({duration(total.median), total.median});
+  }
+  const Timing missing{qQNaN(), qQNaN(), qQNaN()};
+  const Timing attend = plan.total(Operation::attend).value_or(missing);
+  const double spread = (attend.high - attend.low) / attend.median;
+  const double speed =
+      latency.unquantized.total(Operation::attend).value_or(missing).median / attend.median;
+  row.push_back({percent(spread), spread});
+  row.push_back({number(speed) + (qIsNaN(speed) ? "" : "×"), speed});
+  row.push_back({path_of(plan)});
+  return row;
 }
 
 }  // namespace
 
-LatencyView::LatencyView()
-    : table_(named("latencies", new FigureTable({"Preset", "Layers", "Encode", "Spread", "GB/s",
-                                                 "Decode", "Spread", "GB/s"},
+LatencyView::LatencyView(Device device)
+    : device_(device),
+      table_(named("latencies", new FigureTable({"All layers", "Encode", "Decode", "Attend",
+                                                 "Spread", "Speed", "Attention"},
                                                 true))) {
+  const Workload usual = LatencyRequest::usual_on(device).workload;
+  for (const int batch : LatencyRequest::batches_on(device))
+    batch_->addItem(QString("Batch of %1").arg(batch), batch);
+  for (const qlonglong tokens : LatencyRequest::contexts_on(device))
+    context_->addItem(in_kibi(tokens) + " tokens", tokens);
+  along_->addItems({"Plot against context length", "Plot against batch"});
+  batch_->setCurrentIndex(batch_->findData(usual.batch));
+  context_->setCurrentIndex(context_->findData(qlonglong{usual.tokens}));
+  for (QComboBox* box : {batch_, context_, along_})
+    connect(box, &QComboBox::currentIndexChanged, this, &LatencyView::request_changed);
   auto* again = named("measure_again", new QPushButton("Measure again"));
   connect(again, &QPushButton::clicked, this, &LatencyView::remeasure_requested);
-  table_->setToolTip(
-      "Medians summed over the quantized layers. Spread is the interquartile range over the "
-      "median. "
-      "Bandwidth counts bytes read plus written.");
-  QHBoxLayout* heading = row_of({method_, again});
-  heading->setStretch(0, 1);
-  column()->addLayout(heading);
+
+  const QStringList explanations{
+      "Medians summed over all layers, at this batch and length. Ignored layers hold bf16.",
+      "Writing every token's key and value into the cache; for bf16, a copy",
+      "Reading them all back to bf16",
+      "Attention for one new token in each sequence",
+      "Attention's interquartile range, over its median",
+      "Attention's speed, with that of bf16 as 1",
+      "Whether it reads the cache directly, or first decodes all of it to bf16"};
+  for (int i = 0; i < explanations.size(); ++i)
+    table_->horizontalHeaderItem(i)->setToolTip(explanations[i]);
+
+  column()->addLayout(row_of({batch_, context_, along_, nullptr, again}));
+  column()->addWidget(method_);
+  column()->addWidget(gaps_);
   column()->addWidget(table_);
-  column()->addWidget(encode_, 1);
-  column()->addWidget(decode_, 1);
+  column()->addLayout(row_of({curves_[0], curves_[1], curves_[2]}), 3);
+  column()->addWidget(shares_, 2);
 }
 
-void LatencyView::present(const Subject& subject, const std::vector<PlanLatency>& latencies,
-                          Device device) {
-  set_subject(subject);
-  method_->setText(subject.provenance() + ", after a warm-up, " +
-                   (device == Device::cuda
-                        ? "with events and with L2 cleared before each run."
-                        : "by the clock; small layers stay in the CPU's caches.") +
-                   " These are KV Lens's own kernels, not an engine's.");
+LatencyRequest LatencyView::request() const {
+  return {{batch_->currentData().toInt(), context_->currentData().toLongLong()},
+          static_cast<Along>(along_->currentIndex())};
+}
 
-  std::vector<FigureTable::Row> rows;
-  for (int i = 0; i < std::ssize(latencies); ++i) {
-    const auto layers = std::ranges::count_if(latencies[i].layers,
-                                              [](const auto& layer) { return layer.has_value(); });
-    rows.push_back(
-        {{subject.labels[i], {}, i}, {QString::number(layers), static_cast<double>(layers)}});
-    const std::optional<CodecTiming> total = latencies[i].total();
-    add_figures(rows.back(), total ? std::optional(total->encode) : std::nullopt);
-    add_figures(rows.back(), total ? std::optional(total->decode) : std::nullopt);
+void LatencyView::present(const Subject& subject, std::span<const Plan> plans,
+                          const Latency& latency) {
+  set_subject(subject);
+  method_->setText(method_of(plans, latency));
+  std::vector<FigureTable::Row> rows{figures_of({kUnquantized}, latency.unquantized, latency)};
+  QStringList gaps;
+  for (int i = 0; i < std::ssize(latency.plans); ++i) {
+    const PlanLatency& plan = latency.plans[i];
+    rows.push_back(figures_of({subject.labels[i], {}, i}, plan, latency));
+    for (const auto* layers : {&plan.layers, &plan.curve}) {
+      for (const LayerLatency& layer : *layers) {
+        if (!layer.gap.empty()) gaps << text(layer.gap);
+      }
+    }
   }
   table_->set_rows(rows);
-  encode_->set_chart(chart_of("Encode", latencies, &CodecTiming::encode));
-  decode_->set_chart(chart_of("Decode", latencies, &CodecTiming::decode));
+  gaps.removeDuplicates();
+  gaps_->set_message(gaps.isEmpty() ? "" : "Some points were not timed: " + gaps.join("; ") + ".");
+  for (const Operation operation : kOperations)
+    curves_[static_cast<size_t>(operation)]->set_chart(curve_chart(latency, operation));
+  shares_->set_chart(share_chart(latency));
 }
 
-Chart LatencyView::chart_of(const QString& title, const std::vector<PlanLatency>& latencies,
-                            Timing CodecTiming::*operation) const {
-  Chart chart{.title = title + " a layer's keys and values: median and quartiles",
-              .x = {"Layer", Axis::Scale::whole},
-              .y = {"µs"},
-              .shades = {selected_layer()}};
-  for (int i = 0; i < std::ssize(latencies); ++i) {
-    Series series{subject().labels[i], theme::series(i), Series::Style::line, layer_indices()};
-    for (const std::optional<CodecTiming>& layer : latencies[i].layers) {
-      const Timing timing = layer ? (*layer).*operation : Timing{qQNaN(), qQNaN(), qQNaN()};
+QString LatencyView::method_of(std::span<const Plan> plans, const Latency& latency) const {
+  const LayerShape& shape =
+      subject().plan.layers[latency.plans[subject().active].typical_layer].shape;
+  const bool leaves_out = std::ranges::any_of(plans, [](const Plan& plan) {
+    return plan.keep != Keep() || std::ranges::any_of(plan.layers, [](const LayerPlan& layer) {
+             return layer.arithmetic.is_lossy();
+           });
+  });
+  return QString(
+             "These are KV Lens's own kernels on this device, not an engine's. Measured on %1, "
+             "with "
+             "synthetic data in pages of the model's shape: %2 heads on %3 KV heads of size %4. %5 "
+             "The floor is estimated from the bytes and a measured copy, at %6 GB/s.%7")
+      .arg(subject().device, QString::number(shape.heads), QString::number(shape.kv_heads),
+           QString::number(shape.dim.key),
+           device_ == Device::cuda ? "L2 is cleared before each run."
+                                   : "Small layers stay in the CPU's caches.",
+           number(latency.copy.gigabytes_per_second(), 4),
+           leaves_out ? " Kept tokens and 8-bit arithmetic are not timed." : "");
+}
+
+Chart LatencyView::curve_chart(const Latency& latency, Operation operation) const {
+  const bool by_context = latency.request.along == Along::context;
+  std::vector<double> x;
+  x.reserve(latency.curve.size());
+  for (const Workload workload : latency.curve)
+    x.push_back(static_cast<double>(by_context ? workload.tokens : workload.batch));
+  const auto line = [&](const QString& name, const QColor& colour, const PlanLatency& plan) {
+    Series series{name, colour, Series::Style::line, x};
+    for (const LayerLatency& layer : plan.curve) {
+      const Timing timing = layer[operation].value_or(Timing{qQNaN(), qQNaN(), qQNaN()});
       series.y.push_back(1e6 * timing.median);
       series.low.push_back(1e6 * timing.low);
       series.high.push_back(1e6 * timing.high);
     }
-    chart.series.push_back(std::move(series));
+    return series;
+  };
+
+  Chart chart{.title = title_of(operation) + ", one layer",
+              .x = {by_context ? "Context length" : "Batch", Axis::Scale::doubling},
+              .y = {"µs", Axis::Scale::log},
+              .series = {line(kUnquantized, theme::kReference, latency.unquantized)}};
+  for (int i = 0; i < std::ssize(latency.plans); ++i)
+    chart.series.push_back(line(letter_of(i), theme::series(i), latency.plans[i]));
+  const int active = subject().active;
+  Series floor{letter_of(active) + "'s floor", theme::series(active), Series::Style::dashes, x};
+  for (const LayerLatency& layer : latency.plans[active].curve) {
+    const std::optional<Timing>& timing = layer[operation];
+    floor.y.push_back(timing ? 1e6 * latency.floor_seconds(timing->bytes) : qQNaN());
   }
-  if (std::ranges::none_of(latencies,
-                           [](const PlanLatency& plan) { return plan.total().has_value(); })) {
-    chart.placeholder = "No layer is quantized, so there is nothing to time.";
+  chart.series.push_back(floor);
+
+  chart.hover = [=](QPointF pointer) {
+    const auto nearest = std::ranges::min_element(
+        x, {}, [&](double at) { return std::abs(std::log(at / pointer.x())); });
+    const size_t point = nearest - x.begin();
+    QStringList lines{
+        workload_text(latency.curve[point]) + ": median (quartiles)",
+        kUnquantized + ": " + timing_text(latency.unquantized.curve[point], operation)};
+    for (int i = 0; i < std::ssize(latency.plans); ++i)
+      lines << letter_of(i) + ": " + timing_text(latency.plans[i].curve[point], operation);
+    lines << floor.name + ", estimated: " + duration(floor.y[point] / 1e6);
+    return lines.join('\n');
+  };
+  return chart;
+}
+
+Chart LatencyView::share_chart(const Latency& latency) const {
+  const PlanLatency& plan = latency.plans[subject().active];
+  Chart chart{.title = QString("Each layer's share of attention under %1, at %2")
+                           .arg(subject().labels[subject().active],
+                                workload_text(latency.request.workload)),
+              .x = {"Layer", Axis::Scale::whole},
+              .y = {"%"},
+              .series = {{"Quantized", theme::series(subject().active), Series::Style::bars,
+                          layer_indices()},
+                         {kUnquantized, theme::kReference, Series::Style::bars, layer_indices()}},
+              .shades = {selected_layer()}};
+  const std::optional<Timing> total = plan.total(Operation::attend);
+  if (!total) return {.title = chart.title, .placeholder = "Not every layer could be timed."};
+  for (size_t i = 0; i < plan.layers.size(); ++i) {
+    const LayerPlan& layer = subject().plan.layers[i];
+    const double share = 100 * plan.layers[i][Operation::attend].value().median / total->median;
+    const bool is_quantized = layer.has_codec() && !layer.ignored;
+    chart.series[0].y.push_back(is_quantized ? share : 0);
+    chart.series[1].y.push_back(is_quantized ? 0 : share);
   }
-  chart.hover = [this, latencies, operation](QPointF pointer) {
+  chart.hover = [this, plan](QPointF pointer) {
     const int layer = nearest_layer(pointer.x());
     QStringList lines{QString("Layer %1").arg(subject().plan.layers[layer].shape.index)};
-    for (int i = 0; i < std::ssize(latencies); ++i) {
-      lines << letter_of(i) + ": " + timing_text(latencies[i].layers[layer], operation);
+    for (const Operation operation : kOperations) {
+      lines << QString("%1: %2 of all; %3")
+                   .arg(title_of(operation),
+                        percent(plan.layers[layer][operation].value().median /
+                                plan.total(operation).value().median),
+                        timing_text(plan.layers[layer], operation));
     }
     return lines.join('\n');
   };

@@ -6,27 +6,37 @@
 
 namespace kvlens {
 
-/// How long encoding and decoding take, for each layer and preset.
+/// How long encoding, decoding and attention take under each preset.
 class LatencyView : public ResultView {
   Q_OBJECT
 
  public:
-  LatencyView();
+  explicit LatencyView(Device device);
 
-  /// One latency for each preset being compared.
-  void present(const Subject& subject, const std::vector<PlanLatency>& latencies, Device device);
+  LatencyRequest request() const;
+  /// With one entry in `plans` and in `latency.plans` for each preset being compared.
+  void present(const Subject& subject, std::span<const Plan> plans, const Latency& latency);
 
  signals:
+  void request_changed();
   void remeasure_requested();
 
  private:
-  Chart chart_of(const QString& title, const std::vector<PlanLatency>& latencies,
-                 Timing CodecTiming::*operation) const;
+  QString method_of(std::span<const Plan> plans, const Latency& latency) const;
+  Chart curve_chart(const Latency& latency, Operation operation) const;
+  Chart share_chart(const Latency& latency) const;
 
+  Device device_;
+  QComboBox* batch_ = named("latency_batch", new QComboBox);
+  QComboBox* context_ = named("latency_context", new QComboBox);
+  QComboBox* along_ = named("latency_along", new QComboBox);
   QLabel* method_ = named("latency_method", plain_label());
+  Notice* gaps_ = named("latency_gaps", new Notice(Notice::Tone::information));
   FigureTable* table_;
-  Plot* encode_ = named("encode_times", selecting(new Plot));
-  Plot* decode_ = named("decode_times", selecting(new Plot));
+  std::array<Plot*, kOperations.size()> curves_{named("encode_times", new Plot),
+                                                named("decode_times", new Plot),
+                                                named("attend_times", new Plot)};
+  Plot* shares_ = named("layer_shares", selecting(new Plot));
 };
 
 }  // namespace kvlens

@@ -16,7 +16,6 @@ namespace kvlens {
 namespace {
 
 constexpr int64_t kTokensPerSlice = 128;
-constexpr size_t kBytesPerCopy = size_t{1} << 22;
 
 /// Cuts a tensor into pieces of work whose bounds do not depend on the number of threads.
 class Slices {
@@ -33,6 +32,8 @@ class Slices {
  private:
   Extent extent_;
 };
+
+bool has_fused_kernels(const FittedCodec& codec) { return codec.simple && !codec.staged_only; }
 
 class CpuBackend final : public Backend {
  public:
@@ -54,23 +55,19 @@ class CpuBackend final : public Backend {
 
   void copy(const TensorView& from, const TensorView& to) override {
     check_copy(from, to);
-    parallel_for(static_cast<int64_t>(ceil_div(from.bytes(), kBytesPerCopy)), [&](int64_t piece) {
-      const size_t start = static_cast<size_t>(piece) * kBytesPerCopy;
-      std::copy_n(from.vector(0, 0) + start, std::min(kBytesPerCopy, from.bytes() - start),
-                  to.vector(0, 0) + start);
-    });
+    copy_on_all_cores(from.vector(0, 0), from.bytes(), to.vector(0, 0));
   }
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
-    if (!codec.fused) return cpu::staged_encode(codec, from, to);
+    if (!has_fused_kernels(codec)) return cpu::staged_encode(codec, from, to);
     const Slices slices(from.extent);
     parallel_for(slices.count(), [&](int64_t i) { cpu::encode(codec, from, to, slices[i]); });
   }
 
   void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, to, from);
-    if (!codec.fused) return cpu::staged_decode(codec, from, to);
+    if (!has_fused_kernels(codec)) return cpu::staged_decode(codec, from, to);
     const Slices slices(from.extent);
     parallel_for(slices.count(), [&](int64_t i) { cpu::decode(codec, from, to, slices[i]); });
   }
@@ -78,7 +75,7 @@ class CpuBackend final : public Backend {
   std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
                               TokenRange quantized) override {
     check_operands(codec, tensors);
-    if (!codec.fused) {
+    if (!has_fused_kernels(codec)) {
       std::vector<HeadSums> heads;
       for (const TensorView& tensor : tensors)
         std::ranges::move(cpu::staged_sweep(codec, tensor, quantized), std::back_inserter(heads));
@@ -107,7 +104,16 @@ class CpuBackend final : public Backend {
     return results;
   }
 
-  double time(const std::function<void()>& work) override {
+  std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const override {
+    return step.codecs == BySide<const FittedCodec*>() ? std::optional(0) : std::nullopt;
+  }
+
+  void attend(const DecodeStep& step, const TensorView& scratch) override {
+    check_operands(step, scratch);
+    cpu::attend(step);
+  }
+
+  double time(const std::function<void()>& work, Traffic /*traffic*/) override {
     const auto start = std::chrono::steady_clock::now();
     work();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

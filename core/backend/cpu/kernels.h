@@ -22,4 +22,7 @@ int attention_rows_per_call();
 void attention_error(const AttentionProblem& problem, int64_t kv_head, int64_t first_row,
                      std::span<QueryError> results);
 
+/// Over unquantized pools, and on all cores.
+void attend(const DecodeStep& step);
+
 }  // namespace kvlens::cpu

@@ -29,7 +29,7 @@ struct Run {
 
 KVLENS_PORTABLE void move_to(Workspace& at, int64_t head, int64_t token) {
   at.head = head;
-  at.position = at.format.first_position + token;
+  at.position = at.format.position_of(token);
 }
 
 /// One loop for each type, so that a compiler can vectorise it.

@@ -59,12 +59,12 @@ KVLENS_PORTABLE ChosenScale exponent_scale(float largest, bool rounds_up) {
   return {{power_of_two(byte)}, byte};
 }
 
-KVLENS_PORTABLE float nvfp4_step(const Workspace& at, float inner) {
+KVLENS_PORTABLE float nvfp4_step(const HeadFormat& at, float inner) {
   return inner / (1 / at.of_head(at.format.step)[0]);
 }
 
 /// The rules that need only a group's extremes.
-KVLENS_PORTABLE ChosenScale scale_of_range(const Workspace& at, const VectorFormat& format,
+KVLENS_PORTABLE ChosenScale scale_of_range(const HeadFormat& at, const VectorFormat& format,
                                            float low, float high) {
   const float largest = greater(fabsf(high), fabsf(low));
   const float top = format.highest_level;
@@ -102,16 +102,18 @@ KVLENS_PORTABLE ChosenScale scale_of_range(const Workspace& at, const VectorForm
   }
 }
 
+KVLENS_PORTABLE ChosenScale signed_integer_scale(const VectorFormat& format, float extreme) {
+  const auto zero = static_cast<float>(1 << (format.bits - 1));
+  return {{reciprocal(extreme / -zero), 0, zero}, to_float16(extreme / -zero)};
+}
+
 /// The value of the largest magnitude meets the lowest level, whatever its sign. With a table of
 /// levels, the stored step is then refitted, weighing each value by its square.
 template <typename Team>
 KVLENS_PORTABLE ChosenScale signed_max_scale(const Team& team, const Workspace& at,
                                              const Part& part, const float* x, int count) {
   const float extreme = x[first_highest(team, count, [=](int i) { return fabsf(x[i]); })] + 0.0F;
-  if (part.format.code == Code::integer) {
-    const auto zero = static_cast<float>(1 << (part.format.bits - 1));
-    return {{reciprocal(extreme / -zero), 0, zero}, to_float16(extreme / -zero)};
-  }
+  if (part.format.code == Code::integer) return signed_integer_scale(part.format, extreme);
   const float* levels = at.tables + part.levels;
   const float factor = reciprocal(extreme / levels[0]);
   float* level = at.spare;
@@ -135,7 +137,7 @@ KVLENS_PORTABLE ChosenScale choose_scale(const Team& team, const Workspace& at, 
   return scale_of_range(at, part.format, lowest(team, count, value), highest(team, count, value));
 }
 
-KVLENS_PORTABLE Affine read_scale(const Workspace& at, const VectorFormat& format,
+KVLENS_PORTABLE Affine read_scale(const HeadFormat& at, const VectorFormat& format,
                                   uint32_t stored) {
   const auto half = [&](int shift) {
     return from_16_bits(static_cast<uint16_t>(stored >> shift), at.format.arithmetic);
@@ -159,7 +161,7 @@ KVLENS_PORTABLE Affine read_scale(const Workspace& at, const VectorFormat& forma
 }
 
 /// A function from a channel to its static scale, for encoding or for decoding.
-KVLENS_PORTABLE auto static_scales(const Workspace& at, bool encodes) {
+KVLENS_PORTABLE auto static_scales(const HeadFormat& at, bool encodes) {
   return [factors = at.of_head(encodes ? at.format.encoding_factor : at.format.step),
           zeros = at.of_head(at.format.zero_point)](int channel) {
     return Affine{factors[channel], 0, zeros[channel]};

@@ -46,6 +46,9 @@ struct Part {
   TableOffset rotation = kNoTable;    ///< a matrix, then its transpose
   TableOffset projection = kNoTable;  ///< QJL's, likewise
   TableOffset levels = kNoTable;      ///< ascending, then the midpoints between them
+  TableOffset grid = kNoTable;        ///< a `LookupGrid`'s boundaries, levels and codes
+  int grid_cells = 0;
+  float grid_gain = 0;
 };
 
 /// A fitted codec as the plain numbers that kernels need. A row holds one token's bytes. A block is
@@ -63,7 +66,9 @@ struct StagedFormat {
   int block_bytes = 0;
   bool groups_tokens = false;
   bool static_scale = false;
-  bool fixed_scale = false;  ///< as `Codec::has_fixed_scale`
+  bool has_zero_points = false;  ///< static ones
+  bool scales_channels = false;  ///< each channel has a scale of its own
+  bool fixed_scale = false;      ///< as `Codec::has_fixed_scale`
   bool before_rope = false;
   bool optional_centre =
       false;  ///< the sign of the stored scale says that a vector was not centred
@@ -81,6 +86,26 @@ struct StagedFormat {
   // Where a tensor's first head and token lie in the layer.
   int first_head = 0;
   int64_t first_position = 0;
+  // For a pool of pages: the position at which each page starts, on the backend's device.
+  const int64_t* page_starts = nullptr;
+  int page_tokens = 0;
+
+  KVLENS_PORTABLE int64_t position_of(int64_t token) const {
+    if (page_starts == nullptr) return first_position + token;
+    return first_position + page_starts[token / page_tokens] + token % page_tokens;
+  }
+};
+
+/// A format and its tables, as one head uses them.
+struct HeadFormat {
+  const StagedFormat& format;
+  const float* tables;
+  int64_t head = 0;
+
+  /// This head's row of a table that has one for each.
+  KVLENS_PORTABLE const float* of_head(TableOffset table) const {
+    return tables + table + (format.first_head + head) * format.dim;
+  }
 };
 
 /// An outlier is an fp16 value and then its channel.

@@ -18,7 +18,7 @@ constexpr int kPartialSums = 32;
 constexpr int kTrellisStates = 8;
 
 /// One team's scratch memory, with the format and tables that it works from.
-struct Workspace {
+struct Workspace : HeadFormat {
   /// In floats.
   KVLENS_PORTABLE static int size(const StagedFormat& format) {
     return 2 * kTrellisStates + (format.groups_tokens ? 7 : 4) * padded(format) +
@@ -26,8 +26,7 @@ struct Workspace {
   }
 
   KVLENS_PORTABLE Workspace(const StagedFormat& format, const float* tables, float* memory)
-      : format(format),
-        tables(tables),
+      : HeadFormat{format, tables},
         path_costs(memory),
         values(memory + 2 * kTrellisStates),
         scaled(values + padded(format)),
@@ -39,13 +38,6 @@ struct Workspace {
         codes(channel_scales + 4 * (high - low)),
         row(codes + padded(format)) {}
 
-  /// The current head's row of a table that has one for each.
-  KVLENS_PORTABLE const float* of_head(TableOffset table) const {
-    return tables + table + (format.first_head + head) * format.dim;
-  }
-
-  const StagedFormat& format;
-  const float* tables;
   float* path_costs;  ///< of a trellis's states, before and after a channel
   float* values;      ///< what the transforms leave for the quantizer
   float* scaled;      ///< in the units of the levels
@@ -56,7 +48,6 @@ struct Workspace {
   uint8_t* channel_scales;  ///< with `row`, where a sweep keeps the bytes that it does not write
   uint8_t* codes;
   uint8_t* row;
-  int64_t head = 0;
   int64_t position = 0;
 
  private:

@@ -6,7 +6,7 @@
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/backend/cpu/attention_kernels.cpp"
+#define HWY_TARGET_INCLUDE "core/backend/cpu/attention_error_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/contrib/math/math-inl.h>
 #include "core/backend/cpu/load_vector-inl.h"

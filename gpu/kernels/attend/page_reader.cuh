@@ -1,0 +1,146 @@
+#pragma once
+
+// Brings 16 tokens of one side from their page to shared memory, and from there to registers.
+
+#include <numeric>
+
+#include "core/backend/decode_step.h"
+#include "core/codec/stages/quantizer.h"
+#include "gpu/kernels/attend/levels.cuh"
+#include "gpu/kernels/launch.h"
+
+namespace kvlens::gpu {
+
+/// The codecs of one layout. Static scales are folded into the queries and the outputs, and so
+/// count as `ScaleRule::none`.
+template <typename LevelKind, ScaleRule Rule>
+struct Layout {
+  using Levels = LevelKind;
+  static constexpr ScaleRule kRule = Rule;
+  static constexpr bool kGgml =
+      Rule == ScaleRule::ggml_abs_max || Rule == ScaleRule::ggml_signed_max;
+  static constexpr bool kCentred = Rule == ScaleRule::best_fit;
+
+  static bool describes(const FittedCodec* codec) {
+    if (codec == nullptr) return Levels::kCode == Code::none;
+    const StagedFormat& format = codec->stages;
+    const Part& part = format.parts[0];
+    const bool has_scale =
+        format.static_scale ? Rule == ScaleRule::none && part.bias == 0 && !format.has_zero_points
+                            : part.format.scale == Rule && (kGgml || part.groups == 1);
+    return is_plainly_coded(format) && has_scale && part.format.code == Levels::kCode &&
+           part.format.bits == Levels::kBits && (format.mean != kNoTable) == kCentred &&
+           (Rule == ScaleRule::norm || !part.format.norm_correction);
+  }
+
+  /// The channel of the i-th level that a row expands to.
+  static constexpr int channel_at(int i) {
+    const int code = i / 8 * 8 + Levels::code_at(i % 8);
+    const int within = code % kGgmlBlock;
+    return kGgml && Levels::kBits == 4 ? code - within + within / 2 + within % 2 * 16 : code;
+  }
+};
+
+/// A token's value is its level times `step`, plus `offset`; or plus that many means.
+struct TokenScale {
+  float step = 1;
+  float offset = 0;
+};
+
+template <typename Layout, int Dim>
+struct PageReader {
+  using Levels = typename Layout::Levels;
+  static constexpr ScaleRule kRule = Layout::kRule;
+  static constexpr int kCodeBytes = Dim * Levels::kBits / 8;
+  static constexpr int kRowBytes =
+      kCodeBytes + (Layout::kGgml                                                ? Dim / 16
+                    : kRule == ScaleRule::none                                   ? 0
+                    : kRule == ScaleRule::abs_max || kRule == ScaleRule::min_max ? 4
+                                                                                 : 2);
+  /// Rows with no scale would all start in one bank.
+  static constexpr bool kPadded = kRule == ScaleRule::none;
+  static constexpr int kPitch = kRowBytes + (kPadded ? 16 : 0);
+  /// With a gap, since unaligned reads reach into their neighbours.
+  static constexpr int kTileBytes = kPageUnit * kPitch + 16;
+  static constexpr int kTableBytes = Levels::kTableEntries * kTableEntryBytes;
+
+  __device__ static void fill_table(const DeviceCodec& codec, uint8_t* table) {
+    if constexpr (kTableBytes > 0) {
+      for (int i = thread_index(); i < kTableBytes / 16; i += static_cast<int>(blockDim.x)) {
+        const uint32_t entry =
+            Levels::entry(codec.tables + codec.format.parts[0].levels, i / (kTableEntryBytes / 16));
+        reinterpret_cast<uint4*>(table)[i] = {entry, entry, entry, entry};
+      }
+    }
+  }
+
+  /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
+  __device__ __forceinline__ static void fetch(const uint8_t* head, int row_bytes, int64_t slot,
+                                               uint8_t* tile) {
+    if (Levels::kCode != Code::none) row_bytes = kRowBytes;
+    const uint8_t* rows = head + slot * row_bytes;
+    unrolled<ceil_div(kRowBytes, kWarp)>([&](int round) {
+      const int at = (round * kWarp + lane_index()) * 16;
+      if constexpr (kPadded) {
+        const int row = at / kRowBytes;
+        const int byte = at % kRowBytes;
+        copy_async(tile + at + row * 16, rows + row * row_bytes + byte, byte < row_bytes);
+      } else if ((round + 1) * kWarp <= kRowBytes || at < kPageUnit * kRowBytes) {
+        copy_async(tile + at, rows + at);
+      }
+    });
+  }
+
+  /// Slots outside a sequence may hold anything, and no weight of zero would undo a NaN.
+  __device__ static void clear_outside(int begin, int end, uint8_t* tile) {
+#pragma unroll 1
+    for (int at = 2 * lane_index(); at < kPageUnit * kPitch; at += 2 * kWarp) {
+      if (at < begin * kPitch || at >= end * kPitch) *reinterpret_cast<uint16_t*>(tile + at) = 0;
+    }
+  }
+
+  /// `Count` levels of a row, from a multiple of `Count`, which is at most a ggml block.
+  template <int Count>
+  __device__ __forceinline__ static void read(const uint8_t* tile, int row, int first,
+                                              const uint8_t* table, uint32_t (&pairs)[Count / 2]) {
+    constexpr int kBytes = Count * Levels::kBits / 8;
+    constexpr int kWords = ceil_div(Levels::kLeadingBits / 8 + kBytes, 4);
+    const int block = first / kGgmlBlock;
+    const int at = row * kPitch + first / Count * kBytes + (Layout::kGgml ? 2 * block + 2 : 0) -
+                   Levels::kLeadingBits / 8;
+    uint32_t words[kWords];
+    if constexpr (kPitch % 4 == 0 && kBytes % 4 == 0 && !Layout::kGgml &&
+                  Levels::kLeadingBits == 0) {
+      load_words<kWords, (kPitch | kBytes) & -(kPitch | kBytes)>(tile + at, words);
+    } else {
+      load_unaligned_words<kWords>(tile, at, words);
+    }
+    if (Levels::kLeadingBits > 0 && first == 0) words[0] &= ~0U << Levels::kLeadingBits;
+    Levels::template expand<Count>(words, table, pairs);
+    if constexpr (Layout::kGgml) {
+      const uint32_t step =
+          half_at(tile, row, block * (2 + kGgmlBlock * Levels::kBits / 8)) * kBothHalves;
+      unrolled<Count / 2>(
+          [&](int i) { pairs[i] = multiply_add_pairs(pairs[i], step, kNegativeZeros); });
+    }
+  }
+
+  __device__ __forceinline__ static TokenScale scale(const uint8_t* tile, int row) {
+    if constexpr (kRule == ScaleRule::none || Layout::kGgml) return {Levels::kGain};
+    if constexpr (kRule == ScaleRule::abs_max) {
+      return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kCodeBytes)};
+    }
+    const uint16_t stored = half_at(tile, row, kCodeBytes);
+    const float step = fabsf(from_float16(stored));
+    if constexpr (kRule == ScaleRule::min_max)
+      return {step, fmaf(step, Levels::kCentre, from_float16(half_at(tile, row, kCodeBytes + 2)))};
+    return {step, Layout::kCentred && (stored & stages::kUncentredFlag) == 0 ? 1.0F : 0.0F};
+  }
+
+ private:
+  __device__ __forceinline__ static uint16_t half_at(const uint8_t* tile, int row, int byte) {
+    return *reinterpret_cast<const uint16_t*>(tile + row * kPitch + byte);
+  }
+};
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,122 @@
+#pragma once
+
+// Matrix products of floats on tensor cores. Each float is split into two bfloat16, and three of
+// the four products are taken. That keeps 16 bits of each term and float's whole range.
+
+#include "gpu/kernels/block.cuh"
+
+namespace kvlens::gpu {
+
+constexpr int kPanelThreads = 128;
+constexpr int kTile = 64;   // a block computes kTile × kTile sums, each warp a quarter of them,
+constexpr int kDepth = 32;  // over kDepth terms at a time
+
+/// Neighbours in a row, which one thread loads together.
+constexpr int kRun = 8;
+using Run = float[kRun];
+
+/// Zero outside the tensor.
+__device__ __forceinline__ void load_run(const TensorView& tensor, int64_t head, int64_t token,
+                                         int channel, Run& x) {
+  const uint8_t* start = tensor.vector(head, token) + channel * size_of(tensor.dtype);
+  const int count =
+      token < tensor.extent.tokens ? static_cast<int>(tensor.extent.dim) - channel : 0;
+  uint32_t words[kRun];
+  if (count < kRun || reinterpret_cast<uintptr_t>(start) % 16 != 0) {
+    unrolled<kRun>([&](int i) { x[i] = i < count ? tensor.at(head, token, channel + i) : 0; });
+  } else if (tensor.dtype == DType::float32) {
+    load_words<kRun>(start, words);
+    unrolled<kRun>([&](int i) { x[i] = float_from_bits(words[i]); });
+  } else {
+    load_words<kRun / 2>(start, words);
+    with_half_type(tensor.dtype, [&](auto type) {
+      unrolled<kRun>([&](int i) { x[i] = half_of<decltype(type)::value>(words[i / 2], i % 2); });
+    });
+  }
+}
+
+/// One side of a product in shared memory. The padding spreads a column over the banks.
+template <int Rows, int Columns>
+struct alignas(16) Panel {
+  uint16_t parts[2][Rows][Columns + kRun];
+
+  /// Calls `fill(row, column)` for this thread's runs.
+  template <typename Fill>
+  __device__ __forceinline__ static void each_run(Fill fill) {
+    unrolled<Rows * Columns / kRun / kPanelThreads>([&](int round) {
+      const int first = (round * kPanelThreads + thread_index()) * kRun;
+      fill(first / Columns, first % Columns);
+    });
+  }
+
+  __device__ __forceinline__ void set(int row, int column, const Run& x) {
+    constexpr DType kType = DType::bfloat16;
+    uint32_t high[kRun / 2];
+    uint32_t low[kRun / 2];
+    unrolled<kRun / 2>([&](int i) {
+      high[i] = pair_of<kType>(x[2 * i], x[2 * i + 1]);
+      low[i] = pair_of<kType>(x[2 * i] - half_of<kType>(high[i], 0),
+                              x[2 * i + 1] - half_of<kType>(high[i], 1));
+    });
+    *reinterpret_cast<uint4*>(&parts[0][row][column]) = {high[0], high[1], high[2], high[3]};
+    *reinterpret_cast<uint4*>(&parts[1][row][column]) = {low[0], low[1], low[2], low[3]};
+  }
+};
+
+/// Terms run along its rows.
+using TermsAcross = Panel<kTile, kDepth>;
+using TermsDown = Panel<kDepth, kTile>;
+
+/// A warp's 32 rows or columns of a panel, over 16 terms: [part][half of the 32][register].
+using Fragments = uint32_t[2][2][4];
+
+__device__ inline int first_row_of_warp() { return thread_index() / kWarp / 2 * (kTile / 2); }
+__device__ inline int first_column_of_warp() { return thread_index() / kWarp % 2 * (kTile / 2); }
+
+__device__ __forceinline__ void load_rows(const TermsAcross& panel, int term, Fragments& to) {
+  const int row = first_row_of_warp() + lane_index() % 16;
+  unrolled<4>([&](int i) {
+    load_matrices<false>(to[i / 2][i % 2],
+                         &panel.parts[i / 2][row + i % 2 * 16][term + lane_index() / 16 * 8]);
+  });
+}
+
+template <typename AnyPanel>
+__device__ __forceinline__ void load_columns(const AnyPanel& panel, int term, Fragments& to) {
+  term += lane_index() & 8;
+  unrolled<4>([&](int i) {
+    const int column = first_column_of_warp() + i % 2 * 16 + lane_index() / 16 * 8;
+    if constexpr (std::is_same_v<AnyPanel, TermsDown>) {
+      load_matrices<true>(to[i / 2][i % 2], &panel.parts[i / 2][term + lane_index() % 8][column]);
+    } else {
+      load_matrices<false>(to[i / 2][i % 2], &panel.parts[i / 2][column + lane_index() % 8][term]);
+    }
+  });
+}
+
+/// A thread's share of its warp's sums.
+struct Patch {
+  float sums[8][4] = {};
+
+  __device__ __forceinline__ void add(const Fragments& rows, const Fragments& columns) {
+    unrolled<3 * 8>([&](int i) {
+      const int product = i / 8;
+      const uint32_t* column = columns[product == 1 ? 1 : 0][i % 4 / 2] + i % 2 * 2;
+      multiply_tiles<DType::bfloat16>(sums[i % 8], rows[product == 0 ? 1 : 0][i % 8 / 4], column[0],
+                                      column[1]);
+    });
+  }
+
+  /// A thread holds 4 rows of the block's tile, and in each 4 pairs of columns.
+  __device__ static int row(int index) {
+    return first_row_of_warp() + 8 * index + lane_index() / 4;
+  }
+  __device__ static int column(int pair) {
+    return first_column_of_warp() + 8 * pair + 2 * (lane_index() % 4);
+  }
+  __device__ __forceinline__ float at(int index, int pair, int half) const {
+    return sums[index / 2 * 4 + pair][index % 2 * 2 + half];
+  }
+};
+
+}  // namespace kvlens::gpu

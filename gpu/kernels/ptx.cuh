@@ -1,0 +1,118 @@
+#pragma once
+
+// The instructions that C++ cannot spell. All exist from sm_80 on. In a matrix fragment, lane
+// 4g + t holds row g (and g + 8) at columns 2t and 2t + 1 (and 8 further).
+
+#include <cuda_runtime.h>
+
+#include "core/base/tensor.h"
+
+namespace kvlens::gpu {
+
+/// The block's dynamic shared memory.
+__device__ inline uint8_t* block_memory() {
+  extern __shared__ uint4 memory[];
+  return reinterpret_cast<uint8_t*>(memory);
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts 16 bytes on their way to shared memory. Unless `real`, it reads nothing and writes zeros.
+__device__ inline void copy_async(void* to, const void* from, bool real = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(real ? 16 : 0)
+               : "memory");
+}
+
+/// Closes a group of this thread's copies.
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int StillOpen>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(StillOpen) : "memory");
+}
+
+/// Two floats, rounded to a 16-bit type.
+template <DType Type>
+__device__ uint32_t pair_of(float low, float high) {
+  uint32_t pair = 0;
+  if constexpr (Type == DType::float16) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+/// a · b + c on pairs of float16.
+__device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result = 0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+/// (bits & mask) | others in one instruction, where the compiler would spend two on two constants.
+__device__ inline uint32_t masked_or(uint32_t bits, uint32_t mask, uint32_t others) {
+  uint32_t result = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(others));
+  return result;
+}
+
+/// The float after `below` in shared memory if `value` reaches `boundary`. The compiler would
+/// spend three instructions on stepping the address.
+__device__ inline const float* next_if_reached(const float* below, float value, float boundary) {
+  uint32_t address = shared_address(below);
+  asm("{ .reg .pred above; setp.ge.f32 above, %1, %2; @above add.u32 %0, %0, 4; }"
+      : "+r"(address)
+      : "f"(value), "f"(boundary));
+  return static_cast<const float*>(__cvta_shared_to_generic(address));
+}
+
+__device__ inline float quick_exp2(float value) {
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+/// sums [16 × 8] += a [16 × 16] · b [16 × 8], on tensor cores.
+template <DType Type>
+__device__ void multiply_tiles(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if constexpr (Type == DType::float16) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  }
+}
+
+/// Of an 8 × 8 matrix of 16-bit numbers that the warp holds.
+__device__ inline uint32_t transposed(uint32_t pair) {
+  uint32_t result = 0;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
+  return result;
+}
+
+/// Four 8 × 8 matrices from shared memory. Lane 8m + r gives the address of row r of matrix m.
+template <bool Transposed>
+__device__ void load_matrices(uint32_t (&to)[4], const void* row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
+}  // namespace kvlens::gpu

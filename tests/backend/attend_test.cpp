@@ -1,0 +1,113 @@
+// Decode attention over a paged cache, against float64 attention over the same cache decoded.
+
+#include <cmath>
+#include <random>
+
+#include "core/capture/capture_file.h"
+#include "tests/backend/backend_fixture.h"
+#include "tests/support/attend_case.h"
+
+namespace kvlens::test {
+namespace {
+
+using Attend = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, Attend, BackendTest::devices(), BackendTest::name);
+
+constexpr double kTolerance = 5e-3;
+
+LayerShape layer(int heads, int kv_heads, int dim) {
+  return {0, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
+}
+
+TEST_P(Attend, EachFusedPairMatchesTheDecodedCacheAtRaggedLengths) {
+  for (const char* name : kFusedPresets) {
+    for (const int dim : {64, 128, 256}) {
+      SCOPED_TRACE(fmt::format("{} at size {}", name, dim));
+      AttendCase tested(*backend, name, layer(8, 2, dim), {1, 333, 0, 16, 17, 95});
+      EXPECT_EQ(tested.attention->is_fused(),
+                backend->device() == Device::cuda || name == std::string("none"));
+      EXPECT_LT(tested.run_and_compare(), kTolerance);
+    }
+  }
+}
+
+TEST_P(Attend, OtherCodecsAndSizesAreDecodedFirst) {
+  for (const auto& [name, dim] :
+       {std::pair("kivi2", 64), std::pair("kvquant3", 128), std::pair("turboquant_prod3", 64),
+        std::pair("lens4", 96), std::pair("turboquant_4bit_nc", 80), std::pair("mxfp4", 192)}) {
+    AttendCase tested(*backend, name, layer(4, 2, dim), {70, 5, 129});
+    EXPECT_FALSE(tested.attention->is_fused()) << name;
+    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+  }
+}
+
+TEST_P(Attend, TakesAnyGroupAndKeysWiderThanValues) {
+  for (const int group : {1, 3, 8, 12, 17}) {
+    EXPECT_LT(AttendCase(*backend, "lens4", layer(3 * group, 3, 64), {40, 100}).run_and_compare(),
+              kTolerance)
+        << group;
+  }
+  LayerShape uneven = layer(4, 2, 192);
+  uneven.dim.value = 72;
+  EXPECT_LT(AttendCase(*backend, "none", uneven, {50, 31}).run_and_compare(), kTolerance);
+}
+
+TEST_P(Attend, RespectsWindowCapAndPageSize) {
+  LayerShape shape = layer(4, 2, 64);
+  shape.attention = {0.5F, 37, 4};
+  for (const char* name : {"none", "turboquant_3bit_nc", "lens4"}) {
+    EXPECT_LT(AttendCase(*backend, name, shape, {20, 37, 38, 200}, 48).run_and_compare(),
+              kTolerance)
+        << name;
+  }
+}
+
+TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
+  std::mt19937 generator(1);
+  std::vector<int64_t> lengths(150);
+  for (int64_t& length : lengths) length = static_cast<int64_t>(generator() % 40);
+  lengths[70] = 40'000;
+  for (const char* name : {"none", "turboquant_4bit_nc", "lens4"}) {
+    AttendCase tested(*backend, name, layer(8, 2, 64), lengths);
+    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+    const Tensor first = tested.copy_of_outputs();
+    tested.attention->run();
+    EXPECT_EQ(differing_bytes(first, tested.copy_of_outputs()), 0) << name;
+  }
+}
+
+TEST_P(Attend, SurvivesScoresThatKeepRisingAndValuesOfAnySize) {
+  for (const char* name : {"none", "int8_per_token_head", "turboquant_k8v4"}) {
+    for (const float size : {1e-3F, 1e3F}) {
+      AttendCase tested(*backend, name, layer(64, 64, 64), {2000});
+      tested.fill([&](Side side, float value, int64_t, int64_t token, int64_t) {
+        return side == Side::value ? value * size : value * static_cast<float>(token) / 50;
+      });
+      EXPECT_LT(tested.run_and_compare(), kTolerance) << name << " with values of " << size;
+    }
+  }
+}
+
+TEST_P(Attend, MatchesOnARealModelsKeysValuesAndQueries) {
+  const Capture capture = read_capture(KVLENS_SAMPLE_CAPTURE);
+  for (const char* name : kFusedPresets) {
+    double worst = 0;
+    for (size_t index = 0; index < capture.layers.size(); index += 4) {
+      AttendCase tested(*backend, name, capture.shape.layers[index], capture.layers[index]);
+      worst = std::max(worst, tested.run_and_compare());
+    }
+    EXPECT_LT(worst, kTolerance) << name;
+  }
+}
+
+TEST_P(Attend, AHeadSizeWithNoKernelIsRefused) {
+  if (backend->device() == Device::cpu) {
+    EXPECT_LT(AttendCase(*backend, "fp8", layer(2, 1, 576), {20}).run_and_compare(), kTolerance);
+    return;
+  }
+  EXPECT_THAT(input_error([&] { AttendCase(*backend, "fp8", layer(2, 1, 576), {20}); }),
+              mentions("up to 256", "576"));
+}
+
+}  // namespace
+}  // namespace kvlens::test

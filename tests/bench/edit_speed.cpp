@@ -1,0 +1,113 @@
+// Times a codec edit in a real window until the heat map is redrawn, on a synthetic capture of
+// Llama-3-8B's shape. On a GPU it then takes the memory away, and times the capture streaming.
+//
+//   kvlens-edit-speed [TOKENS]
+
+#include <QApplication>
+#include <QElapsedTimer>
+#include <QSpinBox>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/capture/capture_file.h"
+#include "core/preset/preset_library.h"
+#include "core/timing/benchmark.h"
+#include "tests/window/driver.h"
+
+namespace kvlens::test {
+namespace {
+
+constexpr int kQueries = 64;
+
+Capture synthetic_capture(const BenchmarkShape& shape, Backend& host) {
+  const Extent extent{shape.layer.kv_heads, shape.tokens, shape.layer.dim.key};
+  CapturedLayer layer;
+  layer.cache = {random_normal(DType::bfloat16, extent, 1), synthetic_tensor(host, extent)};
+  layer.queries = random_normal(DType::bfloat16, {shape.layer.heads, kQueries, extent.dim}, 2);
+  for (int i = 1; i <= kQueries; ++i)
+    layer.query_positions.push_back(shape.tokens * (kQueries + i) / (2 * kQueries) - 1);
+  Capture capture{{"synthetic", shape.layers, shape.tokens, {}}, {}, shape.tokens, {}, {}};
+  for (int index = 0; index < shape.layers; ++index) {
+    LayerShape& added = capture.shape.layers.emplace_back(shape.layer);
+    added.index = index;
+    added.module_name = fmt::format("model.layers.{}.self_attn", index);
+    capture.layers.push_back(layer);
+  }
+  return capture;
+}
+
+/// Notes when a widget has been painted.
+class PaintWatch : public QObject {
+ public:
+  bool painted = false;
+
+ protected:
+  bool eventFilter(QObject* /*watched*/, QEvent* event) override {
+    painted = painted || event->type() == QEvent::Paint;
+    return false;
+  }
+};
+
+template <typename Work>
+double milliseconds_of(Work work) {
+  QElapsedTimer clock;
+  clock.start();
+  work();
+  return static_cast<double>(clock.nsecsElapsed()) / 1e6;
+}
+
+double edit_milliseconds(Driver& driver, const char* side, int bits) {
+  auto* map = driver.find<HeatMap>("error_map");
+  const std::vector<double> before = map->map().values;
+  PaintWatch watch;
+  for (QWidget* part : map->findChildren<QWidget*>()) {
+    if (part->inherits("QCustomPlot")) part->installEventFilter(&watch);
+  }
+  const double milliseconds = milliseconds_of([&] {
+    driver.find<QSpinBox>("bits", side)->setValue(bits);
+    while (map->map().values == before) QApplication::processEvents(QEventLoop::WaitForMoreEvents);
+    for (watch.painted = false; !watch.painted;) QApplication::processEvents();
+  });
+  if (!driver.settle()) qFatal("the window did not settle");
+  return milliseconds;
+}
+
+void time_streaming(const std::shared_ptr<Backend>& backend, const Capture& capture) {
+  const auto layer_bytes = static_cast<int64_t>(2 * capture.layers[0].cache.key.bytes());
+  const int64_t room = (int64_t{1} << 30) + 4 * layer_bytes;
+  const Tensor taken = backend->allocate(DType::uint8, {1, 1, backend->memory_at_hand() - room});
+  for (const char* preset : {"turboquant_3bit_nc", "turboquant_4bit_nc", "q4_0"}) {
+    const double copying = milliseconds_of([&] {
+      LayerResidence residence(capture, *backend);
+      for (size_t layer = 0; layer < capture.layers.size(); ++layer) residence.fetch(layer);
+    });
+    Analyzer analyzer(std::make_shared<Capture>(capture), backend);
+    const Plan plan = resolve(*find_builtin(preset), capture.shape);
+    fmt::print("{} streaming through {} MiB: {:.0f} ms; the copies alone: {:.0f} ms\n", preset,
+               room >> 20, milliseconds_of([&] { analyzer.analyze(plan); }), copying);
+  }
+}
+
+void run(int64_t tokens) {
+  Driver driver;
+  const QString file = driver.folder.filePath("synthetic.safetensors");
+  const std::unique_ptr<Backend> host = make_cpu_backend();
+  write_capture(file.toStdString(), synthetic_capture({.tokens = tokens}, *host), *host);
+  driver.workbench.open_capture(file);
+  if (!driver.settle()) qFatal("the capture did not open");
+  fmt::print("Measured on {}, with {} synthetic tokens and {} queries\n",
+             driver.workbench.device_name().toStdString(), tokens, kQueries);
+  for (const char* side : {"key_codec", "value_codec"}) {
+    for (const int bits : {3, 2, 5, 6})
+      fmt::print("{} to {} bits: {:.0f} ms\n", side, bits, edit_milliseconds(driver, side, bits));
+  }
+  const std::shared_ptr<Backend> backend = driver.workbench.compute().backend;
+  if (backend->device() == Device::cuda) time_streaming(backend, driver.workbench.capture());
+}
+
+}  // namespace
+}  // namespace kvlens::test
+
+int main(int argc, char** argv) {
+  const QApplication application(argc, argv);
+  kvlens::test::run(argc > 1 ? std::stoll(argv[1]) : kvlens::BenchmarkShape().tokens);
+}

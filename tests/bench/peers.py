@@ -1,0 +1,156 @@
+"""Runs `kvlens-cli bench`, then times PyTorch and vLLM on the same jobs, and prints all together.
+
+python tests/bench/peers.py build/bin [--vllm FOLDER] [--compile] [--tokens N] [--preset P]...
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import attention, functional
+from vllm_source import TurboQuantCache, VllmSource, hadamard
+
+LAYERS, HEADS, KV_HEADS, DIM = 32, 32, 8, 128
+POSITIVE_CENTROIDS = [0.1284, 0.3881, 0.6569, 0.9424, 1.2563, 1.6179, 2.0684, 2.7309]
+VLLM_PRESETS = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc"]
+# vLLM's own settings and faster ones; the best counts.
+VLLM_SPLITS, VLLM_WARPS = [32, 256], [4, 1]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def microseconds(work: Callable[[], object], *, writes: bool = False) -> float:
+    """The median, timed as `bench` does. On a GPU a graph's replay leaves Python's delays out."""
+    work()
+    if DEVICE == "cpu":
+        runs = []
+        for _ in range(5):
+            begin = time.perf_counter()
+            work()
+            runs.append(1e6 * (time.perf_counter() - begin))
+        return statistics.median(runs)
+    cuda: Any = torch.cuda
+    graph = cuda.CUDAGraph()
+    with cuda.graph(graph):
+        work()
+    filler = torch.empty(cuda.get_device_properties().L2_cache_size)
+    runs = []
+    for _ in range(15):
+        start, stop = (cuda.Event(enable_timing=True) for _ in range(2))
+        filler.zero_()
+        if not writes:
+            filler.sum()
+        start.record()
+        graph.replay()
+        stop.record()
+        stop.synchronize()
+        runs.append(1e3 * start.elapsed_time(stop))
+    return statistics.median(runs)
+
+
+def gaussian(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, dtype=torch.bfloat16)
+
+
+def layer_errors(
+    keys: torch.Tensor, values: torch.Tensor, rotation: torch.Tensor, centroids: torch.Tensor
+) -> torch.Tensor:
+    """Each head's key nmse and value nmse under turboquant_4bit_nc."""
+    keys, values = keys.float() @ rotation, values.float()
+    norms = keys.norm(dim=-1, keepdim=True)
+    levels = centroids[torch.bucketize(keys / norms, (centroids[1:] + centroids[:-1]) / 2)]
+    lossy_keys = levels * (norms.half() / levels.norm(dim=-1, keepdim=True))
+    low, high = values.aminmax(dim=-1, keepdim=True)
+    step = (high - low) / 15
+    lossy_values = ((values - low) / step + 0.5).floor() * step.half() + low.half()
+    pairs = ((keys, lossy_keys), (values, lossy_values))
+    return torch.stack([(x - y).square().sum((1, 2)) / x.square().sum((1, 2)) for x, y in pairs])
+
+
+def time_sweep(tokens: int, errors: Callable[..., torch.Tensor]) -> float:
+    layers = gaussian(LAYERS, 2, KV_HEADS, tokens, DIM)
+    positive = torch.tensor(POSITIVE_CENTROIDS) / DIM**0.5
+    tables = hadamard(DIM), torch.cat([-positive.flip(0), positive])
+    return microseconds(lambda: [errors(*layer, *tables) for layer in layers])
+
+
+@cache
+def time_bfloat16_attention(batch: int, tokens: int) -> float:
+    queries = gaussian(batch, HEADS, 1, DIM)
+    keys, values = gaussian(2, batch, KV_HEADS, tokens, DIM)
+    kinds = attention.SDPBackend
+    with attention.sdpa_kernel(
+        kinds.CUDNN_ATTENTION if DEVICE == "cuda" else kinds.FLASH_ATTENTION
+    ):
+        return microseconds(
+            partial(functional.scaled_dot_product_attention, queries, keys, values, enable_gqa=True)
+        )
+
+
+def time_vllm(vllm: VllmSource, row: dict[str, Any]) -> float:
+    layer = TurboQuantCache(vllm, row["preset"], row["batch"], row["tokens"], KV_HEADS, DIM)
+    encode = partial(layer.encode, *gaussian(2, row["batch"] * row["tokens"], KV_HEADS, DIM))
+    encode()
+    if row["op"] == "encode":
+        return microseconds(encode, writes=True)
+    if row["op"] == "decode":
+        return min(microseconds(partial(layer.decode, warps), writes=True) for warps in VLLM_WARPS)
+    queries = gaussian(row["batch"], HEADS, DIM)
+    return min(microseconds(partial(layer.attend, queries, splits)) for splits in VLLM_SPLITS)
+
+
+def peers_of(
+    row: dict[str, Any], vllm: VllmSource | None, compiles: bool
+) -> Iterator[tuple[str, float]]:
+    if row["op"] == "sweep":
+        if row["preset"] == "turboquant_4bit_nc":
+            yield "eager", time_sweep(row["tokens"], layer_errors)
+            if compiles:
+                yield "compiled", time_sweep(row["tokens"], torch.compile(layer_errors))
+        return
+    if row["op"] == "attend":
+        name = "bf16 cuDNN" if DEVICE == "cuda" else "bf16 PyTorch"
+        yield name, time_bfloat16_attention(row["batch"], row["tokens"])
+    if vllm and row["preset"] in VLLM_PRESETS:
+        yield "vLLM", time_vllm(vllm, row)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("programs", type=Path, help="the folder that holds kvlens-cli")
+    parser.add_argument(
+        "--vllm", type=Path, help="a folder with vLLM's wheel unpacked; needs a GPU"
+    )
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    arguments, for_bench = parser.parse_known_args()
+    if arguments.vllm and DEVICE == "cpu":
+        parser.error("vLLM's kernels need a GPU")
+
+    command = [arguments.programs / "kvlens-cli", "bench", "--json", "--device", DEVICE, *for_bench]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    torch.set_default_device(DEVICE)
+    vllm = VllmSource(arguments.vllm) if arguments.vllm else None
+    cudnn: Any = torch.backends.cudnn
+    print(f"Measured on {report['device_name']}, with {report['data']}.")
+    print(f"PyTorch {torch.__version__}, cuDNN {cudnn.version()}. Times are in microseconds.")
+    print(f"A copy moves {report['copy_gb_per_s']:.0f} GB/s.")
+    for row in report["rows"]:
+        peers = ", ".join(
+            f"{name} {theirs:.0f} ({theirs / row['microseconds']:.2f}x)"
+            for name, theirs in peers_of(row, vllm, arguments.compile)
+        )
+        print(
+            f"{row['op']:7}{row['preset']:25}{row['batch']:3} x {row['tokens']:<7}"
+            f"{row['microseconds']:9.1f}{row['gb_per_s'] / report['copy_gb_per_s']:5.0%}  {peers}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/timing/latency.h"
+#include "tests/support/fixtures.h"
+
+namespace kvlens::test {
+namespace {
+
+constexpr LatencyRequest kSmall{{2, 256}, LatencyRequest::Along::batch};
+
+TEST(Timing, TakesQuartiles) {
+  const Timing timing = quartiles({5, 1, 100, 2, 4}, 8'000'000'000);
+  EXPECT_EQ(std::tuple(timing.low, timing.median, timing.high), std::tuple(2, 4, 5));
+  EXPECT_EQ(timing.gigabytes_per_second(), 2);
+}
+
+TEST(Latency, CountsEachLayersBytesAndTimesEachKindOnce) {
+  ModelShape shape = model_shape(4, 64, 2, 1);
+  shape.layers[0].attention.window = 32;
+  LatencyMeter meter(make_cpu_backend());
+  const auto measure = [&](const std::string& yaml) {
+    return meter.measure(std::array{resolve(preset(yaml), shape)}, kSmall);
+  };
+  const Latency latency = measure("key: lloyd4\nignore: [1]");
+  const PlanLatency& plan = latency.plans.at(0);
+  const auto bytes = [&](int layer, Operation operation) {
+    return plan.layers[layer][operation].value().bytes;
+  };
+  EXPECT_EQ(bytes(0, Operation::attend), 2 * 32 * (34 + 128));
+  EXPECT_EQ(bytes(1, Operation::attend), 2 * 256 * (128 + 128));
+  EXPECT_EQ(bytes(2, Operation::encode), 2 * 256 * (256 + 34 + 128));
+  EXPECT_EQ(plan.typical_layer, 2);
+  EXPECT_TRUE(plan.layers[1].fused);
+  EXPECT_FALSE(plan.layers[2].fused);
+  ASSERT_EQ(plan.curve.size(), 5);
+  EXPECT_EQ(plan.curve[4][Operation::attend].value().bytes, 8 * bytes(2, Operation::attend));
+  EXPECT_EQ(latency.unquantized.total(Operation::attend).value().bytes, 2 * (32 + 3 * 256) * 256);
+
+  EXPECT_EQ(
+      measure("key: lloyd4\nignore: [2]").plans[0].layers[1][Operation::decode].value().median,
+      plan.layers[2][Operation::decode].value().median);
+}
+
+TEST(Latency, SaysWhyItLeavesAPointOut) {
+  const Plan plan = resolve(preset("key: fp8"), model_shape(1, 1024, 4096, 4096));
+  const Latency latency =
+      LatencyMeter(make_cpu_backend()).measure(std::array{plan}, {{16, 16384}, kSmall.along});
+  EXPECT_FALSE(latency.plans[0].total(Operation::encode));
+  EXPECT_THAT(latency.plans[0].curve[0].gap, mentions("memory"));
+}
+
+}  // namespace
+}  // namespace kvlens::test
