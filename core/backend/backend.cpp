@@ -103,6 +103,9 @@ void Backend::check_operands(const DecodeStep& step, const TensorView& scratch) 
   require(step.table.page_tokens > 0 && step.table.page_tokens % kPageUnit == 0 &&
               keys.tokens % step.table.page_tokens == 0,
           "the pool is not made of whole pages");
+  require(keys.tokens <= INT32_MAX &&
+              queries.tokens * step.table.pages_per_sequence * step.table.page_tokens <= INT32_MAX,
+          "the batch holds too many tokens");
   const std::optional<int64_t> needed = attend_scratch_bytes(step);
   require(needed && static_cast<int64_t>(scratch.bytes()) >= *needed,
           "attention has no kernel for these codecs, or too little scratch memory");

@@ -6,47 +6,6 @@
 namespace kvlens {
 namespace {
 
-RuleTraits traits_of(ScaleRule rule) {
-  using enum Rounding;
-  const auto ggml = [](Rounding rounding, int scale_bytes, bool multiplies = true) {
-    return RuleTraits{rounding, scale_bytes, kGgmlBlock, multiplies, true};
-  };
-  switch (rule) {
-    case ScaleRule::llm_compressor_abs_max:
-    case ScaleRule::norm:
-    case ScaleRule::best_fit: return {.scale_bytes = 2};
-    case ScaleRule::min_max: return {.rounding = half_up, .scale_bytes = 4};
-    case ScaleRule::abs_max: return {.rounding = half_away, .scale_bytes = 4, .multiplies = true};
-    case ScaleRule::range:
-    case ScaleRule::kvtuner: return {.scale_bytes = 4};
-    case ScaleRule::vllm_zero_point:
-      return {.rounding = half_up, .scale_bytes = 4, .multiplies = true};
-    case ScaleRule::fastdeploy_abs_max:
-      return {.scale_bytes = 2, .multiplies = true, .integer_first = true};
-    case ScaleRule::fastdeploy_calibrated: return {.multiplies = true, .integer_first = true};
-    case ScaleRule::ggml_abs_max: return ggml(half_away, 2);
-    case ScaleRule::ggml_signed_max: return ggml(half_up, 2);
-    case ScaleRule::ggml_min_max: return ggml(half_up, 4);
-    case ScaleRule::ggml_exponent: return ggml(half_toward_zero, 1, false);
-    case ScaleRule::mx_exponent: return {.scale_bytes = 1, .group = 32};
-    case ScaleRule::nvfp4: return {.scale_bytes = 1, .group = 16};
-    case ScaleRule::none:
-    case ScaleRule::calibrated: break;
-  }
-  return {};
-}
-
-/// Some engines scale in the model's own type. vLLM serves llm-compressor's FP8 scales in float32.
-DType arithmetic_of(const Codec& codec, DType cache) {
-  const bool narrow = codec.scale == ScaleRule::kvtuner ||
-                      codec.scale == ScaleRule::llm_compressor_abs_max ||
-                      codec.scale == ScaleRule::fastdeploy_abs_max ||
-                      codec.scale == ScaleRule::fastdeploy_calibrated ||
-                      (codec.code == Code::integer &&
-                       (codec.scale == ScaleRule::range || codec.scale == ScaleRule::calibrated));
-  return narrow ? cache : DType::float32;
-}
-
 void set_levels(Part& part, const Codec& codec) {
   const auto reach = [&](float low, float high, float half_step) {
     part.format.lowest_level = low;
@@ -102,7 +61,7 @@ void add_part(StagedFormat& format, const Codec& codec, Side side, int dim, int 
 StagedFormat staged_layout(const Codec& codec, const Site& site) {
   StagedFormat format;
   format.rule = traits_of(codec.scale);
-  format.arithmetic = arithmetic_of(codec, site.dtype);
+  format.arithmetic = arithmetic_of(codec.scale, codec.code, site.dtype);
   format.dim = site.dim;
   format.groups_tokens = codec.token_group > 0;
   format.static_scale = codec.has_static_scale();

@@ -120,6 +120,7 @@ struct Grid {
   int64_t y = 1;
   int64_t z = 1;
   size_t shared_bytes = 0;
+  bool overlaps = false;  ///< may start before the last kernel ends; see `await_predecessor`
 };
 
 inline int device_attribute(cudaDeviceAttr attribute) {
@@ -143,6 +144,16 @@ cudaError_t launch(void (*kernel)(Parameters...), Grid grid, unsigned threads, c
   config.blockDim = dim3(threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream;
+  cudaLaunchAttribute overlap{};
+  if (cudaFuncAttributes built{};
+      grid.overlaps &&
+      cudaFuncGetAttributes(&built, reinterpret_cast<const void*>(kernel)) == cudaSuccess &&
+      built.ptxVersion >= 90) {
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = 1;
+  }
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The instructions that C++ cannot spell. All exist from sm_80 on. In a matrix fragment, lane
+// The instructions that C++ cannot spell. All work from sm_80 on. In a matrix fragment, lane
 // 4g + t holds row g (and g + 8) at columns 2t and 2t + 1 (and 8 further).
 
 #include <cuda_runtime.h>
@@ -74,6 +74,26 @@ __device__ inline float quick_exp2(float value) {
   float result = 0;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
+}
+
+__device__ inline float quick_sqrt(float value) {
+  float result = 0;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+/// Lets the next kernel start early, if it was launched to overlap this one.
+__device__ inline void release_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Waits until the kernel before has ended and its results can be read.
+__device__ inline void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 /// sums [16 × 8] += a [16 × 16] · b [16 × 8], on tensor cores.

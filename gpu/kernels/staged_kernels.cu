@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "core/codec/stages/runs.h"
+#include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
-#include "gpu/kernels/team.cuh"
 
 namespace kvlens::gpu {
 namespace {
@@ -15,6 +15,47 @@ using stages::Workspace;
 
 constexpr int kMostTeams = 4;
 constexpr int kSharedFloats = 48 * 1024 / sizeof(float);
+
+static_assert(stages::kPartialSums == kWarp);
+
+/// A warp; see workspace.h. Smaller teams would not gain, as they would take turns at each wait.
+struct Team {
+  __device__ static int lane() { return lane_index(); }
+
+  template <typename Body>
+  __device__ void each(int count, Body body) const {
+    __syncwarp(kWholeWarp);  // the others may still be reading what `body` overwrites
+#pragma unroll 1
+    for (int i = lane(); i < count; i += kWarp) body(i);
+    __syncwarp(kWholeWarp);
+  }
+
+  template <typename Term, typename Combine>
+  __device__ float reduce(int count, float start, Term term, Combine combine) const {
+    float value = start;
+#pragma unroll 1
+    for (int i = lane(); i < count; i += kWarp) value = combine(value, term(i));
+    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
+      value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
+    }
+    return value;
+  }
+
+  template <typename Term>
+  __device__ void accumulate(float* to, int count, int terms, Term term) const {
+    each(count, [=](int i) {
+      float sum = to[i];
+#pragma unroll 8
+      for (int j = 0; j < terms; ++j) sum += term(i, j);
+      to[i] = sum;
+    });
+  }
+
+  template <typename Body>
+  __device__ void once(Body body) const {
+    each(1, [&](int) { body(); });
+  }
+};
 
 /// Gives each team one run of the plain tensor, and its share of the block's shared memory.
 template <typename Task>

@@ -100,7 +100,8 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
   constexpr std::array kTypes{DType::bfloat16, DType::float16, DType::float32};
   uint64_t seed = 0;
   for (const Codec& tested : lossy_codecs()) {
-    for (const int dim : {6, 32, 64, 80, 128, 256, 576}) {
+    // Size 128 comes in each type, as bfloat16 has kernels of its own there.
+    for (const int dim : {6, 32, 64, 80, 128, 128, 128, 256, 576, 1024}) {
       if (tested.rotation == Rotation::dense || tested.qjl || tested.code == Code::lloyd_max) break;
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 67, dim}, dim);
       SCOPED_TRACE(fmt::format("{} at size {} in {}", label_of(tested), dim, name_of(input.dtype)));

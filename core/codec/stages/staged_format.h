@@ -5,6 +5,7 @@
 
 #include "core/backend/attention.h"
 #include "core/base/tensor.h"
+#include "core/codec/stages/rule_traits.h"
 #include "core/codec/vector_format.h"
 
 namespace kvlens {
@@ -12,20 +13,6 @@ namespace kvlens {
 /// Where an array starts among a fitted codec's tables.
 using TableOffset = int32_t;
 constexpr TableOffset kNoTable = -1;
-
-constexpr int kGgmlBlock = 32;
-
-enum class Rounding { half_even, half_away, half_up, half_toward_zero };
-
-/// What follows from a scale rule, apart from its formula.
-struct RuleTraits {
-  Rounding rounding = Rounding::half_even;
-  int scale_bytes = 0;      ///< stored for each group
-  int group = 0;            ///< channels that share a scale, where the rule fixes that
-  bool multiplies = false;  ///< by the step's reciprocal, which breaks ties otherwise than dividing
-  bool ggml_blocks = false;    ///< each scale precedes its own codes
-  bool integer_first = false;  ///< a float code is rounded to a whole number before its cast
-};
 
 /// Channels that are coded together. Only a split codec has two such parts.
 struct Part {

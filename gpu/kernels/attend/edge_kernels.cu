@@ -1,27 +1,69 @@
-// The kernels before and after the stream; see job.cuh.
+// The kernels before and after the stream; see job.cuh. Each has a block for a query and a thread
+// for a channel. They are all waiting, so they load early and in as few rounds as they can.
 
-#include "core/codec/stages/transforms.h"
+#include <algorithm>
+
 #include "gpu/kernels/attend/job.cuh"
-#include "gpu/kernels/team.cuh"
 
 namespace kvlens::gpu {
 namespace {
 
-using stages::Workspace;
+constexpr int kMostMergeThreads = 1024;
+constexpr int kPartialsInFlight = 8;
 
-constexpr int kMergeThreads = 256;
-constexpr float kLog2OfE = 1.44269504F;
+/// One channel's part in a codec's transforms.
+class ChannelTransform {
+ public:
+  __device__ ChannelTransform(const DeviceCodec& codec, int kv_head, int channel)
+      : part_(codec.format.parts[0]), channel_(channel) {
+    const HeadFormat at{codec.format, codec.tables, kv_head};
+    const auto number = [&](TableOffset table, float otherwise) {
+      return table == kNoTable ? otherwise : at.of_head(table)[channel];
+    };
+    mean = number(at.format.mean, 0);
+    step = number(at.format.step, 1);
+    scale = number(at.format.channel_scale, 1) *
+            (at.format.signs == kNoTable ? 1 : at.tables[at.format.signs + channel]);
+  }
+
+  /// The rotation that decoding applies, which is its own transpose. The whole block must call it.
+  __device__ float rotated(float x, float* shared) const {
+    for (int stride = 1; stride < part_.format.rotation_block; stride *= 2) {
+      float other = __shfl_xor_sync(kWholeWarp, x, stride % kWarp);
+      if (stride >= kWarp) other = exchanged(x, channel_ ^ stride, shared);
+      x = (channel_ & stride) != 0 ? other - x : other + x;
+    }
+    return x * part_.inverse_gain;
+  }
+
+  /// What the thread of another channel holds.
+  __device__ static float exchanged(float x, int channel, float* shared) {
+    __syncthreads();
+    shared[thread_index()] = x;
+    __syncthreads();
+    return shared[channel];
+  }
+
+  float mean;
+  float step;   ///< static; applies before the rotation when decoding
+  float scale;  ///< with the sign; applies after it
+
+ private:
+  const Part& part_;
+  int channel_;
+};
 
 __device__ void count_tiles(const AttendJob& job) {
-  int64_t before = 0;
+  int before = 0;
   for (int first = 0; first <= job.sequences; first += kWarp) {
     const int sequence = first + lane_index();
     const TokenRange visible =
         sequence < job.sequences ? job.table.visible(sequence, job.spec) : TokenRange();
-    const int64_t tiles = ceil_div<int64_t>(visible.end, kPageUnit) - visible.begin / kPageUnit;
-    int64_t through = tiles;
+    const int tiles = ceil_div(static_cast<int>(visible.end), kPageUnit) -
+                      static_cast<int>(visible.begin) / kPageUnit;
+    int through = tiles;
     for (int stride = 1; stride < kWarp; stride *= 2) {
-      const int64_t earlier = __shfl_sync(kWholeWarp, through, lane_index() - stride);
+      const int earlier = __shfl_sync(kWholeWarp, through, lane_index() - stride);
       if (lane_index() >= stride) through += earlier;
     }
     if (sequence <= job.sequences) job.first_tiles[sequence] = before + through - tiles;
@@ -29,147 +71,124 @@ __device__ void count_tiles(const AttendJob& job) {
   }
 }
 
-/// Stores `term(i)` in 16 bits, with the largest at 1 to 2, and returns the power of two for that.
-template <typename Term>
-__device__ float store_scaled(const AttendJob& job, uint32_t* pairs, Term term) {
-  const float largest = stages::highest(Team(), job.dim, [&](int i) { return fabsf(term(i)); });
+/// Stores each thread's number in 16 bits, with the largest at 1 to 2. Returns the factor that
+/// takes their products to logits.
+__device__ float store_scaled(const AttendJob& job, float x, uint32_t* pairs, float* shared) {
+  float largest = reduce_lanes(fabsf(x), kWarp, Larger());
+  ChannelTransform::exchanged(largest, 0, shared);
+  for (int first = 0; first < job.dim; first += kWarp) largest = fmaxf(largest, shared[first]);
   const float scale = fmaxf(float_from_bits(bits_of(largest) & kExponentBits), 0x1p-100F);
-  const float shrink = 1 / scale;
-  Team().each(job.dim / 2, [&](int i) {
-    const float low = term(2 * i) * shrink;
-    const float high = term(2 * i + 1) * shrink;
-    pairs[i] = job.query_type == DType::float16 ? pair_of<DType::float16>(low, high)
-                                                : pair_of<DType::bfloat16>(low, high);
-  });
+  reinterpret_cast<uint16_t*>(pairs)[thread_index()] = to_16_bits(x / scale, job.query_type);
   return scale * job.spec.scale * kLog2OfE;
 }
 
-__device__ void scale_by(const Workspace& at, TableOffset table, float* x) {
-  if (table == kNoTable) return;
-  Team().each(at.format.dim, [=, factors = at.of_head(table)](int c) { x[c] *= factors[c]; });
-}
-
-/// A warp for each query. Instead of decoding each key, it applies the transpose of that to it.
+/// Instead of decoding each key, this applies the transpose of that to the query.
 __global__ void prepare_kernel(const __grid_constant__ AttendJob job) {
-  if (blockIdx.x == gridDim.x - 1) return count_tiles(job);
+  __shared__ float shared[kMaxAttendDim];
+  release_successor();
+  if (blockIdx.x == 0) {
+    if (thread_index() < kWarp) count_tiles(job);
+    return;
+  }
   const auto heads = static_cast<unsigned>(job.queries.extent.heads);
-  const auto head = static_cast<int>(blockIdx.x % heads);
-  const auto sequence = static_cast<int>(blockIdx.x / heads);
-  auto* x = reinterpret_cast<float*>(block_memory());
-  Team().each(job.dim, [&](int c) {
-    x[c] = c < job.queries.extent.dim ? job.queries.at(head, sequence, c) : 0;
-  });
+  const auto head = static_cast<int>((blockIdx.x - 1) % heads);
+  const auto sequence = static_cast<int>((blockIdx.x - 1) / heads);
+  const int channel = thread_index();
+  const ChannelTransform transform(job.codecs.key, head / job.group, channel);
+  const float query =
+      channel < job.queries.extent.dim ? job.queries.at(head, sequence, channel) : 0;
 
-  const StagedFormat& format = job.codecs.key.format;
-  Workspace at(format, job.codecs.key.tables, x + job.dim);
-  at.head = head / job.group;
   uint32_t* pairs = job.prepared_queries + job.query_index(sequence, head) * job.dim;
   QueryScales scales{};
-  if (format.mean != kNoTable) {
+  if (job.codecs.key.format.mean != kNoTable) {
     // The query meets the mean, as RoPE turns it, in a cosine and a sine for each frequency.
-    scales.on_mean =
-        store_scaled(job, pairs + job.dim / 2, [&, mean = at.of_head(format.mean)](int i) {
-          const int c = i / 2;
-          const int twin = c + job.dim / 2;
-          return i % 2 == 0 ? x[c] * mean[c] + x[twin] * mean[twin]
-                            : x[twin] * mean[c] - x[c] * mean[twin];
-        });
+    const int first = channel / 2;
+    const int twin = first + job.dim / 2;
+    const float x = transform.exchanged(query, first, shared);
+    const float y = shared[twin];
+    const float mean_x = transform.exchanged(transform.mean, first, shared);
+    const float mean_y = shared[twin];
+    const float term = channel % 2 == 0 ? x * mean_x + y * mean_y : y * mean_x - x * mean_y;
+    scales.on_mean = store_scaled(job, term, pairs + job.dim / 2, shared);
   }
-  scale_by(at, format.channel_scale, x);
-  stages::flip_signs(Team(), at, x);
-  stages::rotate(Team(), at, x, true);
-  scale_by(at, format.step, x);
-  scales.direct = store_scaled(job, pairs, [&](int i) { return x[job.key_channels[i]]; });
-  if (lane_index() == 0) job.query_scales[job.query_index(sequence, head)] = scales;
+  const float turned = transform.rotated(query * transform.scale, shared) * transform.step;
+  scales.direct = store_scaled(
+      job, transform.exchanged(turned, job.orders.key.channel_at(channel), shared), pairs, shared);
+  if (channel == 0) job.query_scales[job.query_index(sequence, head)] = scales;
 }
 
-/// One warp's end of the merge, on the weighted mean of the levels in `sums`.
-__device__ void write_output(const AttendJob& job, int head, int sequence, const float* sums,
-                             float offset, float* memory) {
-  const StagedFormat& format = job.codecs.value.format;
-  Workspace at(format, job.codecs.value.tables, memory);
-  at.head = head / job.group;
-  const float uniform = format.mean == kNoTable ? offset : 0;
-  float* x = at.decoded;
-  Team().each(job.dim, [&](int i) { x[job.value_channels[i]] = sums[i] + uniform; });
-  scale_by(at, format.step, x);
-  stages::transform_back(Team(), at, false);
-  Team().each(static_cast<int>(job.outputs.extent.dim), [&](int c) {
-    const float mean = format.mean == kNoTable ? 0 : at.of_head(format.mean)[c];
-    job.outputs.set(head, sequence, c, x[c] + offset * mean);
-  });
-}
+/// One channel of a softmax over some of a sequence.
+struct Share {
+  PartialSums sums{-0x1p100F, 0, 0};
+  float output = 0;
 
-/// A block for each query.
-__global__ void __launch_bounds__(kMergeThreads)
+  __device__ void add(Share other) {
+    const float top = fmaxf(sums.top, other.sums.top);
+    const float own = quick_exp2(sums.top - top);
+    const float theirs = quick_exp2(other.sums.top - top);
+    *this = {{top, sums.total * own + other.sums.total * theirs,
+              sums.offset * own + other.sums.offset * theirs},
+             output * own + other.output * theirs};
+  }
+};
+
+/// A long sequence has many partials, so the block has several rows of threads, which take turns.
+__global__ void __launch_bounds__(kMostMergeThreads)
     merge_kernel(const __grid_constant__ AttendJob job) {
-  __shared__ float4 rows[kMergeThreads];
+  __shared__ float shared[kMostMergeThreads];
+  __shared__ PartialSums row_sums[kMostMergeThreads / kWarp];
   const auto heads = static_cast<unsigned>(job.queries.extent.heads);
   const auto head = static_cast<int>(blockIdx.x % heads);
   const auto sequence = static_cast<int>(blockIdx.x / heads);
-  const int64_t begin = job.first_tiles[sequence];
-  const int64_t end = job.first_tiles[sequence + 1];
-  const int64_t share = job.tiles_per_worker();
-  const int first = begin < end ? static_cast<int>(begin / share) : 0;
-  const int count = begin < end ? static_cast<int>((end - 1) / share) + 1 - first : 0;
-  const int64_t index = job.partial_index(head, first, sequence);
-  const PartialSums* partials = job.partial_sums + index;
+  const int rows = static_cast<int>(blockDim.x) / job.dim;
+  const int row = thread_index() / job.dim;
+  const int channel = thread_index() % job.dim;
+  const ChannelTransform transform(job.codecs.value, head / job.group, channel);
 
-  float top = -INFINITY;
-  for (int i = thread_index(); i < count; i += kMergeThreads) top = fmaxf(top, partials[i].top);
-  top = reduce_block<kMergeThreads>(top, Larger());
-
-  const int quads = job.dim / 4;
-  const auto* outputs =
-      reinterpret_cast<const float4*>(job.partial_outputs) + index * quads + thread_index() % quads;
-  float4 sum{};
-  float total = 0;
-  float offset = 0;
-#pragma unroll 8
-  for (int i = thread_index() / quads; i < count; i += kMergeThreads / quads) {
-    const PartialSums partial = partials[i];
-    const float4 output = outputs[int64_t{i} * quads];
-    const float weight = quick_exp2(partial.top - top);
-    sum = {fmaf(output.x, weight, sum.x), fmaf(output.y, weight, sum.y),
-           fmaf(output.z, weight, sum.z), fmaf(output.w, weight, sum.w)};
-    total = fmaf(partial.total, weight, total);
-    offset = fmaf(partial.offset, weight, offset);
+  await_predecessor();
+  const int begin = job.first_tiles[sequence];
+  const int end = job.first_tiles[sequence + 1];
+  const int tiles = max(job.tiles_per_worker(), 1);
+  const int count = begin < end ? (end - 1) / tiles + 1 - begin / tiles : 0;
+  const int64_t first = job.partial_index(head, begin / tiles, sequence);
+  Share sum;
+  for (int i = row; i < count; i += rows * kPartialsInFlight) {
+    Share shares[kPartialsInFlight];
+    unrolled<kPartialsInFlight>([&](int j) {
+      const int64_t index = first + i + j * rows;
+      if (i + j * rows < count)
+        shares[j] = {job.partial_sums[index], job.partial_outputs[index * job.dim + channel]};
+    });
+    unrolled<kPartialsInFlight>([&](int j) { sum.add(shares[j]); });
   }
-  rows[thread_index()] = sum;
-  const bool leads_row = thread_index() % quads == 0;
-  total = reduce_block<kMergeThreads>(leads_row ? total : 0, Plus());
-  offset = reduce_block<kMergeThreads>(leads_row ? offset : 0, Plus());
-  if (thread_index() >= kWarp) return;
+  shared[row * job.dim + job.orders.value.channel_at(channel)] = sum.output;
+  if (channel == 0) row_sums[row] = sum.sums;
+  __syncthreads();
+  sum = {};
+  for (int other = 0; other < rows; ++other)
+    sum.add({row_sums[other], shared[other * job.dim + channel]});
 
-  const float inverse = count > 0 ? 1 / total : 0;
-  auto* sums = reinterpret_cast<float*>(rows);
-  Team().each(job.dim, [&](int i) {
-    for (int other = job.dim; other < 4 * kMergeThreads; other += job.dim)
-      sums[i] += sums[other + i];
-    sums[i] *= inverse;
-  });
-  write_output(job, head, sequence, sums, offset * inverse,
-               reinterpret_cast<float*>(block_memory()));
-}
-
-size_t workspace_bytes(const AttendJob& job, Side side) {
-  return sizeof(float) * (job.dim + Workspace::size(job.codecs[side].format));
+  const float inverse = count > 0 ? 1 / sum.sums.total : 0;
+  const bool is_centred = job.codecs.value.format.mean != kNoTable;
+  const float level = (sum.output + (is_centred ? 0 : sum.sums.offset)) * inverse;
+  const float output = transform.rotated(level * transform.step, shared) * transform.scale +
+                       sum.sums.offset * inverse * transform.mean;
+  if (row == 0 && channel < job.outputs.extent.dim)
+    job.outputs.set(head, sequence, channel, output);
 }
 
 }  // namespace
 
 cudaError_t launch_prepare(const AttendJob& job, cudaStream_t stream) {
-  return launch(prepare_kernel,
-                {.x = job.queries.extent.heads * job.sequences + 1,
-                 .shared_bytes = workspace_bytes(job, Side::key)},
-                kWarp, stream, job);
+  return launch(prepare_kernel, {job.queries.extent.heads * job.sequences + 1}, job.dim, stream,
+                job);
 }
 
 cudaError_t launch_merge(const AttendJob& job, cudaStream_t stream) {
-  return launch(merge_kernel,
-                {.x = job.queries.extent.heads * job.sequences,
-                 .shared_bytes = workspace_bytes(job, Side::value)},
-                kMergeThreads, stream, job);
+  const int rows =
+      std::clamp(job.workers / job.sequences / kPartialsInFlight, 1, kMostMergeThreads / job.dim);
+  return launch(merge_kernel, {.x = job.queries.extent.heads * job.sequences, .overlaps = true},
+                rows * job.dim, stream, job);
 }
 
 }  // namespace kvlens::gpu

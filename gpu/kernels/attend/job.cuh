@@ -11,6 +11,7 @@
 namespace kvlens::gpu {
 
 constexpr int kMaxAttendDim = 256;
+constexpr float kLog2OfE = 1.44269504F;
 /// The query heads that share one read of the cache: the columns of a tensor core's product.
 constexpr int kBundleHeads = 8;
 
@@ -27,6 +28,18 @@ struct alignas(16) PartialSums {
   float offset;  ///< the weighted sum of the tokens' offsets
 };
 
+/// The order in which a row's levels come out of its codes.
+struct ChannelOrder {
+  uint32_t among_eight;  ///< a code's index in each nibble
+  bool splits_nibbles;   ///< as ggml's blocks do
+
+  __device__ int channel_at(int i) const {
+    const auto code = static_cast<int>(i / 8 * 8 + (among_eight >> i % 8 * 4 & 7));
+    const int within = code % kGgmlBlock;
+    return splits_nibbles ? code - within + within / 2 + within % 2 * 16 : code;
+  }
+};
+
 struct AttendJob {
   TensorView queries, outputs;
   BySide<TensorView> pools;
@@ -40,12 +53,10 @@ struct AttendJob {
   int bundles;  ///< for each KV head
   int workers;  ///< warps for each bundle
   DType query_type;
-  /// The channel at each place in a prepared query, and in a partial output.
-  uint8_t key_channels[kMaxAttendDim];
-  uint8_t value_channels[kMaxAttendDim];
+  BySide<ChannelOrder> orders;  ///< of a prepared query, and of a partial output
 
   // Scratch memory.
-  int64_t* first_tiles;        ///< [sequences + 1]
+  int* first_tiles;            ///< [sequences + 1]
   QueryScales* query_scales;   ///< [sequence, head]
   uint32_t* prepared_queries;  ///< [sequence, head, dim]: pairs for the codes, then for the mean
   PartialSums* partial_sums;   ///< [head, workers + sequences]
@@ -58,9 +69,7 @@ struct AttendJob {
   __device__ int64_t partial_index(int head, int worker, int sequence) const {
     return int64_t{head} * (workers + sequences) + worker + sequence;
   }
-  __device__ int64_t tiles_per_worker() const {
-    return first_tiles[sequences] / workers + (first_tiles[sequences] % workers != 0 ? 1 : 0);
-  }
+  __device__ int tiles_per_worker() const { return ceil_div(first_tiles[sequences], workers); }
 };
 
 cudaError_t launch_prepare(const AttendJob& job, cudaStream_t stream);

@@ -2,12 +2,9 @@
 
 // Brings 16 tokens of one side from their page to shared memory, and from there to registers.
 
-#include <numeric>
-
-#include "core/backend/decode_step.h"
 #include "core/codec/stages/quantizer.h"
+#include "gpu/kernels/attend/job.cuh"
 #include "gpu/kernels/attend/levels.cuh"
-#include "gpu/kernels/launch.h"
 
 namespace kvlens::gpu {
 
@@ -33,11 +30,10 @@ struct Layout {
            (Rule == ScaleRule::norm || !part.format.norm_correction);
   }
 
-  /// The channel of the i-th level that a row expands to.
-  static constexpr int channel_at(int i) {
-    const int code = i / 8 * 8 + Levels::code_at(i % 8);
-    const int within = code % kGgmlBlock;
-    return kGgml && Levels::kBits == 4 ? code - within + within / 2 + within % 2 * 16 : code;
+  static ChannelOrder order() {
+    ChannelOrder order{0, kGgml && Levels::kBits == 4};
+    for (int i = 0; i < 8; ++i) order.among_eight |= Levels::code_at(i) << 4 * i;
+    return order;
   }
 };
 
@@ -75,18 +71,21 @@ struct PageReader {
   }
 
   /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
-  __device__ __forceinline__ static void fetch(const uint8_t* head, int row_bytes, int64_t slot,
+  __device__ __forceinline__ static void fetch(const uint8_t* head, int row_bytes, uint32_t slot,
                                                uint8_t* tile) {
     if (Levels::kCode != Code::none) row_bytes = kRowBytes;
-    const uint8_t* rows = head + slot * row_bytes;
+    const uint8_t* rows = head + uint64_t{slot} * static_cast<uint32_t>(row_bytes);
+    const int at = 16 * lane_index();
     unrolled<ceil_div(kRowBytes, kWarp)>([&](int round) {
-      const int at = (round * kWarp + lane_index()) * 16;
+      constexpr int kRoundBytes = 16 * kWarp;
       if constexpr (kPadded) {
         const int row = at / kRowBytes;
         const int byte = at % kRowBytes;
-        copy_async(tile + at + row * 16, rows + row * row_bytes + byte, byte < row_bytes);
-      } else if ((round + 1) * kWarp <= kRowBytes || at < kPageUnit * kRowBytes) {
-        copy_async(tile + at, rows + at);
+        const int skipped = round * (kRoundBytes / kRowBytes);
+        copy_async(tile + row * kPitch + byte + skipped * kPitch,
+                   rows + (row * row_bytes + byte) + skipped * row_bytes, byte < row_bytes);
+      } else if (lane_index() < kRowBytes - round * kWarp) {
+        copy_async(tile + at + round * kRoundBytes, rows + at + round * kRoundBytes);
       }
     });
   }

@@ -17,7 +17,7 @@ class RunningAttention {
 
   __device__ __forceinline__ RunningAttention(const AttendJob& job, int sequence, int first_head,
                                               int heads)
-      : job_(job), cap_(job.spec.cap * 1.44269504F) {
+      : job_(job), cap_(job.spec.cap * kLog2OfE) {
     // Spare columns repeat the last head.
     const auto query = [&](int column) {
       return job.query_index(sequence, first_head + min(column, heads - 1));

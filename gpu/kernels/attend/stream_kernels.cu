@@ -65,7 +65,7 @@ struct Stream {
 };
 
 /// The sequence that holds a tile, looking on from one that lies no later.
-__device__ int sequence_of(const AttendJob& job, int64_t tile, int sequence) {
+__device__ int sequence_of(const AttendJob& job, int tile, int sequence) {
   for (int passed = kWarp; passed == kWarp; sequence += passed) {
     const bool is_past = job.first_tiles[min(sequence + 1 + lane_index(), job.sequences)] <= tile;
     passed = __popc(__ballot_sync(kWholeWarp, static_cast<int>(is_past)));
@@ -76,6 +76,7 @@ __device__ int sequence_of(const AttendJob& job, int64_t tile, int sequence) {
 template <typename Stream>
 __global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
     stream_kernel(const __grid_constant__ AttendJob job) {
+  release_successor();
   Stream::Keys::fill_table(job.codecs.key, block_memory());
   Stream::Values::fill_table(job.codecs.value, block_memory() + Stream::Keys::kTableBytes);
   __syncthreads();
@@ -89,15 +90,15 @@ __global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
   const int first_head = kv_head * job.group + skipped_heads;
   const int heads = min(job.group - skipped_heads, kBundleHeads);
 
-  const int64_t share = job.tiles_per_worker();
-  const int64_t end = min((worker + 1) * share, job.first_tiles[job.sequences]);
+  await_predecessor();
+  const int share = job.tiles_per_worker();
+  const int end = min((worker + 1) * share, job.first_tiles[job.sequences]);
   int sequence = 0;
-  for (int64_t tile = worker * share; tile < end;) {
+  for (int tile = worker * share; tile < end;) {
     sequence = sequence_of(job, tile, sequence);
-    const int64_t stop = min(job.first_tiles[sequence + 1], end);
+    const int stop = min(job.first_tiles[sequence + 1], end);
     typename Stream::Attention attention(job, sequence, first_head, heads);
-    Stream::run(job, sequence, kv_head, static_cast<int>(tile - job.first_tiles[sequence]),
-                static_cast<int>(stop - tile), attention);
+    Stream::run(job, sequence, kv_head, tile - job.first_tiles[sequence], stop - tile, attention);
     attention.save(sequence, first_head, heads, worker);
     tile = stop;
   }
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
 struct Variant {
   void (*kernel)(AttendJob);
   BySide<bool (*)(const FittedCodec*)> describes;
-  BySide<int (*)(int)> channel_at;
+  BySide<ChannelOrder> orders;
   DType query_type;
   int dim;
   int most_warps;
@@ -119,7 +120,7 @@ void add_variants(std::vector<Variant>& variants) {
   using Chosen = Stream<KeyLayout, ValueLayout, Dim>;
   variants.push_back({stream_kernel<Chosen>,
                       {KeyLayout::describes, ValueLayout::describes},
-                      {KeyLayout::channel_at, ValueLayout::channel_at},
+                      {KeyLayout::order(), ValueLayout::order()},
                       KeyLayout::Levels::kType,
                       Dim,
                       Chosen::kMostWarps,
@@ -193,10 +194,7 @@ struct Arrangement {
     job.group = static_cast<int>(heads / kv_heads);
     job.bundles = ceil_div(job.group, kBundleHeads);
     job.query_type = variant.query_type;
-    for (int i = 0; i < variant.dim; ++i) {
-      job.key_channels[i] = static_cast<uint8_t>(variant.channel_at.key(i));
-      job.value_channels[i] = static_cast<uint8_t>(variant.channel_at.value(i));
-    }
+    job.orders = variant.orders;
 
     const int room =
         device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - variant.table_bytes;
@@ -204,6 +202,7 @@ struct Arrangement {
     const int64_t bundles = kv_heads * job.bundles;
     grid.x = std::max<int64_t>(device_attribute(cudaDevAttrMultiProcessorCount),
                                ceil_div<int64_t>(bundles, warps));
+    grid.overlaps = true;
     grid.shared_bytes = variant.table_bytes + warps * variant.warp_bytes;
     job.workers = static_cast<int>(grid.x * warps / bundles);
 

@@ -41,8 +41,11 @@ class StripQuantizer {
                                                       float energy) const {
     if constexpr (kIsTable) {
       if (!folds_gain()) return {{stages::reciprocal(extreme(x) / rounder_.level_of(0))}};
-      const float norm = sqrtf(reduce_lanes(energy, group_lanes_, Plus())) * code_.rotation_gain;
-      return {{code_.rotation_gain / divisor_of(ScaleRule::norm, {norm})}, to_float16(norm)};
+      // Summed in another order than the stages', so its last bit need not be chased.
+      const float norm =
+          quick_sqrt(reduce_lanes(energy, group_lanes_, Plus())) * code_.rotation_gain;
+      return {{__fdividef(code_.rotation_gain, divisor_of(ScaleRule::norm, {norm}))},
+              to_float16(norm)};
     }
     if (format_.static_scale) return {static_encoding_};
     if (code_.scale == ScaleRule::none) return {};
@@ -82,7 +85,7 @@ class StripQuantizer {
           y[i] = narrow(kIsInteger ? exact : copysignf(exact, rough));  // floats have a -0
         });
       }
-      if (kIsInteger || format_.static_scale)
+      if (has_zero_point() || format_.rule.rounding == Rounding::half_up)
         each_value([&](int i) { y[i] = kIsInteger ? narrow(y[i] + zero) : y[i] + zero; });
     });
   }
@@ -103,7 +106,7 @@ class StripQuantizer {
     if constexpr (kIsTable) {
       const float step = from_float16(static_cast<uint16_t>(stored));
       if (!code_.norm_correction) return {step};
-      return {corrected_step(step, reduce_lanes(sum_of_squares(levels), group_lanes_, Plus()))};
+      return {step * rsqrtf(reduce_lanes(sum_of_squares(levels), group_lanes_, Plus()))};
     }
     if (format_.static_scale) return {static_step_, 0, static_encoding_.zero};
     return stages::read_scale(at_, code_, stored);
@@ -113,13 +116,29 @@ class StripQuantizer {
   __device__ __forceinline__ void rescale(Strip& y, Affine affine) const {
     if constexpr (kIsTable) return each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, 0); });
     with_arithmetic([&](auto narrow) {
-      each_value([&](int i) {
-        y[i] = narrow(narrow(narrow(y[i] - affine.zero) * affine.factor) + affine.minimum);
-      });
+      if (has_zero_point()) each_value([&](int i) { y[i] = narrow(y[i] - affine.zero); });
+      each_value([&](int i) { y[i] = narrow(y[i] * affine.factor) + affine.minimum; });
+      if (code_.scale == ScaleRule::range) each_value([&](int i) { y[i] = narrow(y[i]); });
     });
   }
 
+  /// Turns levels into their errors, in fewer steps than `rescale` and with float32's rounding.
+  __device__ __forceinline__ void subtract_quickly(const Strip& x, Affine affine, Strip& y) const {
+    const float offset = fmaf(-affine.zero, affine.factor, affine.minimum);
+    if (has_zero_point() || code_.scale == ScaleRule::min_max || code_.scale == ScaleRule::range ||
+        code_.scale == ScaleRule::ggml_min_max) {
+      return each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, offset) - x[i]; });
+    }
+    each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, -x[i]); });
+  }
+
  private:
+  __device__ bool has_zero_point() const {
+    return !kIsTable &&
+           (format_.static_scale || code_.scale == ScaleRule::kvtuner ||
+            code_.scale == ScaleRule::vllm_zero_point || code_.scale == ScaleRule::ggml_signed_max);
+  }
+
   /// The first of the values with the largest magnitude.
   __device__ __forceinline__ static float extreme(const Strip& x) {
     const auto farther = [](float a, float b) { return fabsf(b) > fabsf(a) ? b : a; };

@@ -83,12 +83,12 @@ class StripRotation {
 
   /// Runs from the shortest stride up, as the stages do, so both round alike.
   __device__ __forceinline__ void hadamard(Strip& x) const {
-    if (block_ == 1) return;
+    if (block_ < kStrip) return small_hadamard(x);
     butterflies<1>(x);
-    if (block_ > 2) butterflies<2>(x);
-    if (block_ > 4) butterflies<4>(x);
-    if (block_ > 8) butterflies<8>(x);
-    if (block_ > 16) butterflies<16>(x);
+    butterflies<2>(x);
+    butterflies<4>(x);
+    butterflies<8>(x);
+    butterflies<16>(x);
     across_lanes(x, 1);
   }
 
@@ -133,6 +133,15 @@ class StripRotation {
       x[i] = low + x[i | Stride];
       x[i | Stride] = low - x[i | Stride];
     });
+  }
+
+  /// Apart, since each branch between two steps costs a copy of the strip.
+  __device__ __forceinline__ void small_hadamard(Strip& x) const {
+    if (block_ == 1) return;
+    butterflies<1>(x);
+    if (block_ > 2) butterflies<2>(x);
+    if (block_ > 4) butterflies<4>(x);
+    if (block_ > 8) butterflies<8>(x);
   }
 
   __device__ __forceinline__ void across_lanes(Strip& x, int first_stride) const {

@@ -15,9 +15,10 @@ struct Tiling {
   int lane_bits = 0;    ///< log2 of the strips that a vector has in one tile
   int across_bits = 0;  ///< log2 of the tiles that lie side by side
 
-  explicit Tiling(const StagedFormat& format) {
-    int& bits = format.scales_channels ? across_bits : lane_bits;
+  KVLENS_PORTABLE explicit Tiling(const StagedFormat& format) {
+    int bits = 0;
     while (kStrip << bits < format.dim) ++bits;
+    (format.scales_channels ? across_bits : lane_bits) = bits;
   }
   KVLENS_PORTABLE int tokens() const { return kStrip >> lane_bits; }
 };
@@ -32,25 +33,28 @@ struct Walk {
     stride = (static_cast<int>(gridDim.x) * kStripWarps >> tiling.across_bits) * tiling.tokens();
     row = lane_index() >> tiling.lane_bits;
     channel = first_channel + (lane_index() & ((1 << tiling.lane_bits) - 1)) * kStrip;
-    channels = first_values(static_cast<int>(extent.dim) - channel);
+    const bool is_full = extent.dim == kStrip << (tiling.lane_bits + tiling.across_bits);
+    channels = is_full ? kWholeStrip : first_values(static_cast<int>(extent.dim) - channel);
   }
 
   /// Runs `fetch(token, slot)` two tiles ahead. Then `take(token, slot)` empties the slot, and
   /// `work(token)` overlaps its refilling.
   template <typename Fetch, typename Take, typename Work>
   __device__ __forceinline__ void run(Fetch fetch, Take take, Work work) const {
-#pragma unroll 1
-    for (int token = first_token - 2 * stride, slot = 0; token < tokens;
-         token += stride, slot ^= 1) {
-      if (token >= first_token) {
-        await_copies<1>();
-        __syncwarp(kWholeWarp);
-        take(token, slot);
-        __syncwarp(kWholeWarp);
-      }
-      if (token + 2 * stride < tokens) fetch(token + 2 * stride, slot);
+    const auto start = [&](int token, int slot) {
+      if (token < tokens) fetch(token, slot);
       commit_copies();
-      if (token >= first_token) work(token);
+    };
+#pragma unroll 1
+    for (int slot = 0; slot < 2; ++slot) start(first_token + slot * stride, slot);
+#pragma unroll 1
+    for (int token = first_token, slot = 0; token < tokens; token += stride, slot ^= 1) {
+      await_copies<1>();
+      __syncwarp(kWholeWarp);
+      take(token, slot);
+      __syncwarp(kWholeWarp);
+      start(token + 2 * stride, slot);
+      work(token);
     }
   }
 
@@ -73,14 +77,23 @@ class PlainTiles {
     return kWarp * (kStrip * size_of(dtype) + kQuadBytes);
   }
 
-  __device__ PlainTiles(const TensorView& tensor, void* data, const Walk& walk)
-      : walk_(walk), dtype_(tensor.dtype), size_bits_(dtype_ == DType::float32 ? 2 : 1) {
+  /// Whether every vector starts and ends on 16 bytes.
+  static bool is_aligned(const TensorView& tensor) {
+    const int64_t counts = tensor.head_stride | tensor.token_stride | tensor.extent.dim;
+    return (reinterpret_cast<uintptr_t>(tensor.data) | counts * size_of(tensor.dtype)) %
+               kQuadBytes ==
+           0;
+  }
+
+  __device__ PlainTiles(const TensorView& tensor, void* data, bool is_aligned, const Walk& walk)
+      : walk_(walk),
+        dtype_(tensor.dtype),
+        size_bits_(dtype_ == DType::float32 ? 2 : 1),
+        is_aligned_(is_aligned) {
     start_ = static_cast<uint8_t*>(data) +
              ((blockIdx.y * tensor.head_stride + walk.first_channel) << size_bits_);
     row_stride_ = static_cast<uint32_t>(tensor.token_stride) << size_bits_;
     row_bytes_ = (static_cast<int>(tensor.extent.dim) - walk.first_channel) * (1 << size_bits_);
-    is_aligned_ =
-        (reinterpret_cast<uintptr_t>(start_) | row_stride_ | row_bytes_) % kQuadBytes == 0;
   }
 
   __device__ DType dtype() const { return dtype_; }
@@ -115,6 +128,12 @@ class PlainTiles {
   }
 
  private:
+  struct Place {
+    int shared;
+    int row;
+    int byte;
+  };
+
   template <int Count, typename Word>
   __device__ __forceinline__ static void put(uint8_t* tile, Word word) {
     auto* quads = reinterpret_cast<uint4*>(tile + lane_index() * (4 * Count + kQuadBytes));
@@ -127,16 +146,22 @@ class PlainTiles {
   template <typename MoveQuad, typename MoveHalf>
   __device__ __forceinline__ void each_piece(int token, uint8_t* tile, MoveQuad move_quad,
                                              MoveHalf move_half) const {
-    uint8_t* rows = start_ + uint64_t{row_stride_} * static_cast<uint32_t>(token);
-    const int rows_left = walk_.tokens - token;
     const auto move = [&](auto piece, auto mover, int round, int size_bits) {
       using Piece = decltype(piece);
-      const int offset = (round * kWarp + lane_index()) * static_cast<int>(sizeof piece);
-      const int strip = offset >> (5 + size_bits);
-      const int byte = offset & ((kStrip << (size_bits + walk_.tiling.lane_bits)) - 1);
-      const int row = byte < row_bytes_ ? strip >> walk_.tiling.lane_bits : kMaxTokens;
-      mover(reinterpret_cast<Piece*>(tile + offset + strip * kQuadBytes),
-            reinterpret_cast<Piece*>(rows + (row * row_stride_ + byte)), row < rows_left);
+      // A row is a power of two long, so the lane's part and the round's simply add up.
+      const auto place = [&](int index) {
+        const int offset = index * static_cast<int>(sizeof piece);
+        const int strip = offset >> (5 + size_bits);
+        return Place{offset + strip * kQuadBytes, strip >> walk_.tiling.lane_bits,
+                     offset & ((kStrip << (size_bits + walk_.tiling.lane_bits)) - 1)};
+      };
+      const Place own = place(lane_index());
+      const Place shift = place(round * kWarp);
+      uint8_t* global =
+          start_ + own.byte + uint64_t{row_stride_} * static_cast<uint32_t>(token + own.row);
+      mover(reinterpret_cast<Piece*>(tile + own.shared + shift.shared),
+            reinterpret_cast<Piece*>(global + (shift.row * row_stride_ + shift.byte)),
+            own.byte + shift.byte < row_bytes_ && token + own.row < walk_.tokens - shift.row);
     };
     if (is_aligned_ && size_bits_ == 1) {
       unrolled<4>([&](int round) { move(uint4(), move_quad, round, 1); });
@@ -153,10 +178,10 @@ class PlainTiles {
   Walk walk_;
   DType dtype_;
   int size_bits_;
+  bool is_aligned_;
   uint8_t* start_;
   uint32_t row_stride_;
   int row_bytes_;
-  bool is_aligned_;
 };
 
 /// Tiles of encoded rows that adjoin. In shared memory they keep their offset from 16 bytes.
@@ -166,13 +191,12 @@ class PackedTiles {
   static constexpr int kBytes = kWarp * (kStrip + 4) + 2 * kQuadBytes;
 
   __device__ PackedTiles(const StagedFormat& format, const TensorView& packed, const Walk& walk)
-      : walk_(walk),
-        start_(packed.vector(blockIdx.y, 0)),
-        row_bytes_(format.row_bytes),
-        adjoin_(!format.scales_channels && packed.token_stride == row_bytes_) {}
+      : walk_(walk), start_(packed.vector(blockIdx.y, 0)), row_bytes_(format.row_bytes) {}
 
   /// If not, each lane must reach its own bytes in the tensor.
-  __device__ bool adjoin() const { return adjoin_; }
+  static bool adjoin(const StagedFormat& format, const TensorView& packed) {
+    return !format.scales_channels && packed.token_stride == format.row_bytes;
+  }
   /// Where this lane's row lies in the tile.
   __device__ int row_offset(int token) const { return skew(token) + walk_.row * row_bytes_; }
 
@@ -217,7 +241,6 @@ class PackedTiles {
   Walk walk_;
   uint8_t* start_;
   int row_bytes_;
-  bool adjoin_;
 };
 
 }  // namespace kvlens::gpu
