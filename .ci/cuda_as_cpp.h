@@ -11,11 +11,24 @@
 
 template <typename Value>
 Value __shfl_xor_sync(unsigned lanes, Value value, int stride);
-uint4 __ldg(const uint4* address);
+template <typename Value>
+Value __shfl_sync(unsigned lanes, Value value, int lane);
+template <typename Number>
+Number min(Number a, Number b);
+template <typename Number>
+Number max(Number a, Number b);
+unsigned __ballot_sync(unsigned lanes, int condition);
+int __any_sync(unsigned lanes, int condition);
+unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors);
+unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift);
+unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift);
+int __popc(unsigned bits);
+float __fadd_rd(float a, float b);
+float __fdividef(float a, float b);
+float __fmul_rn(float a, float b);
 size_t __cvta_generic_to_shared(const void* address);
 void* __cvta_shared_to_generic(size_t address);
 float __saturatef(float value);
-int __ffs(int value);
 void __syncwarp(unsigned lanes);
 void __syncthreads();
 int __syncthreads_or(int condition);

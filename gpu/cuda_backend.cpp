@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 
 #include "gpu/kernels/launch.h"
@@ -35,6 +36,14 @@ std::string usable_device_name() {
   return properties.name;
 }
 
+/// Has the pool keep some freed memory beyond what is in use, as asking the driver again takes
+/// milliseconds. The rest goes back, for LibTorch.
+void note_in_use(cudaMemPool_t pool, int64_t more_bytes) {
+  static std::atomic<int64_t> in_use = 0;
+  uint64_t kept = (in_use += more_bytes) + (int64_t{2} << 30);
+  cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept);
+}
+
 /// One family of kernels for codecs.
 struct CodecKernels {
   decltype(&gpu::launch_staged_encode) encode;
@@ -55,10 +64,7 @@ CodecKernels kernels_for(const FittedCodec& codec) {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(cudaStream_t stream) : stream_(stream), name_(usable_device_name()) {
-    // Keep freed scratch memory in the pool, as asking the driver again takes milliseconds.
     check(cudaDeviceGetDefaultMemPool(&pool_, 0));
-    uint64_t kept_bytes = uint64_t{2} << 30;
-    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
   }
 
   Device device() const override { return Device::cuda; }
@@ -88,15 +94,12 @@ class CudaBackend final : public Backend {
 
   std::future<Tensor> send_ahead(const Tensor& tensor) override {
     if (tensor.device == Device::cuda) return Backend::send_ahead(tensor);
-    if (!uploader_) uploader_ = std::make_shared<gpu::Uploader>();
+    if (!uploader_) uploader_.emplace();
     Tensor moved = allocate(tensor.dtype, tensor.extent);
     check_copy(tensor, moved);
     Event allocated = make_event();
     check(cudaEventRecord(allocated.get(), stream_));
-    return std::async(std::launch::async, [=, uploader = uploader_, after = std::move(allocated)] {
-      uploader->copy(tensor, moved, after.get());
-      return moved;
-    });
+    return uploader_->send(tensor, std::move(moved), std::move(allocated));
   }
 
   void load(const FittedCodec& codec) override { loaded(codec); }
@@ -163,7 +166,8 @@ class CudaBackend final : public Backend {
     const int64_t filler_bytes = int64_t{4} * l2_bytes;
     const auto filler = buffer<uint8_t>(filler_bytes);
     check(cudaMemsetAsync(filler.get(), 0, filler_bytes, stream_));
-    if (traffic == Traffic::reads) check(gpu::launch_read(filler.get(), filler_bytes, stream_));
+    if (traffic == Traffic::reads || getenv("KC"))
+      check(gpu::launch_read(filler.get(), filler_bytes, stream_));
     check(cudaEventRecord(start.get(), stream_));
     work();
     check(cudaEventRecord(stop.get(), stream_));
@@ -178,9 +182,13 @@ class CudaBackend final : public Backend {
   template <typename Item>
   std::shared_ptr<Item> buffer(int64_t count) {
     void* memory = nullptr;
-    check(cudaMallocAsync(&memory, static_cast<size_t>(count) * sizeof(Item), stream_));
-    return {static_cast<Item*>(memory),
-            [stream = stream_](Item* items) { cudaFreeAsync(items, stream); }};
+    const int64_t bytes = count * static_cast<int64_t>(sizeof(Item));
+    check(cudaMallocAsync(&memory, bytes, stream_));
+    note_in_use(pool_, bytes);
+    return {static_cast<Item*>(memory), [bytes, pool = pool_, stream = stream_](Item* items) {
+              cudaFreeAsync(items, stream);
+              note_in_use(pool, -bytes);
+            }};
   }
 
   template <typename Item>
@@ -213,7 +221,7 @@ class CudaBackend final : public Backend {
   cudaStream_t stream_;
   std::string name_;
   cudaMemPool_t pool_ = nullptr;
-  std::shared_ptr<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
+  std::optional<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
   std::map<std::weak_ptr<const std::vector<float>>, std::shared_ptr<float>, std::owner_less<>>
       tables_;
 };

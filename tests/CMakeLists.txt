@@ -17,6 +17,7 @@ add_executable(kvlens-tests
   backend/codec_test.cpp
   backend/cpu_bounds_test.cpp
   backend/stages_test.cpp
+  backend/streaming_test.cpp
   core/analyzer_test.cpp
   core/base_test.cpp
   core/calibration_test.cpp

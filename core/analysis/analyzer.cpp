@@ -151,11 +151,12 @@ void Analyzer::measure(const Plan& plan, const Progress& progress) {
   }
   for (int64_t i = 0; i < std::ssize(unknown); ++i) {
     const size_t layer = unknown[i];
-    const Progress step = progress.within("Measuring the error", i, std::ssize(unknown));
-    step.step({});
+    const Progress step = progress.within("Measuring the error", static_cast<int64_t>(layer),
+                                          std::ssize(plan.layers));
     resident(layer);
     if (i + 1 < std::ssize(unknown)) residence_.expect(unknown[i + 1]);
     for (const Side side : kSides) sweep(plan, layer, side, step);
+    step.step({});
     LayerErrors errors = attention_errors(layer, plan.layers[layer], plan.keep);
     const std::scoped_lock lock(mutex_);
     attention_errors_[attention_key(layer, plan)] = std::move(errors);
@@ -174,6 +175,7 @@ void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& 
                       codec.needs_fit() || codec.before_rope ? layer + 1 : 0);
   };
   if (is_known(first)) return;
+  progress.step({});
   const LayerPlan& planned = plan.layers[first];
   const Codec& codec = planned.codecs[side];
   const auto part_of = [&](size_t layer) {
@@ -200,7 +202,6 @@ void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& 
     const std::scoped_lock lock(mutex_);
     tensor_errors_[tensor_key(first + i, plan, side)] = std::move(errors);
   }
-  progress.step({});
 }
 
 Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Plan& plan,

@@ -35,7 +35,7 @@ void LayerResidence::expect(size_t layer) {
   if (stays(layer) || (passing_ && passing_->first == layer) ||
       (coming_ && coming_->layer == layer))
     return;
-  coming_.reset();
+  drop_coming();
   const CapturedLayer& captured = capture_.layers[layer];
   Transfer transfer{layer, {}, {}};
   for (const Side side : kSides) transfer.cache[side] = backend_.send_ahead(captured.cache[side]);
@@ -62,8 +62,15 @@ bool LayerResidence::vacate() {
   const bool held_any = !staying_.empty() || passing_ || coming_;
   staying_.clear();
   passing_.reset();
-  coming_.reset();
+  drop_coming();
   return held_any;
+}
+
+/// Waits, so that the memory is free when it returns.
+void LayerResidence::drop_coming() {
+  if (!coming_) return;
+  for (const Side side : kSides) coming_->cache[side].wait();
+  coming_.reset();
 }
 
 }  // namespace kvlens

@@ -29,6 +29,8 @@ class LayerResidence {
     std::future<Tensor> queries;
   };
 
+  void drop_coming();
+
   const Capture& capture_;
   Backend& backend_;
   int64_t working_room_ = 0;

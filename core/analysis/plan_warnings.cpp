@@ -53,11 +53,8 @@ std::string why_nothing_is_quantized(const Plan& plan, int64_t length) {
 std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
   std::vector<std::string> warnings = plan.faults;
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
-  const auto rounds_operands = [](const LayerPlan& layer) {
-    return !layer.ignored && layer.arithmetic.is_lossy();
-  };
   if (footprint(plan, length).quantized_values == 0 &&
-      std::ranges::none_of(plan.layers, rounds_operands)) {
+      std::ranges::none_of(plan.layers, &LayerPlan::rounds_operands)) {
     warnings.push_back(fmt::format("In this plan nothing was quantized: {}.",
                                    why_nothing_is_quantized(plan, length)));
   }

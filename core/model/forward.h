@@ -8,7 +8,8 @@
 
 namespace kvlens {
 
-/// Runs the model layer by layer and keeps what each layer caches. The tensors stay on `device`.
+/// Runs the model layer by layer and keeps what each layer caches. The tensors stay on `device`
+/// if they take at most a third of its free memory.
 Capture capture_model(const PreparedRun& run, Device device, const Progress& progress = {});
 
 /// Why the forward pass cannot use CUDA, if it cannot.

@@ -18,6 +18,7 @@ struct LayerPlan {
 
   bool has_codec() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
   bool is_lossy() const { return has_codec() || arithmetic.is_lossy(); }
+  bool rounds_operands() const { return !ignored && arithmetic.is_lossy(); }
   bool quantized() const { return is_lossy() && !ignored; }
   bool operator==(const LayerPlan&) const = default;
 };

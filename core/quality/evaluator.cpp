@@ -28,10 +28,6 @@ double perplexity_from(int64_t first, const Predictions& predictions) {
   return std::exp(-mean_of(known));
 }
 
-bool rounds_operands(const LayerPlan& layer) {
-  return !layer.ignored && layer.arithmetic.is_lossy();
-}
-
 }  // namespace
 
 struct Evaluator::Task {
@@ -149,7 +145,7 @@ Quality Evaluator::summary_of(Task task) const {
   quality.baseline_perplexity = perplexity_from(quality.judged_from, exact);
 
   const bool is_lossy =
-      quality.quantized_values > 0 || std::ranges::any_of(plan.layers, rounds_operands);
+      quality.quantized_values > 0 || std::ranges::any_of(plan.layers, &LayerPlan::rounds_operands);
   if (is_lossy && std::ranges::max(quality.predictions.kl) == 0) {
     throw std::runtime_error(
         fmt::format("{}: {} values were quantized, yet no prediction changed at all. That is no "

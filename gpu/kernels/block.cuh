@@ -9,6 +9,7 @@
 namespace kvlens::gpu {
 
 constexpr int kWarp = 32;
+constexpr int kMostThreads = 1024;
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
 struct Plus {
@@ -50,15 +51,16 @@ __device__ Number reduce_lanes(Number value, int lanes, Combine combine) {
 }
 
 /// Combines across the block in a fixed order, so results repeat; all threads get the result.
-template <int Threads, typename Number, typename Combine>
+template <typename Number, typename Combine>
 __device__ Number reduce_block(Number value, Combine combine) {
-  __shared__ Number warps[Threads / kWarp];
+  __shared__ Number warps[kMostThreads / kWarp];
   value = reduce_lanes(value, kWarp, combine);
   __syncthreads();  // an earlier reduction may still be reading
   if (lane_index() == 0) warps[thread_index() / kWarp] = value;
   __syncthreads();
   value = warps[0];
-  for (int warp = 1; warp < Threads / kWarp; ++warp) value = combine(value, warps[warp]);
+  for (int warp = 1; warp < static_cast<int>(blockDim.x) / kWarp; ++warp)
+    value = combine(value, warps[warp]);
   return value;
 }
 

@@ -82,6 +82,12 @@ __device__ inline float quick_sqrt(float value) {
   return result;
 }
 
+__device__ inline float quick_rsqrt(float value) {
+  float result = 0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 /// Lets the next kernel start early, if it was launched to overlap this one.
 __device__ inline void release_successor() {
 #if __CUDA_ARCH__ >= 900

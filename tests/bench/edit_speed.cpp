@@ -55,20 +55,24 @@ double milliseconds_of(Work work) {
   return static_cast<double>(clock.nsecsElapsed()) / 1e6;
 }
 
-double edit_milliseconds(Driver& driver, const char* side, int bits) {
+void time_edit(Driver& driver, const char* side, int bits) {
   auto* map = driver.find<HeatMap>("error_map");
   const std::vector<double> before = map->map().values;
   PaintWatch watch;
   for (QWidget* part : map->findChildren<QWidget*>()) {
     if (part->inherits("QCustomPlot")) part->installEventFilter(&watch);
   }
-  const double milliseconds = milliseconds_of([&] {
-    driver.find<QSpinBox>("bits", side)->setValue(bits);
+  const double editing =
+      milliseconds_of([&] { driver.find<QSpinBox>("bits", side)->setValue(bits); });
+  const double measuring = milliseconds_of([&] {
     while (map->map().values == before) QApplication::processEvents(QEventLoop::WaitForMoreEvents);
+  });
+  const double drawing = milliseconds_of([&] {
     for (watch.painted = false; !watch.painted;) QApplication::processEvents();
   });
+  fmt::print("{} to {} bits: {:.0f} ms ({:.0f} to edit, {:.0f} to measure, {:.0f} to draw)\n", side,
+             bits, editing + measuring + drawing, editing, measuring, drawing);
   if (!driver.settle()) qFatal("the window did not settle");
-  return milliseconds;
 }
 
 void time_streaming(const std::shared_ptr<Backend>& backend, const Capture& capture) {
@@ -97,8 +101,7 @@ void run(int64_t tokens) {
   fmt::print("Measured on {}, with {} synthetic tokens and {} queries\n",
              driver.workbench.device_name().toStdString(), tokens, kQueries);
   for (const char* side : {"key_codec", "value_codec"}) {
-    for (const int bits : {3, 2, 5, 6})
-      fmt::print("{} to {} bits: {:.0f} ms\n", side, bits, edit_milliseconds(driver, side, bits));
+    for (const int bits : {3, 2, 5, 6}) time_edit(driver, side, bits);
   }
   const std::shared_ptr<Backend> backend = driver.workbench.compute().backend;
   if (backend->device() == Device::cuda) time_streaming(backend, driver.workbench.capture());

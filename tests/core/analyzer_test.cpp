@@ -101,18 +101,19 @@ TEST(Analyzer, MeasuresOnlyWhatAnEditTouches) {
                      }});
     return steps;
   };
-  EXPECT_EQ(steps_for("base: fp8\nignore: [0]").size(), 12);
+  // One step for each side that is swept, in as many layers as are alike, and one for attention.
+  EXPECT_EQ(steps_for("base: fp8\nignore: [0]").size(), 2 + 4);
   EXPECT_THAT(steps_for("base: fp8\nignore: [1-2]"), testing::IsEmpty());
   EXPECT_THAT(steps_for("base: fp8\noverrides: [{layers: [2], value: lloyd2}]"),
-              testing::ElementsAre("Measuring value error 2", "Measuring attention error 2"));
+              testing::ElementsAre("Measuring the error 2", "Measuring the error 2"));
 }
 
 TEST(Analyzer, CanBeCancelledAndResumed) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(4, 32));
   const Plan plan = resolve(preset("base: fp8"), analyzer.capture().shape);
   std::stop_source stop;
-  const auto stop_midway = [&](const std::string& stage, int64_t layer, int64_t) {
-    if (stage == "Measuring attention error" && layer == 1) stop.request_stop();
+  const auto stop_midway = [&](const std::string&, int64_t layer, int64_t) {
+    if (layer == 1) stop.request_stop();
   };
   EXPECT_THROW(analyzer.analyze(plan, {stop_midway, stop.get_token()}), Cancelled);
   EXPECT_FALSE(analyzer.remembered(plan));

@@ -246,12 +246,22 @@ TEST_F(Cuda, AttentionReplaysInAGraphAsTheCacheGrows) {
   EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
 }
 
+TEST_F(Cuda, TensorsSentAheadArriveWhole) {
+  const Tensor large = random_normal(DType::float32, {16, 5001, 128}, 1);  // several pinned buffers
+  const Tensor small = random_normal(DType::bfloat16, {1, 1, 3}, 2);
+  std::future<Tensor> first = gpu->send_ahead(large);
+  std::future<Tensor> second = gpu->send_ahead(small);
+  gpu->send_ahead(large);  // and nobody waits
+  EXPECT_EQ(differing_bytes(small, gpu->to_host(second.get())), 0);
+  EXPECT_EQ(differing_bytes(large, gpu->to_host(first.get())), 0);
+}
+
 TEST_F(Cuda, WorkGoesOnAfterMemoryRunsOut) {
   EXPECT_THAT(
       [&] {
         gpu->allocate(DType::float32, {4096, kMaxTokens, 1024});
       },
-      testing::ThrowsMessage<std::runtime_error>(mentions("out of memory")));
+      testing::ThrowsMessage<OutOfMemory>(mentions("out of memory")));
   const Tensor input = gpu->to_device(random_normal(DType::float32, {1, 8, 64}, 1));
   EXPECT_GT(gpu->sweep({codec("fp8"), 64}, std::vector<TensorView>{input}, {0, 8})[0].error, 0);
 }

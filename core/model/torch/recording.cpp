@@ -36,9 +36,10 @@ class RecordingCache final : public KvCache {
     return attend(queries, cache_, start, shape_.attention);
   }
 
-  CapturedLayer layer(const DecoderConfig& config) const {
-    const auto shared = [&](const at::Tensor& tensor) {
-      check_no_overflow(tensor, config.shape.name, shape_.module_name);
+  CapturedLayer layer(const DecoderConfig& config, at::Device home) const {
+    const auto shared = [&](const at::Tensor& made) {
+      check_no_overflow(made, config.shape.name, shape_.module_name);
+      const at::Tensor tensor = made.to(home);
       const TensorView view = view_of(tensor);  // whose strides are arbitrary where a size is 1
       return Tensor{TensorView::dense(view.data, view.dtype, view.extent, view.device),
                     std::make_shared<at::Tensor>(tensor)};
@@ -58,6 +59,18 @@ class RecordingCache final : public KvCache {
   BySide<at::Tensor> cache_;
 };
 
+/// A capture that would crowd the GPU goes to the host, and is streamed from there.
+at::Device home_of_capture(const Network& network, int64_t tokens) {
+  const at::Device device = network.options().device();
+  if (!device.is_cuda()) return device;
+  int64_t bytes = 0;
+  for (const LayerShape& shape : network.layers())
+    bytes += tokens * shape.kv_heads * (shape.dim.key + shape.dim.value) *
+             size_of(network.files().dtype);
+  const size_t free = c10::getDeviceAllocator(at::kCUDA)->getMemoryInfo(0).first;
+  return bytes <= static_cast<int64_t>(free / 3) ? device : at::Device(at::kCPU);
+}
+
 }  // namespace
 
 Capture record(Network& network, const std::vector<int64_t>& ids,
@@ -65,12 +78,13 @@ Capture record(Network& network, const std::vector<int64_t>& ids,
   const ModelFiles& model = network.files();
   Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
   const at::Tensor hidden = network.embed(at::tensor(ids).unsqueeze(0), 0);
+  const at::Device home = home_of_capture(network, capture.tokens);
   for (const LayerShape& shape : network.layers()) {
     RecordingCache cache(shape, capture.tokens, query_positions, network.options());
     network.block(shape.index)->advance(hidden, 0, cache, [&] {
       progress.step("Running the model", shape.index, capture.shape.layer_count);
     });
-    capture.layers.push_back(cache.layer(model.config));
+    capture.layers.push_back(cache.layer(model.config, home));
   }
   return capture;
 }

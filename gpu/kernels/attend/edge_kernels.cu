@@ -8,8 +8,7 @@
 namespace kvlens::gpu {
 namespace {
 
-constexpr int kMostMergeThreads = 1024;
-constexpr int kPartialsInFlight = 8;
+constexpr int kPartialsInFlight = 3;
 
 /// One channel's part in a codec's transforms.
 class ChannelTransform {
@@ -117,31 +116,53 @@ __global__ void prepare_kernel(const __grid_constant__ AttendJob job) {
   if (channel == 0) job.query_scales[job.query_index(sequence, head)] = scales;
 }
 
-/// One channel of a softmax over some of a sequence.
-struct Share {
+/// Adds up every `stride`-th of some partials, at four channels.
+struct PartialMerge {
   PartialSums sums{-0x1p100F, 0, 0};
-  float output = 0;
+  float4 output{};
 
-  __device__ void add(Share other) {
-    const float top = fmaxf(sums.top, other.sums.top);
-    const float own = quick_exp2(sums.top - top);
-    const float theirs = quick_exp2(other.sums.top - top);
-    *this = {{top, sums.total * own + other.sums.total * theirs,
-              sums.offset * own + other.sums.offset * theirs},
-             output * own + other.output * theirs};
+  __device__ PartialMerge(const AttendJob& job, int64_t first, int count, int stride, int quad) {
+    const auto* outputs = reinterpret_cast<const float4*>(job.partial_outputs) + quad;
+    for (int done = 0; done < count; done += stride * kPartialsInFlight) {
+      PartialSums partials[kPartialsInFlight];
+      float4 quads[kPartialsInFlight];
+      float top = sums.top;
+      unrolled<kPartialsInFlight>([&](int i) {
+        const int64_t index = first + min(done + i * stride, count - 1);
+        partials[i] = job.partial_sums[index];
+        quads[i] = outputs[index * (job.dim / 4)];
+        top = fmaxf(top, partials[i].top);
+      });
+      const PartialMerge before = *this;
+      sums = {top, 0, 0};
+      output = {};
+      add(before.sums, before.output, quick_exp2(before.sums.top - top));
+      unrolled<kPartialsInFlight>([&](int i) {
+        add(partials[i], quads[i],
+            done + i * stride < count ? quick_exp2(partials[i].top - top) : 0);
+      });
+    }
+  }
+
+  __device__ void add(PartialSums other, float4 quad, float weight) {
+    sums.total = fmaf(other.total, weight, sums.total);
+    sums.offset = fmaf(other.offset, weight, sums.offset);
+    output = {fmaf(quad.x, weight, output.x), fmaf(quad.y, weight, output.y),
+              fmaf(quad.z, weight, output.z), fmaf(quad.w, weight, output.w)};
   }
 };
 
-/// A long sequence has many partials, so the block has several rows of threads, which take turns.
-__global__ void __launch_bounds__(kMostMergeThreads)
+/// A long sequence has many partials, so up to 32 rows of threads first take them in turns.
+__global__ void __launch_bounds__(kMostThreads)
     merge_kernel(const __grid_constant__ AttendJob job) {
-  __shared__ float shared[kMostMergeThreads];
-  __shared__ PartialSums row_sums[kMostMergeThreads / kWarp];
+  __shared__ float4 row_outputs[kMostThreads];
+  __shared__ PartialSums row_sums[kWarp];
   const auto heads = static_cast<unsigned>(job.queries.extent.heads);
   const auto head = static_cast<int>(blockIdx.x % heads);
   const auto sequence = static_cast<int>(blockIdx.x / heads);
-  const int rows = static_cast<int>(blockDim.x) / job.dim;
-  const int row = thread_index() / job.dim;
+  const int quads = job.dim / 4;
+  const int rows = static_cast<int>(blockDim.x) / quads;
+  const int row = thread_index() / quads;
   const int channel = thread_index() % job.dim;
   const ChannelTransform transform(job.codecs.value, head / job.group, channel);
 
@@ -150,31 +171,30 @@ __global__ void __launch_bounds__(kMostMergeThreads)
   const int end = job.first_tiles[sequence + 1];
   const int tiles = max(job.tiles_per_worker(), 1);
   const int count = begin < end ? (end - 1) / tiles + 1 - begin / tiles : 0;
-  const int64_t first = job.partial_index(head, begin / tiles, sequence);
-  Share sum;
-  for (int i = row; i < count; i += rows * kPartialsInFlight) {
-    Share shares[kPartialsInFlight];
-    unrolled<kPartialsInFlight>([&](int j) {
-      const int64_t index = first + i + j * rows;
-      if (i + j * rows < count)
-        shares[j] = {job.partial_sums[index], job.partial_outputs[index * job.dim + channel]};
-    });
-    unrolled<kPartialsInFlight>([&](int j) { sum.add(shares[j]); });
-  }
-  shared[row * job.dim + job.orders.value.channel_at(channel)] = sum.output;
-  if (channel == 0) row_sums[row] = sum.sums;
+  const PartialMerge own(job, job.partial_index(head, begin / tiles + row, sequence), count - row,
+                         rows, thread_index() % quads);
+  row_outputs[thread_index()] = own.output;
+  if (thread_index() % quads == 0) row_sums[row] = own.sums;
   __syncthreads();
-  sum = {};
-  for (int other = 0; other < rows; ++other)
-    sum.add({row_sums[other], shared[other * job.dim + channel]});
 
-  const float inverse = count > 0 ? 1 / sum.sums.total : 0;
-  const bool is_centred = job.codecs.value.format.mean != kNoTable;
-  const float level = (sum.output + (is_centred ? 0 : sum.sums.offset)) * inverse;
-  const float output = transform.rotated(level * transform.step, shared) * transform.scale +
-                       sum.sums.offset * inverse * transform.mean;
-  if (row == 0 && channel < job.outputs.extent.dim)
-    job.outputs.set(head, sequence, channel, output);
+  const PartialSums sums = row_sums[min(lane_index(), rows - 1)];
+  const float top = reduce_lanes(sums.top, kWarp, Larger());
+  const float weight = lane_index() < rows ? quick_exp2(sums.top - top) : 0;
+  const float total = reduce_lanes(sums.total * weight, kWarp, Plus());
+  const float share = count > 0 ? weight / total : 0;
+  const float offset = reduce_lanes(sums.offset * share, kWarp, Plus());
+  auto* shared = reinterpret_cast<float*>(row_outputs);
+  float level = job.codecs.value.format.mean == kNoTable ? offset : 0;
+  for (int other = 0; other < rows && thread_index() < job.dim; ++other)
+    level = fmaf(shared[other * job.dim + channel], __shfl_sync(kWholeWarp, share, other), level);
+  __syncthreads();
+  if (thread_index() < job.dim) shared[job.orders.value.channel_at(channel)] = level;
+  __syncthreads();
+
+  const float output =
+      transform.rotated(shared[channel] * transform.step, shared) * transform.scale +
+      offset * transform.mean;
+  if (thread_index() < job.outputs.extent.dim) job.outputs.set(head, sequence, channel, output);
 }
 
 }  // namespace
@@ -185,10 +205,10 @@ cudaError_t launch_prepare(const AttendJob& job, cudaStream_t stream) {
 }
 
 cudaError_t launch_merge(const AttendJob& job, cudaStream_t stream) {
-  const int rows =
-      std::clamp(job.workers / job.sequences / kPartialsInFlight, 1, kMostMergeThreads / job.dim);
+  const int wanted = ceil_div(job.workers, 4 * job.sequences * kPartialsInFlight);
+  const int fours_of_rows = std::min({wanted, kWarp / 4, kMostThreads / job.dim});
   return launch(merge_kernel, {.x = job.queries.extent.heads * job.sequences, .overlaps = true},
-                rows * job.dim, stream, job);
+                fours_of_rows * job.dim, stream, job);
 }
 
 }  // namespace kvlens::gpu

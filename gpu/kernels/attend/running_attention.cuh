@@ -110,9 +110,10 @@ class RunningAttention {
     if constexpr (KeyLayout::kCentred) meet_mean(position, on_mean);
     unrolled<2>([&](int which) {
       TokenScale scale = Keys::scale(tile, token(which));
-      if (kMayCorrect && job_.codecs.key.format.parts[0].format.norm_correction) {
+      if constexpr (kMayCorrect) {
         const float held = g() % 2 == 0 ? squares[which][2 * which] : squares[which][2 * which + 1];
-        scale.step *= rsqrtf(__shfl_sync(kWholeWarp, held, 4 * g() + g() / 2));
+        const float correction = quick_rsqrt(__shfl_sync(kWholeWarp, held, 4 * g() + g() / 2));
+        scale.step *= job_.codecs.key.format.parts[0].format.norm_correction ? correction : 1;
       }
       unrolled<2>([&](int h) {
         float& score = scores[2 * which + h] =

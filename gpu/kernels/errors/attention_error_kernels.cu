@@ -10,6 +10,7 @@ namespace kvlens::gpu {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int64_t kLongRow = 16384;
 constexpr int64_t kTokensPerSplit = 1024;
 constexpr int64_t kBandScores = int64_t{1} << 26;
 
@@ -54,22 +55,43 @@ struct Band {
   }
 };
 
-/// Only the tokens that some query reads `quantized` have a change.
+/// A thread's part of one panel of exact numbers and one of what quantization adds to them.
 template <typename AnyPanel>
-__device__ __forceinline__ void load_side(const TensorView& tensor, const TensorView& decoded,
-                                          TokenRange quantized, int64_t first_token,
-                                          int first_channel, AnyPanel& exact, AnyPanel& changes) {
-  AnyPanel::each_run([&](int row, int column) {
-    const int64_t token = first_token + row;
-    Run x;
-    Run change;
-    load_run(decoded, blockIdx.z, token, first_channel + column, change);
-    load_run(tensor, blockIdx.z, token, first_channel + column, x);
-    unrolled<kRun>([&](int i) { change[i] = quantized.contains(token) ? change[i] - x[i] : 0; });
-    exact.set(row, column, x);
-    changes.set(row, column, change);
-  });
-}
+struct Pairs {
+  const TensorView& exact;
+  const TensorView& lossy;
+  FetchedRun runs[kRunsPerThread][2];
+
+  /// `place(row)` gives the head and the token.
+  template <typename Place>
+  __device__ __forceinline__ void fetch(int first_channel, Place place) {
+    AnyPanel::each_run([&](int round, int row, int column) {
+      const auto [head, token] = place(row);
+      runs[round][0].fetch(exact, head, token, first_channel + column);
+      if (lossy.data != nullptr) runs[round][1].fetch(lossy, head, token, first_channel + column);
+    });
+  }
+
+  template <typename HasChanged>
+  __device__ __forceinline__ void store(AnyPanel& numbers, AnyPanel& changes,
+                                        HasChanged has_changed) const {
+    AnyPanel::each_run([&](int round, int row, int column) {
+      Run x;
+      runs[round][0].read(exact.dtype, x);
+      numbers.set(row, column, x);
+      if (lossy.data == nullptr) return;
+      Run change;
+      runs[round][1].read(lossy.dtype, change);
+      unrolled<kRun>([&](int i) { change[i] = has_changed(row) ? change[i] - x[i] : 0; });
+      changes.set(row, column, change);
+    });
+  }
+};
+
+struct VectorPlace {
+  int64_t head;
+  int64_t token;
+};
 
 /// Fills `rows` for the block, and tells whether any of them sees one of `tokens`.
 __device__ bool describe_rows(const Band& band, int64_t first, TokenRange tokens, Row* rows) {
@@ -99,36 +121,35 @@ struct ScoreMemory {
 };
 
 template <bool RoundsQueries>
-__device__ __forceinline__ void load_queries(const Band& band, int first_channel, ScoreMemory& at) {
-  TermsAcross::each_run([&](int row, int column) {
-    const Row& place = at.rows[row];
-    Run query;
-    load_run(band.queries, place.head, place.query, first_channel + column, query);
-    at.queries.set(row, column, query);
-    if constexpr (RoundsQueries) {
-      Run change;
-      load_run(band.rounded_queries, place.head, place.query, first_channel + column, change);
-      unrolled<kRun>([&](int i) { change[i] -= query[i]; });
-      at.query_changes.set(row, column, change);
-    }
-  });
-}
-
-template <bool RoundsQueries>
-__global__ void __launch_bounds__(kPanelThreads, RoundsQueries ? 3 : 4)
+__global__ void __launch_bounds__(kPanelThreads, RoundsQueries ? 2 : 3)
     score_kernel(const __grid_constant__ Band band) {
   auto& at = *reinterpret_cast<ScoreMemory*>(block_memory());
   const BlockPlace place(band);
   const int64_t first_token = place.index * kTile;
   if (!describe_rows(band, place.first_row, {first_token, first_token + kTile}, at.rows)) return;
 
+  const TensorView unrounded;
+  Pairs<TermsAcross> fetched_keys{band.keys, band.decoded_keys, {}};
+  Pairs<TermsAcross> fetched_queries{
+      band.queries, RoundsQueries ? band.rounded_queries : unrounded, {}};
+  const auto fetch = [&](int first_channel) {
+    fetched_keys.fetch(first_channel, [&](int row) {
+      return VectorPlace{blockIdx.z, first_token + row};
+    });
+    fetched_queries.fetch(first_channel, [&](int row) {
+      return VectorPlace{at.rows[row].head, at.rows[row].query};
+    });
+  };
+  fetch(0);
   Patch scores;
   Patch shifts;  // from the keys
   Patch query_shifts;
   for (int first_channel = 0; first_channel < band.keys.extent.dim; first_channel += kDepth) {
-    load_side(band.keys, band.decoded_keys, band.ever_quantized.key, first_token, first_channel,
-              at.keys, at.key_changes);
-    load_queries<RoundsQueries>(band, first_channel, at);
+    fetched_keys.store(at.keys, at.key_changes, [&](int row) {
+      return band.ever_quantized.key.contains(first_token + row);
+    });
+    fetched_queries.store(at.queries, at.query_changes, [](int /*row*/) { return true; });
+    if (first_channel + kDepth < band.keys.extent.dim) fetch(first_channel + kDepth);
     __syncthreads();
 #pragma unroll 1
     for (int term = 0; term < kDepth; term += 16) {
@@ -178,7 +199,8 @@ __device__ __forceinline__ void visit_row(float* exact, float* change, TokenRang
   const auto begin = static_cast<int>(visible.begin);
   const auto end = static_cast<int>(visible.end);
 #pragma unroll 2
-  for (int quad = begin / 4 + thread_index(); 4 * quad < end; quad += kThreads) {
+  for (int quad = begin / 4 + thread_index(); 4 * quad < end;
+       quad += static_cast<int>(blockDim.x)) {
     float4 a = reinterpret_cast<const float4*>(exact)[quad];
     float4 b = reinterpret_cast<const float4*>(change)[quad];
     const auto within = [&](int i) { return 4 * quad + i >= begin && 4 * quad + i < end; };
@@ -198,14 +220,14 @@ __device__ void round_weights(Operand operand, float* weights, float* gains, Tok
   float top = 0;
   visit_row(weights, gains, visible,
             [&](float weight, float gain) { top = fmaxf(top, weight + gain); });
-  top = reduce_block<kThreads>(top, Larger());
+  top = reduce_block(top, Larger());
   visit_row(weights, gains, visible, [&](float weight, float& gain) {
     gain = operand.rounded(weight + gain, top) - weight;
   });
 }
 
 /// Turns one row's scores into weights and its shifts into changes of weight, and sums its KL.
-__global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__ Band band) {
+__global__ void __launch_bounds__(kMostThreads) weigh_kernel(const __grid_constant__ Band band) {
   const Row row = band.row(blockIdx.y, blockIdx.x);
   float* exact = band.exact + band.score_index(blockIdx.y, blockIdx.x, 0);
   float* change = band.change + band.score_index(blockIdx.y, blockIdx.x, 0);
@@ -226,10 +248,10 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     sums[1] = fmaf(score, shift, sums[1]);
     sums[2] = fmaf(shift, shift, sums[2]);
   });
-  const auto summed = [&](int i) { return reduce_block<kThreads>(double{sums[i]}, Plus()); };
+  const auto summed = [&](int i) { return reduce_block(double{sums[i]}, Plus()); };
   const LogitSums logits{summed(0), summed(1), summed(2), static_cast<double>(row.visible.size())};
-  top = reduce_block<kThreads>(top, Larger());
-  shifted_top = reduce_block<kThreads>(shifted_top, Larger()) - top;
+  top = reduce_block(top, Larger());
+  shifted_top = reduce_block(shifted_top, Larger()) - top;
 
   double total = 0;
   double shifted_total = 0;
@@ -237,10 +259,9 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     total += expf(score - top);
     shifted_total += expf(score - top + shift - shifted_top);
   });
-  const auto log_total = static_cast<float>(log(reduce_block<kThreads>(total, Plus())));
-  const float total_shift = shifted_top +
-                            static_cast<float>(log(reduce_block<kThreads>(shifted_total, Plus()))) -
-                            log_total;
+  const auto log_total = static_cast<float>(log(reduce_block(total, Plus())));
+  const float total_shift =
+      shifted_top + static_cast<float>(log(reduce_block(shifted_total, Plus()))) - log_total;
 
   double kl = 0;
   for_each_score([&](float& score, float& shift) {
@@ -253,7 +274,7 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     score = weight;
     shift = gain;
   });
-  kl = reduce_block<kThreads>(kl, Plus());
+  kl = reduce_block(kl, Plus());
   if (band.probabilities.is_lossy()) round_weights(band.probabilities, exact, change, row.visible);
   if (thread_index() == 0) {
     band.results[row.head * band.queries.extent.tokens + row.query] = {
@@ -270,38 +291,47 @@ struct MixMemory {
   TermsDown values, value_changes;
 };
 
-__device__ __forceinline__ void load_weights(const Band& band, int64_t first_row,
-                                             int64_t first_token, MixMemory& at) {
-  TermsAcross::each_run([&](int row, int column) {
-    const int64_t token = first_token + column;
-    const auto bits_within = [=](TokenRange range) {
-      const auto below = [=](int64_t end) {
-        return (1U << min(max(static_cast<int>(end - token), 0), kRun)) - 1;
-      };
-      return below(range.end) & ~below(range.begin);
-    };
-    const uint32_t visible = bits_within(at.rows[row].visible);
-    const uint32_t quantized = bits_within(at.rows[row].quantized_values);
-    uint32_t words[2][kRun] = {};
-    if (visible != 0) {
-      const int64_t index = band.score_index(blockIdx.z, first_row + row, token);
-      load_words<kRun>(band.exact + index, words[0]);
-      load_words<kRun>(band.change + index, words[1]);
-    }
-    Run weights, gains, quantized_weights;
-    unrolled<kRun>([&](int i) {
-      weights[i] = (visible >> i & 1) != 0 ? float_from_bits(words[0][i]) : 0;
-      gains[i] = (visible >> i & 1) != 0 ? float_from_bits(words[1][i]) : 0;
-      quantized_weights[i] = (quantized >> i & 1) != 0 ? weights[i] + gains[i] : 0;
+/// A thread's part of the weights and their gains.
+struct Weights {
+  uint32_t words[kRunsPerThread][2][kRun];
+
+  __device__ __forceinline__ void fetch(const Band& band, int64_t first_row, int64_t first_token,
+                                        const Row* rows) {
+    TermsAcross::each_run([&](int round, int row, int column) {
+      if (bits_within(rows[row].visible, first_token + column) == 0) return;
+      const int64_t index = band.score_index(blockIdx.z, first_row + row, first_token + column);
+      load_words<kRun>(band.exact + index, words[round][0]);
+      load_words<kRun>(band.change + index, words[round][1]);
     });
-    at.weights.set(row, column, weights);
-    at.gains.set(row, column, gains);
-    at.quantized_weights.set(row, column, quantized_weights);
-  });
-}
+  }
+
+  __device__ __forceinline__ void store(int64_t first_token, MixMemory& at) const {
+    TermsAcross::each_run([&](int round, int row, int column) {
+      const uint32_t visible = bits_within(at.rows[row].visible, first_token + column);
+      const uint32_t quantized = bits_within(at.rows[row].quantized_values, first_token + column);
+      Run weights, gains, quantized_weights;
+      unrolled<kRun>([&](int i) {
+        weights[i] = (visible >> i & 1) != 0 ? float_from_bits(words[round][0][i]) : 0;
+        gains[i] = (visible >> i & 1) != 0 ? float_from_bits(words[round][1][i]) : 0;
+        quantized_weights[i] = (quantized >> i & 1) != 0 ? weights[i] + gains[i] : 0;
+      });
+      at.weights.set(row, column, weights);
+      at.gains.set(row, column, gains);
+      at.quantized_weights.set(row, column, quantized_weights);
+    });
+  }
+
+  /// One bit for each token of a run.
+  __device__ static uint32_t bits_within(TokenRange range, int64_t first) {
+    const auto below = [=](int64_t end) {
+      return (1U << min(max(static_cast<int>(end - first), 0), kRun)) - 1;
+    };
+    return below(range.end) & ~below(range.begin);
+  }
+};
 
 /// One split's share of the exact outputs and of their errors.
-__global__ void __launch_bounds__(kPanelThreads, 4) mix_kernel(const __grid_constant__ Band band) {
+__global__ void __launch_bounds__(kPanelThreads, 3) mix_kernel(const __grid_constant__ Band band) {
   auto& at = *reinterpret_cast<MixMemory*>(block_memory());
   const BlockPlace place(band);
   const auto channel_tiles = ceil_div<int64_t>(band.values.extent.dim, kTile);
@@ -314,9 +344,16 @@ __global__ void __launch_bounds__(kPanelThreads, 4) mix_kernel(const __grid_cons
   Patch outputs;
   Patch errors;
   for (int64_t first_token = tokens.begin; first_token < tokens.end; first_token += kDepth) {
-    load_weights(band, place.first_row, first_token, at);
-    load_side(band.values, band.decoded_values, band.ever_quantized.value, first_token,
-              first_channel, at.values, at.value_changes);
+    Weights fetched_weights{};
+    Pairs<TermsDown> fetched_values{band.values, band.decoded_values, {}};
+    fetched_weights.fetch(band, place.first_row, first_token, at.rows);
+    fetched_values.fetch(first_channel, [&](int row) {
+      return VectorPlace{blockIdx.z, first_token + row};
+    });
+    fetched_weights.store(first_token, at);
+    fetched_values.store(at.values, at.value_changes, [&](int row) {
+      return band.ever_quantized.value.contains(first_token + row);
+    });
     __syncthreads();
 #pragma unroll 1
     for (int term = 0; term < kDepth; term += 16) {
@@ -348,13 +385,14 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   for (int64_t channel = thread_index(); channel < band.values.extent.dim; channel += kThreads) {
     double output = 0;
     double error = 0;
+#pragma unroll 8
     for (int64_t split = 0; split < band.splits; ++split) {
       output += band.outputs[band.output_index(blockIdx.y, blockIdx.x, split, channel)];
       error += band.errors[band.output_index(blockIdx.y, blockIdx.x, split, channel)];
     }
     sums += {error * error, output * output};
   }
-  sums = {reduce_block<kThreads>(sums.error, Plus()), reduce_block<kThreads>(sums.energy, Plus())};
+  sums = {reduce_block(sums.error, Plus()), reduce_block(sums.energy, Plus())};
   if (thread_index() == 0) {
     const Row row = band.row(blockIdx.y, blockIdx.x);
     band.results[row.head * band.queries.extent.tokens + row.query].output = sums;
@@ -427,7 +465,9 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
     run(problem.rounded_queries.data == nullptr ? score_kernel<false> : score_kernel<true>,
         {tiles(band.rows) * tiles(values.tokens), 1, values.heads, sizeof(ScoreMemory)},
         kPanelThreads);
-    run(weigh_kernel, {band.rows, values.heads}, kThreads);
+    // Long rows take a whole processor each, so that few enough are open to stay in L2.
+    run(weigh_kernel, {band.rows, values.heads},
+        values.tokens >= kLongRow && !getenv("KW") ? kMostThreads : kThreads);
     run(mix_kernel,
         {tiles(band.rows) * tiles(values.dim) * sizes.splits, 1, values.heads, sizeof(MixMemory)},
         kPanelThreads);

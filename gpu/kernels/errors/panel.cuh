@@ -15,37 +15,52 @@ constexpr int kDepth = 32;  // over kDepth terms at a time
 constexpr int kRun = 8;
 using Run = float[kRun];
 
-/// Zero outside the tensor.
-__device__ __forceinline__ void load_run(const TensorView& tensor, int64_t head, int64_t token,
-                                         int channel, Run& x) {
-  const uint8_t* start = tensor.vector(head, token) + channel * size_of(tensor.dtype);
-  const int count =
-      token < tensor.extent.tokens ? static_cast<int>(tensor.extent.dim) - channel : 0;
+/// A run as it lies in memory. Reading its numbers comes apart from asking for them, so that a
+/// thread waits once for all its runs.
+struct FetchedRun {
   uint32_t words[kRun];
-  if (count < kRun || reinterpret_cast<uintptr_t>(start) % 16 != 0) {
-    unrolled<kRun>([&](int i) { x[i] = i < count ? tensor.at(head, token, channel + i) : 0; });
-  } else if (tensor.dtype == DType::float32) {
-    load_words<kRun>(start, words);
-    unrolled<kRun>([&](int i) { x[i] = float_from_bits(words[i]); });
-  } else {
-    load_words<kRun / 2>(start, words);
-    with_half_type(tensor.dtype, [&](auto type) {
+
+  /// Zero after `count` numbers.
+  __device__ __forceinline__ void fetch(const void* start, DType dtype, int count) {
+    if (count >= kRun && reinterpret_cast<uintptr_t>(start) % 16 == 0) {
+      load_words<kRun / 2>(start, words);
+      if (dtype == DType::float32)
+        load_words<kRun / 2>(static_cast<const uint4*>(start) + 1, words + 4);
+      return;
+    }
+    const auto half = [&](int i) -> uint32_t {
+      return 2 * i < min(count, kRun) * size_of(dtype) ? static_cast<const uint16_t*>(start)[i] : 0;
+    };
+    unrolled<kRun>([&](int i) { words[i] = half(2 * i) | half(2 * i + 1) << 16; });
+  }
+  __device__ __forceinline__ void fetch(const TensorView& tensor, int64_t head, int64_t token,
+                                        int channel) {
+    fetch(tensor.vector(head, token) + channel * size_of(tensor.dtype), tensor.dtype,
+          token < tensor.extent.tokens ? static_cast<int>(tensor.extent.dim) - channel : 0);
+  }
+
+  __device__ __forceinline__ void read(DType dtype, Run& x) const {
+    if (dtype == DType::float32)
+      return unrolled<kRun>([&](int i) { x[i] = float_from_bits(words[i]); });
+    with_half_type(dtype, [&](auto type) {
       unrolled<kRun>([&](int i) { x[i] = half_of<decltype(type)::value>(words[i / 2], i % 2); });
     });
   }
-}
+};
+
+constexpr int kRunsPerThread = kTile * kDepth / kRun / kPanelThreads;
 
 /// One side of a product in shared memory. The padding spreads a column over the banks.
 template <int Rows, int Columns>
 struct alignas(16) Panel {
   uint16_t parts[2][Rows][Columns + kRun];
 
-  /// Calls `fill(row, column)` for this thread's runs.
+  /// Calls `fill(round, row, column)` for this thread's runs.
   template <typename Fill>
   __device__ __forceinline__ static void each_run(Fill fill) {
-    unrolled<Rows * Columns / kRun / kPanelThreads>([&](int round) {
+    unrolled<kRunsPerThread>([&](int round) {
       const int first = (round * kPanelThreads + thread_index()) * kRun;
-      fill(first / Columns, first % Columns);
+      fill(round, first / Columns, first % Columns);
     });
   }
 

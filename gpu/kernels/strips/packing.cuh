@@ -21,6 +21,7 @@ class StripPacking {
     first_byte_ = is_block ? scale_byte_ + scale_bytes_ : walk.channel / 8 * bits_;
     code_bytes_ =
         code_bytes(is_block && walk.channels != 0 ? kStrip : __popc(walk.channels), bits_);
+    alignment_ = format.row_bytes | (is_block ? scale_bytes_ : 0);
     leads_group_ = walk.channel % part.group == 0;
   }
 
@@ -58,8 +59,11 @@ class StripPacking {
   __device__ __forceinline__ void store(const PackedStrip& words, uint32_t scale,
                                         uint8_t* row) const {
     uint8_t* to = row + first_byte_;
-    const bool in_halves = code_bytes_ == 4 * bits_ && reinterpret_cast<uintptr_t>(to) % 2 == 0;
-    if (in_halves) {
+    if (moves_in(4, to)) {
+      unrolled<8>([&](int i) {
+        if (i < bits_) reinterpret_cast<uint32_t*>(to)[i] = words[i];
+      });
+    } else if (moves_in(2, to)) {
       unrolled<16>([&](int i) {
         if (i / 2 < bits_)
           reinterpret_cast<uint16_t*>(to)[i] = static_cast<uint16_t>(words[i / 2] >> i % 2 * 16);
@@ -72,9 +76,14 @@ class StripPacking {
 
   /// Each returns the stored scale. The first reads exactly the strip's bytes.
   __device__ __forceinline__ uint32_t load(const uint8_t* row, PackedStrip& words) const {
-    unrolled<8>([&](int i) {
-      words[i] = load_bytes<uint32_t>(row + first_byte_ + 4 * i, code_bytes_ - 4 * i);
-    });
+    const uint8_t* from = row + first_byte_;
+    if (moves_in(4, from)) {
+      unrolled<8>(
+          [&](int i) { words[i] = i < bits_ ? reinterpret_cast<const uint32_t*>(from)[i] : 0; });
+    } else {
+      unrolled<8>(
+          [&](int i) { words[i] = load_bytes<uint32_t>(from + 4 * i, code_bytes_ - 4 * i); });
+    }
     return load_bytes<uint32_t>(row + scale_byte_, scale_bytes_);
   }
   __device__ __forceinline__ uint32_t load(const uint8_t* tile, int row, PackedStrip& words) const {
@@ -83,6 +92,12 @@ class StripPacking {
   }
 
  private:
+  /// Whether the strip is whole and made of such pieces, as those of all other lanes are then too.
+  __device__ bool moves_in(int piece_bytes, const uint8_t* start) const {
+    return code_bytes_ == 4 * bits_ &&
+           (reinterpret_cast<uintptr_t>(start) | alignment_) % piece_bytes == 0;
+  }
+
   template <int Bits>
   __device__ static constexpr int nibble_at(int i) {
     return (Bits - 4) * kStrip + i % 16 * 8 + i / 16 * 4;
@@ -106,6 +121,7 @@ class StripPacking {
   int scale_byte_;
   int first_byte_;
   int code_bytes_;
+  unsigned alignment_;
   bool leads_group_;
 };
 

@@ -106,7 +106,7 @@ class StripQuantizer {
     if constexpr (kIsTable) {
       const float step = from_float16(static_cast<uint16_t>(stored));
       if (!code_.norm_correction) return {step};
-      return {step * rsqrtf(reduce_lanes(sum_of_squares(levels), group_lanes_, Plus()))};
+      return {step * quick_rsqrt(reduce_lanes(sum_of_squares(levels), group_lanes_, Plus()))};
     }
     if (format_.static_scale) return {static_step_, 0, static_encoding_.zero};
     return stages::read_scale(at_, code_, stored);

@@ -124,12 +124,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   worker.each_strip(true, [&](int token, Strip& x) {
     const StripMask held = worker.within(token, 0, worker.walk.tokens);
     const StripMask counted = worker.within(token, first_quantized, end_quantized);
+    const bool counts = worker.reaches(token, first_quantized, end_quantized);
     const float strip_energy = sum_of_squares(x);
     energy += strip_energy;
     ChosenScale scale = quantizer.choose_scale(x, held, strip_energy);
     Strip y;
     quantizer.scale(x, scale.exact, y);
-    if (counts_losses) {
+    if (counts_losses && counts) {
       fill_outside(counted, x, 0.0F);
       fill_outside(counted, y, 0.0F);
       clipped += count([&](int i) {
@@ -147,19 +148,20 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
       quantizer.subtract_quickly(x, affine, y);
     } else {
       quantizer.rescale(y, affine);
-      if (counts_losses) flushed += count([&](int i) { return y[i] == 0 && x[i] != 0; });
+      if (counts_losses && counts) flushed += count([&](int i) { return y[i] == 0 && x[i] != 0; });
       each_value([&](int i) { y[i] -= x[i]; });
     }
     fill_outside(counted, y, 0.0F);
-    error += sum_of_squares(y);
+    const float strip_error = sum_of_squares(y);
+    if (counts) error += strip_error;
   });
 
   const double growth = double{gain} * gain * part.format.rotation_block;
-  HeadSums sums{{reduce_block<kThreads>(double{error}, Plus()) / growth,
-                 reduce_block<kThreads>(double{energy}, Plus()) / growth}};
+  HeadSums sums{{reduce_block(double{error}, Plus()) / growth,
+                 reduce_block(double{energy}, Plus()) / growth}};
   if (counts_losses) {
-    sums.clipped = reduce_block<kThreads>(clipped, Plus());
-    sums.flushed = reduce_block<kThreads>(flushed, Plus());
+    sums.clipped = reduce_block(clipped, Plus());
+    sums.flushed = reduce_block(flushed, Plus());
   }
   if (thread_index() == 0) {
     partials[(size_t{blockIdx.z} * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = sums;
@@ -179,10 +181,11 @@ Grid wave_for(const StripJob& job, StripTask task) {
   const Extent extent = job.plain.extent;
   const int64_t wave =
       int64_t{device_attribute(cudaDevAttrMultiProcessorCount)} * kBlocksPerProcessor;
-  const int64_t rounds =
-      ceil_div(blocks_for(tiling, extent, 1), std::max<int64_t>(wave / extent.heads, 1));
+  const int64_t rounds = getenv("KR") ? atoi(getenv("KR"))
+                                      : ceil_div(blocks_for(tiling, extent, 1),
+                                                 std::max<int64_t>(wave / extent.heads, 1));
   return {blocks_for(tiling, extent, rounds), extent.heads, 1,
-          size_t{kStripWarps} * job.warp_bytes(task)};
+          size_t{kStripWarps} * job.warp_bytes(task), getenv("KO") != nullptr};
 }
 
 StripJob job_for(const DeviceCodec& codec, const TensorView& plain, const TensorView& packed) {

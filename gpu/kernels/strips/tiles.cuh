@@ -41,6 +41,8 @@ struct Walk {
   /// `work(token)` overlaps its refilling.
   template <typename Fetch, typename Take, typename Work>
   __device__ __forceinline__ void run(Fetch fetch, Take take, Work work) const {
+    release_successor();
+    await_predecessor();
     const auto start = [&](int token, int slot) {
       if (token < tokens) fetch(token, slot);
       commit_copies();

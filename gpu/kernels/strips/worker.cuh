@@ -27,12 +27,15 @@ struct Worker {
   __device__ __forceinline__ void transpose(Values& values) const {
     if (is_transposed()) Transposer{outgoing()}(values);
   }
-  /// The values of the quantizer's strip that lie within the head and these tokens.
+  /// The values of the quantizer's strip that lie within the head and these tokens. A row's tokens
+  /// are left to `reaches`, as one test then serves all its values.
   __device__ StripMask within(int token, int begin, int end) const {
-    if (!is_transposed())
-      return token + walk.row >= begin && token + walk.row < end ? walk.channels : 0;
+    if (!is_transposed()) return walk.channels;
     if (walk.first_channel + lane_index() >= at.format.dim) return 0;
     return first_values(end - token) & ~first_values(begin - token);
+  }
+  __device__ bool reaches(int token, int begin, int end) const {
+    return is_transposed() || (token + walk.row >= begin && token + walk.row < end);
   }
 
   /// Calls `work(token, strip)` with each of this lane's transformed strips.
