@@ -4,6 +4,7 @@ if(KVLENS_CUDA)
     kernels/attend/edge_kernels.cu
     kernels/attend/stream_kernels.cu
     kernels/errors/attention_error_kernels.cu
+    kernels/errors/product_kernels.cu
     kernels/service_kernels.cu
     kernels/staged_kernels.cu
     kernels/strips/strip_kernels.cu

@@ -166,8 +166,7 @@ class CudaBackend final : public Backend {
     const int64_t filler_bytes = int64_t{4} * l2_bytes;
     const auto filler = buffer<uint8_t>(filler_bytes);
     check(cudaMemsetAsync(filler.get(), 0, filler_bytes, stream_));
-    if (traffic == Traffic::reads || getenv("KC"))
-      check(gpu::launch_read(filler.get(), filler_bytes, stream_));
+    if (traffic == Traffic::reads) check(gpu::launch_read(filler.get(), filler_bytes, stream_));
     check(cudaEventRecord(start.get(), stream_));
     work();
     check(cudaEventRecord(stop.get(), stream_));

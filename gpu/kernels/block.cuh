@@ -50,7 +50,7 @@ __device__ Number reduce_lanes(Number value, int lanes, Combine combine) {
   return value;
 }
 
-/// Combines across the block in a fixed order, so results repeat; all threads get the result.
+/// Combines across a block of 2^n warps in a fixed order, so results repeat; all get the result.
 template <typename Number, typename Combine>
 __device__ Number reduce_block(Number value, Combine combine) {
   __shared__ Number warps[kMostThreads / kWarp];
@@ -58,10 +58,8 @@ __device__ Number reduce_block(Number value, Combine combine) {
   __syncthreads();  // an earlier reduction may still be reading
   if (lane_index() == 0) warps[thread_index() / kWarp] = value;
   __syncthreads();
-  value = warps[0];
-  for (int warp = 1; warp < static_cast<int>(blockDim.x) / kWarp; ++warp)
-    value = combine(value, warps[warp]);
-  return value;
+  const auto count = static_cast<int>(blockDim.x) / kWarp;
+  return reduce_lanes(warps[lane_index() & (count - 1)], count, combine);
 }
 
 /// Half 0 or 1 of a pair of 16-bit floats.
@@ -115,6 +113,12 @@ __device__ __forceinline__ uint32_t moved_bits(const uint32_t* words, int at, in
   const int shift = at % 32 - to;
   if (at % 32 + width > 32) return __funnelshift_r(words[word], words[word + 1], shift);
   return shift >= 0 ? words[word] >> shift : words[word] << -shift;
+}
+
+/// Whether every vector starts and ends on 16 bytes.
+inline bool is_aligned(const TensorView& tensor) {
+  const int64_t counts = tensor.head_stride | tensor.token_stride | tensor.extent.dim;
+  return (reinterpret_cast<uintptr_t>(tensor.data) | counts * size_of(tensor.dtype)) % 16 == 0;
 }
 
 struct Grid {

@@ -34,6 +34,12 @@ __device__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(StillOpen) : "memory");
 }
 
+/// In one instruction, which the compiler would split.
+__device__ inline void store_pair(float* global, float first, float second) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(global), "r"(bits_of(first)),
+               "r"(bits_of(second)));
+}
+
 /// Two floats, rounded to a 16-bit type.
 template <DType Type>
 __device__ uint32_t pair_of(float low, float high) {
@@ -71,21 +77,21 @@ __device__ inline const float* next_if_reached(const float* below, float value, 
 }
 
 __device__ inline float quick_exp2(float value) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
-  return result;
+  uint32_t result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=r"(result) : "f"(value));
+  return float_from_bits(result);
 }
 
 __device__ inline float quick_sqrt(float value) {
-  float result = 0;
-  asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
-  return result;
+  uint32_t result = 0;
+  asm("sqrt.approx.f32 %0, %1;" : "=r"(result) : "f"(value));
+  return float_from_bits(result);
 }
 
 __device__ inline float quick_rsqrt(float value) {
-  float result = 0;
-  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
-  return result;
+  uint32_t result = 0;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=r"(result) : "f"(value));
+  return float_from_bits(result);
 }
 
 /// Lets the next kernel start early, if it was launched to overlap this one.

@@ -19,17 +19,20 @@ LayerShape layer(int heads, int kv_heads, int dim) {
   return {0, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
 }
 
-TEST_P(Attend, EachFusedPairMatchesTheDecodedCacheAtRaggedLengths) {
+void check_fused_pairs(Backend& backend, int dim) {
   for (const char* name : kFusedPresets) {
-    for (const int dim : {64, 128, 256}) {
-      SCOPED_TRACE(fmt::format("{} at size {}", name, dim));
-      AttendCase tested(*backend, name, layer(8, 2, dim), {1, 333, 0, 16, 17, 95});
-      EXPECT_EQ(tested.attention->is_fused(),
-                backend->device() == Device::cuda || name == std::string("none"));
-      EXPECT_LT(tested.run_and_compare(), kTolerance);
-    }
+    AttendCase tested(backend, name, layer(8, 2, dim), {1, 333, 0, 16, 17, 95});
+    EXPECT_EQ(tested.attention->is_fused(),
+              backend.device() == Device::cuda || name == std::string("none"))
+        << name;
+    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
   }
 }
+
+// Apart, so that a sanitizer can run them side by side.
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize64) { check_fused_pairs(*backend, 64); }
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize128) { check_fused_pairs(*backend, 128); }
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize256) { check_fused_pairs(*backend, 256); }
 
 TEST_P(Attend, OtherCodecsAndSizesAreDecodedFirst) {
   for (const auto& [name, dim] :

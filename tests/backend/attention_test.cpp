@@ -19,6 +19,7 @@ struct Case {
   float key_bias = 0;
   int64_t key_group = 1;
   Arithmetic arithmetic{};
+  bool is_bfloat16 = false;  ///< throughout, which has kernels of its own
 };
 
 /// The definition, one query at a time, in double.
@@ -95,9 +96,11 @@ class Attention : public BackendTest {
   /// Compares the last `checked` queries of each head, and returns their summed errors.
   QueryError check(const Case& given, int64_t checked = 64) {
     std::vector<Tensor> host{
-        random_normal(DType::float16, {given.heads, given.queries, given.dim.key}, 1),
+        random_normal(given.is_bfloat16 ? DType::bfloat16 : DType::float16,
+                      {given.heads, given.queries, given.dim.key}, 1),
         random_normal(DType::bfloat16, {given.kv_heads, given.tokens, given.dim.key}, 2),
-        random_normal(DType::float32, {given.kv_heads, given.tokens, given.dim.value}, 3)};
+        random_normal(given.is_bfloat16 ? DType::bfloat16 : DType::float32,
+                      {given.kv_heads, given.tokens, given.dim.value}, 3)};
     transform(host[1], [&](float value, auto...) { return value + given.key_bias; });
     host.push_back(round_trip({codec(given.codec_name), given.dim.key}, host[1]));
     host.push_back(round_trip({codec(given.codec_name), given.dim.value}, host[2]));
@@ -200,6 +203,16 @@ TEST_P(Attention, RespectsWindowCapAndSinks) {
 TEST_P(Attention, TakesAwkwardShapes) {
   check({.heads = 7, .kv_heads = 1, .tokens = 1100, .queries = 11, .dim = {100, 72}});
   check({.heads = 1, .kv_heads = 1, .tokens = 3, .queries = 2, .dim = {5, 300}});
+}
+
+TEST_P(Attention, TakesBfloat16ThroughoutAndLongRows) {
+  check({.spec = {0.3F, 40, 5}, .keep = {3, 5}, .sinks = true, .is_bfloat16 = true});
+  check({.heads = 2,
+         .kv_heads = 1,
+         .tokens = 17001,
+         .queries = 3,
+         .dim = {128, 64},
+         .is_bfloat16 = true});
 }
 
 TEST_P(Attention, TakesMoreRowsThanOneBandHolds) {

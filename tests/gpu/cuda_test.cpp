@@ -129,9 +129,35 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
   }
 }
 
+// Small enough for racecheck, and in allocations that memcheck can see the end of.
+TEST_F(Cuda, StripKernelsStayWithinTheirBuffersAtEveryWidth) {
+  std::vector<std::string> names{"lloyd1", "fp8",        "q8_0",      "q5_1",
+                                 "iq4_nl", "mxfp4_ggml", "kivi2_key", "int8_channel"};
+  for (int bits = 2; bits <= 8; ++bits) {
+    names.push_back(fmt::format("lloyd{}_nc", bits));
+    names.push_back(fmt::format("int{}_minmax", bits));
+  }
+  for (const std::string& name : names) {
+    for (const int dim : {100, 128}) {
+      const Tensor host = random_normal(DType::bfloat16, {2, 77, dim}, 1);
+      const FittedCodec fitted = fitted_with_rope(codec(name), host);
+      const Tensor plain = exact_allocation(host.dtype, host.extent);
+      const Tensor packed = exact_allocation(DType::uint8, fitted.packed_extent(host.extent));
+      gpu->copy(host, plain);
+      const HeadSums swept = gpu->sweep(fitted, std::array<TensorView, 1>{plain}, {0, 77})[1];
+      gpu->encode(fitted, plain, packed);
+      gpu->decode(fitted, packed, plain);
+      // Rounding to bfloat16 adds a little.
+      EXPECT_NEAR(squared_error(host, gpu->to_host(plain), 1, {0, 77}).nmse(), swept.nmse(),
+                  0.01 * swept.nmse() + 1e-5)
+          << name << " at size " << dim;
+    }
+  }
+}
+
 TEST_F(Cuda, StripKernelsWalkLongTensors) {
   for (const char* name : {"q5_1", "int3_minmax", "kivi4_key", "mxfp4_ggml"}) {
-    const Tensor input = random_normal(DType::bfloat16, {300, 299, 64}, 1);
+    const Tensor input = random_normal(DType::bfloat16, {3, 4999, 64}, 1);
     const FittedCodec fitted = fitted_with_rope(codec(name), input);
     EXPECT_EQ(differing_bytes(cpu->round_trip(fitted, input),
                               gpu->to_host(gpu->round_trip(fitted, gpu->to_device(input)))),

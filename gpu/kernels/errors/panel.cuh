@@ -36,7 +36,16 @@ struct FetchedRun {
   __device__ __forceinline__ void fetch(const TensorView& tensor, int64_t head, int64_t token,
                                         int channel) {
     fetch(tensor.vector(head, token) + channel * size_of(tensor.dtype), tensor.dtype,
-          token < tensor.extent.tokens ? static_cast<int>(tensor.extent.dim) - channel : 0);
+          static_cast<int>(tensor.extent.dim) - channel);
+  }
+
+  /// From memory that is aligned and long enough.
+  template <DType Type>
+  __device__ __forceinline__ void fetch_whole(const TensorView& tensor, int64_t head, int64_t token,
+                                              int channel) {
+    const int64_t first = head * tensor.head_stride + token * tensor.token_stride + channel;
+    load_words<kRun * size_of(Type) / 4>(
+        static_cast<const uint8_t*>(tensor.data) + first * size_of(Type), words);
   }
 
   __device__ __forceinline__ void read(DType dtype, Run& x) const {
@@ -60,8 +69,16 @@ struct alignas(16) Panel {
   __device__ __forceinline__ static void each_run(Fill fill) {
     unrolled<kRunsPerThread>([&](int round) {
       const int first = (round * kPanelThreads + thread_index()) * kRun;
-      fill(round, first / Columns, first % Columns);
+      const int row = first / Columns;
+      // Short rows are written two at a time, and those four apart share no bank.
+      fill(round, Columns == kDepth ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row,
+           first % Columns);
     });
+  }
+
+  /// Numbers that are bfloat16 already have one part.
+  __device__ __forceinline__ void set_high(int row, int column, const uint32_t* pairs) {
+    *reinterpret_cast<uint4*>(&parts[0][row][column]) = {pairs[0], pairs[1], pairs[2], pairs[3]};
   }
 
   __device__ __forceinline__ void set(int row, int column, const Run& x) {
@@ -73,7 +90,7 @@ struct alignas(16) Panel {
       low[i] = pair_of<kType>(x[2 * i] - half_of<kType>(high[i], 0),
                               x[2 * i + 1] - half_of<kType>(high[i], 1));
     });
-    *reinterpret_cast<uint4*>(&parts[0][row][column]) = {high[0], high[1], high[2], high[3]};
+    set_high(row, column, high);
     *reinterpret_cast<uint4*>(&parts[1][row][column]) = {low[0], low[1], low[2], low[3]};
   }
 };
@@ -83,23 +100,27 @@ using TermsAcross = Panel<kTile, kDepth>;
 using TermsDown = Panel<kDepth, kTile>;
 
 /// A warp's 32 rows or columns of a panel, over 16 terms: [part][half of the 32][register].
-using Fragments = uint32_t[2][2][4];
+template <int Parts>
+using Fragments = uint32_t[Parts][2][4];
 
 __device__ inline int first_row_of_warp() { return thread_index() / kWarp / 2 * (kTile / 2); }
 __device__ inline int first_column_of_warp() { return thread_index() / kWarp % 2 * (kTile / 2); }
 
-__device__ __forceinline__ void load_rows(const TermsAcross& panel, int term, Fragments& to) {
+template <int Parts>
+__device__ __forceinline__ void load_rows(const TermsAcross& panel, int term,
+                                          Fragments<Parts>& to) {
   const int row = first_row_of_warp() + lane_index() % 16;
-  unrolled<4>([&](int i) {
+  unrolled<2 * Parts>([&](int i) {
     load_matrices<false>(to[i / 2][i % 2],
                          &panel.parts[i / 2][row + i % 2 * 16][term + lane_index() / 16 * 8]);
   });
 }
 
-template <typename AnyPanel>
-__device__ __forceinline__ void load_columns(const AnyPanel& panel, int term, Fragments& to) {
+template <typename AnyPanel, int Parts>
+__device__ __forceinline__ void load_columns(const AnyPanel& panel, int term,
+                                             Fragments<Parts>& to) {
   term += lane_index() & 8;
-  unrolled<4>([&](int i) {
+  unrolled<2 * Parts>([&](int i) {
     const int column = first_column_of_warp() + i % 2 * 16 + lane_index() / 16 * 8;
     if constexpr (std::is_same_v<AnyPanel, TermsDown>) {
       load_matrices<true>(to[i / 2][i % 2], &panel.parts[i / 2][term + lane_index() % 8][column]);
@@ -113,13 +134,19 @@ __device__ __forceinline__ void load_columns(const AnyPanel& panel, int term, Fr
 struct Patch {
   float sums[8][4] = {};
 
-  __device__ __forceinline__ void add(const Fragments& rows, const Fragments& columns) {
-    unrolled<3 * 8>([&](int i) {
-      const int product = i / 8;
-      const uint32_t* column = columns[product == 1 ? 1 : 0][i % 4 / 2] + i % 2 * 2;
-      multiply_tiles<DType::bfloat16>(sums[i % 8], rows[product == 0 ? 1 : 0][i % 8 / 4], column[0],
-                                      column[1]);
-    });
+  template <int RowParts, int ColumnParts>
+  __device__ __forceinline__ void add(const Fragments<RowParts>& rows,
+                                      const Fragments<ColumnParts>& columns) {
+    const auto add_product = [&](const uint32_t(&row_part)[2][4],
+                                 const uint32_t(&column_part)[2][4]) {
+      unrolled<8>([&](int i) {
+        const uint32_t* column = column_part[i % 4 / 2] + i % 2 * 2;
+        multiply_tiles<DType::bfloat16>(sums[i], row_part[i / 4], column[0], column[1]);
+      });
+    };
+    if constexpr (RowParts == 2) add_product(rows[1], columns[0]);
+    if constexpr (ColumnParts == 2) add_product(rows[0], columns[1]);
+    add_product(rows[0], columns[0]);
   }
 
   /// A thread holds 4 rows of the block's tile, and in each 4 pairs of columns.

@@ -13,6 +13,8 @@ namespace {
 constexpr int kThreads = kStripWarps * kWarp;
 constexpr int kBlocksPerProcessor = 4;
 constexpr int kSweepTilesPerWarp = 32;
+/// Few, since memory takes writes faster when they come nearly in order.
+constexpr int kCodingTilesPerWarp = 3;
 
 template <typename Facts>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
@@ -175,22 +177,17 @@ int64_t blocks_for(Tiling tiling, Extent extent, int64_t tiles_per_warp) {
   return ceil_div<int64_t>(warps, kStripWarps);
 }
 
-/// One wave of blocks, so that each keeps its pipeline full for as long as can be.
-Grid wave_for(const StripJob& job, StripTask task) {
-  const Tiling tiling(job.codec.format);
+Grid coding_grid(const StripJob& job, StripTask task) {
   const Extent extent = job.plain.extent;
-  const int64_t wave =
-      int64_t{device_attribute(cudaDevAttrMultiProcessorCount)} * kBlocksPerProcessor;
-  const int64_t rounds = getenv("KR") ? atoi(getenv("KR"))
-                                      : ceil_div(blocks_for(tiling, extent, 1),
-                                                 std::max<int64_t>(wave / extent.heads, 1));
-  return {blocks_for(tiling, extent, rounds), extent.heads, 1,
-          size_t{kStripWarps} * job.warp_bytes(task), getenv("KO") != nullptr};
+  return {.x = blocks_for(Tiling(job.codec.format), extent,
+                          getenv("KR") ? atoi(getenv("KR")) : kCodingTilesPerWarp),
+          .y = extent.heads,
+          .shared_bytes = size_t{kStripWarps} * job.warp_bytes(task),
+          .overlaps = true};
 }
 
 StripJob job_for(const DeviceCodec& codec, const TensorView& plain, const TensorView& packed) {
-  return {codec, plain, packed, PlainTiles::is_aligned(plain),
-          PackedTiles::adjoin(codec.format, packed)};
+  return {codec, plain, packed, is_aligned(plain), PackedTiles::adjoin(codec.format, packed)};
 }
 
 }  // namespace
@@ -216,7 +213,7 @@ cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, from, to);
   return with_facts(job, [&]<typename Facts>(Facts) {
-    return launch(encode_kernel<Facts>, wave_for(job, StripTask::encode), kThreads, stream, job);
+    return launch(encode_kernel<Facts>, coding_grid(job, StripTask::encode), kThreads, stream, job);
   });
 }
 
@@ -224,7 +221,7 @@ cudaError_t launch_strip_decode(const DeviceCodec& codec, const TensorView& from
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, to, from);
   return with_facts(job, [&]<typename Facts>(Facts) {
-    return launch(decode_kernel<Facts>, wave_for(job, StripTask::decode), kThreads, stream, job);
+    return launch(decode_kernel<Facts>, coding_grid(job, StripTask::decode), kThreads, stream, job);
   });
 }
 
@@ -239,11 +236,8 @@ cudaError_t launch_strip_sweep(const DeviceCodec& codec, std::span<const TensorV
   TensorBatch batch{};
   std::ranges::transform(tensors, batch.data, &TensorView::data);
   const TensorView& shape = tensors.front();
-  const StripJob job{codec,
-                     shape,
-                     {},
-                     std::ranges::all_of(tensors, PlainTiles::is_aligned),
-                     !codec.format.scales_channels};
+  const StripJob job{
+      codec, shape, {}, std::ranges::all_of(tensors, is_aligned), !codec.format.scales_channels};
   const Grid grid{strip_partial_count(codec.format, shape.extent) / shape.extent.heads,
                   shape.extent.heads, std::ssize(tensors),
                   size_t{kStripWarps} * job.warp_bytes(StripTask::sweep)};

@@ -79,14 +79,6 @@ class PlainTiles {
     return kWarp * (kStrip * size_of(dtype) + kQuadBytes);
   }
 
-  /// Whether every vector starts and ends on 16 bytes.
-  static bool is_aligned(const TensorView& tensor) {
-    const int64_t counts = tensor.head_stride | tensor.token_stride | tensor.extent.dim;
-    return (reinterpret_cast<uintptr_t>(tensor.data) | counts * size_of(tensor.dtype)) %
-               kQuadBytes ==
-           0;
-  }
-
   __device__ PlainTiles(const TensorView& tensor, void* data, bool is_aligned, const Walk& walk)
       : walk_(walk),
         dtype_(tensor.dtype),
