@@ -6,11 +6,13 @@
 namespace kvlens {
 namespace {
 
-/// For attention's scores, and for whatever else uses the device.
+/// For a band of attention's scores, and for whatever else uses the device.
 constexpr int64_t kSpareBytes = int64_t{1} << 30;
+/// The narrowest band has two floats for each of 64 rows, which in a long cache is more.
+constexpr int64_t kScoreBytesPerVector = 512;
 
 int64_t working_bytes(const CapturedLayer& layer) {
-  int64_t bytes = 0;
+  int64_t bytes = kScoreBytesPerVector * layer.cache.key.extent.heads * layer.tokens();
   for (const Side side : kSides) {
     // Two layers on their way through, and one encoded and then decoded to float32.
     const Tensor& cache = layer.cache[side];

@@ -1,6 +1,6 @@
 #pragma once
 
-// The bytes and the scale of a vector in the codecs that have fused kernels. Both backends compile
+// The bytes and the scale of a vector in the simple codecs. Both backends compile
 // this file, so they cannot disagree about it. docs/codecs.md describes the layout.
 
 #include <cstddef>

@@ -34,6 +34,30 @@ TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize64) { check_fused_pairs
 TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize128) { check_fused_pairs(*backend, 128); }
 TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize256) { check_fused_pairs(*backend, 256); }
 
+TEST_P(Attend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
+  std::mt19937 generator(2);
+  for (const char* name :
+       {"fp8_channel", "fp8_tensor", "int8_head", "fastdeploy_fp8", "int8_per_token_head",
+        "turboquant_k3v4_nc", "q8_0_unrotated", "q4_0_unrotated", "lens4"}) {
+    CodecPair codecs(name);
+    for (int trial = 0; trial < 3; ++trial) {
+      AttendCase tested(*backend, codecs, layer(4, 2, 64), {45, 7});
+      SCOPED_TRACE(label_of(codecs.key) + " and " + label_of(codecs.value));
+      EXPECT_EQ(tested.attention->is_fused(), backend->device() == Device::cuda);
+      EXPECT_LT(tested.run_and_compare(), kTolerance);
+      codecs.has_rope = trial == 1;
+      for (const Side side : kSides) {
+        Codec& codec = codecs[side];
+        codec.rotation =
+            std::array{Rotation::none, Rotation::hadamard, Rotation::vllm}[generator() % 3];
+        codec.sign_seed = generator() % 5;
+        codec.norm_correction = false;
+        codec = nearest_valid(codec);
+      }
+    }
+  }
+}
+
 TEST_P(Attend, OtherCodecsAndSizesAreDecodedFirst) {
   for (const auto& [name, dim] :
        {std::pair("kivi2", 64), std::pair("kvquant3", 128), std::pair("turboquant_prod3", 64),

@@ -95,7 +95,7 @@ class Streaming : public BackendTest {
 INSTANTIATE_TEST_SUITE_P(, Streaming, BackendTest::devices(), BackendTest::name);
 
 TEST_P(Streaming, EachLayerIsCopiedOnceAndAheadOfItsTurn) {
-  const auto cramped = std::make_shared<Cramped>(*backend, 7);
+  const auto cramped = std::make_shared<Cramped>(*backend, 8);
   Analyzer analyzer(capture_elsewhere(), cramped);
   expect_results_of_ample_memory(analyzer, "base: turboquant_4bit_nc");
   EXPECT_THAT(cramped->order, testing::MatchesRegex("ccc(ccca){11}a"));

@@ -15,10 +15,11 @@ float with_means(Side /*side*/, float value, int64_t head, int64_t token, int64_
   return token == 0 ? value / 4 : value + std::sin(static_cast<float>(3 * head + channel));
 }
 
-FittedCodecs codecs_fitted_on(const char* preset, const CapturedLayer& layer, Backend& backend) {
+FittedCodecs codecs_fitted_on(const CodecPair& codecs, const CapturedLayer& layer,
+                              Backend& backend) {
   FittedCodecs fitted;
   for (const Side side : kSides) {
-    const Codec& codec = find_builtin(preset)->codecs[side];
+    const Codec& codec = codecs[side];
     if (!codec.is_lossy()) continue;
     Site site = site_of(layer, side);
     site.dtype = DType::float32;  // or decoding would round as attention does not
@@ -60,22 +61,24 @@ std::vector<double> reference(const AttendCase& given, const TensorView& queries
 
 }  // namespace
 
-AttendCase::AttendCase(Backend& backend, const char* preset, const LayerShape& shape,
+CodecPair::CodecPair(const char* preset) : BySide<Codec>(find_builtin(preset)->codecs) {}
+
+AttendCase::AttendCase(Backend& backend, const CodecPair& codecs, const LayerShape& shape,
                        std::vector<int64_t> lengths, int page_tokens)
     : backend(backend), shape(shape), lengths(std::move(lengths)) {
   queries =
       random_normal(DType::bfloat16, {shape.heads, std::ssize(this->lengths), shape.dim.key}, 1);
   CapturedLayer sample;
-  sample.rope_frequencies = rope_frequencies(shape.dim.key);
+  if (codecs.has_rope) sample.rope_frequencies = rope_frequencies(shape.dim.key);
   for (const Side side : kSides) {
     sample.cache[side] = random_normal(DType::bfloat16, {shape.kv_heads, 64, shape.dim[side]}, 2);
     transform(sample.cache[side], [=](auto... element) { return with_means(side, element...); });
   }
-  start(codecs_fitted_on(preset, sample, backend), page_tokens);
+  start(codecs_fitted_on(codecs, sample, backend), page_tokens);
   fill(with_means);
 }
 
-AttendCase::AttendCase(Backend& backend, const char* preset, const LayerShape& shape,
+AttendCase::AttendCase(Backend& backend, const CodecPair& codecs, const LayerShape& shape,
                        const CapturedLayer& layer)
     : backend(backend), shape(shape) {
   const int64_t first = std::ssize(layer.query_positions) - kRealQueries;
@@ -85,7 +88,7 @@ AttendCase::AttendCase(Backend& backend, const char* preset, const LayerShape& s
   transform(queries, [&](float, int64_t head, int64_t query, int64_t channel) {
     return layer.queries.at(head, first + query, channel);
   });
-  start(codecs_fitted_on(preset, layer, backend), kPageUnit);
+  start(codecs_fitted_on(codecs, layer, backend), kPageUnit);
   fill([&](Side side, float, auto... place) { return layer.cache[side].at(place...); });
 }
 

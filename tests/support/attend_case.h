@@ -25,13 +25,20 @@ inline constexpr std::array kFusedPresets{"none",
                                           "lens3",
                                           "lens2"};
 
+struct CodecPair : BySide<Codec> {
+  /// Those of a built-in preset.
+  CodecPair(const char* preset);
+
+  bool has_rope = true;
+};
+
 /// A paged cache and its attention. Slots that no sequence uses hold NaN.
 struct AttendCase {
   /// Gaussian numbers with a mean for each channel, and a short first token as sinks have.
-  AttendCase(Backend& backend, const char* preset, const LayerShape& shape,
+  AttendCase(Backend& backend, const CodecPair& codecs, const LayerShape& shape,
              std::vector<int64_t> lengths, int page_tokens = kPageUnit);
   /// A sequence for each of a captured layer's last queries.
-  AttendCase(Backend& backend, const char* preset, const LayerShape& shape,
+  AttendCase(Backend& backend, const CodecPair& codecs, const LayerShape& shape,
              const CapturedLayer& layer);
 
   /// Gives each number from a Gaussian one and its side, head, token and channel.

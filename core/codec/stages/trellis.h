@@ -39,9 +39,14 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
     const int last_start = (1 << table_bits) - 4;
     codes[c] = static_cast<uint8_t>(first < 0 ? 0 : first > last_start ? last_start : first);
   });
-  const auto level_index = [](int first, int path) {
-    return first + ((subset_of(path) - first) & 3);
-  };
+  const auto level_index = [](int first, int subset) { return first + ((subset - first) & 3); };
+  // Ahead of the search, whose steps can only run one after another.
+  float* squares = at.subset_costs;
+  team.each(kTrellisSubsets * dim, [=](int i) {
+    const int c = i / kTrellisSubsets;
+    const float error = x[c] - levels[level_index(codes[c], i % kTrellisSubsets)];
+    squares[i] = error * error;
+  });
 
   // `decoded` and `spare` adjoin, and together hold a byte for each channel and state.
   auto* oldest_bits = reinterpret_cast<uint8_t*>(at.decoded);
@@ -50,11 +55,8 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
   for (int c = 0; c < dim; ++c) {
     const float* before = costs + c % 2 * kTrellisStates;
     float* after = costs + (c + 1) % 2 * kTrellisStates;
-    team.each(kTrellisStates, [=, first = int{codes[c]}, value = x[c]](int state) {
-      const auto cost_of = [&](int path) {
-        const float error = value - levels[level_index(first, path)];
-        return before[path >> 1] + error * error;
-      };
+    team.each(kTrellisStates, [=, own = squares + kTrellisSubsets * c](int state) {
+      const auto cost_of = [&](int path) { return before[path >> 1] + own[subset_of(path)]; };
       const float with_zero = cost_of(state);
       const float with_one = cost_of(state + kTrellisStates);
       after[state] = lesser(with_one, with_zero);
@@ -67,7 +69,7 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
   team.once([=] {
     for (int c = dim - 1, state = cheapest; c >= 0; --c) {
       const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;
-      codes[c] = static_cast<uint8_t>(level_index(codes[c], path) / 4 * 2 + (path & 1));
+      codes[c] = static_cast<uint8_t>(level_index(codes[c], subset_of(path)) / 4 * 2 + (path & 1));
       state = path >> 1;
     }
   });

@@ -16,19 +16,21 @@ namespace kvlens::stages {
 
 constexpr int kPartialSums = 32;
 constexpr int kTrellisStates = 8;
+constexpr int kTrellisSubsets = 4;
 
 /// One team's scratch memory, with the format and tables that it works from.
 struct Workspace : HeadFormat {
   /// In floats.
   KVLENS_PORTABLE static int size(const StagedFormat& format) {
-    return 2 * kTrellisStates + (format.groups_tokens ? 7 : 4) * padded(format) +
+    return trellis_size(format) + (format.groups_tokens ? 7 : 4) * padded(format) +
            padded(format) / 4 + ceil_div(format.row_bytes, 4);
   }
 
   KVLENS_PORTABLE Workspace(const StagedFormat& format, const float* tables, float* memory)
       : HeadFormat{format, tables},
         path_costs(memory),
-        values(memory + 2 * kTrellisStates),
+        subset_costs(memory + 2 * kTrellisStates),
+        values(memory + trellis_size(format)),
         scaled(values + padded(format)),
         decoded(scaled + padded(format)),
         spare(decoded + padded(format)),
@@ -38,9 +40,10 @@ struct Workspace : HeadFormat {
         codes(channel_scales + 4 * (high - low)),
         row(codes + padded(format)) {}
 
-  float* path_costs;  ///< of a trellis's states, before and after a channel
-  float* values;      ///< what the transforms leave for the quantizer
-  float* scaled;      ///< in the units of the levels
+  float* path_costs;    ///< of a trellis's states, before and after a channel
+  float* subset_costs;  ///< each channel's squared error in each subset
+  float* values;        ///< what the transforms leave for the quantizer
+  float* scaled;        ///< in the units of the levels
   float* decoded;
   float* spare;
   float* low;               ///< each channel's minimum over a group of tokens, and then its shift
@@ -51,6 +54,10 @@ struct Workspace : HeadFormat {
   int64_t position = 0;
 
  private:
+  KVLENS_PORTABLE static int trellis_size(const StagedFormat& format) {
+    if (format.parts[0].format.code != Code::trellis) return 0;
+    return 2 * kTrellisStates + kTrellisSubsets * padded(format);
+  }
   KVLENS_PORTABLE static int padded(const StagedFormat& format) {
     return ceil_div(format.dim, kGgmlBlock) * kGgmlBlock;
   }
