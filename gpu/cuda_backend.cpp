@@ -88,8 +88,8 @@ class CudaBackend final : public Backend {
 
   void copy(const TensorView& from, const TensorView& to) override {
     check_copy(from, to);
+    if (to.device == Device::cpu) return fetch(from.data, from.bytes(), to.data);
     check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDefault, stream_));
-    if (to.device == Device::cpu) check(cudaStreamSynchronize(stream_));
   }
 
   std::future<Tensor> send_ahead(const Tensor& tensor) override {
@@ -198,12 +198,17 @@ class CudaBackend final : public Backend {
     return memory;
   }
 
+  /// Waits first, since a copy to the host that has to wait holds up other threads' copies.
+  void fetch(const void* from, size_t bytes, void* to) {
+    check(cudaStreamSynchronize(stream_));
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
+    check(cudaStreamSynchronize(stream_));
+  }
+
   template <typename Item>
   std::vector<Item> download(const Item* from, int64_t count) {
     std::vector<Item> items(count);
-    check(cudaMemcpyAsync(items.data(), from, items.size() * sizeof(Item), cudaMemcpyDeviceToHost,
-                          stream_));
-    check(cudaStreamSynchronize(stream_));
+    fetch(from, items.size() * sizeof(Item), items.data());
     return items;
   }
 

@@ -124,9 +124,11 @@ QString LatencyView::method_of(std::span<const Plan> plans, const Latency& laten
   const LayerShape& shape =
       subject().plan.layers[latency.plans[subject().active].typical_layer].shape;
   const bool leaves_out = std::ranges::any_of(plans, [](const Plan& plan) {
-    return plan.keep != Keep() || std::ranges::any_of(plan.layers, [](const LayerPlan& layer) {
-             return layer.arithmetic.is_lossy();
-           });
+    return std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
+      return layer.quantized() &&
+             (layer.arithmetic.is_lossy() || keep_of(layer.codecs.key, plan.keep) != Keep() ||
+              keep_of(layer.codecs.value, plan.keep) != Keep());
+    });
   });
   return QString(
              "These are KV Lens's own kernels on this device, not an engine's. Measured on %1, "

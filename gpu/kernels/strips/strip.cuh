@@ -68,9 +68,11 @@ class StripRotation {
  public:
   __device__ StripRotation(const HeadFormat& at, int first_channel)
       : block_(at.format.parts[0].format.rotation_block), has_signs_(at.format.signs != kNoTable) {
-    for (int i = 0; has_signs_ && i < kStrip && first_channel + i < at.format.dim; ++i) {
-      if (at.tables[at.format.signs + first_channel + i] < 0)
-        negated_ |= 1U << (i / 2 + i % 2 * 16);
+    for (int first = 0; has_signs_ && first < at.format.dim; first += kStrip) {
+      const int channel = first + lane_index() % 16 * 2 + lane_index() / 16;
+      const bool negates = channel < at.format.dim && at.tables[at.format.signs + channel] < 0;
+      const uint32_t strip = __ballot_sync(kWholeWarp, static_cast<int>(negates));
+      if (first == first_channel) negated_ = strip;
     }
   }
 

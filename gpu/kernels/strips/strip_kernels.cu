@@ -14,7 +14,7 @@ constexpr int kThreads = kStripWarps * kWarp;
 constexpr int kBlocksPerProcessor = 4;
 constexpr int kSweepTilesPerWarp = 32;
 /// Few, since memory takes writes faster when they come nearly in order.
-constexpr int kCodingTilesPerWarp = 3;
+constexpr int kCodingTilesPerWarp = 2;
 
 template <typename Facts>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
@@ -179,8 +179,7 @@ int64_t blocks_for(Tiling tiling, Extent extent, int64_t tiles_per_warp) {
 
 Grid coding_grid(const StripJob& job, StripTask task) {
   const Extent extent = job.plain.extent;
-  return {.x = blocks_for(Tiling(job.codec.format), extent,
-                          getenv("KR") ? atoi(getenv("KR")) : kCodingTilesPerWarp),
+  return {.x = blocks_for(Tiling(job.codec.format), extent, kCodingTilesPerWarp),
           .y = extent.heads,
           .shared_bytes = size_t{kStripWarps} * job.warp_bytes(task),
           .overlaps = true};
