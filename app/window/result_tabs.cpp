@@ -40,6 +40,7 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   veil_delay_.setInterval(kVeilDelayMilliseconds);
 
   connect(&veil_delay_, &QTimer::timeout, this, [this] {
+    place_veil();
     veil_->show();
     veil_->raise();
   });
@@ -62,7 +63,13 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
 
 void ResultTabs::resizeEvent(QResizeEvent* event) {
   QTabWidget::resizeEvent(event);
-  veil_->setGeometry(rect().adjusted(0, tabBar()->height(), 0, 0));
+  place_veil();
+}
+
+void ResultTabs::place_veil() {
+  // While a large batch is being timed, a smaller one can still be chosen.
+  const int clear = currentWidget() == latency_ ? latency_->end_of_controls() + 2 : 0;
+  veil_->setGeometry(rect().adjusted(0, tabBar()->height() + clear, 0, 0));
 }
 
 void ResultTabs::update_veil() {

@@ -66,6 +66,7 @@ class ResultTabs : public QTabWidget {
   template <typename Work, typename Show>
   void start(Work work, Show show);
   void mark_shown();
+  void place_veil();
   void update_veil();
 
   Workbench& workbench_;

@@ -1,5 +1,8 @@
 #include "core/timing/benchmark.h"
 
+#include "core/base/error.h"
+#include "core/base/text.h"
+
 namespace kvlens {
 namespace {
 
@@ -25,6 +28,18 @@ Timing time_sweep(const Stopwatch& stopwatch, const FittedCodecs& codecs,
   });
 }
 
+void check_room(const Backend& backend, const BenchmarkShape& shape) {
+  const LayerShape& layer = shape.layer;
+  int64_t bytes = shape.tokens * shape.layers * layer.kv_heads * (layer.dim.key + layer.dim.value) *
+                  size_of(DType::bfloat16);
+  for (const Workload workload : shape.attended())
+    bytes = std::max(bytes, SyntheticLayer::bytes_for(layer, workload));
+  if (const int64_t room = backend.memory_at_hand(); bytes > room) {
+    throw InputError("these shapes take {}, and {} has {} to spare; use fewer --tokens",
+                     byte_size(bytes), backend.device_name(), byte_size(room));
+  }
+}
+
 }  // namespace
 
 std::vector<Workload> BenchmarkShape::attended() const {
@@ -34,6 +49,7 @@ std::vector<Workload> BenchmarkShape::attended() const {
 
 Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets,
                         const BenchmarkShape& shape, const Progress& progress) {
+  check_room(backend, shape);
   const Stopwatch stopwatch{backend, kSecondsPerRow, progress.stop};
   progress.step("Timing a copy");
   Benchmark benchmark{stopwatch.time_copy(), {}};

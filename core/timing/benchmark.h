@@ -35,7 +35,7 @@ struct Benchmark {
 };
 
 /// Times each preset's own key and value codecs on every layer and token. With none, that leaves
-/// only attention.
+/// only attention. Throws `InputError` if the shapes do not fit in memory.
 Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets,
                         const BenchmarkShape& shape, const Progress& progress = {});
 

@@ -99,15 +99,18 @@ std::optional<std::string> LatencyMeter::obstacle(const LayerPlan& layer, Worklo
                                                   const Progress& progress) {
   const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
   if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
-  // Half the work foretells the time, and so on down.
-  const Workload half = workload.batch > 1 ? Workload{workload.batch / 2, workload.tokens}
-                                           : Workload{1, workload.tokens / 2};
-  if (half.tokens < LatencyRequest::contexts_on(backend_->device()).front()) return std::nullopt;
-  const LayerLatency& smaller = timed(layer, half, progress);
-  const double growth = static_cast<double>(bytes) /
-                        static_cast<double>(SyntheticLayer::bytes_for(layer.shape, half));
-  if (!smaller[Operation::encode]) return smaller.gap;
-  const bool is_slow = std::ranges::any_of(smaller.by_operation, [&](const auto& timing) {
+  const Workload least{1, LatencyRequest::contexts_on(backend_->device()).front()};
+  if (workload <= least) return std::nullopt;
+
+  // The largest workload that has been timed foretells this one.
+  std::pair basis{SyntheticLayer::bytes_for(layer.shape, least), &timed(layer, least, progress)};
+  for (const auto& [key, latency] : known_) {
+    const int64_t size = SyntheticLayer::bytes_for(layer.shape, key.second);
+    if (key.first == kind_of(layer) && latency[Operation::encode] && size > basis.first)
+      basis = {size, &latency};
+  }
+  const double growth = static_cast<double>(bytes) / static_cast<double>(basis.first);
+  const bool is_slow = std::ranges::any_of(basis.second->by_operation, [&](const auto& timing) {
     return timing && timing->median * growth > kLongestRunSeconds;
   });
   if (!is_slow) return std::nullopt;

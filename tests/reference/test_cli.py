@@ -198,6 +198,10 @@ def test_bench_reports_each_operation(cli, device):
     assert moved[:5] == pytest.approx([32 * 512, 512 + 134, 512 + 134, 134, 8 * 134])
 
 
+def test_bench_refuses_shapes_that_do_not_fit(cli):
+    assert "use fewer --tokens" in cli.refusal("bench", "--tokens", 2**18, "--batch", 1024)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

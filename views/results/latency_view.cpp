@@ -97,6 +97,10 @@ LatencyRequest LatencyView::request() const {
           static_cast<Along>(along_->currentIndex())};
 }
 
+int LatencyView::end_of_controls() const {
+  return batch_->mapTo(this, QPoint(0, batch_->height())).y();
+}
+
 void LatencyView::present(const Subject& subject, std::span<const Plan> plans,
                           const Latency& latency) {
   set_subject(subject);

@@ -14,6 +14,8 @@ class LatencyView : public ResultView {
   explicit LatencyView(Device device);
 
   LatencyRequest request() const;
+  /// Where the row that chooses the request ends, from the top.
+  int end_of_controls() const;
   /// With one entry in `plans` and in `latency.plans` for each preset being compared.
   void present(const Subject& subject, std::span<const Plan> plans, const Latency& latency);
 

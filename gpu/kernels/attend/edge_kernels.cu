@@ -1,5 +1,5 @@
 // The kernels before and after the stream; see job.cuh. Each has a block for a query and a thread
-// for a channel. They are all waiting, so they load early and in as few rounds as they can.
+// for a channel. Their time is nearly all latency, so they load early and in few rounds.
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The strip kernels read their codec as data, and choosing between its stages takes a third of
-// their time. So they are also compiled with the facts of each built-in preset filled in, for
+// their time. So they are also compiled with the facts of the common presets filled in, for
 // bfloat16 at head size 128. The source is the same, and so are the bytes.
 
 #include <tuple>
