@@ -23,6 +23,8 @@ QString interval_text(Interval interval) {
              : number(interval.low, 2) + " to " + number(interval.high, 2);
 }
 
+QString capitalized(const QString& words) { return words.left(1).toUpper() + words.mid(1); }
+
 QString in_kibi(int64_t count) {
   return count >= 1024 && count % 1024 == 0 ? QString("%1k").arg(count / 1024)
                                             : QString::number(count);

@@ -17,6 +17,7 @@ inline QString text(std::string_view utf8) {
 QString number(double value, int digits = 3);
 QString percent(double share);
 QString interval_text(Interval interval);
+QString capitalized(const QString& words);
 /// "32k" for 32,768, as context lengths are spoken of.
 QString in_kibi(int64_t count);
 QString duration(double seconds);

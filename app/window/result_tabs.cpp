@@ -3,6 +3,7 @@
 #include <QTabBar>
 
 #include "views/theme.h"
+#include "views/wording.h"
 
 namespace kvlens {
 namespace {
@@ -22,8 +23,7 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   const std::array<ResultView*, 8> views{error_,   compare_, codebook_, rotation_,
                                          latency_, quality_, tune_,     scales_};
   for (ResultView* view : views) {
-    const QString& name = kNames[count()];
-    addTab(view, name.front().toUpper() + name.mid(1));
+    addTab(view, capitalized(kNames[count()]));
     connect(view, &ResultView::selection_requested, &workbench_, &Workbench::select);
   }
   for (const ModelView* view : std::array<ModelView*, 2>{quality_, tune_})

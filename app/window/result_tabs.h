@@ -85,6 +85,7 @@ class ResultTabs : public QTabWidget {
   std::optional<Content> shown_;
   // Kept for the open capture, so that ticking a layer measures nothing anew.
   std::optional<std::pair<HeadKey, HeadErrors>> head_;
+  // Its timings depend on no capture, and last until they are asked for again.
   std::shared_ptr<LatencyMeter> meter_ =
       std::make_shared<LatencyMeter>(workbench_.compute().backend);
 

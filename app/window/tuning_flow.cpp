@@ -92,9 +92,8 @@ void TuningFlow::search(const Goal& goal, bool with_trials) {
           return QString(error.what());
         }
       },
-      [this](QString problem) {
-        if (!problem.isEmpty()) problem[0] = problem[0].toUpper();
-        problem_ = std::move(problem);
+      [this](const QString& problem) {
+        problem_ = capitalized(problem);
         attempted_.reset();  // new trials may cover the active preset
         refresh();
       });

@@ -174,10 +174,15 @@ Fit fit_codec(const Codec& codec, const Site& site, std::span<const FitSample> s
   return Fitter(codec, site, samples).run();
 }
 
-FittedCodec fitted_on(const Codec& codec, const Tensor& tensor, Side side) {
-  const Site site{static_cast<int>(tensor.extent.dim), static_cast<int>(tensor.extent.heads), side,
-                  tensor.dtype};
-  return {codec, site, fit_codec(codec, site, std::array{FitSample{tensor}})};
+FittedCodec fitted_on(const Codec& codec, const Tensor& tensor, Side side,
+                      std::vector<float> rope_frequencies, int64_t first_position) {
+  const Site site{static_cast<int>(tensor.extent.dim),
+                  static_cast<int>(tensor.extent.heads),
+                  side,
+                  tensor.dtype,
+                  std::move(rope_frequencies),
+                  first_position};
+  return {codec, site, fit_codec(codec, site, std::array{FitSample{tensor, first_position}})};
 }
 
 }  // namespace kvlens

@@ -34,19 +34,17 @@ double distance(const LayerPlan& layer, const Offer& offer) {
          distance(layer.codecs.value, offer.codecs.value, layer.shape.dim.value);
 }
 
-bool is_coded(const LayerPlan& layer) { return !layer.ignored && layer.has_codec(); }
-
 /// An engine's offers, ranked for one plan.
 class Menu {
  public:
   Menu(const Plan& plan, const Engine& engine, const ExportOptions& options)
       : offers_(engine.offers(plan, options)) {
-    const bool codes_any = std::ranges::any_of(plan.layers, is_coded);
+    const bool codes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
     std::vector<double> distances(offers_.size());
     for (size_t i = 0; i < offers_.size(); ++i) {
       for (const LayerPlan& layer : plan.layers) {
-        const LayerPlan wanted{layer.shape, is_coded(layer) ? layer.codecs : BySide<Codec>()};
-        if (is_coded(layer) || !codes_any)
+        const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+        if (layer.is_coded() || !codes_any)
           distances[i] += distance(wanted, for_layer(offers_[i], wanted));
       }
       // To quantize nothing is never near a plan that does.
@@ -84,7 +82,7 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Off
                              const ExportOptions& options) {
   if (!layer.ignored && layer.arithmetic.is_lossy())
     return fmt::format("{} has no such setting for the attention's arithmetic", engine.title);
-  if (!is_coded(layer)) {
+  if (!layer.is_coded()) {
     return offer.skips || offer.codecs == BySide<Codec>()
                ? ""
                : fmt::format("unquantized here, but {} cannot skip a layer{}", engine.title,
@@ -110,14 +108,15 @@ Preset following(Preset preset, const Plan& plan, const ModelShape& shape, const
   if (!offer.skips) preset.ignore.clear();
   std::map<BySide<Codec>, std::vector<int>> mixed;
   for (const LayerPlan& layer : plan.layers) {
-    const LayerPlan wanted{layer.shape, is_coded(layer) ? layer.codecs : BySide<Codec>()};
+    const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
     mixed[menu.for_layer(offer, wanted).codecs].push_back(layer.shape.index);
   }
   for (const auto& [codecs, layers] : mixed) {
     if (codecs != offer.codecs)
       preset.overrides.push_back({layer_list_of(layers), {codecs.key, codecs.value}});
   }
-  return offer.skips ? with_ignored(preset, shape, layers_where(plan, std::not_fn(is_coded)), true)
+  return offer.skips ? with_ignored(preset, shape,
+                                    layers_where(plan, std::not_fn(&LayerPlan::is_coded)), true)
                      : preset;
 }
 
@@ -132,7 +131,7 @@ Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& 
                          engine.title)}};
   Verdict verdict{*menu.ranked().front(), false, {}};
   verdict.uses_offer = std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
-    return is_coded(layer) && layer.codecs == menu.for_layer(verdict.offer, layer).codecs;
+    return layer.is_coded() && layer.codecs == menu.for_layer(verdict.offer, layer).codecs;
   });
   std::map<std::string, std::vector<int>> layers_by_difference;
   for (const LayerPlan& layer : plan.layers) {
@@ -143,7 +142,7 @@ Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& 
   for (const auto& [difference, layers] : layers_by_difference) {
     verdict.differences.push_back(fmt::format("{}: {}", layer_list(layers), difference));
   }
-  if (plan.keep != Keep() && std::ranges::any_of(plan.layers, is_coded)) {
+  if (plan.keep != Keep() && std::ranges::any_of(plan.layers, &LayerPlan::is_coded)) {
     verdict.differences.push_back(
         fmt::format("the first {} and last {} tokens are kept here, which {} has no setting for",
                     plan.keep.first, plan.keep.last, engine.title));
@@ -160,10 +159,10 @@ std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& sha
     Plan served = resolve(near, shape);
     if (offer->skips) {
       const std::vector<int> refused = layers_where(served, [&](const LayerPlan& layer) {
-        return is_coded(layer) && !engine.objection(served, layer, *offer, options).empty();
+        return layer.is_coded() && !engine.objection(served, layer, *offer, options).empty();
       });
       served = resolve(near = with_ignored(near, shape, refused, true), shape);
-      if (!refused.empty() && std::ranges::none_of(served.layers, is_coded)) continue;
+      if (!refused.empty() && std::ranges::none_of(served.layers, &LayerPlan::is_coded)) continue;
     }
     if (!served.faults.empty() || !verdict_on(served, engine, options).can_serve()) continue;
     near.name = "near-" + preset.name;
@@ -176,7 +175,7 @@ std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& sha
 std::string summary_of(const Plan& plan) {
   std::map<BySide<Codec>, std::vector<int>> layers_by_codecs;
   for (const LayerPlan& layer : plan.layers)
-    layers_by_codecs[is_coded(layer) ? layer.codecs : BySide<Codec>()].push_back(layer.shape.index);
+    layers_by_codecs[layer.codecs_in_use()].push_back(layer.shape.index);
   std::vector<std::string> parts;
   for (const auto& [codecs, layers] : layers_by_codecs) {
     parts.insert(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct LayerPlan {
 
   bool has_codec() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
   bool is_lossy() const { return has_codec() || arithmetic.is_lossy(); }
+  bool is_coded() const { return !ignored && has_codec(); }
+  BySide<Codec> codecs_in_use() const { return is_coded() ? codecs : BySide<Codec>(); }
   bool rounds_operands() const { return !ignored && arithmetic.is_lossy(); }
   bool quantized() const { return is_lossy() && !ignored; }
   bool operator==(const LayerPlan&) const = default;
@@ -57,7 +60,7 @@ template <typename Test>
 std::vector<int> layers_where(const Plan& plan, Test test) {
   std::vector<int> indices;
   for (const LayerPlan& layer : plan.layers) {
-    if (test(layer)) indices.push_back(layer.shape.index);
+    if (std::invoke(test, layer)) indices.push_back(layer.shape.index);
   }
   return indices;
 }

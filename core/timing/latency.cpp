@@ -18,10 +18,6 @@ std::vector<Number> doubling(Number first, Number last) {
   return numbers;
 }
 
-BySide<Codec> codecs_in_use(const LayerPlan& layer) {
-  return layer.ignored ? BySide<Codec>() : layer.codecs;
-}
-
 }  // namespace
 
 std::vector<int64_t> LatencyRequest::contexts_on(Device device) {
@@ -58,7 +54,7 @@ std::optional<Timing> PlanLatency::total(Operation operation) const {
 
 LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
   const LayerShape& shape = layer.shape;
-  return {codecs_in_use(layer),   shape.heads, shape.kv_heads, shape.dim, shape.attention.window,
+  return {layer.codecs_in_use(),  shape.heads, shape.kv_heads, shape.dim, shape.attention.window,
           shape.attention.cap > 0};
 }
 
@@ -84,8 +80,7 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
   for (const LayerPlan& layer : plan.layers) ++counts[kind_of(layer)];
   // Where layers alternate, one with no window shows what the length costs.
   const auto typical = std::ranges::max_element(plan.layers, {}, [&](const LayerPlan& layer) {
-    return std::tuple(layer.has_codec() && !layer.ignored, layer.shape.attention.window == 0,
-                      counts[kind_of(layer)]);
+    return std::tuple(layer.is_coded(), layer.shape.attention.window == 0, counts[kind_of(layer)]);
   });
   PlanLatency result{static_cast<size_t>(typical - plan.layers.begin()), {}, {}};
   for (const Workload workload : latency.curve)
@@ -126,7 +121,7 @@ const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workloa
   try {
     if (latency.gap.empty()) {
       if (!codecs_.contains(kind))
-        codecs_[kind] = synthetic_codecs(codecs_in_use(layer), layer.shape);
+        codecs_[kind] = synthetic_codecs(layer.codecs_in_use(), layer.shape);
       SyntheticLayer synthetic({*backend_, kSecondsPerTiming, progress.stop}, layer.shape,
                                codecs_[kind], workload);
       latency.by_operation = {synthetic.encode(), synthetic.decode()};

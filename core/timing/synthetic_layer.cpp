@@ -42,13 +42,13 @@ FittedCodecs synthetic_codecs(const BySide<Codec>& codecs, const LayerShape& sha
   FittedCodecs fitted;
   for (const Side side : kSides) {
     if (!codecs[side].is_lossy()) continue;
-    Site site{shape.dim[side], shape.kv_heads, side, DType::bfloat16};
-    for (int i = 0; side == Side::key && site.dim % 2 == 0 && i < site.dim; i += 2) {
-      site.rope_frequencies.push_back(
-          std::pow(kRopeBase, -static_cast<float>(i) / static_cast<float>(site.dim)));
-    }
-    const FitSample sample{random_normal(site.dtype, {site.heads, kFittedTokens, site.dim}, 2)};
-    fitted[side].emplace(codecs[side], site, fit_codec(codecs[side], site, std::array{sample}));
+    const int dim = shape.dim[side];
+    std::vector<float> frequencies;
+    for (int i = 0; side == Side::key && dim % 2 == 0 && i < dim; i += 2)
+      frequencies.push_back(std::pow(kRopeBase, -static_cast<float>(i) / static_cast<float>(dim)));
+    fitted[side] = fitted_on(
+        codecs[side], random_normal(DType::bfloat16, {shape.kv_heads, kFittedTokens, dim}, 2), side,
+        std::move(frequencies));
   }
   return fitted;
 }

@@ -95,11 +95,8 @@ std::vector<float> rope_frequencies(int dim) {
 }
 
 FittedCodec fitted_with_rope(const Codec& codec, const Tensor& keys) {
-  const auto dim = static_cast<int>(keys.extent.dim);
-  const Site site{
-      dim,    static_cast<int>(keys.extent.heads), Side::key, keys.dtype, rope_frequencies(dim),
-      100'000};
-  return {codec, site, fit_codec(codec, site, std::array{FitSample{keys, site.first_position}})};
+  return fitted_on(codec, keys, Side::key, rope_frequencies(static_cast<int>(keys.extent.dim)),
+                   100'000);
 }
 
 int64_t differing_bytes(const Tensor& a, const Tensor& b) {

@@ -9,11 +9,9 @@ namespace {
 using Along = LatencyRequest::Along;
 
 const QString kUnquantized = "bf16";
+const Timing kNotTimed{qQNaN(), qQNaN(), qQNaN()};
 
-QString title_of(Operation operation) {
-  const QString name = text(name_of(operation));
-  return name.front().toUpper() + name.mid(1);
-}
+QString title_of(Operation operation) { return capitalized(text(name_of(operation))); }
 
 QString workload_text(Workload workload) {
   return QString("%1 × %2 tokens").arg(workload.batch).arg(in_kibi(workload.tokens));
@@ -39,14 +37,13 @@ FigureTable::Row figures_of(FigureTable::Cell name, const PlanLatency& plan,
                             const Latency& latency) {
   FigureTable::Row row{std::move(name)};
   for (const Operation operation : kOperations) {
-    const Timing total = plan.total(operation).value_or(Timing{qQNaN(), qQNaN(), qQNaN()});
+    const Timing total = plan.total(operation).value_or(kNotTimed);
     row.push_back({duration(total.median), total.median});
   }
-  const Timing missing{qQNaN(), qQNaN(), qQNaN()};
-  const Timing attend = plan.total(Operation::attend).value_or(missing);
+  const Timing attend = plan.total(Operation::attend).value_or(kNotTimed);
   const double spread = (attend.high - attend.low) / attend.median;
   const double speed =
-      latency.unquantized.total(Operation::attend).value_or(missing).median / attend.median;
+      latency.unquantized.total(Operation::attend).value_or(kNotTimed).median / attend.median;
   row.push_back({percent(spread), spread});
   row.push_back({number(speed) + (qIsNaN(speed) ? "" : "×"), speed});
   row.push_back({path_of(plan)});
@@ -136,8 +133,8 @@ QString LatencyView::method_of(std::span<const Plan> plans, const Latency& laten
   });
   return QString(
              "These are KV Lens's own kernels on this device, not an engine's. Measured on %1, "
-             "with "
-             "synthetic data in pages of the model's shape: %2 heads on %3 KV heads of size %4. %5 "
+             "with synthetic data in pages of the model's shape: %2 heads on %3 KV heads of size "
+             "%4. %5 "
              "The floor is estimated from the bytes and a measured copy, at %6 GB/s.%7")
       .arg(subject().device, QString::number(shape.heads), QString::number(shape.kv_heads),
            QString::number(shape.dim.key),
@@ -156,7 +153,7 @@ Chart LatencyView::curve_chart(const Latency& latency, Operation operation) cons
   const auto line = [&](const QString& name, const QColor& colour, const PlanLatency& plan) {
     Series series{name, colour, Series::Style::line, x};
     for (const LayerLatency& layer : plan.curve) {
-      const Timing timing = layer[operation].value_or(Timing{qQNaN(), qQNaN(), qQNaN()});
+      const Timing timing = layer[operation].value_or(kNotTimed);
       series.y.push_back(1e6 * timing.median);
       series.low.push_back(1e6 * timing.low);
       series.high.push_back(1e6 * timing.high);
@@ -207,9 +204,8 @@ Chart LatencyView::share_chart(const Latency& latency) const {
   const std::optional<Timing> total = plan.total(Operation::attend);
   if (!total) return {.title = chart.title, .placeholder = "Not every layer could be timed."};
   for (size_t i = 0; i < plan.layers.size(); ++i) {
-    const LayerPlan& layer = subject().plan.layers[i];
     const double share = 100 * plan.layers[i][Operation::attend].value().median / total->median;
-    const bool is_quantized = layer.has_codec() && !layer.ignored;
+    const bool is_quantized = subject().plan.layers[i].is_coded();
     chart.series[0].y.push_back(is_quantized ? share : 0);
     chart.series[1].y.push_back(is_quantized ? 0 : share);
   }
