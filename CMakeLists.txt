@@ -13,6 +13,7 @@ option(KVLENS_CUDA "Build the CUDA backend" ${have_nvcc})
 option(KVLENS_WINDOW "Build the window, which needs Qt" ON)
 option(KVLENS_TESTS "Build the tests" OFF)
 option(KVLENS_WERROR "Treat warnings in the source as errors" OFF)
+set(KVLENS_SANITIZE "" CACHE STRING "What follows -fsanitize=, such as address,undefined")
 set(KVLENS_TORCH "" CACHE PATH "The torch package or LibTorch folder, holding include/ and lib/")
 set(KVLENS_VENV "" CACHE PATH "The Python environment with the Hub client and the test references")
 
@@ -21,6 +22,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include_directories(${PROJECT_SOURCE_DIR})
+if(KVLENS_SANITIZE)
+  add_compile_options(-fsanitize=${KVLENS_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${KVLENS_SANITIZE})
+endif()
 
 # Turns on the warnings that the project's own source is held to.
 function(kvlens_warnings target)
@@ -28,6 +33,19 @@ function(kvlens_warnings target)
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wnon-virtual-dtor>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${KVLENS_WERROR})
+endfunction()
+
+# Headers take far longer to compile than our files do, so each folder of a target is compiled as one
+# text. The files after the target stand alone, as does any with flags of its own.
+function(kvlens_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  list(REMOVE_ITEM sources "" ${ARGN})
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "in_${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
 include(resources/embed.cmake)

@@ -26,7 +26,11 @@ DEFINED_NAME = re.compile(
 def flags_of(file: Path) -> list[str]:
     """A file that is built as part of a unity source takes that source's flags."""
     own = [entry for entry in COMMANDS if Path(entry["file"]) == file.resolve()]
-    entry, *_ = own or [entry for entry in COMMANDS if f"/{file.parent}/" in entry["file"]]
+    entry, *_ = own or [
+        entry
+        for entry in COMMANDS
+        if "/Unity/" in entry["file"] and f'/{file}"' in Path(entry["file"]).read_text()
+    ]
     words = shlex.split(entry["command"])
     return words[1 : words.index("-o")]
 

@@ -100,6 +100,7 @@ add_library(kvlens_core STATIC
   preset/preset_reader.cpp
   preset/preset_writer.cpp
   preset/yaml_entry.cpp
+  preset/yaml_parsing.cpp
   preset/yaml_patch.cpp
   quality/calibrator.cpp
   quality/evaluator.cpp
@@ -107,6 +108,13 @@ add_library(kvlens_core STATIC
   quality/needle.cpp
   quality/proof.cpp
   quality/statistics.cpp
+  study/archive.cpp
+  study/report.cpp
+  study/result_records.cpp
+  study/study.cpp
+  study/study_file.cpp
+  study/svg_plots.cpp
+  study/tuning_record.cpp
   timing/benchmark.cpp
   timing/latency.cpp
   timing/synthetic_layer.cpp
@@ -136,6 +144,11 @@ target_compile_definitions(kvlens_core PUBLIC
 set_source_files_properties(model/model_source.cpp PROPERTIES
   COMPILE_DEFINITIONS KVLENS_HF_CLIENT="${KVLENS_VENV}/bin/hf")
 kvlens_warnings(kvlens_core)
+# Highway includes a file in itself, and every engine has functions of the same names.
+kvlens_compile_by_folder(kvlens_core
+  backend/cpu/attend_kernels.cpp backend/cpu/attention_error_kernels.cpp backend/cpu/codec_kernels.cpp
+  engines/fastdeploy.cpp engines/kvtuner.cpp engines/llama_cpp.cpp engines/llm_compressor.cpp
+  engines/sglang.cpp engines/tensorrt_llm.cpp engines/transformers.cpp)
 
 # The families in the order in which they are offered.
 set(presets presets/none.yaml)

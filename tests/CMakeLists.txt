@@ -3,7 +3,9 @@ find_package(hwy REQUIRED)
 include(GoogleTest)
 
 # Tests are compiled lightly; the code that they test is the optimised build.
-add_compile_options(-O1)
+if(NOT KVLENS_SANITIZE)
+  add_compile_options(-O1)
+endif()
 add_compile_definitions(
   KVLENS_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   KVLENS_SAMPLE_CAPTURE="${PROJECT_SOURCE_DIR}/resources/sample.safetensors")
@@ -39,7 +41,15 @@ if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
 endif()
 target_link_libraries(kvlens-tests PRIVATE kvlens_test_support kvlens_gpu hwy::hwy GTest::gtest_main)
+kvlens_compile_by_folder(kvlens-tests backend/cpu_bounds_test.cpp)
 gtest_discover_tests(kvlens-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+if(KVLENS_SANITIZE MATCHES fuzzer)
+  add_executable(kvlens-fuzzer fuzz/fuzzer.cpp fuzz/targets.cpp)
+  target_link_libraries(kvlens-fuzzer PRIVATE kvlens_core -fsanitize=fuzzer)
+else()
+  add_library(kvlens_fuzzer_entry OBJECT fuzz/fuzzer.cpp) # so that it is kept compiling
+endif()
 
 # For the Python tests in reference/.
 add_executable(kvlens-probe reference/probe.cpp)

@@ -1,6 +1,7 @@
 find_package(QCustomPlotQt6 REQUIRED)
 
 add_library(kvlens_views STATIC
+  csv.cpp
   panels/arithmetic_form.cpp
   panels/audit_panel.cpp
   panels/codec_editor.cpp
@@ -16,8 +17,10 @@ add_library(kvlens_views STATIC
   panels/option_form.cpp
   panels/preset_panel.cpp
   panels/selection_bar.cpp
+  panels/welcome.cpp
   panels/yaml_editor.cpp
   plots/canvas.cpp
+  plots/figure.cpp
   plots/heat_map.cpp
   plots/plot.cpp
   results/codebook_view.cpp
@@ -42,3 +45,4 @@ target_link_libraries(kvlens_views
   PUBLIC kvlens_core Qt6::Widgets
   PRIVATE QCustomPlotQt6::QCustomPlotQt6)
 kvlens_warnings(kvlens_views)
+kvlens_compile_by_folder(kvlens_views)

@@ -1,13 +1,61 @@
 #include "views/theme.h"
 
+#include <QApplication>
 #include <QPainter>
-#include <array>
+#include <QProxyStyle>
+
+#include "core/base/colours.h"
 
 namespace kvlens::theme {
+namespace {
+
+/// Fusion follows any palette. Its lists scroll here, where they would fill the screen.
+class Look : public QProxyStyle {
+ public:
+  Look() : QProxyStyle("Fusion") {}
+
+  int styleHint(StyleHint hint, const QStyleOption* option, const QWidget* widget,
+                QStyleHintReturn* result) const override {
+    return hint == SH_ComboBox_Popup ? 0 : QProxyStyle::styleHint(hint, option, widget, result);
+  }
+};
+
+QColor blend(const QColor& from, const QColor& to, double share) {
+  const auto mix = [&](int a, int b) { return qRound(a + (b - a) * share); };
+  return {mix(from.red(), to.red()), mix(from.green(), to.green()), mix(from.blue(), to.blue())};
+}
+
+QPalette palette_of(const QColor& window, const QColor& base, const QColor& ink) {
+  QPalette palette(window, window);
+  palette.setColor(QPalette::Base, base);
+  palette.setColor(QPalette::AlternateBase, tint(palette, ink, 0.04));
+  palette.setColor(QPalette::PlaceholderText, tint(palette, ink, 0.6));
+  palette.setColor(QPalette::Highlight, series(0));
+  palette.setColor(QPalette::HighlightedText, Qt::white);
+  palette.setColor(QPalette::Link, blend(0x0A84D0, ink, 0.25));
+  for (const QPalette::ColorRole role :
+       {QPalette::WindowText, QPalette::Text, QPalette::ButtonText}) {
+    palette.setColor(role, ink);
+    palette.setColor(QPalette::Disabled, role, tint(palette, ink, 0.4));
+  }
+  return palette;
+}
+
+}  // namespace
+
+void apply(Scheme scheme) {
+  static const bool is_desktop_dark = [] {
+    const bool is_dark = QApplication::palette().color(QPalette::Window).lightness() < 128;
+    QApplication::setStyle(new Look);
+    return is_dark;
+  }();
+  QApplication::setPalette(scheme == Scheme::dark || (scheme == Scheme::desktop && is_desktop_dark)
+                               ? palette_of(0x2E3136, 0x1E2023, 0xE4E6EA)
+                               : palette_of(0xF0F1F3, Qt::white, 0x1B1D21));
+}
 
 QColor series(int index) {
-  constexpr std::array<QRgb, 4> kColours{0x0072B2, 0xD55E00, 0x009E73, 0xCC79A7};
-  return kColours[static_cast<size_t>(index) % kColours.size()];
+  return kSeriesColours[static_cast<size_t>(index) % kSeriesColours.size()];
 }
 
 QIcon swatch(int index) {
@@ -25,8 +73,10 @@ QIcon swatch(int index) {
 }
 
 QColor ramp(double share) {
-  const auto along = static_cast<float>(share);
-  return QColor::fromHsvF(0.78F - 0.62F * along, 0.8F, 0.45F + 0.3F * along);
+  const bool is_dark = QApplication::palette().color(QPalette::Base).lightness() < 128;
+  const double place = (is_dark ? 2.5 : 0) + 6.4 * share;
+  const auto below = static_cast<size_t>(place);
+  return blend(kViridis[below], kViridis[below + 1], place - static_cast<double>(below));
 }
 
 QColor translucent(QColor colour, double opacity) {
@@ -35,10 +85,7 @@ QColor translucent(QColor colour, double opacity) {
 }
 
 QColor tint(const QPalette& palette, const QColor& colour, double strength) {
-  const QColor base = palette.color(QPalette::Base);
-  const auto mix = [&](int from, int to) { return qRound(from + (to - from) * strength); };
-  return {mix(base.red(), colour.red()), mix(base.green(), colour.green()),
-          mix(base.blue(), colour.blue())};
+  return blend(palette.color(QPalette::Base), colour, strength);
 }
 
 }  // namespace kvlens::theme

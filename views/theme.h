@@ -6,12 +6,16 @@
 
 namespace kvlens::theme {
 
-/// Tells presets apart everywhere, also for colour-blind eyes (Okabe and Ito's colours).
+enum class Scheme { desktop, light, dark };
+/// To the whole application, at once.
+void apply(Scheme scheme);
+
+/// Tells presets apart everywhere.
 QColor series(int index);
 /// A preset's colour as an icon that also shows on a highlighted row.
 QIcon swatch(int index);
 
-/// For things that have an order, from 0 to 1; its lightness rises, and it shows on white.
+/// For things that have an order, from 0 to 1; the part of viridis that shows on the theme's base.
 QColor ramp(double share);
 
 inline const QColor kFault(0xD3, 0x2F, 0x2F);

@@ -1,14 +1,21 @@
 #include "views/widgets.h"
 
+#include <QClipboard>
 #include <QFontDatabase>
+#include <QGuiApplication>
 #include <QHeaderView>
+#include <QPainter>
 #include <QTextBlock>
 #include <QToolButton>
 
+#include "views/csv.h"
 #include "views/theme.h"
 
 namespace kvlens {
 namespace {
+
+/// A file's names can be of any length, and must not push the rest out of the window.
+constexpr int kLongestNotice = 1500;
 
 class FigureItem : public QTableWidgetItem {
  public:
@@ -61,11 +68,6 @@ void set_items(QComboBox* box, const QStringList& items, int current) {
   box->setCurrentIndex(current);
 }
 
-void offer_long_list(QComboBox* box) {
-  box->setMaxVisibleItems(24);
-  box->setStyleSheet("QComboBox { combobox-popup: 0; }");
-}
-
 QPlainTextEdit* code_box() {
   auto* box = new QPlainTextEdit;
   QFont font = QFontDatabase::systemFont(QFontDatabase::FixedFont);
@@ -79,7 +81,7 @@ QTextCursor mark_line(QPlainTextEdit& box, int line, const QColor& colour) {
   if (line > 0)
     mark.cursor =
         QTextCursor(box.document()->findBlockByNumber(std::min(line, box.blockCount()) - 1));
-  mark.format.setBackground(theme::tint(box.palette(), colour, 0.25));
+  mark.format.setBackground(theme::translucent(colour, 0.25));
   mark.format.setProperty(QTextFormat::FullWidthSelection, true);
   box.setExtraSelections(line > 0 ? QList{mark} : QList<QTextEdit::ExtraSelection>());
   return mark.cursor;
@@ -93,14 +95,12 @@ std::string exact_text(const QPlainTextEdit& box) {
       .toStdString();
 }
 
-Notice::Notice(Tone tone, bool closable) {
-  const QColor accent = tone == Tone::fault     ? theme::kFault
-                        : tone == Tone::warning ? theme::kWarning
-                                                : theme::series(0);
-  setStyleSheet(QString("kvlens--Notice { background: %1; border-left: 3px solid %2; }")
-                    .arg(theme::translucent(accent, 0.13).name(QColor::HexArgb), accent.name()));
+Notice::Notice(Tone tone, bool closable)
+    : accent_(tone == Tone::fault     ? theme::kFault
+              : tone == Tone::warning ? theme::kWarning
+                                      : theme::series(0)) {
   auto* row = new QHBoxLayout(this);
-  row->setContentsMargins(8, 4, 4, 4);
+  row->setContentsMargins(11, 4, 4, 4);
   row->addWidget(label_, 1);
   row->addWidget(button_);
   connect(button_, &QPushButton::clicked, this, &Notice::action_chosen);
@@ -115,8 +115,14 @@ Notice::Notice(Tone tone, bool closable) {
   hide();
 }
 
+void Notice::paintEvent(QPaintEvent* /*event*/) {
+  QPainter painter(this);
+  painter.fillRect(rect(), theme::translucent(accent_, 0.15));
+  painter.fillRect(0, 0, 3, height(), accent_);
+}
+
 void Notice::set_message(const QString& message, const QString& action) {
-  label_->setText(message);
+  label_->setText(message.size() > kLongestNotice ? message.left(kLongestNotice) + "…" : message);
   button_->setText(QString(action).replace("&", "&&"));
   button_->setVisible(!action.isEmpty());
   setVisible(!message.isEmpty());
@@ -141,6 +147,28 @@ FigureTable::FigureTable(const QStringList& headings, bool sortable) {
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
   setSortingEnabled(sortable);
   set_rows({});
+  setContextMenuPolicy(Qt::ActionsContextMenu);
+  named("copy_table", addAction("&Copy the table", this,
+                                [this] { QGuiApplication::clipboard()->setText(csv()); }));
+}
+
+void FigureTable::explain(const QStringList& explanations) {
+  for (int column = 0; column < explanations.size(); ++column)
+    horizontalHeaderItem(column)->setToolTip(explanations[column]);
+}
+
+QString FigureTable::csv() const {
+  CsvRows rows(rowCount() + 1);
+  for (int column = 0; column < columnCount(); ++column) {
+    rows[0].emplace_back(horizontalHeaderItem(column)->text());
+    for (int row = 0; row < rowCount(); ++row) {
+      const QString shown = item(row, column)->text();
+      bool is_number = false;
+      const double value = shown.toDouble(&is_number);
+      rows[row + 1].push_back(is_number ? CsvCell(value) : CsvCell(shown));
+    }
+  }
+  return csv_text(rows, source_);
 }
 
 void FigureTable::set_rows(const std::vector<Row>& rows) {

@@ -14,6 +14,8 @@
 
 namespace kvlens {
 
+constexpr int kLongList = 24;  ///< the items that a long list shows at once
+
 /// Tests and screen readers find widgets by these names.
 template <typename Widget>
 Widget* named(const char* name, Widget* widget) {
@@ -28,9 +30,6 @@ QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
 
 /// Leaves the items alone if they are the same, so that an open or focused box is not disturbed.
 void set_items(QComboBox* box, const QStringList& items, int current);
-
-/// Makes the list scroll, where the style would let it fill the screen.
-void offer_long_list(QComboBox* box);
 
 /// A text box in a fixed-width font.
 QPlainTextEdit* code_box();
@@ -53,7 +52,11 @@ class Notice : public QFrame {
  signals:
   void action_chosen();
 
+ protected:
+  void paintEvent(QPaintEvent* event) override;
+
  private:
+  QColor accent_;
   QLabel* label_ = plain_label();
   QPushButton* button_ = new QPushButton;
 };
@@ -72,6 +75,15 @@ class FigureTable : public QTableWidget {
 
   FigureTable(const QStringList& headings, bool sortable);
   void set_rows(const std::vector<Row>& rows);
+  /// A line for each heading's tooltip.
+  void explain(const QStringList& explanations);
+  /// As for a `Figure`.
+  void set_source(const QString& source) { source_ = source; }
+
+ private:
+  QString csv() const;
+
+  QString source_;
 };
 
 }  // namespace kvlens

@@ -41,20 +41,10 @@ QString workload_text(int batch, int64_t tokens) {
 }
 
 QString title_of(Metric metric, const LayerShape& layer) {
-  if (layer.mla && !is_attention(metric))
-    return title_of(metric == Metric::key_nmse ? Side::key : Side::value, layer) + " error";
-  constexpr std::array kTitles{"Key error", "Value error", "Attention KL", "Output error"};
-  return kTitles[static_cast<size_t>(metric)];
+  return text(metric_title(metric, layer));
 }
 
-QString explanation_of(Metric metric) {
-  constexpr std::array kExplanations{
-      "Squared error of a head's keys, relative to their energy (nmse)",
-      "Squared error of a head's values, relative to their energy (nmse)",
-      "KL from the exact attention weights to the quantized ones, in nats, averaged over queries",
-      "Squared error of a head's attention output, relative to its energy (nmse)"};
-  return kExplanations[static_cast<size_t>(metric)];
-}
+QString explanation_of(Metric metric) { return text(metric_explanation(metric)); }
 
 QString title_of(Side side, const LayerShape& layer) {
   if (layer.mla) return side == Side::key ? "Latent" : "RoPE key";

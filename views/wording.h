@@ -34,6 +34,11 @@ inline const QString kUnquantized = "bf16";
 QString title_of(Metric metric, const LayerShape& layer);
 QString title_of(Side side, const LayerShape& layer);
 QString explanation_of(Metric metric);
+inline const QString kLogitBias =
+    "How much attention's scores grow with quantization; below zero they shrink";
+inline const QString kLogitVariance = "The noise that quantization adds to attention's scores";
+inline const QString kBitsExplanation = "Bits a value, with scales, kept tokens and ignored layers";
+inline const QString kNoTensors = "This needs the keys and values, and the study has only results.";
 
 /// A tooltip that shows `plain` as it is, whatever markup it may look like.
 QString tooltip(const QString& plain);

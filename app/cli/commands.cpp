@@ -70,13 +70,13 @@ std::pair<Preset, ModelShape> with_new_fits(const Options& options,
 }  // namespace
 
 void capture(const Options& options) {
-  options.check_output();
+  options.check_output_file();
   const Compute compute = compute_for_model(options);
   const PreparedRun run =
       prepare_run(model_request(options, Reach::cache), Reach::cache, console_progress());
   print_warnings(run.notes);
   const Capture capture = capture_model(run, compute.model_device, console_progress());
-  write_capture(options.output, capture, *compute.backend);
+  write_capture(options.output, capture, *compute.backend, console_progress());
 
   const std::string device =
       compute.model_device == compute.backend->device() ? compute.backend->device_name() : "CPU";
@@ -113,7 +113,7 @@ void analyze(const Options& options) {
 }
 
 void calibrate(const Options& options) {
-  options.check_output();
+  options.check_output_file();
   std::vector<std::string> warnings;
   const auto [fitted, shape] = with_new_fits(options, warnings);
   const Preset preset = named_for_file(fitted, options.output);

@@ -19,6 +19,8 @@ void tune(const Options& options);
 void resolve(const Options& options);
 void export_preset(const Options& options);
 void estimate(const Options& options);
+void study(const Options& options);
+void report(const Options& options);
 void bench(const Options& options);
 
 }  // namespace kvlens::cli

@@ -14,7 +14,6 @@ namespace kvlens::cli {
 
 /// Rewrites one line on a terminal, and is silent elsewhere.
 Progress console_progress();
-void clear_progress();
 
 void print_warnings(std::span<const std::string> warnings);
 /// Each with the name of the preset that it is about.

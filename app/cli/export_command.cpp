@@ -11,15 +11,19 @@
 #include "core/model/model_request.h"
 #include "core/preset/preset_library.h"
 #include "core/preset/preset_yaml.h"
+#include "core/study/study_file.h"
 
 namespace kvlens::cli {
 namespace {
 
 /// The mean output error of both plans, if the model was given as a capture with queries.
 std::string measured_errors(const Options& options, const Plan& own, const Plan& nearest) {
-  if (!is_capture_file(options.input)) return "Give a capture as MODEL to have its error measured.";
-  Analyzer analyzer(std::make_shared<Capture>(read_capture(options.input, console_progress())),
-                    choose_compute(options.device).backend);
+  const auto capture = is_capture_file(options.input)
+                           ? read_study(options.input, console_progress()).capture
+                           : nullptr;
+  if (!capture || capture->layers.empty())
+    return "Give a capture as MODEL to have its error measured.";
+  Analyzer analyzer(capture, choose_compute(options.device).backend);
   const auto figures = [&](const Plan& plan) {
     const Analysis analysis = analyzer.analyze(plan, console_progress());
     const Metric metric =
@@ -52,7 +56,8 @@ Plan servable(const Options& options, const Preset& preset, Plan plan, const Mod
                    needs_fork ? "; or for the fork, --vllm-fork" : "");
 }
 
-void report(const Options& options, const Export& written, std::vector<std::string> warnings) {
+void report_export(const Options& options, const Export& written,
+                   std::vector<std::string> warnings) {
   warnings.insert(warnings.end(), written.notes.begin(), written.notes.end());
   print_warnings(warnings);
   std::vector<std::string> files;
@@ -83,12 +88,12 @@ void export_preset(const Options& options) {
   if (engine == nullptr) {
     options.check_spares(imported);
     write_file(options.output, to_yaml(imported.preset));
-    return report(options, {{{options.output, {}}}}, plan_warnings(plan, shape.context));
+    return report_export(options, {{{options.output, {}}}}, plan_warnings(plan, shape.context));
   }
   ExportOptions settings = options.engine;
   if (imported.is_foreign()) settings.source = imported.source;
   plan = servable(options, imported.preset, std::move(plan), shape, *engine, settings);
-  report(options, export_plan(plan, *engine, settings, options.output), plan.warnings);
+  report_export(options, export_plan(plan, *engine, settings, options.output), plan.warnings);
 }
 
 }  // namespace kvlens::cli

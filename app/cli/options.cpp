@@ -4,16 +4,14 @@
 #include "core/model/weight_files.h"
 
 namespace kvlens::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
-void check_differs(const fs::path& input, const std::string& output) {
-  if (std::error_code ignored; fs::equivalent(input, output, ignored))
-    throw InputError("{}: the output would overwrite an input", output);
+std::optional<Budget> Options::budget() const {
+  if (gibibytes) return Budget{Budget::Kind::gibibytes, *gibibytes};
+  if (max_kl) return Budget{Budget::Kind::kl, *max_kl};
+  return bits ? std::optional(Budget{Budget::Kind::bits, *bits}) : std::nullopt;
 }
-
-}  // namespace
 
 std::vector<Imported> Options::presets() const {
   std::vector<Imported> all;
@@ -48,11 +46,21 @@ void Options::check_output() const {
   if (!fs::is_directory(model))
     inputs.push_back(model);  // an export may go into the model's folder
   inputs.insert(inputs.end(), calibration_files.begin(), calibration_files.end());
-  for (const fs::path& file : inputs) check_differs(file, output);
+  for (const fs::path& file : inputs) check_differs(file);
+}
+
+void Options::check_output_file() const {
+  check_output();
+  if (fs::is_directory(output)) throw InputError("{}: this is a folder; name a file", output);
+}
+
+void Options::check_differs(const fs::path& an_input) const {
+  if (std::error_code ignored; fs::equivalent(an_input, output, ignored))
+    throw InputError("{}: the output would overwrite an input", output);
 }
 
 void Options::check_spares(const Imported& preset) const {
-  if (preset.is_foreign()) check_differs(preset.source.value().path, output);
+  if (preset.is_foreign()) check_differs(preset.source.value().path);
 }
 
 }  // namespace kvlens::cli

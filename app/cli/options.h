@@ -47,6 +47,10 @@ struct Options {
   std::optional<double> utilization;
   std::optional<double> weight_gibibytes;
   bool drafts = false;
+  bool with_needles = false;
+  bool results_only = false;
+
+  std::optional<Budget> budget() const;
 
   /// The named presets, read before any model so that a bad one is found at once.
   std::vector<Imported> presets() const;
@@ -55,6 +59,9 @@ struct Options {
 
   /// Finds a bad output path before the work, and one that would destroy an input.
   void check_output() const;
+  /// The same where the output cannot be a folder.
+  void check_output_file() const;
+  void check_differs(const std::filesystem::path& an_input) const;
   /// The same for a preset of ours that would replace another tool's file.
   void check_spares(const Imported& preset) const;
 };

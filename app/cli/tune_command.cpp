@@ -49,12 +49,6 @@ void add_pin(const Pin& pin, const Options& options, const ModelShape& shape, Sc
   }
 }
 
-Budget budget_of(const Options& options) {
-  if (options.gibibytes) return {Budget::Kind::gibibytes, *options.gibibytes};
-  if (options.max_kl) return {Budget::Kind::kl, *options.max_kl};
-  return {Budget::Kind::bits, options.bits.value()};
-}
-
 void search(const Goal& goal, const ModelRun& run, const Options& options) {
   Tuner tuner(*run.model, run.prepared.passage,
               options.tokens.value_or(default_tuning_tokens(run.model->backend().device())));
@@ -75,9 +69,7 @@ void search(const Goal& goal, const ModelRun& run, const Options& options) {
 }  // namespace
 
 void tune(const Options& options) {
-  options.check_output();
-  if (std::filesystem::is_directory(options.output))
-    throw InputError("{}: this is a folder; name a file", options.output);
+  options.check_output_file();
   const std::vector<Imported> base = options.presets();
   std::vector<Imported> candidates;
   for (const std::string& name : options.candidates) candidates.push_back(load_preset(name));
@@ -91,7 +83,7 @@ void tune(const Options& options) {
   const ModelShape& shape = run.prepared.model.config.shape;
 
   Goal goal{{find_engine(options.target), options.engine},
-            budget_of(options),
+            options.budget().value(),
             options.context.value_or(0),
             options.trials};
   Scope& scope = goal.scope;

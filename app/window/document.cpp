@@ -64,7 +64,7 @@ Document::Document(const std::vector<PresetText>& presets) : builtins_(builtin_p
 }
 
 Document::Entry Document::adopt(const PresetText& preset) {
-  const auto id = static_cast<int>(origins_.size());
+  const int id = next_id_++;
   origins_[id] = preset;
   return {id, preset.preset, preset.yaml};
 }
@@ -75,12 +75,20 @@ std::vector<Preset> Document::presets() const {
   return all;
 }
 
+std::vector<WrittenPreset> Document::written() const {
+  std::vector<WrittenPreset> all;
+  all.reserve(count());
+  for (const Entry& entry : state_.entries) all.push_back({entry.preset, entry.yaml});
+  return all;
+}
+
 bool Document::is_edited(int index) const {
   const Entry& entry = state_.entries[index];
   const PresetText& origin = origins_.at(entry.id);
   // Text that was not generated holds something of the person's own, if only a comment.
   return origin.is_unsaved || entry.preset != origin.preset ||
-         (entry.yaml != origin.yaml && entry.yaml != to_yaml(entry.preset));
+         (entry.yaml != origin.yaml &&
+          (!entry.preset.calibrations.empty() || entry.yaml != to_yaml(entry.preset)));
 }
 
 QStringList Document::labels() const {
@@ -118,6 +126,18 @@ void Document::bind_to(const ModelShape& shape) {
     }
     origin.yaml = to_yaml(origin.preset);
     entry = adopt(origin);
+  }
+}
+
+void Document::reset(const Study& study) {
+  builtins_ = builtin_presets(study.capture->shape);
+  history_.clear();
+  origins_.clear();
+  state_ = {{}, study.active};
+  for (const auto& [preset, yaml] : study.presets) {
+    // A built-in's name promises what an engine does, so an edited one must show as such.
+    const bool is_edited = find_builtin(preset.name) != nullptr && !is_builtin(preset);
+    state_.entries.push_back(adopt({preset, yaml, {}, {}, is_edited}));
   }
 }
 
@@ -173,21 +193,29 @@ void Document::remove() {
   push(std::move(next), "Remove the preset");
 }
 
-void Document::save(const QString& file) {
-  if (std::error_code ignored;
-      foreign_source() &&
-      std::filesystem::equivalent(foreign_source()->path, file.toStdString(), ignored)) {
-    throw InputError(
-        "{}: saving a preset here would destroy the other tool's file; export to it instead",
-        file.toStdString());
-  }
-  const std::string content = yaml_for(named_for_file(preset(), file.toStdString()));
-  // Parsed first, so that text which would not open again never replaces a file.
-  const PresetText saved{parse_preset(content, file.toStdString(), builtins_), content, file,
-                         foreign_source()};
-  write_file(file.toStdString(), content);
-  origins_[state_.entries[active()].id] = saved;
-  edit_text(saved, "Rename the preset", false);
+std::function<std::function<void()>()> Document::saver(const QString& file) {
+  return [this, file, entry = state_.entries[active()], foreign = foreign_source(),
+          bases = builtins_] {
+    const std::string path = file.toStdString();
+    if (std::error_code ignored;
+        foreign && std::filesystem::equivalent(foreign->path, path, ignored))
+      throw InputError(
+          "{}: saving a preset here would destroy the other tool's file; export to it instead",
+          path);
+    const Preset named = named_for_file(entry.preset, path);
+    const std::string content =
+        named == entry.preset ? entry.yaml : patched_yaml(entry.yaml, entry.preset, named, bases);
+    // Parsed first, so that text which would not open again never replaces a file.
+    const PresetText saved{parse_preset(content, path, bases), content, file, foreign};
+    write_file(path, content);
+    return std::function<void()>([this, entry, saved] { note_saved(entry, saved); });
+  };
+}
+
+void Document::note_saved(const Entry& before, const PresetText& saved) {
+  origins_[before.id] = saved;
+  const Entry& now = state_.entries[active()];
+  if (now.id == before.id && now.yaml == before.yaml) edit_text(saved, "Rename the preset", false);
   emit changed();
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/import/import.h"
+#include "core/study/study.h"
 
 namespace kvlens {
 
@@ -36,6 +37,7 @@ class Document : public QObject {
   const Preset& preset(int index) const { return state_.entries[index].preset; }
   const Preset& preset() const { return preset(active()); }
   std::vector<Preset> presets() const;
+  std::vector<WrittenPreset> written() const;
   const std::string& yaml() const { return state_.entries[active()].yaml; }
   /// Where the active preset was last opened or saved; may be empty.
   QString file() const { return origins_.at(state_.entries[active()].id).file; }
@@ -51,16 +53,23 @@ class Document : public QObject {
   /// Reads each preset anew, since what a built-in or another tool's file means depends on the
   /// model. Edits are kept. It emits nothing.
   void bind_to(const ModelShape& shape);
+  /// Starts anew with a study's presets, and with nothing to undo. It emits nothing either.
+  void reset(const Study& study);
   void activate(int index);
   /// Quick `continuous` edits with one description, such as typing, are undone together.
   void edit(const Preset& edited, const QString& description, bool continuous);
   void edit_text(const PresetText& edited, const QString& description, bool continuous);
   void replace(const PresetText& preset);
   void add(const PresetText& preset);
+  /// The second if there is no room for another.
+  void add_or_replace(const PresetText& preset) {
+    count() < kMaxCompared ? add(preset) : replace(preset);
+  }
   void add_copy();
   void remove();
-  /// Writes the active preset. Throws if it cannot.
-  void save(const QString& file);
+  /// Gives the work of writing the active preset, which any thread may do. That throws if it
+  /// cannot, and else gives what is left to do on this object's thread.
+  std::function<std::function<void()>()> saver(const QString& file);
 
  signals:
   void changed();
@@ -78,6 +87,7 @@ class Document : public QObject {
   };
 
   std::string yaml_for(const Preset& edited) const;
+  void note_saved(const Entry& before, const PresetText& saved);
   Entry adopt(const PresetText& preset);
   void append(Entry entry, const QString& description);
   void push(State next, const QString& description, bool merges = false);
@@ -85,6 +95,7 @@ class Document : public QObject {
   std::span<const Preset> builtins_;
   State state_;
   std::map<int, PresetText> origins_;  // by id; apart from the state, as undo does not unsave
+  int next_id_ = 0;
   QUndoStack history_;
   QElapsedTimer since_edit_;
 };

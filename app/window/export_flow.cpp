@@ -17,9 +17,11 @@ ExportFlow::ExportFlow(Workbench& workbench, FileCommands& files, ExportPanel& p
   connect(dialog_, &ExportDialog::write_requested, this, &ExportFlow::write);
   connect(dialog_, &ExportDialog::nearest_requested, this, [this] {
     // A copy, since the edit brings a new preview.
-    if (const std::optional<Preset> nearest = preview_.nearest)
+    if (const std::optional<Preset> nearest = preview_.nearest;
+        nearest && !workbench_.jobs().is_running(Jobs::Kind::preview))
       workbench_.document().edit(*nearest, "Use the nearest plan", false);
   });
+  connect(&workbench_.jobs(), &Jobs::failed, dialog_, &ExportDialog::present_fault);
   connect(dialog_, &QDialog::finished, this,
           [this] { workbench_.jobs().cancel(Jobs::Kind::nearest_plan); });
 }
@@ -30,18 +32,33 @@ void ExportFlow::open_dialog() {
 }
 
 void ExportFlow::choose(const ExportChoice& choice) {
-  choice_ = choice;
+  workbench_.choose_export(choice);
   refresh();
 }
 
+ExportOptions ExportFlow::options() const {
+  ExportOptions options = workbench_.export_choice().options;
+  options.source = workbench_.document().foreign_source();
+  return options;
+}
+
 void ExportFlow::refresh() {
-  const Document& document = workbench_.document();
-  choice_.options.source = document.foreign_source();
-  preview_ = preview_export(document.preset(), workbench_.capture().shape, *choice_.engine,
-                            choice_.options);
-  panel_.present(choice_, preview_);
+  workbench_.jobs().start(
+      Jobs::Kind::preview,
+      [preset = workbench_.document().preset(), shape = workbench_.capture().shape,
+       engine = workbench_.export_choice().engine, options = options()](const Progress&) {
+        return preview_export(preset, shape, *engine, options);
+      },
+      [this](ExportPreview preview) {
+        preview_ = std::move(preview);
+        present();
+      });
+}
+
+void ExportFlow::present() {
+  panel_.present(workbench_.export_choice(), preview_);
   if (!dialog_->isVisible()) return;
-  dialog_->present(choice_, workbench_.plan(), preview_);
+  dialog_->present(workbench_.export_choice(), workbench_.plan(), preview_);
   workbench_.jobs().cancel(Jobs::Kind::nearest_plan);
   if (!workbench_.has_tensors()) return dialog_->hide_errors();
   if (preview_.nearest && preview_.served) measure(*preview_.served);
@@ -63,20 +80,21 @@ void ExportFlow::measure(const Plan& nearest) {
 
 void ExportFlow::write() {
   if (!preview_.result) return;
-  const Engine& engine = *choice_.engine;
-  const QString file = files_.ask_where_to_save("Export to " + text(engine.title), "All files (*)",
+  const Engine* engine = workbench_.export_choice().engine;
+  const QString file = files_.ask_where_to_save("Export to " + text(engine->title), "All files (*)",
                                                 text(preview_.result->files[0].path.string()));
   if (file.isEmpty()) return;
-  try {
-    QStringList written;
-    for (const ExportFile& one :
-         export_plan(workbench_.plan(), engine, choice_.options, file.toStdString()).files)
-      written << text(one.path.string());
-    dialog_->accept();
-    emit exported("Exported " + written.join(" and ") + ".");
-  } catch (const std::exception& error) {
-    dialog_->present_fault(error.what());
-  }
+  workbench_.jobs().start(
+      Jobs::Kind::write,
+      [plan = workbench_.plan(), engine, options = options(), file](const Progress&) {
+        return export_plan(plan, *engine, options, file.toStdString());
+      },
+      [this](const Export& done) {
+        QStringList written;
+        for (const ExportFile& one : done.files) written << text(one.path.string());
+        dialog_->accept();
+        emit exported("Exported " + written.join(" and ") + ".");
+      });
 }
 
 }  // namespace kvlens

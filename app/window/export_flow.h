@@ -19,6 +19,8 @@ class ExportFlow : public QObject {
  private:
   void choose(const ExportChoice& choice);
   void refresh();
+  void present();
+  ExportOptions options() const;
   void measure(const Plan& nearest);
   void write();
 
@@ -26,7 +28,6 @@ class ExportFlow : public QObject {
   FileCommands& files_;
   ExportPanel& panel_;
   ExportDialog* dialog_;
-  ExportChoice choice_;
   ExportPreview preview_;
 };
 

@@ -1,7 +1,7 @@
 #include "app/window/file_commands.h"
 
 #include <QFileDialog>
-#include <QMessageBox>
+#include <QRegularExpression>
 
 #include "core/base/error.h"
 #include "core/base/json.h"
@@ -16,10 +16,17 @@ namespace {
 constexpr const char* kYamlFiles = "YAML (*.yaml *.yml);;All files (*)";
 constexpr const char* kSettingsFiles = "Settings (*.yaml *.yml *.json *.md);;All files (*)";
 constexpr const char* kCaptureFiles = "Captures (*.safetensors);;All files (*)";
+constexpr const char* kKnownFiles =
+    "Studies, captures and settings (*.kvstudy *.safetensors *.yaml *.yml *.json *.md);;All files "
+    "(*)";
 
-QString file_name(const std::string& name, const char* ending) {
-  return text(name).replace('/', '-') + ending;
-}
+/// Each kind of path among several; of all but presets, the last.
+struct SortedPaths {
+  QString tensors;
+  QString model;
+  QString config;
+  QStringList presets;
+};
 
 /// The config of a checkpoint with KV scales stands for those instead.
 bool is_plain_model(const std::filesystem::path& config) {
@@ -30,7 +37,28 @@ bool is_plain_model(const std::filesystem::path& config) {
   }
 }
 
+SortedPaths sorted(const QStringList& paths) {
+  SortedPaths all;
+  for (const QString& name : paths) {
+    const std::filesystem::path path = name.toStdString();
+    if (!std::filesystem::exists(path))
+      throw InputError("{}: no such file or folder", path.string());
+    (looks_like_capture(path)               ? all.tensors
+     : is_plain_model(path / "config.json") ? all.model
+     : is_plain_model(path)                 ? all.config
+                                            : all.presets.emplace_back()) = name;
+  }
+  return all;
+}
+
 }  // namespace
+
+QString file_name_for(const std::string& name) {
+  static const QRegularExpression others(R"([^\w.]+)",
+                                         QRegularExpression::UseUnicodePropertiesOption);
+  static const QRegularExpression ends(R"(^[-.]+|[-.]+$)");
+  return text(name).left(80).replace(others, "-").remove(ends);
+}
 
 FileCommands::FileCommands(Workbench& workbench, QWidget* window)
     : QObject(window),
@@ -41,19 +69,18 @@ FileCommands::FileCommands(Workbench& workbench, QWidget* window)
           [this] { workbench_.open_model(model_dialog_->request()); });
   connect(model_dialog_, &ModelDialog::config_requested, this,
           [this] { workbench_.open_config(model_dialog_->request().model); });
+  connect(model_dialog_, &ModelDialog::text_file_chosen, this, [this](const QString& file) {
+    const std::filesystem::path path = file.toStdString();
+    workbench_.jobs().start(
+        Jobs::Kind::read, [path](const Progress&) { return read_text(path); },
+        [this, path](const std::string& content) {
+          model_dialog_->set_text(content, path.filename());
+        });
+  });
+  connect(&workbench_.jobs(), &Jobs::failed, model_dialog_, [this](const QString& message) {
+    if (model_dialog_->isVisible()) model_dialog_->show_fault(message);
+  });
   connect(&workbench_, &Workbench::calibration_changed, this, &FileCommands::succeeded);
-  connect(&workbench_, &Workbench::capture_saved, this,
-          [this](const QString& file) { emit succeeded("Saved " + file); });
-}
-
-bool FileCommands::attempt(const std::function<void()>& action) {
-  try {
-    action();
-    return true;
-  } catch (const std::exception& error) {
-    emit failed(error.what());
-    return false;
-  }
 }
 
 QString FileCommands::ask_where_to_save(const QString& title, const QString& filter,
@@ -64,58 +91,123 @@ QString FileCommands::ask_where_to_save(const QString& title, const QString& fil
   return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().value(0) : QString();
 }
 
+void FileCommands::write(const QString& file,
+                         const std::function<void(const std::string&, const Progress&)>& writer) {
+  if (file.isEmpty()) return;
+  workbench_.jobs().start(
+      Jobs::Kind::write,
+      [file, writer](const Progress& progress) {
+        writer(file.toStdString(), progress);
+        return file;
+      },
+      [this](const QString& saved) { emit succeeded("Saved " + saved); });
+}
+
 void FileCommands::load_model(const QString& model) {
   if (!model.isEmpty()) model_dialog_->set_model(model);
   model_dialog_->open();
+  workbench_.jobs().start(
+      Jobs::Kind::hub_cache, [](const Progress&) { return cached_hub_models(); },
+      [this](const std::vector<std::string>& names) {
+        QStringList models;
+        for (const std::string& name : names) models << text(name);
+        model_dialog_->offer_cached(models);
+      });
 }
 
-void FileCommands::open_capture() {
-  const QString file = QFileDialog::getOpenFileName(window_, "Open a capture", {}, kCaptureFiles);
-  if (!file.isEmpty()) workbench_.open_capture(file);
+void FileCommands::load_same_model() {
+  if (const std::optional<Origin>& origin = workbench_.origin())
+    model_dialog_->set_request(origin->request);
+  load_model(text(workbench_.model()));
 }
 
-void FileCommands::open_config() {
-  const QString file = QFileDialog::getOpenFileName(window_, "Open a model's config", {},
-                                                    "JSON (*.json);;All files (*)");
-  if (!file.isEmpty()) workbench_.open_config(file.toStdString());
+void FileCommands::ask_and_open() {
+  open(QFileDialog::getOpenFileNames(window_, "Open", {}, kKnownFiles));
+}
+
+void FileCommands::open(const QStringList& paths) {
+  if (paths.isEmpty()) return;
+  workbench_.jobs().start(
+      Jobs::Kind::read, [paths](const Progress&) { return sorted(paths); },
+      [this](const SortedPaths& all) {
+        if (!all.presets.isEmpty()) read_presets(all.presets, false);
+        if (!all.config.isEmpty()) workbench_.open_config(all.config.toStdString());
+        if (!all.tensors.isEmpty()) workbench_.open_file(all.tensors);
+        if (!all.model.isEmpty()) load_model(all.model);
+      });
 }
 
 void FileCommands::save_capture() {
   const QString file =
       ask_where_to_save("Save the capture", kCaptureFiles,
-                        file_name(workbench_.capture().shape.name, "-capture.safetensors"));
-  if (!file.isEmpty()) workbench_.save_capture(file);
+                        file_name_for(workbench_.capture().shape.name) + "-capture.safetensors");
+  if (file.isEmpty()) return;
+  workbench_.jobs().start(
+      Jobs::Kind::save_capture,
+      [analyzer = workbench_.analyzer(), file](const Progress& progress) {
+        write_capture(file.toStdString(), analyzer->capture(), analyzer->backend(), progress);
+        return file;
+      },
+      [this](const QString& saved) {
+        emit succeeded("Saved " + saved);
+        emit file_used(saved);
+      });
 }
 
-void FileCommands::with_preset_file(void (Document::*use)(const PresetText&)) {
+void FileCommands::ask_for_preset(bool replaces) {
   const QString file =
       QFileDialog::getOpenFileName(window_, "Open a preset, or an engine's settings",
                                    workbench_.document().file(), kSettingsFiles);
-  if (!file.isEmpty()) use_preset(file, use);
+  if (!file.isEmpty()) read_presets({file}, replaces);
 }
 
-void FileCommands::use_preset(const QString& file, void (Document::*use)(const PresetText&)) {
-  attempt([&] {
-    const PresetText opened = PresetText::load(file, workbench_.capture().shape);
-    resolve(opened.preset, workbench_.capture().shape);  // refuses a pattern that runs away
-    (workbench_.document().*use)(opened);
-    emit succeeded({});
-    if (opened.foreign) emit imported();
-  });
+void FileCommands::read_presets(const QStringList& files, bool replaces) {
+  workbench_.jobs().start(
+      Jobs::Kind::read,
+      [files,
+       shape = workbench_.analyzer() ? workbench_.capture().shape : ModelShape()](const Progress&) {
+        std::vector<PresetText> presets;
+        for (const QString& file : files) {
+          // It refuses a pattern that runs away.
+          resolve(presets.emplace_back(PresetText::load(file, shape)).preset, shape);
+        }
+        return presets;
+      },
+      [this, files, replaces](const std::vector<PresetText>& presets) {
+        Document& document = workbench_.document();
+        for (const PresetText& preset : presets)
+          replaces ? document.replace(preset) : document.add_or_replace(preset);
+        emit succeeded({});
+        for (const QString& file : files) emit file_used(file);
+        if (presets.back().foreign && workbench_.analyzer()) emit imported();
+      });
 }
 
-void FileCommands::open_preset() { with_preset_file(&Document::replace); }
-void FileCommands::add_preset() { with_preset_file(&Document::add); }
-
-bool FileCommands::save_preset() {
+void FileCommands::save_preset() {
   Document& document = workbench_.document();
-  const QString file = ask_where_to_save(
-      "Save the preset", kYamlFiles,
-      document.file().isEmpty() ? file_name(document.preset().name, ".yaml") : document.file());
-  return !file.isEmpty() && attempt([&] {
-    document.save(file);
-    emit succeeded("Saved " + file);
-  });
+  const QString file =
+      ask_where_to_save("Save the preset", kYamlFiles,
+                        document.file().isEmpty() ? file_name_for(document.preset().name) + ".yaml"
+                                                  : document.file());
+  if (file.isEmpty()) return;
+  workbench_.jobs().start(
+      Jobs::Kind::write, [save = document.saver(file)](const Progress&) { return save(); },
+      [this, file](const std::function<void()>& note_saved) {
+        note_saved();
+        emit succeeded("Saved " + file);
+        emit file_used(file);
+      });
+}
+
+void FileCommands::save_figure(Figure& figure, Figure::Format format) {
+  const QString ending = QStringList{"png", "pdf", "csv"}[static_cast<int>(format)];
+  // Taken first, since results may arrive while the dialog is open.
+  const std::function<QByteArray()> encode = figure.encoder(format);
+  write(ask_where_to_save("Save the plot", QString("%1 (*.%2)").arg(ending.toUpper(), ending),
+                          file_name_for(figure.title().toLower().toStdString()) + "." + ending),
+        [encode](const std::string& path, const Progress&) {
+          write_file(path, encode().toStdString());
+        });
 }
 
 void FileCommands::calibrate() {
@@ -128,32 +220,6 @@ void FileCommands::load_scales() {
   const QString folder =
       QFileDialog::getExistingDirectory(window_, "Load the scales of a checkpoint");
   if (!folder.isEmpty()) workbench_.load_scales(folder);
-}
-
-void FileCommands::open_dropped(const QString& path) {
-  const std::filesystem::path dropped = path.toStdString();
-  if (looks_like_capture(dropped)) return workbench_.open_capture(path);
-  if (is_plain_model(dropped / "config.json")) return load_model(path);
-  if (is_plain_model(dropped)) return workbench_.open_config(dropped);
-  if (workbench_.analyzer())
-    use_preset(path,
-               workbench_.document().count() < kMaxCompared ? &Document::add : &Document::replace);
-}
-
-bool FileCommands::confirm_closing() {
-  Document& document = workbench_.document();
-  for (int i = 0; i < document.count(); ++i) {
-    if (!document.is_edited(i)) continue;
-    document.activate(i);
-    QMessageBox question(QMessageBox::Question, "Unsaved preset",
-                         "Save " + document.labels()[i] + " before closing?",
-                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, window_);
-    question.setTextFormat(Qt::PlainText);
-    const int answer = question.exec();
-    if (answer != QMessageBox::Discard && (answer != QMessageBox::Save || !save_preset()))
-      return false;
-  }
-  return true;
 }
 
 }  // namespace kvlens

@@ -7,7 +7,11 @@
 
 namespace kvlens {
 
-/// The commands that ask for a file or a model and then act on the workbench.
+/// A name from a file, made fit to be suggested as the start of another's.
+QString file_name_for(const std::string& name);
+
+/// The commands that ask for a file or a model and then act on the workbench. All reading and
+/// writing happens in jobs.
 class FileCommands : public QObject {
   Q_OBJECT
 
@@ -16,34 +20,34 @@ class FileCommands : public QObject {
 
   /// An empty `model` leaves the last one in the dialog.
   void load_model(const QString& model = {});
-  void open_capture();
-  void open_config();
+  /// With the model and the text of what is open.
+  void load_same_model();
+  void ask_and_open();
+  /// Studies, captures, presets in any format, models' folders and their configs.
+  void open(const QStringList& paths);
   void save_capture();
-  void open_preset();
-  void add_preset();
-  /// False if nothing was saved.
-  bool save_preset();
+  void open_preset() { ask_for_preset(true); }
+  void add_preset() { ask_for_preset(false); }
+  void save_preset();
+  void save_figure(Figure& figure, Figure::Format format);
   void calibrate();
   void load_scales();
-  /// A capture, a preset in any format, a model's folder or its config.
-  void open_dropped(const QString& path);
 
   /// Empty if the person cancels.
   QString ask_where_to_save(const QString& title, const QString& filter, const QString& suggestion);
-  /// Offers to save each edited preset. False if the person would rather stay.
-  bool confirm_closing();
+  /// Has `writer` write the file, unless that is empty.
+  void write(const QString& file,
+             const std::function<void(const std::string&, const Progress&)>& writer);
 
  signals:
   /// The active preset now comes from another tool's file.
   void imported();
-  void failed(const QString& message);
+  void file_used(const QString& file);
   void succeeded(const QString& message);
 
  private:
-  void with_preset_file(void (Document::*use)(const PresetText&));
-  void use_preset(const QString& file, void (Document::*use)(const PresetText&));
-  /// False, after `failed`, if `action` throws.
-  bool attempt(const std::function<void()>& action);
+  void ask_for_preset(bool replaces);
+  void read_presets(const QStringList& files, bool replaces);
 
   Workbench& workbench_;
   QWidget* window_;

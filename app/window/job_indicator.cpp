@@ -24,7 +24,7 @@ JobIndicator::JobIndicator(Jobs& jobs) {
 
   connect(cancel, &QPushButton::clicked, &jobs, &Jobs::cancel_all);
   connect(&delay_, &QTimer::timeout, content_, &QWidget::show);
-  connect(&jobs, &Jobs::state_changed, this, [this, &jobs] { show_state(jobs.is_idle()); });
+  connect(&jobs, &Jobs::state_changed, this, [this, &jobs] { show_state(!jobs.is_busy()); });
   connect(&jobs, &Jobs::progressed, this, [this](const QString& stage, qint64 done, qint64 total) {
     stage_->setText(stage);
     progress_->setMaximum(total > 0 ? kProgressSteps : 0);

@@ -4,16 +4,21 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/base/text.h"
 
 namespace kvlens {
 namespace {
 
 constexpr int kReportMilliseconds = 50;
+constexpr std::array kSavingKinds{Jobs::Kind::save_study, Jobs::Kind::save_capture,
+                                  Jobs::Kind::write};
+
+bool is_shown(Jobs::Kind kind) { return kind < Jobs::Kind::audit; }
 
 }  // namespace
 
 Jobs::Jobs() {
-  for (QThreadPool* pool : {&loader_, &computer_, &modeller_}) {
+  for (QThreadPool* pool : {&loader_, &computer_, &modeller_, &clerk_}) {
     pool->setMaxThreadCount(1);
     pool->setExpiryTimeout(-1);  // each thread keeps its team of OpenMP threads
   }
@@ -21,20 +26,32 @@ Jobs::Jobs() {
 
 Jobs::~Jobs() {
   for (Lane& lane : lanes_) lane.stop.request_stop();
-  for (QThreadPool* pool : {&loader_, &computer_, &modeller_}) pool->waitForDone();
+  for (QThreadPool* pool : {&loader_, &computer_, &modeller_, &clerk_}) pool->waitForDone();
+}
+
+QThreadPool& Jobs::pool_of(Kind kind) {
+  return kind == Kind::load         ? loader_
+         : kind <= Kind::view       ? computer_
+         : kind <= Kind::plan_check ? modeller_
+                                    : clerk_;
 }
 
 void Jobs::submit(Kind kind, Task task) {
   Lane& lane = lanes_[static_cast<size_t>(kind)];
-  lane.stop.request_stop();
-  lane = {std::stop_source(), true};
-  (kind == Kind::load                          ? loader_
-   : std::ranges::count(kModelKinds, kind) > 0 ? modeller_
-                                               : computer_)
-      .start([this, &lane, stop = lane.stop.get_token(), task = std::move(task)] {
-        run(lane, stop, task);
-      });
-  emit state_changed();
+  if (lane.running == 0 || std::ranges::count(kSavingKinds, kind) == 0) {
+    lane.stop.request_stop();
+    lane = {};
+  }
+  ++lane.running;
+  pool_of(kind).start([this, kind, stop = lane.stop.get_token(), task = std::move(task)] {
+    run(kind, stop, task);
+  });
+  if (is_shown(kind)) emit state_changed();
+}
+
+void Jobs::let_go(std::shared_ptr<const void> thing, Kind near) {
+  pool_of(near).start(
+      [last = std::make_shared<decltype(thing)>(std::move(thing))] { last->reset(); });
 }
 
 void Jobs::post(const Progress& progress, std::function<void()> action) {
@@ -44,7 +61,7 @@ void Jobs::post(const Progress& progress, std::function<void()> action) {
   });
 }
 
-void Jobs::run(Lane& lane, const std::stop_token& stop, const Task& task) {
+void Jobs::run(Kind kind, const std::stop_token& stop, const Task& task) {
   const auto if_wanted = [&](std::function<void()> action) {
     post({.stop = stop}, std::move(action));
   };
@@ -53,7 +70,9 @@ void Jobs::run(Lane& lane, const std::stop_token& stop, const Task& task) {
   const Progress progress{
       [&](const std::string& stage, int64_t done, int64_t total) {
         const QString name = QString::fromStdString(stage);
-        if (name == last_stage && !since_report.hasExpired(kReportMilliseconds)) return;
+        if (!is_shown(kind) ||
+            (name == last_stage && !since_report.hasExpired(kReportMilliseconds)))
+          return;
         last_stage = name;
         since_report.start();
         if_wanted([this, name, done, total] { emit progressed(name, done, total); });
@@ -66,27 +85,40 @@ void Jobs::run(Lane& lane, const std::stop_token& stop, const Task& task) {
     finish = task(progress);
   } catch (const std::exception& error) {
     const bool is_bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
-    finish = [this, message = QString(error.what()), is_bad_input] {
+    finish = [this, message = QString::fromStdString(without_secrets(error.what())), is_bad_input] {
       emit failed(message, is_bad_input);
     };
   }
-  if_wanted([this, &lane, finish] {
-    lane.running = false;
+  if_wanted([this, kind, finish] {
+    --lanes_[static_cast<size_t>(kind)].running;
     finish();
-    emit state_changed();
+    if (is_shown(kind)) emit state_changed();
   });
 }
 
 void Jobs::cancel(Kind kind) {
   Lane& lane = lanes_[static_cast<size_t>(kind)];
-  if (!lane.running) return;
+  if (std::exchange(lane.running, 0) == 0) return;
   lane.stop.request_stop();
-  lane.running = false;
-  emit state_changed();
+  if (is_shown(kind)) emit state_changed();
 }
 
 void Jobs::cancel_all() {
+  for (int kind = 0; is_shown(static_cast<Kind>(kind)); ++kind) cancel(static_cast<Kind>(kind));
+}
+
+void Jobs::end_all() {
   for (size_t kind = 0; kind < lanes_.size(); ++kind) cancel(static_cast<Kind>(kind));
+  clerk_.waitForDone();
+}
+
+bool Jobs::is_saving() const {
+  return std::ranges::any_of(kSavingKinds, [this](Kind kind) { return is_running(kind); });
+}
+
+bool Jobs::is_busy() const {
+  return std::ranges::any_of(std::span(lanes_).first(static_cast<size_t>(Kind::audit)),
+                             &Lane::running);
 }
 
 bool Jobs::is_idle() const { return std::ranges::none_of(lanes_, &Lane::running); }

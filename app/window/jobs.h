@@ -9,24 +9,35 @@
 
 namespace kvlens {
 
-/// Runs work off the GUI thread. A job replaces the last one of its kind, whose result is dropped.
-/// Loading has a thread of its own. The kinds that share the backend take turns on a second, and
-/// those that share the model on a third.
+/// Runs work off the GUI thread. A job replaces the last one of its kind, whose result is dropped;
+/// but every file that was asked for gets written. Jobs take turns on four threads: one that loads,
+/// one for the backend, one for the model, and one for small work.
 class Jobs : public QObject {
   Q_OBJECT
 
  public:
   enum class Kind {
     load,
-    save,
+    // On the backend's thread.
+    save_study,
+    save_capture,
     calibration,
     nearest_plan,
     analysis,
     view,
+    // On the model's.
     quality,
     needle,
     tuning,
-    plan_check
+    plan_check,
+    // Small work.
+    read,
+    write,
+    // Small work that nobody asked for: it is not shown, and Cancel leaves it.
+    audit,
+    preview,
+    hub_cache,
+    draft
   };
   static constexpr std::array kModelKinds{Kind::quality, Kind::needle, Kind::tuning,
                                           Kind::plan_check};
@@ -47,9 +58,17 @@ class Jobs : public QObject {
   /// still wanted by then.
   void post(const Progress& progress, std::function<void()> action);
 
+  /// Frees something large on a worker.
+  void let_go(std::shared_ptr<const void> thing, Kind near);
+
   void cancel(Kind kind);
   void cancel_all();
-  bool is_running(Kind kind) const { return lanes_[static_cast<size_t>(kind)].running; }
+  /// Stops the small work too, and waits for that.
+  void end_all();
+  bool is_running(Kind kind) const { return lanes_[static_cast<size_t>(kind)].running > 0; }
+  bool is_saving() const;
+  /// Whether there is work that Cancel would stop.
+  bool is_busy() const;
   bool is_idle() const;
 
  signals:
@@ -63,16 +82,18 @@ class Jobs : public QObject {
   using Task = std::function<std::function<void()>(const Progress&)>;
   struct Lane {
     std::stop_source stop;
-    bool running = false;
+    int running = 0;
   };
 
   void submit(Kind kind, Task task);
-  void run(Lane& lane, const std::stop_token& stop, const Task& task);
+  QThreadPool& pool_of(Kind kind);
+  void run(Kind kind, const std::stop_token& stop, const Task& task);
 
-  std::array<Lane, static_cast<size_t>(Kind::plan_check) + 1> lanes_;
+  std::array<Lane, static_cast<size_t>(Kind::draft) + 1> lanes_;
   QThreadPool loader_;
   QThreadPool computer_;
   QThreadPool modeller_;
+  QThreadPool clerk_;
 };
 
 }  // namespace kvlens

@@ -4,25 +4,30 @@
 #include <QScreen>
 #include <QTimer>
 
+#include "app/exit_codes.h"
 #include "app/window/main_window.h"
+#include "app/window/preferences.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/capture/capture_file.h"
 #include "core/model/model_source.h"
+#include "views/theme.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
-constexpr int kFailure = 1;
-constexpr int kBadInput = 2;
 constexpr QSize kWindowSize(1600, 960);
+constexpr QSize kRoomForFrame(4, 40);
+
+const std::vector<std::string> kFirstPresets{"turboquant_4bit_nc", "fp8"};
 
 struct Arguments {
   std::string input;
   std::vector<std::string> presets;
-  std::string view = "error";
+  std::string view;
   std::string device = "auto";
+  std::string theme;
   std::string screenshot;
   bool config_only = false;
 };
@@ -32,7 +37,7 @@ void declare(CLI::App& parser, Arguments& arguments) {
   for (const QString& name : ResultTabs::kNames) views.push_back(name.toStdString());
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
-                    "A capture, a preset or an engine's settings, a model's folder, its "
+                    "A study, a capture, a preset or an engine's settings, a model's folder, its "
                     "config.json or a Hub name");
   parser.add_flag("--config-only", arguments.config_only,
                   "Open a folder or a Hub model without its weights");
@@ -43,6 +48,8 @@ void declare(CLI::App& parser, Arguments& arguments) {
   parser.add_option("--view", arguments.view, "The tab to open")->check(CLI::IsMember(views));
   parser.add_option("--device", arguments.device, "Where the work runs")
       ->check(CLI::IsMember(kDeviceChoices));
+  parser.add_option("--theme", arguments.theme, "In place of the last one used")
+      ->check(CLI::IsMember({"light", "dark", "desktop"}));
   parser.add_option("--screenshot", arguments.screenshot,
                     "Wait for the results, save the window as this PNG, and exit");
 }
@@ -56,16 +63,16 @@ std::vector<PresetText> load_presets(Arguments& arguments) {
                                    : input.extension() == ".yaml" || input.extension() == ".yml") {
     arguments.presets.insert(arguments.presets.begin(), std::exchange(arguments.input, {}));
   }
-  if (arguments.presets.empty()) arguments.presets = {"turboquant_4bit_nc", "fp8"};
   if (arguments.presets.size() > kMaxCompared)
     throw InputError("--preset: at most {} can be compared", kMaxCompared);
   std::vector<PresetText> presets;
-  for (const std::string& name : arguments.presets) presets.push_back(PresetText::load(text(name)));
+  for (const std::string& name : arguments.presets.empty() ? kFirstPresets : arguments.presets)
+    presets.push_back(PresetText::load(text(name)));
   return presets;
 }
 
 int fail(const std::string& message, int status) {
-  fmt::print(stderr, "error: {}\n", message);
+  fmt::print(stderr, "error: {}\n", printable(message));
   return status;
 }
 
@@ -76,15 +83,37 @@ void take_screenshot_when_ready(MainWindow& window, Jobs& jobs, const std::strin
   });
   // Polling also lets the layout and the queued replots settle.
   auto* poll = new QTimer(&window);
-  QObject::connect(poll, &QTimer::timeout, &window,
-                   [&window, &jobs, file, was_ready = false]() mutable {
-                     const bool ready = jobs.is_idle() && window.tabs().is_current();
-                     if (!std::exchange(was_ready, ready) || !ready) return;
-                     QApplication::exit(window.grab().save(text(file), "PNG")
-                                            ? 0
-                                            : fail(file + ": cannot be written", kBadInput));
-                   });
+  QObject::connect(
+      poll, &QTimer::timeout, &window, [&window, &jobs, file, was_ready = false]() mutable {
+        const bool ready =
+            jobs.is_idle() && (window.tabs().is_current() || window.tabs().is_stalled());
+        if (!std::exchange(was_ready, ready) || !ready) return;
+        QApplication::exit(window.grab().save(text(file), "PNG")
+                               ? 0
+                               : fail(file + ": cannot be written", kBadInput));
+      });
   poll->start(50);
+}
+
+void open_input(Workbench& workbench, const Arguments& arguments,
+                const std::vector<PresetText>& presets) {
+  if (arguments.input.empty()) return workbench.open_sample();
+  if (is_capture_file(arguments.input)) {
+    // A study brings its own presets, and those that were named join them.
+    const auto join = [&workbench, presets](const Loaded& loaded) {
+      if (loaded.study.presets.empty()) return;
+      for (const PresetText& preset : presets) workbench.document().add_or_replace(preset);
+    };
+    if (!arguments.presets.empty())
+      QObject::connect(&workbench, &Workbench::opened, &workbench, join, Qt::SingleShotConnection);
+    return workbench.open_file(text(arguments.input));
+  }
+  if (std::error_code ignored; arguments.config_only ||
+                               std::filesystem::is_regular_file(arguments.input, ignored) ||
+                               holds_only_a_config(arguments.input))
+    return workbench.open_config(arguments.input);
+  workbench.open_model(
+      {.model = arguments.input, .text = std::string(sample_text()), .text_name = kSampleName});
 }
 
 int run(int argc, char** argv) {
@@ -106,30 +135,34 @@ int run(int argc, char** argv) {
 
   int qt_argc = 1;
   const QApplication application(qt_argc, argv);
+  QApplication::setDesktopFileName("kvlens");
+  theme::apply(theme::Scheme::desktop);
   Workbench workbench(choose_compute(kDeviceChoices.at(arguments.device)), presets);
   MainWindow window(workbench);
-  window.tabs().setCurrentIndex(static_cast<int>(ResultTabs::kNames.indexOf(text(arguments.view))));
-  if (arguments.screenshot.empty()) {
-    window.resize(kWindowSize.boundedTo(window.screen()->availableSize()));
+  if (!arguments.view.empty()) window.tabs().start_on(text(arguments.view));
+  const bool is_attended = arguments.screenshot.empty();
+  window.resize(is_attended
+                    ? kWindowSize.boundedTo(window.screen()->availableSize() - kRoomForFrame)
+                    : kWindowSize);
+  window.reset_layout();
+  if (is_attended) {
+    const auto* preferences = new Preferences(window);
+    window.welcome().setVisible(arguments.input.empty() && preferences->wants_welcome());
   } else {
-    window.resize(kWindowSize);
     take_screenshot_when_ready(window, workbench.jobs(), arguments.screenshot);
     if (arguments.view == "tune")  // nobody is there to click
       QObject::connect(&workbench, &Workbench::plans_changed, &window.tabs().tuning(),
                        &TuningFlow::tune, Qt::SingleShotConnection);
   }
+  if (!arguments.theme.empty()) window.findChild<QAction*>(text(arguments.theme))->trigger();
   window.show();
 
-  if (arguments.input.empty()) {
-    workbench.open_sample();
-  } else if (is_capture_file(arguments.input)) {
-    workbench.open_capture(text(arguments.input));
-  } else if (std::error_code ignored; arguments.config_only ||
-                                      std::filesystem::is_regular_file(arguments.input, ignored) ||
-                                      holds_only_a_config(arguments.input)) {
-    workbench.open_config(arguments.input);
+  if (is_attended && arguments.input.empty() && arguments.presets.empty() &&
+      window.studies().has_orphan()) {
+    window.studies().restore_orphan();
   } else {
-    workbench.open_model({.model = arguments.input, .text = std::string(sample_text())});
+    if (is_attended) window.offer_orphan();
+    open_input(workbench, arguments, presets);
   }
   return QApplication::exec();
 }
@@ -138,6 +171,7 @@ int run(int argc, char** argv) {
 }  // namespace kvlens
 
 int main(int argc, char** argv) {
+  kvlens::remove_drafts_on_interrupt();
   try {
     return kvlens::run(argc, argv);
   } catch (const kvlens::InputError& error) {

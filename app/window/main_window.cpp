@@ -3,18 +3,21 @@
 #include <QApplication>
 #include <QCloseEvent>
 #include <QDockWidget>
-#include <QMenuBar>
+#include <QFileInfo>
 #include <QMimeData>
-#include <QToolBar>
 
-#include "app/window/job_indicator.h"
 #include "app/window/status_bar.h"
+#include "core/base/embedded.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/import/audit.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
+
+/// In a lower window, the docks on the right share their room as tabs.
+constexpr int kLinesForBothDocks = 52;
 
 QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
   auto* page = new QWidget;
@@ -37,7 +40,11 @@ void accept_as_copy(QDropEvent& event) {
 MainWindow::MainWindow(Workbench& workbench)
     : workbench_(workbench),
       files_(new FileCommands(workbench, this)),
+      studies_(new StudyFlow(workbench, *files_, this)),
       tabs_(named("tabs", new ResultTabs(workbench))) {
+  QPixmap icon;
+  icon.loadFromData(QByteArray::fromStdString(std::string(embedded_icons().front().bytes)));
+  setWindowIcon(icon);
   setWindowTitle("KV Lens");
   setAcceptDrops(true);
   exporting_ = new ExportFlow(workbench, *files_, *export_, this);
@@ -53,88 +60,47 @@ MainWindow::MainWindow(Workbench& workbench)
 }
 
 void MainWindow::lay_out() {
-  setCentralWidget(stacked({sample_, news_, fault_, selection_, tabs_}, 2));
+  setCentralWidget(stacked({orphan_, sample_, news_, fault_, selection_, tabs_}, 2));
   setStatusBar(new StatusBar(workbench_));
   file_tabs_->setDocumentMode(true);
   file_tabs_->addTab(yaml_, "Preset YAML");
   file_tabs_->addTab(export_, "Export");
   file_tabs_->addTab(audit_, "Audit");
-  const auto dock = [this](const char* title, Qt::DockWidgetArea area, QWidget* content) {
+  for (const auto& [title, content] :
+       {std::pair{"Presets and layers", stacked({presets_, layers_}, 6)},
+        {"Codecs", stacked({codecs_, new QWidget}, 6)},
+        {"Files", stacked({file_tabs_}, 6)}}) {
     docks_ << named(title, new QDockWidget(title));
     docks_.back()->setWidget(content);
     content->setEnabled(false);  // until there is a capture
-    addDockWidget(area, docks_.back());
-  };
-  dock("Presets and layers", Qt::LeftDockWidgetArea, stacked({presets_, layers_}, 6));
-  dock("Codecs", Qt::RightDockWidgetArea, stacked({codecs_, file_tabs_}, 6));
+  }
+  addDockWidget(Qt::TopDockWidgetArea, welcome_);
+  welcome_->hide();
+  reset_layout();
+}
+
+void MainWindow::reset_layout() {
+  for (QDockWidget* dock : docks_) {
+    removeDockWidget(dock);
+    dock->setFloating(false);
+    addDockWidget(dock == docks_.front() ? Qt::LeftDockWidgetArea : Qt::RightDockWidgetArea, dock);
+    dock->show();
+  }
   const int letter = fontMetrics().averageCharWidth();
-  resizeDocks(docks_, {71 * letter, 46 * letter}, Qt::Horizontal);
+  resizeDocks(docks_.first(2), {std::min(71 * letter, width() * 27 / 100), 40 * letter},
+              Qt::Horizontal);
+  resizeDocks(docks_.last(2), {1, height()}, Qt::Vertical);
+  if (height() >= kLinesForBothDocks * fontMetrics().height()) return;
+  tabifyDockWidget(docks_[1], docks_[2]);
+  docks_[1]->raise();
 }
 
-void MainWindow::add_menus() {
-  QMenu* file = menuBar()->addMenu("&File");
-  const auto command = [&](const char* name, const QString& title, const char* keys, auto action) {
-    return named(name, file->addAction(title, QKeySequence(keys), this, action));
-  };
-  QAction* model =
-      command("load_model_action", "Load &model…", "Ctrl+L", [this] { files_->load_model(); });
-  QAction* capture =
-      command("open_capture", "Open &capture…", "Ctrl+Shift+O", [this] { files_->open_capture(); });
-  command("open_config", "Open confi&g.json…", "", [this] { files_->open_config(); });
-  save_capture_ = command("save_capture", "Save c&apture…", "", [this] { files_->save_capture(); });
-  file->addSeparator();
-  QAction* open =
-      command("open_preset", "&Open preset…", "Ctrl+O", [this] { files_->open_preset(); });
-  QAction* save = command("save_preset", "&Save preset…", "Ctrl+S",
-                          [this] { return settle_edits() && files_->save_preset(); });
-  QAction* export_action = command("export", "&Export…", "Ctrl+E", [this] {
-    if (settle_edits()) exporting_->open_dialog();
-  });
-  file->addSeparator();
-  QAction* calibrate = command("calibrate_action", "Cali&brate on files…", "", [this] {
-    if (settle_edits()) files_->calibrate();
-  });
-  QAction* load_scales =
-      command("load_scales_action", "Load scales from a chec&kpoint…", "", [this] {
-        if (settle_edits()) files_->load_scales();
-      });
-  connect(tabs_->scales(), &ScalesView::calibration_requested, calibrate, &QAction::trigger);
-  connect(tabs_->scales(), &ScalesView::loading_requested, load_scales, &QAction::trigger);
-  file->addSeparator();
-  command("quit", "&Quit", "Ctrl+Q", [this] { close(); });
-  connect(export_, &ExportPanel::export_requested, export_action, &QAction::trigger);
-  needing_capture_ = {save_capture_, open, save, export_action, calibrate, load_scales};
-  for (QAction* action : needing_capture_) action->setEnabled(false);
-
-  QUndoStack& history = workbench_.document().history();
-  QAction* undo = named("undo", history.createUndoAction(this, "&Undo"));
-  QAction* redo = named("redo", history.createRedoAction(this, "&Redo"));
-  undo->setShortcuts(QKeySequence::Undo);
-  redo->setShortcuts(QKeySequence::Redo);
-  undo->setIconText("Undo");
-  redo->setIconText("Redo");
-  menuBar()->addMenu("&Edit")->addActions({undo, redo});
-
-  QMenu* view = menuBar()->addMenu("&View");
-  for (int tab = 0; tab < tabs_->count(); ++tab) {
-    view->addAction(tabs_->tabText(tab), QKeySequence(QString("Ctrl+%1").arg(tab + 1)), this,
-                    [this, tab] {
-                      if (tabs_->isTabEnabled(tab)) tabs_->setCurrentIndex(tab);
-                    });
-  }
-  view->addSeparator();
-  for (QDockWidget* dock : docks_) view->addAction(dock->toggleViewAction());
-
-  QToolBar* tools = addToolBar("Tools");
-  tools->setMovable(false);
-  for (const QList<QAction*>& group :
-       {QList{model, capture}, QList{open, save, export_action}, QList{undo, redo}}) {
-    tools->addActions(group);
-    tools->addSeparator();
-  }
-  tools->addWidget(new JobIndicator(workbench_.jobs()));
-  tools->toggleViewAction()->setVisible(false);  // Cancel must stay in reach
+void MainWindow::offer_orphan() {
+  if (studies_->has_orphan())
+    orphan_->set_message("KV Lens did not close properly, and left unsaved work.", "Restore it");
 }
+
+void MainWindow::trigger(const QString& action) { findChild<QAction*>(action)->trigger(); }
 
 void MainWindow::connect_panels() {
   Document* document = &workbench_.document();
@@ -154,6 +120,18 @@ void MainWindow::connect_panels() {
   connect(presets_, &PresetPanel::replace_requested, this,
           [document](const Preset& preset) { document->replace(PresetText::of(preset)); });
 
+  for (Figure* figure : findChildren<Figure*>()) {
+    connect(figure, &Figure::saving_requested, files_,
+            [this, figure](Figure::Format format) { files_->save_figure(*figure, format); });
+  }
+  connect(welcome_, &Welcome::step_chosen, this, [this](const QString& step) {
+    ResultTabs::kNames.contains(step) ? tabs_->show_tab(step) : trigger(step);
+  });
+  connect(export_, &ExportPanel::export_requested, this, [this] { trigger("export"); });
+  connect(tabs_->scales(), &ScalesView::calibration_requested, this,
+          [this] { trigger("calibrate_action"); });
+  connect(tabs_->scales(), &ScalesView::loading_requested, this,
+          [this] { trigger("load_scales_action"); });
   connect(tabs_->scales(), &ScalesView::forgetting_requested, &workbench_,
           &Workbench::forget_calibration);
   connect(selection_, &SelectionBar::selection_requested, &workbench_, &Workbench::select);
@@ -177,45 +155,63 @@ void MainWindow::connect_notices() {
     news_->set_message(message);
   };
   connect(&workbench_.jobs(), &Jobs::failed, this, show_fault);
-  connect(files_, &FileCommands::failed, this, show_fault);
+  connect(files_, &FileCommands::file_used, this, &MainWindow::file_used);
+  connect(studies_, &StudyFlow::state_changed, this, &MainWindow::show_title);
+  connect(studies_, &StudyFlow::saved, this, [this, show_news](const QString& file) {
+    show_news("Saved " + file);
+    emit file_used(file);
+  });
+  connect(orphan_, &Notice::action_chosen, studies_, &StudyFlow::restore_orphan);
   connect(files_, &FileCommands::succeeded, this, show_news);
   connect(exporting_, &ExportFlow::exported, this, show_news);
   connect(files_, &FileCommands::imported, this, [this] {
     audited_.reset();  // the files beside it may have changed
     show_audit();
     file_tabs_->setCurrentWidget(audit_);
+    docks_.back()->raise();
   });
   connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
           [this] { news_->set_message({}); });
-  const auto load_same_model = [this] { files_->load_model(text(workbench_.model())); };
-  connect(sample_, &Notice::action_chosen, this, load_same_model);
-  connect(tabs_, &ResultTabs::weights_requested, this, load_same_model);
-  connect(&workbench_, &Workbench::capture_opened, this,
-          [this, show_news](const QStringList& notes, bool is_sample) {
-            show_news(notes.join(' '));
-            show_model(is_sample);
-          });
+  connect(sample_, &Notice::action_chosen, files_, &FileCommands::load_same_model);
+  connect(tabs_, &ResultTabs::weights_requested, files_, &FileCommands::load_same_model);
+  connect(&workbench_, &Workbench::opened, this, [this, show_news](const Loaded& loaded) {
+    show_news(text(joined(loaded.notes, " ")));
+    show_model(loaded);
+    if (QFileInfo::exists(text(loaded.name))) emit file_used(text(loaded.name));
+  });
 }
 
-void MainWindow::show_model(bool is_sample) {
+void MainWindow::show_title() {
+  const QString file = QFileInfo(studies_->file()).fileName();
+  setWindowTitle((studies_->is_modified() ? "• " : "") + (file.isEmpty() ? "" : file + " – ") +
+                 text(workbench_.capture().shape.name) + " – KV Lens");
+}
+
+void MainWindow::show_model(const Loaded& loaded) {
   const QString model = text(workbench_.capture().shape.name);
-  setWindowTitle(model + " – KV Lens");
-  if (workbench_.has_tensors()) {
+  if (loaded.kind == Loaded::Kind::sample) {
     sample_->set_message(
-        is_sample ? "This is a sample: " + model + " (Apache 2.0) reading a model-written text."
-                  : "",
+        "This is a sample: " + model + " (Apache 2.0) reading a model-written text.",
         "Load it with your text…");
   } else {
+    welcome_->hide();
     sample_->set_message(
-        "Only the config of " + model + " is open. Measuring error needs its weights.",
+        workbench_.has_tensors() ? ""
+        : workbench_.has_text()
+            ? "Only results are here. Any ignore list works; other codecs need " + model + "."
+            : "Only the config of " + model + " is open. Measuring error needs its weights.",
         "Load the model…");
   }
-  selection_->setVisible(workbench_.has_tensors());
+  if (loaded.kind == Loaded::Kind::draft) {
+    orphan_->set_message({});
+    QTimer::singleShot(0, this, &MainWindow::offer_orphan);  // there may be another
+  }
+  selection_->setVisible(workbench_.has_text());
   audited_.reset();
   if (workbench_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
   for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
   for (QAction* action : needing_capture_) action->setEnabled(true);
-  save_capture_->setEnabled(workbench_.has_tensors());
+  findChild<QAction*>("save_capture")->setEnabled(workbench_.has_tensors());
 }
 
 void MainWindow::show_presets() {
@@ -224,7 +220,7 @@ void MainWindow::show_presets() {
   presets_->present(document.labels(), document.active(), document.preset(), shape,
                     document.count() < kMaxCompared);
   layers_->present_preset(document.preset(), shape);
-  yaml_->present(document.yaml(), document.preset().name, shape);
+  yaml_->present(document.yaml(), document.preset(), shape);
   show_audit();
   show_codecs();
 }
@@ -236,15 +232,21 @@ void MainWindow::show_audit() {
       document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"});
   // An edit leaves another tool's file as it was, and importing it may open a whole checkpoint.
   if (std::exchange(audited_, source) == source) return;
-  std::vector<Finding> findings;
-  try {
-    findings = audit(import_preset(source, shape), shape);
-  } catch (const InputError& error) {
-    findings = {{"", 0, error.what(), Finding::Kind::fault}};
-  }
-  file_tabs_->setTabText(file_tabs_->indexOf(audit_),
-                         findings.empty() ? "Audit" : QString("Audit (%1)").arg(findings.size()));
-  audit_->present(source, std::move(findings));
+  workbench_.jobs().start(
+      Jobs::Kind::audit,
+      [source, shape](const Progress&) -> std::vector<Finding> {
+        try {
+          return audit(import_preset(source, shape), shape);
+        } catch (const InputError& error) {
+          return {{"", 0, error.what(), Finding::Kind::fault}};
+        }
+      },
+      [this, source](std::vector<Finding> findings) {
+        file_tabs_->setTabText(
+            file_tabs_->indexOf(audit_),
+            findings.empty() ? "Audit" : QString("Audit (%1)").arg(findings.size()));
+        audit_->present(source, std::move(findings));
+      });
 }
 
 void MainWindow::show_codecs() {
@@ -257,7 +259,7 @@ void MainWindow::show_results() {
   selection_->present(capture.shape, workbench_.selection(), workbench_.has_queries());
   layers_->present_plan(workbench_.plan(), workbench_.tokens(),
                         workbench_.analysis(workbench_.document().active()), workbench_.selection(),
-                        workbench_.has_tensors());
+                        workbench_.has_text());
 }
 
 bool MainWindow::settle_edits() {
@@ -270,8 +272,21 @@ bool MainWindow::settle_edits() {
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {
+  event->ignore();
+  disconnect(awaited_save_);
   settle_edits();
-  event->setAccepted(files_->confirm_closing());
+  if (workbench_.jobs().is_saving()) {
+    // If the save fails, the window stays to say so.
+    awaited_save_ = connect(
+        &workbench_.jobs(), &Jobs::state_changed, this,
+        [this] { fault_->message().isEmpty() ? void(close()) : void(disconnect(awaited_save_)); },
+        Qt::QueuedConnection);
+    fault_->set_message({});
+    return news_->set_message("The window will close once the file is written.");
+  }
+  if (!studies_->confirm_closing([this] { QTimer::singleShot(0, this, &QWidget::close); })) return;
+  event->accept();
+  emit closing();
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
@@ -281,13 +296,17 @@ void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
 
 void MainWindow::dropEvent(QDropEvent* event) {
   accept_as_copy(*event);
-  for (const QUrl& url : event->mimeData()->urls()) files_->open_dropped(url.toLocalFile());
+  QStringList paths;
+  for (const QUrl& url : event->mimeData()->urls()) paths << url.toLocalFile();
+  files_->open(paths);
 }
 
 bool MainWindow::eventFilter(QObject* watched, QEvent* event) {
-  // Line edits would keep Undo for their own text, but what is typed there is the document's.
+  // Line edits would keep Undo for their own text, but what is typed in a dock is the document's.
   if (event->type() == QEvent::ShortcutOverride && watched->isWidgetType() &&
-      static_cast<QWidget*>(watched)->window() == this) {
+      std::ranges::any_of(docks_, [=](const QDockWidget* dock) {
+        return dock->isAncestorOf(static_cast<QWidget*>(watched));
+      })) {
     const auto* keys = static_cast<QKeyEvent*>(event);
     const auto* box = qobject_cast<QPlainTextEdit*>(watched);
     if (keys->matches(QKeySequence::Undo))

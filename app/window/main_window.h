@@ -1,14 +1,17 @@
 #pragma once
 
+#include <QActionGroup>
 #include <QMainWindow>
 
 #include "app/window/export_flow.h"
 #include "app/window/result_tabs.h"
+#include "app/window/study_flow.h"
 #include "views/panels/audit_panel.h"
 #include "views/panels/codec_editor.h"
 #include "views/panels/layer_panel.h"
 #include "views/panels/preset_panel.h"
 #include "views/panels/selection_bar.h"
+#include "views/panels/welcome.h"
 #include "views/panels/yaml_editor.h"
 
 namespace kvlens {
@@ -21,6 +24,20 @@ class MainWindow : public QMainWindow {
   explicit MainWindow(Workbench& workbench);
 
   ResultTabs& tabs() { return *tabs_; }
+  FileCommands& files() { return *files_; }
+  StudyFlow& studies() { return *studies_; }
+  Welcome& welcome() { return *welcome_; }
+  QMenu& recent_menu() { return *recent_; }
+  QActionGroup& themes() { return *themes_; }
+
+  /// Puts the docks where they start, at sizes that suit the window's.
+  void reset_layout();
+  /// Says so, if an earlier run left unsaved work behind.
+  void offer_orphan();
+
+ signals:
+  void file_used(const QString& file);
+  void closing();
 
  protected:
   void closeEvent(QCloseEvent* event) override;
@@ -31,9 +48,15 @@ class MainWindow : public QMainWindow {
  private:
   void lay_out();
   void add_menus();
+  void add_file_menu();
+  void add_edit_menu();
+  void add_view_menu();
+  void add_go_menu();
+  void trigger(const QString& action);
   void connect_panels();
   void connect_notices();
-  void show_model(bool is_sample);
+  void show_model(const Loaded& loaded);
+  void show_title();
   void show_presets();
   void show_audit();
   void show_codecs();
@@ -43,7 +66,9 @@ class MainWindow : public QMainWindow {
 
   Workbench& workbench_;
   FileCommands* files_;
+  StudyFlow* studies_;
   ResultTabs* tabs_;
+  Welcome* welcome_ = named("welcome", new Welcome);
   SelectionBar* selection_ = new SelectionBar;
   PresetPanel* presets_ = new PresetPanel;
   LayerPanel* layers_ = new LayerPanel;
@@ -54,11 +79,14 @@ class MainWindow : public QMainWindow {
   std::optional<SourceFile> audited_;  // on the open capture
   QTabWidget* file_tabs_ = named("file_tabs", new QTabWidget);
   ExportFlow* exporting_ = nullptr;
+  Notice* orphan_ = named("orphan_notice", new Notice(Notice::Tone::warning, true));
   Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));
   Notice* news_ = named("news", new Notice(Notice::Tone::information, true));
   Notice* fault_ = named("fault", new Notice(Notice::Tone::fault, true));
   QList<QDockWidget*> docks_;
-  QAction* save_capture_ = nullptr;
+  QMenu* recent_ = nullptr;
+  QActionGroup* themes_ = new QActionGroup(this);
+  QMetaObject::Connection awaited_save_;
   QList<QAction*> needing_capture_;
 };
 

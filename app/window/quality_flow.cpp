@@ -1,31 +1,27 @@
 #include "app/window/quality_flow.h"
 
-#include "app/window/loaded_model.h"
+#include "app/loaded_model.h"
 #include "views/wording.h"
 
 namespace kvlens {
 
 QualityFlow::QualityFlow(Workbench& workbench, QualityView& view)
     : QObject(&view), workbench_(workbench), view_(view) {
-  connect(&workbench, &Workbench::capture_opened, this, &QualityFlow::forget);
+  connect(&workbench, &Workbench::opened, this, &QualityFlow::follow_capture);
   connect(&workbench.jobs(), &Jobs::state_changed, this, &QualityFlow::show);
   connect(&view, &QualityView::measuring_requested, this, &QualityFlow::measure);
   connect(&view.needles(), &NeedlePanel::run_requested, this, &QualityFlow::find_needles);
 }
 
-void QualityFlow::forget() {
-  qualities_.clear();
+void QualityFlow::follow_capture() {
   attempted_.clear();
-  needles_.reset();
+  are_needles_own_ = false;
   const ModelShape& shape = workbench_.capture().shape;
-  view_.ask_for_weights(workbench_.loaded_model() ? "" : text(shape.name));
+  const Results& saved = workbench_.results();
+  view_.ask_for_weights(workbench_.loaded_model() ? "" : text(shape.name),
+                        !saved.qualities.empty() || saved.needles);
   view_.needles().set_lengths(default_needle_length(shape, workbench_.compute().model_device),
                               shape.context);
-}
-
-SharedQuality QualityFlow::known(const Plan& plan) const {
-  const auto found = std::ranges::find(qualities_, plan, &Quality::plan);
-  return found == qualities_.end() ? nullptr : *found;
 }
 
 void QualityFlow::refresh() {
@@ -34,44 +30,69 @@ void QualityFlow::refresh() {
 }
 
 void QualityFlow::measure() {
+  if (!workbench_.loaded_model()) return emit view_.weights_requested();
   attempted_ = workbench_.plans();
   std::vector<Plan> plans;
-  std::ranges::copy_if(attempted_, std::back_inserter(plans),
-                       [](const Plan& plan) { return plan.faults.empty(); });
-  if (std::ranges::all_of(plans, [this](const Plan& plan) { return known(plan) != nullptr; }))
-    return workbench_.jobs().cancel(Jobs::Kind::quality);
+  std::vector<Preset> presets;
+  for (int i = 0; i < std::ssize(attempted_); ++i) {
+    if (!attempted_[i].faults.empty() || workbench_.results().quality_of(attempted_[i])) continue;
+    plans.push_back(attempted_[i]);
+    presets.push_back(workbench_.document().preset(i));
+  }
+  if (plans.empty()) return workbench_.jobs().cancel(Jobs::Kind::quality);
   workbench_.jobs().start(
       Jobs::Kind::quality,
       [model = workbench_.loaded_model(), plans](const Progress& progress) {
         return model->evaluator(progress).evaluate(plans, progress);
       },
-      [this](std::vector<SharedQuality> results) { qualities_ = std::move(results); });
+      [this, presets](const std::vector<SharedQuality>& qualities) {
+        workbench_.record([&](Results& results) {
+          // Those in use become the latest, so that they are not the ones to make room.
+          for (int i = 0; i < workbench_.document().count(); ++i) {
+            if (const SharedQuality known = results.quality_of(workbench_.plans()[i]))
+              results.add(workbench_.document().preset(i), known);
+          }
+          for (size_t i = 0; i < presets.size(); ++i) results.add(presets[i], qualities[i]);
+        });
+      });
 }
 
 void QualityFlow::find_needles(int64_t longest) {
+  if (!workbench_.loaded_model()) return emit view_.weights_requested();
   workbench_.jobs().start(
       Jobs::Kind::needle,
-      [model = workbench_.loaded_model(), plans = workbench_.plans(), earlier = needles_,
-       longest](const Progress& progress) {
-        return std::make_shared<const NeedleResult>(
-            model->find_needles(longest, plans, earlier.get(), progress));
+      [model = workbench_.loaded_model(), presets = workbench_.document().presets(),
+       plans = workbench_.plans(), earlier = workbench_.results().needles,
+       is_own = are_needles_own_, longest](const Progress& progress) {
+        return std::make_shared<const Compared<NeedleResult>>(Compared<NeedleResult>{
+            presets,
+            model->find_needles(longest, plans, is_own ? &earlier->result : nullptr, progress)});
       },
-      [this, plans = workbench_.plans(),
-       labels = workbench_.document().labels()](std::shared_ptr<const NeedleResult> result) {
-        needles_ = std::move(result);
-        needle_plans_ = plans;
-        needle_labels_ = labels;
+      [this](const auto& needles) {
+        are_needles_own_ = true;
+        workbench_.record([&](Results& results) { results.needles = needles; });
       });
 }
 
 void QualityFlow::show() {
-  if (!view_.isVisible() || !workbench_.loaded_model() || !workbench_.has_plans()) return;
-  std::vector<SharedQuality> results;
-  for (const Plan& plan : workbench_.plans()) results.push_back(known(plan));
+  if (!view_.isVisible() || !workbench_.has_plans()) return;
+  const Results& results = workbench_.results();
+  std::vector<SharedQuality> qualities;
+  for (const Plan& plan : workbench_.plans()) qualities.push_back(results.quality_of(plan));
   const Jobs& jobs = workbench_.jobs();
-  view_.present(workbench_.subject(), std::move(results), jobs.is_running(Jobs::Kind::quality));
-  view_.needles().present(needles_, needle_labels_, needle_plans_ != workbench_.plans(),
-                          jobs.is_running(Jobs::Kind::needle));
+  view_.present(workbench_.subject(), std::move(qualities), jobs.is_running(Jobs::Kind::quality));
+
+  const bool is_running = jobs.is_running(Jobs::Kind::needle);
+  if (!results.needles) return view_.needles().present(nullptr, {}, false, is_running);
+  const auto scores = std::span(results.needles->result.scores).subspan(1);
+  const bool is_current =
+      std::ranges::equal(scores, workbench_.plans(), &Plan::acts_like, &NeedleScore::plan);
+  QStringList labels;
+  for (const NeedleScore& score : scores)
+    labels << letter_of(static_cast<int>(labels.size())) + " · " + text(score.plan.name);
+  view_.needles().present({results.needles, &results.needles->result},
+                          is_current ? workbench_.document().labels() : labels, !is_current,
+                          is_running);
 }
 
 }  // namespace kvlens

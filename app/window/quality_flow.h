@@ -16,19 +16,15 @@ class QualityFlow : public QObject {
   void refresh();
 
  private:
-  void forget();
-  SharedQuality known(const Plan& plan) const;
+  void follow_capture();
   void measure();
   void find_needles(int64_t longest);
   void show();
 
   Workbench& workbench_;
   QualityView& view_;
-  std::vector<SharedQuality> qualities_;
   std::vector<Plan> attempted_;
-  std::shared_ptr<const NeedleResult> needles_;
-  std::vector<Plan> needle_plans_;
-  QStringList needle_labels_;
+  bool are_needles_own_ = false;  // a study's may be from another device, and are not built on
 };
 
 }  // namespace kvlens

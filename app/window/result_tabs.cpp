@@ -11,6 +11,24 @@ namespace {
 /// Most results come sooner, and a veil over those would only flicker.
 constexpr int kVeilDelayMilliseconds = 200;
 
+constexpr std::array kPurposes{"Which layers and heads suffer",
+                               "The presets side by side",
+                               "How the codec's levels fit the selected head",
+                               "What a rotation does and gains",
+                               "Time and memory, measured or estimated",
+                               "What the presets do to the model's output",
+                               "Search for the best plan within a budget",
+                               "Where fixed scales come from, and what they clip"};
+
+/// A study's errors were not measured here.
+Subject as_measured(Subject subject, std::span<const Analysis> analyses) {
+  QStringList devices;
+  for (const Analysis& analysis : analyses) devices << text(analysis.device);
+  devices.removeDuplicates();
+  subject.device = devices.join(" and ");
+  return subject;
+}
+
 HeadSample selected_head(Analyzer& analyzer, const Subject& subject) {
   const Selection& at = subject.selection;
   return head_sample(analyzer, subject.plan, at.layer, at.side,
@@ -21,7 +39,7 @@ HeadSample selected_head(Analyzer& analyzer, const Subject& subject) {
 
 ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   latency_pages_->setDocumentMode(true);
-  latency_pages_->addTab(latency_, "Measured on this device");
+  latency_pages_->addTab(latency_, "Measured");
   latency_pages_->addTab(estimate_, "Estimated for any GPU");
   for (QWidget* page : std::array<QWidget*, 8>{error_, compare_, codebook_, rotation_,
                                                latency_pages_, quality_, tune_, scales_}) {
@@ -33,9 +51,6 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
     connect(view, &ModelView::weights_requested, this, &ResultTabs::weights_requested);
   setDocumentMode(true);
 
-  QPalette misty = palette();
-  misty.setColor(QPalette::Window, theme::translucent(misty.color(QPalette::Base), 0.72));
-  veil_->setPalette(misty);
   veil_->setAutoFillBackground(true);
   (new QVBoxLayout(veil_))->addWidget(resume_, 0, Qt::AlignCenter);
   veil_->hide();
@@ -43,15 +58,20 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   veil_delay_.setInterval(kVeilDelayMilliseconds);
 
   connect(&veil_delay_, &QTimer::timeout, this, [this] {
+    QPalette misty;
+    misty.setColor(QPalette::Window, theme::translucent(palette().color(QPalette::Base), 0.72));
+    veil_->setPalette(misty);
+    resume_->setPalette(palette());
     place_veil();
     veil_->show();
     veil_->raise();
   });
-  connect(resume_, &QPushButton::clicked, &workbench_, &Workbench::resume);
+  connect(resume_, &QPushButton::clicked, this,
+          [this] { lacks_tensors() ? weights_requested() : workbench_.resume(); });
   connect(this, &QTabWidget::currentChanged, this, &ResultTabs::refresh);
   connect(&workbench_, &Workbench::changed, this, &ResultTabs::refresh);
   connect(&workbench_.jobs(), &Jobs::state_changed, this, &ResultTabs::update_veil);
-  connect(&workbench_, &Workbench::capture_opened, this, &ResultTabs::follow_capture);
+  connect(&workbench_, &Workbench::opened, this, &ResultTabs::follow_capture);
   connect(latency_pages_, &QTabWidget::currentChanged, this, &ResultTabs::refresh);
   connect(&estimate_->form(), &DeploymentForm::changed, this, [this] {
     workbench_.plan_for(estimate_->form().deployment().context);
@@ -59,26 +79,68 @@ ResultTabs::ResultTabs(Workbench& workbench) : workbench_(workbench) {
   });
   connect(latency_, &LatencyView::request_changed, this, &ResultTabs::refresh);
   connect(latency_, &LatencyView::remeasure_requested, this, [this] {
-    meter_ = std::make_shared<LatencyMeter>(workbench_.compute().backend);
-    started_.reset();
-    shown_.reset();
-    refresh();
+    time_anew();
+    redraw();
   });
+  const Device device = workbench_.compute().backend->device();
+  latency_->offer(device, LatencyRequest::usual_on(device));
 }
 
-void ResultTabs::follow_capture() {
-  head_.reset();
+void ResultTabs::show_tab(const QString& name) {
+  if (const auto tab = static_cast<int>(kNames.indexOf(name)); isTabEnabled(tab))
+    setCurrentIndex(tab);
+}
+
+void ResultTabs::time_anew() {
+  const std::shared_ptr<Backend>& backend = workbench_.compute().backend;
+  if (!meter_->can_time())
+    latency_->offer(backend->device(), LatencyRequest::usual_on(backend->device()));
+  meter_ = std::make_shared<LatencyMeter>(backend);
+}
+
+void ResultTabs::redraw() {
+  started_.reset();
   shown_.reset();
-  estimate_->form().set_model(workbench_.capture().shape);
+  refresh();
+}
+
+void ResultTabs::follow_capture(const Loaded& loaded) {
+  head_.reset();
+  started_.reset();
+  shown_.reset();
+  const ModelShape& shape = workbench_.capture().shape;
+  estimate_->form().set_model(shape);
   workbench_.plan_for(estimate_->form().deployment().context);
-  if (!workbench_.has_tensors()) {
+  if (const auto& saved = workbench_.results().latency) {
+    meter_ = std::make_shared<LatencyMeter>(workbench_.compute().backend, saved->result,
+                                            resolve_all(saved->presets, shape));
+    latency_->offer(saved->result.device, saved->result.request);
+    latency_pages_->setCurrentWidget(latency_);
+  } else if (!meter_->can_time()) {
+    time_anew();
+  }
+  if (!workbench_.has_text()) {
     setCurrentWidget(latency_pages_);
     latency_pages_->setCurrentWidget(estimate_);
   }
   for (int tab = 0; tab < count(); ++tab) {
-    setTabEnabled(tab, workbench_.has_tensors() || widget(tab) == latency_pages_);
-    setTabToolTip(tab, isTabEnabled(tab) ? "" : "This needs the model's weights, or a capture");
+    const bool is_close_up = widget(tab) == codebook_ || widget(tab) == rotation_;
+    setTabEnabled(tab, is_close_up ? workbench_.has_tensors()
+                                   : workbench_.has_text() || widget(tab) == latency_pages_);
+    setTabToolTip(
+        tab, isTabEnabled(tab) ? kPurposes[tab] : "This needs the model's weights, or a capture");
   }
+  if (std::exchange(follows_study_, true)) show_tab(text(loaded.study.view));
+}
+
+void ResultTabs::changeEvent(QEvent* event) {
+  QTabWidget::changeEvent(event);
+  // Charts hold the theme's colours. Their views learn of it after this does.
+  if (event->type() == QEvent::PaletteChange) QTimer::singleShot(0, this, &ResultTabs::redraw);
+}
+
+bool ResultTabs::lacks_tensors() const {
+  return workbench_.has_plans() && !workbench_.has_tensors() && currentWidget() != latency_pages_;
 }
 
 void ResultTabs::resizeEvent(QResizeEvent* event) {
@@ -97,7 +159,10 @@ void ResultTabs::place_veil() {
 }
 
 void ResultTabs::update_veil() {
-  resume_->setVisible(wanted_ && workbench_.jobs().is_idle());
+  resume_->setText(lacks_tensors() ? "These results are outdated: the study has none for these "
+                                     "settings.\nUndo, or click to load the model."
+                                   : "These results are outdated. Measure again");
+  resume_->setVisible(wanted_ && !workbench_.jobs().is_busy());
   if (is_current()) {
     veil_delay_.stop();
     veil_->hide();
@@ -112,6 +177,7 @@ void ResultTabs::mark_shown() {
 }
 
 void ResultTabs::refresh() {
+  workbench_.set_view(kNames.value(currentIndex()));
   if (!workbench_.has_plans()) return;
   const bool estimates = latency_pages_->currentWidget() == estimate_;
   Document& document = workbench_.document();
@@ -156,7 +222,11 @@ void ResultTabs::start(Work work, Show show) {
 void ResultTabs::start_error(const Subject& subject) {
   const Analysis* analysis = workbench_.analysis(subject.active);
   if (analysis == nullptr) return;  // it is on its way
-  error_->present(subject, *analysis);
+  error_->present(as_measured(subject, std::span(analysis, 1)), *analysis);
+  if (!workbench_.has_tensors()) {
+    error_->present_no_head();
+    return mark_shown();
+  }
   const Selection& at = subject.selection;
   const HeadKey key{at.layer,        subject.layer().shape.kv_head_of(at.head), at.side,
                     subject.codec(), subject.layer().calibrations[at.side],     subject.plan.keep};
@@ -177,6 +247,10 @@ void ResultTabs::start_compare(const Subject& subject) {
     if (workbench_.analysis(i) == nullptr) return;
     analyses.push_back(*workbench_.analysis(i));
   }
+  if (!workbench_.has_tensors()) {
+    compare_->present(as_measured(subject, analyses), analyses, std::nullopt, {});
+    return mark_shown();
+  }
   const Selection at = subject.selection;
   const CapturedLayer& layer = workbench_.capture().layers[at.layer];
   std::vector<int64_t> query_tokens = layer.query_positions;
@@ -188,7 +262,7 @@ void ResultTabs::start_compare(const Subject& subject) {
         return attention_weights(analyzer, plans, at.layer, at.head, at.query);
       },
       [=, this](const std::optional<AttentionWeights>& weights) {
-        compare_->present(subject, analyses, weights, query_tokens);
+        compare_->present(as_measured(subject, analyses), analyses, weights, query_tokens);
       });
 }
 
@@ -228,7 +302,10 @@ void ResultTabs::start_latency(const Subject& subject) {
       [plans, meter = meter_, request = latency_->request()](Analyzer&, const Progress& progress) {
         return meter->measure(plans, request, progress);
       },
-      [=, this](const Latency& latency) { latency_->present(subject, plans, latency); });
+      [=, this, presets = workbench_.document().presets()](const Latency& latency) {
+        if (meter_->can_time()) workbench_.record_latency(presets, latency);
+        latency_->present(subject, plans, latency);
+      });
 }
 
 void ResultTabs::start_estimate(const Subject& subject) {
@@ -252,7 +329,8 @@ void ResultTabs::start_tune(const Subject& /*subject*/) {
 void ResultTabs::start_scales(const Subject& subject) {
   const Analysis* analysis = workbench_.analysis(subject.active);
   if (analysis == nullptr && subject.plan.faults.empty()) return;
-  scales_->present(subject, analysis, !workbench_.document().preset().calibrations.empty());
+  scales_->present(as_measured(subject, std::span(analysis, analysis != nullptr ? 1 : 0)), analysis,
+                   !workbench_.document().preset().calibrations.empty());
   mark_shown();
 }
 

@@ -29,6 +29,15 @@ class ResultTabs : public QTabWidget {
   /// Whether the visible tab shows the workbench as it is now.
   bool is_current() const { return shown_ && shown_ == wanted_; }
 
+  /// Whether it cannot, and says so.
+  bool is_stalled() const { return resume_->isVisible(); }
+  /// Unless it has nothing to show.
+  void show_tab(const QString& name);
+  /// The same for the first load, whichever tab a study was saved with.
+  void start_on(const QString& name) {
+    show_tab(name);
+    follows_study_ = false;
+  }
   const ScalesView* scales() const { return scales_; }
   TuningFlow& tuning() { return *tuning_; }
 
@@ -36,6 +45,7 @@ class ResultTabs : public QTabWidget {
   void weights_requested();
 
  protected:
+  void changeEvent(QEvent* event) override;
   void resizeEvent(QResizeEvent* event) override;
 
  private:
@@ -56,7 +66,11 @@ class ResultTabs : public QTabWidget {
   using HeadKey =
       std::tuple<int, int, Side, Codec, SharedCalibration, Keep>;  // layer, KV head, ...
 
-  void follow_capture();
+  void follow_capture(const Loaded& loaded);
+  void time_anew();
+  /// Whether what the visible tab lacks could only be measured on tensors that are not here.
+  bool lacks_tensors() const;
+  void redraw();
   void refresh();
   void start_error(const Subject& subject);
   void start_compare(const Subject& subject);
@@ -78,7 +92,7 @@ class ResultTabs : public QTabWidget {
   CompareView* compare_ = new CompareView;
   CodebookView* codebook_ = new CodebookView;
   RotationView* rotation_ = new RotationView;
-  LatencyView* latency_ = new LatencyView(workbench_.compute().backend->device());
+  LatencyView* latency_ = new LatencyView;
   EstimateView* estimate_ = new EstimateView(workbench_.device_name());
   QTabWidget* latency_pages_ = named("latency_pages", new QTabWidget);
   QualityView* quality_ = new QualityView;
@@ -86,6 +100,7 @@ class ResultTabs : public QTabWidget {
   ScalesView* scales_ = new ScalesView;
   QualityFlow* judging_ = new QualityFlow(workbench_, *quality_);
   TuningFlow* tuning_ = new TuningFlow(workbench_, *tune_);
+  bool follows_study_ = true;
   std::optional<Content> wanted_;
   std::optional<Content> started_;
   std::optional<Content> shown_;
@@ -96,8 +111,7 @@ class ResultTabs : public QTabWidget {
       std::make_shared<LatencyMeter>(workbench_.compute().backend);
 
   QWidget* veil_ = new QWidget(this);
-  QPushButton* resume_ =
-      named("resume", new QPushButton("These results are outdated. Measure again"));
+  QPushButton* resume_ = named("resume", new QPushButton);
   QTimer veil_delay_;
 };
 

@@ -29,7 +29,9 @@ StatusBar::StatusBar(Workbench& workbench) : workbench_(workbench) {
 
 void StatusBar::show_plan() {
   model_->setText(text(workbench_.capture().shape.name) +
-                  QString(workbench_.has_tensors() ? ", %1 tokens" : ", config only, at %1 tokens")
+                  QString(workbench_.has_tensors() ? ", %1 tokens"
+                          : workbench_.has_text()  ? ", %1 tokens, results only"
+                                                   : ", config only, at %1 tokens")
                       .arg(workbench_.tokens()));
   const Footprint size = footprint(workbench_.plan(), workbench_.tokens());
   size_->setText(QString("%1 bits a value, %2% saved (%3 instead of %4)")

@@ -1,6 +1,6 @@
 #include "app/window/tuning_flow.h"
 
-#include "app/window/loaded_model.h"
+#include "app/loaded_model.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -23,15 +23,24 @@ TuningFlow::TuningFlow(Workbench& workbench, TuneView& view)
   typing_.setInterval(kTypingMilliseconds);
   connect(&typing_, &QTimer::timeout, this, &TuningFlow::refresh);
   connect(&view.form(), &GoalForm::changed, &typing_, qOverload<>(&QTimer::start));
-  connect(&workbench, &Workbench::capture_opened, this, [this] {
-    forget();
-    view_.ask_for_weights(workbench_.loaded_model() ? "" : text(workbench_.capture().shape.name));
-  });
+  connect(&workbench, &Workbench::opened, this, &TuningFlow::follow_capture);
   connect(&workbench.jobs(), &Jobs::state_changed, this, &TuningFlow::show);
   connect(&view, &TuneView::tuning_requested, this, &TuningFlow::tune);
   connect(&view, &TuneView::preset_chosen, this, [this](const Preset& preset) {
     workbench_.document().replace(PresetText::unsaved(preset));
   });
+}
+
+void TuningFlow::follow_capture() {
+  forget();
+  tuning_ = workbench_.results().tuning;
+  view_.ask_for_weights(workbench_.loaded_model() ? "" : text(workbench_.capture().shape.name),
+                        tuning_ != nullptr);
+  if (!tuning_) return;
+  sensitivities_ = tuning_->sensitivities;
+  view_.form().set_goal(tuning_->goal);
+  view_.form().set_trial_tokens(tuning_->split.trials.size());
+  tokens_ = view_.form().trial_tokens();
 }
 
 void TuningFlow::forget() {
@@ -58,7 +67,7 @@ std::optional<Goal> TuningFlow::read_goal() {
 }
 
 void TuningFlow::refresh() {
-  if (!workbench_.loaded_model() || !view_.isVisible()) return;
+  if (!workbench_.loaded_model() || !view_.isVisible()) return show();
   if (!with_trials_ || !workbench_.jobs().is_running(Jobs::Kind::tuning)) {
     if (const std::optional<Goal> goal = read_goal(); goal && goal != goal_) search(*goal, false);
   }
@@ -110,6 +119,7 @@ void TuningFlow::take(Tuning tuning) {
   }
   sensitivities_ = tuning.sensitivities;
   tuning_ = std::make_shared<const Tuning>(std::move(tuning));
+  if (tuning_->chosen) workbench_.record([this](Results& results) { results.tuning = tuning_; });
   show();
 }
 
@@ -124,21 +134,37 @@ void TuningFlow::measure_active() {
         SharedQuality measured = tuner.measure(plan, progress);
         return std::pair(std::move(measured), tuner.cover(plan, progress));
       },
-      [this](auto result) { std::tie(measured_, sensitivities_) = std::move(result); });
+      [this](auto result) {
+        measured_ = result.first;
+        // A study's trials are not the model's at hand, and say more than none.
+        if (result.second.has_trials() || !sensitivities_.has_trials())
+          sensitivities_ = std::move(result.second);
+      });
+}
+
+SharedQuality TuningFlow::measured(const Plan& plan) const {
+  if (measured_ && measured_->plan.acts_like(plan)) return measured_;
+  if (!tuning_ || !tuning_->chosen) return nullptr;
+  if (tuning_->chosen->quality->plan.acts_like(plan)) return tuning_->chosen->quality;
+  for (const Checked& built_in : tuning_->built_ins) {
+    if (built_in.quality->plan.acts_like(plan)) return built_in.quality;
+  }
+  return nullptr;
 }
 
 void TuningFlow::show() {
-  if (!view_.isVisible() || !workbench_.loaded_model() || !workbench_.has_plans()) return;
+  if (!view_.isVisible() || !workbench_.has_plans()) return;
   const Jobs& jobs = workbench_.jobs();
   const Plan& plan = workbench_.plan();
   const bool is_searching = jobs.is_running(Jobs::Kind::tuning);
   view_.present(workbench_.subject(), workbench_.capture().shape,
                 {.tuning = tuning_,
                  .problem = problem_,
+                 .has_model = workbench_.loaded_model() != nullptr,
                  .is_surveying = is_searching && !with_trials_,
                  .is_tuning = is_searching && with_trials_,
                  .predicted_kl = sensitivities_.predicted_kl(plan),
-                 .measured = measured_ && measured_->plan == plan ? measured_ : nullptr,
+                 .measured = measured(plan),
                  .is_measuring = jobs.is_running(Jobs::Kind::plan_check)});
 }
 

@@ -20,12 +20,15 @@ class TuningFlow : public QObject {
   void tune();
 
  private:
+  void follow_capture();
   void forget();
   /// Nothing, and a problem to show, if the form cannot be read.
   std::optional<Goal> read_goal();
   void search(const Goal& goal, bool with_trials);
   void take(Tuning tuning);
   void measure_active();
+  /// On the held-out text; null if that is not known.
+  SharedQuality measured(const Plan& plan) const;
   void show();
 
   Workbench& workbench_;

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "app/calibration_texts.h"
-#include "app/window/loaded_model.h"
+#include "app/loaded_model.h"
 #include "core/base/embedded.h"
 #include "core/base/text.h"
 #include "core/calibration/checkpoint_scales.h"
 #include "core/capture/capture_file.h"
 #include "core/model/forward.h"
+#include "core/model/weight_files.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/yaml_patch.h"
+#include "core/study/study_file.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -20,25 +24,32 @@ Workbench::Workbench(Compute compute, const std::vector<PresetText>& presets)
   connect(&document_, &Document::changed, this, &Workbench::replan);
 }
 
+Capture sample_capture(const Progress& progress) {
+  const EmbeddedFile& sample = embedded_captures().front();
+  return read_capture({sample.bytes, nullptr}, std::string(sample.name), progress);
+}
+
 void Workbench::open_sample() {
   load([](const Progress& progress) {
-    const EmbeddedFile& sample = embedded_captures().front();
-    return Loaded{
-        .capture = read_capture({sample.bytes, nullptr}, std::string(sample.name), progress),
-        .is_sample = true};
+    return Loaded{Loaded::Kind::sample,
+                  {std::make_shared<const Capture>(sample_capture(progress))}};
   });
 }
 
-void Workbench::open_capture(const QString& file) {
+void Workbench::open_file(const QString& file) {
   load([path = file.toStdString()](const Progress& progress) {
-    return Loaded{read_capture(path, progress)};
+    return Loaded{Loaded::Kind::file, read_study(path, progress), path};
   });
 }
 
 void Workbench::open_model(const ModelRequest& request) {
   load([request, device = compute_.model_device](const Progress& progress) {
     const PreparedRun run = prepare_run(request, Reach::cache, progress);
-    Loaded loaded{capture_model(run, device, progress), run.notes, false, request, request.model};
+    Loaded loaded{Loaded::Kind::model,
+                  {std::make_shared<const Capture>(capture_model(run, device, progress)),
+                   origin_of(request, run)},
+                  request.model,
+                  run.notes};
     if (request.text == sample_text())
       loaded.notes.emplace_back("The text is the model-written sample.");
     return loaded;
@@ -47,55 +58,100 @@ void Workbench::open_model(const ModelRequest& request) {
 
 void Workbench::open_config(const std::string& model) {
   load([model](const Progress& progress) {
-    Loaded loaded{.capture = {}, .model = model};
-    loaded.capture.shape = load_model_shape(model, progress);
-    return loaded;
+    Capture bare;
+    bare.shape = load_model_shape(model, progress);
+    return Loaded{Loaded::Kind::config, {std::make_shared<const Capture>(std::move(bare))}, model};
   });
 }
 
 void Workbench::plan_for(int64_t tokens) {
-  if (std::exchange(planned_tokens_, tokens) != tokens && has_plans() && !has_tensors()) replan();
+  if (std::exchange(planned_tokens_, tokens) != tokens && has_plans() && !has_text()) replan();
 }
 
 void Workbench::load(const std::function<Loaded(const Progress&)>& work) {
   const auto checked_work = [work, presets = document_.presets()](const Progress& progress) {
     Loaded loaded = work(progress);
     // A pattern may run away on this model's names, and must do so before anything is replaced.
-    for (const Preset& preset : presets) resolve(preset, loaded.capture.shape);
+    resolve_all(loaded.study.presets.empty() ? presets : loaded.study.compared(),
+                loaded.study.capture->shape);
     return loaded;
   };
-  jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
-    plans_.clear();
-    for (const Jobs::Kind kind : Jobs::kModelKinds) jobs_.cancel(kind);
-    jobs_.cancel(Jobs::Kind::view);
-    jobs_.cancel(Jobs::Kind::calibration);
-    jobs_.cancel(Jobs::Kind::nearest_plan);
-    model_ = loaded.model.empty() ? loaded.capture.shape.name : loaded.model;
-    loaded_model_ = loaded.request
-                        ? std::make_shared<LoadedModel>(*loaded.request, compute_.model_device)
-                        : nullptr;
-    analyzer_ = std::make_shared<Analyzer>(std::make_shared<Capture>(std::move(loaded.capture)),
-                                           compute_.backend);
-    // A middle layer, since the built-in presets ignore the outer ones.
-    selection_ = clamped(
-        {.layer = static_cast<int>(capture().shape.layers.size() / 2), .query = kMaxTokens});
-    QStringList notes;
-    for (const std::string& note : loaded.notes) notes << text(note);
-    document_.bind_to(capture().shape);
-    emit capture_opened(notes, loaded.is_sample);
-    replan();
+  jobs_.start(Jobs::Kind::load, checked_work, [this](const Loaded& loaded) {
+    if (!guard_ || continues(loaded)) return adopt(loaded);
+    guard_(!loaded.study.presets.empty(), [this, loaded] { adopt(loaded); });
   });
 }
 
-void Workbench::save_capture(const QString& file) {
-  jobs_.start(
-      Jobs::Kind::save,
-      [analyzer = analyzer_, file](const Progress& progress) {
-        progress.step("Saving the capture");
-        write_capture(file.toStdString(), analyzer->capture(), analyzer->backend());
-        return file;
-      },
-      [this](const QString& saved) { emit capture_saved(saved); });
+bool Workbench::continues(const Loaded& loaded) const {
+  const std::optional<Origin>& next = loaded.study.origin;
+  const Capture& read = *loaded.study.capture;
+  return loaded.kind == Loaded::Kind::model && origin_ && next &&
+         origin_->weights == next->weights && origin_->request.text == next->request.text &&
+         origin_->request.dtype == next->request.dtype && read.token_ids == capture().token_ids &&
+         read.shape.layers == capture().shape.layers;
+}
+
+void Workbench::adopt(const Loaded& loaded) {
+  const Study& study = loaded.study;
+  const bool goes_on = continues(loaded);
+  const bool is_model = loaded.kind == Loaded::Kind::model;
+  plans_.clear();
+  for (const Jobs::Kind kind : Jobs::kModelKinds) jobs_.cancel(kind);
+  for (const Jobs::Kind kind :
+       {Jobs::Kind::view, Jobs::Kind::calibration, Jobs::Kind::nearest_plan})
+    jobs_.cancel(kind);
+  origin_ = study.origin;
+  model_ = is_model || loaded.kind == Loaded::Kind::config ? loaded.name
+           : origin_                                       ? origin_->request.model
+                                                           : study.capture->shape.name;
+  jobs_.let_go(
+      std::exchange(loaded_model_, is_model ? std::make_shared<LoadedModel>(origin_.value().request,
+                                                                            compute_.model_device)
+                                            : nullptr),
+      Jobs::Kind::quality);
+  jobs_.let_go(
+      std::exchange(analyzer_, std::make_shared<Analyzer>(study.capture, compute_.backend)),
+      Jobs::Kind::analysis);
+  if (!goes_on) {
+    results_ = study.results;
+    selection_ = first_selection(capture());
+  }
+  if (study.presets.empty()) {
+    document_.bind_to(capture().shape);
+  } else {
+    document_.reset(study);
+    selection_ = study.selection;
+    export_ = {study.engine, study.engine_options};
+  }
+  selection_ = clamped(selection_);
+  emit opened(loaded, goes_on);
+  replan();
+}
+
+Study Workbench::study() const {
+  Study study{analyzer_->shared_capture(),
+              origin_,
+              document_.written(),
+              document_.active(),
+              selection_,
+              view_.toStdString(),
+              export_.engine,
+              export_.options,
+              results_};
+  for (int preset = 0; preset < document_.count(); ++preset) {
+    if (const Analysis* known = analysis(preset))
+      study.results.add(document_.preset(preset), *known);
+  }
+  return study;
+}
+
+void Workbench::record(const std::function<void(Results&)>& change) {
+  change(results_);
+  emit recorded();
+}
+
+void Workbench::record_latency(const std::vector<Preset>& presets, const Latency& latency) {
+  results_.latency = std::make_shared<const Compared<Latency>>(Compared<Latency>{presets, latency});
 }
 
 void Workbench::refit(
@@ -103,10 +159,12 @@ void Workbench::refit(
     const std::function<Preset(Preset, std::vector<std::string>&, const Progress&)>& work) {
   jobs_.start(
       Jobs::Kind::calibration,
-      [work, preset = document_.preset()](const Progress& progress) {
+      [work, preset = document_.preset(), yaml = document_.yaml(),
+       bases = builtin_presets(capture().shape)](const Progress& progress) {
         std::vector<std::string> notes;
-        Preset fitted = work(preset, notes, progress);
-        return std::pair(std::move(fitted), text(joined(notes, " ")));
+        const Preset fitted = work(preset, notes, progress);
+        return std::pair(PresetText{fitted, patched_yaml(yaml, preset, fitted, bases)},
+                         text(joined(notes, " ")));
       },
       [this, description, asked = document_.preset(),
        index = document_.active()](const auto& result) {
@@ -115,7 +173,7 @@ void Workbench::refit(
               "The preset changed meanwhile, so it was left as it is. Try again.");
         }
         document_.activate(index);
-        document_.edit(result.first, description, false);
+        document_.edit_text(result.first, description, false);
         emit calibration_changed(
             ("The preset has new scales. Save it to keep them. " + result.second).trimmed());
       });
@@ -150,13 +208,16 @@ void Workbench::forget_calibration() {
 }
 
 bool Workbench::has_queries() const {
+  if (!has_tensors())
+    return !results_.errors.empty() && results_.errors.front().second.mean(Metric::output_nmse);
   return std::ranges::any_of(capture().layers, [](const CapturedLayer& layer) {
     return static_cast<bool>(layer.queries);
   });
 }
 
 Subject Workbench::subject() const {
-  return {plan(), selection_, document_.labels(), document_.active(), device_name_, tokens()};
+  return {plan(),       selection_, document_.labels(),        document_.active(),
+          device_name_, tokens(),   text(capture().shape.name)};
 }
 
 Selection Workbench::clamped(Selection selection) const {
@@ -168,7 +229,8 @@ Selection Workbench::clamped(Selection selection) const {
   selection.query =
       within(selection.query,
              has_tensors() ? capture().layers[selection.layer].query_positions.size() : 0);
-  return is_attention(selection.metric) && has_tensors() && !has_queries()
+  return is_attention(selection.metric) && (has_tensors() || !results_.errors.empty()) &&
+                 !has_queries()
              ? selection.with(nmse_of(selection.side))
              : selection;
 }
@@ -181,10 +243,9 @@ void Workbench::select(Selection selection) {
 
 void Workbench::replan() {
   if (!analyzer_) return;
-  plans_.clear();
-  for (int i = 0; i < document_.count(); ++i)
-    plans_.push_back(resolve(document_.preset(i), capture().shape));
-  analyses_.assign(plans_.size(), std::nullopt);
+  plans_ = resolve_all(document_.presets(), capture().shape);
+  analyses_.clear();
+  for (const Plan& plan : plans_) analyses_.push_back(results_.analysis_of(plan));
   emit plans_changed();
   resume();
 }

@@ -57,6 +57,22 @@ std::string_view name_of(Metric metric) {
   return kNames[static_cast<size_t>(metric)];
 }
 
+std::string metric_title(Metric metric, const LayerShape& layer) {
+  if (layer.mla && !is_attention(metric))
+    return metric == Metric::key_nmse ? "Latent error" : "RoPE key error";
+  constexpr std::array kTitles{"Key error", "Value error", "Attention KL", "Output error"};
+  return kTitles[static_cast<size_t>(metric)];
+}
+
+std::string_view metric_explanation(Metric metric) {
+  constexpr std::array kExplanations{
+      "Squared error of a head's keys, relative to their energy (nmse)",
+      "Squared error of a head's values, relative to their energy (nmse)",
+      "KL from the exact attention weights to the quantized ones, in nats, averaged over queries",
+      "Squared error of a head's attention output, relative to its energy (nmse)"};
+  return kExplanations[static_cast<size_t>(metric)];
+}
+
 std::optional<double> LayerErrors::mean(Metric metric) const { return mean_of((*this)[metric]); }
 
 std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric) {

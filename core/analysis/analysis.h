@@ -16,6 +16,9 @@ inline constexpr std::array kMetrics{Metric::key_nmse, Metric::value_nmse, Metri
                                      Metric::output_nmse};
 
 std::string_view name_of(Metric metric);
+// For people. In an MLA layer, the sides are its latent and its RoPE key.
+std::string metric_title(Metric metric, const LayerShape& layer);
+std::string_view metric_explanation(Metric metric);
 constexpr Metric nmse_of(Side side) {
   return side == Side::key ? Metric::key_nmse : Metric::value_nmse;
 }
@@ -62,6 +65,7 @@ struct Analysis {
   Plan plan;
   int64_t tokens = 0;
   std::vector<LayerErrors> if_quantized;  ///< in step with `plan.layers`, ignored ones included
+  std::string device{};                   ///< that measured it
 
   /// What the plan really does: zero for an ignored layer.
   LayerErrors errors(size_t layer) const;

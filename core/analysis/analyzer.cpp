@@ -90,6 +90,7 @@ AttentionProblem attention_problem(const CapturedLayer& captured, const LayerSha
 Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend)
     : capture_(std::move(capture)),
       backend_(std::move(backend)),
+      device_(backend_->device_name()),
       text_(*capture_),
       residence_(*capture_, *backend_) {}
 
@@ -309,7 +310,7 @@ std::optional<LayerErrors> Analyzer::remembered(size_t layer, const Plan& plan) 
 std::optional<Analysis> Analyzer::remembered(const Plan& plan) const {
   if (!plan.faults.empty()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
-  Analysis analysis{plan, capture_->tokens, {}};
+  Analysis analysis{plan, capture_->tokens, {}, device_};
   for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
     std::optional<LayerErrors> errors = remembered(layer, plan);
     if (!errors) return std::nullopt;

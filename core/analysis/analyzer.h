@@ -26,6 +26,7 @@ class Analyzer {
   Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend);
 
   const Capture& capture() const { return *capture_; }
+  const std::shared_ptr<const Capture>& shared_capture() const { return capture_; }
   Backend& backend() const { return *backend_; }
 
   /// Layers finished before a cancellation stay remembered.
@@ -82,6 +83,7 @@ class Analyzer {
 
   std::shared_ptr<const Capture> capture_;
   std::shared_ptr<Backend> backend_;
+  std::string device_;
   TokenDigests text_;
   LayerResidence residence_;
   std::map<std::tuple<size_t, Side, Codec>, Fit> own_fits_;

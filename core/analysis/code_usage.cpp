@@ -8,7 +8,7 @@
 namespace kvlens {
 namespace {
 
-constexpr size_t kBins = 192;
+constexpr size_t kValueBins = 192;
 
 bool is_fp8(Code code) { return code == Code::fp8_e4m3 || code == Code::fp8_e5m2; }
 
@@ -35,7 +35,7 @@ Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
                           std::span<const float> values) {
   if (part.format.code == Code::integer || part.format.code == Code::k_means) {
     const double margin = (part.clip_above - part.clip_below) / 16;  // room to show what is clipped
-    return {part.clip_below - margin, part.clip_above + margin, std::vector<int64_t>(kBins)};
+    return {part.clip_below - margin, part.clip_above + margin, std::vector<int64_t>(kValueBins)};
   }
   double reach = 1e-3;
   for (const CodeUse& use : is_fp8(part.format.code) ? std::span<const CodeUse>() : codes)
@@ -43,7 +43,7 @@ Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
   for (const float value : values) {
     if (std::isfinite(value)) reach = std::max<double>(reach, std::abs(value));
   }
-  return {-reach, reach, std::vector<int64_t>(kBins)};
+  return {-reach, reach, std::vector<int64_t>(kValueBins)};
 }
 
 void sort_levels(CodeUsage& usage, const Part& part) {

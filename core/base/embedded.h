@@ -16,5 +16,6 @@ std::span<const EmbeddedFile> embedded_presets();
 std::span<const EmbeddedFile> embedded_gpus();
 std::span<const EmbeddedFile> embedded_texts();
 std::span<const EmbeddedFile> embedded_captures();
+std::span<const EmbeddedFile> embedded_icons();
 
 }  // namespace kvlens

@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
+#include <random>
 #include <system_error>
 
 #include "core/base/error.h"
@@ -17,6 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
+
+/// Few enough to reach a slow disk before a cancellation has waited a second.
+constexpr int64_t kBytesPerSync = int64_t{32} << 20;
 
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
@@ -31,13 +37,39 @@ File open_file(const fs::path& path, const char* mode, const fs::path& shown_as)
   return file;
 }
 
-void write_pieces(FILE* file, std::span<const std::string_view> pieces, const fs::path& shown_as) {
-  const bool written = std::ranges::all_of(pieces, [file](std::string_view piece) {
-    return std::fwrite(piece.data(), 1, piece.size(), file) == piece.size();
-  });
-  if (!written || std::fflush(file) != 0 || (fsync(fileno(file)) != 0 && errno != EINVAL)) {
-    throw std::system_error(errno, std::generic_category(), shown_as.string());
+std::atomic<int> open_drafts = 0;
+std::atomic<int> held_signal = 0;
+
+void end_if_interrupted() {
+  if (held_signal == 0 || open_drafts > 0) return;
+  std::signal(held_signal, SIG_DFL);
+  std::raise(held_signal);
+}
+
+void write_pieces(FILE* file, std::span<const std::string_view> pieces, const fs::path& shown_as,
+                  const Progress& progress) {
+  const auto check = [&](bool succeeded) {
+    if (!succeeded) throw std::system_error(errno, std::generic_category(), shown_as.string());
+  };
+  const auto sync = [&] {
+    check(std::fflush(file) == 0 && (fsync(fileno(file)) == 0 || errno == EINVAL));
+    if (held_signal != 0) throw Cancelled();
+  };
+  int64_t total = 0;
+  for (const std::string_view piece : pieces) total += std::ssize(piece);
+  int64_t done = 0;
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const std::string_view part = piece.substr(0, kBytesPerSync - done % kBytesPerSync);
+      check(std::fwrite(part.data(), 1, part.size(), file) == part.size());
+      piece.remove_prefix(part.size());
+      done += std::ssize(part);
+      if (done % kBytesPerSync != 0) continue;
+      sync();
+      progress.step("Saving", done, total);
+    }
   }
+  sync();
 }
 
 }  // namespace
@@ -91,26 +123,47 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path) || fs::equivalent(path, "/dev/stdout", ignored);
 }
 
-void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
-  if (fs::is_other(path)) return write_pieces(open_file(path, "wbe", path).get(), pieces, path);
-  if (is_stream(path)) return write_pieces(stdout, pieces, path);
+Draft::Guard::Guard() { ++open_drafts; }
 
-  const fs::path target = fs::weakly_canonical(path);
-  const fs::path draft = fmt::format("{}.{}.part", target.string(), getpid());
-  const File file = open_file(draft, "wbxe", path);
-  try {
-    if (fs::exists(target)) fs::permissions(draft, fs::status(target).permissions());
-    write_pieces(file.get(), pieces, path);
-    fs::rename(draft, target);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(draft, ignored);
-    throw;
+Draft::Guard::~Guard() {
+  std::error_code ignored;
+  fs::remove(file, ignored);
+  --open_drafts;
+  end_if_interrupted();
+}
+
+Draft::Draft(const fs::path& path, std::span<const std::string_view> pieces,
+             const Progress& progress) {
+  if (is_stream(path)) {
+    write_pieces(fs::is_other(path) ? open_file(path, "wbe", path).get() : stdout, pieces, path,
+                 progress);
+    return;
   }
+  target_ = fs::weakly_canonical(path);
+  const fs::path draft = waiting_.emplace().file =
+      target_.parent_path() / fmt::format(".kvlens-{:08x}.part", std::random_device()());
+  const File file = open_file(draft, "wbxe", path);
+  if (fs::exists(target_)) fs::permissions(draft, fs::status(target_).permissions());
+  write_pieces(file.get(), pieces, path, progress);
+}
+
+void Draft::commit() {
+  if (waiting_) fs::rename(waiting_->file, target_);
 }
 
 void write_file(const fs::path& path, std::string_view text) {
-  write_file(path, std::span(&text, 1));
+  Draft(path, std::span(&text, 1)).commit();
+}
+
+void remove_drafts_on_interrupt() {
+  const auto hold = [](int signal) {
+    held_signal = signal;
+    end_if_interrupted();
+  };
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(signal, hold) == SIG_IGN) std::signal(signal, SIG_IGN);  // as under nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past a quota then fails like any other
 }
 
 }  // namespace kvlens

@@ -3,9 +3,12 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "core/base/progress.h"
 
 namespace kvlens {
 
@@ -37,8 +40,32 @@ std::string read_text(const std::filesystem::path& path);
 /// A pipe, a device, or whatever stdout goes to. These are written on, never read or replaced.
 bool is_stream(const std::filesystem::path& path);
 
-/// Writes the pieces in order. The file is either replaced whole or left as it was.
-void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+/// A file's new content, which waits beside it until `commit`. So the file is either replaced whole
+/// or left as it was. A stream is written on at once.
+class Draft {
+ public:
+  Draft(const std::filesystem::path& path, std::span<const std::string_view> pieces,
+        const Progress& progress = {});
+  void commit();
+
+ private:
+  /// Removes the waiting file, and holds off an interrupt until then.
+  struct Guard {
+    Guard();
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard();
+
+    std::filesystem::path file;
+  };
+
+  std::filesystem::path target_;
+  std::optional<Guard> waiting_;
+};
+
 void write_file(const std::filesystem::path& path, std::string_view text);
+
+/// From now on, Ctrl-C and its like end the program only once its drafts are gone.
+void remove_drafts_on_interrupt();
 
 }  // namespace kvlens

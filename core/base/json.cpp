@@ -11,13 +11,26 @@ namespace kvlens {
 namespace {
 
 constexpr int kMaxDepth = 64;
+constexpr size_t kLongestKeyShown = 200;
 const nlohmann::json kAbsent;
 
-bool is_deeper_than(const nlohmann::json& value, int levels) {
-  if (!value.is_structured()) return false;
-  return levels == 0 || std::any_of(value.begin(), value.end(), [levels](const auto& child) {
-           return is_deeper_than(child, levels - 1);
-         });
+/// Before the text is parsed, since each value then takes many times its bytes.
+void check_limits(std::string_view text, const std::string& origin, int64_t most_values) {
+  int depth = 0;
+  int64_t values = 0;
+  bool is_quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') is_quoted = !is_quoted;
+    if (letter == '\\') ++at;
+    if (is_quoted) continue;
+    const bool opens = letter == '[' || letter == '{';
+    if (letter == ']' || letter == '}') --depth;
+    if (opens && ++depth > kMaxDepth)
+      throw InputError("{}: the JSON is nested more than {} deep", origin, kMaxDepth);
+    if ((opens || letter == ',') && ++values > most_values)
+      throw InputError("{}: the JSON may hold {} values at most", origin, most_values);
+  }
 }
 
 }  // namespace
@@ -30,7 +43,8 @@ struct Json::Document {
 Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string place)
     : document_(std::move(document)), value_(value), place_(std::move(place)) {}
 
-Json Json::parse(std::string_view text, std::string origin) {
+Json Json::parse(std::string_view text, std::string origin, int64_t most_values) {
+  check_limits(text, origin, most_values);
   nlohmann::json root;
   try {
     root = nlohmann::json::parse(text);
@@ -38,19 +52,17 @@ Json Json::parse(std::string_view text, std::string origin) {
     const std::string_view message = error.what();
     throw InputError("{}: not valid JSON: {}", origin, message.substr(message.find("] ") + 2, 200));
   }
-  // Printing a value recurses, so its depth must be bounded.
-  if (is_deeper_than(root, kMaxDepth)) {
-    throw InputError("{}: the JSON is nested more than {} deep", origin, kMaxDepth);
-  }
   const auto document = std::make_shared<Document>(Document{std::move(root), std::move(origin)});
   return {document, &document->root, ""};
 }
 
-Json Json::read(const std::filesystem::path& path) { return parse(read_text(path), path.string()); }
+Json Json::read(const std::filesystem::path& path, int64_t most_values) {
+  return parse(read_text(path), path.string(), most_values);
+}
 
 Json Json::operator[](const std::string& key) const {
   return {document_, has(key) ? &value_->at(key) : &kAbsent,
-          place_.empty() ? key : place_ + "." + key};
+          (place_.empty() ? "" : place_ + ".") + key.substr(0, kLongestKeyShown)};
 }
 
 Json Json::operator[](size_t index) const {
@@ -78,10 +90,15 @@ Json Json::with_defaults(std::string_view object) const {
   return {merged, &merged->root, place_};
 }
 
-std::vector<Json> Json::items() const {
+size_t Json::size() const {
   if (!value_->is_array()) expected("a list");
+  return value_->size();
+}
+
+std::vector<Json> Json::items() const {
   std::vector<Json> items;
-  for (size_t index = 0; index < value_->size(); ++index) items.push_back((*this)[index]);
+  items.reserve(size());
+  for (size_t index = 0; index < size(); ++index) items.push_back((*this)[index]);
   return items;
 }
 

@@ -17,8 +17,11 @@ namespace kvlens {
 /// A key that is absent gives a value for which `is_set` is false, as does `null`.
 class Json {
  public:
-  static Json parse(std::string_view text, std::string origin);
-  static Json read(const std::filesystem::path& path);
+  /// Twice what the largest tokenizers have.
+  static constexpr int64_t kMostValues = int64_t{1} << 22;
+
+  static Json parse(std::string_view text, std::string origin, int64_t most_values = kMostValues);
+  static Json read(const std::filesystem::path& path, int64_t most_values = kMostValues);
 
   Json operator[](const std::string& key) const;
   Json operator[](size_t index) const;
@@ -32,6 +35,8 @@ class Json {
   /// This object, with those members of another that it does not have.
   Json with_defaults(std::string_view object) const;
 
+  /// Of a list.
+  size_t size() const;
   std::vector<Json> items() const;
   std::vector<std::pair<std::string, Json>> members() const;
 

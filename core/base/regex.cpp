@@ -13,7 +13,7 @@ namespace kvlens {
 namespace {
 
 // Backtracking steps allowed in one match, besides an allowance for each byte of the text.
-constexpr size_t kWorkLimit = 200'000;
+constexpr size_t kWorkLimit = 10'000;
 constexpr size_t kWorkPerByte = 8;
 
 PCRE2_SPTR code_units(std::string_view text) {

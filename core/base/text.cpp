@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 
 namespace kvlens {
 
@@ -56,6 +57,32 @@ size_t first_invalid_utf8(std::string_view text) {
     offset += static_cast<size_t>(length);
   }
   return std::string_view::npos;
+}
+
+std::string without_secrets(std::string_view text) {
+  constexpr std::string_view kBlank = "[hidden]";
+  constexpr ptrdiff_t kShortestToken = 24;
+  std::string safe(text);
+  for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    const char* value = std::getenv(variable);
+    if (const std::string_view token = trimmed(value != nullptr ? value : "");
+        std::ssize(token) >= kShortestToken / 2)
+      safe = replace_all(safe, token, kBlank);
+  }
+  for (size_t at = safe.find("hf_"); at != std::string::npos; at = safe.find("hf_", at + 1)) {
+    const auto start = safe.begin() + static_cast<ptrdiff_t>(at);
+    const auto end = std::find_if_not(start + 3, safe.end(),
+                                      [](unsigned char letter) { return std::isalnum(letter); });
+    if (end - start >= kShortestToken) std::fill(start + 3, end, '*');
+  }
+  return safe;
+}
+
+std::string printable(std::string_view text) {
+  std::string safe = without_secrets(text);
+  std::ranges::replace_if(
+      safe, [](unsigned char letter) { return letter < ' ' && letter != '\n'; }, ' ');
+  return safe;
 }
 
 std::vector<std::string> as_ranges(std::span<const int> ascending) {

@@ -20,6 +20,12 @@ std::optional<int64_t> parse_integer(std::string_view text);
 /// The offset of the first byte that is not valid UTF-8, or `npos`.
 size_t first_invalid_utf8(std::string_view text);
 
+/// With each Hub token blanked out: those that look like one, and the environment's.
+std::string without_secrets(std::string_view text);
+
+/// Safe to show on a terminal, or to log: without secrets, and with no control character but "\n".
+std::string printable(std::string_view text);
+
 /// Ascending numbers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
 std::vector<std::string> as_ranges(std::span<const int> ascending);
 

@@ -9,7 +9,6 @@
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/capture/capture_metadata.h"
-#include "core/capture/safetensors.h"
 
 namespace kvlens {
 namespace {
@@ -33,6 +32,8 @@ std::map<int, LayerTensors> group_by_layer(const Safetensors& file, const std::s
       tensor.fail("another name already gave this layer that tensor");
     }
   }
+  if (layers.empty() && file.metadata.contains("kvlens_study"))
+    throw InputError("{}: this study has only results, and no keys or values", origin);
   if (layers.empty()) {
     throw InputError("{}: not a capture: it has no layers.N.key; for a model, give its folder",
                      origin);
@@ -194,12 +195,13 @@ StoredTensor stored_list(DType dtype, std::vector<Number> values) {
 bool is_capture_file(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::string ending = lower_case(path.extension().string());
-  return ending == ".safetensors" ||
+  return ending == ".safetensors" || ending == ".kvstudy" ||
          (std::filesystem::is_regular_file(path, ignored) && ending != ".json");
 }
 
 bool looks_like_capture(const std::filesystem::path& path) {
-  if (lower_case(path.extension().string()) == ".safetensors") return true;
+  const std::string ending = lower_case(path.extension().string());
+  if (ending == ".safetensors" || ending == ".kvstudy") return true;
   // The header's length comes first, and its high bytes are zeros, which no text holds.
   std::array<char, sizeof(uint64_t)> length{};
   return is_capture_file(path) &&
@@ -207,8 +209,8 @@ bool looks_like_capture(const std::filesystem::path& path) {
          std::string_view(length.data(), length.size()).ends_with(std::string(4, '\0'));
 }
 
-Capture read_capture(const SharedBytes& file, const std::string& origin, const Progress& progress) {
-  const Safetensors content = read_safetensors(file, origin);
+Capture capture_in(const Safetensors& content, const std::string& origin,
+                   const Progress& progress) {
   const auto metadata_text = content.metadata.find(kCaptureMetadataKey);
   const Json metadata =
       Json::parse(metadata_text == content.metadata.end() ? "{}" : metadata_text->second,
@@ -216,10 +218,11 @@ Capture read_capture(const SharedBytes& file, const std::string& origin, const P
   check_capture_version(metadata);
 
   const std::map<int, LayerTensors> stored = group_by_layer(content, origin);
+  const std::set<int64_t> latent = mla_layers(metadata);
   Capture capture;
   for (const auto& [index, tensors] : stored) {
     progress.step("Reading the capture", std::ssize(capture.layers), std::ssize(stored));
-    capture.layers.push_back(read_layer(index, tensors, marks_mla(metadata, index)));
+    capture.layers.push_back(read_layer(index, tensors, latent.contains(index)));
     capture.tokens = std::max(capture.tokens, capture.layers.back().tokens());
   }
   capture.shape = {
@@ -241,17 +244,22 @@ Capture read_capture(const SharedBytes& file, const std::string& origin, const P
   return capture;
 }
 
+Capture read_capture(const SharedBytes& file, const std::string& origin, const Progress& progress) {
+  return capture_in(read_safetensors(file, origin), origin, progress);
+}
+
 Capture read_capture(const std::filesystem::path& path, const Progress& progress) {
   return read_capture(map_file(path), path.string(), progress);
 }
 
-void write_capture(const std::filesystem::path& path, const Capture& capture, Backend& backend) {
+Safetensors stored_capture(const Capture& capture, Backend& backend, const Progress& progress) {
   Safetensors content;
   content.metadata[kCaptureMetadataKey] = capture_metadata(capture);
   if (!capture.token_ids.empty()) {
     content.tensors["token_ids"] = stored_list(DType::int64, capture.token_ids);
   }
   for (size_t i = 0; i < capture.layers.size(); ++i) {
+    progress.step("Saving");
     const CapturedLayer& layer = capture.layers[i];
     const std::string prefix = fmt::format("layers.{}.", capture.shape.layers[i].index);
     content.tensors[prefix + "key"] = stored_tensor(backend.to_host(layer.cache.key));
@@ -265,7 +273,12 @@ void write_capture(const std::filesystem::path& path, const Capture& capture, Ba
     for (int64_t& position : positions) position += layer.first_token;
     content.tensors["query_positions"] = stored_list(DType::int64, std::move(positions));
   }
-  write_safetensors(path, content);
+  return content;
+}
+
+void write_capture(const std::filesystem::path& path, const Capture& capture, Backend& backend,
+                   const Progress& progress) {
+  write_safetensors(path, stored_capture(capture, backend, progress), progress);
 }
 
 }  // namespace kvlens

@@ -8,6 +8,7 @@
 #include "core/base/files.h"
 #include "core/base/progress.h"
 #include "core/capture/capture.h"
+#include "core/capture/safetensors.h"
 
 namespace kvlens {
 
@@ -22,6 +23,11 @@ Capture read_capture(const SharedBytes& file, const std::string& origin,
 Capture read_capture(const std::filesystem::path& path, const Progress& progress = {});
 
 /// `backend` fetches the tensors that lie on its device.
-void write_capture(const std::filesystem::path& path, const Capture& capture, Backend& backend);
+void write_capture(const std::filesystem::path& path, const Capture& capture, Backend& backend,
+                   const Progress& progress = {});
+
+// The same two, for a file that holds more.
+Capture capture_in(const Safetensors& content, const std::string& origin, const Progress& progress);
+Safetensors stored_capture(const Capture& capture, Backend& backend, const Progress& progress);
 
 }  // namespace kvlens

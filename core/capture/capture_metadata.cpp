@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/codec/codec.h"
 #include "core/model/config.h"
 
@@ -50,6 +51,8 @@ void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
   for (const auto& [key, value] : entry.members()) {
     if (key == "module") {
       shape.module_name = value.text(shape.module_name);
+      if (shape.module_name.size() > kLongestModuleName)
+        value.fail(fmt::format("a name may be {} bytes long at most", kLongestModuleName));
     } else if (key == "scale") {
       shape.attention.scale = static_cast<float>(value.positive(shape.attention.scale));
     } else if (key == "window") {
@@ -74,11 +77,15 @@ void check_capture_version(const Json& metadata) {
   }
 }
 
-bool marks_mla(const Json& metadata, int layer) {
-  return metadata["layers"].is_set() &&
-         std::ranges::any_of(metadata["layers"].items(), [=](const Json& entry) {
-           return entry["mla"].is_on() && entry["index"].integer(0, kMaxLayers) == layer;
-         });
+std::set<int64_t> mla_layers(const Json& metadata) {
+  std::set<int64_t> marked;
+  if (!metadata["layers"].is_set()) return marked;
+  if (metadata["layers"].size() > kMaxLayers)
+    metadata["layers"].fail(fmt::format("there may be {} at most", kMaxLayers));
+  for (const Json& entry : metadata["layers"].items()) {
+    if (entry["mla"].is_on()) marked.insert(entry["index"].integer(0, kMaxLayers));
+  }
+  return marked;
 }
 
 void apply_capture_metadata(const Json& metadata, Capture& capture) {
@@ -87,7 +94,7 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
   shape.layer_count = static_cast<int>(
       metadata["layer_count"].integer(shape.layer_count, kMaxLayers, shape.layer_count));
   shape.context = metadata["context"].integer(1, kMaxTokens, shape.context);
-  if (metadata["config"].is_set()) capture.config = metadata["config"].dump();
+  if (metadata["config"].is_set()) capture.config = without_secrets(metadata["config"].dump());
   shape.uncached_layers = static_cast<int>(
       metadata["uncached_layers"].integer(0, shape.layer_count - std::ssize(shape.layers), 0));
   shape.is_hybrid = metadata["hybrid"].flag(false);

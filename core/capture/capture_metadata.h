@@ -2,16 +2,19 @@
 
 // The JSON under a capture's `kvlens` metadata key.
 
+#include <set>
+
 #include "core/base/json.h"
 #include "core/capture/capture.h"
 
 namespace kvlens {
 
 constexpr const char* kCaptureMetadataKey = "kvlens";
+constexpr size_t kLongestModuleName = 256;
 
 /// Throws if a newer KV Lens wrote the capture.
 void check_capture_version(const Json& metadata);
-bool marks_mla(const Json& metadata, int layer);
+std::set<int64_t> mla_layers(const Json& metadata);
 /// Replaces the defaults in `capture` with what the metadata states.
 void apply_capture_metadata(const Json& metadata, Capture& capture);
 std::string capture_metadata(const Capture& capture);

@@ -16,6 +16,8 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr size_t kMaxTensors = size_t{1} << 18;
+constexpr size_t kMaxRank = 8;
 constexpr int64_t kMaxBytes = int64_t{1} << 52;
 
 std::optional<DType> dtype_of(std::string_view type) {
@@ -29,6 +31,7 @@ std::optional<DType> dtype_of(std::string_view type) {
 /// 0 for a type that nothing here reads.
 int bytes_per_element(std::string_view type) {
   if (type == "I8" || type.starts_with("F8_")) return 1;
+  if (type == "F64") return sizeof(double);
   const std::optional<DType> dtype = dtype_of(type);
   return dtype ? size_of(*dtype) : 0;
 }
@@ -44,6 +47,8 @@ StoredTensor read_entry(const Json& entry, int64_t available) {
   StoredTensor tensor;
   tensor.type = entry["dtype"].text();
   double elements = 1;  // cannot overflow, and is exact wherever it could match a size
+  if (entry["shape"].size() > kMaxRank)
+    entry.fail(fmt::format("a tensor may have {} axes at most", kMaxRank));
   for (const Json& size : entry["shape"].items()) {
     tensor.shape.push_back(size.integer(0, kMaxBytes));
     elements *= static_cast<double>(tensor.shape.back());
@@ -70,8 +75,12 @@ size_t header_size(std::string_view start, const std::string& origin) {
   }
   uint64_t size = 0;
   start.copy(reinterpret_cast<char*>(&size), kLengthBytes);
-  if (start.size() > kLengthBytes && start[kLengthBytes] == '{' && size <= kMaxHeaderBytes)
-    return size;
+  if (start.size() > kLengthBytes && start[kLengthBytes] == '{') {
+    if (size <= kMaxHeaderBytes) return size;
+    throw InputError(
+        "{}: not a safetensors file: its header claims {} bytes, and may have {} at most", origin,
+        size, kMaxHeaderBytes);
+  }
   const bool is_pickle = start.starts_with("PK\3\4") || start.starts_with("\x80\2");
   throw InputError("{}: not a safetensors file: it does not start with a header{}", origin,
                    is_pickle ? fmt::format(". {}", kPickleAdvice) : "");
@@ -88,14 +97,18 @@ Safetensors read_header(const std::shared_ptr<const ByteSource>& source, size_t 
   }
   const Json header = Json::parse((*source)(kLengthBytes, header_bytes).bytes, origin);
   Safetensors content;
+  size_t claimed = data_start;
   for (const auto& [name, entry] : header.members()) {
     if (name != "__metadata__") {
+      if (content.tensors.size() == kMaxTensors)
+        header.fail(fmt::format("a file may hold {} tensors at most", kMaxTensors));
       StoredTensor& tensor = content.tensors[name] =
           read_entry(entry, static_cast<int64_t>(file_size - data_start));
       tensor.origin = origin;
       tensor.name = name;
       tensor.source = source;
       tensor.offset += data_start;
+      if ((claimed += tensor.size) > file_size) entry.fail("this tensor overlaps others");
     } else if (entry.is_set()) {
       for (const auto& [key, value] : entry.members()) content.metadata[key] = value.text();
     }
@@ -165,7 +178,8 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
                      file.size(), path);
 }
 
-void write_safetensors(const std::filesystem::path& path, const Safetensors& content) {
+void write_safetensors(const std::filesystem::path& path, const Safetensors& content,
+                       const Progress& progress) {
   // The widest types go first, so that every tensor is aligned.
   std::vector<std::pair<std::string, StoredTensor>> tensors(content.tensors.begin(),
                                                             content.tensors.end());
@@ -189,7 +203,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   const uint64_t length = text.size();
   pieces[0] = {reinterpret_cast<const char*>(&length), kLengthBytes};
   pieces[1] = text;
-  write_file(path, pieces);
+  Draft(path, pieces, progress).commit();
 }
 
 }  // namespace kvlens

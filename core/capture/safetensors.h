@@ -46,7 +46,8 @@ struct Safetensors {
 Safetensors read_safetensors(const SharedBytes& file, const std::string& origin);
 /// The same, having read only the header.
 Safetensors read_safetensors(const std::filesystem::path& path);
-void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+void write_safetensors(const std::filesystem::path& path, const Safetensors& content,
+                       const Progress& progress = {});
 
 /// Dense host memory, ready to be written.
 StoredTensor stored_tensor(DType dtype, std::vector<int64_t> shape, const SharedBytes& data);

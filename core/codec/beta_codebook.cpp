@@ -9,7 +9,7 @@
 namespace kvlens {
 namespace {
 
-constexpr int kPanels = 1 << 14;
+constexpr int kBetaPanels = 1 << 14;
 constexpr int kSteps = 2000;
 constexpr double kReachInSigmas = 9;
 
@@ -17,13 +17,13 @@ constexpr double kReachInSigmas = 9;
 class Integral {
  public:
   template <typename Density>
-  Integral(double reach, Density density) : width_(reach / kPanels), sums_(kPanels + 1) {
-    for (int i = 0; i < kPanels; ++i) sums_[i + 1] = sums_[i] + density((i + 0.5) * width_);
+  Integral(double reach, Density density) : width_(reach / kBetaPanels), sums_(kBetaPanels + 1) {
+    for (int i = 0; i < kBetaPanels; ++i) sums_[i + 1] = sums_[i] + density((i + 0.5) * width_);
   }
 
   double up_to(double coordinate) const {
-    const double place = std::min(std::asin(coordinate) / width_, double{kPanels});
-    const int panel = std::min(static_cast<int>(place), kPanels - 1);
+    const double place = std::min(std::asin(coordinate) / width_, double{kBetaPanels});
+    const int panel = std::min(static_cast<int>(place), kBetaPanels - 1);
     return std::lerp(sums_[panel], sums_[panel + 1], place - panel);
   }
   double quantile(double share) const {
@@ -37,7 +37,7 @@ class Integral {
   std::vector<double> sums_;
 };
 
-std::vector<double> positive_centroids(int count, int dim) {
+std::vector<double> positive_beta_centroids(int count, int dim) {
   const double reach = std::min(std::numbers::pi / 2, kReachInSigmas / std::sqrt(dim));
   const auto density = [=](double angle) { return std::pow(std::cos(angle), dim - 2); };
   const Integral mass(reach, density);
@@ -64,7 +64,7 @@ std::vector<double> positive_centroids(int count, int dim) {
 const std::vector<float>& beta_centroids(int bits, int dim) {
   return memoized(std::pair(bits, dim), [&] {
     std::vector<float> centroids(bits == 0 ? 1 : 0);
-    for (const double centroid : positive_centroids((1 << bits) / 2, std::max(dim, 2))) {
+    for (const double centroid : positive_beta_centroids((1 << bits) / 2, std::max(dim, 2))) {
       centroids.insert(centroids.begin(), static_cast<float>(-centroid));
       centroids.push_back(static_cast<float>(centroid));
     }

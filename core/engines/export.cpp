@@ -1,6 +1,7 @@
 #include "core/engines/export.h"
 
 #include <algorithm>
+#include <list>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
@@ -91,7 +92,11 @@ Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options
   }
   Export prepared = prepare_export(plan, engine, options, output);
   check_companions(prepared, output);
-  for (const ExportFile& file : prepared.files) write_file(file.path, file.content);
+  // The files belong together, so none is replaced until all are written.
+  std::list<Draft> drafts;
+  for (const ExportFile& file : prepared.files)
+    drafts.emplace_back(file.path, std::array{std::string_view(file.content)});
+  for (Draft& draft : drafts) draft.commit();
   return prepared;
 }
 

@@ -6,15 +6,16 @@
 #include "core/base/text.h"
 #include "core/capture/capture_file.h"
 #include "core/model/model_source.h"
+#include "core/study/study_file.h"
 #include "core/tokenizer/tokenizer.h"
 
 namespace kvlens {
 namespace {
 
 std::vector<int64_t> read_token_ids(const std::filesystem::path& file, int64_t vocabulary) {
-  const Json list = Json::read(file);
-  std::vector<int64_t> ids;
-  for (const Json& id : list.items()) ids.push_back(id.integer(0, vocabulary - 1));
+  const Json list = Json::read(file, kMaxTokens);
+  std::vector<int64_t> ids(list.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = list[i].integer(0, vocabulary - 1);
   if (ids.empty()) list.fail("the list is empty");
   return ids;
 }
@@ -80,7 +81,7 @@ PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress
   PreparedRun run;
   ModelFiles& model = run.model;
   model.config = read_decoder_config(config, source.name());
-  model.config_text = config.dump();
+  model.config_text = without_secrets(config.dump());
   model.dtype = request.dtype;
 
   run.passage = passage_of(request, source, reach, model, progress);
@@ -106,7 +107,7 @@ PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress
 }
 
 ModelShape load_model_shape(const std::string& model, const Progress& progress) {
-  if (is_capture_file(model)) return read_capture(model, progress).shape;
+  if (is_capture_file(model)) return read_study(model, progress).capture->shape;
   const ModelSource source(model, progress);
   return read_model_shape(Json::read(source.config_file()), source.name());
 }

@@ -10,6 +10,7 @@
 #include "core/base/regex.h"
 #include "core/base/text.h"
 #include "core/capture/capture_file.h"
+#include "core/model/config.h"
 #include "core/model/weight_files.h"
 
 namespace kvlens {
@@ -24,18 +25,30 @@ bool is_hub_name(const std::string& text) {
          ending != ".json" && ending != ".safetensors";
 }
 
-/// Where the Hub's own client keeps a model.
-fs::path cache_entry(const std::string& name) {
-  const std::string entry = "models--" + replace_all(name, "/", "--");
+constexpr std::string_view kEntryPrefix = "models--";
+
+/// Where the Hub's own client keeps models; empty if there is no such place.
+fs::path hub_cache() {
   for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
                                         {"HUGGINGFACE_HUB_CACHE", ""},
                                         {"HF_HOME", "hub"},
                                         {"XDG_CACHE_HOME", "huggingface/hub"},
                                         {"HOME", ".cache/huggingface/hub"}}) {
     const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return fs::path(value) / below / entry;
+    if (value != nullptr && *value != '\0') return fs::path(value) / below;
   }
-  throw InputError("{}: set HOME or HF_HOME, so that the model has a place to go", name);
+  return {};
+}
+
+fs::path cache_entry(const std::string& name) {
+  if (hub_cache().empty())
+    throw InputError("{}: set HOME or HF_HOME, so that the model has a place to go", name);
+  return hub_cache() / (std::string(kEntryPrefix) + replace_all(name, "/", "--"));
+}
+
+fs::path main_snapshot(const fs::path& entry) {
+  const fs::path main = entry / "refs" / "main";
+  return entry / "snapshots" / (fs::exists(main) ? trimmed(read_text(main)) : "main");
 }
 
 int64_t bytes_in(const fs::path& folder) {
@@ -78,6 +91,22 @@ bool holds_only_a_config(const fs::path& folder) {
          });
 }
 
+std::vector<std::string> cached_hub_models() {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(hub_cache(), ignored)) {
+    const std::string folder = entry.path().filename();
+    if (!folder.starts_with(kEntryPrefix)) continue;
+    try {
+      read_model_shape(Json::read(main_snapshot(entry) / "config.json"), folder);
+      names.push_back(replace_all(folder.substr(kEntryPrefix.size()), "--", "/"));
+    } catch (const std::runtime_error&) {  // the cache holds every kind of model
+    }
+  }
+  std::ranges::sort(names, {}, lower_case);
+  return names;
+}
+
 ModelSource::ModelSource(const std::string& model, Progress progress)
     : name_(model), progress_(std::move(progress)) {
   std::error_code ignored;
@@ -98,9 +127,7 @@ ModelSource::ModelSource(const std::string& model, Progress progress)
 fs::path ModelSource::folder() const {
   if (!local_config_.empty())
     return local_config_.has_parent_path() ? local_config_.parent_path() : ".";
-  const fs::path entry = cache_entry(name_);
-  const fs::path main = entry / "refs" / "main";
-  return entry / "snapshots" / (fs::exists(main) ? trimmed(read_text(main)) : "main");
+  return main_snapshot(cache_entry(name_));
 }
 
 fs::path ModelSource::config_file() const {
@@ -137,12 +164,20 @@ void ModelSource::download(const std::vector<std::string>& files) const {
   for (const std::string& file : files) command.push_back("--include=" + file);
 
   const fs::path blobs = cache_entry(name_) / "blobs";
-  const ProcessResult result = run_process(command, [&] {
-    progress_.step(fmt::format("Downloading {} ({})", name_, byte_size(bytes_in(blobs))));
-  });
+  ProcessResult result;
+  try {
+    result = run_process(command, [&] {
+      progress_.step(fmt::format("Downloading {} ({})", name_, byte_size(bytes_in(blobs))));
+    });
+  } catch (const std::system_error& error) {
+    throw InputError(
+        "{}: not a folder here, and a download needs the Hub's client ({}); install "
+        "it with: pipx install huggingface_hub",
+        name_, error.what());
+  }
   if (!result.succeeded || !fs::exists(folder())) {
     throw InputError("{}: not a folder here, and the Hub did not deliver {}: {}", name_,
-                     files.front(), reason_in(result.output));
+                     files.front(), reason_in(without_secrets(result.output)));
   }
 }
 

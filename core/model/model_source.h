@@ -30,6 +30,9 @@ class ModelSource {
   Progress progress_;
 };
 
+/// The models in the Hub's cache whose config we can read, by name.
+std::vector<std::string> cached_hub_models();
+
 /// Whether this is a JSON file that names a `model_type`.
 bool is_model_config(const std::filesystem::path& file);
 /// Whether this is a folder with a config.json and no weights of any kind.

@@ -1,13 +1,35 @@
 #include "core/model/weight_files.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/calibration/token_digests.h"
 
 namespace kvlens {
 
+namespace {
+
 namespace fs = std::filesystem;
+
+constexpr size_t kMaxShards = 4096;
+constexpr size_t kTensorsDigested = 64;
+constexpr size_t kBytesDigested = 4096;
+
+bool leads_out(const fs::path& relative) {
+  return relative.empty() || relative.is_absolute() || *relative.begin() == "..";
+}
+
+/// The Hub's cache keeps each file in a folder of blobs, and links to it.
+bool links_out(const fs::path& folder, const fs::path& file) {
+  std::error_code error;
+  const fs::path target = fs::canonical(folder / file, error);
+  return !error && leads_out(target.lexically_relative(fs::canonical(folder))) &&
+         std::ranges::count(target.parent_path(), "blobs") == 0;
+}
+
+}  // namespace
 
 std::vector<std::string> weight_files(const fs::path& folder) {
   if (fs::exists(folder / kWeightsFile)) return {kWeightsFile};
@@ -18,10 +40,13 @@ std::vector<std::string> weight_files(const fs::path& folder) {
   std::set<std::string> files;
   for (const auto& [tensor, entry] : Json::read(folder / kShardIndexFile)["weight_map"].members()) {
     const fs::path file = fs::path(entry.text()).lexically_normal();
-    if (file.empty() || file.is_absolute() || *file.begin() == "..") {
-      entry.fail("a shard must lie inside the model's folder");
-    }
-    files.insert(file.string());
+    if (!files.insert(file.string()).second) continue;
+    if (leads_out(file)) entry.fail("a shard must lie inside the model's folder");
+    if (links_out(folder, file))
+      entry.fail(
+          "a shard must lie inside the model's folder, and this one is a link that leaves it");
+    if (files.size() > kMaxShards)
+      entry.fail(fmt::format("a model may have {} shards at most", kMaxShards));
   }
   return {files.begin(), files.end()};
 }
@@ -36,6 +61,20 @@ Tensors read_weights(const fs::path& folder) {
     tensors.merge(read_safetensors(folder / file).tensors);
   }
   return tensors;
+}
+
+std::string weights_digest(const fs::path& folder) {
+  const Tensors tensors = read_weights(folder);
+  const size_t stride = ceil_div(tensors.size(), kTensorsDigested);
+  std::vector<int64_t> sample;
+  size_t count = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (count++ % stride != 0) continue;
+    const SharedBytes start =
+        (*tensor.source)(tensor.offset, std::min(tensor.size, kBytesDigested));
+    for (const unsigned char byte : start.bytes) sample.push_back(byte);
+  }
+  return fmt::format("{:016x}", TokenDigests(sample).print().digests.front());
 }
 
 std::string stored_name(const Tensors& tensors, const std::string& module) {

@@ -20,6 +20,9 @@ using Tensors = std::map<std::string, StoredTensor>;
 /// The tensors of all those files. Only their headers are read.
 Tensors read_weights(const std::filesystem::path& folder);
 
+/// Tells checkpoints apart by the starts of some of their tensors, which is quick at any size.
+std::string weights_digest(const std::filesystem::path& folder);
+
 /// How these files spell a module that transformers calls `model.language_model.…`. Any other name
 /// is its own spelling.
 std::string stored_name(const Tensors& tensors, const std::string& module);

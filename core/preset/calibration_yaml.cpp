@@ -16,9 +16,9 @@ constexpr size_t kMaxNumbers = size_t{1} << 22;  // aliases could otherwise mult
 constexpr size_t kEntryCost = 16;                // in numbers
 constexpr auto kSideNames = std::to_array({name_of(Side::key), name_of(Side::value)});
 
-class Reader {
+class CalibrationReader {
  public:
-  explicit Reader(SourceLines& lines) : lines_(lines) {}
+  explicit CalibrationReader(SourceLines& lines) : lines_(lines) {}
 
   Calibration calibration(const YamlEntry& item, const BySide<Codec>& codecs,
                           std::span<const Preset> bases) {
@@ -154,7 +154,7 @@ void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
 std::vector<SharedCalibration> read_calibrations(const YamlEntry& list, const BySide<Codec>& codecs,
                                                  std::span<const Preset> bases,
                                                  SourceLines& lines) {
-  Reader reader(lines);
+  CalibrationReader reader(lines);
   std::vector<SharedCalibration> all;
   for (const YamlEntry& item : list.items()) {
     Calibration read = reader.calibration(item, codecs, bases);

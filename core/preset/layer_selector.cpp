@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::string_view kPatternPrefix = "re:";
 constexpr std::string_view kSlidingWindow = "sliding_window";
+constexpr size_t kLongestSelector = 4096;
+constexpr int kMostSelectors = 16384;
+constexpr int kMostPatterns = 256;
 
 std::optional<std::pair<int64_t, int64_t>> parse_range(std::string_view text) {
   const size_t dash = text.find('-', 1);
@@ -36,6 +39,8 @@ std::set<int64_t> spelled_numbers(const std::string& pattern) {
 }  // namespace
 
 LayerSelector::LayerSelector(std::string_view text) : text_(trimmed(text)) {
+  if (text_.size() > kLongestSelector)
+    throw InputError("an entry may be {} bytes long at most", kLongestSelector);
   if (text_.starts_with(kPatternPrefix)) {
     // It would match every layer, and is what a pattern looks like before it is typed.
     if (text_ == kPatternPrefix) throw InputError("'re:' needs a pattern after it");
@@ -101,14 +106,22 @@ std::optional<LayerSelector> LayerSelector::narrowed(const ModelShape& shape) co
                   meant.size() == 1 ? meant[0] : fmt::format("({})", joined(meant, "|"))));
 }
 
+void SelectorCount::add(const LayerSelector& selector) {
+  if (++entries_ > kMostSelectors)
+    throw InputError("a preset may name layers {} times at most", kMostSelectors);
+  if (selector.is_pattern() && ++patterns_ > kMostPatterns)
+    throw InputError("a preset may have {} patterns at most", kMostPatterns);
+}
+
 LayerList parse_layer_list(std::string_view text) {
   LayerList list;
+  SelectorCount count;
   size_t start = 0;
   int depth = 0;
   for (size_t at = 0; at <= text.size(); ++at) {
     if (at == text.size() || (text[at] == ',' && depth <= 0)) {
       const std::string_view entry = trimmed(text.substr(start, at - start));
-      if (!entry.empty()) list.emplace_back(entry);
+      if (!entry.empty()) count.add(list.emplace_back(entry));
       start = at + 1;
       depth = 0;
     } else if (text[at] == '\\' && at + 1 < text.size()) {

@@ -39,6 +39,16 @@ class LayerSelector {
 
 using LayerList = std::vector<LayerSelector>;
 
+/// Each entry is tried on each layer, so this throws `InputError` once there are too many.
+class SelectorCount {
+ public:
+  void add(const LayerSelector& selector);
+
+ private:
+  int entries_ = 0;
+  int patterns_ = 0;
+};
+
 /// Entries separated by commas. A comma within a pattern's brackets belongs to the pattern.
 LayerList parse_layer_list(std::string_view text);
 std::string to_text(const LayerList& list);

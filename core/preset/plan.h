@@ -42,6 +42,8 @@ struct Plan {
   /// Throws `InputError` with the faults, if there are any. Nothing runs or exports a plan before
   /// this.
   void check_fits() const;
+  /// Whether the two do the same to the cache, whatever they are called.
+  bool acts_like(const Plan& other) const { return keep == other.keep && layers == other.layers; }
   bool operator==(const Plan&) const = default;
 };
 

@@ -10,7 +10,6 @@ namespace kvlens {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr size_t kMaxSelectors = 16384;  // aliases could otherwise multiply a short file
 
 void check_version(const YamlEntry& whole) {
   for (const YamlEntry& entry : whole.node.IsMap() ? whole.members() : std::vector<YamlEntry>()) {
@@ -83,10 +82,8 @@ class Reader {
       const std::string written = item.text();
       for (LayerSelector& selector : item.at_line([&] { return parse_layer_list(written); })) {
         lines_.selectors.emplace(selector.text(), item.line);
+        item.at_line([&] { selectors_.add(selector); });
         list.push_back(std::move(selector));
-        if (++selectors_ > kMaxSelectors) {
-          item.fail(fmt::format("a preset may name layers {} times at most", kMaxSelectors));
-        }
       }
     }
     return list;
@@ -111,7 +108,7 @@ class Reader {
 
   std::span<const Preset> bases_;
   SourceLines& lines_;
-  size_t selectors_ = 0;
+  SelectorCount selectors_;
 };
 
 }  // namespace

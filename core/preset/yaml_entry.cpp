@@ -6,65 +6,9 @@
 #include "core/base/text.h"
 
 namespace kvlens {
-namespace {
 
-constexpr size_t kMaxMebibytes = 16;
-// With aliases followed, which could otherwise multiply a short file, or never end.
-constexpr int kMaxDepth = 32;
-constexpr int64_t kMaxValues = int64_t{1} << 21;
-
-int line_of(const YAML::Node& node, int fallback) {
+int YamlEntry::line_of(const YAML::Node& node, int fallback) {
   return node.IsNull() || node.Mark().is_null() ? fallback : node.Mark().line + 1;
-}
-
-/// The parser's words do not name these, and the eye does not see them.
-std::string_view likely_cause(const std::string& yaml, const std::string& message) {
-  if (message.starts_with("unknown escape")) return "; put patterns in single quotes";
-  if (yaml.starts_with("```")) return "; remove the Markdown fence";
-  if (static const Regex slashes(R"((?m)^\s*//)"); !slashes.find_all(yaml).empty())
-    return "; comments start with #, not //";
-  if (yaml.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
-  if (yaml.find("\u00A0") != std::string::npos) return "; the text has no-break spaces";
-  return "";
-}
-
-bool is_within_limits(const YAML::Node& node, int depth, int64_t& values) {
-  if (depth > kMaxDepth || ++values > kMaxValues) return false;
-  return std::all_of(node.begin(), node.end(), [&](const auto& child) {
-    return is_within_limits(node.IsMap() ? child.second : static_cast<const YAML::Node&>(child),
-                            depth + 1, values);
-  });
-}
-
-}  // namespace
-
-YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
-  if (yaml.size() > kMaxMebibytes << 20) {
-    throw PresetError(origin, 1, fmt::format("a preset may hold {} MiB at most", kMaxMebibytes));
-  }
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(yaml);
-  } catch (const YAML::Exception& error) {
-    throw PresetError(
-        origin, std::max(error.mark.line + 1, 1),
-        fmt::format("not valid YAML: {}{}", error.msg, likely_cause(yaml, error.msg)));
-  }
-  const auto is_filled = [](const YAML::Node& document) { return !document.IsNull(); };
-  const auto first = std::ranges::find_if(documents, is_filled);
-  if (first == documents.end())
-    throw PresetError(origin, 1, "this file is empty, so it has no KV settings");
-  if (const auto second = std::find_if(first + 1, documents.end(), is_filled);
-      second != documents.end()) {
-    throw PresetError(origin, line_of(*second, 1),
-                      "a second document starts; a file holds one preset");
-  }
-  if (int64_t values = 0; !is_within_limits(*first, 0, values)) {
-    throw PresetError(
-        origin, 1,
-        fmt::format("a file may hold {} values at most, nested {} deep", kMaxValues, kMaxDepth));
-  }
-  return {&origin, "the preset", *first, line_of(*first, 1)};
 }
 
 std::vector<YamlEntry> YamlEntry::members() const {

@@ -28,6 +28,9 @@ struct YamlEntry {  // NOLINT(bugprone-exception-escape): its assignment is not 
   /// The one document in `yaml`. `origin` must outlive the entries.
   static YamlEntry parse(const std::string& yaml, const std::string& origin);
 
+  /// From 1.
+  static int line_of(const YAML::Node& node, int fallback);
+
   /// Keys come in lower case, in the order of the text.
   std::vector<YamlEntry> members() const;
   /// The same by key, each of which must be known.

@@ -58,8 +58,32 @@ std::string comment_in(const std::string& line) {
   return found.empty() ? "" : std::string(found[0]) + "\n";
 }
 
+size_t start_of_bulk(const std::string& yaml, const Preset& preset) {
+  constexpr std::string_view kKey = "\ncalibration:\n";
+  constexpr size_t kLongText = 16384;
+  const size_t key = yaml.find(kKey);
+  if (key == std::string::npos || yaml.size() - key < kLongText) return yaml.size();
+  // As we write it: every line is indented, and each entry spells out its codec.
+  size_t codecs = 0;
+  for (size_t end = key + kKey.size() - 1; end < yaml.size() - 1; end = yaml.find('\n', end + 1)) {
+    const std::string_view line = std::string_view(yaml).substr(end + 1);
+    if (!line.starts_with("  ")) return yaml.size();
+    codecs += line.starts_with("    codec: {") ? 1 : 0;
+  }
+  return codecs == preset.calibrations.size() && yaml.find('*', key) == std::string::npos
+             ? key + 1
+             : yaml.size();
+}
+
 std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after,
                          std::span<const Preset> bases) {
+  if (const size_t bulk = start_of_bulk(yaml, before);
+      bulk < yaml.size() && before.calibrations == after.calibrations) {
+    Preset bare_before = before;
+    Preset bare_after = after;
+    bare_before.calibrations = bare_after.calibrations = {};
+    return patched_yaml(yaml.substr(0, bulk), bare_before, bare_after, bases) + yaml.substr(bulk);
+  }
   try {
     std::string patched = patch(yaml, before, after);
     if (parse_preset(patched, before.name + ".yaml", bases) == after) return patched;

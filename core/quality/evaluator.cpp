@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/preset/footprint.h"
 #include "core/quality/proof.h"
+#include "core/tokenizer/tokenizer.h"
 
 namespace kvlens {
 namespace {
@@ -94,7 +95,10 @@ Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) 
 void Evaluator::run(std::span<Task> tasks, const Progress& progress) {
   std::vector<FittedPlan> plans;
   for (const Task& task : tasks) plans.push_back(task.fitted);
-  Baseline baseline{model_.provenance(text_name_), model_.files().tokenizer};
+  Baseline baseline{model_.provenance(text_name_),
+                    [tokenizer = model_.files().tokenizer](int64_t id) {
+                      return tokenizer ? tokenizer->bytes_of(id) : fmt::format("⟨{}⟩ ", id);
+                    }};
   for (size_t index = 0; index < windows_.size(); ++index) {
     Window& window = windows_[index];
     if (!window.reading) window.reading = model_.read(window.ids);

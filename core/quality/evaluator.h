@@ -13,7 +13,8 @@ namespace kvlens {
 /// all windows.
 struct Baseline {
   std::string provenance;
-  std::shared_ptr<const Tokenizer> tokenizer;  ///< may be null
+  /// What a token stands for, which may be part of a character.
+  std::function<std::string(int64_t id)> bytes_of;
   std::vector<int64_t> ids{};
   std::vector<int64_t> window_starts{};
   Predictions predictions{};

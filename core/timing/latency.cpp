@@ -19,6 +19,11 @@ std::vector<Number> doubling(Number first, Number last) {
   return numbers;
 }
 
+Plan all_ignored(Plan plan) {
+  for (LayerPlan& layer : plan.layers) layer.ignored = true;
+  return plan;
+}
+
 }  // namespace
 
 std::vector<int64_t> LatencyRequest::contexts_on(Device device) {
@@ -61,6 +66,28 @@ LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
           shape.mla.has_value()};
 }
 
+LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend)
+    : backend_(std::move(backend)),
+      device_(backend_->device()),
+      device_name_(backend_->device_name()) {}
+
+LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved,
+                           std::span<const Plan> plans)
+    : backend_(backend && backend->device_name() == saved.device_name ? std::move(backend)
+                                                                      : nullptr),
+      device_(saved.device),
+      device_name_(saved.device_name),
+      copy_(saved.copy) {
+  const auto learn = [&](const Plan& plan, const PlanLatency& times) {
+    for (size_t i = 0; i < plan.layers.size(); ++i)
+      known_[{kind_of(plan.layers[i]), saved.request.workload}] = times.layers[i];
+    for (size_t i = 0; i < saved.curve.size(); ++i)
+      known_[{kind_of(plan.layers[times.typical_layer]), saved.curve[i]}] = times.curve[i];
+  };
+  learn(all_ignored(plans.front()), saved.unquantized);
+  for (size_t i = 0; i < plans.size(); ++i) learn(plans[i], saved.plans[i]);
+}
+
 Latency LatencyMeter::measure(std::span<const Plan> plans, LatencyRequest request,
                               const Progress& progress) {
   const auto step = [&](int64_t done) {
@@ -68,10 +95,8 @@ Latency LatencyMeter::measure(std::span<const Plan> plans, LatencyRequest reques
   };
   step(0).step({});
   if (!copy_) copy_ = Stopwatch{*backend_, kSecondsPerTiming, progress.stop}.time_copy();
-  Latency latency{request, request.curve_on(backend_->device()), *copy_, {}, {}};
-  Plan unquantized = plans.front();
-  for (LayerPlan& layer : unquantized.layers) layer.ignored = true;
-  latency.unquantized = measure(unquantized, latency, step(0));
+  Latency latency{request, request.curve_on(device_), *copy_, {}, {}, device_, device_name_};
+  latency.unquantized = measure(all_ignored(plans.front()), latency, step(0));
   for (const Plan& plan : plans)
     latency.plans.push_back(measure(plan, latency, step(std::ssize(latency.plans) + 1)));
   return latency;
@@ -95,6 +120,7 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
 
 std::optional<std::string> LatencyMeter::obstacle(const LayerPlan& layer, Workload workload,
                                                   const Progress& progress) {
+  if (!can_time()) return "the study does not have them";
   const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
   if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
   const Workload least{1, LatencyRequest::contexts_on(backend_->device()).front()};

@@ -51,6 +51,8 @@ struct Latency {
   Timing copy;
   PlanLatency unquantized;
   std::vector<PlanLatency> plans;
+  Device device = Device::cpu;
+  std::string device_name{};
 
   /// How long moving these bytes takes at the speed of the copy.
   double floor_seconds(int64_t bytes) const {
@@ -62,8 +64,12 @@ struct Latency {
 /// edit of the ignore list times nothing anew. Only the backend's thread may use it.
 class LatencyMeter {
  public:
-  explicit LatencyMeter(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
+  explicit LatencyMeter(std::shared_ptr<Backend> backend);
+  /// Starts from what was measured for these plans. With no backend, or one on another device, it
+  /// times nothing.
+  LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved, std::span<const Plan> plans);
 
+  bool can_time() const { return backend_ != nullptr; }
   /// The plans are for one model.
   Latency measure(std::span<const Plan> plans, LatencyRequest request,
                   const Progress& progress = {});
@@ -79,6 +85,8 @@ class LatencyMeter {
                                       const Progress& progress);
 
   std::shared_ptr<Backend> backend_;
+  Device device_;
+  std::string device_name_;
   std::optional<Timing> copy_;
   std::map<Kind, FittedCodecs> codecs_;
   std::map<std::pair<Kind, Workload>, LayerLatency> known_;

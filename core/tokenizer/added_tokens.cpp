@@ -26,8 +26,8 @@ void AddedTokens::add(std::string content, const Json& entry) {
   if (entry["single_word"].flag(false)) entry["single_word"].fail("this setting is not supported");
   if (content.empty()) return;
   std::vector<Token>& tokens = by_first_byte_[static_cast<unsigned char>(content[0])];
-  const auto shorter = std::ranges::find_if(
-      tokens, [&](const Token& token) { return token.content.size() < content.size(); });
+  const auto shorter = std::ranges::partition_point(
+      tokens, [&](const Token& token) { return token.content.size() >= content.size(); });
   tokens.insert(shorter,
                 {std::move(content), entry["id"].integer(0, std::numeric_limits<int32_t>::max()),
                  entry["lstrip"].flag(false), entry["rstrip"].flag(false)});

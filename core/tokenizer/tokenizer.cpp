@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <memory>
@@ -15,6 +16,28 @@ namespace {
 // What ByteLevel's `use_regex` stands for.
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// Steps can multiply the text, so these bound a tokenizer far above any real one.
+constexpr size_t kMostSteps = 16;
+constexpr size_t kLongestInsertion = 16;  // bytes
+constexpr size_t kMostGrowth = 8;
+constexpr size_t kMostTemplateTokens = 256;
+constexpr size_t kMostAddedTokens = 65536;
+
+void check_count(const Json& place, size_t count, size_t most, std::string_view things) {
+  if (count > most) place.fail(fmt::format("there may be {} {} at most", most, things));
+}
+
+std::string insertion(const Json& setting) {
+  check_count(setting, setting.text().size(), kLongestInsertion, "bytes");
+  return setting.text();
+}
+
+/// `after` is what the steps so far have made of `before` bytes.
+std::string within_growth(std::string after, size_t before) {
+  if (after.size() <= kMostGrowth * (before + kLongestInsertion)) return after;
+  throw InputError("the tokenizer makes the text over {} times as long", kMostGrowth);
+}
 
 [[noreturn]] void refuse(const Json& setting) {
   setting.fail(
@@ -73,6 +96,7 @@ Tokenizer::Tokenizer(const Json& file) {
   model_.emplace(model, byte_level_);
   read_post_processor(file["post_processor"]);
   if (!file["added_tokens"].is_set()) return;
+  check_count(file["added_tokens"], file["added_tokens"].size(), kMostAddedTokens, "tokens");
   for (const Json& token : file["added_tokens"].items()) {
     if (token["normalized"].flag(false)) {
       normalized_tokens_.add(normalized(token["content"].text()), token);
@@ -92,17 +116,18 @@ void Tokenizer::read_normalizer(const Json& normalizer) {
   } else if (type == "NFC") {
     normalizers_.emplace_back(composed);
   } else if (type == "Prepend") {
-    normalizers_.emplace_back([start = normalizer["prepend"].text()](std::string_view text) {
+    normalizers_.emplace_back([start = insertion(normalizer["prepend"])](std::string_view text) {
       return start + std::string(text);
     });
   } else if (type == "Replace") {
     normalizers_.emplace_back([from = literal_in(normalizer["pattern"]),
-                               to = normalizer["content"].text()](std::string_view text) {
+                               to = insertion(normalizer["content"])](std::string_view text) {
       return replace_all(text, from, to);
     });
   } else {
     refuse(normalizer["type"]);
   }
+  check_count(normalizer, normalizers_.size(), kMostSteps, "steps");
 }
 
 void Tokenizer::read_pre_tokenizer(const Json& pre_tokenizer) {
@@ -118,6 +143,10 @@ void Tokenizer::read_pre_tokenizer(const Json& pre_tokenizer) {
   } else if (type == "Split") {
     splitters_.push_back(read_split(pre_tokenizer));
   } else if (type == "Metaspace") {
+    if (std::ranges::any_of(splitters_, [](const Splitter& step) {
+          return step.space != " " || step.adds_leading_space;
+        }))
+      refuse(pre_tokenizer["type"]);  // a second one
     splitters_.push_back(read_metaspace(pre_tokenizer));
   } else if (type == "ByteLevel") {
     byte_level_ = true;
@@ -127,6 +156,7 @@ void Tokenizer::read_pre_tokenizer(const Json& pre_tokenizer) {
   } else {
     refuse(pre_tokenizer["type"]);
   }
+  check_count(pre_tokenizer, splitters_.size(), kMostSteps, "steps");
 }
 
 Tokenizer::Splitter Tokenizer::read_split(const Json& step) {
@@ -145,7 +175,9 @@ Tokenizer::Splitter Tokenizer::read_split(const Json& step) {
 }
 
 Tokenizer::Splitter Tokenizer::read_metaspace(const Json& step) {
-  const std::string space = step["replacement"].text();
+  const std::string space = insertion(step["replacement"]);
+  if (space.empty() || (space != " " && space.find(' ') != std::string::npos))
+    refuse(step["replacement"]);
   const std::string scheme =
       step["prepend_scheme"].text(step["add_prefix_space"].flag(true) ? "always" : "never");
   return {step["split"].flag(true) ? std::optional(literal_pattern(space)) : std::nullopt,
@@ -168,6 +200,8 @@ void Tokenizer::read_post_processor(const Json& processor) {
       const Json token = processor["special_tokens"][piece["SpecialToken"]["id"].text()];
       for (const Json& id : token["ids"].items()) {
         part->push_back(id.integer(0, std::numeric_limits<int32_t>::max()));
+        check_count(processor, before.size() + prefix_.size() + suffix_.size(), kMostTemplateTokens,
+                    "special tokens");
       }
     }
     prefix_.insert(prefix_.begin(), before.begin(), before.end());
@@ -179,7 +213,7 @@ void Tokenizer::read_post_processor(const Json& processor) {
 std::string Tokenizer::normalized(std::string_view text) const {
   std::string result(text);
   for (const auto& step : normalizers_) {
-    if (!result.empty()) result = step(result);
+    if (!result.empty()) result = within_growth(step(result), text.size());
   }
   return result;
 }

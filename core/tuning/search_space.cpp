@@ -83,6 +83,14 @@ SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& 
   }
 }
 
+SearchSpace::SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base,
+                         std::vector<Menu> menus, std::vector<SharedCalibration> calibrations)
+    : shape_(std::move(shape)),
+      keep_(keep),
+      base_(std::move(base)),
+      menus_(std::move(menus)),
+      calibrations_(std::move(calibrations)) {}
+
 SearchSpace::Menu SearchSpace::open_menu(const Scope& scope) const {
   Menu menu(shape_.layers.size(),
             all_pairs(scope.candidates.empty() ? own_candidates() : scope.candidates));

@@ -39,12 +39,17 @@ class SearchSpace {
   /// Throws `InputError` if no plan is left.
   SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& calibrate);
 
+  /// As a study has saved it.
+  SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base, std::vector<Menu> menus,
+              std::vector<SharedCalibration> calibrations);
+
   /// Fetches the remaining calibrations; the members that give plans and presets need them.
   void calibrate(const Calibrate& calibrate);
 
   const ModelShape& shape() const { return shape_; }
   Keep keep() const { return keep_; }
   const std::vector<Menu>& menus() const { return menus_; }
+  const std::vector<SharedCalibration>& calibrations() const { return calibrations_; }
   const BySide<Codec>& codecs(const Pick& pick, size_t layer) const {
     return menus_[pick.menu][layer][pick.options[layer]];
   }

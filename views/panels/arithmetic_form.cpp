@@ -7,9 +7,11 @@ ArithmeticForm::ArithmeticForm() : QGroupBox("Attention arithmetic") {
   offer(probabilities_, &Arithmetic::probabilities);
   setLayout(
       row_of({new QLabel("Queries"), queries_, nullptr, new QLabel("Weights"), probabilities_}));
-  setToolTip(
-      "Rounds attention's own operands too. Each row has its own scale, unless the YAML gives "
-      "query_scale or probability_scale.");
+  queries_->setToolTip(
+      "Rounds the queries, with a scale for each unless the YAML gives query_scale");
+  probabilities_->setToolTip(
+      "Rounds attention's weights, with a scale for each row unless the YAML gives "
+      "probability_scale");
 }
 
 void ArithmeticForm::offer(QComboBox* box, Operand Arithmetic::*operand) {

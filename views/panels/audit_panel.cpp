@@ -12,6 +12,19 @@ QString name_of(const std::string& path) {
   return text(std::filesystem::path(path).filename().string());
 }
 
+/// A calibration's lines hold thousands of numbers, and laying them out would hold up the window.
+QString with_short_lines(std::string_view whole) {
+  constexpr size_t kShown = 400;
+  std::string shown;
+  for (size_t start = 0; start < whole.size();) {
+    const size_t end = std::min(whole.find('\n', start), whole.size());
+    shown.append(whole.substr(start, std::min(end - start, kShown)))
+        .append(end - start > kShown ? "…\n" : "\n");
+    start = end + 1;
+  }
+  return text(shown);
+}
+
 }  // namespace
 
 AuditPanel::AuditPanel() {
@@ -34,7 +47,7 @@ AuditPanel::AuditPanel() {
 }
 
 void AuditPanel::present(const SourceFile& source, std::vector<Finding> findings) {
-  if (source_.text != source.text) text_->setPlainText(text(source.text));
+  if (source_.text != source.text) text_->setPlainText(with_short_lines(source.text));
   source_ = source;
   list_->clear();
   findings_ = std::move(findings);
@@ -49,7 +62,7 @@ void AuditPanel::present(const SourceFile& source, std::vector<Finding> findings
             text(finding.text),
         list_);
     if (finding.kind == Finding::Kind::fault)
-      item->setBackground(theme::tint(palette(), theme::kFault));
+      item->setBackground(theme::translucent(theme::kFault, 0.15));
   }
   list_->setVisible(!findings_.empty());
   mark(findings_.empty() ? -1 : 0);

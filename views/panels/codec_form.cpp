@@ -53,7 +53,7 @@ CodecForm::CodecForm(Side side) {
   const int seed_width = fontMetrics().horizontalAdvance("00000000");
   for (const NamedCodec& row : codec_table()) named_->addItem(text(row.name));
   named_->setToolTip("Sets every stage as in a known codec; type a name to find it");
-  offer_long_list(named_);
+  named_->setMaxVisibleItems(kLongList);
   for (QComboBox* box : {named_, scale_})
     box->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
   auto* stages = new QWidgetAction(this);

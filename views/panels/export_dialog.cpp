@@ -1,6 +1,7 @@
 #include "views/panels/export_dialog.h"
 
 #include <QHeaderView>
+#include <QScreen>
 
 #include "core/base/text.h"
 #include "core/codec/codec_table.h"
@@ -51,7 +52,8 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
   column->addWidget(errors_);
   column->addWidget(fault_);
   column->addLayout(row_of({nullptr, nearest_, write_, cancel}));
-  resize(200 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height());
+  resize(QSize(200 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height())
+             .boundedTo(0.9 * screen()->availableSize()));
   connect(choice_, &ExportChoiceBar::chosen, this, &ExportDialog::chosen);
   connect(nearest_, &QPushButton::clicked, this, &ExportDialog::nearest_requested);
   connect(nearest_, &QPushButton::clicked, write_, qOverload<>(&QWidget::setFocus));
@@ -93,7 +95,7 @@ void ExportDialog::show_layers(const Plan& plan, const std::optional<Plan>& serv
     if (row->text(1) == row->text(2)) continue;
     row->setText(2, "≠ " + row->text(2));
     for (int column = 0; column < 3; ++column)
-      row->setBackground(column, theme::tint(palette(), theme::kWarning));
+      row->setBackground(column, theme::translucent(theme::kWarning, 0.15));
   }
 }
 
@@ -102,6 +104,7 @@ void ExportDialog::present_errors(const Analysis* own, const Analysis& nearest) 
   if (own != nullptr) rows.push_back(errors_of("This plan", *own));
   rows.push_back(errors_of("The nearest plan", nearest));
   errors_->set_rows(rows);
+  errors_->set_source("Measured by " + text(nearest.device) + ".");
   errors_->setToolTip(tooltip(
       ("Means over all layers and heads.\n" + text(joined(nearest.fit_notes(), "\n"))).trimmed()));
 }

@@ -1,7 +1,5 @@
 #include "views/panels/export_panel.h"
 
-#include <QApplication>
-
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -14,19 +12,19 @@ constexpr int kMostCharactersShown = 6000;
 }  // namespace
 
 void show_preview(QPlainTextEdit& box, const ExportPreview& preview, const Engine& engine) {
-  QPalette colours = QApplication::palette();
+  QPalette colours;  // whatever is not set here follows the theme
   QStringList parts;
   if (preview.result) {
     for (const ExportFile& file : preview.result->files) {
       parts << (preview.result->files.size() > 1
                     ? "── " + text(file.path.filename().string()) + "\n"
                     : "") +
-                   text(file.content).left(kMostCharactersShown) +
+                   text(std::string_view(file.content).substr(0, kMostCharactersShown)) +
                    (file.content.size() > kMostCharactersShown ? "…\n" : "");
     }
   } else {
     parts << text(refusal_of(engine, preview.obstacles));
-    colours.setColor(QPalette::Base, theme::tint(colours, theme::kWarning));
+    colours.setColor(QPalette::Base, theme::translucent(theme::kWarning, 0.15));
   }
   box.setPlainText(parts.join('\n'));
   box.setPalette(colours);

@@ -16,7 +16,7 @@ struct BudgetField {
 constexpr auto kBudgetFields = std::to_array<BudgetField>(
     {{"bits a value", 4.5, 64, 3}, {"GiB", 1, 1e6, 6}, {"nats of KL", 0.01, 100, 6}});
 constexpr int kMostTrialTokens = 99999;
-constexpr int kUsualContext = 32768;
+constexpr int kContextForGibibytes = 32768;
 
 }  // namespace
 
@@ -67,7 +67,7 @@ void GoalForm::show_budget_kind() {
   limit_->setRange(0, field.most);
   limit_->setValue(field.initial);
   if (kind_->currentIndex() == static_cast<int>(Budget::Kind::gibibytes) && context_->value() == 0)
-    context_->setValue(kUsualContext);
+    context_->setValue(kContextForGibibytes);
 }
 
 Goal GoalForm::goal(const Preset& active, const ModelShape& shape) const {
@@ -86,6 +86,20 @@ Goal GoalForm::goal(const Preset& active, const ModelShape& shape) const {
       scope.pins[layer.shape.index] = layer.codecs_in_use();
   }
   return goal;
+}
+
+void GoalForm::set_goal(const Goal& goal) {
+  const QSignalBlocker quiet(this);
+  codecs_->setCurrentIndex(goal.scope.base ? 1 : 0);
+  engine_->setCurrentIndex(goal.scope.engine == nullptr
+                               ? 0
+                               : engine_->findText("for " + text(goal.scope.engine->title)));
+  kind_->setCurrentIndex(static_cast<int>(goal.budget.kind));
+  limit_->setValue(goal.budget.limit);
+  context_->setValue(static_cast<int>(goal.context));
+  std::vector<int> layers;
+  for (const auto& [layer, codecs] : goal.scope.pins) layers.push_back(layer);
+  pins_->setText(text(to_text(layer_list_of(layers))));
 }
 
 std::vector<int> GoalForm::pinned(const ModelShape& shape) const {

@@ -20,6 +20,8 @@ class GoalForm : public QWidget {
   Goal goal(const Preset& active, const ModelShape& shape) const;
   int64_t trial_tokens() const { return tokens_->value(); }
   void set_trial_tokens(int64_t tokens) { tokens_->setValue(static_cast<int>(tokens)); }
+  /// Shows the goal of a saved search. It emits nothing.
+  void set_goal(const Goal& goal);
   /// As far as the list can be read.
   std::vector<int> pinned(const ModelShape& shape) const;
   void toggle_pin(int layer, const ModelShape& shape);

@@ -139,6 +139,14 @@ std::vector<int> LayerPanel::highlighted_layers() const {
   return layers;
 }
 
+void LayerPanel::toggle_highlighted() {
+  const std::vector<int> layers = highlighted_layers();
+  if (layers.empty()) return;
+  const bool ignores = !std::ranges::includes(matches(preset_.ignore, shape_), layers);
+  emit edit_requested(with_ignored(preset_, shape_, layers, ignores),
+                      (ignores ? "Ignore " : "Quantize ") + text(layer_list(layers)), false);
+}
+
 void LayerPanel::apply_text() {
   Preset edited = preset_;
   try {
@@ -165,7 +173,7 @@ void LayerPanel::show_matches() {
   for (const LayerSelector& selector : preset_.ignore) {
     if (const auto narrowed = selector.narrowed(shape_)) exact.push_back(*narrowed);
   }
-  narrow_->setText("Use the exact pattern " + text(to_text(exact)));
+  narrow_->setText("Use the exact pattern " + text(to_text(exact)).replace("&", "&&"));
   narrow_->setVisible(!exact.empty());
 }
 

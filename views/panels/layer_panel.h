@@ -4,8 +4,8 @@
 #include <QSpinBox>
 #include <QTreeView>
 
+#include "core/analysis/selection.h"
 #include "views/panels/layer_table_model.h"
-#include "views/selection.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -26,6 +26,8 @@ class LayerPanel : public QWidget {
   bool has_fault() const { return !fault_->message().isEmpty(); }
   /// The indices of the highlighted rows' layers, ascending.
   std::vector<int> highlighted_layers() const;
+  /// Asks to ignore them, or to quantize them if all are ignored.
+  void toggle_highlighted();
 
  signals:
   /// Edits with the same `description` may merge into one undo step if `continuous`.

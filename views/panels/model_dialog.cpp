@@ -2,15 +2,16 @@
 
 #include <QDialogButtonBox>
 #include <QFileDialog>
-#include <QFormLayout>
 
-#include "core/base/error.h"
+#include "core/base/text.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float16};
+constexpr size_t kMostBytesShown = 50'000;
+constexpr qsizetype kCachedRows = 5;
 
 }  // namespace
 
@@ -31,20 +32,28 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   QPushButton* config =
       named("load_config", buttons->addButton("Config only", QDialogButtonBox::ActionRole));
   config->setToolTip("Layers, memory, estimated latency and export, with no weights");
-  auto* form = new QFormLayout;
-  form->addRow("Model", row_of({model_, browse}));
-  form->addRow(
+  form_->addRow("Model", row_of({model_, browse}));
+  form_->addRow(
       "", new QLabel("Llama, Mistral, Qwen, GLM-4.5, DeepSeek, Gemma, Phi-3, gpt-oss or GPT-2.\n"
                      "A Hub model is downloaded unless it is cached."));
-  form->addRow("Text", text_);
-  form->addRow("", row_of({read, nullptr, new QLabel("At most"), tokens_, new QLabel("tokens, in"),
-                           dtype_}));
+  form_->addRow("Cached", cached_);
+  form_->addRow("Text", text_);
+  form_->addRow("", row_of({read, nullptr, new QLabel("At most"), tokens_, new QLabel("tokens, in"),
+                            dtype_}));
   auto* column = new QVBoxLayout(this);
-  column->addLayout(form, 1);
+  column->addLayout(form_, 1);
   column->addWidget(fault_);
   column->addWidget(buttons);
   load->setDefault(true);
-  resize(680, 420);
+  text_->setTabChangesFocus(true);
+  cached_->setToolTip("Models in the Hub's cache on this machine");
+  offer_cached({});
+  resize(680, 460);
+  connect(cached_, &QListWidget::itemClicked, this,
+          [this](QListWidgetItem* item) { set_model(item->text()); });
+  connect(cached_, &QListWidget::itemSelectionChanged, this, [this] {
+    for (const QListWidgetItem* item : cached_->selectedItems()) set_model(item->text());
+  });
 
   for (QPushButton* button : {load, config}) {
     button->setEnabled(false);
@@ -56,7 +65,10 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
     emit config_requested();
   });
   connect(browse, &QPushButton::clicked, this, &ModelDialog::choose_folder);
-  connect(read, &QPushButton::clicked, this, &ModelDialog::read_text_file);
+  connect(read, &QPushButton::clicked, this, [this] {
+    const QString file = QFileDialog::getOpenFileName(this, "A UTF-8 text");
+    if (!file.isEmpty()) emit text_file_chosen(file);
+  });
   connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
   connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
 }
@@ -67,7 +79,14 @@ ModelRequest ModelDialog::request() const {
   ModelRequest request{.model = model.toStdString(),
                        .text = exact_text(*text_),
                        .dtype = kTypes[dtype_->currentIndex()]};
-  if (request.text.empty()) request.text = sample_text();
+  if (!given_text_.empty() && !text_->document()->isModified()) {
+    request.text = given_text_;
+    request.text_name = given_name_;
+  }
+  if (request.text.empty()) {
+    request.text = sample_text();
+    request.text_name = kSampleName;
+  }
   // The default also gives way to a model with a shorter context.
   if (tokens_->value() != kDefaultTokens) request.tokens = tokens_->value();
   return request;
@@ -78,15 +97,32 @@ void ModelDialog::choose_folder() {
   if (!folder.isEmpty()) set_model(folder);
 }
 
-void ModelDialog::read_text_file() {
-  const QString file = QFileDialog::getOpenFileName(this, "A UTF-8 text");
-  if (file.isEmpty()) return;
-  try {
-    text_->setPlainText(text(read_text(file.toStdString())));
-    fault_->set_message({});
-  } catch (const InputError& error) {
-    fault_->set_message(error.what());
+void ModelDialog::set_request(const ModelRequest& request) {
+  set_model(text(request.model));
+  set_text(request.text == sample_text() ? "" : request.text, request.text_name);
+  tokens_->setValue(static_cast<int>(request.tokens.value_or(kDefaultTokens)));
+  dtype_->setCurrentText(text(name_of(request.dtype)));
+}
+
+void ModelDialog::set_text(const std::string& content, const std::string& name) {
+  given_text_ = content;
+  given_name_ = name;
+  text_->setPlainText(text(std::string_view(content).substr(0, kMostBytesShown)));
+  if (content.size() > kMostBytesShown) {
+    text_->appendPlainText("\n[All " + text(byte_size(std::ssize(content))) +
+                           " are used. Once you edit here, only this start of it is.]");
   }
+  text_->document()->setModified(false);
+  fault_->set_message({});
+}
+
+void ModelDialog::offer_cached(const QStringList& models) {
+  cached_->clear();
+  cached_->addItems(models);
+  cached_->setFixedHeight(static_cast<int>(std::min(models.size(), kCachedRows)) *
+                              std::max(cached_->sizeHintForRow(0), 0) +
+                          2 * cached_->frameWidth());
+  form_->setRowVisible(cached_, !models.isEmpty());
 }
 
 }  // namespace kvlens

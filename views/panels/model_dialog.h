@@ -2,7 +2,9 @@
 
 #include <QComboBox>
 #include <QDialog>
+#include <QFormLayout>
 #include <QLineEdit>
+#include <QListWidget>
 #include <QPlainTextEdit>
 #include <QSpinBox>
 
@@ -19,17 +21,26 @@ class ModelDialog : public QDialog {
   explicit ModelDialog(QWidget* parent);
 
   void set_model(const QString& model) { model_->setText(model); }
+  /// Fills in all of it, as a study has it.
+  void set_request(const ModelRequest& request);
+  void set_text(const std::string& content, const std::string& name);
+  void offer_cached(const QStringList& models);
+  void show_fault(const QString& message) { fault_->set_message(message); }
   ModelRequest request() const;
 
  signals:
   /// In place of `accepted`: the weights are not wanted.
   void config_requested();
+  void text_file_chosen(const QString& file);
 
  private:
   void choose_folder();
-  void read_text_file();
 
   QLineEdit* model_ = named("model_name", new QLineEdit);
+  QListWidget* cached_ = named("cached_models", new QListWidget);
+  QFormLayout* form_ = new QFormLayout;
+  std::string given_text_;  // all of it, while the box shows it unedited
+  std::string given_name_;
   QPlainTextEdit* text_ = named("model_text", new QPlainTextEdit);
   QSpinBox* tokens_ = named("model_tokens", new QSpinBox);
   QComboBox* dtype_ = named("model_dtype", new QComboBox);

@@ -28,7 +28,7 @@ PresetPanel::PresetPanel() : builtins_(builtin_presets()) {
   }
   add_->setMenu(additions);
   add_->setToolTip("Compare up to four presets");
-  offer_long_list(picker_);
+  picker_->setMaxVisibleItems(kLongList);
   picker_->setPlaceholderText("Replace with a built-in…");
   picker_->setToolTip("Replaces the active preset with a built-in one");
   picker_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);

@@ -3,7 +3,7 @@
 #include <QButtonGroup>
 #include <QComboBox>
 
-#include "views/selection.h"
+#include "core/analysis/selection.h"
 #include "views/widgets.h"
 
 namespace kvlens {

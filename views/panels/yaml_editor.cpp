@@ -1,7 +1,8 @@
 #include "views/panels/yaml_editor.h"
 
-#include "core/preset/preset_library.h"
+#include "core/base/text.h"
 #include "core/preset/preset_yaml.h"
+#include "core/preset/yaml_patch.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -16,7 +17,10 @@ YamlEditor::YamlEditor() {
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 0, 0, 0);
   column->addWidget(text_, 1);
+  column->addWidget(bulk_note_);
   column->addWidget(fault_);
+  bulk_note_->setForegroundRole(QPalette::PlaceholderText);
+  bulk_note_->hide();
   text_->setTabChangesFocus(true);  // YAML has no use for tabs
   text_->installEventFilter(this);
   pause_.setSingleShot(true);
@@ -31,12 +35,18 @@ bool YamlEditor::eventFilter(QObject* watched, QEvent* event) {
   return QWidget::eventFilter(watched, event);
 }
 
-void YamlEditor::present(const std::string& yaml, const std::string& name,
-                         const ModelShape& shape) {
-  name_ = name;
+void YamlEditor::present(const std::string& yaml, const Preset& preset, const ModelShape& shape) {
+  preset_ = preset;
   shape_ = shape;
-  if (exact_text(*text_) == yaml) return;
-  text_->setPlainText(text(yaml));
+  const std::string shown = yaml.substr(0, start_of_bulk(yaml, preset));
+  bulk_ = yaml.substr(shown.size());
+  bulk_note_->setText("Then follow " + text(byte_size(std::ssize(bulk_))) +
+                      " of calibration; see Scales.");
+  bulk_note_->setVisible(!bulk_.empty());
+  // Before the calibration, the text has gained the line end that typing may have left out.
+  const std::string typed = exact_text(*text_);
+  if (typed == shown || (!bulk_.empty() && typed + "\n" == shown)) return;
+  text_->setPlainText(text(shown));
   pause_.stop();
   show_fault(0, {});
 }
@@ -48,9 +58,20 @@ bool YamlEditor::flush() {
 
 void YamlEditor::apply() {
   pause_.stop();
-  const std::string yaml = exact_text(*text_);
+  std::string yaml = exact_text(*text_);
   try {
-    const Preset preset = parse_preset(yaml, name_ + ".yaml", builtin_presets(shape_));
+    const auto parse = [&] {
+      return parse_preset(yaml, preset_.name + ".yaml", builtin_presets(shape_));
+    };
+    Preset preset = parse();
+    if (!bulk_.empty()) {
+      // A trial with a short one shows whether the text can take a calibration at its end.
+      const std::string start = yaml.ends_with('\n') ? yaml : yaml + "\n";
+      yaml = start + "calibration: []\n";
+      parse();
+      yaml = start + bulk_;
+      preset.calibrations = preset_.calibrations;
+    }
     resolve(preset, shape_);  // finds a pattern that runs away
     show_fault(0, {});
     emit edit_requested(preset, yaml);

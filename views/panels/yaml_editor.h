@@ -15,7 +15,7 @@ class YamlEditor : public QWidget {
  public:
   YamlEditor();
 
-  void present(const std::string& yaml, const std::string& name, const ModelShape& shape);
+  void present(const std::string& yaml, const Preset& preset, const ModelShape& shape);
   /// Applies what was typed without waiting. False if the text has an error.
   bool flush();
 
@@ -30,9 +30,11 @@ class YamlEditor : public QWidget {
   /// `line` counts from 1; 0 marks none.
   void show_fault(int line, const QString& message);
 
-  std::string name_;
+  Preset preset_;
+  std::string bulk_;  // the end of the text, which is too long to edit here
   ModelShape shape_;
   QPlainTextEdit* text_ = named("preset_yaml", code_box());
+  QLabel* bulk_note_ = named("bulk_note", plain_label());
   Notice* fault_ = named("yaml_fault", new Notice(Notice::Tone::fault));
   QTimer pause_;
 };

@@ -1,5 +1,7 @@
 #include "views/plots/canvas.h"
 
+#include <QMenu>
+#include <QTextDocument>
 #include <QToolTip>
 
 #include "views/theme.h"
@@ -130,7 +132,9 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   auto* column = new QVBoxLayout(owner);
   column->setContentsMargins(0, 0, 0, 0);
   column->setSpacing(1);
-  column->addWidget(title_);
+  QHBoxLayout* heading = row_of({title_, menu_button_});
+  heading->setStretch(0, 1);
+  column->addLayout(heading);
   column->addWidget(legend_);
   column->addLayout(pages_, 1);
   setMinimumSize(110, 130);
@@ -141,6 +145,7 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
 
 void Canvas::set_heading(const QString& title, const QString& legend) {
   title_->setText(title);
+  setAccessibleName(title);
   title_->setToolTip(tooltip(title));
   legend_->setText("<small>" + legend + "</small>");
   legend_->setVisible(!legend.isEmpty());
@@ -149,6 +154,82 @@ void Canvas::set_heading(const QString& title, const QString& legend) {
 void Canvas::set_placeholder(const QString& message) {
   placeholder_->setText(message);
   pages_->setCurrentIndex(message.isEmpty() ? 0 : 1);
+  menu_button_->setVisible(message.isEmpty());
+}
+
+void Canvas::set_menu(QMenu* menu) {
+  menu_button_->setText("⋯");
+  menu_button_->setToolTip("Copy or save this plot");
+  menu_button_->setAutoRaise(true);
+  menu_button_->setFixedHeight(title_->fontMetrics().height() + 2);
+  connect(menu_button_, &QToolButton::clicked, menu, [this, menu] {
+    menu->popup(menu_button_->mapToGlobal(menu_button_->rect().bottomLeft()));
+  });
+  setContextMenuPolicy(Qt::CustomContextMenu);
+  connect(this, &QWidget::customContextMenuRequested, menu,
+          [this, menu](QPoint at) { menu->popup(mapToGlobal(at)); });
+}
+
+void Canvas::paint_page(QCPPainter& painter, QSize size, const QString& source) {
+  constexpr int kMargin = 8;
+  const auto write = [&](const QString& html, bool at_foot) {
+    QTextDocument words;
+    words.setDefaultFont(font());
+    words.setHtml(
+        QString("<div style='color:%1'>%2</div>").arg(palette().text().color().name(), html));
+    words.setTextWidth(size.width() - 2 * kMargin);
+    const int height = qCeil(words.size().height());
+    painter.save();
+    painter.translate(kMargin, at_foot ? size.height() - height : 0);
+    words.drawContents(&painter);
+    painter.restore();
+    return height;
+  };
+  painter.setMode(QCPPainter::pmNoCaching);
+  painter.fillRect(QRect({}, size), palette().base());
+  const int head = write("<b>" + title().toHtmlEscaped() + "</b><br>" + legend_->text(), false);
+  const int foot = write("<small>" + source.toHtmlEscaped() + "</small>", true);
+  painter.translate(kMargin, head);
+  toPainter(&painter, size.width() - 2 * kMargin,
+            std::max(size.height() - head - foot, minimumHeight()));
+  replot(rpQueuedReplot);  // which lays it out for the screen again
+}
+
+void Canvas::allow_zoom(Qt::Orientations ways) {
+  setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
+  axisRect()->setRangeDrag(ways);
+  axisRect()->setRangeZoom(ways);
+  for (const auto& [axis, whole] : {std::pair{xAxis, &whole_x_}, {yAxis, &whole_y_}}) {
+    connect(axis, qOverload<const QCPRange&>(&QCPAxis::rangeChanged), this,
+            [axis = axis, whole = whole](const QCPRange& range) {
+              const QSignalBlocker quiet(axis);
+              axis->setRange(range.bounded(whole->lower, whole->upper));
+            });
+  }
+}
+
+void Canvas::fit(const QCPRange& x, const QCPRange& y, bool keep_zoom) {
+  const auto set = [&](QCPAxis* axis, QCPRange& whole, const QCPRange& next) {
+    const bool is_zoomed = axisRect()->rangeZoom().testFlag(axis->orientation()) &&
+                           axis->range().size() < 0.999 * std::exchange(whole, next).size();
+    const QSignalBlocker quiet(axis);
+    axis->setRange(keep_zoom && is_zoomed ? axis->range().bounded(next.lower, next.upper) : next);
+  };
+  set(xAxis, whole_x_, x);
+  set(yAxis, whole_y_, y);
+}
+
+void Canvas::reset_zoom() {
+  fit(whole_x_, whole_y_, false);
+  replot(rpQueuedReplot);
+}
+
+void Canvas::mouseDoubleClickEvent(QMouseEvent* /*event*/) { reset_zoom(); }
+
+void Canvas::wheelEvent(QWheelEvent* event) {
+  // Without Ctrl the wheel scrolls the page that the plot is on.
+  if (!event->modifiers().testFlag(Qt::ControlModifier)) return event->ignore();
+  QCustomPlot::wheelEvent(event);
 }
 
 void Canvas::paint_on(const QString& layer, std::function<void(QCPPainter&)> paint) {

@@ -19,6 +19,18 @@ class Canvas : public QCustomPlot {
   /// While this is not empty it stands in place of the plot.
   void set_placeholder(const QString& message);
 
+  QString title() const { return title_->text(); }
+  /// For a right click, and for a button beside the title.
+  void set_menu(QMenu* menu);
+  /// The whole figure as a page of its own, with `source` at its foot.
+  void paint_page(QCPPainter& painter, QSize size, const QString& source);
+
+  /// Ctrl with the wheel zooms these ways, dragging pans, and a double click resets.
+  void allow_zoom(Qt::Orientations ways);
+  /// The ranges that show everything. A zoom stays if asked to.
+  void fit(const QCPRange& x, const QCPRange& y, bool keep_zoom);
+  void reset_zoom();
+
   /// Adds drawing of one's own to a QCustomPlot layer, clipped to the axes.
   void paint_on(const QString& layer, std::function<void(QCPPainter&)> paint);
   void apply_theme(QCPAxis* axis) const;
@@ -35,6 +47,8 @@ class Canvas : public QCustomPlot {
  protected:
   bool event(QEvent* event) override;
   void mouseMoveEvent(QMouseEvent* event) override;
+  void mouseDoubleClickEvent(QMouseEvent* event) override;
+  void wheelEvent(QWheelEvent* event) override;
   void mousePressEvent(QMouseEvent* event) override;
   void mouseReleaseEvent(QMouseEvent* event) override;
 
@@ -46,7 +60,10 @@ class Canvas : public QCustomPlot {
   QLabel* legend_ = new QLabel;
   QLabel* placeholder_;
   QStackedLayout* pages_ = new QStackedLayout;
+  QToolButton* menu_button_ = new QToolButton;
   QPoint pressed_at_;
+  QCPRange whole_x_;
+  QCPRange whole_y_;
 };
 
 }  // namespace kvlens

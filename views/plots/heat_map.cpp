@@ -1,5 +1,7 @@
 #include "views/plots/heat_map.h"
 
+#include "core/base/colours.h"
+#include "core/base/portable.h"
 #include "views/plots/canvas.h"
 #include "views/theme.h"
 
@@ -11,13 +13,10 @@ using Kind = ColourScale::Kind;
 /// So many cells share a log scale's darkest colour, lest a few tiny ones wash out all others.
 constexpr int kDarkestPercent = 3;
 constexpr double kSmallestCross = 10;
+constexpr int kPdfPixels = 600;
 
 QCPColorGradient gradient_for(Kind kind) {
-  static const std::vector<QRgb> viridis{0x440154, 0x482878, 0x3E4989, 0x31688E, 0x26828E,
-                                         0x1F9E89, 0x35B779, 0x6ECE58, 0xB5DE2B, 0xFDE725};
-  static const std::vector<QRgb> blue_to_red{0x2166AC, 0x4393C3, 0x92C5DE, 0xF7F7F7,
-                                             0xF4A582, 0xD6604D, 0xB2182B};
-  const std::vector<QRgb>& stops = kind == Kind::diverging ? blue_to_red : viridis;
+  const auto stops = kind == Kind::diverging ? std::span<const QRgb>(kBlueToRed) : kViridis;
   QCPColorGradient gradient;
   for (size_t i = 0; i < stops.size(); ++i) {
     gradient.setColorStopAt(static_cast<double>(i) / static_cast<double>(stops.size() - 1),
@@ -62,74 +61,94 @@ void share_scale(std::span<Map> maps, Kind kind) {
   }
 }
 
-HeatMap::HeatMap() : canvas_(new Canvas(this)), scale_(new QCPColorScale(canvas_)) {
-  auto* aligned = new QCPMarginGroup(canvas_);
-  canvas_->axisRect()->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
-  canvas_->plotLayout()->addElement(0, 1, scale_);
-  canvas_->plotLayout()->setColumnSpacing(0);
+HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
+  canvas().allow_zoom(Qt::Horizontal | Qt::Vertical);
+  scale_->setRangeDrag(false);
+  scale_->setRangeZoom(false);
+  auto* aligned = new QCPMarginGroup(&canvas());
+  canvas().axisRect()->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
+  canvas().plotLayout()->addElement(0, 1, scale_);
+  canvas().plotLayout()->setColumnSpacing(0);
   scale_->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
   scale_->setBarWidth(10);
-  for (QCPAxis* axis : {canvas_->xAxis, canvas_->yAxis}) axis->grid()->setVisible(false);
-  canvas_->yAxis->setRangeReversed(true);
-  Canvas::use_whole_ticks(canvas_->yAxis, [this](int row) {
+  for (QCPAxis* axis : {canvas().xAxis, canvas().yAxis}) axis->grid()->setVisible(false);
+  canvas().yAxis->setRangeReversed(true);
+  Canvas::use_whole_ticks(canvas().yAxis, [this](int row) {
     return map_.row_label && row >= 0 && row < map_.rows ? map_.row_label(row)
                                                          : QString::number(row);
   });
-  Canvas::use_whole_ticks(canvas_->xAxis, [this](int column) {
+  Canvas::use_whole_ticks(canvas().xAxis, [this](int column) {
     if (column < 0 || column >= map_.columns()) return QString();
     return map_.column_label ? map_.column_label(column) : QString::number(column);
   });
 
-  canvas_->paint_on("main", [this](QCPPainter& painter) {
+  canvas().paint_on("main", [this](QCPPainter& painter) {
     if (map_.values.empty()) return;
     paint_cells(painter);
     paint_captions(painter);
     paint_marks(painter);
   });
-  canvas_->hover_text = [this](QPointF point) {
+  canvas().hover_text = [this](QPointF point) {
     if (!map_.hover || map_.values.empty()) return QString();
     const QPoint cell = cell_at(point);
     return map_.hover(cell.x(), cell.y(), map_.at(cell.x(), cell.y()));
   };
-  canvas_->on_click = [this](QPointF point) {
+  canvas().on_click = [this](QPointF point) {
     if (!map_.values.empty()) emit clicked(cell_at(point).x(), cell_at(point).y());
   };
 }
 
+CsvRows HeatMap::rows() const {
+  const auto place = [](const std::function<QString(int)>& label, int index) {
+    return label ? label(index) : QString::number(index);
+  };
+  CsvRows all{{map_.x_label, map_.y_label, "Value", "Note"}};
+  for (int column = 0; column < map_.columns(); ++column) {
+    const bool is_ignored = !map_.hatched.empty() && map_.hatched[column];
+    for (int row = 0; row < map_.rows; ++row) {
+      all.push_back(
+          {place(map_.column_label, column), place(map_.row_label, row), map_.at(column, row),
+           is_ignored ? QStringLiteral("ignored") : map_.captions.value(column * map_.rows + row)});
+    }
+  }
+  return all;
+}
+
 void HeatMap::set_map(Map map) {
+  const bool has_same_cells = map.rows == map_.rows && map.columns() == map_.columns();
   map_ = std::move(map);
-  canvas_->set_heading(map_.title, map_.legend.toHtmlEscaped());
-  canvas_->set_placeholder(map_.placeholder);
-  canvas_->xAxis->setLabel(map_.x_label);
-  canvas_->yAxis->setLabel(map_.y_label);
-  canvas_->xAxis->setRange(-0.5, std::max(map_.columns(), 1) - 0.5);
-  canvas_->yAxis->setRange(-0.5, std::max(map_.rows, 1) - 0.5);
+  canvas().set_heading(map_.title, map_.legend.toHtmlEscaped());
+  canvas().set_placeholder(map_.placeholder);
+  canvas().xAxis->setLabel(map_.x_label);
+  canvas().yAxis->setLabel(map_.y_label);
+  canvas().fit({-0.5, std::max(map_.columns(), 1) - 0.5}, {-0.5, std::max(map_.rows, 1) - 0.5},
+               has_same_cells);
 
   (map_.scale.kind == Kind::log ? Canvas::use_log_ticks : Canvas::use_linear_ticks)(scale_->axis());
-  canvas_->apply_theme(scale_->axis());
+  canvas().apply_theme(scale_->axis());
   scale_->setGradient(gradient_for(map_.scale.kind));
   scale_->setDataRange({map_.scale.low, map_.scale.high});
   scale_->setVisible(map_.shows_scale);
   if (map_.shows_scale != (scale_->layout() != nullptr)) {
     if (map_.shows_scale) {
-      canvas_->plotLayout()->addElement(0, 1, scale_);
+      canvas().plotLayout()->addElement(0, 1, scale_);
     } else {
-      canvas_->plotLayout()->take(scale_);
-      canvas_->plotLayout()->simplify();
+      canvas().plotLayout()->take(scale_);
+      canvas().plotLayout()->simplify();
     }
   }
-  canvas_->replot(QCustomPlot::rpQueuedReplot);
+  canvas().replot(QCustomPlot::rpQueuedReplot);
 }
 
 QRectF HeatMap::area_of(int column, int row, int columns, int rows) const {
   const auto corner = [&](int x, int y) {
-    return QPointF(canvas_->xAxis->coordToPixel(x - 0.5), canvas_->yAxis->coordToPixel(y - 0.5));
+    return QPointF(canvas().xAxis->coordToPixel(x - 0.5), canvas().yAxis->coordToPixel(y - 0.5));
   };
   return {corner(column, row), corner(column + columns, row + rows)};
 }
 
 QPoint HeatMap::centre_of(int column, int row) const {
-  return canvas_->mapToParent(area_of(column, row).center().toPoint());
+  return canvas().mapToParent(area_of(column, row).center().toPoint());
 }
 
 QPoint HeatMap::cell_at(QPointF point) const {
@@ -139,8 +158,8 @@ QPoint HeatMap::cell_at(QPointF point) const {
 
 void HeatMap::paint_cells(QCPPainter& painter) const {
   const QRectF area = area_of(0, 0, map_.columns(), map_.rows);
-  const QSize size =
-      QSize(map_.columns(), map_.rows).boundedTo(area.toRect().size()).expandedTo({1, 1});
+  const QSize on_device = painter.deviceTransform().mapRect(area).toRect().size();
+  const QSize size = QSize(map_.columns(), map_.rows).boundedTo(on_device).expandedTo({1, 1});
   const std::vector<double> pixels = reduced(map_, size);
   QCPColorGradient gradient = scale_->gradient();
   const bool log = map_.scale.kind == Kind::log;
@@ -154,6 +173,10 @@ void HeatMap::paint_cells(QCPPainter& painter) const {
                        ? blank
                        : gradient.color(value, scale_->dataRange(), log));
   }
+  // PDF viewers blur a small picture as they enlarge it.
+  if (painter.modes().testFlag(QCPPainter::pmVectorized))
+    image = image.scaled(size.width() * ceil_div(kPdfPixels, size.width()),
+                         size.height() * ceil_div(kPdfPixels, size.height()));
   painter.setRenderHint(QPainter::SmoothPixmapTransform, false);
   painter.drawImage(area, image);
 }
@@ -190,10 +213,13 @@ void HeatMap::paint_marks(QCPPainter& painter) const {
     }
   }
   if (!map_.selected) return;
+  // The frame of a small cell stands off, so that it neither hides the cell nor gets lost.
+  const QRectF cell = area_of(map_.selected->x(), map_.selected->y());
+  const double gap = std::min(cell.width(), cell.height()) < kSmallestCross ? 3 : 0;
   painter.setBrush(Qt::NoBrush);
   for (const QPen& pen : {QPen(Qt::black, 3), QPen(Qt::white, 1)}) {
     painter.setPen(pen);
-    painter.drawRect(area_of(map_.selected->x(), map_.selected->y()).toRect());
+    painter.drawRect(cell.adjusted(-gap, -gap, gap, gap).toRect());
   }
 }
 

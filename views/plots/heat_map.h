@@ -1,17 +1,16 @@
 #pragma once
 
-#include <QWidget>
 #include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "views/plots/figure.h"
+
 class QCPColorScale;
 class QCPPainter;
 
 namespace kvlens {
-
-class Canvas;
 
 struct ColourScale {
   enum class Kind { log, linear, diverging };
@@ -49,7 +48,7 @@ struct Map {
 void share_scale(std::span<Map> maps, ColourScale::Kind kind);
 
 /// Draws a `Map`. Cells that share a pixel show the largest magnitude among them.
-class HeatMap : public QWidget {
+class HeatMap : public Figure {
   Q_OBJECT
 
  public:
@@ -63,6 +62,9 @@ class HeatMap : public QWidget {
  signals:
   void clicked(int column, int row);
 
+ protected:
+  CsvRows rows() const override;
+
  private:
   QRectF area_of(int column, int row, int columns = 1, int rows = 1) const;
   QPoint cell_at(QPointF point) const;
@@ -70,7 +72,6 @@ class HeatMap : public QWidget {
   void paint_captions(QCPPainter& painter) const;
   void paint_marks(QCPPainter& painter) const;
 
-  Canvas* canvas_;
   QCPColorScale* scale_;
   Map map_;
 };

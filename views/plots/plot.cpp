@@ -144,63 +144,57 @@ std::vector<double> counting(size_t count, double first) {
   return numbers;
 }
 
-Plot::Plot() : canvas_(new Canvas(this)) {
-  canvas_->setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
-  canvas_->axisRect()->setRangeDrag(Qt::Horizontal);
-  canvas_->axisRect()->setRangeZoom(Qt::Horizontal);
-  canvas_->installEventFilter(this);
-  canvas_->hover_text = [this](QPointF point) {
+Plot::Plot() {
+  canvas().allow_zoom(Qt::Horizontal);
+  canvas().hover_text = [this](QPointF point) {
     if (const auto near = point_near(point)) return chart_.series[near->first].tips[near->second];
     return chart_.hover ? chart_.hover(point) : nearest_values(point);
   };
-  canvas_->on_click = [this](QPointF point) {
+  canvas().on_click = [this](QPointF point) {
     if (const auto near = point_near(point)) emit point_clicked(near->first, near->second);
     emit clicked(point.x());
   };
-  canvas_->paint_on("grid",
-                    [this](QCPPainter& painter) { paint_shades(painter, *canvas_, chart_); });
-  canvas_->paint_on("axes", [this](QCPPainter& painter) {
-    for (const Rules& rules : chart_.rules) paint_rules(painter, *canvas_, rules);
+  canvas().paint_on("grid",
+                    [this](QCPPainter& painter) { paint_shades(painter, canvas(), chart_); });
+  canvas().paint_on("axes", [this](QCPPainter& painter) {
+    for (const Rules& rules : chart_.rules) paint_rules(painter, canvas(), rules);
     for (const Series& series : chart_.series) {
-      paint_overflows(painter, *canvas_, series);
-      paint_captions(painter, *canvas_, series);
+      paint_overflows(painter, canvas(), series);
+      paint_captions(painter, canvas(), series);
     }
   });
-  fit_axes();
+  fit_axes(Zoom::reset);
 }
 
-bool Plot::eventFilter(QObject* watched, QEvent* event) {
-  if (event->type() == QEvent::MouseButtonDblClick) {
-    fit_axes();
-    canvas_->replot(QCustomPlot::rpQueuedReplot);
-    return true;
+CsvRows Plot::rows() const {
+  CsvRows all{{"Series", chart_.x.label, chart_.y.label, "Low", "High", "Note"}};
+  for (const Series& series : chart_.series) {
+    const bool has_band = !series.low.empty();
+    for (qsizetype i = 0; i < std::ssize(series.x); ++i) {
+      all.push_back({series.name, series.x[i], series.y[i], has_band ? series.low[i] : qQNaN(),
+                     has_band ? series.high[i] : qQNaN(),
+                     series.tips.value(i).replace('\n', "; ")});
+    }
   }
-  // Without Ctrl the wheel scrolls the page that the plot is on.
-  if (event->type() == QEvent::Wheel &&
-      !static_cast<QWheelEvent*>(event)->modifiers().testFlag(Qt::ControlModifier)) {
-    event->ignore();
-    return true;
+  for (const Rules& rules : chart_.rules) {
+    for (const double x : rules.x) all.push_back({rules.name, x, qQNaN(), qQNaN(), qQNaN(), ""});
   }
-  return QWidget::eventFilter(watched, event);
+  return all;
 }
 
 void Plot::set_chart(Chart chart, Zoom zoom) {
-  const QCPRange before = canvas_->xAxis->range();
-  const bool stays_zoomed =
-      zoom == Zoom::keep && std::pair(before.lower, before.upper) != fitted_x_;
   chart_ = std::move(chart);
-  canvas_->set_heading(chart_.title, chart_.placeholder.isEmpty() ? legend_of(chart_) : "");
-  canvas_->set_placeholder(chart_.placeholder);
-  set_up(canvas_->xAxis, chart_.x);
-  set_up(canvas_->yAxis, chart_.y);
-  fit_axes();
-  if (stays_zoomed) canvas_->xAxis->setRange(before);
-  canvas_->clearPlottables();
+  canvas().set_heading(chart_.title, chart_.placeholder.isEmpty() ? legend_of(chart_) : "");
+  canvas().set_placeholder(chart_.placeholder);
+  set_up(canvas().xAxis, chart_.x);
+  set_up(canvas().yAxis, chart_.y);
+  fit_axes(zoom);
+  canvas().clearPlottables();
   for (const Series& series : chart_.series) add(series);
-  canvas_->replot(QCustomPlot::rpQueuedReplot);
+  canvas().replot(QCustomPlot::rpQueuedReplot);
 }
 
-void Plot::fit_axes() {
+void Plot::fit_axes(Zoom zoom) {
   std::vector<double> xs;
   std::vector<double> ys;
   for (const Series& series : chart_.series) {
@@ -208,28 +202,26 @@ void Plot::fit_axes() {
     ys.insert(ys.end(), series.y.begin(), series.y.end());
     ys.insert(ys.end(), series.high.begin(), series.high.end());
   }
-  canvas_->xAxis->setRange(range_of(chart_.x, xs, false));
-  canvas_->yAxis->setRange(range_of(chart_.y, ys, true));
-  fitted_x_ = {canvas_->xAxis->range().lower, canvas_->xAxis->range().upper};
+  canvas().fit(range_of(chart_.x, xs, false), range_of(chart_.y, ys, true), zoom == Zoom::keep);
 }
 
 void Plot::add(const Series& series) {
   const QVector<double> x(series.x.begin(), series.x.end());
-  const double floor = canvas_->yAxis->range().lower;
+  const double floor = canvas().yAxis->range().lower;
   const auto drawable = [&](const std::vector<double>& values) {
     QVector<double> shown(values.begin(), values.end());
     for (double& value : shown) value = std::isfinite(value) ? std::max(value, floor) : qQNaN();
     return shown;
   };
   const auto graph_of = [&](const std::vector<double>& values, const QPen& pen) {
-    QCPGraph* graph = canvas_->addGraph();
+    QCPGraph* graph = canvas().addGraph();
     graph->setData(x, drawable(values));
     graph->setPen(pen);
     return graph;
   };
 
   if (series.style == Style::bars || series.style == Style::hatched_bars) {
-    auto* bars = new QCPBars(canvas_->xAxis, canvas_->yAxis);
+    auto* bars = new QCPBars(canvas().xAxis, canvas().yAxis);
     bars->setData(x, drawable(series.y));
     bars->setBaseValue(floor);
     bars->setWidth(x.size() > 1 ? 0.85 * (x[1] - x[0]) : 0.85);
@@ -265,12 +257,12 @@ void Plot::add(const Series& series) {
 }
 
 QPoint Plot::place_of(int series, int index) const {
-  return canvas_->mapToParent(
-      pixel_of(*canvas_, chart_.series[series].x[index], chart_.series[series].y[index]).toPoint());
+  return canvas().mapToParent(
+      pixel_of(canvas(), chart_.series[series].x[index], chart_.series[series].y[index]).toPoint());
 }
 
 std::optional<std::pair<int, int>> Plot::point_near(QPointF point) const {
-  const QPointF pointer = pixel_of(*canvas_, point.x(), point.y());
+  const QPointF pointer = pixel_of(canvas(), point.x(), point.y());
   std::optional<std::pair<int, int>> nearest;
   double least = INFINITY;
   for (int s = 0; s < std::ssize(chart_.series); ++s) {
@@ -278,7 +270,7 @@ std::optional<std::pair<int, int>> Plot::point_near(QPointF point) const {
     const double reach = is_marker(series.style) ? kMarkerReach : kLineReach;
     for (int i = 0; i < series.tips.size(); ++i) {
       const double distance =
-          QLineF(pointer, pixel_of(*canvas_, series.x[i], series.y[i])).length();
+          QLineF(pointer, pixel_of(canvas(), series.x[i], series.y[i])).length();
       const double rank = distance + (is_marker(series.style) ? 0 : kMarkerReach);
       if (!(distance <= reach && rank < least)) continue;
       least = rank;

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <QWidget>
 #include <functional>
 #include <optional>
 #include <vector>
 
-namespace kvlens {
+#include "views/plots/figure.h"
 
-class Canvas;
+namespace kvlens {
 
 struct Axis {
   enum class Scale { linear, log, doubling, whole };
@@ -62,8 +61,8 @@ struct Chart {
 /// first, first + 1, ...
 std::vector<double> counting(size_t count, double first = 0);
 
-/// Draws a `Chart`. The wheel with Ctrl zooms along x, dragging pans, and a double click resets.
-class Plot : public QWidget {
+/// Draws a `Chart`.
+class Plot : public Figure {
   Q_OBJECT
 
  public:
@@ -81,18 +80,16 @@ class Plot : public QWidget {
   void point_clicked(int series, int index);
 
  protected:
-  bool eventFilter(QObject* watched, QEvent* event) override;
+  CsvRows rows() const override;
 
  private:
-  void fit_axes();
+  void fit_axes(Zoom zoom);
   void add(const Series& series);
   QString nearest_values(QPointF point) const;
   /// The series and the index of a point with a tip, if one is near.
   std::optional<std::pair<int, int>> point_near(QPointF point) const;
 
-  Canvas* canvas_;
   Chart chart_;
-  std::pair<double, double> fitted_x_;
 };
 
 }  // namespace kvlens

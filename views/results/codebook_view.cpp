@@ -114,7 +114,7 @@ Chart CodebookView::value_chart(const CodeUsage& usage) const {
 
   Chart chart{
       .title = QString("%1, as %2 sees them").arg(subject().place(), text(label_of(codec))),
-      .x = {axis_label(codec) + "   (Ctrl + wheel zooms)"},
+      .x = {axis_label(codec)},
       .y = share_axis("Share of values, %"),
       .series = {values},
       .rules = {levels, {"Decision boundaries", theme::kReference, true, usage.boundaries}}};

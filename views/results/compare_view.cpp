@@ -47,6 +47,10 @@ CompareView::CompareView()
     : table_(named("comparison", new FigureTable(table_headings({}), true))) {
   for (HeatMap*& map : maps_)
     map_row_->addWidget(map = named("preset_map", selecting(new HeatMap)));
+  QStringList explanations{"A click on a heading sorts", kBitsExplanation,
+                           "The encoded bytes at this length"};
+  for (const Metric metric : kMetrics) explanations << explanation_of(metric);
+  table_->explain(explanations << kLogitBias << kLogitVariance);
   auto* charts = new QGridLayout;
   charts->addLayout(
       with_controls(difference_, {nullptr, minuend_, new QLabel("minus"), subtrahend_, nullptr}), 0,
@@ -197,7 +201,8 @@ Chart CompareView::rate_chart() const {
                        std::optional<RateDistortion> at) {
     if (!at || at->nmse == 0) return;
     points.push_back({subject().labels[preset] + ", " + part, *at});
-    chart.series.push_back({{}, theme::series(preset), style, {at->bits_per_value}, {at->nmse}});
+    chart.series.push_back(
+        {points.back().name, theme::series(preset), style, {at->bits_per_value}, {at->nmse}});
   };
   for (int i = 0; i < std::ssize(analyses_); ++i) {
     add(i, "whole cache", Style::diamonds, rate_distortion(analyses_[i]));
@@ -210,7 +215,7 @@ Chart CompareView::rate_chart() const {
   const auto [fewest, most] =
       std::ranges::minmax(points, {}, [](const Point& p) { return p.at.bits_per_value; });
   const std::vector<double> ends{fewest.at.bits_per_value - 0.5, most.at.bits_per_value + 0.5};
-  Series bound{{},
+  Series bound{"Bound for random vectors",
                theme::kReference,
                Style::dashes,
                ends,
@@ -235,7 +240,7 @@ Chart CompareView::attention_chart(const std::optional<AttentionWeights>& weight
               .x = {"Token", Axis::Scale::whole},
               .y = {"Weight", Axis::Scale::log, kLightestWeight}};
   if (!weights) {
-    chart.placeholder = "The capture has no queries for this layer.";
+    chart.placeholder = "This needs the layer's queries and keys, which were not kept.";
     return chart;
   }
   const std::vector<size_t> shown = weights->heaviest(kMostTokensShown);

@@ -49,6 +49,11 @@ QString figures_of(const Subject& subject, const LayerErrors& errors) {
 }  // namespace
 
 ErrorView::ErrorView() {
+  QStringList explanations;
+  for (const Metric metric : kMetrics)
+    explanations << title_of(metric, {}) + ": " + explanation_of(metric);
+  explanations << "Logit bias: " + kLogitBias << "Logit variance: " + kLogitVariance;
+  figures_->setToolTip(tooltip(explanations.join('\n')));
   column()->addWidget(map_, 5);
   column()->addWidget(figures_);
   column()->addLayout(row_of({channels_, tokens_}), 3);
@@ -75,6 +80,12 @@ void ErrorView::present(const Subject& subject, const Analysis& analysis) {
   map_->set_map(std::move(map));
 
   figures_->setText(figures_of(subject, analysis.if_quantized[subject.selection.layer]));
+}
+
+void ErrorView::present_no_head() {
+  for (Plot* plot : {channels_, tokens_})
+    plot->set_chart(
+        {.title = plot == channels_ ? "By channel" : "By token", .placeholder = kNoTensors});
 }
 
 void ErrorView::present_head(const Subject& subject, const HeadErrors& head) {

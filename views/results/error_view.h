@@ -15,6 +15,8 @@ class ErrorView : public ResultView {
   void present(const Subject& subject, const Analysis& analysis);
   /// The close-ups come apart, so that the map need not wait for them.
   void present_head(const Subject& subject, const HeadErrors& head);
+  /// In their place, for a study with only results.
+  void present_no_head();
 
  private:
   HeatMap* map_ = named("error_map", selecting(new HeatMap));

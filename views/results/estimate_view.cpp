@@ -71,8 +71,7 @@ EstimateView::EstimateView(const QString& device_name)
       "Attention for one new token of each sequence",
       "What limits most of that attention: memory bandwidth, matrix units or vector units",
       "Attention for one whole sequence"};
-  for (int i = 0; i < explanations.size(); ++i)
-    table_->horizontalHeaderItem(i)->setToolTip(explanations[i]);
+  table_->explain(explanations);
   for (QWidget* part : std::array<QWidget*, 4>{form_, method_, remarks_, table_})
     column()->addWidget(part);
   column()->addLayout(row_of({memory_, decode_, prefill_}), 3);
@@ -80,7 +79,10 @@ EstimateView::EstimateView(const QString& device_name)
 }
 
 void EstimateView::present(const Subject& subject, const Outlook& outlook) {
-  set_subject(subject);
+  set_subject(subject,
+              QString("Estimated for %1 × %2, with a batch of %3.")
+                  .arg(QString::number(outlook.deployment.gpus), text(outlook.deployment.gpu.title),
+                       QString::number(outlook.deployment.batch)));
   method_->setText(method_of(outlook));
   remarks_->set_message(text(joined(outlook.remarks, "\n")));
   std::vector<FigureTable::Row> rows;

@@ -47,22 +47,16 @@ FigureTable::Row figures_of(FigureTable::Cell name, const PlanLatency& plan,
 
 }  // namespace
 
-LatencyView::LatencyView(Device device)
-    : device_(device),
-      table_(named("latencies", new FigureTable({"All layers", "Encode", "Decode", "Attend",
+LatencyView::LatencyView()
+    : table_(named("latencies", new FigureTable({"All layers", "Encode", "Decode", "Attend",
                                                  "Spread", "Speed", "Attention"},
                                                 true))) {
-  const Workload usual = LatencyRequest::usual_on(device).workload;
-  for (const int batch : LatencyRequest::batches_on(device))
-    batch_->addItem(QString("Batch of %1").arg(batch), batch);
-  for (const qlonglong tokens : LatencyRequest::contexts_on(device))
-    context_->addItem(in_kibi(tokens) + " tokens", tokens);
   along_->addItems({"Plot against context length", "Plot against batch"});
-  batch_->setCurrentIndex(batch_->findData(usual.batch));
-  context_->setCurrentIndex(context_->findData(qlonglong{usual.tokens}));
+  for (QComboBox* box : {batch_, context_}) box->setSizeAdjustPolicy(QComboBox::AdjustToContents);
   for (QComboBox* box : {batch_, context_, along_})
     connect(box, &QComboBox::currentIndexChanged, this, &LatencyView::request_changed);
   auto* again = named("measure_again", new QPushButton("Measure again"));
+  again->setToolTip("Forgets these timings, and takes them on this machine");
   connect(again, &QPushButton::clicked, this, &LatencyView::remeasure_requested);
 
   const QStringList explanations{
@@ -73,8 +67,7 @@ LatencyView::LatencyView(Device device)
       "Attention's interquartile range, over its median",
       "Attention's speed, with that of bf16 as 1",
       "Whether it reads the cache directly, or first decodes all of it to bf16"};
-  for (int i = 0; i < explanations.size(); ++i)
-    table_->horizontalHeaderItem(i)->setToolTip(explanations[i]);
+  table_->explain(explanations);
 
   column()->addLayout(row_of({batch_, context_, along_, nullptr, again}));
   column()->addWidget(method_);
@@ -82,6 +75,19 @@ LatencyView::LatencyView(Device device)
   column()->addWidget(table_);
   column()->addLayout(row_of({curves_[0], curves_[1], curves_[2]}), 3);
   column()->addWidget(shares_, 2);
+}
+
+void LatencyView::offer(Device device, const LatencyRequest& chosen) {
+  const QSignalBlocker quiet(this);
+  batch_->clear();
+  context_->clear();
+  for (const int batch : LatencyRequest::batches_on(device))
+    batch_->addItem(QString("Batch of %1").arg(batch), batch);
+  for (const qlonglong tokens : LatencyRequest::contexts_on(device))
+    context_->addItem(in_kibi(tokens) + " tokens", tokens);
+  batch_->setCurrentIndex(std::max(batch_->findData(chosen.workload.batch), 0));
+  context_->setCurrentIndex(std::max(context_->findData(qlonglong{chosen.workload.tokens}), 0));
+  along_->setCurrentIndex(static_cast<int>(chosen.along));
 }
 
 LatencyRequest LatencyView::request() const {
@@ -95,7 +101,10 @@ int LatencyView::end_of_controls() const {
 
 void LatencyView::present(const Subject& subject, std::span<const Plan> plans,
                           const Latency& latency) {
-  set_subject(subject);
+  set_subject(subject,
+              QString("Measured on %1, with KV Lens's kernels and synthetic data, around %2.")
+                  .arg(text(latency.device_name), workload_text(latency.request.workload.batch,
+                                                                latency.request.workload.tokens)));
   method_->setText(method_of(plans, latency));
   std::vector<FigureTable::Row> rows{figures_of({kUnquantized}, latency.unquantized, latency)};
   QStringList gaps;
@@ -127,12 +136,12 @@ QString LatencyView::method_of(std::span<const Plan> plans, const Latency& laten
     });
   });
   return QString(
-             "These are KV Lens's own kernels on this device, not an engine's. Measured on %1, "
+             "These are KV Lens's own kernels, not an engine's. Measured on %1, "
              "with synthetic data in pages of the model's shape: %2. %3 "
              "The floor is estimated from the bytes and a measured copy, at %4 GB/s.%5")
-      .arg(subject().device, text(heads_text(shape)),
-           device_ == Device::cuda ? "L2 is cleared before each run."
-                                   : "Small layers stay in the CPU's caches.",
+      .arg(text(latency.device_name), text(heads_text(shape)),
+           latency.device == Device::cuda ? "L2 is cleared before each run."
+                                          : "Small layers stay in the CPU's caches.",
            number(latency.copy.gigabytes_per_second(), 4),
            leaves_out ? " Kept tokens and 8-bit arithmetic are not timed." : "");
 }
@@ -174,7 +183,8 @@ Chart LatencyView::curve_chart(const Latency& latency, Operation operation) cons
   if (operation == Operation::attend && !qIsNaN(estimate.y.front()))
     chart.series.push_back(estimate);
 
-  if (qIsNaN(floor.y.front())) chart.placeholder = "Not timed.";
+  if (std::ranges::all_of(floor.y, [](double y) { return qIsNaN(y); }))
+    chart.placeholder = "Not timed.";
   chart.hover = [=](QPointF pointer) {
     const auto nearest = std::ranges::min_element(
         x, {}, [&](double at) { return std::abs(std::log(at / pointer.x())); });

@@ -11,8 +11,10 @@ class LatencyView : public ResultView {
   Q_OBJECT
 
  public:
-  explicit LatencyView(Device device);
+  LatencyView();
 
+  /// The batches and lengths that suit a device. It emits nothing.
+  void offer(Device device, const LatencyRequest& chosen);
   LatencyRequest request() const;
   /// Where the row that chooses the request ends, from the top.
   int end_of_controls() const;
@@ -28,7 +30,6 @@ class LatencyView : public ResultView {
   Chart curve_chart(const Latency& latency, Operation operation) const;
   Chart share_chart(const Latency& latency) const;
 
-  Device device_;
   QComboBox* batch_ = named("latency_batch", new QComboBox);
   QComboBox* context_ = named("latency_context", new QComboBox);
   QComboBox* along_ = named("latency_along", new QComboBox);

@@ -12,11 +12,13 @@ ModelView::ModelView() {
   connect(offer_, &Notice::action_chosen, this, &ModelView::weights_requested);
 }
 
-void ModelView::ask_for_weights(const QString& model) {
-  offer_->set_message(
-      model.isEmpty() ? "" : "This tab runs " + model + ", and a capture holds no weights.",
-      "Load the model…");
-  page_->setVisible(model.isEmpty());
+void ModelView::ask_for_weights(const QString& model, bool has_results) {
+  offer_->set_message(model.isEmpty() ? ""
+                      : has_results
+                          ? "These are the study's results. Measuring more needs " + model + "."
+                          : "This tab runs " + model + ", and a capture holds no weights.",
+                      "Load the model…");
+  page_->setVisible(model.isEmpty() || has_results);
 }
 
 }  // namespace kvlens

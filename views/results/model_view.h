@@ -12,8 +12,9 @@ class ModelView : public ResultView {
  public:
   ModelView();
 
-  /// Puts an offer to load the model in place of the content; an empty name takes it back.
-  void ask_for_weights(const QString& model);
+  /// Offers to load the model: above saved results, or in place of the content. An empty name takes
+  /// the offer back.
+  void ask_for_weights(const QString& model, bool has_results);
 
  signals:
   void weights_requested();

@@ -107,6 +107,8 @@ void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
   for (int i = 0; i < std::ssize(grids_); ++i) {
     grids_[i]->setVisible(i < names.size());
     if (i >= names.size()) continue;
+    grids_[i]->set_source("The share of needles found, measured on " + text(result->provenance) +
+                          ".");
     grids_[i]->set_map(grid_of(result, i, names[i]));
     for (const std::string& note : result->scores[i].fit_notes)
       method_->setText(method_->text() + "\n" + names[i] + ": " + text(note));
@@ -121,6 +123,7 @@ void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
                       {p < kSignificance ? "yes" : "unproven", 0}});
     }
   }
+  contests_->set_source("Measured on " + text(result->provenance) + ".");
   contests_->set_rows(rows);
   warnings_->set_message(warnings.join('\n'));
 }

@@ -3,9 +3,9 @@
 #include <QSpinBox>
 #include <array>
 
+#include "core/analysis/selection.h"
 #include "core/quality/needle.h"
 #include "views/plots/heat_map.h"
-#include "views/selection.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -32,10 +32,12 @@ QualityView::QualityView()
     : table_(named("qualities", new FigureTable({"Preset", "Bits", "Mean KL", "95% interval", "p99",
                                                  "Maximum", "Top-1", "Perplexity"},
                                                 true))) {
-  table_->setToolTip(
-      "KL is in nats, from the exact model's next-token distribution; its interval is bootstrapped "
-      "over blocks of tokens.\n"
-      "Top-1 is how often both models' first choice is the same.");
+  table_->explain({"A click on a heading sorts", kBitsExplanation,
+                   "KL from the exact model's next-token distribution, in nats, over all positions",
+                   "Of the mean, bootstrapped over blocks of tokens",
+                   "The KL that 1% of the positions exceed", "The largest KL at any position",
+                   "How often both models' first choice is the same",
+                   "Of the text, with this preset's cache"});
   auto* charts = new QHBoxLayout;
   charts->addWidget(by_position_, 5);
   charts->addWidget(proof_, 3);
@@ -62,8 +64,8 @@ QualityView::QualityView()
 
 void QualityView::present(const Subject& subject, std::vector<SharedQuality> qualities,
                           bool is_running) {
-  set_subject(subject);
   qualities_ = std::move(qualities);
+  set_subject(subject, provenances().join(' '));
   show_table(is_running);
   show_notes(is_running);
   proof_->set_chart(proof_chart());
@@ -99,18 +101,25 @@ void QualityView::show_table(bool is_running) {
   table_->set_rows(rows);
 }
 
+QStringList QualityView::provenances() const {
+  QStringList all;
+  for (const SharedQuality& quality : qualities_) {
+    if (!quality) continue;
+    const Baseline& baseline = *quality->baseline;
+    all << QString("Measured on %1 tokens of %2. The exact model's perplexity is %3.")
+               .arg(QString::number(baseline.ids.size()), text(baseline.provenance),
+                    number(baseline.perplexity, 4));
+  }
+  all.removeDuplicates();
+  return all;
+}
+
 void QualityView::show_notes(bool is_running) {
-  QStringList notes;
+  QStringList notes = provenances();
   QStringList warnings;
   for (int i = 0; i < std::ssize(qualities_); ++i) {
     const Quality* quality = qualities_[i].get();
     if (quality == nullptr) continue;
-    const Baseline& baseline = *quality->baseline;
-    if (notes.isEmpty()) {
-      notes << QString("Measured on %1 tokens of %2. The exact model's perplexity is %3.")
-                   .arg(QString::number(baseline.ids.size()), text(baseline.provenance),
-                        number(baseline.perplexity, 4));
-    }
     for (const std::string& note : quality->fit_notes) notes << letter_of(i) + " · " + text(note);
     // The layer panel has the active plan's other warnings.
     if (quality->quantized_values == 0) warnings << letter_of(i) + " · Nothing was quantized.";
@@ -162,7 +171,7 @@ Chart QualityView::proof_chart() const {
   const Quality* quality = qualities_[subject().active].get();
   if (quality == nullptr) return {.title = chart.title, .placeholder = "Not counted yet."};
   const std::vector<int64_t>& counts = quality->predictions.log.quantized_values;
-  Series bars{{}, theme::series(subject().active), Style::bars, layer_indices()};
+  Series bars{"Values quantized", theme::series(subject().active), Style::bars, layer_indices()};
   for (const int64_t count : counts) bars.y.push_back(static_cast<double>(count) / 1000);
   chart.series.push_back(std::move(bars));
   chart.legend = QString("%1 · %2 counted as the model ran")

@@ -22,6 +22,7 @@ class QualityView : public ModelView {
 
  private:
   void show_table(bool is_running);
+  QStringList provenances() const;
   void show_notes(bool is_running);
   Chart position_chart() const;
   Chart proof_chart() const;

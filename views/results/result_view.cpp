@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "views/theme.h"
+#include "views/widgets.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -33,6 +34,16 @@ ResultView::ResultView() {
   setWidgetResizable(true);
   setWidget(page);
   page->setBackgroundRole(QPalette::Base);
+}
+
+void ResultView::set_subject(const Subject& subject, const QString& source) {
+  subject_ = subject;
+  const QString whole =
+      QString("%1 on %2, with %3 active. %4")
+          .arg(subject.labels.join(", "), subject.model, letter_of(subject.active),
+               source.isEmpty() ? subject.provenance() + "." : source);
+  for (Figure* figure : findChildren<Figure*>()) figure->set_source(whole);
+  for (FigureTable* table : findChildren<FigureTable*>()) table->set_source(whole);
 }
 
 Map ResultView::layer_map(const QString& title, const Plan& plan,

@@ -3,9 +3,9 @@
 #include <QScrollArea>
 #include <QVBoxLayout>
 
+#include "core/analysis/selection.h"
 #include "views/plots/heat_map.h"
 #include "views/plots/plot.h"
-#include "views/selection.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -16,8 +16,9 @@ struct Subject {
   Selection selection;
   QStringList labels;  ///< of all presets being compared
   int active = 0;
-  QString device;
+  QString device;  ///< that measured what is shown
   int64_t tokens = 0;
+  QString model;
 
   const LayerPlan& layer() const { return plan.layers[selection.layer]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }
@@ -63,7 +64,8 @@ class ResultView : public QScrollArea {
 
   QVBoxLayout* column() const { return column_; }
   const Subject& subject() const { return subject_; }
-  void set_subject(const Subject& subject) { subject_ = subject; }
+  /// `source` says how its figures were had; by default, measured on the capture.
+  void set_subject(const Subject& subject, const QString& source = {});
 
  private:
   QVBoxLayout* column_;

@@ -85,7 +85,12 @@ RotationView::RotationView() {
   rows->addLayout(row_of({channels_, distribution_}), 1);
   rows->addLayout(row_of({spread_, errors_}));
   add_maps(plain_gain_, seeded_gain_);
-  spread_->setToolTip("Of each vector scaled to an RMS of 1. A Gaussian's kurtosis is 3.");
+  spread_->explain({"Of each vector, scaled to an RMS of 1",
+                    "The mean fourth power: outliers raise it",
+                    "A vector's largest magnitude, averaged over the tokens"});
+  errors_->explain({"The same codec under each rotation",
+                    "Squared error of this head's side, relative to its energy (nmse)",
+                    explanation_of(Metric::output_nmse)});
   empty_->setAlignment(Qt::AlignCenter);
   empty_->setForegroundRole(QPalette::PlaceholderText);
   column()->addWidget(remark_);

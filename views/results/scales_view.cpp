@@ -27,8 +27,9 @@ ScalesView::ScalesView() {
   calibrate_->setToolTip(
       "Fits the codecs on texts or captures of your choice, and saves that with the preset");
   load_->setToolTip("Reads k_scale and v_scale from a model's folder");
-  table_->setToolTip(
-      "The least and greatest of a layer's fixed scales, and the shares in its worst head");
+  table_->explain({"", "", "Where the scale comes from", "The least of the layer's fixed scales",
+                   "The greatest of them", "Values beyond the scale's reach, in the worst head",
+                   "Values that decode to zero, in the worst head"});
   table_->horizontalHeader()->setSectionResizeMode(0, QHeaderView::ResizeToContents);
   table_->horizontalHeader()->setSectionResizeMode(1, QHeaderView::Stretch);
   for (HeatMap* map : {clipped_, flushed_}) map->setMinimumHeight(14 * fontMetrics().height());

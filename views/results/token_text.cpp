@@ -7,7 +7,6 @@
 #include <QToolTip>
 #include <cmath>
 
-#include "core/tokenizer/tokenizer.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -55,8 +54,7 @@ void TokenText::lay_out(int64_t first_token) {
   double kl = 0;  // a character that takes several tokens shows the largest
   for (int64_t token = first_token; token < end; ++token) {
     if (was_predicted(token)) kl = std::max(kl, quality_->predictions.kl[token - 1]);
-    const QString piece =
-        decoder(QByteArrayView(baseline.tokenizer->bytes_of(baseline.ids[token])));
+    const QString piece = decoder(QByteArrayView(baseline.bytes_of(baseline.ids[token])));
     const double share = std::clamp(1 + std::log10(kl / darkest_kl_) / 2, 0.0, 1.0);
     QTextCharFormat format;
     format.setBackground(theme::translucent(
@@ -86,8 +84,7 @@ void TokenText::show_prediction_at(int64_t position) {
 }
 
 QString TokenText::quoted(int64_t id) const {
-  return "“" +
-         text(quality_->baseline->tokenizer->bytes_of(id)).replace('\n', "↵").toHtmlEscaped() + "”";
+  return "“" + text(quality_->baseline->bytes_of(id)).replace('\n', "↵").toHtmlEscaped() + "”";
 }
 
 QString TokenText::hover_text(QPoint point) const {

@@ -11,9 +11,9 @@ TuneView::TuneView()
     : table_(named("tune_figures", new FigureTable({"Plan", "Bits", "Cache", "Predicted KL",
                                                     "Measured KL", "95% interval"},
                                                    false))) {
-  table_->setToolTip(
-      "Predicted KL sums each layer's own cost. Measured KL is of the whole plan, on held-out "
-      "text.");
+  table_->explain({"", kBitsExplanation, "The encoded bytes of one sequence",
+                   "The sum of each layer's own cost", "Of the whole plan, on held-out text",
+                   "Of the measured KL"});
   auto* buttons = new QVBoxLayout;
   buttons->addWidget(start_);
   buttons->addWidget(use_);
@@ -45,12 +45,13 @@ void TuneView::choose(int series, int index) {
 }
 
 void TuneView::present(const Subject& subject, const ModelShape& shape, State state) {
-  set_subject(subject);
+  set_subject(subject, state.tuning ? "Measured on " + text(state.tuning->provenance) + "."
+                                    : "Nothing is measured.");
   shape_ = shape;
   const bool is_new = std::exchange(state_, std::move(state)).tuning != state_.tuning;
   const Tuning* tuning = state_.tuning.get();
-  form_->setEnabled(!state_.is_tuning);
-  start_->setEnabled(!state_.is_tuning);
+  form_->setEnabled(state_.has_model && !state_.is_tuning);
+  start_->setEnabled(form_->isEnabled());
   use_->setEnabled(tuning != nullptr && tuning->chosen);
   status_->setText(status());
   problem_->set_message(state_.problem);
@@ -65,12 +66,13 @@ void TuneView::present(const Subject& subject, const ModelShape& shape, State st
       tuning != nullptr ? frontier_chart(*tuning, state_.measured.get(), subject.active) : waiting,
       is_new ? Plot::Zoom::reset : Plot::Zoom::keep);
   for (const Side side : kSides) {
-    Chart chart = tuning == nullptr ? waiting
-                  : is_new          ? sensitivity_chart(*tuning, side)
-                                    : sensitivities_[side]->chart();
+    Chart chart = tuning == nullptr                    ? waiting
+                  : is_new || palette() != drawn_with_ ? sensitivity_chart(*tuning, side)
+                                                       : sensitivities_[side]->chart();
     chart.shades = {selected_layer()};
     sensitivities_[side]->set_chart(std::move(chart));
   }
+  drawn_with_ = palette();
 }
 
 QString TuneView::status() const {

@@ -14,6 +14,7 @@ class TuneView : public ModelView {
   struct State {
     std::shared_ptr<const Tuning> tuning;  ///< the latest; null before the first
     QString problem;                       ///< why the form's goal cannot be searched
+    bool has_model = true;
     bool is_surveying = false;
     bool is_tuning = false;
     std::optional<double> predicted_kl{};  ///< of the active preset
@@ -37,6 +38,7 @@ class TuneView : public ModelView {
 
   State state_;
   ModelShape shape_;
+  QPalette drawn_with_;
   GoalForm* form_ = new GoalForm;
   QPushButton* start_ = named("start_tuning", new QPushButton("Tune"));
   QPushButton* use_ = named("use_tuned", new QPushButton("Use the tuned plan"));

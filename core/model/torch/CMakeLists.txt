@@ -15,8 +15,7 @@ add_library(kvlens_forward STATIC
   recording.cpp
   self_attention.cpp
   weights.cpp)
-# LibTorch's headers take far longer to compile than these files do.
-set_target_properties(kvlens_forward PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+kvlens_compile_by_folder(kvlens_forward)
 target_include_directories(kvlens_forward SYSTEM PRIVATE ${KVLENS_TORCH}/include)
 # Those headers bring a copy of fmt, which must not link against the system's.
 target_compile_definitions(kvlens_forward PRIVATE FMT_HEADER_ONLY)

@@ -1,6 +1,7 @@
-#include "app/window/loaded_model.h"
+#include "app/loaded_model.h"
 
 #include "app/compute.h"
+#include "core/model/weight_files.h"
 
 namespace kvlens {
 namespace {
@@ -8,6 +9,17 @@ namespace {
 constexpr int64_t kShortestLongPassage = 192;
 
 }  // namespace
+
+Origin origin_of(ModelRequest request, const PreparedRun& run) {
+  // A study may be opened from another folder.
+  if (std::error_code ignored; std::filesystem::exists(request.model, ignored))
+    request.model = std::filesystem::absolute(request.model).lexically_normal();
+  if (request.token_ids_file) {
+    request.text.clear();
+    request.text_name = run.passage.name;
+  }
+  return {std::move(request), weights_digest(run.model.folder)};
+}
 
 LoadedModel::LoadedModel(ModelRequest request, Device device)
     : request_(std::move(request)), device_(device) {

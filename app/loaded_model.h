@@ -1,9 +1,10 @@
 #pragma once
 
-#include "core/quality/needle.h"
-#include "core/tuning/tuner.h"
+#include "core/study/study.h"
 
 namespace kvlens {
+
+Origin origin_of(ModelRequest request, const PreparedRun& run);
 
 /// The model behind the open capture, and all that has been measured with it. Its weights are read
 /// at the first use. Only the jobs that run the model may use it.

@@ -1,0 +1,415 @@
+#include "app/cli/parser.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "app/cli/commands.h"
+#include "core/base/text.h"
+#include "core/cost/estimate.h"
+
+namespace kvlens::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  Compare codecs on your text, and open the result in the window:
+    kvlens-cli study MODEL --text notes.txt --preset fp8 --preset q4_0 -o mine.kvstudy
+  Tune an ignore list:
+    kvlens-cli tune MODEL --preset turboquant_4bit_nc --bits 7 --target vllm -o plan.yaml
+  Export it:
+    kvlens-cli export MODEL --preset plan.yaml --to vllm -o serve.yaml
+MODEL is a folder or a Hub name. Each command has its own --help.)";
+
+/// CLI11's own ranges let NaN through, which would pass every limit.
+CLI::Validator finite_from(double least) {
+  return {[least](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            return std::isfinite(value) && value >= least
+                       ? ""
+                       : fmt::format("expected a number of at least {:g}, found {}", least, text);
+          },
+          ""};
+}
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names{"kvlens"};
+  for (const Engine* engine : engines()) names.emplace_back(engine->name);
+  return names;
+}
+
+/// Declares the commands, each with the options that fill its part of `Options`.
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1)->set_version_flag("--version", "KV Lens " KVLENS_VERSION);
+    app_.fallthrough()->footer(kExamples);
+    app_.add_flag("--json", options_.json, "Print the result as JSON");
+    add_choice(app_, "--device", kDeviceChoices, options_.device,
+               "Where the work runs (default auto)");
+    declare_capture();
+    declare_analyze();
+    declare_calibrate();
+    declare_evaluate();
+    declare_needle();
+    declare_tune();
+    declare_resolve();
+    declare_export();
+    declare_estimate();
+    declare_study();
+    declare_report();
+    declare_bench();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      // CLI11 reads "--ignore=" as a flag that still awaits its value.
+      std::vector<std::string> reversed;
+      for (int i = argc - 1; i > 0; --i) {
+        const bool clears = std::string_view(argv[i]) == "--ignore=";
+        if (clears) reversed.emplace_back();
+        reversed.emplace_back(clears ? "--ignore" : argv[i]);
+      }
+      app_.parse(reversed);
+      return 0;
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadInput;
+    }
+  }
+
+ private:
+  template <typename Value, typename Target>
+  static void add_choice(CLI::App& command, const char* flag,
+                         const std::map<std::string, Value>& choices, Target& target,
+                         const char* help) {
+    command
+        .add_option_function<std::string>(
+            flag, [&target, choices](const std::string& name) { target = choices.at(name); }, help)
+        ->check(CLI::IsMember(choices));
+  }
+
+  CLI::App& command(const char* name, const char* help, void (*action)(const Options&),
+                    const char* example) {
+    return *app_.add_subcommand(name, help)
+                ->footer(fmt::format(
+                    "Also --json and --device auto|cpu|cuda. Example:\n  kvlens-cli {} {}", name,
+                    example))
+                ->callback([this, action] { action(options_); });
+  }
+
+  CLI::Option* add_presets(CLI::App& command, bool several) {
+    CLI::Option* presets = command.add_option(
+        "--preset", options_.preset_names,
+        several ? "A built-in name, or a file of ours or of an engine; repeat for several"
+                : "A built-in name, or a file of ours or of an engine");
+    command.add_option_function<std::string>(
+        "--ignore", [this](const std::string& list) { options_.ignore = list; },
+        "Layers to leave unquantized, with commas; replaces the preset's list, and '' clears it");
+    command
+        .add_option("--keep-first", options_.keep_first, "Leave this many first tokens unquantized")
+        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+    command
+        .add_option("--keep-last", options_.keep_last, "Leave this many last tokens unquantized")
+        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+    return several ? presets->allow_extra_args(false)
+                   : presets->expected(1)->allow_extra_args(false);
+  }
+
+  void add_model(CLI::App& command) {
+    command.add_option("MODEL", options_.input, "A folder, a Hub name, a config.json or a capture")
+        ->required();
+  }
+
+  void add_model_and_text(CLI::App& command, const char* tokens_help) {
+    command.add_option("MODEL", options_.input, "A folder or a Hub name")->required();
+    CLI::Option* text = command.add_option("--text", options_.text_file,
+                                           "A UTF-8 file (default: a model-written text)");
+    command.add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of ids")
+        ->excludes(text);
+    command.add_option("--tokens", options_.tokens, tokens_help)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+  }
+
+  CLI::Option* add_context(CLI::App& command, const char* help) {
+    return command.add_option("--context", options_.context, help)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+  }
+
+  void add_engine_options(CLI::App& command) {
+    add_choice<ScaleConvention>(command, "--convention",
+                                {{"activation_scale", ScaleConvention::activation_scale},
+                                 {"activation_quanter", ScaleConvention::activation_quanter}},
+                                options_.engine.convention,
+                                "How FastDeploy's scales are named (default activation_scale)");
+    command
+        .add_option("--tensor-parallel", options_.engine.tensor_parallel,
+                    "Ranks, for scales that are listed by rank (default 1)")
+        ->check(CLI::Range(1, kMaxRanks));
+    command.add_flag("--vllm-fork", options_.engine.vllm_fork,
+                     "Allow turboquant_k8v4_spec_nc, which only a fork of vLLM serves");
+  }
+
+  CLI::App& add_budget(CLI::App& command) {
+    CLI::Option* context =
+        add_context(command, "The length at which sizes count (default: that of a trial)");
+    command
+        .add_option("--trials", options_.trials,
+                    "At most this many, but one for each layer's keys and values (default 180)")
+        ->check(CLI::Range(1, 1000000));
+    CLI::App* budget = command.add_option_group("budget")->footer("");
+    budget->add_option("--bits", options_.bits, "At most this many bits a value")
+        ->check(finite_from(0));
+    budget->add_option("--gib", options_.gibibytes, "At most this many GiB for one sequence")
+        ->check(finite_from(0))
+        ->needs(context);
+    budget->add_option("--max-kl", options_.max_kl, "The smallest plan whose KL stays under this")
+        ->check(finite_from(0));
+    return *budget;
+  }
+
+  void add_queries(CLI::App& command) {
+    command
+        .add_option("--queries", options_.queries,
+                    "Queries to keep for attention metrics (default 64)")
+        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+  }
+
+  void add_dtype(CLI::App& command, const char* help) {
+    add_choice<DType>(
+        command, "--dtype",
+        {{"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}},
+        options_.dtype, help);
+  }
+
+  void declare_capture() {
+    CLI::App& capture =
+        command("capture", "Run a model and save its keys, values and some queries", cli::capture,
+                "openai-community/gpt2 --text notes.txt -o gpt2.safetensors");
+    add_model_and_text(capture, "Use at most this many (default: 2048 of a text, all ids)");
+    add_queries(capture);
+    add_dtype(capture, "The model's arithmetic and the saved type (default float32)");
+    capture.add_option("-o,--output", options_.output, "The .safetensors file to write")
+        ->required();
+  }
+
+  void declare_analyze() {
+    CLI::App& analyze = command("analyze", "Measure each head's error under presets", cli::analyze,
+                                "gpt2.safetensors --preset fp8 --preset turboquant_4bit_nc");
+    analyze.add_option("CAPTURE", options_.input, "A capture file")->required();
+    add_presets(analyze, true)->required();
+  }
+
+  void declare_calibrate() {
+    CLI::App& calibrate =
+        command("calibrate",
+                "Fit a preset's scales on texts, or load a checkpoint's, and save them with it",
+                cli::calibrate,
+                "openai-community/gpt2 --preset fp8_head --text a.txt --text b.txt -o plan.yaml");
+    calibrate.add_option("MODEL", options_.input, "A folder, a Hub name or a capture")->required();
+    add_presets(calibrate, false)->required();
+    CLI::Option* files = calibrate
+                             .add_option("--text,--capture", options_.calibration_files,
+                                         "A UTF-8 file or a .safetensors capture; repeat for "
+                                         "several (default: a model-written sample)")
+                             ->allow_extra_args(false);
+    calibrate
+        .add_option("--tokens", options_.tokens,
+                    "Use at most this many of each text (default 2048)")
+        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+    add_dtype(calibrate, "The model's arithmetic, as it will be served (default float32)");
+    add_choice<Observer>(calibrate, "--observer",
+                         {{"min_max", Observer::min_max},
+                          {"percentile", Observer::percentile},
+                          {"mse", Observer::mse}},
+                         options_.observer,
+                         "How static scales pick their range (default: as in the preset)");
+    calibrate
+        .add_option("--percentile", options_.percentile,
+                    "The percentage of values that the range covers")
+        ->check(CLI::Range(50.0, 100.0));
+    calibrate
+        .add_flag("--from-checkpoint", options_.from_checkpoint,
+                  "Load the model's own k_scale and v_scale instead")
+        ->excludes(files, "--observer", "--percentile");
+    calibrate.add_option("-o,--output", options_.output, "The preset file to write")->required();
+  }
+
+  void declare_evaluate() {
+    CLI::App& evaluate =
+        command("evaluate", "Measure what presets do to the model's predictions", cli::evaluate,
+                "openai-community/gpt2 --preset fp8 --preset q4_0 --max-kl 0.05");
+    add_model_and_text(evaluate, "Use at most this many (default: 2048 of a text, all ids)");
+    add_presets(evaluate, true)->required();
+    add_context(evaluate, "Read the text in windows of this length (default: the model's limit)");
+    add_dtype(evaluate, "The model's arithmetic (default float32)");
+    evaluate
+        .add_option("--max-kl", options_.max_kl, "Exit with 3 if a preset's mean KL is over this")
+        ->check(finite_from(0));
+  }
+
+  void declare_needle() {
+    CLI::App& needle =
+        command("needle", "Hide a number in a text, and see whether the model still finds it",
+                cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
+    add_model_and_text(
+        needle, "The longest of four lengths that double (default: 8192 on a GPU, else 1024)");
+    add_presets(needle, true)->required();
+    add_dtype(needle, "The model's arithmetic (default float32)");
+    NeedleGrid& grid = options_.needle_grid;
+    needle.add_option("--lengths", grid.lengths, "The prompts' lengths in tokens, with commas")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(int64_t{1}, kMaxTokens))
+        ->excludes("--tokens");
+    needle
+        .add_option("--depths", grid.depths,
+                    "Where the needle lies, in percent (default 0,25,50,75,100)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(0, 100));
+    needle
+        .add_option("--repeats", grid.repeats,
+                    "Trials in each cell (default: enough for 60 in all)")
+        ->check(CLI::Range(int64_t{1}, kMostNeedleTrials));
+  }
+
+  void declare_tune() {
+    CLI::App& tune = command("tune", "Find the plan with the least KL for a budget", cli::tune,
+                             "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
+    add_model_and_text(tune,
+                       "For each trial (default: 2048 on a GPU, else 256); more are held out");
+    add_budget(tune).require_option(1);
+    tune.add_option(
+            "--target", options_.target,
+            "Search only what this engine serves (default: kvlens, whose own codecs none serves)")
+        ->check(CLI::IsMember(target_names()));
+    add_engine_options(tune);
+    add_presets(tune, false)
+        ->description("Keep this preset's codecs, and choose only the layers to ignore");
+    tune.get_option("--ignore")->description("Layers that must stay unquantized, with commas");
+    tune.add_option("--candidate", options_.candidates,
+                    "A codec or preset whose codecs each layer may take; repeat for several")
+        ->allow_extra_args(false)
+        ->excludes("--preset");
+    tune.add_option("--pin", options_.pins,
+                    "LAYERS=PRESET: these layers must have its codecs; repeat for several")
+        ->allow_extra_args(false);
+    add_dtype(tune,
+              "The model's arithmetic (default float32, but float16 for a large model on a GPU)");
+    tune.add_option("-o,--output", options_.output, "The preset file to write")->required();
+  }
+
+  void declare_resolve() {
+    CLI::App& resolve = command(
+        "resolve",
+        "Show what a preset does to each layer, its memory, and what is wrong with its file",
+        cli::resolve, "config.json --preset turboquant_4bit_nc --context 32768");
+    add_model(resolve);
+    add_presets(resolve, false)->required();
+    add_context(resolve, "The sequence length (default: the model's limit)");
+  }
+
+  void declare_export() {
+    CLI::App& exporter =
+        command("export", "Write a preset for KV Lens or for an engine", export_preset,
+                "config.json --preset plan.yaml --to vllm -o serve.yaml");
+    add_model(exporter);
+    add_presets(exporter, false)->required();
+    exporter.add_option("--to", options_.target, "The format")
+        ->required()
+        ->check(CLI::IsMember(target_names()));
+    exporter.add_flag("--nearest", options_.nearest,
+                      "If the engine cannot serve the plan, write the nearest one that it can");
+    add_engine_options(exporter);
+    exporter
+        .add_option("-o,--output", options_.output,
+                    "The file to write, or a folder; any others go beside it")
+        ->required();
+  }
+
+  void declare_estimate() {
+    CLI::App& estimate = command(
+        "estimate", "Work out a cache's memory and time on a GPU, with no weights", cli::estimate,
+        "config.json --preset none --preset fp8 --gpu h100 --context 32768 --batch 16");
+    add_model(estimate);
+    add_presets(estimate, true)->required();
+    std::vector<std::string> gpus;
+    for (const GpuProfile& gpu : builtin_gpus()) gpus.push_back(gpu.name);
+    estimate.add_option("--gpu", options_.gpu, joined(gpus) + ", or a profile's file")->required();
+    add_context(estimate, "The sequence length (default: the model's limit)");
+    estimate.add_option("--batch", options_.batch, "Sequences (default 1)")
+        ->check(CLI::Range(1, kMaxBatch));
+    estimate
+        .add_option("--tensor-parallel", options_.engine.tensor_parallel,
+                    "GPUs that share each layer (default 1)")
+        ->check(CLI::Range(1, kMaxRanks));
+    estimate.add_flag("--mtp", options_.drafts, "Count the layers for multi-token prediction too");
+    estimate
+        .add_option("--memory-utilization", options_.utilization,
+                    "The share of each GPU for weights and cache (default 0.9)")
+        ->check(finite_from(0) & CLI::Range(0.0, 1.0));
+    estimate
+        .add_option("--weights-gib", options_.weight_gibibytes,
+                    "The weights on all GPUs together (default: what the config implies)")
+        ->check(finite_from(0) & CLI::Range(0.0, 1e6));
+  }
+
+  void declare_study() {
+    CLI::App& study = command(
+        "study", "Measure presets, and save it all in one file that the window opens anywhere",
+        cli::study, "openai-community/gpt2 --preset fp8 --preset q4_0 --bits 6 -o gpt2.kvstudy");
+    add_model_and_text(study, "Use at most this many (default: 2048 of a text, all ids)");
+    study.get_option("MODEL")->description("A folder, a Hub name or a capture");
+    add_presets(study, true);
+    add_queries(study);
+    add_dtype(study, "The model's arithmetic and the saved type (default float32)");
+    add_budget(study).require_option(0, 1)->description("With one of these, a plan is tuned too");
+    study.add_option("--target", options_.target, "The engine to tune and export for")
+        ->check(CLI::IsMember(target_names()));
+    add_engine_options(study);
+    study.add_flag("--needle", options_.with_needles, "Run the needle test too");
+    study.add_flag(
+        "--results-only", options_.results_only,
+        "Leave out the keys and values: a small file, in which no new codec can be tried");
+    study.add_option("-o,--output", options_.output, "The .kvstudy file to write")->required();
+  }
+
+  void declare_report() {
+    CLI::App& report = command("report", "Write a study as one page of HTML", cli::report,
+                               "gpt2.kvstudy -o gpt2.html");
+    report.add_option("STUDY", options_.input, "A study's file")->required();
+    report
+        .add_option("--to", options_.target,
+                    "The engine whose settings it shows (default: the study's)")
+        ->check(CLI::IsMember(target_names()) & !CLI::IsMember({"kvlens"}));
+    report.add_option("-o,--output", options_.output, "The .html file to write")->required();
+  }
+
+  void declare_bench() {
+    CLI::App& bench = command("bench", "Time the kernels on synthetic data of a model's shape",
+                              cli::bench, "--preset turboquant_4bit_nc");
+    bench.add_option(
+        "MODEL", options_.input,
+        "A folder, a Hub name, a config.json or a capture (default: Llama-3-8B's shape)");
+    bench.add_flag("--all", options_.all_presets, "Time every built-in preset")
+        ->excludes(add_presets(bench, true));
+    bench
+        .add_option("--tokens", options_.tokens,
+                    "Cache length (default: 32768 on a GPU, else 1024)")
+        ->check(CLI::Range(int64_t{1}, int64_t{1} << 18));
+    bench
+        .add_option("--batch", options_.batch,
+                    "Attend over this many sequences of that length (default: one, 32 of a quarter "
+                    "of it, and one of four times it)")
+        ->check(CLI::Range(1, 1024));
+  }
+
+  CLI::App app_{"KV Lens: explore KV-cache quantization", "kvlens-cli"};
+  Options options_;
+};
+
+}  // namespace
+
+int parse_and_run(int argc, char** argv) { return Parser().run(argc, argv); }
+
+}  // namespace kvlens::cli

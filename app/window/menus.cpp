@@ -1,0 +1,175 @@
+// The main window's commands: its menus, its toolbar and their shortcuts.
+
+#include <QApplication>
+#include <QDockWidget>
+#include <QMenuBar>
+#include <QMessageBox>
+#include <QToolBar>
+
+#include "app/window/job_indicator.h"
+#include "app/window/main_window.h"
+#include "views/theme.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+QAction* add_command(QMenu* menu, const char* name, const QString& title, const QString& keys,
+                     const std::function<void()>& action) {
+  return named(name, menu->addAction(title, QKeySequence(keys), menu, action));
+}
+
+QString shortcuts_of(const QMenuBar& bar) {
+  QString rows;
+  for (const QAction* menu : bar.actions()) {
+    for (const QAction* action : menu->menu()->actions()) {
+      if (action->shortcut().isEmpty()) continue;
+      rows += QString("<tr><td><b>%1</b>&nbsp;&nbsp;</td><td>%2</td></tr>")
+                  .arg(action->shortcut().toString(QKeySequence::NativeText),
+                       action->iconText().toHtmlEscaped());
+    }
+  }
+  return "<table>" + rows +
+         "</table><p>In a plot, Ctrl + wheel zooms, dragging pans, a double click resets, and a "
+         "right "
+         "click copies or saves it.</p>";
+}
+
+}  // namespace
+
+void MainWindow::add_menus() {
+  add_file_menu();
+  add_edit_menu();
+  add_view_menu();
+  add_go_menu();
+  QMenu* help = menuBar()->addMenu("&Help");
+  add_command(help, "show_welcome", "&Getting started", "F1", [this] { welcome_->show(); });
+  add_command(help, "shortcuts", "&Shortcuts", "", [this] {
+    QMessageBox(QMessageBox::NoIcon, "Shortcuts", shortcuts_of(*menuBar()), QMessageBox::Close,
+                this)
+        .exec();
+  });
+  add_command(help, "about", "&About KV Lens", "", [this] {
+    QMessageBox::about(
+        this, "About KV Lens",
+        "KV Lens " KVLENS_VERSION
+        "\nA workbench for KV-cache quantization.\nLicensed under GPL-3.0-or-later.");
+  });
+  for (QAction* action : needing_capture_) action->setEnabled(false);
+
+  QToolBar* tools = named("tools", addToolBar("Tools"));
+  tools->setMovable(false);
+  for (const char* name : {"load_model_action", "open", "save_study", "", "save_preset", "export",
+                           "report", "", "undo", "redo"})
+    *name == '\0' ? void(tools->addSeparator()) : tools->addAction(findChild<QAction*>(name));
+  tools->addWidget(new JobIndicator(workbench_.jobs()));
+  tools->toggleViewAction()->setVisible(false);  // Cancel must stay in reach
+}
+
+void MainWindow::add_file_menu() {
+  QMenu* menu = menuBar()->addMenu("&File");
+  // These act on the preset, so what is still being typed must count.
+  const auto add_settled = [&](const char* name, const QString& title, const QString& keys,
+                               const std::function<void()>& action) {
+    needing_capture_ << add_command(menu, name, title, keys, [this, action] {
+      if (settle_edits()) action();
+    });
+  };
+  add_command(menu, "load_model_action", "Load &model…", "Ctrl+L",
+              [this] { files_->load_model(); });
+  add_command(menu, "open", "&Open…", "Ctrl+O", [this] {
+    files_->ask_and_open();
+  })->setToolTip("A study, a capture, a preset, an engine's settings or a config.json");
+  recent_ = menu->addMenu("Open &recent");
+  recent_->setEnabled(false);
+  menu->addSeparator();
+  add_settled("save_study", "&Save study", "Ctrl+S", [this] { studies_->save(); });
+  add_settled("save_study_as", "Save study &as…", "Ctrl+Shift+S", [this] { studies_->save_as(); });
+  add_settled("save_results", "Save a copy with on&ly results…", "",
+              [this] { studies_->save_results_only(); });
+  add_settled("save_capture", "Save &capture…", "", [this] { files_->save_capture(); });
+  menu->addSeparator();
+  needing_capture_ << add_command(menu, "open_preset", "Replace the preset &from a file…",
+                                  "Ctrl+Shift+O", [this] { files_->open_preset(); });
+  add_settled("save_preset", "Save &preset…", "Ctrl+P", [this] { files_->save_preset(); });
+  add_settled("export", "&Export…", "Ctrl+E", [this] { exporting_->open_dialog(); });
+  add_settled("report", "Repor&t…", "Ctrl+R", [this] { studies_->write_report(); });
+  menu->addSeparator();
+  add_settled("calibrate_action", "Cali&brate on files…", "", [this] { files_->calibrate(); });
+  add_settled("load_scales_action", "Load scales from a chec&kpoint…", "",
+              [this] { files_->load_scales(); });
+  menu->addSeparator();
+  add_command(menu, "quit", "&Quit", "Ctrl+Q", [this] { close(); });
+}
+
+void MainWindow::add_edit_menu() {
+  QMenu* menu = menuBar()->addMenu("&Edit");
+  Document& document = workbench_.document();
+  QAction* undo = named("undo", document.history().createUndoAction(this, "&Undo"));
+  QAction* redo = named("redo", document.history().createRedoAction(this, "&Redo"));
+  undo->setShortcuts(QKeySequence::Undo);
+  redo->setShortcuts(QKeySequence::Redo);
+  undo->setIconText("Undo");
+  redo->setIconText("Redo");
+  menu->addActions({undo, redo});
+  menu->addSeparator();
+  needing_capture_ << add_command(menu, "toggle_layers", "&Ignore or quantize the selected layers",
+                                  "Ctrl+I", [this] { layers_->toggle_highlighted(); })
+                   << add_command(menu, "copy_preset", "&Duplicate the preset", "Ctrl+D",
+                                  [&document] {
+                                    if (document.count() < kMaxCompared) document.add_copy();
+                                  });
+  menu->addSeparator();
+  add_command(menu, "cancel_jobs", "&Cancel the running work", "Esc",
+              [this] { workbench_.jobs().cancel_all(); });
+}
+
+void MainWindow::add_view_menu() {
+  QMenu* menu = menuBar()->addMenu("&View");
+  for (int tab = 0; tab < tabs_->count(); ++tab) {
+    add_command(menu, "", tabs_->tabText(tab), QString("Ctrl+%1").arg(tab + 1),
+                [this, tab] { tabs_->show_tab(ResultTabs::kNames[tab]); });
+  }
+  menu->addSeparator();
+  for (QDockWidget* dock : docks_) menu->addAction(dock->toggleViewAction());
+  add_command(menu, "reset_layout", "&Reset the layout", "", [this] { reset_layout(); });
+  QMenu* themes = menu->addMenu("&Theme");
+  for (const auto& [name, title, scheme] :
+       {std::tuple{"desktop", "As the de&sktop", theme::Scheme::desktop},
+        {"light", "&Light", theme::Scheme::light},
+        {"dark", "&Dark", theme::Scheme::dark}}) {
+    QAction* action = themes_->addAction(
+        add_command(themes, name, title, "", [scheme = scheme] { theme::apply(scheme); }));
+    action->setCheckable(true);
+    action->setChecked(scheme == theme::Scheme::desktop);
+  }
+}
+
+void MainWindow::add_go_menu() {
+  QMenu* menu = menuBar()->addMenu("&Go");
+  const auto add_move = [&](const char* name, const QString& title, const QString& keys,
+                            const std::function<Selection(Selection)>& move) {
+    needing_capture_ << add_command(
+        menu, name, title, keys, [this, move] { workbench_.select(move(workbench_.selection())); });
+  };
+  const auto by = [](int Selection::*field, int step) {
+    return [=](Selection at) {
+      at.*field += step;
+      return at;
+    };
+  };
+  add_move("previous_layer", "Previous layer", "Ctrl+Left", by(&Selection::layer, -1));
+  add_move("next_layer", "Next layer", "Ctrl+Right", by(&Selection::layer, 1));
+  add_move("previous_head", "Previous head", "Ctrl+Up", by(&Selection::head, -1));
+  add_move("next_head", "Next head", "Ctrl+Down", by(&Selection::head, 1));
+  add_move("other_side", "Keys or values", "Ctrl+T",
+           [](Selection at) { return at.with(at.side == Side::key ? Side::value : Side::key); });
+  add_move("next_metric", "Next metric", "Ctrl+M", [](Selection at) {
+    return at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % kMetrics.size()]);
+  });
+  Document& document = workbench_.document();
+  add_command(menu, "next_preset", "Next preset", "Ctrl+N",
+              [&document] { document.activate((document.active() + 1) % document.count()); });
+}
+
+}  // namespace kvlens

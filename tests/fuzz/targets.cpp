@@ -1,0 +1,121 @@
+#include "tests/fuzz/targets.h"
+
+#include "core/analysis/analyzer.h"
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/base/text.h"
+#include "core/capture/capture_file.h"
+#include "core/cost/outlook.h"
+#include "core/engines/preview.h"
+#include "core/import/audit.h"
+#include "core/preset/preset_library.h"
+#include "core/preset/preset_yaml.h"
+#include "core/study/report.h"
+#include "core/study/study_file.h"
+#include "core/tokenizer/tokenizer.h"
+
+namespace kvlens::test {
+namespace {
+
+constexpr std::string_view kMixedText = "Hello,  wörld 123 <s>日本語</s>\n\tit's 🙂 ab";
+
+ModelShape small_model() {
+  ModelShape shape{"small", 12, 256, {}};
+  for (int index = 0; index < shape.layer_count; ++index) {
+    shape.layers.push_back({index,
+                            fmt::format("model.layers.{}.self_attn", index),
+                            4,
+                            2,
+                            {64, 64},
+                            {.window = index % 3 == 0 ? 32 : 0}});
+  }
+  return shape;
+}
+
+/// Files reach these parsers through `read_text`, which lets nothing else pass.
+bool is_text(std::string_view bytes) {
+  return first_invalid_utf8(bytes) == std::string_view::npos &&
+         bytes.find_first_of(std::string_view("\0\r", 2)) == std::string_view::npos;
+}
+
+std::string safetensors_of(const std::string& header, std::string_view data) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header +
+         std::string(data);
+}
+
+/// The part before the first zero byte, and the part after it. Mutations then need not keep lengths
+/// in step.
+std::pair<std::string, std::string> halves_of(std::string_view bytes) {
+  const size_t cut = std::min(bytes.find('\0'), bytes.size());
+  return {std::string(bytes.substr(0, cut)),
+          std::string(bytes.substr(std::min(cut + 1, bytes.size())))};
+}
+
+void try_safetensors(std::string_view bytes) {
+  const auto [header, data] = halves_of(bytes);
+  const std::string file =
+      bytes.starts_with('{') ? safetensors_of(header, data) : std::string(bytes);
+  static const std::shared_ptr<Backend> backend = make_cpu_backend();
+  Analyzer analyzer(std::make_shared<Capture>(read_capture({file, nullptr}, "fuzz")), backend);
+  analyzer.analyze(resolve(*find_builtin("fp8"), analyzer.capture().shape)).warnings();
+}
+
+void try_preset(std::string_view bytes) {
+  if (!is_text(bytes)) return;
+  static const ModelShape shape = small_model();
+  const Imported imported = import_preset({"/nowhere/fuzz.yaml", std::string(bytes)}, shape);
+  audit(imported, shape);
+  try {
+    parse_preset(to_yaml(imported.preset), "fuzz.yaml", {});
+  } catch (const InputError& error) {
+    throw std::logic_error(fmt::format("a saved preset does not open: {}", error.what()));
+  }
+  preview_export(imported.preset, shape, *engines()[bytes.size() % engines().size()],
+                 {.source = imported.source});
+}
+
+void try_selectors(std::string_view bytes) {
+  static const ModelShape shape = small_model();
+  Preset preset;
+  preset.ignore = parse_layer_list(bytes);
+  resolve(preset, shape);
+}
+
+void try_tokenizer(std::string_view bytes) {
+  const Tokenizer tokenizer(Json::parse(bytes, "fuzz"));
+  tokenizer.bytes_of(tokenizer.encode(kMixedText));
+}
+
+void try_study(std::string_view bytes) {
+  const auto [json, numbers] = halves_of(bytes);
+  const std::string file = safetensors_of(
+      fmt::format(R"({{"__metadata__":{{"kvlens_study":"1"}},)"
+                  R"("study.json":{{"dtype":"U8","shape":[{0}],"data_offsets":[0,{0}]}},)"
+                  R"("study.numbers":{{"dtype":"U8","shape":[{1}],"data_offsets":[{0},{2}]}}}})",
+                  json.size(), numbers.size(), json.size() + numbers.size()),
+      json + numbers);
+  const Study study = read_study({file, nullptr}, "fuzz");
+  html_report(study);
+  const ModelShape& shape = study.capture->shape;
+  const Preset& preset = study.presets[study.active].preset;
+  outlook_for(std::span(&preset, 1), shape, {builtin_gpus().front(), shape.context});
+  if (const Tuning* tuning = study.results.tuning.get()) {
+    tuning->warnings();
+    tuning->sensitivities.predicted_kl(
+        resolve(tuning->space->preset(tuning->frontier.back().pick), shape));
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, void (*)(std::string_view)>& fuzz_targets() {
+  static const std::map<std::string, void (*)(std::string_view)> targets{
+      {"preset", try_preset},
+      {"safetensors", try_safetensors},
+      {"selectors", try_selectors},
+      {"study", try_study},
+      {"tokenizer", try_tokenizer}};
+  return targets;
+}
+
+}  // namespace kvlens::test
