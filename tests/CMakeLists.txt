@@ -14,12 +14,6 @@ add_library(kvlens_test_support STATIC support/attend_case.cpp support/exchange.
 target_link_libraries(kvlens_test_support PUBLIC kvlens_core GTest::gmock)
 
 add_executable(kvlens-tests
-  backend/attend_test.cpp
-  backend/attention_test.cpp
-  backend/codec_test.cpp
-  backend/cpu_bounds_test.cpp
-  backend/stages_test.cpp
-  backend/streaming_test.cpp
   core/analyzer_test.cpp
   core/base_test.cpp
   core/calibration_test.cpp
@@ -35,8 +29,21 @@ add_executable(kvlens-tests
   core/preset_test.cpp
   core/quality_test.cpp
   core/recipe_test.cpp
+  core/study_test.cpp
   core/timing_test.cpp
-  core/tuning_test.cpp)
+  core/tuning_test.cpp
+  fuzz/replay_test.cpp
+  fuzz/targets.cpp)
+# These walk every codec on every instruction set, which is too slow under the sanitizers.
+if(NOT KVLENS_SANITIZE)
+  target_sources(kvlens-tests PRIVATE
+    backend/attend_test.cpp
+    backend/attention_test.cpp
+    backend/codec_test.cpp
+    backend/cpu_bounds_test.cpp
+    backend/stages_test.cpp
+    backend/streaming_test.cpp)
+endif()
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
 endif()

@@ -5,6 +5,7 @@
 #include <QDockWidget>
 #include <QFileInfo>
 #include <QMimeData>
+#include <QScrollArea>
 
 #include "app/window/status_bar.h"
 #include "core/base/embedded.h"
@@ -17,7 +18,7 @@ namespace kvlens {
 namespace {
 
 /// In a lower window, the docks on the right share their room as tabs.
-constexpr int kLinesForBothDocks = 52;
+constexpr int kLinesForBothDocks = 60;
 
 QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
   auto* page = new QWidget;
@@ -27,6 +28,14 @@ QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
   for (QWidget* widget : widgets) column->addWidget(widget);
   column->setStretch(column->count() - 1, 1);
   return page;
+}
+
+QWidget* scrolling(QWidget* content) {
+  auto* area = new QScrollArea;
+  area->setFrameShape(QFrame::NoFrame);
+  area->setWidgetResizable(true);
+  area->setWidget(content);
+  return area;
 }
 
 /// After a move, the file's source may delete it.
@@ -68,12 +77,13 @@ void MainWindow::lay_out() {
   file_tabs_->addTab(audit_, "Audit");
   for (const auto& [title, content] :
        {std::pair{"Presets and layers", stacked({presets_, layers_}, 6)},
-        {"Codecs", stacked({codecs_, new QWidget}, 6)},
+        {"Codecs", scrolling(stacked({codecs_, new QWidget}, 6))},
         {"Files", stacked({file_tabs_}, 6)}}) {
     docks_ << named(title, new QDockWidget(title));
     docks_.back()->setWidget(content);
     content->setEnabled(false);  // until there is a capture
   }
+  setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
   addDockWidget(Qt::TopDockWidgetArea, welcome_);
   welcome_->hide();
   reset_layout();
@@ -87,12 +97,16 @@ void MainWindow::reset_layout() {
     dock->show();
   }
   const int letter = fontMetrics().averageCharWidth();
-  resizeDocks(docks_.first(2), {std::min(71 * letter, width() * 27 / 100), 40 * letter},
-              Qt::Horizontal);
-  resizeDocks(docks_.last(2), {1, height()}, Qt::Vertical);
-  if (height() >= kLinesForBothDocks * fontMetrics().height()) return;
-  tabifyDockWidget(docks_[1], docks_[2]);
-  docks_[1]->raise();
+  if (height() < kLinesForBothDocks * fontMetrics().height()) {
+    tabifyDockWidget(docks_[1], docks_[2]);
+    docks_[1]->raise();
+  } else {
+    const int codecs = codecs_->sizeHint().height() + 3 * fontMetrics().height();
+    resizeDocks(docks_.last(2), {codecs, height() - codecs - 7 * fontMetrics().height()},
+                Qt::Vertical);
+  }
+  const int right = std::max(codecs_->minimumSizeHint().width() + 5 * letter, width() / 5);
+  resizeDocks(docks_, {std::min(71 * letter, width() * 28 / 100), right, right}, Qt::Horizontal);
 }
 
 void MainWindow::offer_orphan() {

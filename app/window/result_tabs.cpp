@@ -111,12 +111,12 @@ void ResultTabs::follow_capture(const Loaded& loaded) {
   const ModelShape& shape = workbench_.capture().shape;
   estimate_->form().set_model(shape);
   workbench_.plan_for(estimate_->form().deployment().context);
-  if (const auto& saved = workbench_.results().latency) {
+  if (const auto& saved = loaded.study.results.latency) {
     meter_ = std::make_shared<LatencyMeter>(workbench_.compute().backend, saved->result,
                                             resolve_all(saved->presets, shape));
     latency_->offer(saved->result.device, saved->result.request);
     latency_pages_->setCurrentWidget(latency_);
-  } else if (!meter_->can_time()) {
+  } else if (!meter_->can_time() && !workbench_.results().latency) {
     time_anew();
   }
   if (!workbench_.has_text()) {

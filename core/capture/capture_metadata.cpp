@@ -103,8 +103,10 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
   shape.type = text_type.text(metadata["config"]["model_type"].text(""));
   shape.kv_scheme = kv_scheme_of(metadata["config"]);
   if (!metadata["layers"].is_set()) return;
+  std::set<int64_t> described;
   for (const Json& entry : metadata["layers"].items()) {
     const int64_t index = entry["index"].integer(0, kMaxLayers);
+    if (!described.insert(index).second) entry["index"].fail("this layer is described twice");
     const auto found = std::ranges::find(shape.layers, index, &LayerShape::index);
     if (found == shape.layers.end()) continue;  // its tensors were left out
     apply_layer(entry, *found, capture.layers[found - shape.layers.begin()]);

@@ -98,10 +98,11 @@ Safetensors read_header(const std::shared_ptr<const ByteSource>& source, size_t 
   const Json header = Json::parse((*source)(kLengthBytes, header_bytes).bytes, origin);
   Safetensors content;
   size_t claimed = data_start;
-  for (const auto& [name, entry] : header.members()) {
+  const std::vector<std::pair<std::string, Json>> members = header.members();
+  if (members.size() > kMaxTensors)
+    header.fail(fmt::format("a file may hold {} tensors at most", kMaxTensors));
+  for (const auto& [name, entry] : members) {
     if (name != "__metadata__") {
-      if (content.tensors.size() == kMaxTensors)
-        header.fail(fmt::format("a file may hold {} tensors at most", kMaxTensors));
       StoredTensor& tensor = content.tensors[name] =
           read_entry(entry, static_cast<int64_t>(file_size - data_start));
       tensor.origin = origin;

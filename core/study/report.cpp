@@ -221,8 +221,9 @@ class Report {
   std::string choice() const {
     const WrittenPreset& chosen = study_.presets[study_.active];
     const Engine& engine = *study_.engine;
-    const ExportPreview preview =
-        preview_export(chosen.preset, shape_, engine, study_.engine_options);
+    ExportOptions options = study_.engine_options;
+    options.source = options.replaced = std::nullopt;  // their other settings may be secrets
+    const ExportPreview preview = preview_export(chosen.preset, shape_, engine, options);
     std::string html = "<h2>The chosen preset: " + name(study_.active) + "</h2>\n" +
                        element("pre", chosen.yaml) +
                        element("h2", fmt::format("For {}", engine.title));

@@ -62,7 +62,7 @@ struct Study {
   Selection selection{};
   std::string view{};  ///< the window's tab; may be empty
   const Engine* engine = &kVllm;
-  ExportOptions engine_options{};  ///< without files, which may hold secrets
+  ExportOptions engine_options{};  ///< its files are not saved, as they may hold secrets
   Results results{};
   /// Paths on this machine, which only the window's drafts have.
   std::map<std::string, std::string> bookmarks{};

@@ -73,8 +73,10 @@ LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend)
 
 LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved,
                            std::span<const Plan> plans)
-    : backend_(backend && backend->device_name() == saved.device_name ? std::move(backend)
-                                                                      : nullptr),
+    : backend_(backend && saved.device == Device::cuda &&
+                       backend->device_name() == saved.device_name
+                   ? std::move(backend)
+                   : nullptr),
       device_(saved.device),
       device_name_(saved.device_name),
       copy_(saved.copy) {

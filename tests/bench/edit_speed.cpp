@@ -7,33 +7,12 @@
 #include <QElapsedTimer>
 #include <QSpinBox>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/capture/capture_file.h"
 #include "core/preset/preset_library.h"
-#include "core/timing/benchmark.h"
+#include "tests/bench/synthetic_capture.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {
 namespace {
-
-constexpr int kQueries = 64;
-
-Capture synthetic_capture(const BenchmarkShape& shape, Backend& host) {
-  const Extent extent{shape.layer.kv_heads, shape.tokens, shape.layer.dim.key};
-  CapturedLayer layer;
-  layer.cache = {random_normal(DType::bfloat16, extent, 1), synthetic_tensor(host, extent)};
-  layer.queries = random_normal(DType::bfloat16, {shape.layer.heads, kQueries, extent.dim}, 2);
-  for (int i = 1; i <= kQueries; ++i)
-    layer.query_positions.push_back(shape.tokens * (kQueries + i) / (2 * kQueries) - 1);
-  Capture capture{{"synthetic", shape.layers, shape.tokens, {}}, {}, shape.tokens, {}, {}};
-  for (int index = 0; index < shape.layers; ++index) {
-    LayerShape& added = capture.shape.layers.emplace_back(shape.layer);
-    added.index = index;
-    added.module_name = fmt::format("model.layers.{}.self_attn", index);
-    capture.layers.push_back(layer);
-  }
-  return capture;
-}
 
 /// Notes when a widget has been painted.
 class PaintWatch : public QObject {
@@ -94,9 +73,8 @@ void time_streaming(const std::shared_ptr<Backend>& backend, const Capture& capt
 void run(int64_t tokens) {
   Driver driver;
   const QString file = driver.folder.filePath("synthetic.safetensors");
-  const std::unique_ptr<Backend> host = make_cpu_backend();
-  write_capture(file.toStdString(), synthetic_capture({.tokens = tokens}, *host), *host);
-  driver.workbench.open_capture(file);
+  write_synthetic_capture(file.toStdString(), {.tokens = tokens});
+  driver.workbench.open_file(file);
   if (!driver.settle()) qFatal("the capture did not open");
   fmt::print("Measured on {}, with {} synthetic tokens and {} queries\n",
              driver.workbench.device_name().toStdString(), tokens, kQueries);

@@ -16,13 +16,13 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Not;
 
-Plan plan(const std::string& yaml, const ModelShape& shape = llama(32)) {
+Plan planned(const std::string& yaml, const ModelShape& shape = llama(32)) {
   return resolve(preset(yaml), shape);
 }
 
 std::vector<std::string> differences(const Engine& engine, const std::string& yaml,
                                      const ModelShape& shape = llama(32)) {
-  return verdict_on(plan(yaml, shape), engine).differences;
+  return verdict_on(planned(yaml, shape), engine).differences;
 }
 
 std::string file_for(const Engine& engine, const Plan& exported,
@@ -46,13 +46,13 @@ Preset calibrated_preset(const std::string& yaml) {
 
 TEST(Vllm, ServesItsOwnPresetsWithMoreLayersSkipped) {
   const Export served = prepare_export(
-      plan("base: turboquant_k3v4_nc\noverrides: [{layers: [7], key: none, value: none}]"), kVllm,
-      {}, "a.yaml");
+      planned("base: turboquant_k3v4_nc\noverrides: [{layers: [7], key: none, value: none}]"),
+      kVllm, {}, "a.yaml");
   EXPECT_EQ(served.command,
             "vllm serve MODEL --kv-cache-dtype turboquant_k3v4_nc "
             "--kv-cache-dtype-skip-layers 0 1 7 30 31");
-  EXPECT_THAT(file_for(kVllm, plan("base: none")), testing::EndsWith("kv-cache-dtype: auto\n"));
-  EXPECT_THAT(file_for(kVllm, plan("key: fp8\nvalue: int4_minmax\nignore: [0-1, 30-31]")),
+  EXPECT_THAT(file_for(kVllm, planned("base: none")), testing::EndsWith("kv-cache-dtype: auto\n"));
+  EXPECT_THAT(file_for(kVllm, planned("key: fp8\nvalue: int4_minmax\nignore: [0-1, 30-31]")),
               mentions("kv-cache-dtype: turboquant_k8v4\n"));
 }
 
@@ -76,14 +76,14 @@ TEST(Vllm, NamesEachDifference) {
 }
 
 TEST(Vllm, TheForksPresetExportsOnlyWhenAskedFor) {
-  const Plan forked = plan("base: turboquant_k8v4_spec_nc");
+  const Plan forked = planned("base: turboquant_k8v4_spec_nc");
   EXPECT_THAT(input_error([&] { file_for(kVllm, forked); }), mentions("only in a fork"));
   EXPECT_THAT(file_for(kVllm, forked, {.vllm_fork = true}),
               mentions("kv-cache-dtype: turboquant_k8v4_spec_nc\n"));
 }
 
 TEST(Vllm, ANameCannotBreakOutOfItsComment) {
-  Plan named_oddly = plan("base: fp8");
+  Plan named_oddly = planned("base: fp8");
   named_oddly.name = "a\nport: 1\u2028b";
   EXPECT_THAT(file_for(kVllm, named_oddly), mentions(R"("a\nport: 1\u2028b")"));
 }
@@ -91,22 +91,23 @@ TEST(Vllm, ANameCannotBreakOutOfItsComment) {
 TEST(Vllm, RefusesACaptureOfSomeLayersAndAFileNameThatItWouldNotRead) {
   ModelShape part = model_shape(32);
   part.layers.resize(3);
-  EXPECT_THAT(input_error([&] { file_for(kVllm, plan("base: fp8", part)); }),
+  EXPECT_THAT(input_error([&] { file_for(kVllm, planned("base: fp8", part)); }),
               mentions("only 3 of 32 layers"));
-  EXPECT_THAT(input_error([&] { prepare_export(plan("base: fp8"), kVllm, {}, "serve.txt"); }),
+  EXPECT_THAT(input_error([&] { prepare_export(planned("base: fp8"), kVllm, {}, "serve.txt"); }),
               mentions(".yaml or .yml"));
 }
 
 TEST(LlamaCpp, MixedTypesNameTheBuildOptionThatTheyNeed) {
-  EXPECT_THAT(file_for(kLlamaCpp, plan("key: q8_0\nvalue: q4_0")),
+  EXPECT_THAT(file_for(kLlamaCpp, planned("key: q8_0\nvalue: q4_0")),
               mentions("-DGGML_CUDA_FA_QUANTS=q8_0-q4_0", "-DGGML_CUDA_FA_ALL_QUANTS=ON",
                        "\nllama-server --cache-type-k q8_0 --cache-type-v q4_0 --flash-attn on"));
-  EXPECT_THAT(file_for(kLlamaCpp, plan("base: q8_0")), Not(mentions("-DGGML")));
+  EXPECT_THAT(file_for(kLlamaCpp, planned("base: q8_0")), Not(mentions("-DGGML")));
 }
 
 TEST(LlamaCpp, RotatesBothSidesOrNeitherAndSkipsNoLayer) {
   const std::string unrotated = "key: {base: q4_0, rotation: none}\n";
-  EXPECT_THAT(file_for(kLlamaCpp, plan(unrotated)), mentions("\nLLAMA_ATTN_ROT_DISABLE=1 llama"));
+  EXPECT_THAT(file_for(kLlamaCpp, planned(unrotated)),
+              mentions("\nLLAMA_ATTN_ROT_DISABLE=1 llama"));
   EXPECT_THAT(differences(kLlamaCpp, unrotated + "value: q4_0"), Not(IsEmpty()));
   EXPECT_THAT(differences(kLlamaCpp, "base: q4_0\nignore: [3]"),
               ElementsAre(mentions("layer 3: ", "cannot skip")));
@@ -127,7 +128,7 @@ TEST(Export, TheNearestPlanStaysNear) {
     return summary_of(resolve(nearest_preset(preset(yaml), llama(8), engine).value(), llama(8)));
   };
   EXPECT_EQ(nearest(kVllm, "base: turboquant_4bit_nc\nignore: [4]\nkeep: {last: 8}"),
-            summary_of(plan("base: turboquant_4bit_nc\nignore: [0, 1, 4, 6, 7]", llama(8))));
+            summary_of(planned("base: turboquant_4bit_nc\nignore: [0, 1, 4, 6, 7]", llama(8))));
   EXPECT_EQ(nearest(kLlamaCpp, "key: fp8\nvalue: int4_minmax\nignore: [0]"),
             "keys q8_0 with values q4_0 in layers 0-7");
   EXPECT_EQ(nearest(kTensorRtLlm, "base: lens2"), "keys fp8 with values fp8 in layers 0-7");
@@ -188,22 +189,22 @@ TEST(Export, AnEnginesFileKeepsItsOtherSettingsAndComments) {
       "serve.yaml",
       "port: 81  # for the proxy\nkv_cache_dtype: fp8\nkv-cache-dtype-skip-layers: [3]\n"
       "served-model-name: '007'\n");
-  export_plan(plan("base: int8_per_token_head"), kVllm, {}, file);
+  export_plan(planned("base: int8_per_token_head"), kVllm, {}, file);
   const std::string first = read_text(file);
   EXPECT_THAT(first, mentions("\nport: 81\n", "# for the proxy", "served-model-name: \"007\""));
   EXPECT_THAT(first, Not(testing::AnyOf(mentions("fp8"), mentions("skip"))));
-  export_plan(plan("base: int8_per_token_head"), kVllm, {}, file);
+  export_plan(planned("base: int8_per_token_head"), kVllm, {}, file);
   EXPECT_EQ(read_text(file), first);
 }
 
 TEST(Export, NothingIsWrittenIfTheEngineWouldDifferOrAStrangersFileWouldGo) {
   const Scratch scratch;
-  EXPECT_THAT(input_error([&] { export_plan(plan("base: lens4"), kVllm, {}, scratch.path()); }),
+  EXPECT_THAT(input_error([&] { export_plan(planned("base: lens4"), kVllm, {}, scratch.path()); }),
               mentions("vLLM cannot serve"));
   EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
 
   const std::string beside = scratch.write("recipe.vllm.yaml", "port: 1\n");
-  const Plan fp8 = plan("base: fp8_tensor");
+  const Plan fp8 = planned("base: fp8_tensor");
   EXPECT_THAT(input_error([&] { export_plan(fp8, kLlmCompressor, {}, scratch.path()); }),
               mentions(beside, "no earlier one wrote it"));
   EXPECT_FALSE(std::filesystem::exists(scratch.path("recipe.yaml")));

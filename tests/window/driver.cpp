@@ -7,26 +7,40 @@
 #include <QProcess>
 #include <QWindow>
 
+#include "views/theme.h"
+
 namespace kvlens::test {
 namespace {
 
 constexpr int kPatienceMilliseconds = 120'000;
 
+/// As the program does, but with drafts and preferences apart from the person's own.
+Compute start_up() {
+  static const QTemporaryDir home;
+  for (const char* variable : {"XDG_CONFIG_HOME", "XDG_DATA_HOME"})
+    qputenv(variable, home.path().toUtf8());
+  theme::apply(theme::Scheme::light);
+  return choose_compute(DeviceChoice::automatic);
+}
+
 }  // namespace
 
-Driver::Driver()
-    : workbench(choose_compute(DeviceChoice::automatic), {PresetText::load("turboquant_4bit_nc")}),
-      window(workbench) {
-  window.resize(1600, 960);
+Driver::Driver(QSize size)
+    : workbench(start_up(), {PresetText::load("turboquant_4bit_nc")}), window(workbench) {
+  window.resize(size);
+  window.reset_layout();
   window.show();
   workbench.open_sample();
   if (!QTest::qWaitForWindowActive(&window) || !settle()) qFatal("the window did not open");
 }
 
 bool Driver::settle() {
-  const bool settled =
-      QTest::qWaitFor([&] { return workbench.jobs().is_idle() && window.tabs().is_current(); },
-                      kPatienceMilliseconds);
+  const bool settled = QTest::qWaitFor(
+      [&] {
+        return workbench.jobs().is_idle() &&
+               (window.tabs().is_current() || window.tabs().is_stalled());
+      },
+      kPatienceMilliseconds);
   QTest::qWait(20);  // plots lay themselves out on a queued replot
   return settled;
 }
@@ -74,17 +88,25 @@ void Driver::answer_with_file(const QString& file) {
 void Driver::run_with_file(const char* action, const QString& file) {
   answer_with_file(file);
   find<QAction>(action)->trigger();
+  QVERIFY(settle());
+}
+
+void Driver::answer(QMessageBox::StandardButton button) {
+  on_next_dialog(
+      [button](QWidget* box) { qobject_cast<QMessageBox*>(box)->button(button)->click(); });
 }
 
 void Driver::open_export(const QString& engine) {
   find<QAction>("export")->trigger();
   choose(find<QComboBox>("export_target", "export_dialog"), engine);
+  QVERIFY(settle());
 }
 
 void Driver::export_to(const QString& engine, const QString& file) {
   open_export(engine);
   answer_with_file(file);
   QTest::mouseClick(find<QPushButton>("write_export"), Qt::LeftButton);
+  QVERIFY(settle());
 }
 
 void Driver::drop(const QString& path) {

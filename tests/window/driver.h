@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QMessageBox>
 #include <QTemporaryDir>
 #include <QTest>
 
@@ -10,7 +11,7 @@ namespace kvlens::test {
 /// A real window on the sample capture, and a person's hands on it.
 class Driver {
  public:
-  Driver();
+  explicit Driver(QSize size = {1600, 960});
 
   template <typename Widget>
   Widget* find(const char* name, const char* parent = nullptr) {
@@ -28,7 +29,7 @@ class Driver {
   [[nodiscard]] static bool save_tiny_model(const QTemporaryDir& to);
   void load_model(const QString& model, const QString& content = "Twenty bytes of text");
 
-  /// Triggers a menu command, and answers the file dialog that it opens.
+  /// Triggers a menu command, answers the file dialog that it opens, and waits for the work.
   void run_with_file(const char* action, const QString& file);
   /// Opens the export dialog on an engine.
   void open_export(const QString& engine);
@@ -51,12 +52,13 @@ class Driver {
   QString message(const char* notice) { return find<Notice>(notice)->message(); }
   QString ignore_text() { return find<QLineEdit>("ignore")->text(); }
 
+  /// Presses a button of the next question.
+  void answer(QMessageBox::StandardButton button);
+  void answer_with_file(const QString& file);
+
   QTemporaryDir folder;
   Workbench workbench;
   MainWindow window;
-
- private:
-  void answer_with_file(const QString& file);
 };
 
 }  // namespace kvlens::test

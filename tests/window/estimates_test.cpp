@@ -12,7 +12,7 @@ class EstimatesTest : public QObject {
  private slots:
   void a_config_alone_gives_layers_memory_latency_and_export() {
     Driver driver;
-    driver.run_with_file("open_config", write(driver, "hybrid.json", kHybrid));
+    driver.run_with_file("open", write(driver, "hybrid.json", kHybrid));
     QVERIFY(driver.settle());
     QVERIFY(driver.message("sample_notice").startsWith("Only the config of hybrid"));
     QVERIFY(!driver.window.tabs().isTabEnabled(0));

@@ -25,7 +25,7 @@ class ExchangeTest : public QObject {
     return driver.find<QPlainTextEdit>("export_files", "export_dialog")->toPlainText();
   }
   static bool can_write(Driver& driver) {
-    return driver.find<QPushButton>("write_export")->isEnabled();
+    return driver.settle() && driver.find<QPushButton>("write_export")->isEnabled();
   }
 
  private slots:

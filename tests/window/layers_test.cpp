@@ -1,7 +1,6 @@
 // Loading, tuning the ignore list, and saving, through the real widgets.
 
 #include <QAbstractItemModelTester>
-#include <QMessageBox>
 #include <QSignalSpy>
 #include <QToolTip>
 
@@ -143,7 +142,7 @@ class LayersTest : public QObject {
 
     const QString capture = driver.folder.filePath("cut.safetensors");
     write_file(capture.toStdString(), map_file(KVLENS_SAMPLE_CAPTURE).bytes.substr(0, 100000));
-    driver.run_with_file("open_capture", capture);
+    driver.run_with_file("open", capture);
     QVERIFY(driver.settle());
     QVERIFY(driver.message("fault").contains("cut.safetensors: layers."));
 
@@ -159,7 +158,7 @@ class LayersTest : public QObject {
     const std::vector<double> before = driver.find<HeatMap>("error_map")->map().values;
     driver.run_with_file("save_capture", driver.folder.filePath("saved"));
     QVERIFY(driver.settle());
-    driver.run_with_file("open_capture", driver.folder.filePath("saved.safetensors"));
+    driver.run_with_file("open", driver.folder.filePath("saved.safetensors"));
     QVERIFY(driver.settle());
     QCOMPARE(driver.message("fault"), "");
     QCOMPARE(driver.find<HeatMap>("error_map")->map().values, before);
@@ -184,8 +183,7 @@ class LayersTest : public QObject {
     Driver driver;
     driver.toggle_layer(9);
     for (const auto answer : {QMessageBox::Cancel, QMessageBox::Discard}) {
-      driver.on_next_dialog(
-          [answer](QWidget* box) { qobject_cast<QMessageBox*>(box)->button(answer)->click(); });
+      driver.answer(answer);
       QCOMPARE(driver.window.close(), answer == QMessageBox::Discard);
     }
   }

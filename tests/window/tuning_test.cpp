@@ -121,7 +121,7 @@ class TuningTest : public QObject {
     const auto* table = driver.find<FigureTable>("tune_figures");
     const double bits = figure(table, 0, 1);
     const double predicted = figure(table, 0, 3);
-    driver.toggle_layer(2);
+    for (const int row : {2, 3}) driver.toggle_layer(row);
     QVERIFY(figure(table, 0, 1) > bits);
     QVERIFY(figure(table, 0, 3) > 0 && figure(table, 0, 3) < predicted);
     QCOMPARE(table->item(0, 4)->text(), "…");

@@ -101,6 +101,7 @@ class ViewsTest : public QObject {
     QCOMPARE(driver.layer_cell(5, LayerTableModel::kValue), "fp8");
     QCOMPARE(driver.layer_cell(7, LayerTableModel::kValue), "int4_minmax");
     QVERIFY(yaml(driver)->toPlainText().contains("layers: [4-6]"));
+    QVERIFY(driver.settle());
     QVERIFY(driver.find<QPlainTextEdit>("export_files", "export_panel")
                 ->toPlainText()
                 .contains("layers 4-6: keys lloyd4_nc with values fp8"));

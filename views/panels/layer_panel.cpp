@@ -67,6 +67,7 @@ LayerPanel::LayerPanel() {
   table_->setModel(model_);
   table_->setRootIsDecorated(false);
   table_->setUniformRowHeights(true);
+  table_->setTextElideMode(Qt::ElideMiddle);
   table_->setAllColumnsShowFocus(true);
   table_->setSelectionMode(QAbstractItemView::ExtendedSelection);
   table_->setItemDelegate(new BarDelegate(this));
@@ -120,7 +121,9 @@ void LayerPanel::present_plan(const Plan& plan, int64_t tokens, const Analysis* 
   model_->present(plan, tokens, analysis,
                   can_measure ? std::optional(selection.metric) : std::nullopt);
   if (table_->currentIndex().row() != selection.layer)
-    table_->setCurrentIndex(model_->index(selection.layer, 0));
+    table_->selectionModel()->setCurrentIndex(
+        model_->index(selection.layer, 0),
+        QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
 
   const std::vector<std::string> all =
       analysis != nullptr ? analysis->warnings() : plan_warnings(plan, tokens);

@@ -120,7 +120,6 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   QFont bold = font();
   bold.setBold(true);
   title_->setFont(bold);
-  title_->setWordWrap(false);
   legend_->setTextFormat(Qt::RichText);
   legend_->setMinimumWidth(1);
   legend_->setWordWrap(true);
@@ -134,6 +133,7 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   column->setSpacing(1);
   QHBoxLayout* heading = row_of({title_, menu_button_});
   heading->setStretch(0, 1);
+  heading->setAlignment(menu_button_, Qt::AlignTop);
   column->addLayout(heading);
   column->addWidget(legend_);
   column->addLayout(pages_, 1);
@@ -146,7 +146,6 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
 void Canvas::set_heading(const QString& title, const QString& legend) {
   title_->setText(title);
   setAccessibleName(title);
-  title_->setToolTip(tooltip(title));
   legend_->setText("<small>" + legend + "</small>");
   legend_->setVisible(!legend.isEmpty());
 }

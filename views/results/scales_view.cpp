@@ -30,7 +30,7 @@ ScalesView::ScalesView() {
   table_->explain({"", "", "Where the scale comes from", "The least of the layer's fixed scales",
                    "The greatest of them", "Values beyond the scale's reach, in the worst head",
                    "Values that decode to zero, in the worst head"});
-  table_->horizontalHeader()->setSectionResizeMode(0, QHeaderView::ResizeToContents);
+  table_->horizontalHeader()->setSectionResizeMode(0, QHeaderView::Fixed);
   table_->horizontalHeader()->setSectionResizeMode(1, QHeaderView::Stretch);
   for (HeatMap* map : {clipped_, flushed_}) map->setMinimumHeight(14 * fontMetrics().height());
   column()->addLayout(row_of({calibrate_, load_, forget_, nullptr}));

@@ -14,17 +14,14 @@ TuneView::TuneView()
   table_->explain({"", kBitsExplanation, "The encoded bytes of one sequence",
                    "The sum of each layer's own cost", "Of the whole plan, on held-out text",
                    "Of the measured KL"});
-  auto* buttons = new QVBoxLayout;
-  buttons->addWidget(start_);
-  buttons->addWidget(use_);
-  auto* heading = new QHBoxLayout;
-  heading->addWidget(form_, 1);
-  heading->addLayout(buttons);
+  QHBoxLayout* heading = row_of({start_, use_, status_});
+  heading->setStretch(2, 1);
   auto* plans = new QHBoxLayout;
   plans->addWidget(frontier_, 2);
   plans->addWidget(allocation_, 1);
+  content()->addWidget(form_);
   content()->addLayout(heading);
-  for (QWidget* part : std::initializer_list<QWidget*>{status_, problem_, warnings_, table_})
+  for (QWidget* part : std::initializer_list<QWidget*>{problem_, warnings_, table_})
     content()->addWidget(part);
   content()->addLayout(plans, 1);
   content()->addLayout(row_of({sensitivities_.key, sensitivities_.value}), 1);

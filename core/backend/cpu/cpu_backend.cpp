@@ -42,7 +42,8 @@ class CpuBackend final : public Backend {
 
   std::string device_name() const override {
     const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
-    return fmt::format("CPU ({} threads, {})", thread_count(), hwy::TargetName(targets & -targets));
+    return fmt::format("CPU ({} thread{}, {})", thread_count(), thread_count() == 1 ? "" : "s",
+                       hwy::TargetName(targets & -targets));
   }
 
   int64_t memory_at_hand() const override {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "core/backend/cpu/cpu_backend.h"
+#include "core/capture/capture_file.h"
+#include "core/timing/benchmark.h"
+
+namespace kvlens::test {
+
+constexpr int kQueries = 64;
+
+/// Gaussian bfloat16 numbers of this shape, the same in every layer.
+inline void write_synthetic_capture(const std::filesystem::path& file,
+                                    const BenchmarkShape& shape) {
+  const std::unique_ptr<Backend> host = make_cpu_backend();
+  const Extent extent{shape.layer.kv_heads, shape.tokens, shape.layer.dim.key};
+  CapturedLayer layer;
+  layer.cache = {random_normal(DType::bfloat16, extent, 1), synthetic_tensor(*host, extent)};
+  layer.queries = random_normal(DType::bfloat16, {shape.layer.heads, kQueries, extent.dim}, 2);
+  for (int i = 1; i <= kQueries; ++i)
+    layer.query_positions.push_back(shape.tokens * (kQueries + i) / (2 * kQueries) - 1);
+  Capture capture{{"synthetic", shape.layers, shape.tokens, {}}, {}, shape.tokens, {}, {}};
+  for (int index = 0; index < shape.layers; ++index) {
+    LayerShape& added = capture.shape.layers.emplace_back(shape.layer);
+    added.index = index;
+    added.module_name = fmt::format("model.layers.{}.self_attn", index);
+    capture.layers.push_back(layer);
+  }
+  write_capture(file, capture, *host);
+}
+
+}  // namespace kvlens::test

@@ -1,0 +1,147 @@
+// Works a real window, and prints the longest that each step keeps it from answering, and how long
+// Cancel takes to free a worker. The capture is synthetic, with 126 layers of 128 heads.
+//
+//   kvlens-window-stalls [TOKENS [MODEL]]
+
+#include <QApplication>
+#include <QElapsedTimer>
+#include <QThread>
+
+#include "tests/bench/synthetic_capture.h"
+#include "tests/window/driver.h"
+
+namespace kvlens::test {
+namespace {
+
+/// Times each event from outside, as a person's click would have to wait for it.
+class TimedApplication : public QApplication {
+ public:
+  using QApplication::QApplication;
+
+  double longest = 0;
+  QString culprit;
+
+  bool notify(QObject* receiver, QEvent* event) override {
+    if (QThread::currentThread() != thread() || is_within_)
+      return QApplication::notify(receiver, event);
+    const QString name =
+        QString("%1 %2").arg(receiver->metaObject()->className()).arg(event->type());
+    QElapsedTimer clock;
+    clock.start();
+    is_within_ = true;
+    const bool handled = QApplication::notify(receiver, event);
+    is_within_ = false;
+    if (const double taken = static_cast<double>(clock.nsecsElapsed()) / 1e6; taken > longest) {
+      longest = taken;
+      culprit = name;
+    }
+    return handled;
+  }
+
+ private:
+  bool is_within_ = false;
+};
+
+class Workout {
+ public:
+  explicit Workout(TimedApplication& application) : application_(application) {}
+
+  /// `action` counts as one event.
+  void step(const QString& name, const std::function<void()>& action) {
+    application_.longest = 0;
+    QTimer::singleShot(0, &driver.window, action);
+    QTest::qWait(1);
+    if (!driver.settle()) qFatal("the window did not settle");
+    QTest::qWait(100);
+    fmt::print("{:<34} {:4.0f} ms  ({})\n", name.toStdString(), application_.longest,
+               application_.culprit.toStdString());
+  }
+
+  void visit(const QString& tab) {
+    step("Show " + tab, [&] { driver.window.tabs().show_tab(tab); });
+    step("  tick a layer", [&] { driver.toggle_layer(5); });
+    step("  select the next", [&] { driver.find<QAction>("next_layer")->trigger(); });
+  }
+
+  /// Cancels at several moments. A job that is queued behind the work shows when that has ended.
+  void cancel(const QString& name, Jobs::Kind behind, const std::function<void()>& start) {
+    qint64 longest = 0;
+    Jobs& jobs = driver.workbench.jobs();
+    for (const int wait : {150, 700, 1900}) {
+      start();
+      QTest::qWait(wait);
+      QElapsedTimer clock;
+      clock.start();
+      jobs.cancel_all();
+      jobs.start(
+          behind, [](const Progress&) { return 0; }, [](int) {});
+      if (!QTest::qWaitFor([&] { return !jobs.is_running(behind); }, 120'000))
+        qFatal("it never ended");
+      longest = std::max(longest, clock.elapsed());
+    }
+    fmt::print("{:<34} {:4} ms\n", "Cancel " + name.toStdString(), longest);
+  }
+
+  Driver driver;
+
+ private:
+  TimedApplication& application_;
+};
+
+void work_on_capture(Workout& workout, int64_t tokens) {
+  Driver& driver = workout.driver;
+  Workbench& workbench = driver.workbench;
+  Document& document = workbench.document();
+  BenchmarkShape shape{.layers = 126, .tokens = tokens};
+  shape.layer.heads = 128;
+  const QString file = driver.folder.filePath("synthetic.safetensors");
+  write_synthetic_capture(file.toStdString(), shape);
+  workout.step("Open the capture", [&] { workbench.open_file(file); });
+  for (const char* name : {"fp8", "q4_0", "lens4"})
+    workout.step(QString("Add ") + name, [&] { document.add(PresetText::load(name)); });
+  workout.step("Calibrate it", [&] { workbench.calibrate({file}); });
+  for (const char* tab : {"error", "compare", "codebook", "rotation", "latency", "scales", "error"})
+    workout.visit(tab);
+  workout.step("Undo", [&] { document.history().undo(); });
+  workout.step("Show the export dialog", [&] { driver.find<QAction>("export")->trigger(); });
+  driver.find<QDialog>("export_dialog")->reject();
+  workout.step("Change the theme", [&] { driver.find<QAction>("dark")->trigger(); });
+  for (const auto format : {Figure::Format::png, Figure::Format::pdf, Figure::Format::csv})
+    workout.step("Take a plot for a file",
+                 [&] { driver.find<HeatMap>("error_map")->encoder(format); });
+  workout.step("Take the study for a file", [&] { workbench.study(); });
+  int bits = 1;
+  workout.cancel("an analysis", Jobs::Kind::nearest_plan, [&] {
+    driver.find<QSpinBox>("bits", "key_codec")->setValue(bits += bits == 3 ? 2 : 1);
+  });
+}
+
+void work_on_model(Workout& workout, const std::string& model) {
+  Driver& driver = workout.driver;
+  const ModelRequest request{.model = model, .text = std::string(anthology_text())};
+  while (driver.workbench.document().count() > 1) driver.workbench.document().remove();
+  workout.cancel("loading a model", Jobs::Kind::load,
+                 [&] { driver.workbench.open_model(request); });
+  workout.step("Load the model", [&] { driver.workbench.open_model(request); });
+  driver.window.tabs().show_tab("quality");
+  int layer = 3;
+  workout.cancel("a run of it", Jobs::Kind::plan_check, [&] { driver.toggle_layer(++layer); });
+  workout.visit("quality");
+  workout.cancel("the needle test", Jobs::Kind::plan_check,
+                 [&] { driver.find<QPushButton>("run_needle")->click(); });
+  workout.step("Show tune", [&] { driver.window.tabs().show_tab("tune"); });
+  workout.cancel("tuning", Jobs::Kind::needle, [&] { driver.window.tabs().tuning().tune(); });
+}
+
+}  // namespace
+}  // namespace kvlens::test
+
+int main(int argc, char** argv) {
+  namespace test = kvlens::test;
+  test::TimedApplication application(argc, argv);
+  test::Workout workout(application);
+  fmt::print("Measured on {}\n", workout.driver.workbench.device_name().toStdString());
+  if (const int64_t tokens = argc > 1 ? std::stoll(argv[1]) : 128; tokens > 0)
+    test::work_on_capture(workout, tokens);
+  if (argc > 2) test::work_on_model(workout, argv[2]);
+}

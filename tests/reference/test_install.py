@@ -1,0 +1,22 @@
+"""An installed copy works with no library of the build's."""
+
+import os
+import subprocess
+
+import pytest
+from conftest import BIN
+
+
+def test_an_installed_copy_runs_from_its_own_files(model, tmp_path):
+    if not (BIN.parent / "cmake_install.cmake").exists():
+        pytest.skip("the programs were not built here")
+    install = ["cmake", "--install", BIN.parent, "--prefix", tmp_path / "usr"]
+    subprocess.run(install, check=True, capture_output=True)
+    program = tmp_path / "usr" / "bin" / "kvlens-cli"
+    libraries = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
+    assert f"{tmp_path}/usr/bin/../lib/kvlens/libtorch_cpu.so" in libraries
+    assert "site-packages" not in libraries
+    assert "not found" not in libraries
+    work = [program, "study", model, "--preset", "fp8", "--tokens", "16", "-o", "a.kvstudy"]
+    subprocess.run(work, check=True, cwd=tmp_path, env={"PATH": os.defpath})
+    assert (tmp_path / "a.kvstudy").stat().st_size > 0
