@@ -3,11 +3,14 @@
 #include <QApplication>
 #include <QPainter>
 #include <QProxyStyle>
+#include <QStyleOption>
 
 #include "core/base/colours.h"
 
 namespace kvlens::theme {
 namespace {
+
+bool is_dark(const QPalette& palette) { return palette.color(QPalette::Base).lightness() < 128; }
 
 /// Fusion follows any palette. Its lists scroll here, where they would fill the screen.
 class Look : public QProxyStyle {
@@ -19,6 +22,17 @@ class Look : public QProxyStyle {
     return hint == SH_ComboBox_Popup || hint == SH_DialogButtonBox_ButtonsHaveIcons
                ? 0
                : QProxyStyle::styleHint(hint, option, widget, result);
+  }
+  /// Fusion outlines these darker than the window, which hides an empty one in the dark.
+  void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter,
+                     const QWidget* widget) const override {
+    const auto* button = qstyleoption_cast<const QStyleOptionButton*>(option);
+    if (button == nullptr || !is_dark(option->palette) ||
+        (element != PE_IndicatorCheckBox && element != PE_IndicatorRadioButton))
+      return QProxyStyle::drawPrimitive(element, option, painter, widget);
+    QStyleOptionButton lighter = *button;
+    lighter.palette.setColor(QPalette::Window, Qt::lightGray);
+    QProxyStyle::drawPrimitive(element, &lighter, painter, widget);
   }
   /// Narrow, so that all tabs fit a small screen.
   int pixelMetric(PixelMetric metric, const QStyleOption* option,
@@ -53,9 +67,9 @@ QPalette palette_of(const QColor& window, const QColor& base, const QColor& ink)
 
 void apply(Scheme scheme) {
   static const bool is_desktop_dark = [] {
-    const bool is_dark = QApplication::palette().color(QPalette::Window).lightness() < 128;
+    const bool was_dark = is_dark(QApplication::palette());
     QApplication::setStyle(new Look);
-    return is_dark;
+    return was_dark;
   }();
   QApplication::setPalette(scheme == Scheme::dark || (scheme == Scheme::desktop && is_desktop_dark)
                                ? palette_of(0x2E3136, 0x1E2023, 0xE4E6EA)
@@ -81,8 +95,7 @@ QIcon swatch(int index) {
 }
 
 QColor ramp(double share) {
-  const bool is_dark = QApplication::palette().color(QPalette::Base).lightness() < 128;
-  const double place = (is_dark ? 2.5 : 0) + 6.4 * share;
+  const double place = is_dark(QApplication::palette()) ? 3.5 + 5.4 * share : 6.4 * share;
   const auto below = static_cast<size_t>(place);
   return blend(kViridis[below], kViridis[below + 1], place - static_cast<double>(below));
 }

@@ -5,17 +5,20 @@
 #include <QGuiApplication>
 #include <QHeaderView>
 #include <QPainter>
+#include <QScrollBar>
 #include <QTextBlock>
 #include <QToolButton>
 
 #include "views/csv.h"
 #include "views/theme.h"
+#include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 /// A file's names can be of any length, and must not push the rest out of the window.
 constexpr int kLongestNotice = 1500;
+constexpr int kLettersKept = 14;  // of a table's names, before it rather scrolls
 
 class FigureItem : public QTableWidgetItem {
  public:
@@ -23,6 +26,7 @@ class FigureItem : public QTableWidgetItem {
       : QTableWidgetItem(cell.text), value_(cell.value) {
     setTextAlignment(Qt::AlignVCenter | (value_ ? Qt::AlignRight : Qt::AlignLeft));
     if (cell.preset) setIcon(theme::swatch(*cell.preset));
+    if (!value_ && !cell.text.isEmpty()) setToolTip(tooltip(cell.text));  // it may be cut short
   }
 
   bool operator<(const QTableWidgetItem& other) const override {
@@ -128,7 +132,8 @@ void Notice::set_message(const QString& message, const QString& action) {
   setVisible(!message.isEmpty());
 }
 
-FigureTable::FigureTable(const QStringList& headings, bool sortable) {
+FigureTable::FigureTable(const QStringList& headings, bool sortable, int wide_column)
+    : wide_column_(wide_column) {
   setColumnCount(static_cast<int>(headings.size()));
   setHorizontalHeaderLabels(headings);
   setEditTriggers(NoEditTriggers);
@@ -138,11 +143,10 @@ FigureTable::FigureTable(const QStringList& headings, bool sortable) {
   setWordWrap(false);
   setAlternatingRowColors(true);
   setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-  setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+  setHorizontalScrollMode(ScrollPerPixel);
   verticalHeader()->hide();
   verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 7);
   horizontalHeader()->setSectionResizeMode(QHeaderView::Fixed);
-  horizontalHeader()->setSectionResizeMode(0, QHeaderView::Stretch);
   horizontalHeaderItem(0)->setTextAlignment(Qt::AlignLeft | Qt::AlignVCenter);
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
   setSortingEnabled(sortable);
@@ -184,11 +188,26 @@ void FigureTable::set_rows(const std::vector<Row>& rows) {
   // Qt's own fit leaves a sorting arrow as much room as the heading is high.
   for (int column = 0; column < columnCount(); ++column) {
     const int heading = fontMetrics().size(0, horizontalHeaderItem(column)->text()).width();
-    setColumnWidth(column,
-                   std::max(sizeHintForColumn(column) + 4, heading + fontMetrics().height() + 4));
+    setColumnWidth(column, std::max(sizeHintForColumn(column) + 4,
+                                    heading + (sortable ? fontMetrics().height() : 0) + 6));
   }
+  wide_width_ =
+      std::min(columnWidth(wide_column_), kLettersKept * fontMetrics().averageCharWidth());
+  fit();
+}
+
+void FigureTable::resizeEvent(QResizeEvent* event) {
+  QTableWidget::resizeEvent(event);
+  fit();
+}
+
+void FigureTable::fit() {
+  const int room =
+      width() - 2 * frameWidth() - horizontalHeader()->length() + columnWidth(wide_column_);
+  setColumnWidth(wide_column_, std::max(room, wide_width_));
   setFixedHeight(horizontalHeader()->sizeHint().height() + verticalHeader()->length() +
-                 2 * frameWidth());
+                 2 * frameWidth() +
+                 (room < wide_width_ ? horizontalScrollBar()->sizeHint().height() : 0));
 }
 
 }  // namespace kvlens

@@ -73,16 +73,23 @@ class FigureTable : public QTableWidget {
   };
   using Row = std::vector<Cell>;
 
-  FigureTable(const QStringList& headings, bool sortable);
+  /// One column takes the spare room.
+  FigureTable(const QStringList& headings, bool sortable, int wide_column = 0);
   void set_rows(const std::vector<Row>& rows);
   /// A line for each heading's tooltip.
   void explain(const QStringList& explanations);
   /// As for a `Figure`.
   void set_source(const QString& source) { source_ = source; }
 
+ protected:
+  void resizeEvent(QResizeEvent* event) override;
+
  private:
+  void fit();
   QString csv() const;
 
+  int wide_column_;
+  int wide_width_ = 0;  // at least
   QString source_;
 };
 

@@ -78,7 +78,7 @@ void MainWindow::lay_out() {
   for (const auto& [title, content] :
        {std::pair{"Presets and layers", stacked({presets_, layers_}, 6)},
         {"Codecs", scrolling(stacked({codecs_, new QWidget}, 6))},
-        {"Files", stacked({file_tabs_}, 6)}}) {
+        {"YAML and export", stacked({file_tabs_}, 6)}}) {
     docks_ << named(title, new QDockWidget(title));
     docks_.back()->setWidget(content);
     content->setEnabled(false);  // until there is a capture
@@ -106,7 +106,7 @@ void MainWindow::reset_layout() {
                 Qt::Vertical);
   }
   const int right = std::max(codecs_->minimumSizeHint().width() + 5 * letter, width() / 5);
-  resizeDocks(docks_, {std::min(71 * letter, width() * 28 / 100), right, right}, Qt::Horizontal);
+  resizeDocks(docks_, {std::min(71 * letter, width() * 29 / 100), right, right}, Qt::Horizontal);
 }
 
 void MainWindow::offer_orphan() {

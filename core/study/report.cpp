@@ -20,7 +20,7 @@ h1 { font-size: 1.6em; overflow-wrap: anywhere } h2 { font-size: 1.2em; margin: 
 p, li { margin: .3em 0; opacity: .85; white-space: pre-line }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; margin: .8em 0 }
 th, td { padding: .3em .6em; text-align: right; border-bottom: 1px solid #8884 }
-th:first-child, td:first-child { text-align: left }
+td { white-space: nowrap } th:first-child, td:first-child { text-align: left }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(24em, 1fr)); gap: 1em }
 figure { margin: .5em 0; break-inside: avoid } figcaption { font-weight: 600 }
 svg text { font-size: 11px; fill: currentColor } .blank { fill: #8882 }
@@ -40,6 +40,10 @@ std::string figure_text(std::optional<double> value) {
   return std::isinf(*value) ? "overflow" : *value == 0 ? "0" : fmt::format("{:#.3g}", *value);
 }
 
+std::string interval_of(const Quality& quality) {
+  return figure_text(quality.kl_interval.low) + " to " + figure_text(quality.kl_interval.high);
+}
+
 class Report {
  public:
   explicit Report(const Study& study) : study_(study), shape_(study.capture->shape) {
@@ -52,7 +56,8 @@ class Report {
   std::string page() const {
     return std::string(kPageStart) + element("title", shape_.name + " – KV Lens") +
            element("h1", "KV-cache quantization of " + shape_.name) + introduction() +
-           comparison() + maps() + qualities() + needles() + latency() + choice() + "</html>\n";
+           comparison() + maps() + qualities() + needles() + tuning() + latency() + choice() +
+           "</html>\n";
   }
 
  private:
@@ -102,8 +107,8 @@ class Report {
       const Footprint size = footprint(plans_[preset], tokens());
       const std::vector<int> ignored = layers_where(plans_[preset], &LayerPlan::ignored);
       Cells cells{fmt::format("{:.2f}", size.bits_per_value()), byte_size(size.bytes),
-                  fmt::format("{:.0f}%", 100 * size.saved()),
-                  ignored.empty() ? "none" : joined(as_ranges(ignored))};
+                  fmt::format("{:.0f}%", 100 * size.saved()), std::to_string(ignored.size())};
+      if (!ignored.empty()) notes += note(preset, "Ignores " + layer_list(ignored) + ".");
       const std::optional<Analysis>& analysis = analyses_[preset];
       notes += note(preset, analysis ? "Measured by " + analysis->device + "."
                                      : "Its error was not measured.");
@@ -162,8 +167,7 @@ class Report {
               preset, fmt::format("Measured on {} tokens of {}. {}", quality->baseline->ids.size(),
                                   quality->baseline->provenance, joined(quality->fit_notes, " ")));
           return {figure_text(quality->kl_mean),
-                  figure_text(quality->kl_interval.low) + " to " +
-                      figure_text(quality->kl_interval.high),
+                  interval_of(*quality),
                   figure_text(quality->kl_p99),
                   fmt::format("{:.1f}%", 100 * quality->top1_agreement),
                   fmt::format("{:.3f}", quality->perplexity),
@@ -192,6 +196,31 @@ class Report {
              }
              return {};
            });
+  }
+
+  std::string tuning() const {
+    const Tuning* search = study_.results.tuning.get();
+    if (search == nullptr) return {};
+    std::vector<Checked> plans = search->built_ins;
+    plans.push_back(search->chosen.value());
+    plans.back().preset.name = "★ The tuned plan";
+    const auto size_of = [&](const Checked& checked) {
+      return footprint(checked.quality->plan, search->goal.context);
+    };
+    std::ranges::stable_sort(plans, {},
+                             [&](const Checked& checked) { return size_of(checked).bytes; });
+    std::string rows;
+    for (const Checked& checked : plans) {
+      rows += "<tr>" + element("td", checked.preset.name) +
+              element("td", fmt::format("{:.2f}", size_of(checked).bits_per_value())) +
+              element("td", figure_text(checked.quality->kl_mean)) +
+              element("td", interval_of(*checked.quality));
+    }
+    return element("h2", "Tuning") +
+           element("p", fmt::format("Measured on {} held-out tokens of {}. Sizes are at {} tokens.",
+                                    search->split.held_out.size(), search->provenance,
+                                    search->goal.context)) +
+           "<table><tr><th>Plan<th>Bits a value<th>Mean KL<th>95% interval\n" + rows + "</table>\n";
   }
 
   std::string latency() const {

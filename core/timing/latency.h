@@ -65,8 +65,8 @@ struct Latency {
 class LatencyMeter {
  public:
   explicit LatencyMeter(std::shared_ptr<Backend> backend);
-  /// Starts from what was measured for these plans. With no backend, or one on another device, it
-  /// times nothing.
+  /// Starts from what was measured for these plans. It times more only on the same kind of GPU, as
+  /// a CPU's name does not tell it apart. `backend` may be null.
   LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved, std::span<const Plan> plans);
 
   bool can_time() const { return backend_ != nullptr; }

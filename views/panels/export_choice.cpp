@@ -14,11 +14,12 @@ ExportChoiceBar::ExportChoiceBar() {
   ranks_->setRange(1, kMaxRanks);
   ranks_->setPrefix("TP ");
   ranks_->setToolTip("The tensor-parallel size: this engine lists its scales by rank");
-  QHBoxLayout* row = row_of({target_, fork_, convention_, ranks_, nullptr});
+  QHBoxLayout* row = row_of({new QLabel("For"), target_, fork_, convention_, ranks_, nullptr});
   row->setContentsMargins(0, 0, 0, 0);
-  row->setStretch(2, 9);
+  row->setStretch(3, 9);
   convention_->setMaximumWidth(fontMetrics().horizontalAdvance("activation_quanter______"));
   setLayout(row);
+  present({}, {});
   for (QComboBox* box : {target_, convention_})
     connect(box, &QComboBox::activated, this, &ExportChoiceBar::choose);
   connect(fork_, &QCheckBox::clicked, this, &ExportChoiceBar::choose);

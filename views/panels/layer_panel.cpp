@@ -67,7 +67,6 @@ LayerPanel::LayerPanel() {
   table_->setModel(model_);
   table_->setRootIsDecorated(false);
   table_->setUniformRowHeights(true);
-  table_->setTextElideMode(Qt::ElideMiddle);
   table_->setAllColumnsShowFocus(true);
   table_->setSelectionMode(QAbstractItemView::ExtendedSelection);
   table_->setItemDelegate(new BarDelegate(this));

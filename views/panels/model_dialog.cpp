@@ -45,6 +45,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   column->addWidget(fault_);
   column->addWidget(buttons);
   load->setDefault(true);
+  for (QPushButton* other : {browse, read}) other->setAutoDefault(false);
   text_->setTabChangesFocus(true);
   cached_->setToolTip("Models in the Hub's cache on this machine");
   offer_cached({});

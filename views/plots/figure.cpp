@@ -13,10 +13,12 @@ namespace {
 
 constexpr QSize kSmallestPage(640, 400);
 constexpr int kImageScale = 2;
+constexpr int kFewestLines = 13;  // with less room, the page rather scrolls
 
 }  // namespace
 
 Figure::Figure() : canvas_(new Canvas(this)) {
+  setMinimumHeight(kFewestLines * fontMetrics().height());
   auto* menu = new QMenu(this);
   named("copy_image", menu->addAction("&Copy the picture", this,
                                       [this] { QGuiApplication::clipboard()->setImage(image()); }));

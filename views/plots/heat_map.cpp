@@ -39,6 +39,25 @@ std::vector<double> reduced(const Map& map, QSize size) {
   return pixels;
 }
 
+/// Drawn as lines, since a brush's pattern shrinks with the pixels.
+void paint_hatching(QCPPainter& painter, const QRectF& area) {
+  constexpr int kSpacing = 8;
+  if (area.isEmpty()) return;
+  painter.save();
+  painter.setClipRect(area, Qt::IntersectClip);
+  // Two inks, so that it shows on any colour.
+  for (const auto& [ink, shift] : {std::pair{theme::translucent(Qt::white, 0.9), 0},
+                                   {theme::translucent(Qt::black, 0.35), 1}}) {
+    QList<QLineF> lines;
+    for (int sum = qFloor((area.left() + area.top()) / kSpacing) * kSpacing + shift;
+         sum < area.right() + area.bottom(); sum += kSpacing)
+      lines << QLineF(area.left(), sum - area.left(), area.right(), sum - area.right());
+    painter.setPen(QPen(ink, 1));
+    painter.drawLines(lines);
+  }
+  painter.restore();
+}
+
 }  // namespace
 
 void share_scale(std::span<Map> maps, Kind kind) {
@@ -194,14 +213,8 @@ void HeatMap::paint_captions(QCPPainter& painter) const {
 
 void HeatMap::paint_marks(QCPPainter& painter) const {
   for (int column = 0; column < map_.columns(); ++column) {
-    if (!map_.hatched.empty() && map_.hatched[column]) {
-      // Two inks, so that it shows on any colour.
-      const QRectF area = area_of(column, 0, 1, map_.rows);
-      painter.setBrushOrigin(0, 0);
-      painter.fillRect(area, QBrush(theme::translucent(Qt::white, 0.9), Qt::BDiagPattern));
-      painter.setBrushOrigin(1, 0);
-      painter.fillRect(area, QBrush(theme::translucent(Qt::black, 0.35), Qt::BDiagPattern));
-    }
+    if (!map_.hatched.empty() && map_.hatched[column])
+      paint_hatching(painter, area_of(column, 0, 1, map_.rows) & canvas().axisRect()->rect());
     painter.setPen(QPen(Qt::white, 1.5));
     for (int row = 0; row < map_.rows; ++row) {
       if (!std::isinf(map_.at(column, row))) continue;

@@ -23,7 +23,7 @@ QString legend_of(const Chart& chart) {
   const auto add = [&](const QString& name, const QColor& colour, const char* glyph) {
     if (name.isEmpty()) return;
     entries << QString("<span style='color:%1'>%2</span>&nbsp;%3")
-                   .arg(colour.name(), glyph, name.toHtmlEscaped());
+                   .arg(colour.name(), glyph, name.toHtmlEscaped().replace(' ', "&nbsp;"));
   };
   for (const Series& series : chart.series) {
     constexpr std::array kGlyphs{"━", "╍", "■", "■", "▨", "●", "●", "■", "◆"};
@@ -113,20 +113,23 @@ QPointF pixel_of(const Canvas& canvas, double x, double y) {
           canvas.yAxis->coordToPixel(std::max(y, canvas.yAxis->range().lower))};
 }
 
-void paint_captions(QCPPainter& painter, const Canvas& canvas, const Series& series) {
+void paint_captions(QCPPainter& painter, const Canvas& canvas, const Chart& chart,
+                    const Series& series) {
+  if (series.captions.isEmpty()) return;
   painter.setFont(canvas.xAxis->tickLabelFont());
   painter.setPen(canvas.xAxis->tickLabelColor());
-  const auto point = [&](qsizetype i) {
-    return pixel_of(canvas, series.x[i], std::min(series.y[i], canvas.yAxis->range().upper))
-        .toPoint();
+  const auto point = [&](const Series& of, qsizetype i) {
+    return pixel_of(canvas, of.x[i], std::min(of.y[i], canvas.yAxis->range().upper)).toPoint();
   };
   QRegion taken;
-  for (qsizetype i = 0; i < series.captions.size(); ++i)
-    taken += QRect(point(i) - QPoint(3, 3), QSize(7, 7));
+  for (const Series& other : chart.series) {
+    for (qsizetype i = 0; is_marker(other.style) && i < std::ssize(other.x); ++i)
+      taken += QRect(point(other, i) - QPoint(3, 3), QSize(7, 7));
+  }
   for (qsizetype i = 0; i < series.captions.size(); ++i) {
     const QSize size = painter.fontMetrics().size(0, series.captions[i]);
     for (const int left : {6, -6 - size.width()}) {
-      const QRect box(point(i) + QPoint(left, -size.height() / 2), size);
+      const QRect box(point(series, i) + QPoint(left, -size.height() / 2), size);
       if (taken.intersects(box.adjusted(0, 2, 0, -2)) || !canvas.axisRect()->rect().contains(box))
         continue;
       painter.drawText(box, series.captions[i]);
@@ -160,7 +163,7 @@ Plot::Plot() {
     for (const Rules& rules : chart_.rules) paint_rules(painter, canvas(), rules);
     for (const Series& series : chart_.series) {
       paint_overflows(painter, canvas(), series);
-      paint_captions(painter, canvas(), series);
+      paint_captions(painter, canvas(), chart_, series);
     }
   });
   fit_axes(Zoom::reset);

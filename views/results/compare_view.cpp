@@ -45,8 +45,9 @@ QVBoxLayout* with_controls(QWidget* plot, std::initializer_list<QWidget*> contro
 
 CompareView::CompareView()
     : table_(named("comparison", new FigureTable(table_headings({}), true))) {
-  for (HeatMap*& map : maps_)
-    map_row_->addWidget(map = named("preset_map", selecting(new HeatMap)));
+  for (int i = 0; i < kMaxCompared; ++i)
+    map_grid_->addWidget(maps_[i] = named("preset_map", selecting(new HeatMap)), i / 2, i % 2);
+  map_grid_->setColumnStretch(0, 13);
   QStringList explanations{"A click on a heading sorts", kBitsExplanation,
                            "The encoded bytes at this length"};
   for (const Metric metric : kMetrics) explanations << explanation_of(metric);
@@ -65,7 +66,7 @@ CompareView::CompareView()
   }
   column()->addWidget(table_);
   column()->addWidget(notes_);
-  column()->addLayout(map_row_, 2);
+  column()->addLayout(map_grid_, 2);
   column()->addLayout(charts, 5);
 
   for (QComboBox* choice : {minuend_, subtrahend_}) {
@@ -138,10 +139,11 @@ void CompareView::show_maps() {
     maps.back().legend = subject().title(metric) + ", measured";
   }
   share_scale(maps, ColourScale::Kind::log);
+  map_grid_->setColumnStretch(1, maps.size() > 1 ? 15 : 0);  // with room for the scale
   for (int i = 0; i < kMaxCompared; ++i) {
     maps_[i]->setVisible(i < std::ssize(maps));
     if (i >= std::ssize(maps)) continue;
-    map_row_->setStretch(i, maps[i].shows_scale ? 13 + static_cast<int>(maps.size()) : 13);
+    maps[i].shows_scale = i % 2 == 1 || maps.size() == 1;
     maps_[i]->set_map(std::move(maps[i]));
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QComboBox>
+#include <QGridLayout>
 #include <array>
 
 #include "core/analysis/attention_weights.h"
@@ -32,7 +33,7 @@ class CompareView : public ResultView {
   std::vector<Analysis> analyses_;
   FigureTable* table_;
   QLabel* notes_ = named("comparison_notes", plain_label());
-  QHBoxLayout* map_row_ = new QHBoxLayout;
+  QGridLayout* map_grid_ = new QGridLayout;
   std::array<HeatMap*, kMaxCompared> maps_{};
   HeatMap* difference_ = named("difference_map", selecting(new HeatMap));
   QComboBox* minuend_ = named("minuend", new QComboBox);

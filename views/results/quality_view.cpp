@@ -78,6 +78,7 @@ void QualityView::present(const Subject& subject, std::vector<SharedQuality> qua
   by_position_->set_chart(position_chart(), Plot::Zoom::keep);
   text_title_->setText(label + ": tinted by KL, fully from " + number(darkest, 2) +
                        ". Hover over a token for both models' choices.");
+  text_title_->setVisible(qualities_[subject.active] != nullptr);
   text_->present(qualities_[subject.active], label, darkest);
 }
 

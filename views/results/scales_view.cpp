@@ -1,7 +1,5 @@
 #include "views/results/scales_view.h"
 
-#include <QHeaderView>
-
 #include "core/base/text.h"
 #include "core/codec/codec_table.h"
 #include "views/wording.h"
@@ -30,9 +28,6 @@ ScalesView::ScalesView() {
   table_->explain({"", "", "Where the scale comes from", "The least of the layer's fixed scales",
                    "The greatest of them", "Values beyond the scale's reach, in the worst head",
                    "Values that decode to zero, in the worst head"});
-  table_->horizontalHeader()->setSectionResizeMode(0, QHeaderView::Fixed);
-  table_->horizontalHeader()->setSectionResizeMode(1, QHeaderView::Stretch);
-  for (HeatMap* map : {clipped_, flushed_}) map->setMinimumHeight(14 * fontMetrics().height());
   column()->addLayout(row_of({calibrate_, load_, forget_, nullptr}));
   column()->addWidget(faults_);
   column()->addWidget(notes_);

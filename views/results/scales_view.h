@@ -35,10 +35,9 @@ class ScalesView : public ResultView {
   QPushButton* forget_ = named("forget_scales", new QPushButton("Forget the saved calibration"));
   HeatMap* clipped_ = named("clipped_map", selecting(new HeatMap));
   HeatMap* flushed_ = named("flushed_map", selecting(new HeatMap));
-  FigureTable* table_ =
-      named("scale_table",
-            new FigureTable(
-                {"Layer", "Codec", "Scale is", "Least", "Greatest", "Clipped", "Flushed"}, true));
+  FigureTable* table_ = named("scale_table", new FigureTable({"Layer", "Codec", "Scale is", "Least",
+                                                              "Greatest", "Clipped", "Flushed"},
+                                                             true, 1));
 };
 
 }  // namespace kvlens

@@ -39,7 +39,7 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
   Chart chart{.title = title_of(side, layers.front()) +
                        (in_kl ? ": ● measured KL, ╍ predicted" : ": attention error, measured"),
               .x = {"Layer", Axis::Scale::whole},
-              .y = {in_kl ? "KL of this layer alone" : "Output nmse", Axis::Scale::log}};
+              .y = {in_kl ? "KL, alone" : "Output nmse", Axis::Scale::log}};
   if (codecs.empty()) chart.placeholder = "The search leaves these unquantized.";
   double smallest = INFINITY;
   for (size_t i = 0; i < codecs.size(); ++i) {
