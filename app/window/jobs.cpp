@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/base/parallel_stop.h"
 #include "core/base/text.h"
 
 namespace kvlens {
@@ -82,6 +83,7 @@ void Jobs::run(Kind kind, const std::stop_token& stop, const Task& task) {
   std::function<void()> finish;
   try {
     if (stop.stop_requested()) return;
+    parallel_stop = stop;
     finish = task(progress);
   } catch (const std::exception& error) {
     const bool is_bad_input = dynamic_cast<const InputError*>(&error) != nullptr;

@@ -52,10 +52,12 @@ Tensor host_tensor(DType dtype, Extent extent) {
 
 void copy_on_all_cores(const uint8_t* from, size_t bytes, uint8_t* to) {
   constexpr size_t kPiece = size_t{1} << 20;
-  parallel_for(static_cast<int64_t>(ceil_div(bytes, kPiece)), [&](int64_t piece) {
-    const size_t start = static_cast<size_t>(piece) * kPiece;
-    std::copy_n(from + start, std::min(kPiece, bytes - start), to + start);
-  });
+  parallel_for(static_cast<int64_t>(ceil_div(bytes, kPiece)),
+               [&](int64_t piece) {
+                 const size_t start = static_cast<size_t>(piece) * kPiece;
+                 std::copy_n(from + start, std::min(kPiece, bytes - start), to + start);
+               },
+               {});  // a transfer that has begun must end
 }
 
 Tensor random_normal(DType dtype, Extent extent, uint64_t seed) {

@@ -2,6 +2,7 @@
 
 #include "core/base/files.h"
 #include "core/base/json.h"
+#include "core/base/parallel_stop.h"
 #include "core/base/process.h"
 #include "core/base/text.h"
 #include "tests/support/fixtures.h"
@@ -66,6 +67,16 @@ TEST(Json, ErrorsNameTheFileAndThePlace) {
                 Json::parse(std::string(100000, '[') + std::string(100000, ']'), "f.json");
               }),
               mentions("nested"));
+}
+
+TEST(Parallel, TheCpusKernelsGiveUpOnceTheirThreadIsStoppedAndRememberNothing) {
+  Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 64));
+  std::stop_source stop;
+  stop.request_stop();
+  parallel_stop = stop.get_token();
+  EXPECT_THROW(analyze(analyzer, "key: q4_0"), Cancelled);
+  parallel_stop = {};
+  EXPECT_GT(analyze(analyzer, "key: q4_0").mean(Metric::key_nmse), 1e-3);
 }
 
 TEST(Process, PassesArgumentsWithoutAShellAndStopsWhenAsked) {

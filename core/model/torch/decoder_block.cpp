@@ -5,9 +5,14 @@
 namespace kvlens {
 namespace {
 
+/// Rows times the square of their width: what two cores get through in about half a second.
+constexpr int64_t kWorkOfAPiece = int64_t{1} << 32;
+
 /// Bounds the activations, and the wait for Cancel. MLA's queries are many times the usual size.
 int64_t tokens_per_piece(const at::Tensor& hidden, const LayerShape& shape) {
-  const int64_t rows = rows_per_pass(hidden.device()) / (shape.mla ? 4 : 1);
+  int64_t rows = rows_per_pass(hidden.device()) / (shape.mla ? 4 : 1);
+  if (!hidden.is_cuda())
+    rows = std::clamp<int64_t>(kWorkOfAPiece / hidden.size(2) / hidden.size(2), 1, rows);
   return std::clamp<int64_t>(rows / hidden.size(0), 1, hidden.is_cuda() ? rows : 512);
 }
 
