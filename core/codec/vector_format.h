@@ -36,12 +36,6 @@ struct VectorFormat {
   bool norm_correction;
 };
 
-/// Signed integer codes are two's complement within their own width.
-KVLENS_PORTABLE float integer_level(const VectorFormat& format, int32_t code) {
-  const auto sign_bit = static_cast<int32_t>(-format.lowest_level);
-  return static_cast<float>((code ^ sign_bit) - sign_bit);
-}
-
 /// What a scale rule reads from a vector.
 struct VectorStats {
   float sum_of_squares = 0;

@@ -51,6 +51,11 @@ bool ModulePattern::matches_name(const std::string& module) const {
   return pattern_ ? pattern_->matches_start(module) : text_ == module;
 }
 
+bool ModulePattern::matches_any(const std::set<std::string>& modules) const {
+  if (!pattern_) return names_class() || modules.contains(text_);
+  return std::ranges::any_of(modules, [&](const std::string& name) { return matches_name(name); });
+}
+
 bool ModulePattern::names_class() const {
   return !text_.empty() && std::isupper(static_cast<unsigned char>(text_[0])) != 0;
 }

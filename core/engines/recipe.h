@@ -2,6 +2,8 @@
 
 // What reading and writing llm-compressor's recipes have in common.
 
+#include <set>
+
 #include "core/preset/yaml_entry.h"
 
 namespace kvlens {
@@ -26,7 +28,10 @@ class ModulePattern {
  public:
   explicit ModulePattern(const YamlEntry& entry);
 
+  bool is_regex() const { return pattern_.has_value(); }
   bool matches_name(const std::string& module) const;
+  /// A class is taken to be one of theirs.
+  bool matches_any(const std::set<std::string>& modules) const;
   /// By name or by class.
   bool matches_attention(const LayerShape& layer, std::string_view model_type) const;
   bool names_class() const;

@@ -37,7 +37,7 @@ void import_saved_recipe(const Import& import) {
   const YamlEntry recipe = YamlEntry::parse(read_text(file), file);
   for (const RecipeModifier& modifier : modifiers_in(recipe)) {
     if (!modifier.arguments.find("kv_cache_scheme")) continue;
-    import_ignore({recipe, import.shape, saved}, modifier.arguments, false,
+    import_ignore({recipe, import.shape, saved, import.counts}, modifier.arguments, false,
                   "Its scales in this checkpoint were never set, and vLLM uses them unless it is "
                   "told to skip it.");
   }

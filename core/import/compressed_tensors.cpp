@@ -95,19 +95,25 @@ Codec codec_of(const Import& import, const YamlEntry& scheme, bool is_recipe) {
   return codec;
 }
 
-/// Whether a pattern names anything in the model, going by the usual parts of its family.
-bool matches_any_module(const ModulePattern& pattern, const ModelShape& shape) {
-  if (pattern.names_class()) return true;
-  std::vector<std::string> modules{"lm_head", "model.embed_tokens", "model.norm"};
+ModulePattern read_pattern(const Import& import, const YamlEntry& entry) {
+  constexpr int kMostPatterns = 1024;
+  ModulePattern pattern(entry);
+  if (pattern.is_regex() && ++import.counts.module_patterns > kMostPatterns)
+    entry.fail(fmt::format("a file may have {} patterns at most", kMostPatterns));
+  return pattern;
+}
+
+/// Going by the usual parts of a family.
+std::set<std::string> weight_modules(const ModelShape& shape) {
+  std::set<std::string> modules{"lm_head", "model.embed_tokens", "model.norm"};
   for (const LayerShape& layer : shape.layers) {
     const std::string block = layer.module_name.substr(0, layer.module_name.rfind('.'));
     for (const char* part : {"q_proj", "k_proj", "v_proj", "o_proj", "c_attn", "c_proj"})
-      modules.push_back(layer.module_name + "." + part);
+      modules.insert(layer.module_name + "." + part);
     for (const char* part : {"gate_proj", "up_proj", "down_proj", "c_fc", "c_proj"})
-      modules.push_back(block + ".mlp." + part);
+      modules.insert(block + ".mlp." + part);
   }
-  return std::ranges::any_of(
-      modules, [&](const std::string& module) { return pattern.matches_name(module); });
+  return modules;
 }
 
 std::vector<int> attention_layers(const ModulePattern& pattern, const YamlEntry& at,
@@ -135,12 +141,12 @@ void import_attention_group(const Import& import, const YamlEntry& group, bool i
       {codec, codec},
       Arithmetic{{codec.code == Code::integer ? OperandType::int8 : OperandType::fp8}, {}}};
   for (const YamlEntry& target : group.at("targets").one_or_more()) {
-    const ModulePattern pattern(target);
+    const ModulePattern pattern = read_pattern(import, target);
     if (attention_layers(pattern, target, import.shape).empty()) {
       import.warn(target, fmt::format("targets: '{}' matches no attention module of this model.",
                                       target.text()));
     } else {
-      override.layers.push_back(pattern.selector());
+      import.add_to(override.layers, target, pattern.selector());
     }
   }
   if (matches(override.layers, import.shape).size() < import.shape.layers.size())
@@ -156,8 +162,9 @@ void import_ignore(const Import& import, const YamlEntry& arguments, bool is_rec
   constexpr auto kKind = Finding::Kind::about_ignoring;
   const std::optional<YamlEntry> ignore = arguments.find("ignore");
   if (!ignore) return;
+  const std::set<std::string> weights = weight_modules(import.shape);
   for (const YamlEntry& item : ignore->one_or_more()) {
-    const ModulePattern pattern(item);
+    const ModulePattern pattern = read_pattern(import, item);
     if (const std::vector<int> layers = attention_layers(pattern, item, import.shape);
         !layers.empty()) {
       import.ignore(item, pattern.selector());
@@ -166,7 +173,7 @@ void import_ignore(const Import& import, const YamlEntry& arguments, bool is_rec
                               layer_list(layers), consequence),
                   kKind);
     } else if (is_recipe &&  // a checkpoint lists modules that it has
-               !item.at_line([&] { return matches_any_module(pattern, import.shape); })) {
+               !item.at_line([&] { return pattern.matches_any(weights); })) {
       import.warn(item,
                   fmt::format("ignore: '{}' matches no layer of this model, nor any weight. A name "
                               "must be whole, and covers no child; a pattern starts with 're:'.",

@@ -89,7 +89,8 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
   result.preset.name = named_by_folder
                            ? fs::absolute(path).lexically_normal().parent_path().filename()
                            : path.stem();
-  const Import import{root, shape, result};
+  Import::Counts counts;
+  const Import import{root, shape, result, counts};
   const auto* format =
       std::ranges::find_if(kFormats, [&](const Format& tried) { return tried.import(import); });
   if (format == kFormats.end()) {

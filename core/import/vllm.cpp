@@ -3,6 +3,7 @@
 #include "core/engines/vllm.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/import/importers.h"
@@ -40,6 +41,8 @@ void import_dtype(const Import& import, const YamlEntry& at, std::string dtype) 
 
 /// vLLM compares each entry, as text, with each layer's index.
 void import_skipped(const Import& import, const YamlEntry& list) {
+  const std::vector<int> implied = matches(import.preset().ignore, import.shape);
+  std::set<int64_t> skipped(implied.begin(), implied.end());
   for (const YamlEntry& item : list.one_or_more()) {
     const std::string entry = lower_case(item.text());
     const std::optional<int64_t> index = parse_integer(entry);
@@ -51,9 +54,8 @@ void import_skipped(const Import& import, const YamlEntry& list) {
                   Finding::Kind::about_ignoring);
       continue;
     }
-    const LayerSelector selector(index ? std::to_string(*index) : entry);
-    const std::vector<int> skipped = matches(import.preset().ignore, import.shape);
-    if (!index || !std::ranges::binary_search(skipped, *index)) import.ignore(item, selector);
+    if (!index || skipped.insert(*index).second)
+      import.ignore(item, LayerSelector(index ? std::to_string(*index) : entry));
   }
 }
 

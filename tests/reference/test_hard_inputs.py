@@ -90,6 +90,20 @@ def test_presets(cli, sample_capture, tmp_path, message):
     assert message in capped(cli, "resolve", sample_capture, "--preset", tmp_path / "p.yaml")
 
 
+RECIPES = {
+    "256 patterns at most": ["re:.*self_attn"] * 300,
+    "1024 patterns at most": ["re:.*mlp"] * 2000,
+    "4096 findings at most": ["typo"] * 200_000,
+}
+
+
+@pytest.mark.parametrize("message", RECIPES)
+def test_recipes(cli, sample_capture, tmp_path, message):
+    recipe = {"kv_cache_scheme": {"type": "float"}, "ignore": RECIPES[message]}
+    (tmp_path / "r.yaml").write_text(json.dumps(recipe))
+    assert message in capped(cli, "resolve", sample_capture, "--preset", tmp_path / "r.yaml")
+
+
 def test_a_wide_range_costs_nothing(cli, sample_capture):
     wide = ["--preset", "fp8", "--ignore", f"2-{2**63 - 1}"]
     layers = cli.json("resolve", sample_capture, *wide)["layers"]
