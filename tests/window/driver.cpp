@@ -80,6 +80,8 @@ void Driver::on_next_dialog(std::function<void(QWidget*)> answer) {
 void Driver::answer_with_file(const QString& file) {
   on_next_dialog([file](QWidget* dialog) {
     qobject_cast<QFileDialog*>(dialog)->setOption(QFileDialog::DontConfirmOverwrite);
+    // A suggested file that exists gets selected, and would win over the name.
+    dialog->findChild<QAbstractItemView*>("listView")->clearSelection();
     dialog->findChild<QLineEdit*>("fileNameEdit")->setText(file);
     QMetaObject::invokeMethod(dialog, "accept");
   });

@@ -218,7 +218,7 @@ class FinishTest : public QObject {
                       std::string(map_file(file.filePath().toStdString()).bytes))
                       .replace(driver.folder.path().toUtf8(), "");
     }
-    if (contents.size() < 5) qFatal("%d files were saved", static_cast<int>(contents.size()));
+    if (contents.size() != 6) qFatal("saved: %s", qPrintable(out.entryList().join(' ')));
     return contents;
   }
 };
