@@ -4,6 +4,7 @@ Nearly all of clang-tidy's time goes to the system's headers, so a folder's file
 text. If that has a fault, or names that clash, they are checked one by one, and that decides.
 """
 
+import functools
 import json
 import os
 import re
@@ -23,14 +24,17 @@ DEFINED_NAME = re.compile(
 )
 
 
+def compiles(entry: dict[str, str], file: Path) -> bool:
+    source = Path(entry["file"])
+    is_unity = source.parent.name == "Unity"
+    return f'/{file}"' in source.read_text() if is_unity else source == file.resolve()
+
+
+@functools.cache
 def flags_of(file: Path) -> list[str]:
-    """A file that is built as part of a unity source takes that source's flags."""
-    own = [entry for entry in COMMANDS if Path(entry["file"]) == file.resolve()]
-    entry, *_ = own or [
-        entry
-        for entry in COMMANDS
-        if "/Unity/" in entry["file"] and f'/{file}"' in Path(entry["file"]).read_text()
-    ]
+    """A file that this build leaves out takes a neighbour's flags."""
+    own = [entry for entry in COMMANDS if compiles(entry, file)]
+    entry, *_ = own or [entry for entry in COMMANDS if f"/{file.parent}/" in entry["file"]]
     words = shlex.split(entry["command"])
     return words[1 : words.index("-o")]
 

@@ -146,11 +146,11 @@ void FileCommands::save_capture() {
       Jobs::Kind::save_capture,
       [analyzer = workbench_.analyzer(), file](const Progress& progress) {
         write_capture(file.toStdString(), analyzer->capture(), analyzer->backend(), progress);
-        return file;
+        return true;
       },
-      [this](const QString& saved) {
-        emit succeeded("Saved " + saved);
-        emit file_used(saved);
+      [this, file](bool) {
+        emit succeeded("Saved " + file);
+        emit file_used(file);
       });
 }
 
