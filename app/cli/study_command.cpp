@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <set>
+
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
 #include "app/cli/reports.h"
@@ -18,6 +20,13 @@ namespace kvlens::cli {
 namespace {
 
 using nlohmann::ordered_json;
+
+/// Each step repeats the warnings about a plan.
+std::vector<std::string> without(std::vector<std::string> all,
+                                 const std::vector<std::string>& said) {
+  std::erase_if(all, [&](const std::string& one) { return std::ranges::count(said, one) > 0; });
+  return all;
+}
 
 Study start_study(const Options& options, const Compute& compute) {
   if (is_capture_file(options.input)) {
@@ -47,8 +56,9 @@ void add_tuned_plan(Study& study, LoadedModel& model, const Options& options, De
       model.tuner(default_tuning_tokens(device), console_progress())
           .tune(
               goal, [&](const Tuning& so_far) { log.add(so_far); }, console_progress()));
-  print_warnings(study.results.tuning->warnings());
-  const Preset& tuned = study.results.tuning->chosen.value().preset;
+  const auto& chosen = study.results.tuning->chosen.value();
+  print_warnings(without(study.results.tuning->warnings(), chosen.quality->warnings));
+  const Preset& tuned = chosen.preset;
   study.active = static_cast<int>(study.presets.size());
   study.presets.push_back({tuned, to_yaml(tuned)});
 }
@@ -61,9 +71,11 @@ void measure_study(Study& study, LoadedModel* model, const Options& options,
   const std::vector<Plan> plans = resolve_all(presets, study.capture->shape);
   Results& results = study.results;
   Analyzer analyzer(study.capture, compute.backend);
+  std::vector<std::vector<std::string>> warned(plans.size());
   for (size_t i = 0; i < plans.size(); ++i) {
     const Analysis analysis = analyzer.analyze(plans[i], progress);
-    print_warnings(plans[i].name, analysis.warnings());
+    warned[i] = analysis.warnings();
+    print_warnings(plans[i].name, warned[i]);
     results.add(presets[i], analysis);
   }
   const Latency latency = analyzer.making_room([&] {
@@ -74,7 +86,10 @@ void measure_study(Study& study, LoadedModel* model, const Options& options,
   if (model == nullptr) return;
 
   const std::vector<SharedQuality> qualities = model->evaluator(progress).evaluate(plans, progress);
-  for (size_t i = 0; i < plans.size(); ++i) results.add(presets[i], qualities[i]);
+  for (size_t i = 0; i < plans.size(); ++i) {
+    print_warnings(plans[i].name, without(qualities[i]->warnings, warned[i]));
+    results.add(presets[i], qualities[i]);
+  }
   if (!options.with_needles) return;
   const int64_t longest = default_needle_length(study.capture->shape, compute.model_device);
   results.needles = std::make_shared<const Compared<NeedleResult>>(
@@ -91,6 +106,7 @@ void summarize(const Study& study, const Options& options) {
   Table table{{"preset", "error measured by", "bits"}};
   for (const Metric metric : kMetrics) table[0].emplace_back(name_of(metric));
   table[0].emplace_back("mean KL");
+  std::set<std::string> footnotes;
   for (const Plan& plan : resolve_all(study.compared(), shape)) {
     const std::optional<Analysis> analysis = study.results.analysis_of(plan);
     const SharedQuality quality = study.results.quality_of(plan);
@@ -106,6 +122,10 @@ void summarize(const Study& study, const Options& options) {
     for (const Metric metric : kMetrics)
       add(name_of(metric), analysis ? analysis->mean(metric) : std::nullopt);
     add("kl_mean", quality ? std::optional(quality->kl_mean) : std::nullopt);
+    if (quality) {
+      footnotes.insert(fmt::format("Mean KL is measured on {} tokens of {}.",
+                                   quality->baseline->ids.size(), quality->baseline->provenance));
+    }
   }
   if (options.json)
     return print_json({{"output", options.output},
@@ -118,6 +138,7 @@ void summarize(const Study& study, const Options& options) {
                   byte_size(static_cast<int64_t>(std::filesystem::file_size(options.output))),
                   shape.name, tokens));
   print_table(table, 2);
+  for (const std::string& footnote : footnotes) print_line(footnote);
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ void MainWindow::reset_layout() {
     tabifyDockWidget(docks_[1], docks_[2]);
     docks_[1]->raise();
   } else {
-    const int codecs = codecs_->sizeHint().height() + 3 * fontMetrics().height();
+    const int codecs = codecs_->sizeHint().height() + 4 * fontMetrics().height();
     resizeDocks(docks_.last(2), {codecs, height() - codecs - 7 * fontMetrics().height()},
                 Qt::Vertical);
   }

@@ -44,6 +44,31 @@ std::string interval_of(const Quality& quality) {
   return figure_text(quality.kl_interval.low) + " to " + figure_text(quality.kl_interval.high);
 }
 
+/// Remarks under a table. Presets with the same remark share its line.
+class Notes {
+ public:
+  void add(size_t preset, const std::string& words) {
+    auto line = std::ranges::find(lines_, words, &Line::words);
+    if (line == lines_.end()) line = lines_.insert(line, {words, {}});
+    line->presets.emplace_back(1, static_cast<char>('A' + preset));
+  }
+  bool is_empty() const { return lines_.empty(); }
+
+  std::string html() const {
+    std::string items;
+    for (const Line& line : lines_)
+      items += element("li", joined(line.presets) + " · " + line.words);
+    return "<ul>" + items + "</ul>\n";
+  }
+
+ private:
+  struct Line {
+    std::string words;
+    Cells presets;
+  };
+  std::vector<Line> lines_;
+};
+
 class Report {
  public:
   explicit Report(const Study& study) : study_(study), shape_(study.capture->shape) {
@@ -84,10 +109,6 @@ class Report {
     return html + "</table>\n";
   }
 
-  std::string note(size_t preset, std::string_view words) const {
-    return element("li", fmt::format("{:c} · {}", static_cast<char>('A' + preset), words));
-  }
-
   std::string introduction() const {
     std::string words = fmt::format("{} layers with a cache; the first has {}.",
                                     shape_.layers.size(), heads_text(shape_.layers.front()));
@@ -102,20 +123,20 @@ class Report {
   std::string comparison() const {
     Cells headings{"Bits a value", "Cache", "Saved", "Layers ignored"};
     for (const Metric metric : kMetrics) headings.push_back(metric_title(metric, shape_.layers[0]));
-    std::string notes;
+    Notes notes;
     const std::string figures = table(headings, [&](size_t preset) {
       const Footprint size = footprint(plans_[preset], tokens());
       const std::vector<int> ignored = layers_where(plans_[preset], &LayerPlan::ignored);
       Cells cells{fmt::format("{:.2f}", size.bits_per_value()), byte_size(size.bytes),
                   fmt::format("{:.0f}%", 100 * size.saved()), std::to_string(ignored.size())};
-      if (!ignored.empty()) notes += note(preset, "Ignores " + layer_list(ignored) + ".");
+      if (!ignored.empty()) notes.add(preset, "Ignores " + layer_list(ignored) + ".");
       const std::optional<Analysis>& analysis = analyses_[preset];
-      notes += note(preset, analysis ? "Measured by " + analysis->device + "."
-                                     : "Its error was not measured.");
+      notes.add(preset,
+                analysis ? "Measured by " + analysis->device + "." : "Its error was not measured.");
       if (!analysis) return cells;
       for (const Metric metric : kMetrics) cells.push_back(figure_text(analysis->mean(metric)));
       for (const Cells& remarks : {analysis->fit_notes(), analysis->warnings()}) {
-        for (const std::string& remark : remarks) notes += note(preset, remark);
+        for (const std::string& remark : remarks) notes.add(preset, remark);
       }
       return cells;
     });
@@ -124,7 +145,7 @@ class Report {
                             "Sizes are those of the encoded bytes at {} tokens. Errors are means "
                             "over all layers and heads, and ignored layers have none.",
                             tokens())) +
-           figures + "<ul>" + notes + "</ul>\n";
+           figures + notes.html();
   }
 
   std::string maps() const {
@@ -157,26 +178,27 @@ class Report {
   }
 
   std::string qualities() const {
-    std::string notes;
-    const std::string figures = table(
-        {"Mean KL", "95% interval", "p99", "Top-1 agreement", "Perplexity", "Exact model's"},
-        [&](size_t preset) -> Cells {
-          const SharedQuality quality = study_.results.quality_of(plans_[preset]);
-          if (!quality) return {};
-          notes += note(
-              preset, fmt::format("Measured on {} tokens of {}. {}", quality->baseline->ids.size(),
-                                  quality->baseline->provenance, joined(quality->fit_notes, " ")));
-          return {figure_text(quality->kl_mean),
-                  interval_of(*quality),
-                  figure_text(quality->kl_p99),
-                  fmt::format("{:.1f}%", 100 * quality->top1_agreement),
-                  fmt::format("{:.3f}", quality->perplexity),
-                  fmt::format("{:.3f}", quality->baseline_perplexity)};
-        });
-    if (notes.empty()) return {};
+    Notes notes;
+    const std::string figures =
+        table({"Mean KL", "95% interval", "p99", "Top-1 agreement", "Perplexity", "Exact model's"},
+              [&](size_t preset) -> Cells {
+                const SharedQuality quality = study_.results.quality_of(plans_[preset]);
+                if (!quality) return {};
+                notes.add(preset,
+                          fmt::format("Measured on {} tokens of {}.", quality->baseline->ids.size(),
+                                      quality->baseline->provenance));
+                for (const std::string& remark : quality->fit_notes) notes.add(preset, remark);
+                return {figure_text(quality->kl_mean),
+                        interval_of(*quality),
+                        figure_text(quality->kl_p99),
+                        fmt::format("{:.1f}%", 100 * quality->top1_agreement),
+                        fmt::format("{:.3f}", quality->perplexity),
+                        fmt::format("{:.3f}", quality->baseline_perplexity)};
+              });
+    if (notes.is_empty()) return {};
     return element("h2", "Next-token predictions") +
-           element("p", "KL is in nats, from the exact model's distribution.") + figures + "<ul>" +
-           notes + "</ul>\n";
+           element("p", "KL is in nats, from the exact model's distribution.") + figures +
+           notes.html();
   }
 
   std::string needles() const {
