@@ -31,8 +31,7 @@ QString shortcuts_of(const QMenuBar& bar) {
   }
   return "<table>" + rows +
          "</table><p>In a plot, Ctrl + wheel zooms, dragging pans, a double click resets, and a "
-         "right "
-         "click copies or saves it.</p>";
+         "right click copies or saves it.</p>";
 }
 
 }  // namespace

@@ -190,18 +190,24 @@ StoredTensor stored_list(DType dtype, std::vector<Number> values) {
   return stored_tensor(dtype, {std::ssize(*owner)}, {bytes, owner});
 }
 
+std::string ending_of(const std::filesystem::path& path) {
+  return lower_case(path.extension().string());
+}
+
+bool has_capture_ending(const std::filesystem::path& path) {
+  return ending_of(path) == ".safetensors" || ending_of(path) == ".kvstudy";
+}
+
 }  // namespace
 
 bool is_capture_file(const std::filesystem::path& path) {
   std::error_code ignored;
-  const std::string ending = lower_case(path.extension().string());
-  return ending == ".safetensors" || ending == ".kvstudy" ||
-         (std::filesystem::is_regular_file(path, ignored) && ending != ".json");
+  return has_capture_ending(path) ||
+         (std::filesystem::is_regular_file(path, ignored) && ending_of(path) != ".json");
 }
 
 bool looks_like_capture(const std::filesystem::path& path) {
-  const std::string ending = lower_case(path.extension().string());
-  if (ending == ".safetensors" || ending == ".kvstudy") return true;
+  if (has_capture_ending(path)) return true;
   // The header's length comes first, and its high bytes are zeros, which no text holds.
   std::array<char, sizeof(uint64_t)> length{};
   return is_capture_file(path) &&

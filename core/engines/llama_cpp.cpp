@@ -58,9 +58,8 @@ std::optional<std::string> build_note(std::string_view key, std::string_view val
     return std::nullopt;
   return fmt::format(
       "For these types, build llama.cpp with -DGGML_CUDA_FA_QUANTS={}-{}, or before September 2026 "
-      "with "
-      "-DGGML_CUDA_FA_ALL_QUANTS=ON. A default CUDA build runs their attention slowly, older ones "
-      "on the CPU.",
+      "with -DGGML_CUDA_FA_ALL_QUANTS=ON. A default CUDA build runs their attention slowly, older "
+      "ones on the CPU.",
       key, value);
 }
 

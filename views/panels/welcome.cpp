@@ -24,11 +24,10 @@ Welcome::Welcome() {
   row->setSpacing(20);
   for (const char* html :
        {"<b>Which KV-cache codec, on which layers?</b><br><a href='load_model_action'>Load a "
-        "model</a> with your "
-        "text, <a href='open'>open</a> or drop a file, or try all of it on the sample below.",
+        "model</a> with your text, <a href='open'>open</a> or drop a file, or try all of it on the "
+        "sample below.",
         "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads suffer. "
-        "Untick "
-        "their layers on the left, or let <a href='tune'>Tune</a> choose.",
+        "Untick their layers on the left, or let <a href='tune'>Tune</a> choose.",
         "<b>2. Compare codecs</b><br>Add presets on the left or edit codecs on the right, then see "
         "<a href='compare'>Compare</a> and <a href='quality'>Quality</a>.",
         "<b>3. Export</b><br><a href='export'>Write the settings</a> for your engine. If it "
