@@ -3,6 +3,7 @@
 //
 //   kvlens-window-stalls [TOKENS [MODEL]]
 
+#include <QAbstractEventDispatcher>
 #include <QApplication>
 #include <QElapsedTimer>
 #include <QThread>
@@ -13,13 +14,19 @@
 namespace kvlens::test {
 namespace {
 
-/// Times each event from outside, as a person's click would have to wait for it.
+/// Adds up the events of each turn of the event loop, since a click has to wait for them all.
 class TimedApplication : public QApplication {
  public:
-  using QApplication::QApplication;
+  TimedApplication(int& argc, char** argv) : QApplication(argc, argv) {
+    connect(eventDispatcher(), &QAbstractEventDispatcher::awake, this, [this] { turn_ = {}; });
+  }
 
-  double longest = 0;
-  QString culprit;
+  struct Turn {
+    double total_ms = 0;
+    double worst_ms = 0;
+    QString worst_event;
+  };
+  Turn longest;
 
   bool notify(QObject* receiver, QEvent* event) override {
     if (QThread::currentThread() != thread() || is_within_)
@@ -31,14 +38,18 @@ class TimedApplication : public QApplication {
     is_within_ = true;
     const bool handled = QApplication::notify(receiver, event);
     is_within_ = false;
-    if (const double taken = static_cast<double>(clock.nsecsElapsed()) / 1e6; taken > longest) {
-      longest = taken;
-      culprit = name;
+    const double taken = static_cast<double>(clock.nsecsElapsed()) / 1e6;
+    turn_.total_ms += taken;
+    if (taken > turn_.worst_ms) {
+      turn_.worst_ms = taken;
+      turn_.worst_event = name;
     }
+    if (turn_.total_ms > longest.total_ms) longest = turn_;
     return handled;
   }
 
  private:
+  Turn turn_;
   bool is_within_ = false;
 };
 
@@ -48,13 +59,14 @@ class Workout {
 
   /// `action` counts as one event.
   void step(const QString& name, const std::function<void()>& action) {
-    application_.longest = 0;
+    application_.longest = {};
     QTimer::singleShot(0, &driver.window, action);
     QTest::qWait(1);
     if (!driver.settle()) qFatal("the window did not settle");
     QTest::qWait(100);
-    fmt::print("{:<34} {:4.0f} ms  ({})\n", name.toStdString(), application_.longest,
-               application_.culprit.toStdString());
+    const auto& [total, worst, event] = application_.longest;
+    fmt::print("{:<34} {:4.0f} ms  ({:.0f} in {})\n", name.toStdString(), total, worst,
+               event.toStdString());
   }
 
   void visit(const QString& tab) {

@@ -210,7 +210,8 @@ void Canvas::allow_zoom(Qt::Orientations ways) {
 void Canvas::fit(const QCPRange& x, const QCPRange& y, bool keep_zoom) {
   const auto set = [&](QCPAxis* axis, QCPRange& whole, const QCPRange& next) {
     const bool is_zoomed = axisRect()->rangeZoom().testFlag(axis->orientation()) &&
-                           axis->range().size() < 0.999 * std::exchange(whole, next).size();
+                           axis->range().size() < 0.999 * whole.size();
+    whole = next;
     const QSignalBlocker quiet(axis);
     axis->setRange(keep_zoom && is_zoomed ? axis->range().bounded(next.lower, next.upper) : next);
   };
@@ -288,6 +289,12 @@ bool Canvas::event(QEvent* event) {
     replot(rpQueuedReplot);
   }
   return QCustomPlot::event(event);
+}
+
+void Canvas::resizeEvent(QResizeEvent* /*event*/) {
+  // QCustomPlot would draw at once, though a layout resizes each of its plots several times.
+  setViewport(rect());
+  replot(rpQueuedReplot);
 }
 
 QPointF Canvas::coordinates_of(QPointF pixel) const {
