@@ -16,8 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 COMMANDS = json.loads(Path("build/compile_commands.json").read_text())
-# Highway includes a file in itself, and each program has its own main.
-STANDS_ALONE = re.compile(r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main", re.MULTILINE)
+# Highway includes a file in itself, each program has its own main, and two files make this backend.
+STANDS_ALONE = re.compile(
+    r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main|> make_cuda_backend", re.MULTILINE
+)
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINED_NAME = re.compile(
     r"^(?!using|template|TEST)\w[^=({\n]*?(\w+)(?: =|\(| ?\{| :)", re.MULTILINE
@@ -57,7 +59,7 @@ def groups_of(files: list[Path]) -> list[list[Path]]:
 
 
 def faults_in(file: Path, flags: list[str]) -> str:
-    command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(file), "--", *flags]
+    command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", str(file), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     return f"{file}:\n{result.stdout}{result.stderr}" if result.returncode else ""
 

@@ -61,6 +61,7 @@ void report_export(const Options& options, const Export& written,
   warnings.insert(warnings.end(), written.notes.begin(), written.notes.end());
   print_warnings(warnings);
   std::vector<std::string> files;
+  files.reserve(written.files.size());
   for (const ExportFile& file : written.files) files.push_back(file.path);
   if (options.json) {
     return print_json({{"output", options.output},

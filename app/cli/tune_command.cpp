@@ -72,6 +72,7 @@ void tune(const Options& options) {
   options.check_output_file();
   const std::vector<Imported> base = options.presets();
   std::vector<Imported> candidates;
+  candidates.reserve(options.candidates.size());
   for (const std::string& name : options.candidates) candidates.push_back(load_preset(name));
   const std::vector<Pin> pins = read_pins(options);
   for (const Imported& preset : base) options.check_spares(preset);

@@ -206,15 +206,15 @@ void ResultTabs::refresh() {
 }
 
 template <typename Work, typename Show>
-void ResultTabs::start(Work work, Show show) {
+void ResultTabs::start(const Work& work, const Show& show) {
   started_ = wanted_;
   workbench_.jobs().start(
       Jobs::Kind::view,
       [analyzer = workbench_.analyzer(), work](const Progress& progress) {
         return analyzer->making_room([&] { return work(*analyzer, progress); });
       },
-      [this, show](auto result) {
-        show(std::move(result));
+      [this, show](auto&& result) {
+        show(std::forward<decltype(result)>(result));
         mark_shown();
       });
 }

@@ -82,7 +82,7 @@ class ResultTabs : public QTabWidget {
   void start_tune(const Subject& subject);
   void start_scales(const Subject& subject);
   template <typename Work, typename Show>
-  void start(Work work, Show show);
+  void start(const Work& work, const Show& show);
   void mark_shown();
   void place_veil();
   void update_veil();

@@ -93,6 +93,7 @@ struct Tensor : TensorView {
   std::shared_ptr<const void> storage;
 
   explicit operator bool() const { return data != nullptr; }
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): this one shares the storage
   Tensor head(int64_t index) const { return {TensorView::head(index), storage}; }
 };
 

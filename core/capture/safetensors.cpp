@@ -109,7 +109,8 @@ Safetensors read_header(const std::shared_ptr<const ByteSource>& source, size_t 
       tensor.name = name;
       tensor.source = source;
       tensor.offset += data_start;
-      if ((claimed += tensor.size) > file_size) entry.fail("this tensor overlaps others");
+      claimed += tensor.size;
+      if (claimed > file_size) entry.fail("this tensor overlaps others");
     } else if (entry.is_set()) {
       for (const auto& [key, value] : entry.members()) content.metadata[key] = value.text();
     }

@@ -26,11 +26,11 @@ Timing quartiles(std::vector<double> seconds, int64_t bytes) {
 Timing Stopwatch::time(int64_t bytes, Traffic traffic, const std::function<void()>& work) const {
   backend.time(work, traffic);
   std::vector<double> seconds;
-  for (double left = budget_seconds;
-       seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && left > 0);
-       left -= seconds.back()) {
+  double left = budget_seconds;
+  while (seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && left > 0)) {
     if (stop.stop_requested()) throw Cancelled();
     seconds.push_back(backend.time(work, traffic));
+    left -= seconds.back();
   }
   return quartiles(std::move(seconds), bytes);
 }

@@ -59,13 +59,12 @@ Regex word_pattern(std::string_view pattern) {
   return Regex(exact);
 }
 
-const Json& checked_model(const Json& model) {
+void check_model(const Json& model) {
   if (model["type"].text("BPE") != "BPE") refuse(model["type"]);
   if (model["dropout"].is_set() && model["dropout"].dump() != "0.0") refuse(model["dropout"]);
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].text("").empty()) refuse(model[affix]);
   }
-  return model;
 }
 
 std::string composed(std::string_view text) {
@@ -90,7 +89,8 @@ std::string literal_in(const Json& pattern) {
 }  // namespace
 
 Tokenizer::Tokenizer(const Json& file) {
-  const Json model = checked_model(file["model"]);
+  const Json model = file["model"];
+  check_model(model);
   read_normalizer(file["normalizer"]);
   read_pre_tokenizer(file["pre_tokenizer"]);
   model_.emplace(model, byte_level_);

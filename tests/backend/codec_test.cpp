@@ -130,10 +130,9 @@ TEST_P(Codecs, AnOverflowingScaleSpoilsOnlyItsOwnHeadAndOnlyIfItIsQuantized) {
 
 TEST_P(Codecs, SweepKeepsManyLongTensorsApartAndRepeatsExactly) {
   const FittedCodec fitted(codec("lloyd3_nc"), 32);
-  std::vector<Tensor> inputs;
-  for (uint64_t seed = 0; seed < 3; ++seed) {
-    inputs.push_back(backend->to_device(random_normal(DType::bfloat16, {2, 2500, 32}, seed)));
-  }
+  std::vector<Tensor> inputs(3);
+  for (uint64_t seed = 0; seed < inputs.size(); ++seed)
+    inputs[seed] = backend->to_device(random_normal(DType::bfloat16, {2, 2500, 32}, seed));
   std::vector<TensorView> views(70);
   for (size_t i = 0; i < views.size(); ++i) views[i] = inputs[i % 3];
   const std::vector<HeadSums> together = backend->sweep(fitted, views, {0, 2500});

@@ -85,9 +85,8 @@ TEST(Calibration, AFittedCodebookOfGaussianValuesIsLloydMaxs) {
   const Codec tested =
       preset("key: {code: k_means, bits: 2, scale: static, zero_point: true}").codecs.key;
   const Fit fit = fit_of(tested, input);
-  std::vector<double> levels;
-  for (const float level : fit.codebook)
-    levels.push_back((level - fit.zero_point[0]) * fit.scale[0]);
+  std::vector<double> levels(fit.codebook.begin(), fit.codebook.end());
+  for (double& level : levels) level = (level - fit.zero_point[0]) * fit.scale[0];
   EXPECT_THAT(levels, ElementsAre(DoubleNear(-1.51, 0.03), DoubleNear(-0.453, 0.03),
                                   DoubleNear(0.453, 0.03), DoubleNear(1.51, 0.03)));
 }

@@ -31,7 +31,7 @@ class Scratch {
 std::string input_error(const std::function<void()>& action);
 
 template <typename... Parts>
-auto mentions(Parts... parts) {
+auto mentions(const Parts&... parts) {
   return testing::AllOf(testing::HasSubstr(parts)...);
 }
 

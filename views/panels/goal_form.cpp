@@ -98,6 +98,7 @@ void GoalForm::set_goal(const Goal& goal) {
   limit_->setValue(goal.budget.limit);
   context_->setValue(static_cast<int>(goal.context));
   std::vector<int> layers;
+  layers.reserve(goal.scope.pins.size());
   for (const auto& [layer, codecs] : goal.scope.pins) layers.push_back(layer);
   pins_->setText(text(to_text(layer_list_of(layers))));
 }

@@ -56,6 +56,7 @@ class TorchReading final : public Reading {
       const FittedPlan unquantized(network_.layers().size());
       std::vector<Predictions> results = blank(plans.size() + 1);
       std::vector<Run> runs;
+      runs.reserve(results.size());
       for (size_t i = 0; i < plans.size(); ++i) runs.push_back({&plans[i], &results[i], 0});
       const bool with_exact = exact_.choices.empty();
       if (with_exact) runs.push_back({&unquantized, &results.back(), 0});
@@ -76,6 +77,7 @@ class TorchReading final : public Reading {
       if (states_.empty()) remember_states(progress);
       std::vector<Predictions> results = blank(plans.size());
       std::vector<Run> runs;
+      runs.reserve(results.size());
       for (size_t i = 0; i < plans.size(); ++i)
         runs.push_back({&plans[i], &results[i], first_lossy_layer(plans[i])});
       std::ranges::stable_sort(runs, {}, &Run::first_layer);

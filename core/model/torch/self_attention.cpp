@@ -75,6 +75,7 @@ at::Tensor SelfAttention::by_heads(const at::Tensor& x, const Turns& turns, int6
                                    KvCache& cache) const {
   const int64_t dim = shape_.dim.key;
   std::vector<at::Tensor> parts;
+  parts.reserve(query_key_value_.size());
   for (const Linear& map : query_key_value_) parts.push_back(map(x));
   if (parts.size() == 1) {
     parts = parts[0].split_with_sizes(
