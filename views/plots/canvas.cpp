@@ -286,7 +286,7 @@ bool Canvas::event(QEvent* event) {
       event->type() == QEvent::ScreenChangeInternal) {
     apply_theme();
     setBufferDevicePixelRatio(devicePixelRatioF());  // QCustomPlot reads it only once
-    replot(rpQueuedReplot);
+    if (isVisible()) replot(rpQueuedReplot);
   }
   return QCustomPlot::event(event);
 }
