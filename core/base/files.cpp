@@ -118,6 +118,8 @@ std::string read_text(const fs::path& path) {
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
+std::string ending_of(const fs::path& path) { return lower_case(path.extension().string()); }
+
 bool is_stream(const fs::path& path) {
   std::error_code ignored;
   return fs::is_other(path) || fs::equivalent(path, "/dev/stdout", ignored);

@@ -37,6 +37,9 @@ SharedBytes map_file(const std::filesystem::path& path);
 /// The text of a UTF-8 file, without a byte-order mark and with "\n" for each line end.
 std::string read_text(const std::filesystem::path& path);
 
+/// In lower case and with its dot, as ".json".
+std::string ending_of(const std::filesystem::path& path);
+
 /// A pipe, a device, or whatever stdout goes to. These are written on, never read or replaced.
 bool is_stream(const std::filesystem::path& path);
 

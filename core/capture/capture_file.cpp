@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/capture/capture_metadata.h"
@@ -188,10 +189,6 @@ StoredTensor stored_list(DType dtype, std::vector<Number> values) {
   const std::string_view bytes(reinterpret_cast<const char*>(owner->data()),
                                owner->size() * sizeof(Number));
   return stored_tensor(dtype, {std::ssize(*owner)}, {bytes, owner});
-}
-
-std::string ending_of(const std::filesystem::path& path) {
-  return lower_case(path.extension().string());
 }
 
 bool has_capture_ending(const std::filesystem::path& path) {

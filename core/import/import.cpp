@@ -75,7 +75,7 @@ std::string Finding::located() const {
 
 Imported import_preset(SourceFile file, const ModelShape& shape) {
   const fs::path path = file.path;
-  if (lower_case(path.extension().string()) == ".md") file.text = front_matter(file.text);
+  if (ending_of(path) == ".md") file.text = front_matter(file.text);
   const YamlEntry root = YamlEntry::parse(file.text, file.path);
   Imported result;
   if (root.has("kvlens")) {

@@ -77,7 +77,7 @@ std::string reason_in(std::string_view output) {
 bool is_model_config(const fs::path& file) {
   try {
     std::error_code ignored;
-    return lower_case(file.extension().string()) == ".json" && fs::is_regular_file(file, ignored) &&
+    return ending_of(file) == ".json" && fs::is_regular_file(file, ignored) &&
            Json::read(file).has("model_type");
   } catch (const InputError&) {
     return false;
