@@ -16,10 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 COMMANDS = json.loads(Path("build/compile_commands.json").read_text())
-# Highway includes a file in itself, each program has its own main, and two files make this backend.
-STANDS_ALONE = re.compile(
-    r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main|> make_cuda_backend", re.MULTILINE
-)
+# Highway includes a file in itself, and each program has its own main.
+STANDS_ALONE = re.compile(r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main", re.MULTILINE)
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINED_NAME = re.compile(
     r"^(?!using|template|TEST)\w[^=({\n]*?(\w+)(?: =|\(| ?\{| :)", re.MULTILINE
@@ -41,15 +39,21 @@ def flags_of(file: Path) -> list[str]:
     return words[1 : words.index("-o")]
 
 
+@functools.cache
+def stands_alone(file: Path) -> bool:
+    """A file that this build leaves out may define what a neighbour does."""
+    is_built = any(compiles(entry, file) for entry in COMMANDS)
+    return not is_built or bool(STANDS_ALONE.search(file.read_text()))
+
+
 def groups_of(files: list[Path]) -> list[list[Path]]:
     groups: list[tuple[list[Path], set[str]]] = []
     for file in files:
-        source = file.read_text()
-        names = set(DEFINED_NAME.findall("".join(PRIVATE_PART.findall(source))))
+        names = set(DEFINED_NAME.findall("".join(PRIVATE_PART.findall(file.read_text()))))
         for members, taken in groups:
             first = members[0]
             joins = first.parent == file.parent and flags_of(first) == flags_of(file)
-            if joins and not names & taken and not STANDS_ALONE.search(source + first.read_text()):
+            if joins and not names & taken and not stands_alone(first) and not stands_alone(file):
                 members.append(file)
                 taken |= names
                 break
