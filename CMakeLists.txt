@@ -11,6 +11,7 @@ endif()
 
 option(KVLENS_CUDA "Build the CUDA backend" ${have_nvcc})
 option(KVLENS_WINDOW "Build the window, which needs Qt" ON)
+option(KVLENS_RUNTIME_ONLY "Build only the codecs and kernels, which need no LibTorch and no Qt" OFF)
 option(KVLENS_TESTS "Build the tests" OFF)
 option(KVLENS_WERROR "Treat warnings in the source as errors" OFF)
 set(KVLENS_SANITIZE "" CACHE STRING "What follows -fsanitize=, such as address,undefined")
@@ -35,6 +36,13 @@ function(kvlens_warnings target)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${KVLENS_WERROR})
 endfunction()
 
+# Sets `sources` to the .cpp files of these folders, and of those below them.
+function(kvlens_find_sources)
+  list(TRANSFORM ARGN APPEND *.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  set(sources ${found} PARENT_SCOPE)
+endfunction()
+
 # Headers take far longer to compile than our files do, so each folder of a target is compiled as one
 # text. The files after the target stand alone, as does any with flags of its own.
 function(kvlens_compile_by_folder target)
@@ -57,6 +65,9 @@ if(KVLENS_CUDA)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 add_subdirectory(gpu)
+if(KVLENS_RUNTIME_ONLY)
+  return()
+endif()
 if(KVLENS_WINDOW)
   find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets PrintSupport)
   add_subdirectory(views)

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 add_compile_definitions(KVLENS_VERSION="${PROJECT_VERSION}")
 
 add_library(kvlens_compute STATIC calibration_texts.cpp compute.cpp loaded_model.cpp)
-target_link_libraries(kvlens_compute PUBLIC kvlens_forward kvlens_gpu)
+target_link_libraries(kvlens_compute PUBLIC kvlens_workbench kvlens_torch kvlens_gpu)
 kvlens_warnings(kvlens_compute)
 kvlens_compile_by_folder(kvlens_compute)
 

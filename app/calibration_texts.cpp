@@ -2,8 +2,8 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/model/forward.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/forward/forward.h"
 
 namespace kvlens {
 

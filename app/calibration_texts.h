@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/calibration/calibrate.h"
+#include "core/measure/calibration/calibrate.h"
 
 namespace kvlens {
 

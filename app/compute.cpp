@@ -1,8 +1,8 @@
 #include "app/compute.h"
 
-#include "core/backend/cpu/cpu_backend.h"
 #include "core/base/error.h"
-#include "core/model/forward.h"
+#include "core/model/forward/forward.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 
 namespace kvlens {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/backend/backend.h"
+#include "core/runtime/backend/backend.h"
 
 namespace kvlens {
 

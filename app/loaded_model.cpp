@@ -1,7 +1,7 @@
 #include "app/loaded_model.h"
 
 #include "app/compute.h"
-#include "core/model/weight_files.h"
+#include "core/model/weights/weight_files.h"
 
 namespace kvlens {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/study/study.h"
+#include "core/workbench/study/study.h"
 
 namespace kvlens {
 

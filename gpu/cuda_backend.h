@@ -3,7 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "core/backend/backend.h"
+#include "core/runtime/backend/backend.h"
 
 struct CUstream_st;
 

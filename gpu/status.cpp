@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/backend/backend.h"
+#include "core/runtime/backend/backend.h"
 
 namespace kvlens::gpu {
 

@@ -11,38 +11,14 @@ add_compile_definitions(
   KVLENS_SAMPLE_CAPTURE="${PROJECT_SOURCE_DIR}/resources/sample.safetensors")
 
 add_library(kvlens_test_support STATIC support/attend_case.cpp support/exchange.cpp support/fixtures.cpp)
-target_link_libraries(kvlens_test_support PUBLIC kvlens_core GTest::gmock)
+target_link_libraries(kvlens_test_support PUBLIC kvlens_workbench GTest::gmock)
 
-add_executable(kvlens-tests
-  core/analyzer_test.cpp
-  core/base_test.cpp
-  core/calibration_test.cpp
-  core/capture_test.cpp
-  core/close_up_test.cpp
-  core/codebook_test.cpp
-  core/cost_test.cpp
-  core/export_test.cpp
-  core/import_test.cpp
-  core/layering_test.cpp
-  core/model_test.cpp
-  core/plan_test.cpp
-  core/preset_test.cpp
-  core/quality_test.cpp
-  core/recipe_test.cpp
-  core/study_test.cpp
-  core/timing_test.cpp
-  core/tuning_test.cpp
-  fuzz/replay_test.cpp
-  fuzz/targets.cpp)
+kvlens_find_sources(core/)
+add_executable(kvlens-tests ${sources} fuzz/replay_test.cpp fuzz/targets.cpp)
 # These walk every codec on every instruction set, which is too slow under the sanitizers.
 if(NOT KVLENS_SANITIZE)
-  target_sources(kvlens-tests PRIVATE
-    backend/attend_test.cpp
-    backend/attention_test.cpp
-    backend/codec_test.cpp
-    backend/cpu_bounds_test.cpp
-    backend/stages_test.cpp
-    backend/streaming_test.cpp)
+  kvlens_find_sources(backend/)
+  target_sources(kvlens-tests PRIVATE ${sources})
 endif()
 if(KVLENS_CUDA)
   target_sources(kvlens-tests PRIVATE gpu/cuda_test.cpp)
@@ -53,14 +29,14 @@ gtest_discover_tests(kvlens-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 if(KVLENS_SANITIZE MATCHES fuzzer)
   add_executable(kvlens-fuzzer fuzz/fuzzer.cpp fuzz/targets.cpp)
-  target_link_libraries(kvlens-fuzzer PRIVATE kvlens_core -fsanitize=fuzzer)
+  target_link_libraries(kvlens-fuzzer PRIVATE kvlens_workbench -fsanitize=fuzzer)
 else()
   add_library(kvlens_fuzzer_entry OBJECT fuzz/fuzzer.cpp) # so that it is kept compiling
 endif()
 
 # For the Python tests in reference/.
 add_executable(kvlens-probe reference/probe.cpp)
-target_link_libraries(kvlens-probe PRIVATE kvlens_gpu)
+target_link_libraries(kvlens-probe PRIVATE kvlens_workbench kvlens_gpu)
 add_executable(kvlens-model-probe reference/model_probe.cpp)
 target_link_libraries(kvlens-model-probe PRIVATE kvlens_compute)
 

@@ -4,8 +4,8 @@
 
 #include <QString>
 
-#include "core/analysis/analysis.h"
-#include "core/quality/statistics.h"
+#include "core/measure/errors/analysis.h"
+#include "core/measure/quality/statistics.h"
 
 namespace kvlens {
 

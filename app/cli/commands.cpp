@@ -6,16 +6,17 @@
 #include "app/cli/console.h"
 #include "app/cli/model_run.h"
 #include "app/cli/reports.h"
-#include "core/analysis/analyzer.h"
 #include "core/base/text.h"
-#include "core/calibration/checkpoint_scales.h"
-#include "core/capture/capture_file.h"
-#include "core/import/audit.h"
-#include "core/model/forward.h"
-#include "core/model/model_source.h"
-#include "core/preset/preset_edits.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
+#include "core/deploy/import/audit.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/forward/forward.h"
+#include "core/model/weights/checkpoint_scales.h"
+#include "core/model/weights/model_source.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/workbench/study/study_file.h"
 
 namespace kvlens::cli {
 namespace {
@@ -76,7 +77,8 @@ void capture(const Options& options) {
       prepare_run(model_request(options, Reach::cache), Reach::cache, console_progress());
   print_warnings(run.notes);
   const Capture capture = capture_model(run, compute.model_device, console_progress());
-  write_capture(options.output, capture, *compute.backend, console_progress());
+  write_capture(Output(options.output, capture_kind()), capture, *compute.backend,
+                console_progress());
 
   const std::string device =
       compute.model_device == compute.backend->device() ? compute.backend->device_name() : "CPU";
@@ -117,7 +119,7 @@ void calibrate(const Options& options) {
   std::vector<std::string> warnings;
   const auto [fitted, shape] = with_new_fits(options, warnings);
   const Preset preset = named_for_file(fitted, options.output);
-  write_file(options.output, to_yaml(preset));
+  Output(options.output, preset_kind()).write(to_yaml(preset));
   std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
                     std::back_inserter(warnings));
   print_warnings(warnings);

@@ -3,11 +3,12 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
-#include "core/analysis/plan_warnings.h"
 #include "core/base/text.h"
-#include "core/cost/estimate.h"
-#include "core/import/audit.h"
-#include "core/model/model_request.h"
+#include "core/deploy/cost/estimate.h"
+#include "core/deploy/engines/plan_warnings.h"
+#include "core/deploy/import/audit.h"
+#include "core/model/forward/model_request.h"
+#include "core/workbench/study/study_file.h"
 
 namespace kvlens::cli {
 namespace {

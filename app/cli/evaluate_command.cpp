@@ -6,7 +6,7 @@
 #include "app/cli/model_run.h"
 #include "app/cli/reports.h"
 #include "core/base/text.h"
-#include "core/quality/evaluator.h"
+#include "core/measure/quality/evaluator.h"
 
 namespace kvlens::cli {
 namespace {

@@ -2,16 +2,16 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
-#include "core/analysis/analyzer.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/engines/preview.h"
-#include "core/import/audit.h"
-#include "core/model/model_request.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/study/study_file.h"
+#include "core/deploy/engines/preview.h"
+#include "core/deploy/import/audit.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/forward/model_request.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/workbench/study/study_file.h"
 
 namespace kvlens::cli {
 namespace {
@@ -88,7 +88,7 @@ void export_preset(const Options& options) {
   plan.check_fits();
   if (engine == nullptr) {
     options.check_spares(imported);
-    write_file(options.output, to_yaml(imported.preset));
+    Output(options.output, preset_kind()).write(to_yaml(imported.preset));
     return report_export(options, {{{options.output, {}}}}, plan_warnings(plan, shape.context));
   }
   ExportOptions settings = options.engine;

@@ -3,6 +3,7 @@
 #include "app/cli/parser.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/output.h"
 
 namespace {
 
@@ -14,7 +15,7 @@ int fail(const std::exception& error, int status) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  kvlens::remove_drafts_on_interrupt();
+  kvlens::remove_pending_writes_on_interrupt();
   try {
     return kvlens::cli::parse_and_run(argc, argv);
   } catch (const kvlens::InputError& error) {

@@ -6,8 +6,8 @@
 #include "app/cli/reports.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/import/audit.h"
+#include "core/deploy/import/audit.h"
+#include "core/model/capture/capture_file.h"
 
 namespace kvlens::cli {
 

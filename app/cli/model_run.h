@@ -5,7 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "app/cli/options.h"
-#include "core/model/language_model.h"
+#include "core/model/forward/language_model.h"
 
 namespace kvlens::cli {
 

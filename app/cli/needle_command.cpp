@@ -6,8 +6,8 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
 #include "app/cli/model_run.h"
-#include "core/quality/needle.h"
-#include "core/tokenizer/tokenizer.h"
+#include "core/measure/quality/needle.h"
+#include "core/model/tokenizer/tokenizer.h"
 
 namespace kvlens::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "app/cli/options.h"
 
 #include "core/base/error.h"
-#include "core/model/weight_files.h"
+#include "core/model/weights/weight_files.h"
 
 namespace kvlens::cli {
 

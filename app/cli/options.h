@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "app/compute.h"
-#include "core/import/import.h"
-#include "core/quality/haystack.h"
-#include "core/tuning/goal.h"
+#include "core/deploy/import/import.h"
+#include "core/measure/quality/haystack.h"
+#include "core/measure/tuning/goal.h"
 
 namespace kvlens::cli {
 

@@ -7,7 +7,7 @@
 
 #include "app/cli/commands.h"
 #include "core/base/text.h"
-#include "core/cost/estimate.h"
+#include "core/deploy/cost/estimate.h"
 
 namespace kvlens::cli {
 namespace {

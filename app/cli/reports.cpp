@@ -7,7 +7,7 @@
 
 #include "app/cli/console.h"
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 
 namespace kvlens::cli {
 namespace {

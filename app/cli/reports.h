@@ -2,11 +2,11 @@
 
 // Each result as a table for people, or as the JSON of docs/command-line.md.
 
-#include "core/analysis/analysis.h"
-#include "core/capture/capture.h"
-#include "core/import/import.h"
-#include "core/quality/statistics.h"
-#include "core/timing/benchmark.h"
+#include "core/deploy/import/import.h"
+#include "core/deploy/timing/benchmark.h"
+#include "core/measure/errors/analysis.h"
+#include "core/measure/quality/statistics.h"
+#include "core/model/capture/capture.h"
 
 namespace kvlens::cli {
 

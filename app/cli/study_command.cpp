@@ -7,14 +7,14 @@
 #include "app/cli/reports.h"
 #include "app/cli/tuning_report.h"
 #include "app/loaded_model.h"
-#include "core/analysis/analyzer.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/import/audit.h"
-#include "core/model/forward.h"
-#include "core/preset/preset_yaml.h"
-#include "core/study/report.h"
-#include "core/study/study_file.h"
+#include "core/deploy/import/audit.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/forward/forward.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/workbench/report/report.h"
+#include "core/workbench/study/study_file.h"
 
 namespace kvlens::cli {
 namespace {
@@ -179,7 +179,7 @@ void study(const Options& options) {
     failure = std::current_exception();
   }
   if (options.results_only) study.capture = outline_of(*study.capture);
-  write_study(options.output, study, *compute.backend, console_progress());
+  write_study(Output(options.output, study_kind()), study, *compute.backend, console_progress());
   if (!failure) return summarize(study, options);
   print_status(fmt::format("Wrote {} with what was measured before this:", options.output));
   std::rethrow_exception(failure);
@@ -192,7 +192,7 @@ void report(const Options& options) {
     throw InputError("{}: this is a capture; `kvlens-cli study` makes a study of it",
                      options.input);
   if (const Engine* engine = find_engine(options.target)) study.engine = engine;
-  write_file(options.output, html_report(study));
+  Output(options.output, report_kind()).write(html_report(study));
   summarize(study, options);
 }
 

@@ -2,8 +2,8 @@
 #include "app/cli/console.h"
 #include "app/cli/tuning_report.h"
 #include "core/base/error.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
 
 namespace kvlens::cli {
 namespace {
@@ -59,7 +59,7 @@ void search(const Goal& goal, const ModelRun& run, const Options& options) {
     // The plan is saved as soon as it is known, so that nothing that follows can lose it.
     Preset preset = so_far.chosen->preset;
     if (!is_stream(options.output)) preset.name = std::filesystem::path(options.output).stem();
-    write_file(options.output, to_yaml(named_for_file(preset, options.output)));
+    Output(options.output, preset_kind()).write(to_yaml(named_for_file(preset, options.output)));
   };
   const Tuning tuning = tuner.tune(goal, follow, console_progress());
   print_warnings(tuning.warnings());

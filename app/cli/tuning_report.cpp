@@ -6,8 +6,8 @@
 #include "app/cli/console.h"
 #include "app/cli/reports.h"
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
-#include "core/preset/footprint.h"
+#include "core/plan/preset/footprint.h"
+#include "core/runtime/codec/codec_table.h"
 
 namespace kvlens::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "app/cli/model_run.h"
-#include "core/tuning/tuner.h"
+#include "core/measure/tuning/tuner.h"
 
 namespace kvlens::cli {
 

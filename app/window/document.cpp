@@ -1,9 +1,9 @@
 #include "app/window/document.h"
 
 #include "core/base/files.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/preset/yaml_patch.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/plan/preset/yaml_patch.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -207,7 +207,7 @@ std::function<std::function<void()>()> Document::saver(const QString& file) {
         named == entry.preset ? entry.yaml : patched_yaml(entry.yaml, entry.preset, named, bases);
     // Parsed first, so that text which would not open again never replaces a file.
     const PresetText saved{parse_preset(content, path, bases), content, file, foreign};
-    write_file(path, content);
+    Output(path, preset_kind()).write(content);
     return std::function<void()>([this, entry, saved] { note_saved(entry, saved); });
   };
 }

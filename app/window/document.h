@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
-#include "core/import/import.h"
-#include "core/study/study.h"
+#include "core/deploy/import/import.h"
+#include "core/workbench/study/study.h"
 
 namespace kvlens {
 

@@ -5,9 +5,9 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
-#include "core/capture/capture_file.h"
-#include "core/model/config.h"
-#include "core/model/model_source.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/config/config.h"
+#include "core/model/weights/model_source.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -145,7 +145,8 @@ void FileCommands::save_capture() {
   workbench_.jobs().start(
       Jobs::Kind::save_capture,
       [analyzer = workbench_.analyzer(), file](const Progress& progress) {
-        write_capture(file.toStdString(), analyzer->capture(), analyzer->backend(), progress);
+        write_capture(Output(file.toStdString(), capture_kind()), analyzer->capture(),
+                      analyzer->backend(), progress);
         return true;
       },
       [this, file](bool) {
@@ -206,7 +207,7 @@ void FileCommands::save_figure(Figure& figure, Figure::Format format) {
   write(ask_where_to_save("Save the plot", QString("%1 (*.%2)").arg(ending.toUpper(), ending),
                           file_name_for(figure.title().toLower().toStdString()) + "." + ending),
         [encode](const std::string& path, const Progress&) {
-          write_file(path, encode().toStdString());
+          Output(path, {"a plot", [](auto&) { return true; }}).write(encode().toStdString());
         });
 }
 

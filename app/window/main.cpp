@@ -8,9 +8,10 @@
 #include "app/window/main_window.h"
 #include "app/window/preferences.h"
 #include "core/base/error.h"
+#include "core/base/output.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/model/model_source.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/weights/model_source.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -171,7 +172,7 @@ int run(int argc, char** argv) {
 }  // namespace kvlens
 
 int main(int argc, char** argv) {
-  kvlens::remove_drafts_on_interrupt();
+  kvlens::remove_pending_writes_on_interrupt();
   try {
     return kvlens::run(argc, argv);
   } catch (const kvlens::InputError& error) {

@@ -11,7 +11,7 @@
 #include "core/base/embedded.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/import/audit.h"
+#include "core/deploy/import/audit.h"
 #include "views/wording.h"
 
 namespace kvlens {

@@ -3,9 +3,9 @@
 #include <QFileInfo>
 #include <QMessageBox>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/study/report.h"
-#include "core/study/study_file.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "core/workbench/report/report.h"
+#include "core/workbench/study/study_file.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -100,7 +100,8 @@ void StudyFlow::write_draft() {
       Jobs::Kind::draft,
       [study = std::move(study), file = drafts_.own_file(),
        is_needed = is_modified()](const Progress& progress) {
-        if (is_needed) write_study(file, study, *make_cpu_backend(), progress);
+        if (is_needed)
+          write_study(Output(file, study_kind()), study, *make_cpu_backend(), progress);
         if (!is_needed) std::filesystem::remove(file);
         return true;
       },
@@ -137,7 +138,7 @@ void StudyFlow::save_then(QString file, const std::function<void()>& next) {
       Jobs::Kind::save_study,
       [study = workbench_.study(), backend = workbench_.compute().backend,
        file](const Progress& progress) {
-        write_study(file.toStdString(), study, *backend, progress);
+        write_study(Output(file.toStdString(), study_kind()), study, *backend, progress);
         return study.presets;
       },
       [this, file, next, recorded = results_recorded_,
@@ -160,7 +161,7 @@ void StudyFlow::save_results_only() {
   Study study = workbench_.study();
   study.capture = outline_of(*study.capture);
   files_.write(file, [study = std::move(study)](const std::string& path, const Progress& progress) {
-    write_study(path, study, *make_cpu_backend(), progress);
+    write_study(Output(path, study_kind()), study, *make_cpu_backend(), progress);
   });
 }
 
@@ -168,7 +169,7 @@ void StudyFlow::write_report() {
   const QString file =
       files_.ask_where_to_save("Write a report", "HTML (*.html)", suggestion(".html"));
   files_.write(file, [study = workbench_.study()](const std::string& path, const Progress&) {
-    write_file(path, html_report(study));
+    Output(path, report_kind()).write(html_report(study));
   });
 }
 

@@ -5,8 +5,8 @@
 #include "app/compute.h"
 #include "app/window/document.h"
 #include "app/window/jobs.h"
-#include "core/analysis/analyzer.h"
-#include "core/study/study.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/workbench/study/study.h"
 #include "views/panels/export_choice.h"
 #include "views/results/result_view.h"
 

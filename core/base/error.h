@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace kvlens {
@@ -13,6 +14,16 @@ class InputError : public std::runtime_error {
   template <typename... Args>
   explicit InputError(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+/// A fault at one line of a YAML text.
+class YamlError : public InputError {
+ public:
+  YamlError(const std::string& origin, int line, const std::string& problem)
+      : InputError("{}:{}: {}", origin, line, problem), line(line), problem(problem) {}
+
+  int line;  ///< from 1
+  std::string problem;
 };
 
 }  // namespace kvlens

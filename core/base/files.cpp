@@ -5,10 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <cstdio>
-#include <random>
 #include <system_error>
 
 #include "core/base/error.h"
@@ -21,12 +18,9 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 
-/// Few enough to reach a slow disk before a cancellation has waited a second.
-constexpr int64_t kBytesPerSync = int64_t{32} << 20;
-
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
-
 std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
 
 File open_file(const fs::path& path, const char* mode, const fs::path& shown_as) {
   if (std::error_code ignored; fs::is_directory(shown_as, ignored)) {
@@ -36,43 +30,6 @@ File open_file(const fs::path& path, const char* mode, const fs::path& shown_as)
   if (!file) throw InputError("{}: {}", shown_as.string(), last_error());
   return file;
 }
-
-std::atomic<int> open_drafts = 0;
-std::atomic<int> held_signal = 0;
-
-void end_if_interrupted() {
-  if (held_signal == 0 || open_drafts > 0) return;
-  std::signal(held_signal, SIG_DFL);
-  std::raise(held_signal);
-}
-
-void write_pieces(FILE* file, std::span<const std::string_view> pieces, const fs::path& shown_as,
-                  const Progress& progress) {
-  const auto check = [&](bool succeeded) {
-    if (!succeeded) throw std::system_error(errno, std::generic_category(), shown_as.string());
-  };
-  const auto sync = [&] {
-    check(std::fflush(file) == 0 && (fsync(fileno(file)) == 0 || errno == EINVAL));
-    if (held_signal != 0) throw Cancelled();
-  };
-  int64_t total = 0;
-  for (const std::string_view piece : pieces) total += std::ssize(piece);
-  int64_t done = 0;
-  for (std::string_view piece : pieces) {
-    while (!piece.empty()) {
-      const std::string_view part = piece.substr(0, kBytesPerSync - done % kBytesPerSync);
-      check(std::fwrite(part.data(), 1, part.size(), file) == part.size());
-      piece.remove_prefix(part.size());
-      done += std::ssize(part);
-      if (done % kBytesPerSync != 0) continue;
-      sync();
-      progress.step("Saving", done, total);
-    }
-  }
-  sync();
-}
-
-}  // namespace
 
 MappableFile::MappableFile(const fs::path& path)
     : name_(path), file_(open_file(path, "rbe", path)) {
@@ -118,54 +75,10 @@ std::string read_text(const fs::path& path) {
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
+std::string read_start(const fs::path& path, size_t count) {
+  return std::string(map_file(path).bytes.substr(0, count));
+}
+
 std::string ending_of(const fs::path& path) { return lower_case(path.extension().string()); }
-
-bool is_stream(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_other(path) || fs::equivalent(path, "/dev/stdout", ignored);
-}
-
-Draft::Guard::Guard() { ++open_drafts; }
-
-Draft::Guard::~Guard() {
-  std::error_code ignored;
-  fs::remove(file, ignored);
-  --open_drafts;
-  end_if_interrupted();
-}
-
-Draft::Draft(const fs::path& path, std::span<const std::string_view> pieces,
-             const Progress& progress) {
-  if (is_stream(path)) {
-    write_pieces(fs::is_other(path) ? open_file(path, "wbe", path).get() : stdout, pieces, path,
-                 progress);
-    return;
-  }
-  target_ = fs::weakly_canonical(path);
-  const fs::path draft = waiting_.emplace().file =
-      target_.parent_path() / fmt::format(".kvlens-{:08x}.part", std::random_device()());
-  const File file = open_file(draft, "wbxe", path);
-  if (fs::exists(target_)) fs::permissions(draft, fs::status(target_).permissions());
-  write_pieces(file.get(), pieces, path, progress);
-}
-
-void Draft::commit() {
-  if (waiting_) fs::rename(waiting_->file, target_);
-}
-
-void write_file(const fs::path& path, std::string_view text) {
-  Draft(path, std::span(&text, 1)).commit();
-}
-
-void remove_drafts_on_interrupt() {
-  const auto hold = [](int signal) {
-    held_signal = signal;
-    end_if_interrupted();
-  };
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(signal, hold) == SIG_IGN) std::signal(signal, SIG_IGN);  // as under nohup
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // a write past a quota then fails like any other
-}
 
 }  // namespace kvlens

@@ -5,7 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/backend/backend.h"
+#include "core/runtime/backend/backend.h"
 
 namespace kvlens::gpu {
 

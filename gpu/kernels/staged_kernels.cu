@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/codec/stages/runs.h"
+#include "core/runtime/codec/stages/runs.h"
 #include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
 

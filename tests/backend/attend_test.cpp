@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/capture/capture_file.h"
+#include "core/model/capture/capture_file.h"
 #include "tests/backend/backend_fixture.h"
 #include "tests/support/attend_case.h"
 

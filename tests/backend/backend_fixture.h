@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
-#include "core/backend/cpu/cpu_backend.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"

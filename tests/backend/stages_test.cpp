@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/backend/cpu/staged_kernels.h"
-#include "core/calibration/fitting.h"
+#include "core/plan/fit/fitting.h"
+#include "core/runtime/backend/cpu/staged_kernels.h"
 #include "tests/backend/backend_fixture.h"
 
 namespace kvlens::test {

@@ -7,7 +7,7 @@
 #include <QElapsedTimer>
 #include <QSpinBox>
 
-#include "core/preset/preset_library.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/bench/synthetic_capture.h"
 #include "tests/window/driver.h"
 

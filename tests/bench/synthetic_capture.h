@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/capture/capture_file.h"
-#include "core/timing/benchmark.h"
+#include "core/deploy/timing/benchmark.h"
+#include "core/model/capture/capture_file.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "tests/support/files.h"
 
 namespace kvlens::test {
 
@@ -27,7 +28,7 @@ inline void write_synthetic_capture(const std::filesystem::path& file,
     added.module_name = fmt::format("model.layers.{}.self_attn", index);
     capture.layers.push_back(layer);
   }
-  write_capture(file, capture, *host);
+  write_capture(test::any_output(file), capture, *host);
 }
 
 }  // namespace kvlens::test

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/analysis/head_errors.h"
+#include "core/measure/errors/head_errors.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -47,7 +47,7 @@ TEST(Files, OtherEncodingsAreRefusedAtTheirLine) {
 TEST(Files, WritingGoesThroughALinkAndLeavesNoDraft) {
   const Scratch scratch;
   std::filesystem::create_symlink(scratch.write("real", "old"), scratch.path("link"));
-  write_file(scratch.path("link"), "new");
+  any_output(scratch.path("link")).write("new");
   EXPECT_EQ(read_text(scratch.path("real")), "new");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 2);
 }

@@ -2,15 +2,15 @@
 
 #include <cmath>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/calibration/calibrate.h"
-#include "core/calibration/fitting.h"
-#include "core/capture/capture_file.h"
-#include "core/engines/export.h"
-#include "core/preset/preset_edits.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/preset/yaml_patch.h"
+#include "core/deploy/engines/export.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/model/capture/capture_file.h"
+#include "core/plan/fit/fitting.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/plan/preset/yaml_patch.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/capture/capture_file.h"
-#include "core/capture/safetensors.h"
+#include "core/base/safetensors.h"
+#include "core/model/capture/capture_file.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -22,7 +22,7 @@ class CaptureFile : public testing::Test {
     return tensor;
   }
   Capture read() {
-    write_safetensors(file, content);
+    write_safetensors(any_output(file), content);
     return read_capture(file);
   }
   std::string refusal() {
@@ -57,7 +57,7 @@ TEST_F(CaptureFile, KeepsEverythingThroughASave) {
   saved.layers[1].rope.key = {{1, 0.1F}, true};
   saved.token_ids.assign(12, 3);
   saved.config = R"({"model_type":"llama"})";
-  write_capture(file, saved, *make_cpu_backend());
+  write_capture(any_output(file), saved, *make_cpu_backend());
 
   const Capture opened = read_capture(file);
   EXPECT_EQ(opened.shape.layers, saved.shape.layers);

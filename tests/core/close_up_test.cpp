@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/analysis/attention_weights.h"
-#include "core/analysis/code_usage.h"
-#include "core/analysis/head_errors.h"
-#include "core/analysis/rotation_effect.h"
+#include "core/measure/errors/attention_weights.h"
+#include "core/measure/errors/code_usage.h"
+#include "core/measure/errors/head_errors.h"
+#include "core/measure/errors/rotation_effect.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 

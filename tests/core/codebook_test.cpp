@@ -1,7 +1,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/codec/random_tables.h"
+#include "core/runtime/codec/random_tables.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 

@@ -1,10 +1,10 @@
 #include <random>
 
-#include "core/cost/outlook.h"
-#include "core/engines/verdict.h"
-#include "core/import/import.h"
-#include "core/model/config.h"
-#include "core/preset/preset_library.h"
+#include "core/deploy/cost/outlook.h"
+#include "core/deploy/engines/verdict.h"
+#include "core/deploy/import/import.h"
+#include "core/model/config/config.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -1,11 +1,11 @@
 #include <random>
 #include <set>
 
-#include "core/backend/cpu/cpu_backend.h"
 #include "core/base/files.h"
-#include "core/calibration/calibrate.h"
-#include "core/engines/preview.h"
-#include "core/preset/preset_library.h"
+#include "core/deploy/engines/preview.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "tests/support/exchange.h"
 
 namespace kvlens::test {

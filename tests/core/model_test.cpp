@@ -1,6 +1,6 @@
-#include "core/codec/fitted_codec.h"
-#include "core/model/model_request.h"
-#include "core/model/model_source.h"
+#include "core/model/forward/model_request.h"
+#include "core/model/weights/model_source.h"
+#include "core/runtime/codec/fitted_codec.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -1,7 +1,7 @@
 #include <random>
 
-#include "core/preset/preset_edits.h"
-#include "core/preset/preset_library.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -2,10 +2,10 @@
 
 #include <random>
 
-#include "core/import/import.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/preset/yaml_patch.h"
+#include "core/deploy/import/import.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/plan/preset/yaml_patch.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 

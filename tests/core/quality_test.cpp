@@ -2,10 +2,10 @@
 #include <random>
 #include <set>
 
-#include "core/model/fitted_plan.h"
-#include "core/quality/haystack.h"
-#include "core/quality/proof.h"
-#include "core/quality/statistics.h"
+#include "core/measure/quality/haystack.h"
+#include "core/measure/quality/proof.h"
+#include "core/measure/quality/statistics.h"
+#include "core/model/forward/fitted_plan.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

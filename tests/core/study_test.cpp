@@ -3,14 +3,14 @@
 #include <cmath>
 #include <csignal>
 
-#include "core/backend/cpu/cpu_backend.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/cost/gpu_profile.h"
-#include "core/import/import.h"
-#include "core/preset/preset_yaml.h"
-#include "core/study/report.h"
-#include "core/study/study_file.h"
+#include "core/deploy/cost/gpu_profile.h"
+#include "core/deploy/import/import.h"
+#include "core/model/capture/capture_file.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "core/workbench/report/report.h"
+#include "core/workbench/study/study_file.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -31,7 +31,7 @@ Study measured_study(Analyzer& analyzer, const std::vector<std::string>& presets
 }
 
 Study reopened(const Study& study, const Scratch& scratch) {
-  write_study(scratch.path("a.kvstudy"), study, *make_cpu_backend());
+  write_study(any_output(scratch.path("a.kvstudy")), study, *make_cpu_backend());
   return read_study(scratch.path("a.kvstudy"));
 }
 
@@ -87,7 +87,7 @@ TEST(Study, WithOnlyResultsAnswersAnyMixOfTheLayersThatItMeasured) {
 
 TEST(Study, ANewerFormatIsNamedBeforeAnythingElseIsRead) {
   const Scratch scratch;
-  write_safetensors(scratch.path("new.kvstudy"), {{}, {{"kvlens_study", "2"}}});
+  write_safetensors(any_output(scratch.path("new.kvstudy")), {{}, {{"kvlens_study", "2"}}});
   EXPECT_THAT(input_error([&] { read_study(scratch.path("new.kvstudy")); }),
               mentions("new.kvstudy", "format 2", "update KV Lens"));
 }
@@ -126,7 +126,8 @@ TEST(Saving, AFullDiskOrACancelLeavesTheOldFileAndNoOther) {
   const std::string large(size_t{40} << 20, 'x');
   std::stop_source stop;
   stop.request_stop();
-  EXPECT_THROW(Draft(file, std::array{std::string_view(large)}, {.stop = stop.get_token()}),
+  EXPECT_THROW(PendingWrite(any_output(file), std::array{std::string_view(large)},
+                            {.stop = stop.get_token()}),
                Cancelled);
 
   rlimit usual{};
@@ -134,7 +135,7 @@ TEST(Saving, AFullDiskOrACancelLeavesTheOldFileAndNoOther) {
   const rlimit small{4096, usual.rlim_max};
   std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &small);
-  EXPECT_THROW(write_file(file, large), std::system_error);
+  EXPECT_THROW(any_output(file).write(large), std::system_error);
   setrlimit(RLIMIT_FSIZE, &usual);
   EXPECT_EQ(read_text(file), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);

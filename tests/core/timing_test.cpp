@@ -1,5 +1,5 @@
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/timing/latency.h"
+#include "core/deploy/timing/latency.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

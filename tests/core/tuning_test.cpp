@@ -1,14 +1,14 @@
 #include <cmath>
 #include <random>
 
-#include "core/calibration/calibrate.h"
-#include "core/engines/export.h"
-#include "core/preset/footprint.h"
-#include "core/preset/preset_edits.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/tuning/frontier.h"
-#include "core/tuning/trials.h"
+#include "core/deploy/engines/export.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/measure/tuning/frontier.h"
+#include "core/measure/tuning/trials.h"
+#include "core/plan/preset/footprint.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -1,17 +1,17 @@
 #include "tests/fuzz/targets.h"
 
-#include "core/analysis/analyzer.h"
-#include "core/backend/cpu/cpu_backend.h"
 #include "core/base/text.h"
-#include "core/capture/capture_file.h"
-#include "core/cost/outlook.h"
-#include "core/engines/preview.h"
-#include "core/import/audit.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
-#include "core/study/report.h"
-#include "core/study/study_file.h"
-#include "core/tokenizer/tokenizer.h"
+#include "core/deploy/cost/outlook.h"
+#include "core/deploy/engines/preview.h"
+#include "core/deploy/import/audit.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/tokenizer/tokenizer.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "core/workbench/report/report.h"
+#include "core/workbench/study/study_file.h"
 
 namespace kvlens::test {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/capture/capture_file.h"
-#include "core/preset/preset_library.h"
+#include "core/model/capture/capture_file.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "gpu/kernels/launch.h"
 #include "tests/support/attend_case.h"

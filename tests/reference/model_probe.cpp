@@ -6,8 +6,9 @@
 #include <chrono>
 
 #include "app/compute.h"
-#include "core/capture/capture_file.h"
-#include "core/model/language_model.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/forward/language_model.h"
+#include "tests/support/files.h"
 
 int main(int argc, char** argv) try {
   using namespace kvlens;
@@ -20,10 +21,11 @@ int main(int argc, char** argv) try {
   const std::unique_ptr<LanguageModel> model = make_language_model(
       run.model, make_backend(arguments.at(3) == "cuda" ? Device::cuda : Device::cpu));
   if (!times) {
-    write_capture(arguments.at(4), model->capture(run.passage.ids, {}), model->backend());
+    write_capture(test::any_output(arguments.at(4)), model->capture(run.passage.ids, {}),
+                  model->backend());
     const std::vector<float> logits = model->read(run.passage.ids)->logits();
-    write_file(arguments.at(5),
-               {reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float)});
+    test::write_file(arguments.at(5),
+                     {reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float)});
     return 0;
   }
   for (int round = 0; round < 12; ++round) {

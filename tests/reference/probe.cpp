@@ -5,13 +5,14 @@
 
 #include <fmt/format.h>
 
-#include "core/analysis/analyzer.h"
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/capture/capture_file.h"
-#include "core/capture/safetensors.h"
-#include "core/import/import.h"
-#include "core/tokenizer/tokenizer.h"
+#include "core/base/safetensors.h"
+#include "core/deploy/import/import.h"
+#include "core/measure/errors/analyzer.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/tokenizer/tokenizer.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
+#include "tests/support/files.h"
 
 namespace kvlens {
 namespace {
@@ -37,7 +38,7 @@ void encode(const std::vector<std::string>& arguments) {
     results.tensors[fmt::format("{}.decoded", name_of(side))] =
         stored_tensor(backend->to_host(backend->round_trip(codec, input)));
   }
-  write_safetensors(arguments.at(5), results);
+  write_safetensors(test::any_output(arguments.at(5)), results);
 }
 
 }  // namespace

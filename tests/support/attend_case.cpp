@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/calibration/calibrate.h"
-#include "core/preset/preset_library.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "core/backend/paged_cache.h"
-#include "core/capture/capture.h"
+#include "core/model/capture/capture.h"
+#include "core/runtime/backend/paged_cache.h"
 
 namespace kvlens::test {
 

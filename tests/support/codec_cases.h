@@ -3,9 +3,9 @@
 #include <random>
 #include <vector>
 
-#include "core/codec/codec_options.h"
-#include "core/codec/codec_table.h"
-#include "core/codec/fitted_codec.h"
+#include "core/runtime/codec/codec_options.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/fitted_codec.h"
 
 namespace kvlens::test {
 

@@ -2,8 +2,8 @@
 
 // For the tests of import and export.
 
-#include "core/engines/export.h"
-#include "core/import/audit.h"
+#include "core/deploy/engines/export.h"
+#include "core/deploy/import/audit.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {

@@ -4,11 +4,11 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/backend/cpu/cpu_backend.h"
-#include "core/calibration/fitting.h"
-#include "core/codec/codec_table.h"
-#include "core/preset/preset_library.h"
-#include "core/preset/preset_yaml.h"
+#include "core/plan/fit/fitting.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "core/runtime/codec/codec_table.h"
 
 namespace kvlens::test {
 

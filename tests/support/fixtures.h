@@ -7,8 +7,9 @@
 #include <memory>
 #include <string>
 
-#include "core/analysis/analyzer.h"
 #include "core/base/error.h"
+#include "core/measure/errors/analyzer.h"
+#include "tests/support/files.h"
 
 namespace kvlens::test {
 

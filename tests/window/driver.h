@@ -5,6 +5,7 @@
 #include <QTest>
 
 #include "app/window/main_window.h"
+#include "tests/support/files.h"
 
 namespace kvlens::test {
 

@@ -9,7 +9,7 @@
 
 #include "app/window/preferences.h"
 #include "core/base/files.h"
-#include "core/preset/preset_yaml.h"
+#include "core/plan/preset/preset_yaml.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {

@@ -5,7 +5,7 @@
 #include <QToolTip>
 
 #include "core/base/files.h"
-#include "core/preset/preset_library.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {

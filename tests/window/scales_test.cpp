@@ -4,8 +4,8 @@
 #include <QMenu>
 
 #include "core/base/files.h"
-#include "core/capture/capture_file.h"
-#include "core/preset/preset_library.h"
+#include "core/model/capture/capture_file.h"
+#include "core/plan/preset/preset_library.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {
@@ -115,7 +115,7 @@ class ScalesTest : public QObject {
       }
     }
     QString file = driver.folder.filePath("quiet.safetensors");
-    write_capture(file.toStdString(), capture, *driver.workbench.compute().backend);
+    write_capture(any_output(file.toStdString()), capture, *driver.workbench.compute().backend);
     return file;
   }
 };

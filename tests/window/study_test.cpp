@@ -1,7 +1,7 @@
 // Saving, opening, losing and recovering studies, through the real widgets.
 
 #include "core/base/files.h"
-#include "core/study/study_file.h"
+#include "core/workbench/study/study_file.h"
 #include "tests/window/driver.h"
 #include "views/results/tune_charts.h"
 

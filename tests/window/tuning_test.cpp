@@ -1,6 +1,6 @@
 // The Quality and Tune tabs, on a small random model.
 
-#include "core/preset/footprint.h"
+#include "core/plan/preset/footprint.h"
 #include "tests/window/driver.h"
 #include "views/results/tune_charts.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/base/files.h"
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {

@@ -3,7 +3,7 @@
 #include <QComboBox>
 #include <QGroupBox>
 
-#include "core/backend/arithmetic.h"
+#include "core/runtime/backend/arithmetic.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -2,7 +2,7 @@
 
 #include <QListWidget>
 
-#include "core/import/import.h"
+#include "core/deploy/import/import.h"
 #include "views/widgets.h"
 
 namespace kvlens {

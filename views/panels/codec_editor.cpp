@@ -1,7 +1,7 @@
 #include "views/panels/codec_editor.h"
 
 #include "core/base/text.h"
-#include "core/preset/preset_edits.h"
+#include "core/plan/preset/preset_edits.h"
 #include "views/wording.h"
 
 namespace kvlens {

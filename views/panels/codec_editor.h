@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/preset/plan.h"
+#include "core/plan/preset/plan.h"
 #include "views/panels/arithmetic_form.h"
 #include "views/panels/codec_form.h"
 

@@ -4,8 +4,8 @@
 #include <QMenu>
 #include <QWidgetAction>
 
-#include "core/analysis/rotation_effect.h"
-#include "core/codec/codec_table.h"
+#include "core/measure/errors/rotation_effect.h"
+#include "core/runtime/codec/codec_table.h"
 #include "views/wording.h"
 
 namespace kvlens {

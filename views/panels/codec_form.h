@@ -4,8 +4,8 @@
 #include <QGroupBox>
 #include <QSpinBox>
 
-#include "core/codec/codec.h"
-#include "core/model/model_shape.h"
+#include "core/base/model_shape.h"
+#include "core/runtime/codec/codec.h"
 #include "views/panels/option_form.h"
 #include "views/widgets.h"
 

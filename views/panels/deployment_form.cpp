@@ -5,7 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/cost/outlook.h"
+#include "core/deploy/cost/outlook.h"
 #include "views/wording.h"
 
 namespace kvlens {

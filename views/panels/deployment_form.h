@@ -3,7 +3,7 @@
 #include <QCheckBox>
 #include <QSpinBox>
 
-#include "core/cost/estimate.h"
+#include "core/deploy/cost/estimate.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -3,7 +3,7 @@
 #include <QCheckBox>
 #include <QSpinBox>
 
-#include "core/engines/preview.h"
+#include "core/deploy/engines/preview.h"
 #include "views/widgets.h"
 
 namespace kvlens {

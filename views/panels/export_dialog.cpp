@@ -4,7 +4,7 @@
 #include <QScreen>
 
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 #include "views/theme.h"
 #include "views/wording.h"
 

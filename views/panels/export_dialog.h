@@ -3,7 +3,7 @@
 #include <QDialog>
 #include <QTreeWidget>
 
-#include "core/analysis/analysis.h"
+#include "core/measure/errors/analysis.h"
 #include "views/panels/export_panel.h"
 
 namespace kvlens {

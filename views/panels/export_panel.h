@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/engines/preview.h"
+#include "core/deploy/engines/preview.h"
 #include "views/panels/export_choice.h"
 
 namespace kvlens {

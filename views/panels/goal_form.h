@@ -3,7 +3,7 @@
 #include <QDoubleSpinBox>
 #include <QLineEdit>
 
-#include "core/tuning/goal.h"
+#include "core/measure/tuning/goal.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -7,7 +7,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/preset/preset_edits.h"
+#include "core/plan/preset/preset_edits.h"
 #include "views/theme.h"
 #include "views/wording.h"
 

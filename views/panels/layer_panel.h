@@ -4,7 +4,7 @@
 #include <QSpinBox>
 #include <QTreeView>
 
-#include "core/analysis/selection.h"
+#include "core/workbench/study/selection.h"
 #include "views/panels/layer_table_model.h"
 #include "views/widgets.h"
 

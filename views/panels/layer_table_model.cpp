@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 #include "views/wording.h"
 
 namespace kvlens {

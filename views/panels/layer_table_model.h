@@ -2,7 +2,7 @@
 
 #include <QAbstractTableModel>
 
-#include "core/analysis/analysis.h"
+#include "core/measure/errors/analysis.h"
 
 namespace kvlens {
 

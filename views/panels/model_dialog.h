@@ -8,7 +8,7 @@
 #include <QPlainTextEdit>
 #include <QSpinBox>
 
-#include "core/model/model_request.h"
+#include "core/model/forward/model_request.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -5,7 +5,7 @@
 #include <QDoubleSpinBox>
 #include <QFormLayout>
 
-#include "core/codec/codec_options.h"
+#include "core/runtime/codec/codec_options.h"
 #include "views/wording.h"
 
 namespace kvlens {

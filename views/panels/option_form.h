@@ -3,7 +3,7 @@
 #include <QWidget>
 #include <vector>
 
-#include "core/codec/codec.h"
+#include "core/runtime/codec/codec.h"
 
 namespace kvlens {
 

@@ -2,7 +2,7 @@
 
 #include <QMenu>
 
-#include "core/preset/preset_library.h"
+#include "core/plan/preset/preset_library.h"
 #include "views/theme.h"
 #include "views/wording.h"
 

@@ -3,7 +3,7 @@
 #include <QComboBox>
 #include <QListWidget>
 
-#include "core/preset/preset.h"
+#include "core/plan/preset/preset.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -3,7 +3,7 @@
 #include <QButtonGroup>
 #include <QComboBox>
 
-#include "core/analysis/selection.h"
+#include "core/workbench/study/selection.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -1,8 +1,8 @@
 #include "views/panels/yaml_editor.h"
 
 #include "core/base/text.h"
-#include "core/preset/preset_yaml.h"
-#include "core/preset/yaml_patch.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/plan/preset/yaml_patch.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -75,7 +75,7 @@ void YamlEditor::apply() {
     resolve(preset, shape_);  // finds a pattern that runs away
     show_fault(0, {});
     emit edit_requested(preset, yaml);
-  } catch (const PresetError& error) {
+  } catch (const YamlError& error) {
     show_fault(error.line, QString("Line %1: %2").arg(error.line).arg(text(error.problem)));
   } catch (const InputError& error) {
     show_fault(0, error.what());

@@ -3,7 +3,7 @@
 #include <QPlainTextEdit>
 #include <QTimer>
 
-#include "core/preset/plan.h"
+#include "core/plan/preset/plan.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -1,6 +1,6 @@
 #include "views/results/codebook_view.h"
 
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -36,7 +36,7 @@ QString figures_of(const CodeUsage& usage) {
 }
 
 QString axis_label(const Codec& codec) {
-  QString value = codec.rotation == Rotation::none ? "Value" : "Rotated value";
+  QString value = rotation_of(codec) == Rotation::none ? "Value" : "Rotated value";
   switch (codec.scale) {
     case ScaleRule::none: return value;
     case ScaleRule::norm:

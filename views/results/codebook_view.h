@@ -2,7 +2,7 @@
 
 #include <QCheckBox>
 
-#include "core/analysis/code_usage.h"
+#include "core/measure/errors/code_usage.h"
 #include "views/results/result_view.h"
 #include "views/widgets.h"
 

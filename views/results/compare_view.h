@@ -4,7 +4,7 @@
 #include <QGridLayout>
 #include <array>
 
-#include "core/analysis/attention_weights.h"
+#include "core/measure/errors/attention_weights.h"
 #include "views/results/result_view.h"
 #include "views/widgets.h"
 

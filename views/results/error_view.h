@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/analysis/head_errors.h"
+#include "core/measure/errors/head_errors.h"
 #include "views/results/result_view.h"
 #include "views/widgets.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/cost/outlook.h"
+#include "core/deploy/cost/outlook.h"
 #include "views/panels/deployment_form.h"
 #include "views/results/result_view.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/timing/latency.h"
+#include "core/deploy/timing/latency.h"
 #include "views/results/result_view.h"
 #include "views/widgets.h"
 

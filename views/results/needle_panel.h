@@ -3,8 +3,8 @@
 #include <QSpinBox>
 #include <array>
 
-#include "core/analysis/selection.h"
-#include "core/quality/needle.h"
+#include "core/measure/quality/needle.h"
+#include "core/workbench/study/selection.h"
 #include "views/plots/heat_map.h"
 #include "views/widgets.h"
 

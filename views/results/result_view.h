@@ -3,7 +3,7 @@
 #include <QScrollArea>
 #include <QVBoxLayout>
 
-#include "core/analysis/selection.h"
+#include "core/workbench/study/selection.h"
 #include "views/plots/heat_map.h"
 #include "views/plots/plot.h"
 #include "views/wording.h"

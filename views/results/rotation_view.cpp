@@ -18,10 +18,9 @@ QString title_of(RotationChoice choice) {
 }
 
 QString title_after(const Codec& codec) {
-  if (codec.before_rope || codec.centre || codec.balance || codec.split > 0)
-    return "After all transforms";
+  if (has_transform_besides_rotation(codec)) return "After all transforms";
   return rotation_choice_of(codec) == RotationChoice::seeded_signs ||
-                 codec.rotation == Rotation::vllm
+                 rotation_of(codec) == Rotation::vllm
              ? "After signs and rotation"
              : "After rotation";
 }
@@ -110,7 +109,7 @@ void RotationView::present(const Subject& subject, const RotationEffect& effect,
                            const RotationTrials& trials) {
   set_subject(subject);
   const QString unrotated =
-      subject.codec().rotation == Rotation::none
+      rotation_of(subject.codec()) == Rotation::none
           ? " This codec does not rotate. Shown is what a plain Hadamard would do."
           : "";
   const QString refitted =

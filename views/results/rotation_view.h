@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/analysis/rotation_effect.h"
+#include "core/measure/errors/rotation_effect.h"
 #include "views/results/result_view.h"
 #include "views/widgets.h"
 

@@ -1,7 +1,7 @@
 #include "views/results/scales_view.h"
 
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
+#include "core/runtime/codec/codec_table.h"
 #include "views/wording.h"
 
 namespace kvlens {

@@ -2,7 +2,7 @@
 
 #include <QTextEdit>
 
-#include "core/quality/evaluator.h"
+#include "core/measure/quality/evaluator.h"
 
 namespace kvlens {
 

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "core/base/text.h"
-#include "core/codec/codec_table.h"
-#include "core/codec/staged_layout.h"
-#include "core/preset/footprint.h"
+#include "core/plan/preset/footprint.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/staged_layout.h"
 #include "views/theme.h"
 #include "views/wording.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/tuning/tuner.h"
+#include "core/measure/tuning/tuner.h"
 #include "views/plots/plot.h"
 
 namespace kvlens {

@@ -1,7 +1,7 @@
 #include "views/results/tune_view.h"
 
 #include "core/base/text.h"
-#include "core/preset/footprint.h"
+#include "core/plan/preset/footprint.h"
 #include "views/results/tune_charts.h"
 #include "views/wording.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/tuning/tuner.h"
+#include "core/measure/tuning/tuner.h"
 #include "views/panels/goal_form.h"
 #include "views/results/model_view.h"
 

@@ -2,8 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "core/backend/arithmetic.h"
-#include "core/model/model_shape.h"
+#include "core/base/model_shape.h"
+#include "core/runtime/backend/arithmetic.h"
 
 namespace kvlens {
 

@@ -1,4 +1,4 @@
-#include "core/model/language_model.h"
+#include "core/model/forward/language_model.h"
 
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>

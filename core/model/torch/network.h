@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "core/capture/capture.h"
-#include "core/model/model_request.h"
+#include "core/model/capture/capture.h"
+#include "core/model/forward/model_request.h"
 #include "core/model/torch/decoder_block.h"
 
 namespace kvlens {

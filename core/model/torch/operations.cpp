@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "core/model/language_model.h"
+#include "core/model/forward/language_model.h"
 
 namespace kvlens {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "core/model/checkpoint.h"
+#include "core/model/weights/checkpoint.h"
 
 namespace kvlens {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/model/language_model.h"
+#include "core/model/forward/language_model.h"
 #include "core/model/torch/network.h"
 
 namespace kvlens {

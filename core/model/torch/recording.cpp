@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/model/forward.h"
+#include "core/model/forward/forward.h"
 #include "core/model/torch/attention.h"
 #include "core/model/torch/network.h"
 

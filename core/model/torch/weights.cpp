@@ -8,7 +8,7 @@
 
 #include <cmath>
 
-#include "core/codec/stages/codes.h"
+#include "core/runtime/codec/stages/codes.h"
 
 namespace kvlens {
 namespace {

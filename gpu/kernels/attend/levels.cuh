@@ -4,7 +4,7 @@
 // not mind the order of its terms, so each kind leaves its codes in whatever order is cheapest:
 // `code_at(i)` is the code that comes i-th among eight.
 
-#include "core/codec/stages/trellis.h"
+#include "core/runtime/codec/stages/trellis.h"
 #include "gpu/kernels/block.cuh"
 
 namespace kvlens::gpu {

@@ -2,7 +2,7 @@
 
 // Brings 16 tokens of one side from their page to shared memory, and from there to registers.
 
-#include "core/codec/stages/quantizer.h"
+#include "core/runtime/codec/stages/quantizer.h"
 #include "gpu/kernels/attend/job.cuh"
 #include "gpu/kernels/attend/levels.cuh"
 

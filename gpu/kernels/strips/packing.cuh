@@ -1,6 +1,7 @@
 #pragma once
 
-// Between a strip's codes and its bytes in a row; core/codec/stages/packing.h defines the layout.
+// Between a strip's codes and its bytes in a row; core/runtime/codec/stages/packing.h defines the
+// layout.
 
 #include "gpu/kernels/strips/tiles.cuh"
 

@@ -1,9 +1,9 @@
 #pragma once
 
-// core/codec/stages/quantizer.h for a strip, which has one scale. Every choice is made once for
-// the strip, outside the loops over its values.
+// core/runtime/codec/stages/quantizer.h for a strip, which has one scale. Every choice is made once
+// for the strip, outside the loops over its values.
 
-#include "core/codec/stages/scale_rules.h"
+#include "core/runtime/codec/stages/scale_rules.h"
 #include "gpu/kernels/strips/rounder.cuh"
 #include "gpu/kernels/strips/tiles.cuh"
 

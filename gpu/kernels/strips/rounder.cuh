@@ -1,9 +1,9 @@
 #pragma once
 
-// One `Rounder` for each kind of code. They give what core/codec/stages/codes.h gives, without
-// converting between floats and integers, which is slow.
+// One `Rounder` for each kind of code. They give what core/runtime/codec/stages/codes.h gives,
+// without converting between floats and integers, which is slow.
 
-#include "core/codec/stages/codes.h"
+#include "core/runtime/codec/stages/codes.h"
 #include "gpu/kernels/strips/strip.cuh"
 
 namespace kvlens::gpu {

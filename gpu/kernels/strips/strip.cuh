@@ -3,7 +3,7 @@
 // A strip is 32 neighbouring channels of one vector, in one thread's registers. Neighbouring lanes
 // hold the rest of the vector. Channels past the head size hold zero.
 
-#include "core/codec/stages/staged_format.h"
+#include "core/runtime/codec/stages/staged_format.h"
 #include "gpu/kernels/block.cuh"
 
 namespace kvlens::gpu {

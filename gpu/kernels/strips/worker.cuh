@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/codec/stages/runs.h"
+#include "core/runtime/codec/stages/runs.h"
 #include "gpu/kernels/strips/job.cuh"
 
 namespace kvlens::gpu {

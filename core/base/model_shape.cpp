@@ -1,0 +1,17 @@
+#include "core/base/model_shape.h"
+
+#include <fmt/core.h>
+
+namespace kvlens {
+
+std::string heads_text(const LayerShape& layer) {
+  if (layer.mla) {
+    return fmt::format("{} heads on a latent of {} and a RoPE key of {}", layer.heads,
+                       layer.dim.key, layer.dim.value);
+  }
+  return fmt::format(
+      "{} heads on {} KV heads of size {}{}", layer.heads, layer.kv_heads, layer.dim.key,
+      layer.dim.key == layer.dim.value ? "" : fmt::format(" and {}", layer.dim.value));
+}
+
+}  // namespace kvlens

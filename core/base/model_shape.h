@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/attention.h"
+
+namespace kvlens {
+
+constexpr int kMaxLayers = 4096;
+constexpr int kMaxHeads = 4096;
+constexpr int kMaxHeadDim = 1024;
+
+enum class Side { key, value };
+inline constexpr std::array kSides{Side::key, Side::value};
+
+constexpr std::string_view name_of(Side side) { return side == Side::key ? "key" : "value"; }
+
+/// One thing for the keys and one for the values.
+template <typename Item>
+struct BySide {
+  Item key{};
+  Item value{};
+
+  Item& operator[](Side side) { return side == Side::key ? key : value; }
+  const Item& operator[](Side side) const { return side == Side::key ? key : value; }
+  auto operator<=>(const BySide&) const = default;
+};
+
+/// What each query head of multi-head latent attention (MLA) makes of the latent; 0 if unknown.
+struct Expansion {
+  int key = 0;  ///< channels, beside those of the RoPE key
+  int value = 0;
+
+  bool operator==(const Expansion&) const = default;
+};
+
+struct LayerShape {
+  int index = 0;            ///< the layer's place in the model, counting layers with no cache
+  std::string module_name;  ///< of its attention, which `re:` patterns are matched against
+  int heads = 0;
+  int kv_heads = 0;
+  BySide<int> dim;
+  AttentionSpec attention;
+  /// An MLA layer caches its latent as the key and its RoPE key as the value, in one KV head.
+  /// Queries meet both, and the latent is what attention mixes.
+  std::optional<Expansion> mla{};
+  bool has_sinks = false;
+
+  int query_dim() const { return mla ? dim.key + dim.value : dim.key; }
+  Side mixed_side() const { return mla ? Side::key : Side::value; }
+  Side rotated_side() const { return mla ? Side::value : Side::key; }
+  int kv_head_of(int head) const { return head / (heads / kv_heads); }
+  bool operator==(const LayerShape&) const = default;
+};
+
+/// "32 heads on 8 KV heads of size 128"
+std::string heads_text(const LayerShape& layer);
+
+/// The KV quantization that a checkpoint's config declares, which engines then apply.
+enum class KvScheme { none, fp8_tensor, fp8_head, other };
+
+/// What else a server keeps on its GPUs, where a config tells.
+struct Bulk {
+  std::optional<int64_t> weight_bytes{};  ///< nothing if their quantization is not understood
+  int64_t state_bytes = 0;                ///< of one sequence, in all recurrent layers
+  int draft_layers = 0;                   ///< for multi-token prediction; each is like the last
+  int64_t draft_weight_bytes = 0;
+};
+
+/// All that a preset needs to know of a model.
+struct ModelShape {
+  std::string name;
+  int layer_count = 0;
+  int64_t context = 0;             ///< the most tokens that the model takes
+  std::vector<LayerShape> layers;  ///< those with a cache, in order
+  std::string type{};              ///< the config's model_type; may be empty
+  KvScheme kv_scheme = KvScheme::none;
+  int uncached_layers = 0;  ///< those that have no K and V of their own
+  bool is_hybrid = false;   ///< whether some layers keep a recurrent state
+  std::optional<Bulk> bulk{};
+
+  /// Those that have a cache, but that a capture left out.
+  int missing_layers() const {
+    return layer_count - uncached_layers - static_cast<int>(layers.size());
+  }
+};
+
+}  // namespace kvlens

@@ -1,0 +1,128 @@
+// From text to a `YamlEntry`, within limits.
+
+#include <yaml-cpp/eventhandler.h>
+
+#include <algorithm>
+#include <sstream>
+#include <utility>
+
+#include "core/base/regex.h"
+#include "core/base/yaml_entry.h"
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kMaxMebibytes = 16;
+constexpr int kMaxDocuments = 16;
+// With aliases followed, which could otherwise multiply a short file, or never end.
+constexpr int kMaxYamlDepth = 32;
+constexpr int64_t kMaxValues = int64_t{1} << 20;
+constexpr size_t kMaxExpandedMebibytes = 32;
+
+/// The parser's words do not name these, and the eye does not see them.
+std::string_view likely_cause(const std::string& yaml, const std::string& message) {
+  if (message.starts_with("unknown escape")) return "; put patterns in single quotes";
+  if (yaml.starts_with("```")) return "; remove the Markdown fence";
+  if (static const Regex slashes(R"((?m)^\s*//)"); !slashes.find_all(yaml).empty())
+    return "; comments start with #, not //";
+  if (yaml.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  if (yaml.find("\u00A0") != std::string::npos) return "; the text has no-break spaces";
+  return "";
+}
+
+struct Expanse {
+  int64_t values = 0;
+  size_t bytes = 0;
+};
+
+bool is_within_limits(const YAML::Node& node, int depth, Expanse& total) {
+  total.bytes += node.Scalar().size();
+  if (depth > kMaxYamlDepth || ++total.values > kMaxValues ||
+      total.bytes > kMaxExpandedMebibytes << 20)
+    return false;
+  return std::all_of(node.begin(), node.end(), [&](const auto& child) {
+    if (node.IsMap()) total.bytes += child.first.Scalar().size();
+    return is_within_limits(node.IsMap() ? child.second : static_cast<const YAML::Node&>(child),
+                            depth + 1, total);
+  });
+}
+
+/// The parser takes hundreds of bytes for each value, so they are first counted by what starts one.
+int64_t rough_value_count(const std::string& yaml) {
+  return std::ranges::count_if(yaml,
+                               [](char letter) {
+                                 return std::string_view(",[{\n").find(letter) !=
+                                        std::string_view::npos;
+                               }) +
+         std::ranges::count_if(yaml, [](char letter) { return letter == '-' || letter == '?'; }) /
+             2;
+}
+
+/// yaml-cpp takes a comma where a document should start for an empty document, again and again.
+class DocumentCheck : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a comma or a bracket is out of place");
+    if (++documents_ > kMaxDocuments) throw YAML::ParserException(mark, "too many documents");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int start_ = -1;
+  int documents_ = 0;
+};
+
+std::vector<YAML::Node> documents_in(const std::string& yaml) {
+  std::istringstream stream(yaml);
+  YAML::Parser parser(stream);
+  for (DocumentCheck check; parser.HandleNextDocument(check);) {
+  }
+  return YAML::LoadAll(yaml);
+}
+
+[[noreturn]] void refuse_size(const std::string& origin) {
+  throw YamlError(origin, 1,
+                  fmt::format("a file may hold {} values and {} MiB at most, with its aliases "
+                              "spelled out, nested {} deep",
+                              kMaxValues, kMaxExpandedMebibytes, kMaxYamlDepth));
+}
+
+}  // namespace
+
+YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
+  if (yaml.size() > kMaxMebibytes << 20) {
+    throw YamlError(origin, 1, fmt::format("a preset may hold {} MiB at most", kMaxMebibytes));
+  }
+  if (rough_value_count(yaml) > kMaxValues) refuse_size(origin);
+  std::vector<YAML::Node> documents;
+  try {
+    documents = documents_in(yaml);
+  } catch (const YAML::Exception& error) {
+    throw YamlError(origin, std::max(error.mark.line + 1, 1),
+                    fmt::format("not valid YAML: {}{}", error.msg, likely_cause(yaml, error.msg)));
+  }
+  const auto is_filled = [](const YAML::Node& document) { return !document.IsNull(); };
+  const auto first = std::ranges::find_if(documents, is_filled);
+  if (first == documents.end())
+    throw YamlError(origin, 1, "this file is empty, so it has no KV settings");
+  if (const auto second = std::find_if(first + 1, documents.end(), is_filled);
+      second != documents.end()) {
+    throw YamlError(origin, line_of(*second, 1),
+                    "a second document starts; a file holds one preset");
+  }
+  if (Expanse total; !is_within_limits(*first, 0, total)) refuse_size(origin);
+  return {&origin, "the preset", *first, line_of(*first, 1)};
+}
+
+}  // namespace kvlens

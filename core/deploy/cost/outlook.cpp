@@ -1,0 +1,74 @@
+#include "core/deploy/cost/outlook.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+
+namespace kvlens {
+namespace {
+
+void remark(std::string words, Outlook& outlook) {
+  if (std::ranges::count(outlook.remarks, words) == 0) outlook.remarks.push_back(std::move(words));
+}
+
+void add_plan(const Estimate& estimate, Outlook& outlook) {
+  const int64_t context = outlook.deployment.context;
+  PlanOutlook plan{estimate.capacity(), {estimate.batch_bytes(context)}};
+  for (std::string& warning : estimate.warnings()) remark(std::move(warning), outlook);
+  try {
+    plan.layers = estimate.decode_attention_by_layer();
+  } catch (const InputError& error) {
+    remark(fmt::format("{} has no times: {}.", estimate.shard().name, error.what()), outlook);
+  }
+  const auto point_at = [&](int64_t tokens) {
+    OutlookPoint point{estimate.batch_bytes(tokens)};
+    if (plan.layers.empty()) return point;
+    return OutlookPoint{point.bytes, estimate.decode(tokens), estimate.prefill(tokens)};
+  };
+  plan.chosen = point_at(context);
+  for (const int64_t tokens : outlook.contexts) plan.curve.push_back(point_at(tokens));
+  outlook.plans.push_back(std::move(plan));
+}
+
+}  // namespace
+
+Outlook outlook_for(std::span<const Preset> presets, const ModelShape& shape,
+                    const Deployment& deployment) {
+  Outlook outlook{deployment, usual_contexts(shape)};
+  Preset unquantized;
+  unquantized.name = "bf16";
+  try {
+    add_plan({unquantized, shape, deployment}, outlook);
+  } catch (const InputError& error) {
+    remark(error.what(), outlook);
+    return outlook;
+  }
+  for (const Preset& preset : presets) add_plan({preset, shape, deployment}, outlook);
+  return outlook;
+}
+
+std::vector<int64_t> usual_contexts(const ModelShape& shape) {
+  std::vector<int64_t> contexts;
+  for (int64_t tokens = shape.context > 8192 ? 1024 : 128; tokens < shape.context; tokens *= 2)
+    contexts.push_back(tokens);
+  contexts.push_back(shape.context);
+  return contexts;
+}
+
+std::vector<int> usual_gpu_counts(const ModelShape& shape) {
+  std::vector<int> counts{1, 2, 4, 8, 16, 32};
+  std::erase_if(counts, [&](int gpus) { return !can_split(shape, gpus); });
+  return counts;
+}
+
+int fewest_gpus(const ModelShape& shape, Deployment deployment) {
+  if (shape.missing_layers() > 0) return 1;
+  for (const int gpus : usual_gpu_counts(shape)) {
+    deployment.gpus = gpus;
+    const std::optional<Capacity> fit = Estimate({}, shape, deployment).capacity();
+    if (!fit || fit->sequences > 0) break;
+  }
+  return deployment.gpus;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,189 @@
+#include "core/deploy/engines/verdict.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+
+#include "core/base/text.h"
+#include "core/plan/preset/carry_over.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/staged_layout.h"
+
+namespace kvlens {
+namespace {
+
+/// 0 for equal codecs, and else at least 1. Size counts most, then the kind of code and scale.
+double distance(const Codec& a, const Codec& b, int dim) {
+  if (a == b) return 0;
+  const auto unless = [](bool same, double cost) { return same ? 0 : cost; };
+  return 1 +
+         std::abs(std::log2(block_size(a, dim).bytes_per_token() /
+                            block_size(b, dim).bytes_per_token())) +
+         unless(a.code == b.code, 0.1) + unless(a.needs_fit() == b.needs_fit(), 0.1) +
+         unless(a.scale == b.scale, 0.02) + unless(a.per == b.per, 0.01) +
+         unless(a.token_group == b.token_group, 0.05) +
+         unless(rotation_of(a) == rotation_of(b) || rotation_of(b) != Rotation::none, 0.05);
+}
+
+double distance(const LayerPlan& layer, const Offer& offer) {
+  return distance(layer.codecs.key, offer.codecs.key, layer.shape.dim.key) +
+         distance(layer.codecs.value, offer.codecs.value, layer.shape.dim.value);
+}
+
+/// An engine's offers, ranked for one plan.
+class Menu {
+ public:
+  Menu(const Plan& plan, const Engine& engine, const ExportOptions& options)
+      : offers_(engine.offers(plan, options)) {
+    const bool codes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
+    std::vector<double> distances(offers_.size());
+    for (size_t i = 0; i < offers_.size(); ++i) {
+      for (const LayerPlan& layer : plan.layers) {
+        const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+        if (layer.is_coded() || !codes_any)
+          distances[i] += distance(wanted, for_layer(offers_[i], wanted));
+      }
+      // To quantize nothing is never near a plan that does.
+      if (codes_any && offers_[i].codecs == BySide<Codec>()) distances[i] = INFINITY;
+      ranked_.push_back(&offers_[i]);
+    }
+    std::ranges::stable_sort(ranked_, {},
+                             [&](const Offer* offer) { return distances[offer - offers_.data()]; });
+  }
+
+  std::span<const Offer* const> ranked() const { return ranked_; }
+
+  /// `offer` itself, or the member of its family that is nearest to the layer.
+  const Offer& for_layer(const Offer& offer, const LayerPlan& layer) const {
+    const Offer* best = &offer;
+    for (const Offer& other : offers_) {
+      if (offer.family != 0 && other.family == offer.family &&
+          distance(layer, other) < distance(layer, *best))
+        best = &other;
+    }
+    return *best;
+  }
+
+ private:
+  std::vector<Offer> offers_;
+  std::vector<const Offer*> ranked_;
+};
+
+std::string pair_of(const BySide<Codec>& codecs) {
+  return fmt::format("keys {} with values {}", label_of(codecs.key), label_of(codecs.value));
+}
+
+std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Offer& offer,
+                             bool offer_in_use, const Engine& engine,
+                             const ExportOptions& options) {
+  if (layer.rounds_operands())
+    return fmt::format("{} has no such setting for the attention's arithmetic", engine.title);
+  if (!layer.is_coded()) {
+    return offer.skips || offer.codecs == BySide<Codec>()
+               ? ""
+               : fmt::format("unquantized here, but {} cannot skip a layer{}", engine.title,
+                             offer_in_use ? " with " + offer.setting : "");
+  }
+  if (layer.codecs == offer.codecs) return engine.objection(plan, layer, offer, options);
+  return offer_in_use && offer.family == 0
+             ? fmt::format("{} is not {}, and {} takes one dtype for all layers",
+                           pair_of(layer.codecs), offer.setting, engine.title)
+             : fmt::format("{} is none of the settings that {} has for this model",
+                           pair_of(layer.codecs), engine.title);
+}
+
+/// The preset with an offer's codecs, and with nothing else that no engine has.
+Preset following(Preset preset, const Plan& plan, const ModelShape& shape, const Menu& menu,
+                 const Offer& offer) {
+  preset.keep = {};
+  preset.arithmetic = {};
+  preset.overrides.clear();
+  preset.codecs = offer.codecs;
+  preset.calibrations = carried_over(plan, offer.codecs);
+  if (offer.shares_scales) preset.calibrations = with_shared_scales(preset.calibrations);
+  if (!offer.skips) preset.ignore.clear();
+  std::map<BySide<Codec>, std::vector<int>> mixed;
+  for (const LayerPlan& layer : plan.layers) {
+    const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+    mixed[menu.for_layer(offer, wanted).codecs].push_back(layer.shape.index);
+  }
+  for (const auto& [codecs, layers] : mixed) {
+    if (codecs != offer.codecs)
+      preset.overrides.push_back({layer_list_of(layers), {codecs.key, codecs.value}});
+  }
+  return offer.skips ? with_ignored(preset, shape,
+                                    layers_where(plan, std::not_fn(&LayerPlan::is_coded)), true)
+                     : preset;
+}
+
+}  // namespace
+
+Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& options) {
+  const Menu menu(plan, engine, options);
+  if (menu.ranked().empty())
+    return {{},
+            false,
+            {fmt::format("{} cannot take the KV quantization that this model's config declares",
+                         engine.title)}};
+  Verdict verdict{*menu.ranked().front(), false, {}};
+  verdict.uses_offer = std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
+    return layer.is_coded() && layer.codecs == menu.for_layer(verdict.offer, layer).codecs;
+  });
+  std::map<std::string, std::vector<int>> layers_by_difference;
+  for (const LayerPlan& layer : plan.layers) {
+    const std::string difference = layer_difference(
+        plan, layer, menu.for_layer(verdict.offer, layer), verdict.uses_offer, engine, options);
+    if (!difference.empty()) layers_by_difference[difference].push_back(layer.shape.index);
+  }
+  for (const auto& [difference, layers] : layers_by_difference) {
+    verdict.differences.push_back(fmt::format("{}: {}", layer_list(layers), difference));
+  }
+  if (plan.keep != Keep() && std::ranges::any_of(plan.layers, &LayerPlan::is_coded)) {
+    verdict.differences.push_back(
+        fmt::format("the first {} and last {} tokens are kept here, which {} has no setting for",
+                    plan.keep.first, plan.keep.last, engine.title));
+  }
+  return verdict;
+}
+
+std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& shape,
+                                     const Engine& engine, const ExportOptions& options) {
+  const Plan plan = resolve(preset, shape);
+  const Menu menu(plan, engine, options);
+  for (const Offer* offer : menu.ranked()) {
+    Preset near = following(preset, plan, shape, menu, *offer);
+    Plan served = resolve(near, shape);
+    if (offer->skips) {
+      const std::vector<int> refused = layers_where(served, [&](const LayerPlan& layer) {
+        return layer.is_coded() && !engine.objection(served, layer, *offer, options).empty();
+      });
+      served = resolve(near = with_ignored(near, shape, refused, true), shape);
+      if (!refused.empty() && std::ranges::none_of(served.layers, &LayerPlan::is_coded)) continue;
+    }
+    if (!served.faults.empty() || !verdict_on(served, engine, options).can_serve()) continue;
+    near.name = "near-" + preset.name;
+    near.description.clear();
+    return near;
+  }
+  return std::nullopt;
+}
+
+std::string summary_of(const Plan& plan) {
+  std::map<BySide<Codec>, std::vector<int>> layers_by_codecs;
+  for (const LayerPlan& layer : plan.layers)
+    layers_by_codecs[layer.codecs_in_use()].push_back(layer.shape.index);
+  std::vector<std::string> parts;
+  for (const auto& [codecs, layers] : layers_by_codecs) {
+    parts.insert(
+        parts.begin(),
+        fmt::format("{} in {}", codecs == BySide<Codec>() ? "no quantization" : pair_of(codecs),
+                    layer_list(layers)));
+  }
+  return joined(parts, "; ");
+}
+
+}  // namespace kvlens

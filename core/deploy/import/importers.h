@@ -1,0 +1,70 @@
+#pragma once
+
+// One function for each format. Each gives false, and changes nothing, if the file is not its own.
+
+#include <filesystem>
+
+#include "core/base/yaml_entry.h"
+#include "core/deploy/import/import.h"
+
+namespace kvlens {
+
+/// An import under way.
+struct Import {
+  /// What takes work for each layer, and so is limited.
+  struct Counts {
+    SelectorCount selectors;
+    int module_patterns = 0;
+  };
+  static constexpr size_t kMostFindings = 4096;
+
+  const YamlEntry& root;
+  const ModelShape& shape;
+  Imported& result;
+  Counts& counts;
+
+  Preset& preset() const { return result.preset; }
+  /// A file in the same folder.
+  std::filesystem::path beside(std::string_view name) const {
+    return std::filesystem::path(*root.origin).parent_path() / name;
+  }
+  void warn(const YamlEntry& at, std::string text,
+            Finding::Kind kind = Finding::Kind::warning) const {
+    if (result.findings.size() == kMostFindings)
+      at.fail(fmt::format("a file may have {} findings at most", kMostFindings));
+    result.findings.push_back({*at.origin, at.line, std::move(text), kind});
+  }
+  void set_codecs(const YamlEntry& at, const BySide<Codec>& codecs) const {
+    preset().codecs = codecs;
+    result.lines.codec = {at.line, at.line};
+  }
+  /// Holds the list to the limits of a preset, so that it opens again once it is saved.
+  void add_to(LayerList& list, const YamlEntry& at, const LayerSelector& selector) const {
+    at.at_line([&] { counts.selectors.add(selector); });
+    list.push_back(selector);
+  }
+  void ignore(const YamlEntry& at, const LayerSelector& selector) const {
+    add_to(preset().ignore, at, selector);
+    if (*at.origin == *root.origin) result.lines.selectors.emplace(selector.text(), at.line);
+  }
+};
+
+bool import_checkpoint(const Import& import);
+bool import_recipe(const Import& import);
+bool import_vllm(const Import& import);
+bool import_fastdeploy(const Import& import);
+bool import_kvtuner(const Import& import);
+bool import_transformers(const Import& import);
+bool import_tensorrt_llm(const Import& import);
+
+// What a checkpoint's config shares with a recipe.
+
+/// Takes the scheme, the attention groups and the `ignore` among a modifier's arguments.
+/// False if they hold nothing for the cache.
+bool import_quantization(const Import& import, const YamlEntry& arguments, bool is_recipe);
+/// Leaves the layers whose attention a modifier's `ignore` matches unquantized, and says what the
+/// tools do.
+void import_ignore(const Import& import, const YamlEntry& arguments, bool is_recipe,
+                   std::string_view consequence);
+
+}  // namespace kvlens

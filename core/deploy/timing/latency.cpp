@@ -1,0 +1,174 @@
+#include "core/deploy/timing/latency.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/deploy/cost/pass_cost.h"
+
+namespace kvlens {
+namespace {
+
+constexpr double kSecondsPerTiming = 0.02;
+/// Longer runs would keep people waiting, and Cancel with them.
+constexpr double kLongestRunSeconds = 0.3;
+
+template <typename Number>
+std::vector<Number> doubling(Number first, Number last) {
+  std::vector<Number> numbers{first};
+  while (numbers.back() < last) numbers.push_back(2 * numbers.back());
+  return numbers;
+}
+
+Plan all_ignored(Plan plan) {
+  for (LayerPlan& layer : plan.layers) layer.ignored = true;
+  return plan;
+}
+
+}  // namespace
+
+std::vector<int64_t> LatencyRequest::contexts_on(Device device) {
+  return device == Device::cuda ? doubling<int64_t>(1024, 131072) : doubling<int64_t>(256, 16384);
+}
+
+std::vector<int> LatencyRequest::batches_on(Device device) {
+  return doubling(1, device == Device::cuda ? 128 : 16);
+}
+
+LatencyRequest LatencyRequest::usual_on(Device device) {
+  return {device == Device::cuda ? Workload{8, 32768} : Workload{1, 2048}};
+}
+
+std::vector<Workload> LatencyRequest::curve_on(Device device) const {
+  std::vector<Workload> curve;
+  if (along == Along::context) {
+    for (const int64_t tokens : contexts_on(device)) curve.push_back({workload.batch, tokens});
+  } else {
+    for (const int batch : batches_on(device)) curve.push_back({batch, workload.tokens});
+  }
+  return curve;
+}
+
+std::optional<Timing> PlanLatency::total(Operation operation) const {
+  Timing sum;
+  for (const LayerLatency& layer : layers) {
+    const std::optional<Timing>& timing = layer[operation];
+    if (!timing) return std::nullopt;
+    sum += *timing;
+  }
+  return sum;
+}
+
+LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  return {layer.codecs_in_use(),  shape.heads,
+          shape.kv_heads,         shape.dim,
+          shape.attention.window, shape.attention.cap > 0,
+          shape.mla.has_value()};
+}
+
+LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend)
+    : backend_(std::move(backend)),
+      device_(backend_->device()),
+      device_name_(backend_->device_name()) {}
+
+LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved,
+                           std::span<const Plan> plans)
+    : backend_(backend && saved.device == Device::cuda &&
+                       backend->device_name() == saved.device_name
+                   ? std::move(backend)
+                   : nullptr),
+      device_(saved.device),
+      device_name_(saved.device_name),
+      copy_(saved.copy) {
+  const auto learn = [&](const Plan& plan, const PlanLatency& times) {
+    for (size_t i = 0; i < plan.layers.size(); ++i)
+      known_[{kind_of(plan.layers[i]), saved.request.workload}] = times.layers[i];
+    for (size_t i = 0; i < saved.curve.size(); ++i)
+      known_[{kind_of(plan.layers[times.typical_layer]), saved.curve[i]}] = times.curve[i];
+  };
+  learn(all_ignored(plans.front()), saved.unquantized);
+  for (size_t i = 0; i < plans.size(); ++i) learn(plans[i], saved.plans[i]);
+}
+
+Latency LatencyMeter::measure(std::span<const Plan> plans, LatencyRequest request,
+                              const Progress& progress) {
+  const auto step = [&](int64_t done) {
+    return progress.within("Timing the kernels", done, std::ssize(plans) + 1);
+  };
+  step(0).step({});
+  if (!copy_) copy_ = Stopwatch{*backend_, kSecondsPerTiming, progress.stop}.time_copy();
+  Latency latency{request, request.curve_on(device_), *copy_, {}, {}, device_, device_name_};
+  latency.unquantized = measure(all_ignored(plans.front()), latency, step(0));
+  for (const Plan& plan : plans)
+    latency.plans.push_back(measure(plan, latency, step(std::ssize(latency.plans) + 1)));
+  return latency;
+}
+
+PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
+                                  const Progress& progress) {
+  std::map<Kind, int> counts;
+  for (const LayerPlan& layer : plan.layers) ++counts[kind_of(layer)];
+  // Where layers alternate, one with no window shows what the length costs.
+  const auto typical = std::ranges::max_element(plan.layers, {}, [&](const LayerPlan& layer) {
+    return std::tuple(layer.is_coded(), layer.shape.attention.window == 0, counts[kind_of(layer)]);
+  });
+  PlanLatency result{static_cast<size_t>(typical - plan.layers.begin()), {}, {}};
+  for (const Workload workload : latency.curve)
+    result.curve.push_back(timed(*typical, workload, progress));
+  for (const LayerPlan& layer : plan.layers)
+    result.layers.push_back(timed(layer, latency.request.workload, progress));
+  return result;
+}
+
+std::optional<std::string> LatencyMeter::obstacle(const LayerPlan& layer, Workload workload,
+                                                  const Progress& progress) {
+  if (!can_time()) return "the study does not have them";
+  const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
+  if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
+  const Workload least{1, LatencyRequest::contexts_on(backend_->device()).front()};
+  if (workload <= least) return std::nullopt;
+
+  // The largest workload that has been timed foretells this one.
+  std::pair basis{SyntheticLayer::bytes_for(layer.shape, least), &timed(layer, least, progress)};
+  for (const auto& [key, latency] : known_) {
+    const int64_t size = SyntheticLayer::bytes_for(layer.shape, key.second);
+    if (key.first == kind_of(layer) && latency[Operation::encode] && size > basis.first)
+      basis = {size, &latency};
+  }
+  const double growth = static_cast<double>(bytes) / static_cast<double>(basis.first);
+  const bool is_slow = std::ranges::any_of(basis.second->by_operation, [&](const auto& timing) {
+    return timing && timing->median * growth > kLongestRunSeconds;
+  });
+  if (!is_slow) return std::nullopt;
+  return fmt::format("one run would take over {} s", kLongestRunSeconds);
+}
+
+const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workload,
+                                        const Progress& progress) {
+  const Kind kind = kind_of(layer);
+  if (const auto found = known_.find({kind, workload}); found != known_.end()) return found->second;
+  LayerLatency latency{.gap = obstacle(layer, workload, progress).value_or("")};
+  progress.step({});
+  try {
+    if (latency.gap.empty()) {
+      if (!codecs_.contains(kind))
+        codecs_[kind] = synthetic_codecs(layer.codecs_in_use(), layer.shape);
+      SyntheticLayer synthetic({*backend_, kSecondsPerTiming, progress.stop}, layer.shape,
+                               codecs_[kind], workload);
+      latency.by_operation = {synthetic.encode(), synthetic.decode()};
+      latency.by_operation.back() = synthetic.attend();
+      latency.fused = synthetic.is_fused();
+      if (const GpuProfile* gpu = profile_of_device(backend_->device_name());
+          gpu != nullptr && latency.fused) {
+        const LayerPlan plain{layer.shape, layer.codecs_in_use()};
+        latency.estimate =
+            cost_of(plain, {}, {workload.batch, workload.tokens}, *gpu).attention.seconds();
+      }
+    }
+  } catch (const InputError& unsupported) {
+    latency.gap = unsupported.what();
+  }
+  return known_[{kind, workload}] = latency;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,114 @@
+#include "core/measure/calibration/calibrate.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/plan/fit/fitting.h"
+#include "core/plan/fit/token_digests.h"
+#include "core/plan/preset/plan.h"
+
+namespace kvlens {
+namespace {
+
+FitSample sample_of(const CapturedLayer& layer, Side side, int64_t end, Backend& backend) {
+  FitSample sample{backend.to_host(layer.cache[side]), layer.first_token};
+  sample.cache.extent.tokens = end;
+  // Positions need not ascend, so only those that lead the list are sure to lie early.
+  const auto late =
+      std::ranges::find_if(layer.query_positions, [=](int64_t at) { return at >= end; });
+  if (layer.queries && late != layer.query_positions.begin()) {
+    sample.queries = layer.queries_for(side, backend.to_host(layer.queries));
+    sample.queries.extent.tokens = late - layer.query_positions.begin();
+  }
+  return sample;
+}
+
+void check_same_model(std::span<const CalibrationText> texts) {
+  const auto same_cache = [](const LayerShape& a, const LayerShape& b) {
+    return a.index == b.index && a.kv_heads == b.kv_heads && a.dim == b.dim;
+  };
+  for (const CalibrationText& text : texts) {
+    if (!std::ranges::equal(text.capture.shape.layers, texts[0].capture.shape.layers, same_cache)) {
+      throw InputError("{} and {} differ in their layers or heads; calibrate on one model",
+                       texts[0].name, text.name);
+    }
+  }
+}
+
+/// All but the side, the codec and the fits.
+Calibration provenance_of(std::span<const CalibrationText> texts) {
+  Calibration calibration{
+      .codec = {}, .origin = FitOrigin::calibrated, .model = texts[0].capture.shape.name};
+  std::vector<std::string> sources;
+  for (const CalibrationText& text : texts) {
+    sources.push_back(fmt::format("{} ({} tokens)", text.name, text.capture.tokens));
+    calibration.texts.push_back(TokenDigests(text.capture.text_identity()).print());
+  }
+  calibration.source = joined(sources);
+  return calibration;
+}
+
+}  // namespace
+
+Site site_of(const CapturedLayer& layer, Side side) {
+  const Tensor& cache = layer.cache[side];
+  return {.dim = static_cast<int>(cache.extent.dim),
+          .heads = static_cast<int>(cache.extent.heads),
+          .side = side,
+          .dtype = cache.dtype,
+          .rope = layer.rope[side],
+          .first_position = layer.first_token};
+}
+
+Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, Side side, int64_t end,
+                 Backend& backend) {
+  return fit_codec(codec, site_of(layer, side), std::array{sample_of(layer, side, end, backend)});
+}
+
+void check_calibratable(const Preset& preset) {
+  for (const Side side : kSides) {
+    if (preset.codecs[side].needs_fit()) return;
+    for (const Override& override : preset.overrides) {
+      if (override.codecs[side].value_or(Codec()).needs_fit()) return;
+    }
+  }
+  throw InputError(
+      "{}: its codecs have nothing to calibrate; choose one with a static scale, such as "
+      "fp8_tensor",
+      preset.name);
+}
+
+Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend& backend,
+                  const Progress& progress) {
+  check_calibratable(preset);
+  check_same_model(texts);
+  preset.calibrations.clear();
+  const Plan plan = resolve(preset, texts[0].capture.shape);
+  const Calibration provenance = provenance_of(texts);
+  for (const Side side : kSides) {
+    std::map<Codec, Calibration> by_codec;
+    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+      const Codec& codec = plan.layers[layer].codecs[side];
+      if (!codec.needs_fit()) continue;
+      progress.step(fmt::format("Calibrating the {}s", name_of(side)), static_cast<int64_t>(layer),
+                    std::ssize(plan.layers));
+      std::vector<FitSample> samples;
+      for (const CalibrationText& text : texts) {
+        const CapturedLayer& captured = text.capture.layers[layer];
+        samples.push_back(sample_of(captured, side, captured.tokens(), backend));
+      }
+      by_codec.try_emplace(codec, provenance).first->second.layers[plan.layers[layer].shape.index] =
+          fit_codec(codec, site_of(texts[0].capture.layers[layer], side), samples);
+    }
+    for (auto& [codec, calibration] : by_codec) {
+      calibration.side = side;
+      calibration.codec = codec;
+      preset.calibrations.emplace_back(std::move(calibration));
+    }
+  }
+  resolve(preset, texts[0].capture.shape).check_fits();
+  return preset;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "core/base/progress.h"
+#include "core/model/capture/capture.h"
+#include "core/plan/preset/preset.h"
+#include "core/runtime/backend/backend.h"
+
+namespace kvlens {
+
+struct CalibrationText {
+  std::string name;
+  Capture capture;
+};
+
+/// Throws `InputError` if no codec of the preset has anything to fit.
+void check_calibratable(const Preset& preset);
+
+/// `preset` with each of its codecs fitted on all of `texts`, in place of what it had saved.
+/// Ignored layers are fitted too, so that the ignore list stays free to change.
+Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend& backend,
+                  const Progress& progress = {});
+
+/// Fits a codec on the tokens of a layer that lie before `end`, and on the queries among those.
+Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, Side side, int64_t end,
+                 Backend& backend);
+
+Site site_of(const CapturedLayer& layer, Side side);
+
+}  // namespace kvlens

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+
+#include "core/model/forward/language_model.h"
+
+namespace kvlens {
+
+/// Fits the codecs that a plan has no calibration for, on a text that will not judge them.
+class Calibrator {
+ public:
+  /// It takes a model-written text other than `passage`. A model that cannot read text takes the
+  /// `spare` first tokens of the passage.
+  Calibrator(LanguageModel& model, const Passage& passage, int64_t spare);
+
+  /// For every layer. Throws `InputError` if there are no tokens to fit on.
+  const SharedCalibration& of(Side side, const Codec& codec, const Progress& progress);
+
+  /// Gives each quantized side that needs a calibration, and has none, this one's.
+  Plan completed(Plan plan, const Progress& progress);
+
+ private:
+  LanguageModel& model_;
+  Passage text_;
+  std::optional<Capture> capture_;
+  std::map<std::pair<Side, Codec>, SharedCalibration> made_;
+};
+
+/// A sentence for each source of the calibrations that the plan's quantized layers use.
+std::vector<std::string> calibration_notes(const Plan& plan);
+
+}  // namespace kvlens

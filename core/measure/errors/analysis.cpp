@@ -1,0 +1,194 @@
+#include "core/measure/errors/analysis.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+std::optional<double> mean_of(const std::vector<double>& values) {
+  if (values.empty()) return std::nullopt;
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+/// Of a head's values. Calibration may mean to clip a little, and a coarse integer always has
+/// zeros.
+constexpr double kNotableLoss = 0.05;
+
+/// Names the head that loses most, and all layers with one that loses more than `tolerated` says.
+template <typename Tolerated>
+void warn_of_loss(const Analysis& analysis, std::vector<double> ScaleReport::*shares,
+                  std::string_view loss, Tolerated tolerated, std::vector<std::string>& warnings) {
+  for (const Side side : kSides) {
+    std::vector<int> layers;
+    double most = 0;
+    std::string worst;
+    for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
+      const LayerPlan& layer = analysis.plan.layers[i];
+      const ScaleReport& report = analysis.if_quantized[i].scales[side];
+      const auto head = std::ranges::max_element(report.*shares);
+      if (layer.ignored || head == (report.*shares).end() || *head <= tolerated(layer.codecs[side]))
+        continue;
+      layers.push_back(layer.shape.index);
+      if (*head <= most) continue;
+      most = *head;
+      worst = fmt::format("head {} of layer {} loses {:.3g}%, and its scale is {}",
+                          head - (report.*shares).begin(), layer.shape.index, 100 * most,
+                          report.use.origin == FitOrigin::assumed  ? "the default of 1"
+                          : report.use.origin == FitOrigin::loaded ? "loaded"
+                                                                   : "calibrated");
+    }
+    if (!layers.empty())
+      warnings.push_back(
+          fmt::format("In {}, {}s are {}: {}.", layer_list(layers), name_of(side), loss, worst));
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Metric metric) {
+  constexpr std::array kNames{"key_nmse", "value_nmse", "attention_kl", "output_nmse"};
+  return kNames[static_cast<size_t>(metric)];
+}
+
+std::string metric_title(Metric metric, const LayerShape& layer) {
+  if (layer.mla && !is_attention(metric))
+    return metric == Metric::key_nmse ? "Latent error" : "RoPE key error";
+  constexpr std::array kTitles{"Key error", "Value error", "Attention KL", "Output error"};
+  return kTitles[static_cast<size_t>(metric)];
+}
+
+std::string_view metric_explanation(Metric metric) {
+  constexpr std::array kExplanations{
+      "Squared error of a head's keys, relative to their energy (nmse)",
+      "Squared error of a head's values, relative to their energy (nmse)",
+      "KL from the exact attention weights to the quantized ones, in nats, averaged over queries",
+      "Squared error of a head's attention output, relative to its energy (nmse)"};
+  return kExplanations[static_cast<size_t>(metric)];
+}
+
+std::optional<double> LayerErrors::mean(Metric metric) const { return mean_of((*this)[metric]); }
+
+std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric) {
+  std::vector<double> heads;
+  std::ranges::transform(first[metric], second[metric], std::back_inserter(heads),
+                         [](double a, double b) { return std::isinf(a) ? a : a - b; });
+  return heads;
+}
+
+std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErrors& after,
+                                       Metric metric) {
+  std::vector<double> heads;
+  std::ranges::transform(before[metric], after[metric], std::back_inserter(heads),
+                         [](double from, double to) {
+                           const double change = 10 * std::log10(to / from);
+                           return std::isfinite(change) ? change : std::nan("");
+                         });
+  return heads;
+}
+
+LayerErrors Analysis::errors(size_t layer) const {
+  if (plan.layers[layer].quantized()) return if_quantized[layer];
+  LayerErrors none;
+  for (const Metric metric : kMetrics) none[metric].resize(if_quantized[layer][metric].size());
+  none.first_token_share = if_quantized[layer].first_token_share;
+  none.logit_bias = none.logit_variance = std::vector<double>(none.first_token_share.size());
+  return none;
+}
+
+std::optional<double> Analysis::mean(Metric metric) const {
+  std::vector<double> layers;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    if (const auto mean = errors(layer).mean(metric)) layers.push_back(*mean);
+  }
+  return mean_of(layers);
+}
+
+std::optional<double> Analysis::mean_where_quantized(
+    std::vector<double> LayerErrors::*figure) const {
+  std::vector<double> heads;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    if (plan.layers[layer].quantized())
+      std::ranges::copy(if_quantized[layer].*figure, std::back_inserter(heads));
+  }
+  return mean_of(heads);
+}
+
+std::vector<std::string> Analysis::warnings() const {
+  std::vector<std::string> all;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    for (const Overflow& overflow : errors(layer).overflows) {
+      all.push_back(fmt::format(
+          "Overflow in layer {}, head {}, token {}{}: the {} is too large for its codec to "
+          "store, so its error is infinite.",
+          plan.layers[layer].shape.index, overflow.head, overflow.first_token,
+          overflow.count > 1 ? fmt::format(" and {} more", overflow.count - 1) : "",
+          name_of(overflow.side)));
+    }
+  }
+  warn_of_loss(
+      *this, &ScaleReport::clipped, "clipped",
+      [](const Codec& codec) { return codec.needs_fit() ? kNotableLoss : 0; }, all);
+  warn_of_loss(
+      *this, &ScaleReport::flushed, "flushed to zero",
+      [](const Codec& codec) {
+        return codec.bits == 8 && codec.code != Code::integer ? kNotableLoss : 1;
+      },
+      all);
+  std::ranges::move(plan_warnings(plan, tokens), std::back_inserter(all));
+  return all;
+}
+
+std::vector<std::string> Analysis::fit_notes() const {
+  std::map<std::string, BySide<std::vector<int>>> layers_by_note;
+  for (size_t i = 0; i < plan.layers.size(); ++i) {
+    for (const Side side : kSides) {
+      const std::string note = describe(if_quantized[i].scales[side].use, plan.layers[i], side);
+      if (!note.empty() && !plan.layers[i].ignored)
+        layers_by_note[note][side].push_back(plan.layers[i].shape.index);
+    }
+  }
+  const std::vector<int> all =
+      layers_where(plan, [](const LayerPlan& layer) { return layer.quantized(); });
+  std::vector<std::string> notes;
+  for (const auto& [note, layers] : layers_by_note) {
+    const auto add = [&, &words = note](std::string_view sides, const std::vector<int>& some) {
+      if (!some.empty())
+        notes.push_back(
+            fmt::format("{}{}: {}.", sides, some == all ? "" : " of " + layer_list(some), words));
+    };
+    add(layers.key == layers.value ? "Keys and values" : "Keys", layers.key);
+    if (layers.key != layers.value) add("Values", layers.value);
+  }
+  return notes;
+}
+
+std::optional<RateDistortion> rate_distortion(const Analysis& analysis, Side side) {
+  Footprint size;
+  std::vector<double> errors;
+  for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
+    const LayerPlan& layer = analysis.plan.layers[i];
+    if (layer.ignored || !layer.codecs[side].is_lossy()) continue;
+    size += footprint(layer, side, analysis.plan.keep, analysis.tokens);
+    errors.push_back(analysis.if_quantized[i].mean(nmse_of(side)).value_or(0));
+  }
+  if (errors.empty()) return std::nullopt;
+  return RateDistortion{size.bits_per_value(), mean_of(errors).value_or(0)};
+}
+
+RateDistortion rate_distortion(const Analysis& analysis) {
+  return {footprint(analysis.plan, analysis.tokens).bits_per_value(),
+          (analysis.mean(Metric::key_nmse).value_or(0) +
+           analysis.mean(Metric::value_nmse).value_or(0)) /
+              2};
+}
+
+double distortion_bound(double bits_per_value) { return std::pow(4.0, -bits_per_value); }
+
+}  // namespace kvlens

@@ -1,0 +1,322 @@
+#include "core/measure/errors/analyzer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/base/error.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/measure/errors/head_errors.h"
+
+namespace kvlens {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Beyond this the squares of an error overflow the float sums, even if no stored scale does.
+constexpr double kLargestSummable = 1e17;
+
+/// Few enough for a prompt Cancel on a CPU, and enough to fill a GPU.
+constexpr int64_t kValuesPerSweep = int64_t{1} << 28;
+
+double infinite_if_nan(double value) { return std::isnan(value) ? kInfinity : value; }
+
+/// An overflowing key spoils its group's weights and outputs; a value, only the outputs.
+/// Both sides of MLA are keys.
+void spread_overflows(LayerErrors& errors, const LayerShape& shape) {
+  for (const Overflow& overflow : errors.overflows) {
+    for (int head = 0; head < std::ssize(errors[Metric::output_nmse]); ++head) {
+      if (shape.kv_head_of(head) != overflow.head) continue;
+      errors[Metric::output_nmse][head] = kInfinity;
+      if (overflow.side == Side::key || shape.mla) errors[Metric::attention_kl][head] = kInfinity;
+    }
+  }
+}
+
+/// The part of a layer's side that judges a codec, and the quantized tokens within that part.
+struct JudgedPart {
+  JudgedPart(const CapturedLayer& layer, Side side, Keep keep, FitUse use)
+      : first(use.judged_from), view(layer.cache[side].tokens(first, layer.tokens() - first)) {
+    const TokenRange all = layer.quantized_tokens(keep);
+    quantized = {std::max(all.begin, first) - first, all.end - first};
+  }
+
+  int64_t first;
+  TensorView view;
+  TokenRange quantized;
+};
+
+/// Each head's figures over the queries from position `judged_from` on; none if there are none.
+LayerErrors sum_queries(std::span<const QueryError> rows, std::span<const int64_t> positions,
+                        int64_t judged_from) {
+  const auto count = static_cast<double>(
+      std::ranges::count_if(positions, [=](int64_t at) { return at >= judged_from; }));
+  LayerErrors errors;
+  for (size_t first = 0; count > 0 && first < rows.size(); first += positions.size()) {
+    QueryError sum;
+    for (size_t query = 0; query < positions.size(); ++query) {
+      if (positions[query] < judged_from) continue;
+      const QueryError& row = rows[first + query];
+      sum.kl += row.kl;
+      sum.output += row.output;
+      sum.logits += row.logits;
+      sum.first_weight += row.first_weight;
+    }
+    errors[Metric::attention_kl].push_back(infinite_if_nan(sum.kl / count));
+    errors[Metric::output_nmse].push_back(infinite_if_nan(sum.output.nmse()));
+    errors.logit_bias.push_back(sum.logits.bias());
+    errors.logit_variance.push_back(infinite_if_nan(sum.logits.variance()));
+    errors.first_token_share.push_back(sum.first_weight / count);
+  }
+  return errors;
+}
+
+}  // namespace
+
+AttentionProblem attention_problem(const CapturedLayer& captured, const LayerShape& shape,
+                                   const BySide<Tensor>& decoded, BySide<Keep> keep) {
+  return {.queries = captured.queries,
+          .keys = captured.cache.key,
+          .values = captured.cache.value,
+          .decoded_keys = decoded.key,
+          .decoded_values = decoded.value,
+          .positions = captured.query_positions,
+          .sinks = captured.sinks,
+          .spec = shape.attention,
+          .keep = keep,
+          .is_latent = shape.mla.has_value()};
+}
+
+Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend)
+    : capture_(std::move(capture)),
+      backend_(std::move(backend)),
+      device_(backend_->device_name()),
+      text_(capture_->text_identity()),
+      residence_(*capture_, *backend_) {}
+
+FitUse Analyzer::fit_use(size_t layer, const LayerPlan& plan, Side side) const {
+  return kvlens::fit_use(plan, side, capture_->layers[layer], text_);
+}
+
+const Fit& Analyzer::fit(size_t layer, const LayerPlan& plan, Side side) {
+  static const Fit nothing;
+  const Codec& codec = plan.codecs[side];
+  if (!codec.needs_fit()) return nothing;
+  const FitUse use = fit_use(layer, plan, side);
+  if (use.origin != FitOrigin::capture) return plan.calibrations[side]->layers.at(plan.shape.index);
+  if (use.judged_from == 0)
+    throw InputError("layer {} has too few tokens to both calibrate a codec and judge it",
+                     plan.shape.index);
+  const std::tuple key{layer, side, codec};
+  if (const auto found = own_fits_.find(key); found != own_fits_.end()) return found->second;
+  return own_fits_[key] =
+             fit_on_start(codec, capture_->layers[layer], side, use.judged_from, *backend_);
+}
+
+FittedCodec Analyzer::fitted(size_t layer, const LayerPlan& plan, Side side) {
+  const Fit& frozen = fit(layer, plan, side);
+  try {
+    return {plan.codecs[side], site_of(capture_->layers[layer], side), frozen};
+  } catch (const InputError& error) {
+    throw InputError("layer {}, {}s: {}", plan.shape.index, name_of(side), error.what());
+  }
+}
+
+Tensor Analyzer::rounded_queries(size_t layer, Operand operand) {
+  const Tensor queries = backend_->to_host(capture_->layers[layer].queries);
+  const auto [heads, count, dim] = queries.extent;
+  Tensor rounded = host_tensor(DType::float32, queries.extent);
+  for (int64_t row = 0; row < heads * count; ++row) {
+    const auto value = [&, count = count](int64_t c) {
+      return queries.at(row / count, row % count, c);
+    };
+    float largest = 0;
+    for (int64_t c = 0; c < dim; ++c) largest = std::max(largest, std::abs(value(c)));
+    for (int64_t c = 0; c < dim; ++c)
+      rounded.set(row / count, row % count, c, operand.rounded(value(c), largest));
+  }
+  return rounded;
+}
+
+Analyzer::TensorKey Analyzer::tensor_key(size_t layer, const Plan& plan, Side side) const {
+  const LayerPlan& planned = plan.layers[layer];
+  const SharedCalibration& saved = planned.calibrations[side];
+  return {
+      layer,
+      side,
+      {planned.codecs[side], keep_of(planned.codecs[side], plan.keep),
+       fit_use(layer, planned, side), saved ? saved->layers.at(planned.shape.index).digest() : 0}};
+}
+
+Analyzer::AttentionKey Analyzer::attention_key(size_t layer, const Plan& plan) const {
+  return {layer, std::get<SideKey>(tensor_key(layer, plan, Side::key)),
+          std::get<SideKey>(tensor_key(layer, plan, Side::value)), plan.layers[layer].arithmetic};
+}
+
+Analysis Analyzer::analyze(const Plan& plan, const Progress& progress) {
+  plan.check_fits();
+  making_room([&] { measure(plan, progress); });
+  return remembered(plan).value();
+}
+
+/// Finishes one layer before the next, so that a layer that streams is copied once.
+void Analyzer::measure(const Plan& plan, const Progress& progress) {
+  std::vector<size_t> unknown;
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    if (!attention_errors_.contains(attention_key(layer, plan))) unknown.push_back(layer);
+  }
+  for (int64_t i = 0; i < std::ssize(unknown); ++i) {
+    const size_t layer = unknown[i];
+    const Progress step = progress.within("Measuring the error", static_cast<int64_t>(layer),
+                                          std::ssize(plan.layers));
+    resident(layer);
+    if (i + 1 < std::ssize(unknown)) residence_.expect(unknown[i + 1]);
+    for (const Side side : kSides) sweep(plan, layer, side, step);
+    step.step({});
+    LayerErrors errors = attention_errors(layer, plan.layers[layer], plan.keep);
+    const std::scoped_lock lock(mutex_);
+    attention_errors_[attention_key(layer, plan)] = std::move(errors);
+  }
+}
+
+/// Later layers of the same kind go through the backend along with `first`, if they are at hand.
+void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& progress) {
+  const auto is_known = [&](size_t layer) {
+    return tensor_errors_.contains(tensor_key(layer, plan, side));
+  };
+  const auto kind_of = [&](size_t layer) {
+    const Tensor& tensor = capture_->layers[layer].cache[side];
+    const Codec& codec = plan.layers[layer].codecs[side];
+    return std::tuple(codec, tensor.dtype, tensor.extent,
+                      codec.needs_fit() || codec.before_rope ? layer + 1 : 0);
+  };
+  if (is_known(first)) return;
+  progress.step({});
+  const LayerPlan& planned = plan.layers[first];
+  const Codec& codec = planned.codecs[side];
+  const auto part_of = [&](size_t layer) {
+    return JudgedPart(resident(layer), side, keep_of(codec, plan.keep),
+                      fit_use(first, planned, side));
+  };
+
+  const JudgedPart part = part_of(first);
+  const Extent extent = capture_->layers[first].cache[side].extent;
+  std::vector<TensorView> batch{part.view};
+  for (size_t layer = first + 1;
+       layer < plan.layers.size() && residence_.stays(layer) && kind_of(layer) == kind_of(first) &&
+       !is_known(layer) && std::ssize(batch) * extent.elements() < kValuesPerSweep;
+       ++layer) {
+    batch.push_back(part_of(layer).view);
+  }
+  const std::vector<HeadSums> sums =
+      codec.is_lossy()
+          ? backend_->sweep(fitted(first, planned, side).from(0, part.first), batch, part.quantized)
+          : std::vector<HeadSums>(batch.size() * extent.heads);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    TensorErrors errors = tensor_errors(first + i, side, plan,
+                                        std::span(sums).subspan(i * extent.heads, extent.heads));
+    const std::scoped_lock lock(mutex_);
+    tensor_errors_[tensor_key(first + i, plan, side)] = std::move(errors);
+  }
+}
+
+Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Plan& plan,
+                                               std::span<const HeadSums> sums) {
+  const LayerPlan& planned = plan.layers[layer];
+  const Codec& codec = planned.codecs[side];
+  TensorErrors errors{{}, {}, {fit_use(layer, planned, side)}};
+  if (codec.has_fixed_scale()) {
+    const auto [least, greatest] = std::ranges::minmax(
+        codec.observes_range() ? fit(layer, planned, side).scale : std::vector{1.0F});
+    errors.scales.least_scale = least;
+    errors.scales.greatest_scale = greatest;
+    const JudgedPart part(resident(layer), side, keep_of(codec, plan.keep), errors.scales.use);
+    const auto values =
+        static_cast<double>(std::max<int64_t>(part.quantized.size(), 1) * part.view.extent.dim);
+    for (const HeadSums& head : sums) {
+      errors.scales.clipped.push_back(head.clipped / values);
+      errors.scales.flushed.push_back(head.flushed / values);
+    }
+  }
+  // Attention reads the fitted tokens too, so an overflow among them must be named as well.
+  std::vector<HeadSums> unjudged(sums.size());
+  if (const int64_t count = errors.scales.use.judged_from; count > 0) {
+    unjudged = backend_->sweep(fitted(layer, planned, side),
+                               std::array{resident(layer).cache[side].tokens(0, count)},
+                               resident(layer).quantized_tokens(keep_of(codec, plan.keep)));
+  }
+  for (int head = 0; head < std::ssize(sums); ++head) {
+    errors.nmse.push_back(infinite_if_nan(sums[head].nmse()));
+    if (std::isfinite(sums[head].error + unjudged[head].error)) continue;
+    // Rare, so the sweep does not track places; look again at this head alone.
+    const std::vector<double> by_token =
+        head_errors(head_sample(*this, plan, layer, side, head)).by_token.error;
+    const auto overflows = [](double error) { return error > kLargestSummable; };
+    const auto first = std::ranges::find_if(by_token, overflows);
+    if (first == by_token.end()) continue;
+    errors.overflows.push_back({side, head,
+                                resident(layer).first_token + (first - by_token.begin()),
+                                std::ranges::count_if(by_token, overflows)});
+  }
+  return errors;
+}
+
+LayerErrors Analyzer::attention_errors(size_t layer, const LayerPlan& plan, Keep keep) {
+  const CapturedLayer captured = resident(layer);
+  if (!captured.queries) return {};
+  BySide<Keep> kept;
+  BySide<Tensor> decoded = captured.cache;
+  int64_t judged_from = 0;
+  for (const Side side : kSides) {
+    kept[side] = captured.local(keep_of(plan.codecs[side], keep));
+    judged_from = std::max(judged_from, fit_use(layer, plan, side).judged_from);
+    if (plan.codecs[side].is_lossy())
+      decoded[side] = backend_->round_trip(fitted(layer, plan, side), decoded[side]);
+  }
+  AttentionProblem problem = attention_problem(captured, plan.shape, decoded, kept);
+  problem.probabilities = plan.arithmetic.probabilities;
+  const Tensor queries = plan.arithmetic.queries.is_lossy()
+                             ? backend_->to_device(rounded_queries(layer, plan.arithmetic.queries))
+                             : Tensor();
+  problem.rounded_queries = queries;
+
+  LayerErrors errors =
+      sum_queries(backend_->attention_error(problem), captured.query_positions, judged_from);
+  if (captured.first_token > 0)
+    std::ranges::fill(errors.first_token_share, 0);  // it has been dropped
+  return errors;
+}
+
+std::optional<LayerErrors> Analyzer::remembered(size_t layer, const Plan& plan) const {
+  const auto attention = attention_errors_.find(attention_key(layer, plan));
+  if (attention == attention_errors_.end()) return std::nullopt;
+  LayerErrors errors = attention->second;
+  for (const Side side : kSides) {
+    const TensorErrors& tensor = tensor_errors_.at(tensor_key(layer, plan, side));
+    errors[nmse_of(side)] = tensor.nmse;
+    errors.scales[side] = tensor.scales;
+    errors.overflows.insert(errors.overflows.end(), tensor.overflows.begin(),
+                            tensor.overflows.end());
+    if (const Codec& codec = plan.layers[layer].codecs[side]; codec.is_lossy()) {
+      errors.quantized_tokens =
+          std::max(errors.quantized_tokens,
+                   capture_->layers[layer].quantized_tokens(keep_of(codec, plan.keep)).size());
+    }
+  }
+  spread_overflows(errors, plan.layers[layer].shape);
+  return errors;
+}
+
+std::optional<Analysis> Analyzer::remembered(const Plan& plan) const {
+  if (!plan.faults.empty()) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  Analysis analysis{plan, capture_->tokens, {}, device_};
+  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    std::optional<LayerErrors> errors = remembered(layer, plan);
+    if (!errors) return std::nullopt;
+    analysis.if_quantized.push_back(std::move(*errors));
+  }
+  return analysis;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+
+#include "core/base/progress.h"
+#include "core/measure/errors/analysis.h"
+#include "core/measure/errors/layer_residence.h"
+#include "core/model/capture/capture.h"
+#include "core/runtime/backend/backend.h"
+
+namespace kvlens {
+
+/// In plain arithmetic. It points into `captured` and `decoded`.
+AttentionProblem attention_problem(const CapturedLayer& captured, const LayerShape& shape,
+                                   const BySide<Tensor>& decoded, BySide<Keep> keep);
+
+/// Measures plans on one capture and remembers each layer's results. Ignored layers are measured
+/// too, so an edit of the ignore list costs nothing, and a codec edit only the layers it touches.
+///
+/// `remembered` and the const members may be called from any thread; the rest from the backend's.
+class Analyzer {
+ public:
+  Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend);
+
+  const Capture& capture() const { return *capture_; }
+  const std::shared_ptr<const Capture>& shared_capture() const { return capture_; }
+  Backend& backend() const { return *backend_; }
+
+  /// Layers finished before a cancellation stay remembered.
+  Analysis analyze(const Plan& plan, const Progress& progress = {});
+  /// The analysis, if it needs no work.
+  std::optional<Analysis> remembered(const Plan& plan) const;
+
+  /// A layer with its tensors on the backend's device.
+  CapturedLayer resident(size_t layer) { return residence_.fetch(layer); }
+  /// If `work` runs out of device memory, tries once more without the layers that were kept there.
+  template <typename Work>
+  auto making_room(Work work) {
+    try {
+      return work();
+    } catch (const OutOfMemory&) {
+      if (!residence_.vacate()) throw;
+      return work();
+    }
+  }
+
+  FitUse fit_use(size_t layer, const LayerPlan& plan, Side side) const;
+  /// A side's lossy codec, frozen as `fit_use` says.
+  FittedCodec fitted(size_t layer, const LayerPlan& plan, Side side);
+  /// A layer's queries on the host, as its arithmetic rounds them.
+  Tensor rounded_queries(size_t layer, Operand operand);
+
+ private:
+  struct TensorErrors {
+    std::vector<double> nmse;
+    std::vector<Overflow> overflows;
+    ScaleReport scales;
+  };
+  /// All that a side's errors depend on, apart from the layer.
+  struct SideKey {
+    Codec codec;
+    Keep keep;
+    FitUse use;
+    size_t saved_fit = 0;  // its digest
+
+    auto operator<=>(const SideKey&) const = default;
+  };
+  using TensorKey = std::tuple<size_t, Side, SideKey>;
+  using AttentionKey = std::tuple<size_t, SideKey, SideKey, Arithmetic>;
+
+  TensorKey tensor_key(size_t layer, const Plan& plan, Side side) const;
+  AttentionKey attention_key(size_t layer, const Plan& plan) const;
+  const Fit& fit(size_t layer, const LayerPlan& plan, Side side);
+  void measure(const Plan& plan, const Progress& progress);
+  void sweep(const Plan& plan, size_t first, Side side, const Progress& progress);
+  TensorErrors tensor_errors(size_t layer, Side side, const Plan& plan,
+                             std::span<const HeadSums> sums);
+  LayerErrors attention_errors(size_t layer, const LayerPlan& plan, Keep keep);
+  std::optional<LayerErrors> remembered(size_t layer, const Plan& plan) const;
+
+  std::shared_ptr<const Capture> capture_;
+  std::shared_ptr<Backend> backend_;
+  std::string device_;
+  TokenDigests text_;
+  LayerResidence residence_;
+  std::map<std::tuple<size_t, Side, Codec>, Fit> own_fits_;
+
+  mutable std::mutex mutex_;  // the backend's thread takes it only to write
+  std::map<TensorKey, TensorErrors> tensor_errors_;
+  std::map<AttentionKey, LayerErrors> attention_errors_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,41 @@
+#include "core/measure/errors/fit_use.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace kvlens {
+
+FitUse fit_use(const LayerPlan& plan, Side side, const CapturedLayer& layer,
+               const TokenDigests& text) {
+  const Codec& codec = plan.codecs[side];
+  if (!codec.needs_fit()) return {codec.has_fixed_scale() ? FitOrigin::assumed : FitOrigin::none};
+  // The judged tokens start on the edge of a group, so that they are scaled as within the whole.
+  const int64_t group = std::max(codec.token_group, 1);
+  const int64_t half = layer.tokens() / 2 / group * group;
+  const SharedCalibration& saved = plan.calibrations[side];
+  if (!saved) return {FitOrigin::capture, half};
+  const int64_t seen =
+      ceil_div(std::max<int64_t>(text.tokens_seen_by(*saved) - layer.first_token, 0), group) *
+      group;
+  return seen <= half ? FitUse{saved->origin, seen} : FitUse{FitOrigin::capture, half, true};
+}
+
+std::string describe(FitUse use, const LayerPlan& plan, Side side) {
+  if (use.origin == FitOrigin::none) return {};
+  if (use.origin == FitOrigin::assumed) return "default scale of 1, neither loaded nor calibrated";
+  if (use.origin == FitOrigin::capture) {
+    return fmt::format(
+        "calibrated on this capture's first {} tokens, and judged on the rest{}", use.judged_from,
+        use.set_aside ? "; the saved calibration is set aside, as it saw this very text" : "");
+  }
+  const std::string& source = plan.calibrations[side]->source;
+  if (use.origin == FitOrigin::loaded)
+    return fmt::format("scales loaded from {}", source.empty() ? "the preset" : source);
+  return fmt::format("calibrated on {}, and judged on {}", source.empty() ? "another text" : source,
+                     use.judged_from == 0
+                         ? "this separate text"
+                         : fmt::format("the tokens after the first {}", use.judged_from));
+}
+
+}  // namespace kvlens

@@ -1,0 +1,78 @@
+#include "core/measure/errors/layer_residence.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kvlens {
+namespace {
+
+/// For a band of attention's scores, and for whatever else uses the device.
+constexpr int64_t kSpareBytes = int64_t{1} << 30;
+/// The narrowest band has two floats for each of 64 rows, which in a long cache is more.
+constexpr int64_t kScoreBytesPerVector = 512;
+
+int64_t working_bytes(const CapturedLayer& layer) {
+  int64_t bytes = kScoreBytesPerVector * layer.cache.key.extent.heads * layer.tokens();
+  for (const Side side : kSides) {
+    // Two layers on their way through, and one encoded and then decoded to float32.
+    const Tensor& cache = layer.cache[side];
+    bytes += cache.extent.elements() * (2 * size_of(cache.dtype) + 1 + size_of(DType::float32));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+LayerResidence::LayerResidence(const Capture& capture, Backend& backend)
+    : capture_(capture), backend_(backend) {
+  for (const CapturedLayer& layer : capture.layers)
+    working_room_ = std::max(working_room_, working_bytes(layer) + kSpareBytes);
+}
+
+bool LayerResidence::stays(size_t layer) const {
+  return staying_.contains(layer) || capture_.layers[layer].cache.key.device == backend_.device();
+}
+
+void LayerResidence::expect(size_t layer) {
+  if (stays(layer) || (passing_ && passing_->first == layer) ||
+      (coming_ && coming_->layer == layer))
+    return;
+  drop_coming();
+  const CapturedLayer& captured = capture_.layers[layer];
+  Transfer transfer{layer, {}, {}};
+  for (const Side side : kSides) transfer.cache[side] = backend_.send_ahead(captured.cache[side]);
+  if (captured.queries) transfer.queries = backend_.send_ahead(captured.queries);
+  coming_ = std::move(transfer);
+}
+
+CapturedLayer LayerResidence::fetch(size_t layer) {
+  if (const auto found = staying_.find(layer); found != staying_.end()) return found->second;
+  if (stays(layer)) return capture_.layers[layer];
+  if (passing_ && passing_->first == layer) return passing_->second;
+
+  passing_.reset();
+  expect(layer);
+  Transfer transfer = std::exchange(coming_, std::nullopt).value();
+  CapturedLayer moved = capture_.layers[layer];
+  for (const Side side : kSides) moved.cache[side] = transfer.cache[side].get();
+  if (moved.queries) moved.queries = transfer.queries.get();
+  if (backend_.memory_at_hand() >= working_room_) return staying_[layer] = moved;
+  return passing_.emplace(layer, moved).second;
+}
+
+bool LayerResidence::vacate() {
+  const bool held_any = !staying_.empty() || passing_ || coming_;
+  staying_.clear();
+  passing_.reset();
+  drop_coming();
+  return held_any;
+}
+
+/// Waits, so that the memory is free when it returns.
+void LayerResidence::drop_coming() {
+  if (!coming_) return;
+  for (const Side side : kSides) coming_->cache[side].wait();
+  coming_.reset();
+}
+
+}  // namespace kvlens

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "core/measure/calibration/calibrator.h"
+#include "core/measure/quality/statistics.h"
+#include "core/plan/fit/token_digests.h"
+
+namespace kvlens {
+
+/// The text that plans are judged on, and the exact model's predictions. Positions count through
+/// all windows.
+struct Baseline {
+  std::string provenance;
+  /// What a token stands for, which may be part of a character.
+  std::function<std::string(int64_t id)> bytes_of;
+  std::vector<int64_t> ids{};
+  std::vector<int64_t> window_starts{};
+  Predictions predictions{};
+  double perplexity = 0;
+};
+
+/// What a plan does to the model's output. Immutable.
+struct Quality {
+  Plan plan;
+  std::shared_ptr<const Baseline> baseline;
+  Predictions predictions;
+  /// The figures leave out the positions before this, which a codec was fitted on.
+  int64_t judged_from = 0;
+
+  double bits_per_value = 0;  ///< at the length of a window
+  int64_t quantized_values = 0;
+  double kl_mean = 0;
+  Interval kl_interval{};
+  double kl_p99 = 0;
+  double kl_max = 0;
+  double top1_agreement = 0;
+  double perplexity = 0;
+  double baseline_perplexity = 0;
+
+  std::vector<std::string> fit_notes{};
+  std::vector<std::string> warnings{};
+};
+using SharedQuality = std::shared_ptr<const Quality>;
+
+/// Measures plans end to end on a part of a passage, and remembers the latest results.
+class Evaluator {
+ public:
+  /// The part is read in windows of at most `window` tokens. The model and the calibrator must
+  /// outlive this.
+  Evaluator(LanguageModel& model, Calibrator& calibrator, const Passage& passage, TokenRange part,
+            int64_t window);
+
+  /// Those that are not remembered share one pass over the weights for each window. Throws
+  /// `std::runtime_error` for a plan that loses something and yet changes nothing.
+  std::vector<SharedQuality> evaluate(std::span<const Plan> plans, const Progress& progress = {});
+  SharedQuality evaluate(const Plan& plan, const Progress& progress = {}) {
+    return evaluate(std::span(&plan, 1), progress).front();
+  }
+
+ private:
+  struct Window {
+    TokenRange source;  // in the passage
+    std::vector<int64_t> ids;
+    std::unique_ptr<Reading> reading{};
+  };
+  struct Task;
+
+  Task task_for(const Plan& plan, const Progress& progress);
+  int64_t positions_seen_by(const Calibration& calibration) const;
+  void run(std::span<Task> tasks, const Progress& progress);
+  Quality summary_of(Task task) const;
+
+  LanguageModel& model_;
+  Calibrator& calibrator_;
+  std::string text_name_;
+  TokenDigests digests_;
+  std::vector<Window> windows_;
+  int64_t positions_ = 0;
+  std::shared_ptr<const Baseline> baseline_;
+  std::deque<SharedQuality> remembered_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,96 @@
+#include "core/measure/tuning/frontier.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/plan/preset/footprint.h"
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kMostPoints = 4096;
+
+/// A plan for the layers so far.
+struct Partial {
+  int64_t bytes;
+  double cost;
+  size_t previous;  // among those for one layer fewer
+  uint16_t option;
+};
+
+/// The first `sorted` points ascend in size, and so do the rest.
+template <typename Point>
+void merge_unbeaten(std::vector<Point>& points, size_t sorted) {
+  std::ranges::inplace_merge(points, points.begin() + sorted, {},
+                             [](const Point& point) { return std::pair(point.bytes, point.cost); });
+  double least = INFINITY;
+  std::erase_if(points, [&](const Point& point) {
+    if (!(point.cost < least)) return true;
+    least = point.cost;
+    return false;
+  });
+}
+
+/// Both ends stay.
+void thin(std::vector<Partial>& points) {
+  if (points.size() <= kMostPoints) return;
+  for (size_t i = 0; i < kMostPoints; ++i)
+    points[i] = points[i * (points.size() - 1) / (kMostPoints - 1)];
+  points.resize(kMostPoints);
+}
+
+}  // namespace
+
+Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, const CostOf& cost) {
+  const SearchSpace::Menu& layers = space.menus()[menu];
+  std::vector<std::vector<Partial>> steps{{Partial{}}};
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    std::vector<Partial> options;
+    for (uint16_t number = 0; const BySide<Codec>& codecs : layers[layer]) {
+      options.push_back(
+          {footprint({space.shape().layers[layer], codecs}, space.keep(), context).bytes,
+           cost({layer, Side::key, codecs.key}) + cost({layer, Side::value, codecs.value}), 0,
+           number++});
+      merge_unbeaten(options, options.size() - 1);
+    }
+    std::vector<Partial> next;
+    for (const Partial& option : options) {
+      const size_t sorted = next.size();
+      for (size_t i = 0; i < steps.back().size(); ++i) {
+        const Partial& before = steps.back()[i];
+        next.push_back({before.bytes + option.bytes, before.cost + option.cost, i, option.option});
+      }
+      merge_unbeaten(next, sorted);
+    }
+    thin(next);
+    next.shrink_to_fit();
+    steps.push_back(std::move(next));
+  }
+
+  Frontier frontier;
+  for (const Partial& end : steps.back()) {
+    FrontierPoint point{end.bytes, end.cost, {menu, std::vector<uint16_t>(layers.size())}};
+    const Partial* at = &end;
+    for (size_t layer = layers.size(); layer-- > 0; at = &steps[layer][at->previous])
+      point.pick.options[layer] = at->option;
+    frontier.push_back(std::move(point));
+  }
+  return frontier;
+}
+
+Frontier frontier_of(const SearchSpace& space, int64_t context, const CostOf& cost) {
+  Frontier all;
+  for (size_t menu = 0; menu < space.menus().size(); ++menu) {
+    const size_t sorted = all.size();
+    std::ranges::move(frontier_of(space, menu, context, cost), std::back_inserter(all));
+    merge_unbeaten(all, sorted);
+  }
+  return all;
+}
+
+const FrontierPoint* best_within(const Frontier& frontier, int64_t bytes) {
+  const auto beyond = std::ranges::upper_bound(frontier, bytes, {}, &FrontierPoint::bytes);
+  return beyond == frontier.begin() ? nullptr : &*std::prev(beyond);
+}
+
+}  // namespace kvlens

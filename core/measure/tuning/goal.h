@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/deploy/engines/engine.h"
+
+namespace kvlens {
+
+constexpr int kDefaultTrials = 180;
+constexpr int kFewestTrialTokens = 16;
+
+struct Budget {
+  enum class Kind { bits, gibibytes, kl };
+
+  Kind kind = Kind::bits;
+  double limit = 4;
+
+  bool operator==(const Budget&) const = default;
+};
+
+/// Which plans a search may choose among.
+struct Scope {
+  const Engine* engine = nullptr;  ///< that must serve the plan
+  ExportOptions engine_options{};
+  /// Codecs to choose from. With none, all of the engine's, or else KV Lens's own at each width.
+  std::vector<BySide<Codec>> candidates{};
+  /// In their place: each layer has the codecs that this gives it, or is ignored.
+  std::optional<Preset> base{};
+  /// By index in the model. Two codecs `none` leave a layer unquantized.
+  std::map<int, BySide<Codec>> pins{};
+  Keep keep{};
+
+  bool operator==(const Scope&) const = default;
+};
+
+struct Goal {
+  Scope scope;
+  Budget budget;
+  int64_t context = 0;  ///< the length at which sizes count; 0 for the length that is tuned on
+  /// At most, null trials included, though each layer's keys and values get at least one.
+  int trials = kDefaultTrials;
+
+  bool operator==(const Goal&) const = default;
+};
+
+}  // namespace kvlens

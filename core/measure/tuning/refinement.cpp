@@ -1,0 +1,167 @@
+#include "core/measure/tuning/refinement.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kRivalMenus = 4;
+constexpr size_t kRunnersUp = 3;
+constexpr int kMostStepsOneWay = 2;
+// The search for a limit of KL ends after this many plans, or at one with this share of the limit.
+constexpr int kMostSteps = 8;
+constexpr double kNearEnough = 0.9;
+
+struct Step {
+  double Tilt::*along;
+  double size;
+  const char* origin;
+};
+constexpr auto kSteps = std::to_array<Step>({{&Tilt::keys, 0.75, "more weight on the keys"},
+                                             {&Tilt::keys, -0.75, "more weight on the values"},
+                                             {&Tilt::depth, 1.5, "more weight on late layers"},
+                                             {&Tilt::depth, -1.5, "more weight on early layers"},
+                                             {&Tilt::contrast, -0.3, "less trust in the trials"},
+                                             {&Tilt::contrast, 0.3, "more trust in the trials"}});
+
+/// The smallest point of at most this cost, or else the largest.
+Frontier::const_iterator smallest_costing(const Frontier& frontier, double cost) {
+  return std::ranges::partition_point(
+      frontier.begin(), frontier.end() - 1,
+      [=](const FrontierPoint& point) { return point.cost > cost; });
+}
+
+/// Plans that are nearly alike differ mostly by the luck of their roundings, and to follow that
+/// would lead away from the best.
+bool is_surely_better(const Quality& challenger, const Quality& holder) {
+  if (std::isinf(challenger.kl_mean + holder.kl_mean)) return challenger.kl_mean < holder.kl_mean;
+  std::vector<double> gains;
+  std::ranges::transform(holder.predictions.kl, challenger.predictions.kl,
+                         std::back_inserter(gains), std::minus());
+  return bootstrap_interval(gains).low > 0;
+}
+
+}  // namespace
+
+Refiner::Refiner(const SearchSpace& space, const Sensitivities& known, int64_t context,
+                 Evaluator& judge, const Progress& progress)
+    : space_(space), known_(known), context_(context), judge_(judge), progress_(progress) {
+  for (const Placement& placement : space.placements()) costs_[placement] = known.cost(placement);
+}
+
+CostOf Refiner::tilted(Tilt tilt) const {
+  return [this, tilt](const Placement& placement) {
+    const double cost = placement.codec.is_lossy() ? costs_.at(placement) : 0;
+    if (cost == 0 || std::isinf(cost)) return cost;
+    const double error = known_.entries.at(placement).attention_error;
+    const double depth =
+        static_cast<double>(placement.layer) / static_cast<double>(space_.shape().layers.size());
+    return cost * std::exp2((placement.side == Side::key ? tilt.keys : 0) + tilt.depth * depth) *
+           (error > 0 ? std::pow(cost / error, tilt.contrast) : 1);
+  };
+}
+
+const Quality& Refiner::measure(const Pick& pick, const std::string& origin) {
+  if (const auto found = measured_.find(pick); found != measured_.end()) return *found->second;
+  const Preset preset = space_.preset(pick);
+  const SharedQuality quality = judge_.evaluate(
+      resolve(preset, space_.shape()),
+      progress_.within("Refining the plan", std::ssize(history_),
+                       std::max<int64_t>(kExpectedRefinements, std::ssize(history_) + 1)));
+  history_.push_back({preset, quality, origin});
+  return *(measured_[pick] = quality);
+}
+
+Pick Refiner::best_within(int64_t bytes) {
+  Frontier rivals;
+  for (size_t menu = 0; menu < space_.menus().size(); ++menu) {
+    const Frontier frontier = frontier_of(space_, menu, context_, tilted({}));
+    if (const FrontierPoint* point = kvlens::best_within(frontier, bytes)) rivals.push_back(*point);
+  }
+  std::ranges::stable_sort(rivals, {}, &FrontierPoint::cost);
+  Pick best = rivals.front().pick;
+  const Quality* to_beat = &measure(best, "the least predicted KL");
+  for (size_t i = 1; i < std::min(rivals.size(), kRivalMenus); ++i) {
+    const Quality& rival = measure(rivals[i].pick, "another of the engine's settings");
+    if (rival.kl_mean >= to_beat->kl_mean) continue;
+    best = rivals[i].pick;
+    to_beat = &rival;
+  }
+
+  const auto wins = [&](const Pick& pick, const std::string& origin) {
+    const Quality& quality = measure(pick, origin);
+    if (!is_surely_better(quality, *to_beat)) return false;
+    best = pick;
+    to_beat = &quality;
+    return true;
+  };
+  const size_t before = history_.size();
+  for (const Step& step : kSteps) {
+    for (int taken = 0; taken < kMostStepsOneWay; ++taken) {
+      Tilt next = tilt_;
+      next.*step.along += step.size;
+      const Frontier frontier = frontier_of(space_, best.menu, context_, tilted(next));
+      if (!wins(kvlens::best_within(frontier, bytes)->pick, step.origin)) break;
+      tilt_ = next;
+    }
+  }
+  // A short skip list hardly moves with any tilt.
+  if (history_.size() < before + kRunnersUp) {
+    for (const FrontierPoint& other : runners_up(best, bytes))
+      wins(other.pick, "the next best in one layer");
+  }
+  return best;
+}
+
+Frontier Refiner::runners_up(const Pick& best, int64_t bytes) const {
+  const CostOf cost = tilted(tilt_);
+  Frontier others;
+  for (size_t layer = 0; layer < best.options.size(); ++layer) {
+    progress_.step("Refining the plan");
+    const Placement barred{layer, Side::key, space_.codecs(best, layer).key};
+    const Frontier frontier =
+        frontier_of(space_, best.menu, context_, [&](const Placement& placement) {
+          return placement == barred ? INFINITY : cost(placement);
+        });
+    const FrontierPoint* other = kvlens::best_within(frontier, bytes);
+    if (other != nullptr && std::ranges::count(others, other->pick, &FrontierPoint::pick) == 0)
+      others.push_back(*other);
+  }
+  std::ranges::stable_sort(others, {}, &FrontierPoint::cost);
+  others.resize(std::min(others.size(), kRunnersUp));
+  return others;
+}
+
+Pick Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
+  best_within(smallest_costing(frontier_of(space_, context_, tilted({})), kl_limit)
+                  ->bytes);  // for its tilt
+  const Frontier frontier = frontier_of(space_, context_, tilted(tilt_));
+  const auto highest_kl = [&](const Pick& pick) {
+    const Quality& quality = measure(pick, "nearer to the limit");
+    if (quality.kl_interval.high > kl_limit) return quality.kl_interval.high;
+    return std::max(quality.kl_interval.high,
+                    last_judge.evaluate(quality.plan, progress_.renamed("Checking the plan"))
+                        ->kl_interval.high);
+  };
+
+  // The points before `open` have failed, and `passing` is the smallest that has passed.
+  auto open = frontier.begin();
+  auto passing = frontier.end();
+  auto next = smallest_costing(frontier, kl_limit);
+  for (int step = 0; open < passing && (step < kMostSteps || passing == frontier.end()); ++step) {
+    const auto at = next >= open && next < passing ? next : open + (passing - open) / 2;
+    const double kl = highest_kl(at->pick);
+    if (kl <= kl_limit) {
+      passing = at;
+      if (kl >= kNearEnough * kl_limit) break;
+    } else {
+      open = at + 1;
+    }
+    if (kl > 0)
+      next = smallest_costing(frontier, at->cost * std::sqrt(kNearEnough) * kl_limit / kl);
+  }
+  return (passing == frontier.end() ? frontier.back() : *passing).pick;
+}
+
+}  // namespace kvlens

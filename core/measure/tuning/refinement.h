@@ -1,0 +1,60 @@
+#pragma once
+
+// Errors do not simply add up, so the plans near the predicted best are measured as wholes.
+
+#include "core/measure/quality/evaluator.h"
+#include "core/measure/tuning/frontier.h"
+#include "core/measure/tuning/sensitivities.h"
+
+namespace kvlens {
+
+/// A plan that was measured as a whole.
+struct Checked {
+  Preset preset;
+  SharedQuality quality;
+  std::string origin{};  ///< how the search came to it
+};
+
+/// About how many plans a refinement measures.
+constexpr int kExpectedRefinements = 10;
+
+/// Ways in which errors tend not to add up. Each scales some costs against the others.
+struct Tilt {
+  double keys = 0;      ///< their costs double with each unit
+  double depth = 0;     ///< so do the last layer's, against the first's
+  double contrast = 0;  ///< a further power of the KL that attention error causes
+};
+
+class Refiner {
+ public:
+  /// All arguments must outlive it.
+  Refiner(const SearchSpace& space, const Sensitivities& known, int64_t context, Evaluator& judge,
+          const Progress& progress);
+
+  /// The best plan of at most this size. There must be one.
+  Pick best_within(int64_t bytes);
+  /// The smallest plan whose KL stays under the limit, even at the upper end of its interval, for
+  /// both this one's judge and `last_judge`. Else the largest that there is.
+  Pick smallest_under(double kl_limit, Evaluator& last_judge);
+
+  /// Each plan that was measured, in turn.
+  const std::vector<Checked>& history() const { return history_; }
+
+ private:
+  CostOf tilted(Tilt tilt) const;
+  /// The best few that differ from `best` in some layer's keys.
+  Frontier runners_up(const Pick& best, int64_t bytes) const;
+  const Quality& measure(const Pick& pick, const std::string& origin);
+
+  const SearchSpace& space_;
+  const Sensitivities& known_;
+  int64_t context_;
+  Evaluator& judge_;
+  const Progress& progress_;
+  std::map<Placement, double> costs_;
+  Tilt tilt_;  // the best so far
+  std::map<Pick, SharedQuality> measured_;
+  std::vector<Checked> history_;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,215 @@
+#include "core/measure/tuning/search_space.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/plan/preset/carry_over.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+namespace {
+
+std::vector<BySide<Codec>> own_candidates() {
+  BySide<Codec> codecs{find_codec("balanced4").value(), find_codec("centred4").value()};
+  std::vector<BySide<Codec>> all;
+  const auto [least, most] = widths_of(codecs.key.code, codecs.key.scale);
+  for (int bits = least; bits <= most; ++bits) {
+    codecs.key.bits = codecs.value.bits = bits;
+    all.push_back(codecs);
+  }
+  return all;
+}
+
+/// Any candidate's keys with any candidate's values, and either side unquantized.
+std::vector<BySide<Codec>> all_pairs(std::span<const BySide<Codec>> candidates) {
+  BySide<std::set<Codec>> sides{{Codec()}, {Codec()}};
+  for (const BySide<Codec>& candidate : candidates) {
+    for (const Side side : kSides) sides[side].insert(candidate[side]);
+  }
+  std::vector<BySide<Codec>> pairs;
+  for (const Codec& key : sides.key) {
+    for (const Codec& value : sides.value) pairs.push_back({key, value});
+  }
+  return pairs;
+}
+
+template <typename Item>
+Item commonest(const std::map<Item, int>& counts) {
+  return counts.empty() ? Item() : std::ranges::max_element(counts, {}, [](const auto& entry) {
+                                     return entry.second;
+                                   })->first;
+}
+
+/// Those of `all` that `preset` uses, each for the layers that use it.
+std::vector<SharedCalibration> used_by(Preset preset, std::vector<SharedCalibration> all,
+                                       const ModelShape& shape) {
+  preset.calibrations = std::move(all);
+  const Plan plan = resolve(preset, shape);
+  std::vector<SharedCalibration> used;
+  for (const SharedCalibration& whole : preset.calibrations) {
+    Calibration part{whole->side,  whole->codec,  whole->origin,
+                     whole->model, whole->source, whole->texts};
+    for (const LayerPlan& layer : plan.layers) {
+      if (layer.calibrations[part.side].get() == whole.get())
+        part.layers.insert(*whole->layers.find(layer.shape.index));
+    }
+    if (!part.layers.empty()) used.emplace_back(std::move(part));
+  }
+  return used;
+}
+
+}  // namespace
+
+SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& calibrate)
+    : shape_(std::move(shape)), keep_(scope.keep), base_(scope.base) {
+  // A saved calibration serves if no layer lacks it.
+  for (const SharedCalibration& saved : scope.base.value_or(Preset()).calibrations) {
+    if (std::ranges::none_of(shape_.layers, [&](const LayerShape& layer) {
+          return saved_fit_fault(*saved, layer).has_value();
+        }))
+      calibrations_.push_back(saved);
+  }
+  if (scope.engine == nullptr) {
+    add(open_menu(scope));
+    return;
+  }
+  if (keep_ != Keep()) throw InputError("{} has no setting for kept tokens", scope.engine->title);
+  add_engine_menus(scope, calibrate);
+  if (placements().empty()) {
+    throw InputError("{} serves no quantized plan on this model{}", scope.engine->title,
+                     scope.base || !scope.candidates.empty() || !scope.pins.empty()
+                         ? " with these codecs and pins"
+                         : "");
+  }
+}
+
+SearchSpace::SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base,
+                         std::vector<Menu> menus, std::vector<SharedCalibration> calibrations)
+    : shape_(std::move(shape)),
+      keep_(keep),
+      base_(std::move(base)),
+      menus_(std::move(menus)),
+      calibrations_(std::move(calibrations)) {}
+
+SearchSpace::Menu SearchSpace::open_menu(const Scope& scope) const {
+  Menu menu(shape_.layers.size(),
+            all_pairs(scope.candidates.empty() ? own_candidates() : scope.candidates));
+  const Plan base = resolve(scope.base.value_or(Preset()), shape_);
+  for (size_t layer = 0; layer < menu.size(); ++layer) {
+    if (scope.base) menu[layer] = {{}, base.layers[layer].codecs};
+    if (const auto pin = scope.pins.find(shape_.layers[layer].index); pin != scope.pins.end())
+      menu[layer] = {pin->second};
+  }
+  return menu;
+}
+
+void SearchSpace::add_engine_menus(const Scope& scope, const Calibrate& calibrate) {
+  const Engine& engine = *scope.engine;
+  const Menu wanted = open_menu(scope);
+  const auto is_wanted = [&](size_t layer, const BySide<Codec>& codecs) {
+    return (!scope.base && scope.candidates.empty() &&
+            !scope.pins.contains(shape_.layers[layer].index)) ||
+           std::ranges::count(wanted[layer], codecs) > 0;
+  };
+  const Plan base = resolve(scope.base.value_or(Preset()), shape_);
+  std::map<int, Menu> by_family;
+  int lone_offers = 0;
+  for (const Offer& offer : engine.offers(base, scope.engine_options)) {
+    Menu& menu = by_family[offer.family != 0 ? offer.family : --lone_offers];
+    menu.resize(wanted.size());
+    for (size_t layer = 0; layer < menu.size(); ++layer) {
+      if (offer.skips && is_wanted(layer, {})) menu[layer].emplace_back();
+      if (!is_wanted(layer, offer.codecs)) continue;
+      const bool lacked_scales = !find_calibration(calibrations_, Side::key, offer.codecs.key);
+      fetch(offer.codecs, calibrate);
+      if (offer.shares_scales && lacked_scales) {
+        const auto last_two = std::span(calibrations_).last(2);
+        std::ranges::copy(with_shared_scales(last_two), last_two.begin());
+      }
+      const LayerPlan planned = layer_plan(layer, offer.codecs);
+      if (!planned.has_codec() ||
+          engine.objection(base, planned, offer, scope.engine_options).empty())
+        menu[layer].push_back(offer.codecs);
+    }
+  }
+  for (auto& [family, menu] : by_family) add(std::move(menu));
+}
+
+void SearchSpace::add(Menu menu) {
+  for (std::vector<BySide<Codec>>& options : menu) {
+    if (options.empty()) return;
+    std::ranges::sort(options);
+    options.erase(std::unique(options.begin(), options.end()), options.end());
+  }
+  if (std::ranges::count(menus_, menu) == 0) menus_.push_back(std::move(menu));
+}
+
+void SearchSpace::fetch(const BySide<Codec>& codecs, const Calibrate& calibrate) {
+  for (const Side side : kSides) {
+    if (codecs[side].needs_fit() && !find_calibration(calibrations_, side, codecs[side]))
+      calibrations_.push_back(calibrate(side, codecs[side]));
+  }
+}
+
+void SearchSpace::calibrate(const Calibrate& calibrate) {
+  for (const Placement& placement : placements()) fetch(placement.codecs(), calibrate);
+}
+
+std::set<Placement> SearchSpace::placements() const {
+  std::set<Placement> all;
+  for (const Menu& menu : menus_) {
+    for (size_t layer = 0; layer < menu.size(); ++layer) {
+      for (const BySide<Codec>& option : menu[layer]) {
+        for (const Side side : kSides) {
+          if (option[side].is_lossy()) all.insert({layer, side, option[side]});
+        }
+      }
+    }
+  }
+  return all;
+}
+
+LayerPlan SearchSpace::layer_plan(size_t layer, const BySide<Codec>& codecs) const {
+  LayerPlan plan{shape_.layers[layer], codecs};
+  for (const Side side : kSides)
+    plan.calibrations[side] = find_calibration(calibrations_, side, codecs[side]);
+  return plan;
+}
+
+Preset SearchSpace::preset(const Pick& pick) const {
+  std::map<BySide<Codec>, int> counts;
+  std::vector<int> ignored;
+  for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
+    if (codecs(pick, layer) == BySide<Codec>()) {
+      ignored.push_back(shape_.layers[layer].index);
+    } else {
+      ++counts[codecs(pick, layer)];
+    }
+  }
+  Preset preset;
+  preset.name = "tuned";
+  preset.codecs = base_ ? base_->codecs : commonest(counts);
+  for (const Override& override : base_.value_or(Preset()).overrides) {
+    if (override.codecs.key || override.codecs.value)
+      preset.overrides.push_back({override.layers, override.codecs});
+  }
+  preset.ignore = layer_list_of(ignored);
+  preset.keep = keep_;
+  const Plan so_far = resolve(preset, shape_);
+  for (const Side side : kSides) {
+    std::map<Codec, std::vector<int>> others;
+    for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
+      const BySide<Codec>& own = codecs(pick, layer);
+      if (own != BySide<Codec>() && own[side] != so_far.layers[layer].codecs[side])
+        others[own[side]].push_back(shape_.layers[layer].index);
+    }
+    for (const auto& [codec, layers] : others) {
+      preset.overrides.push_back({layer_list_of(layers), {}});
+      preset.overrides.back().codecs[side] = codec;
+    }
+  }
+  preset.calibrations = used_by(preset, calibrations_, shape_);
+  return preset;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,158 @@
+#include "core/measure/tuning/trials.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+
+#include "core/measure/errors/analyzer.h"
+#include "core/plan/preset/footprint.h"
+
+namespace kvlens {
+namespace {
+
+/// Comparing logits takes about as long again as computing them.
+constexpr double kHeadWork = 2;
+
+double attention_error(const CapturedLayer& captured, const LayerShape& shape, Side side,
+                       const FittedLayer& fitted, Backend& backend) {
+  BySide<Tensor> decoded = captured.cache;
+  decoded[side] = backend.round_trip(fitted.codecs[side].value(), decoded[side]);
+  SquaredError sum;
+  for (const QueryError& row :
+       backend.attention_error(attention_problem(captured, shape, decoded, fitted.keep)))
+    sum += row.output;
+  return std::isnan(sum.nmse()) ? INFINITY : sum.nmse();
+}
+
+}  // namespace
+
+TrialBench::TrialBench(LanguageModel& model, const Passage& passage, TokenRange part)
+    : model_(model) {
+  for (const TokenRange window : passage.windows(part, model.shape().context)) {
+    if (readings_.empty()) first_window_ = passage.part(window);
+    readings_.push_back(model.read(passage.part(window)));
+  }
+}
+
+void TrialBench::set_keep(Keep keep) {
+  if (std::exchange(results_.keep, keep) != keep) results_.entries.clear();
+}
+
+void TrialBench::measure_attention(size_t layer, const LayerPlan& plan, const Progress& progress) {
+  for (const Side side : kSides) {
+    const Placement placement{layer, side, plan.codecs[side]};
+    if (!placement.codec.is_lossy() || results_.entries.contains(placement)) continue;
+    if (!capture_) capture_ = model_.capture(first_window_, progress);
+    progress.step("Measuring attention error", static_cast<int64_t>(layer),
+                  std::ssize(capture_->layers));
+    const double error =
+        attention_error(capture_->layers[layer], plan.shape, side,
+                        fitted_layer(plan, results_.keep, model_.files()), model_.backend());
+    results_.entries[placement] = {error};
+  }
+}
+
+double TrialBench::work_from(size_t first_layer) const {
+  const ModelFiles& files = model_.files();
+  double work = kHeadWork * static_cast<double>(files.config.vocabulary * files.config.hidden);
+  for (const LayerWeights& layer : std::span(files.checkpoint.layers).subspan(first_layer))
+    work += static_cast<double>(layer.parameters_per_token);
+  return work;
+}
+
+double TrialBench::expected_seconds(size_t first_layer) const {
+  return seconds_per_work_ * work_from(first_layer);
+}
+
+size_t TrialBench::batch_size() const {
+  return model_.backend().device() == Device::cuda ? 24 : 12;
+}
+
+std::vector<double> TrialBench::run(std::span<const FittedPlan> plans, const Progress& progress) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<double> means(plans.size());
+  double positions = 0;
+  for (const std::unique_ptr<Reading>& reading : readings_) {
+    const std::vector<Predictions> results = reading->try_out(plans, progress);
+    for (size_t i = 0; i < plans.size(); ++i)
+      means[i] += std::reduce(results[i].kl.begin(), results[i].kl.end());
+    positions += static_cast<double>(results.front().kl.size());
+  }
+  double work = work_from(model_.shape().layers.size());  // the exact logits
+  for (size_t i = 0; i < plans.size(); ++i) {
+    means[i] /= positions;
+    work += work_from(first_lossy_layer(plans[i]));
+  }
+  seconds_per_work_ =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / work;
+  return means;
+}
+
+void TrialBench::run_null_trials(const Progress& progress) {
+  if (!results_.null_trials.empty()) return;
+  const size_t count = model_.shape().layers.size();
+  const auto null_trial = [&](size_t layer) {
+    FittedPlan plan(count);
+    plan[layer].is_null_trial = true;
+    return plan;
+  };
+  // The first run also prepares the exact states, so it would time the device badly.
+  const Progress named = progress.renamed("Measuring the noise floor");
+  const double last = run(std::array{null_trial(count - 1)}, named).front();
+  const std::vector<double> others = run(std::array{null_trial(0), null_trial(count / 2)}, named);
+  results_.null_trials = {{0, others[0]}, {count / 2, others[1]}, {count - 1, last}};
+}
+
+void TrialBench::run_trials(std::span<const Placement> placements, const SearchSpace& space,
+                            const Progress& progress) {
+  std::vector<FittedPlan> plans;
+  for (const Placement& placement : placements) {
+    plans.emplace_back(model_.shape().layers.size())[placement.layer] =
+        fitted_layer(space.layer_plan(placement), results_.keep, model_.files());
+  }
+  const std::vector<double> means = run(plans, progress);
+  for (size_t i = 0; i < means.size(); ++i) results_.entries.at(placements[i]).kl = means[i];
+}
+
+std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& known,
+                                 const Pick& likely, int64_t context, int count) {
+  struct Option {
+    Placement placement;
+    int64_t bytes;
+    double error;
+  };
+  const auto bytes_of = [&](const Placement& placement) {
+    return footprint(space.layer_plan(placement), placement.side, space.keep(), context).bytes;
+  };
+  std::map<std::pair<size_t, Side>, std::vector<Option>> by_place;
+  for (const Placement& placement : space.placements()) {
+    const double error = known.entries.at(placement).attention_error;
+    if (std::isfinite(error))
+      by_place[{placement.layer, placement.side}].push_back(
+          {placement, bytes_of(placement), error});
+  }
+
+  std::multimap<std::pair<size_t, double>, Placement> queue;  // by round, the largest error first
+  for (const auto& [place, options] : by_place) {
+    const int64_t likely_bytes =
+        bytes_of({place.first, place.second, space.codecs(likely, place.first)[place.second]});
+    std::vector<Option> ranked = options;
+    std::ranges::stable_sort(ranked, {}, [&, &all = options](const Option& own) {
+      const bool is_beaten = std::ranges::any_of(all, [&](const Option& other) {
+        return other.bytes <= own.bytes && other.error < own.error;
+      });
+      return std::tuple(is_beaten, std::abs(own.bytes - likely_bytes), own.bytes);
+    });
+    for (size_t round = 0; round < ranked.size(); ++round)
+      queue.emplace(std::pair(round, -ranked[round].error), ranked[round].placement);
+  }
+  std::vector<Placement> chosen;
+  for (const auto& [turn, placement] : queue) {
+    if (turn.first == 0 || std::ssize(chosen) < count) chosen.push_back(placement);
+  }
+  std::ranges::sort(chosen);
+  return chosen;
+}
+
+}  // namespace kvlens

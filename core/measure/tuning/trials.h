@@ -1,0 +1,49 @@
+#pragma once
+
+#include "core/measure/tuning/sensitivities.h"
+#include "core/model/forward/language_model.h"
+
+namespace kvlens {
+
+/// Measures placements on one text, and remembers what it found.
+class TrialBench {
+ public:
+  /// The model must outlive it. A text longer than the model's context is read in windows.
+  TrialBench(LanguageModel& model, const Passage& passage, TokenRange part);
+
+  const Sensitivities& results() const { return results_; }
+  /// Forgets all results if they were for other kept tokens.
+  void set_keep(Keep keep);
+
+  /// Of the layer's lossy sides, each apart.
+  void measure_attention(size_t layer, const LayerPlan& plan, const Progress& progress);
+  /// At the first, the middle and the last layer. They also time the device.
+  void run_null_trials(const Progress& progress);
+  /// Their attention errors must be known. They run as one batch.
+  void run_trials(std::span<const Placement> placements, const SearchSpace& space,
+                  const Progress& progress);
+
+  /// How many trials to run at a time: few enough to show progress, and many to share the work.
+  size_t batch_size() const;
+  /// For a run from this layer on, estimated from those so far.
+  double expected_seconds(size_t first_layer) const;
+
+ private:
+  std::vector<double> run(std::span<const FittedPlan> plans, const Progress& progress);
+  double work_from(size_t first_layer) const;
+
+  LanguageModel& model_;
+  std::vector<int64_t> first_window_;
+  std::vector<std::unique_ptr<Reading>> readings_;
+  std::optional<Capture> capture_;
+  Sensitivities results_;
+  double seconds_per_work_ = 0;
+};
+
+/// Which of the space's placements to try, `count` at most but one at each place. Those come first
+/// whose size is nearest to what `likely` has there; one that a smaller codec beats in attention
+/// error comes last. The result is in the order of the layers.
+std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& known,
+                                 const Pick& likely, int64_t context, int count);
+
+}  // namespace kvlens

@@ -1,0 +1,311 @@
+#include "core/measure/tuning/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/error.h"
+#include "core/deploy/engines/export.h"
+#include "core/model/weights/checkpoint_scales.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kNullTrials = 3;
+/// Whole plans are few and close together, so they are judged on at least this many tokens.
+constexpr int64_t kTokensForPlans = 512;
+constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
+constexpr double kGibibyte = 1 << 30;
+/// Where the trials centre for a KL limit, whose size is not known before them.
+constexpr double kTypicalBits = 4.5;
+
+/// The landmarks beside the frontier.
+constexpr std::array kBuiltIns{"fp8",
+                               "int8_per_token_head",
+                               "int4_per_token_head",
+                               "turboquant_k8v4",
+                               "turboquant_4bit_nc",
+                               "turboquant_k3v4_nc",
+                               "turboquant_3bit_nc",
+                               "q8_0",
+                               "q4_0",
+                               "kivi4",
+                               "kivi2",
+                               "lens4",
+                               "lens3",
+                               "lens2"};
+
+int64_t values_in(const ModelShape& shape, int64_t context) {
+  return footprint(resolve({}, shape), context).values;
+}
+
+/// Rounded up, so that the figure in a message is one that works.
+double rounded_up(double value) {
+  const double unit = std::pow(10.0, std::floor(std::log10(value)) - 3);
+  return std::ceil(value / unit) * unit;
+}
+
+int64_t byte_limit(const Goal& goal, const ModelShape& shape) {
+  const Budget& budget = goal.budget;
+  const auto values = static_cast<double>(values_in(shape, goal.context));
+  const double bytes =
+      budget.kind == Budget::Kind::gibibytes
+          ? budget.limit * kGibibyte
+          : (budget.kind == Budget::Kind::bits ? budget.limit : kTypicalBits) * values / 8;
+  // No plan takes 64 bits a value; and a limit that was typed as a plan's exact size must admit it.
+  return static_cast<int64_t>(std::min(bytes, 8 * values) * (1 + 1e-12));
+}
+
+void check_reachable(const Goal& goal, const ModelShape& shape, const Frontier& frontier) {
+  if (frontier.empty())
+    throw InputError("every plan of this search overflows in some layer; allow other codecs");
+  const auto smallest = static_cast<double>(frontier.front().bytes);
+  if (goal.budget.kind == Budget::Kind::kl || frontier.front().bytes <= byte_limit(goal, shape))
+    return;
+  const bool in_bits = goal.budget.kind == Budget::Kind::bits;
+  throw InputError(
+      "no plan{}{} fits {:g} {unit} at {} tokens; the nearest possible budget is {:.4g} {unit}",
+      goal.scope.engine != nullptr ? fmt::format(" that {} serves", goal.scope.engine->title) : "",
+      goal.scope.pins.empty() ? "" : " with these pins", goal.budget.limit, goal.context,
+      rounded_up(in_bits ? 8 * smallest / static_cast<double>(values_in(shape, goal.context))
+                         : smallest / kGibibyte),
+      fmt::arg("unit", in_bits ? "bits a value" : "GiB"));
+}
+
+/// A codec that has next to nothing to do in the trials would seem to cost nothing.
+void check_trials_quantize(const SearchSpace& space, int64_t window, int64_t context) {
+  for (const Placement& placement : space.placements()) {
+    const Keep keep = keep_of(placement.codec, space.keep());
+    const LayerPlan layer = space.layer_plan(placement);
+    const int64_t quantized = tokens_read_quantized(keep, layer.shape.attention, {0, window});
+    if (4 * quantized >= window || footprint(layer, space.keep(), context).quantized_values == 0)
+      continue;
+    throw InputError(
+        "with {} and these kept tokens, a trial of {} tokens would quantize only {}; give the "
+        "trials more tokens",
+        label_of(placement.codec), window, quantized);
+  }
+}
+
+CostOf costs_in(const Sensitivities& known) {
+  return [&known, costs = std::map<Placement, double>()](const Placement& placement) mutable {
+    const auto [entry, is_new] = costs.try_emplace(placement);
+    return is_new ? entry->second = known.cost(placement) : entry->second;
+  };
+}
+
+}  // namespace
+
+TextSplit TextSplit::of(const Passage& passage, int64_t tokens) {
+  const int64_t trials = std::min(tokens, passage.size() / 3);
+  if (trials < kFewestTrialTokens) {
+    throw InputError(
+        "tuning needs at least {} tokens for its trials, and a text of three times as many; this "
+        "one has {}",
+        kFewestTrialTokens, passage.size());
+  }
+  const int64_t rest = std::min(trials * std::max<int64_t>(kTokensForPlans / trials, 1),
+                                (passage.size() - trials) / 2);
+  return {
+      {0, trials}, {trials, trials + rest}, {trials + rest, trials + 2 * rest}, trials < tokens};
+}
+
+int64_t default_tuning_tokens(Device device) {
+  return device == Device::cuda ? kDefaultTokens : 256;
+}
+
+DType default_tuning_dtype(const ModelFiles& model, Device device) {
+  int64_t parameters = 0;
+  for (const LayerWeights& layer : model.checkpoint.layers) parameters += layer.parameters;
+  return device == Device::cuda && parameters > kLargeModel ? DType::float16 : DType::float32;
+}
+
+std::vector<std::string> Tuning::warnings() const {
+  std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();
+  if (split.is_cut_short) {
+    all.push_back(
+        fmt::format("The text is short, so the trials have only {} tokens; the rest is held out.",
+                    split.trials.size()));
+  }
+  if (goal.scope.base &&
+      std::ranges::any_of(resolve(*goal.scope.base, space->shape()).layers,
+                          [](const LayerPlan& layer) { return layer.arithmetic.is_lossy(); }))
+    all.emplace_back(
+        "Only the cache is tuned; the plan leaves out the preset's rounding of queries and "
+        "probabilities.");
+  if (goal.budget.kind == Budget::Kind::kl && goal.context > split.trials.size()) {
+    all.push_back(fmt::format(
+        "KL was measured at {} tokens, and is often higher at {}; check it there with `evaluate`.",
+        split.trials.size(), goal.context));
+  }
+  const auto drowned = std::ranges::count_if(sensitivities.entries, [&](const auto& entry) {
+    return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.layer);
+  });
+  if (2 * drowned > trials)
+    all.push_back(
+        fmt::format("{} of {} trials lie near the noise floor; a wider type for the model would "
+                    "tell them apart better.",
+                    drowned, trials));
+  return all;
+}
+
+Tuner::Tuner(LanguageModel& model, const Passage& passage, int64_t tokens)
+    : model_(model),
+      text_name_(passage.name),
+      split_(TextSplit::of(passage, tokens)),
+      window_(std::min(split_.trials.size(), model.shape().context)),
+      calibrator_(model, passage, split_.trials.size()),
+      bench_(model, passage, split_.trials),
+      refinement_(model, calibrator_, passage, split_.refinement,
+                  std::min(window_ + passage.lead, model.shape().context)),
+      held_out_(model, calibrator_, passage, split_.held_out,
+                std::min(window_ + passage.lead, model.shape().context)) {}
+
+std::shared_ptr<const SearchSpace> Tuner::space_for(const Goal& goal, const Progress& progress) {
+  const ModelShape& shape = model_.shape();
+  const SearchSpace::Calibrate calibrate = [&](Side side, const Codec& codec) {
+    // An engine takes a checkpoint's scales if it has some.
+    if (goal.scope.engine != nullptr && shape.kv_scheme != KvScheme::none &&
+        codec == served_fp8(resolve({}, shape))) {
+      Preset loaded;
+      loaded.codecs = {codec, codec};
+      loaded = with_checkpoint_scales(loaded, model_.files().folder, shape);
+      if (SharedCalibration own = find_calibration(loaded.calibrations, side, codec)) return own;
+    }
+    return calibrator_.of(side, codec, progress);
+  };
+  auto space = std::make_shared<SearchSpace>(goal.scope, shape, calibrate);
+  check_reachable(goal, shape,
+                  frontier_of(*space, goal.context, [](const Placement&) { return 0; }));
+  check_trials_quantize(*space, window_, goal.context);
+  space->calibrate(calibrate);
+  return space;
+}
+
+void Tuner::take_stock(Tuning& tuning) const {
+  const Sensitivities& known = tuning.sensitivities = bench_.results();
+  tuning.trials = kNullTrials + static_cast<int>(shortlist_.size());
+  tuning.trials_done = tuning.trials;
+  const double plan_tokens =
+      static_cast<double>(split_.held_out.size()) / static_cast<double>(split_.trials.size());
+  tuning.expected_seconds =
+      (kExpectedRefinements + kBuiltIns.size() + 3) * plan_tokens * bench_.expected_seconds(0);
+  std::map<std::pair<size_t, Side>, bool> was_tried;
+  for (const Placement& placement : shortlist_) {
+    const bool is_done = known.entries.at(placement).kl.has_value();
+    was_tried[{placement.layer, placement.side}] |= is_done;
+    if (is_done) continue;
+    --tuning.trials_done;
+    tuning.expected_seconds += bench_.expected_seconds(placement.layer);
+  }
+  if (std::ranges::all_of(was_tried, [](const auto& place) { return place.second; }))
+    tuning.frontier = frontier_of(*tuning.space, tuning.goal.context, costs_in(known));
+}
+
+Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress) {
+  if (goal.context == 0) goal.context = window_;
+  Tuning tuning{.goal = goal,
+                .values = values_in(model_.shape(), goal.context),
+                .provenance = model_.provenance(text_name_),
+                .split = split_,
+                .space = space_for(goal, progress)};
+  const SearchSpace& space = *tuning.space;
+  bench_.set_keep(goal.scope.keep);
+  for (const Placement& placement : space.placements())
+    bench_.measure_attention(placement.layer, space.layer_plan(placement), progress);
+  tuning.sensitivities = bench_.results();
+  publish(tuning);
+
+  // By attention error alone, so that what was tried before does not change what is tried now.
+  const Frontier rough = frontier_of(space, goal.context, [&](const Placement& placement) {
+    return placement.codec.is_lossy() ? tuning.sensitivities.entries.at(placement).attention_error
+                                      : 0;
+  });
+  check_reachable(goal, space.shape(), rough);
+  const FrontierPoint* likely = best_within(rough, byte_limit(goal, space.shape()));
+  shortlist_ =
+      shortlist(space, tuning.sensitivities, (likely != nullptr ? *likely : rough.front()).pick,
+                goal.context, goal.trials - kNullTrials);
+  bench_.run_null_trials(progress);
+  tuning.stage = Tuning::Stage::timed;
+  take_stock(tuning);
+  publish(tuning);
+  return tuning;
+}
+
+void Tuner::refine(Tuning& tuning, const Progress& progress) {
+  const Goal& goal = tuning.goal;
+  const SearchSpace& space = *tuning.space;
+  check_reachable(goal, space.shape(), tuning.frontier);
+  Refiner refiner(space, tuning.sensitivities, goal.context, refinement_, progress);
+  const bool limits_kl = goal.budget.kind == Budget::Kind::kl;
+  Preset preset = space.preset(limits_kl ? refiner.smallest_under(goal.budget.limit, held_out_)
+                                         : refiner.best_within(byte_limit(goal, space.shape())));
+  preset.description = fmt::format("Tuned for {} on {}.", space.shape().name, text_name_);
+  const Plan plan = resolve(preset, space.shape());
+  tuning.refinements = refiner.history();
+  tuning.chosen = {preset, measure(plan, progress.renamed("Checking the plan"))};
+
+  if (limits_kl) {
+    const double high = std::max(tuning.chosen->quality->kl_interval.high,
+                                 refinement_.evaluate(plan, progress)->kl_interval.high);
+    if (high > goal.budget.limit) {
+      throw InputError(
+          "no plan of this search stays under a KL of {:g}; the nearest possible limit is {:.4g}",
+          goal.budget.limit, rounded_up(high));
+    }
+  }
+  if (const Engine* engine = goal.scope.engine) {
+    const std::vector<std::string> obstacles =
+        export_obstacles(plan, *engine, goal.scope.engine_options);
+    if (!obstacles.empty()) throw InputError("{}", refusal_of(*engine, obstacles));
+  }
+}
+
+Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& progress) {
+  Tuning tuning = survey(goal, publish, progress);
+  const auto reach = [&](Tuning::Stage stage) {
+    tuning.stage = stage;
+    publish(tuning);
+  };
+  std::vector<Placement> pending;
+  std::ranges::copy_if(shortlist_, std::back_inserter(pending), [&](const Placement& placement) {
+    return !tuning.sensitivities.entries.at(placement).kl;
+  });
+  for (size_t first = 0; first < pending.size(); first += bench_.batch_size()) {
+    bench_.run_trials(
+        std::span(pending).subspan(first, std::min(bench_.batch_size(), pending.size() - first)),
+        *tuning.space, progress.within("Trying each layer", tuning.trials_done, tuning.trials));
+    take_stock(tuning);
+    reach(Tuning::Stage::trying);
+  }
+  reach(Tuning::Stage::refining);
+  refine(tuning, progress);
+  reach(Tuning::Stage::checked);
+
+  for (const char* name : kBuiltIns) {
+    Preset preset = *find_builtin(name, model_.shape());
+    preset.keep = goal.scope.keep;
+    const Progress named = progress.within("Measuring built-in presets",
+                                           std::ssize(tuning.built_ins), kBuiltIns.size());
+    tuning.built_ins.push_back({preset, measure(resolve(preset, model_.shape()), named)});
+    reach(Tuning::Stage::checked);
+  }
+  tuning.expected_seconds = 0;
+  reach(Tuning::Stage::done);
+  return tuning;
+}
+
+const Sensitivities& Tuner::cover(const Plan& plan, const Progress& progress) {
+  if (plan.keep != bench_.results().keep || !plan.faults.empty()) return bench_.results();
+  // Ignored layers too, so that ticking one is predicted at once.
+  Plan whole = plan;
+  for (LayerPlan& layer : whole.layers) layer.ignored = false;
+  whole = calibrator_.completed(whole, progress);
+  for (size_t layer = 0; layer < whole.layers.size(); ++layer)
+    bench_.measure_attention(layer, whole.layers[layer], progress);
+  return bench_.results();
+}
+
+}  // namespace kvlens

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "core/measure/tuning/refinement.h"
+#include "core/measure/tuning/trials.h"
+#include "core/plan/preset/footprint.h"
+
+namespace kvlens {
+
+/// The passage is cut in three, so that no plan is judged on the tokens that chose it.
+struct TextSplit {
+  TokenRange trials;
+  TokenRange refinement;
+  TokenRange held_out;
+  bool is_cut_short = false;  ///< the trials have fewer tokens than were asked for
+
+  /// Takes fewer tokens if the passage is short. Throws `InputError` if it is too short.
+  static TextSplit of(const Passage& passage, int64_t tokens);
+};
+
+int64_t default_tuning_tokens(Device device);
+/// Float32, unless a large model on a GPU would take over ten times as long. Then float16, whose
+/// noise floor is far below bfloat16's.
+DType default_tuning_dtype(const ModelFiles& model, Device device);
+
+/// Where a search stands. Each stage fills in more of it.
+struct Tuning {
+  enum class Stage { ranked, timed, trying, refining, checked, done };
+
+  Goal goal;           ///< with its context filled in
+  int64_t values = 0;  ///< in the cache, at that length
+  Stage stage = Stage::ranked;
+  std::string provenance{};
+  TextSplit split{};
+  std::shared_ptr<const SearchSpace> space{};
+  Sensitivities sensitivities{};
+  /// Costs are predicted KL. It is empty until each place has had a trial.
+  Frontier frontier{};
+
+  int trials_done = 0;  ///< null trials included
+  int trials = 0;
+  double expected_seconds = 0;  ///< for all that is left
+
+  std::vector<Checked> refinements{};
+  std::optional<Checked> chosen{};   ///< measured on the held-out text
+  std::vector<Checked> built_ins{};  ///< likewise
+
+  double bits_per_value(int64_t bytes) const { return Footprint{bytes, values}.bits_per_value(); }
+  /// About the search, and about the chosen plan.
+  std::vector<std::string> warnings() const;
+};
+
+/// Finds the best plan for a budget. It remembers all that it measures, so another budget or other
+/// pins take few new trials, and a cancelled search goes on where it stopped.
+class Tuner {
+ public:
+  using Publish = std::function<void(const Tuning&)>;
+
+  /// The model must outlive it.
+  Tuner(LanguageModel& model, const Passage& passage, int64_t tokens);
+
+  /// The quick part: attention errors, the noise floor, and the time that the rest would take.
+  /// Throws `InputError`, with the nearest budget that can be met, for one that cannot.
+  Tuning survey(Goal goal, const Publish& publish, const Progress& progress);
+  Tuning tune(const Goal& goal, const Publish& publish, const Progress& progress);
+
+  /// Makes `Sensitivities::predicted_kl` cover the plan's codecs, as far as it can.
+  const Sensitivities& cover(const Plan& plan, const Progress& progress);
+  /// On the held-out text.
+  SharedQuality measure(const Plan& plan, const Progress& progress) {
+    return held_out_.evaluate(plan, progress);
+  }
+
+ private:
+  std::shared_ptr<const SearchSpace> space_for(const Goal& goal, const Progress& progress);
+  void take_stock(Tuning& tuning) const;
+  void refine(Tuning& tuning, const Progress& progress);
+
+  LanguageModel& model_;
+  std::string text_name_;
+  TextSplit split_;
+  int64_t window_;
+  Calibrator calibrator_;
+  TrialBench bench_;
+  Evaluator refinement_;
+  Evaluator held_out_;
+  std::vector<Placement> shortlist_;  // of the latest survey
+};
+
+}  // namespace kvlens

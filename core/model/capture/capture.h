@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/base/model_shape.h"
+#include "core/base/tensor.h"
+#include "core/runtime/codec/rope.h"
+
+namespace kvlens {
+
+struct CapturedLayer {
+  BySide<Tensor> cache;  ///< [KV heads, tokens, dim], keys after RoPE
+  Tensor queries;        ///< [heads, queries, query dim]; may be empty
+  /// The position of the cache's first token: above 0 if a sliding layer has dropped some.
+  int64_t first_token = 0;
+  std::vector<int64_t> query_positions;  ///< counted from `first_token`
+  std::vector<float> sinks;
+  BySide<Rope> rope;
+
+  int64_t tokens() const { return cache.key.extent.tokens; }
+  /// The channels of the queries that meet a side: all for keys, but in MLA some for each.
+  Tensor queries_for(Side side, const Tensor& all) const {
+    const int64_t keys = cache.key.extent.dim;
+    if (side == Side::key) return {all.channels(0, keys), all.storage};
+    return all.extent.dim > keys ? Tensor{all.channels(keys, all.extent.dim - keys), all.storage}
+                                 : Tensor();
+  }
+  /// `keep` as it applies to the tokens that this layer holds.
+  Keep local(Keep keep) const {
+    return {keep.first > first_token ? keep.first - first_token : 0, keep.last, keep.group};
+  }
+  TokenRange quantized_tokens(Keep keep) const { return local(keep).quantized(tokens()); }
+};
+
+/// The K and V that a model cached for one text. Tensors may lie on the host or on the GPU.
+struct Capture {
+  ModelShape shape;
+  std::vector<CapturedLayer> layers;  ///< in step with `shape.layers`
+  int64_t tokens = 0;
+  std::vector<int64_t> token_ids;  ///< may be empty
+  std::string config;              ///< the model's config.json; may be empty
+
+  /// One number for each token: its id or, with no ids, the bits of one of its cached values.
+  std::vector<int64_t> text_identity() const;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,148 @@
+#include "core/model/capture/capture_metadata.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <limits>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/model/config/config.h"
+#include "core/runtime/codec/codec.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kVersion = 1;
+
+Rope read_turned_pairs(const Json& entry) {
+  Rope rope{{}, entry["adjacent_pairs"].flag(false)};
+  if (!entry.is_set()) return rope;
+  for (const Json& frequency : entry["frequencies"].items())
+    rope.frequencies.push_back(static_cast<float>(frequency.positive()));
+  return rope;
+}
+
+void apply_mla(const Json& entry, LayerShape& shape) {
+  const auto size = [&](const char* key) {
+    return entry.dump() == "true" ? 0 : static_cast<int>(entry[key].integer(1, kMaxHeadDim));
+  };
+  shape.mla = {size("key_dim"), size("value_dim")};
+  if (shape.kv_heads != 1) entry.fail("an MLA layer has one KV head");
+}
+
+/// A config of another family tells nothing.
+std::optional<Bulk> bulk_in(const Json& config) {
+  try {
+    return read_model_shape(config, {}).bulk;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
+  if (entry["mla"].is_on()) {
+    apply_mla(entry["mla"], shape);
+    refuse_if_on(entry["cap"]);
+    // No default could be right, as the expanded keys' size sets it.
+    if (layer.queries) entry["scale"].positive();
+  }
+  for (const auto& [key, value] : entry.members()) {
+    if (key == "module") {
+      shape.module_name = value.text(shape.module_name);
+      if (shape.module_name.size() > kLongestModuleName)
+        value.fail(fmt::format("a name may be {} bytes long at most", kLongestModuleName));
+    } else if (key == "scale") {
+      shape.attention.scale = static_cast<float>(value.positive(shape.attention.scale));
+    } else if (key == "window") {
+      shape.attention.window = value.integer(1, kMaxTokens, shape.attention.window);
+    } else if (key == "cap") {
+      shape.attention.cap = static_cast<float>(value.positive(0));
+    } else if (key == "rope") {
+      layer.rope[shape.rotated_side()] = read_turned_pairs(value);
+    } else if (key != "index" && key != "mla") {
+      value.fail("unknown key; a layer has index, module, scale, window, cap, rope and mla");
+    }
+  }
+}
+
+}  // namespace
+
+void check_capture_version(const Json& metadata) {
+  const int64_t version = metadata["version"].integer(1, std::numeric_limits<int>::max(), kVersion);
+  if (version > kVersion) {
+    metadata["version"].fail(fmt::format(
+        "this capture has format {}; update KV Lens, which reads {}", version, kVersion));
+  }
+}
+
+std::set<int64_t> mla_layers(const Json& metadata) {
+  std::set<int64_t> marked;
+  if (!metadata["layers"].is_set()) return marked;
+  if (metadata["layers"].size() > kMaxLayers)
+    metadata["layers"].fail(fmt::format("there may be {} at most", kMaxLayers));
+  for (const Json& entry : metadata["layers"].items()) {
+    if (entry["mla"].is_on()) marked.insert(entry["index"].integer(0, kMaxLayers));
+  }
+  return marked;
+}
+
+void apply_capture_metadata(const Json& metadata, Capture& capture) {
+  ModelShape& shape = capture.shape;
+  shape.name = metadata["model"].text(shape.name);
+  shape.layer_count = static_cast<int>(
+      metadata["layer_count"].integer(shape.layer_count, kMaxLayers, shape.layer_count));
+  shape.context = metadata["context"].integer(1, kMaxTokens, shape.context);
+  if (metadata["config"].is_set()) capture.config = without_secrets(metadata["config"].dump());
+  shape.uncached_layers = static_cast<int>(
+      metadata["uncached_layers"].integer(0, shape.layer_count - std::ssize(shape.layers), 0));
+  shape.is_hybrid = metadata["hybrid"].flag(false);
+  shape.bulk = bulk_in(metadata["config"]);
+  const Json text_type = metadata["config"]["text_config"]["model_type"];
+  shape.type = text_type.text(metadata["config"]["model_type"].text(""));
+  shape.kv_scheme = kv_scheme_of(metadata["config"]);
+  if (!metadata["layers"].is_set()) return;
+  std::set<int64_t> described;
+  for (const Json& entry : metadata["layers"].items()) {
+    const int64_t index = entry["index"].integer(0, kMaxLayers);
+    if (!described.insert(index).second) entry["index"].fail("this layer is described twice");
+    const auto found = std::ranges::find(shape.layers, index, &LayerShape::index);
+    if (found == shape.layers.end()) continue;  // its tensors were left out
+    apply_layer(entry, *found, capture.layers[found - shape.layers.begin()]);
+  }
+}
+
+std::string capture_metadata(const Capture& capture) {
+  using nlohmann::ordered_json;
+  ordered_json layers = ordered_json::array();
+  for (size_t i = 0; i < capture.layers.size(); ++i) {
+    const LayerShape& shape = capture.shape.layers[i];
+    ordered_json layer{
+        {"index", shape.index}, {"module", shape.module_name}, {"scale", shape.attention.scale}};
+    if (shape.attention.window > 0) layer["window"] = shape.attention.window;
+    if (shape.attention.cap > 0) layer["cap"] = shape.attention.cap;
+    if (const Rope& rope = capture.layers[i].rope[shape.rotated_side()]; rope.pairs() > 0) {
+      layer["rope"] = {{"frequencies", rope.frequencies}};
+      if (rope.adjacent_pairs) layer["rope"]["adjacent_pairs"] = true;
+    }
+    if (shape.mla) {
+      layer["mla"] = shape.mla->key == 0 ? ordered_json(true)
+                                         : ordered_json{{"key_dim", shape.mla->key},
+                                                        {"value_dim", shape.mla->value}};
+    }
+    layers.push_back(std::move(layer));
+  }
+  const ordered_json metadata{
+      {"version", kVersion},
+      {"model", capture.shape.name},
+      {"layer_count", capture.shape.layer_count},
+      {"uncached_layers", capture.shape.uncached_layers},
+      {"hybrid", capture.shape.is_hybrid},
+      {"context", capture.shape.context},
+      {"config", capture.config.empty() ? ordered_json() : ordered_json::parse(capture.config)},
+      {"layers", layers}};
+  return metadata.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
+}
+
+}  // namespace kvlens

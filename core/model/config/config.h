@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "core/base/model_shape.h"
+#include "core/model/config/text_config.h"
+
+namespace kvlens {
+
+/// The cache that a config.json describes. Settings that only the forward pass needs are not read,
+/// so a preset can be resolved for a model that cannot be run. A layout that is not understood is
+/// refused.
+ModelShape read_model_shape(const Json& file, std::string name);
+
+KvScheme kv_scheme_of(const Json& file);
+
+}  // namespace kvlens

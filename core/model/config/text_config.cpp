@@ -1,0 +1,85 @@
+#include "core/model/config/text_config.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/base/model_shape.h"
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+const Wrapper* wrapper_of(const Json& file) {
+  const auto found = std::ranges::find(wrappers(), file["model_type"].text(), &Wrapper::model_type);
+  return found == wrappers().end() ? nullptr : &*found;
+}
+
+/// Qwen2-VL's older configs have no `text_config`, and hold its settings themselves.
+Json text_part(const Json& file, const Wrapper* wrapper) {
+  return wrapper != nullptr && file["text_config"].is_set() ? file["text_config"] : file;
+}
+
+const Family& family_of(const Json& file, const Wrapper* wrapper) {
+  const Json setting = text_part(file, wrapper)["model_type"];
+  std::string type = setting.text(file["model_type"].text());
+  if (wrapper != nullptr && type == wrapper->model_type) type = wrapper->text_type;
+  std::vector<std::string> known;
+  for (const Family& family : families()) {
+    if (family.model_type == type) return family;
+    if (family.runs && !family.has_position_axes) known.emplace_back(family.model_type);
+  }
+  setting.fail(fmt::format(
+      "'{}' is not supported; the supported types are {}. For this one, {}, which every command "
+      "but those that run the model takes",
+      type, joined(known), kCaptureScriptAdvice));
+}
+
+}  // namespace
+
+TextConfig::TextConfig(const Json& file)
+    : file(file),
+      wrapper(wrapper_of(file)),
+      family(&family_of(file, wrapper)),
+      settings(text_part(file, wrapper)
+                   .with_defaults(family->defaults)
+                   .with_defaults(architecture().defaults)) {
+  // Only a nested config leaves out sizes that equal their defaults. Elsewhere that would be a
+  // guess.
+  if (wrapper != nullptr && file["text_config"].is_set()) return;
+  const Architecture::ConfigKeys& keys = architecture().keys;
+  for (const char* key : {keys.heads, keys.hidden, keys.layers}) file[key].integer(1, kMaxWidth);
+}
+
+int TextConfig::layer_count() const {
+  return static_cast<int>(settings[architecture().keys.layers].integer(1, kMaxLayers));
+}
+
+int TextConfig::heads() const {
+  return static_cast<int>(settings[architecture().keys.heads].integer(1, kMaxHeads));
+}
+
+int64_t TextConfig::hidden() const {
+  return settings[architecture().keys.hidden].integer(1, kMaxWidth);
+}
+
+int64_t TextConfig::intermediate() const {
+  return settings[architecture().keys.intermediate].integer(1, kMaxWidth, 4 * hidden());
+}
+
+int64_t TextConfig::vocabulary() const { return settings["vocab_size"].integer(1, kMaxWidth); }
+
+bool TextConfig::ties_embeddings() const {
+  return settings["tie_word_embeddings"].flag(false) ||
+         (wrapper != nullptr && file["tie_word_embeddings"].flag(wrapper->ties_by_default));
+}
+
+Json TextConfig::quantization() const {
+  return (file["quantization_config"].is_set() ? file : settings)["quantization_config"];
+}
+
+void refuse_if_on(const Json& setting) {
+  if (setting.is_on()) setting.fail("this setting is not supported");
+}
+
+}  // namespace kvlens

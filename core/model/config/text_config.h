@@ -1,0 +1,36 @@
+#pragma once
+
+#include "core/base/json.h"
+#include "core/model/config/family.h"
+
+namespace kvlens {
+
+constexpr int64_t kMaxWidth = int64_t{1} << 24;
+constexpr const char* kCaptureScriptAdvice =
+    "resources/capture.py writes a capture of any causal model of transformers";
+
+/// The part of a config.json that describes the language model, with its family's defaults.
+struct TextConfig {
+  /// Throws `InputError` for a model of no known family.
+  explicit TextConfig(const Json& file);
+
+  Json operator[](const std::string& key) const { return settings[key]; }
+  const Architecture& architecture() const { return *family->architecture; }
+  int layer_count() const;
+  int heads() const;
+  int64_t hidden() const;
+  int64_t intermediate() const;
+  int64_t vocabulary() const;
+  bool ties_embeddings() const;
+  /// Of the whole checkpoint.
+  Json quantization() const;
+
+  Json file;
+  const Wrapper* wrapper;  ///< null unless it is multimodal
+  const Family* family;
+  Json settings;
+};
+
+void refuse_if_on(const Json& setting);
+
+}  // namespace kvlens

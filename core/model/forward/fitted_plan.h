@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/model/forward/model_request.h"
+#include "core/plan/preset/plan.h"
+#include "core/runtime/codec/fitted_codec.h"
+
+namespace kvlens {
+
+/// All that the running model needs to know of one layer's plan.
+struct FittedLayer {
+  BySide<std::optional<FittedCodec>> codecs{};
+  BySide<Keep> keep{};
+  Arithmetic arithmetic{};
+  /// Attention takes its sums in another order and loses nothing else, which shows how much KL
+  /// comes of rounding alone.
+  bool is_null_trial = false;
+
+  bool is_exact() const {
+    return !codecs.key && !codecs.value && !arithmetic.is_lossy() && !is_null_trial;
+  }
+};
+
+/// In step with the model's layers.
+using FittedPlan = std::vector<FittedLayer>;
+
+/// The number of layers if there is none.
+size_t first_lossy_layer(const FittedPlan& plan);
+
+/// Each quantized side that needs a fit must have a calibration.
+FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model);
+FittedPlan fitted_plan(const Plan& plan, const ModelFiles& model);
+
+/// How many tokens the queries at these positions are the first to read quantized. A window may
+/// drop a token while it is still kept.
+int64_t tokens_read_quantized(Keep keep, const AttentionSpec& spec, TokenRange positions);
+
+}  // namespace kvlens

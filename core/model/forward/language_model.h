@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/model/capture/capture.h"
+#include "core/model/forward/fitted_plan.h"
+#include "core/model/forward/model_request.h"
+#include "core/runtime/backend/backend.h"
+
+namespace kvlens {
+
+/// The exact model's own numbers have outgrown the type that it runs in.
+class TypeOverflow : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+struct TokenChoice {
+  int32_t token = 0;
+  float probability = 0;
+};
+/// The likeliest first. A vocabulary with fewer tokens leaves the last ones at zero.
+using TopChoices = std::array<TokenChoice, 5>;
+
+/// A cached vector that decoded to infinity or NaN.
+struct CacheOverflow {
+  int layer;
+  Side side;
+  int64_t head;
+  int64_t token;
+};
+
+/// What really went through the codecs' bytes on its way to attention.
+struct CacheLog {
+  std::vector<int64_t> quantized_values;    ///< by layer; only those that some query reads
+  std::optional<CacheOverflow> overflow{};  ///< the first
+};
+
+/// One run's next-token distributions, position by position.
+struct Predictions {
+  std::vector<double> kl;  ///< from the exact model's, in nats; infinite after an overflow
+  // A trial leaves these two empty.
+  std::vector<float> log_probability;  ///< of the token that follows; NaN at the last position
+  std::vector<TopChoices> choices;
+  CacheLog log;
+};
+
+/// One window of text, and what the exact model makes of it. Its model must outlive it.
+class Reading {
+ public:
+  virtual ~Reading() = default;
+
+  /// Runs each plan from the first layer, apart from the others but in one pass over the weights.
+  virtual std::vector<Predictions> compare(std::span<const FittedPlan> plans,
+                                           const Progress& progress) = 0;
+  /// Known once `compare` has run.
+  virtual const Predictions& exact() const = 0;
+  /// The exact model's, position after position, to hold against another implementation.
+  virtual std::vector<float> logits() = 0;
+
+  /// Quicker for many plans: each starts from the exact hidden states at its first lossy layer, and
+  /// they run in batches. The result may differ from `compare`'s by rounding.
+  virtual std::vector<Predictions> try_out(std::span<const FittedPlan> plans,
+                                           const Progress& progress) = 0;
+};
+
+struct Continuation {
+  std::vector<int64_t> tokens;
+  CacheLog log;
+};
+
+/// A checkpoint that runs with any plan's cache. As many layers stay on the device as fit there.
+/// One thread may use it at a time.
+class LanguageModel {
+ public:
+  virtual ~LanguageModel() = default;
+
+  virtual const ModelFiles& files() const = 0;
+  const ModelShape& shape() const { return files().config.shape; }
+  virtual Backend& backend() const = 0;
+  /// "notes.txt, in float32 on NVIDIA H100"
+  std::string provenance(const std::string& text_name) const {
+    return fmt::format("{}, in {} on {}", text_name, name_of(files().dtype),
+                       backend().device_name());
+  }
+
+  virtual Capture capture(const std::vector<int64_t>& ids, const Progress& progress) = 0;
+  virtual std::unique_ptr<Reading> read(std::vector<int64_t> ids) = 0;
+  /// Greedy decoding of `count` tokens after each prompt. The prompts have one length.
+  virtual std::vector<Continuation> generate(std::span<const std::vector<int64_t>> prompts,
+                                             const FittedPlan& plan, int64_t count,
+                                             const Progress& progress) = 0;
+};
+
+/// It runs on the backend's device. `files` must reach the logits.
+std::unique_ptr<LanguageModel> make_language_model(ModelFiles files,
+                                                   std::shared_ptr<Backend> backend);
+
+}  // namespace kvlens

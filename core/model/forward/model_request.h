@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/progress.h"
+#include "core/base/tensor.h"
+#include "core/model/corpus/passage.h"
+#include "core/model/weights/checkpoint.h"
+
+namespace kvlens {
+
+class Tokenizer;
+
+constexpr int64_t kDefaultTokens = 2048;
+constexpr int64_t kDefaultQueries = 64;
+
+struct ModelRequest {
+  std::string model;  ///< a folder or a Hub name
+  std::string text{};
+  std::string text_name = "your text";
+  std::optional<std::filesystem::path> token_ids_file{};  ///< replaces the text
+  std::optional<int64_t> tokens{};   ///< at most; by default all ids, or `kDefaultTokens` of text
+  std::optional<int64_t> queries{};  ///< by default `kDefaultQueries`, all in the second half
+  DType dtype = DType::float32;
+};
+
+/// A model that was found, opened and checked. Its weights have not been read.
+struct ModelFiles {
+  std::string config_text;
+  DecoderConfig config;
+  std::filesystem::path folder;
+  Checkpoint checkpoint;
+  std::shared_ptr<const Tokenizer> tokenizer;  ///< null if it has none that we read
+  DType dtype = DType::float32;
+
+  /// Throws `InputError` if the tokenizer has given an id that the model lacks.
+  void check_ids(std::span<const int64_t> ids) const;
+  Passage tokenized(std::string_view text, std::string name, const Progress& progress = {}) const;
+};
+
+struct PreparedRun {
+  ModelFiles model;
+  Passage passage;     ///< whole
+  int64_t tokens = 0;  ///< how many of it to use
+  std::vector<int64_t> query_positions;
+  std::vector<std::string> notes;  ///< where the run differs from what was asked
+};
+
+/// Finds every fault that can be found before the weights are read, the cheapest first. A capture
+/// must fit the model's context; logits can be had for any length, window by window.
+PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress& progress = {});
+
+/// Evenly spaced up to the last token: over the second half, or further back if they need the room.
+std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count);
+
+}  // namespace kvlens

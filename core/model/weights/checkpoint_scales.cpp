@@ -1,0 +1,142 @@
+#include "core/model/weights/checkpoint_scales.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/model/config/config.h"
+#include "core/model/weights/weight_files.h"
+#include "core/plan/preset/plan.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+namespace {
+
+/// Scales are floats; zero points have the type of their code.
+std::vector<float> numbers_of(const StoredTensor& tensor) {
+  const SharedBytes data = tensor.data();
+  std::vector<float> numbers;
+  if (tensor.type == "I8" || tensor.type == "F8_E4M3") {
+    for (const char byte : data.bytes) {
+      numbers.push_back(tensor.type == "I8" ? static_cast<float>(static_cast<int8_t>(byte))
+                                            : e4m3_level(static_cast<uint8_t>(byte)));
+    }
+    return numbers;
+  }
+  const DType dtype = tensor.float_type();
+  const TensorView view = TensorView::dense(const_cast<char*>(data.bytes.data()), dtype,
+                                            {1, 1, std::ssize(data.bytes) / size_of(dtype)});
+  for (int64_t i = 0; i < view.extent.dim; ++i) numbers.push_back(view.at(0, 0, i));
+  return numbers;
+}
+
+/// llm-compressor puts them on the attention module, vLLM below it, and ModelOpt on the projection.
+std::vector<float> find_numbers(const Tensors& tensors, const LayerShape& layer, Side side,
+                                std::string_view what) {
+  const char letter = name_of(side).front();
+  const std::string module = stored_name(tensors, layer.module_name);
+  for (const std::string& place :
+       {std::string(), std::string("attn."), fmt::format("{}_proj.", letter)}) {
+    const auto found = tensors.find(fmt::format("{}.{}{}_{}", module, place, letter, what));
+    if (found != tensors.end()) return numbers_of(found->second);
+  }
+  return {};
+}
+
+/// What the scales were made for. A checkpoint that does not say has FP8 ones.
+Codec declared_codec(const Json& config) {
+  Codec codec{.scale = ScaleRule::calibrated, .code = Code::fp8_e4m3, .bits = 8};
+  const Json quantization = config["quantization_config"];
+  if (const Json algorithm = quantization["kv_cache_quant_algo"];
+      lower_case(algorithm.text("fp8")) != "fp8") {
+    algorithm.fail("only FP8 and integer scales can be loaded");
+  }
+  const Json scheme = quantization["kv_cache_scheme"];
+  if (!scheme.is_set() || kv_scheme_of(config) == KvScheme::fp8_tensor) return codec;
+  codec.bits = static_cast<int>(scheme["num_bits"].integer(2, 8, 8));
+  codec.zero_point = !scheme["symmetric"].flag(true);
+  if (scheme["type"].text("int") == "int") codec.code = Code::integer;
+  if (codec.code != Code::integer && codec.bits != 8)
+    scheme.fail("only FP8 and integer scales can be loaded");
+  return codec;
+}
+
+Calibration read_side(const Tensors& tensors, const ModelShape& shape, Side side,
+                      const Codec& declared) {
+  Calibration calibration{.side = side,
+                          .codec = declared,
+                          .origin = FitOrigin::loaded,
+                          .model = shape.name,
+                          .source = "the checkpoint"};
+  for (const LayerShape& layer : shape.layers) {
+    Fit fit{.scale = find_numbers(tensors, layer, side, "scale")};
+    if (fit.scale.empty()) continue;
+    if (declared.zero_point) fit.zero_point = find_numbers(tensors, layer, side, "zero_point");
+    calibration.layers[layer.index] = std::move(fit);
+  }
+  return calibration;
+}
+
+/// Going by the first layer that has scales.
+Per granularity_of(const Calibration& calibration, const ModelShape& shape) {
+  for (const LayerShape& layer : shape.layers) {
+    if (!calibration.layers.contains(layer.index)) continue;
+    const auto count = std::ssize(calibration.layers.at(layer.index).scale);
+    return count == 1 ? Per::tensor : count == layer.kv_heads ? Per::head : Per::channel;
+  }
+  return Per::tensor;
+}
+
+/// Whether a codec differs from `loaded` only in where its scale comes from.
+bool takes(const Codec& codec, const Codec& loaded) {
+  return (codec.scale == ScaleRule::none || codec.scale == ScaleRule::calibrated) &&
+         codec.code == loaded.code && codec.bits == loaded.bits &&
+         !has_transform_besides_rotation(codec) && rotation_of(codec) == Rotation::none &&
+         codec.outliers == 0;
+}
+
+}  // namespace
+
+std::vector<Calibration> read_checkpoint_scales(const std::filesystem::path& folder,
+                                                const ModelShape& shape, const Codec& declared) {
+  const Tensors tensors = read_weights(folder);
+  return {read_side(tensors, shape, Side::key, declared),
+          read_side(tensors, shape, Side::value, declared)};
+}
+
+Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
+                              const ModelShape& shape) {
+  const Codec declared = declared_codec(Json::read(folder / "config.json"));
+  std::vector<SharedCalibration> loaded;
+  bool has_scales = false;
+  for (Calibration& calibration : read_checkpoint_scales(folder, shape, declared)) {
+    const Side side = calibration.side;
+    calibration.codec.per = granularity_of(calibration, shape);
+    has_scales = has_scales || !calibration.layers.empty();
+    std::vector<Codec*> codecs{&preset.codecs[side]};
+    for (Override& override : preset.overrides) {
+      if (std::optional<Codec>& codec = override.codecs[side]) codecs.push_back(&*codec);
+    }
+    std::erase_if(codecs, [&](const Codec* codec) { return !takes(*codec, declared); });
+    if (codecs.empty()) continue;
+    for (Codec* codec : codecs) *codec = calibration.codec;
+    std::erase_if(preset.calibrations, [&](const SharedCalibration& old) {
+      return old->side == side && old->codec == calibration.codec;
+    });
+    loaded.emplace_back(std::move(calibration));
+  }
+  if (!has_scales) {
+    throw InputError("{}: the checkpoint has no KV scales, such as {}.k_scale", folder.string(),
+                     shape.layers[0].module_name);
+  }
+  if (loaded.empty()) {
+    throw InputError("{}: its scales are for {}, which {} does not use", folder.string(),
+                     label_of(declared), preset.name);
+  }
+  std::ranges::move(loaded, std::back_inserter(preset.calibrations));
+  resolve(preset, shape).check_fits();
+  return preset;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,59 @@
+#include "core/model/weights/tensor_pool.h"
+
+#include "core/base/error.h"
+
+namespace kvlens {
+
+TensorPool::TensorPool(const std::filesystem::path& folder, std::array<int64_t, 2> fp8_block)
+    : folder_(folder), fp8_block_(fp8_block), tensors_(read_weights(folder)) {}
+
+StoredTensor TensorPool::take(const std::string& name, const std::vector<int64_t>& shape,
+                              std::string_view type) {
+  auto found = tensors_.extract(name);
+  if (!found) throw InputError("{}: the checkpoint has no tensor {}", folder_, name);
+  const StoredTensor& tensor = found.mapped();
+  if (!type.empty() && tensor.type != type)
+    tensor.fail(fmt::format("its type is {}, not {}", tensor.type, type));
+  if (tensor.shape != shape) {
+    tensor.fail(fmt::format("its shape is {}, but config.json implies {}", shape_text(tensor.shape),
+                            shape_text(shape)));
+  }
+  return tensor;
+}
+
+StoredTensor TensorPool::floats(const std::string& name, const std::vector<int64_t>& shape) {
+  if (tensors_.contains(name)) tensors_.at(name).float_type();
+  return take(name, shape);
+}
+
+Affine TensorPool::map(const std::string& weight_name, const std::string& bias_name,
+                       const MapShape& shape) {
+  const auto stacked = [&](std::vector<int64_t> sizes) {
+    if (shape.stacked > 0) sizes.insert(sizes.begin(), shape.stacked);
+    return sizes;
+  };
+  const int64_t rows = shape.inputs_first ? shape.inputs : shape.outputs;
+  const int64_t columns = shape.inputs_first ? shape.outputs : shape.inputs;
+  Affine map{.weight = {}, .inputs_first = shape.inputs_first};
+  if (tensors_.contains(weight_name + "_blocks") && shape.inputs % kMxfp4Block == 0) {
+    const int64_t blocks = shape.inputs / kMxfp4Block;
+    map.weight =
+        take(weight_name + "_blocks", stacked({shape.outputs, blocks, kMxfp4Block / 2}), "U8");
+    map.scales = take(weight_name + "_scales", stacked({shape.outputs, blocks}), "U8");
+    map.inputs_first = false;
+  } else if (fp8_block_[0] > 0 && tensors_.contains(weight_name) &&
+             tensors_.at(weight_name).type == "F8_E4M3") {
+    map.weight = take(weight_name, stacked({rows, columns}));
+    map.fp8_block = fp8_block_;
+    map.scales = take(weight_name + "_scale_inv",
+                      stacked({ceil_div(rows, fp8_block_[0]), ceil_div(columns, fp8_block_[1])}));
+    if (map.scales->type != "U8" && map.scales->type != "F8_E8M0") map.scales->float_type();
+  } else {
+    map.weight = floats(weight_name, stacked({rows, columns}));
+  }
+  if (shape.has_bias) map.bias = floats(bias_name, stacked({shape.outputs}));
+  parameters_ += std::max<int64_t>(shape.stacked, 1) * rows * columns;
+  return map;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/model/weights/checkpoint.h"
+
+namespace kvlens {
+
+/// The sizes of a linear map, or of `stacked` of them in one tensor.
+struct MapShape {
+  int64_t inputs;
+  int64_t outputs;
+  bool has_bias = false;
+  bool inputs_first = false;
+  int64_t stacked = 0;
+};
+
+/// Hands out each of a checkpoint's tensors once, so that what the decoder does not use is left
+/// over. Each is checked against the shape that the config implies.
+class TensorPool {
+ public:
+  TensorPool(const std::filesystem::path& folder, std::array<int64_t, 2> fp8_block);
+
+  const Tensors& left() const { return tensors_; }
+  void drop(const std::string& name) { tensors_.erase(name); }
+  /// Of the maps that were handed out so far.
+  int64_t parameters() const { return parameters_; }
+
+  StoredTensor floats(const std::string& name, const std::vector<int64_t>& shape);
+  /// Its weight may be floats, FP8 in blocks, or MXFP4.
+  Affine map(const std::string& weight_name, const std::string& bias_name, const MapShape& shape);
+
+ private:
+  StoredTensor take(const std::string& name, const std::vector<int64_t>& shape,
+                    std::string_view type = {});
+
+  std::string folder_;
+  std::array<int64_t, 2> fp8_block_;
+  Tensors tensors_;
+  int64_t parameters_ = 0;
+};
+
+}  // namespace kvlens

@@ -1,0 +1,96 @@
+#include "core/model/weights/weight_files.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/plan/fit/token_digests.h"
+
+namespace kvlens {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxShards = 4096;
+constexpr size_t kTensorsDigested = 64;
+constexpr size_t kBytesDigested = 4096;
+
+bool leads_out(const fs::path& relative) {
+  return relative.empty() || relative.is_absolute() || *relative.begin() == "..";
+}
+
+/// The Hub's cache keeps each file in a folder of blobs, and links to it.
+bool links_out(const fs::path& folder, const fs::path& file) {
+  std::error_code error;
+  const fs::path target = fs::canonical(folder / file, error);
+  return !error && leads_out(target.lexically_relative(fs::canonical(folder))) &&
+         std::ranges::count(target.parent_path(), "blobs") == 0;
+}
+
+}  // namespace
+
+std::vector<std::string> weight_files(const fs::path& folder) {
+  if (fs::exists(folder / kWeightsFile)) return {kWeightsFile};
+  if (!fs::exists(folder / kShardIndexFile)) {
+    throw InputError("{}: no {} or {} is here; only safetensors weights can be read. {}",
+                     folder.string(), kWeightsFile, kShardIndexFile, kPickleAdvice);
+  }
+  std::set<std::string> files;
+  for (const auto& [tensor, entry] : Json::read(folder / kShardIndexFile)["weight_map"].members()) {
+    const fs::path file = fs::path(entry.text()).lexically_normal();
+    if (!files.insert(file.string()).second) continue;
+    if (leads_out(file)) entry.fail("a shard must lie inside the model's folder");
+    if (links_out(folder, file))
+      entry.fail(
+          "a shard must lie inside the model's folder, and this one is a link that leaves it");
+    if (files.size() > kMaxShards)
+      entry.fail(fmt::format("a model may have {} shards at most", kMaxShards));
+  }
+  return {files.begin(), files.end()};
+}
+
+Tensors read_weights(const fs::path& folder) {
+  Tensors tensors;
+  for (const std::string& file : weight_files(folder)) {
+    if (!fs::exists(folder / file)) {
+      throw InputError("{}: this shard is missing; {} names it", (folder / file).string(),
+                       kShardIndexFile);
+    }
+    tensors.merge(read_safetensors(folder / file).tensors);
+  }
+  return tensors;
+}
+
+std::string weights_digest(const fs::path& folder) {
+  const Tensors tensors = read_weights(folder);
+  const size_t stride = ceil_div(tensors.size(), kTensorsDigested);
+  std::vector<int64_t> sample;
+  size_t count = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (count++ % stride != 0) continue;
+    const SharedBytes start =
+        (*tensor.source)(tensor.offset, std::min(tensor.size, kBytesDigested));
+    for (const unsigned char byte : start.bytes) sample.push_back(byte);
+  }
+  return fmt::format("{:016x}", TokenDigests(sample).print().digests.front());
+}
+
+std::string stored_name(const Tensors& tensors, const std::string& module) {
+  constexpr std::string_view kRoot = "model.language_model.";
+  if (!module.starts_with(kRoot)) return module;
+  for (const char* root :
+       {"model.language_model.", "language_model.model.", "language_model.", "model."}) {
+    if (first_under(tensors, root + std::string("layers.")) != nullptr)
+      return root + module.substr(kRoot.size());
+  }
+  return module;
+}
+
+const StoredTensor* first_under(const Tensors& tensors, const std::string& prefix) {
+  const auto found = tensors.lower_bound(prefix);
+  return found != tensors.end() && found->first.starts_with(prefix) ? &found->second : nullptr;
+}
+
+}  // namespace kvlens

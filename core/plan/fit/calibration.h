@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/runtime/codec/fit.h"
+
+namespace kvlens {
+
+/// Where a side's frozen numbers come from.
+enum class FitOrigin {
+  none,     ///< the codec has none
+  assumed,  ///< a scale of 1
+  loaded,
+  calibrated,
+  capture,  ///< fitted on the earlier part of the capture that is being judged
+};
+inline constexpr auto kFitOriginNames =
+    std::to_array<std::string_view>({"dynamic", "default", "loaded", "calibrated", "capture"});
+constexpr std::string_view name_of(FitOrigin of) {
+  return kFitOriginNames[static_cast<size_t>(of)];
+}
+
+/// Enough of a calibration text to know it again; see `TokenDigests`.
+struct TextPrint {
+  int64_t tokens = 0;
+  std::vector<uint64_t> digests;  ///< of all its tokens, of the first half, the first quarter, ...
+
+  bool operator==(const TextPrint&) const = default;
+};
+
+/// The fits that a preset saves for one codec on one side.
+struct Calibration {
+  Side side = Side::key;
+  Codec codec;
+  FitOrigin origin = FitOrigin::loaded;
+  std::string model{};
+  std::string source{};  ///< the texts or the checkpoint, for people
+  std::vector<TextPrint> texts{};
+  std::map<int, Fit> layers{};  ///< by index in the model
+
+  bool operator==(const Calibration&) const = default;
+};
+
+/// Calibrations can be large, so presets and plans share them. These compare by content.
+struct SharedCalibration : std::shared_ptr<const Calibration> {
+  SharedCalibration() = default;
+  explicit SharedCalibration(Calibration calibration)
+      : shared_ptr(std::make_shared<const Calibration>(std::move(calibration))) {}
+
+  bool operator==(const SharedCalibration& other) const {
+    return get() == other.get() || (get() != nullptr && other.get() != nullptr && **this == *other);
+  }
+};
+
+/// Null if there is none.
+inline SharedCalibration find_calibration(std::span<const SharedCalibration> all, Side side,
+                                          const Codec& codec) {
+  for (const SharedCalibration& calibration : all) {
+    if (calibration->side == side && calibration->codec == codec) return calibration;
+  }
+  return {};
+}
+
+}  // namespace kvlens

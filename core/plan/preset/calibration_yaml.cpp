@@ -1,0 +1,175 @@
+#include "core/plan/preset/calibration_yaml.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+
+#include "core/base/text.h"
+#include "core/plan/preset/codec_yaml.h"
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kLongestPlainList = 32;
+constexpr size_t kMaxNumbers = size_t{1} << 22;  // aliases could otherwise multiply a short file
+constexpr size_t kEntryCost = 16;                // in numbers
+constexpr auto kSideNames = std::to_array({name_of(Side::key), name_of(Side::value)});
+
+class CalibrationReader {
+ public:
+  explicit CalibrationReader(SourceLines& lines) : lines_(lines) {}
+
+  Calibration calibration(const YamlEntry& item, const BySide<Codec>& codecs,
+                          std::span<const Preset> bases) {
+    const YamlEntry::Map found =
+        item.members({"side", "codec", "origin", "model", "source", "texts", "layers"});
+    if (!found.contains("side") || !found.contains("layers"))
+      item.fail("a calibration needs a side and layers");
+    const auto side = static_cast<Side>(found.at("side").choice(kSideNames));
+    Calibration read{
+        side, found.contains("codec") ? read_codec(found.at("codec"), side, bases) : codecs[side]};
+    if (!read.codec.needs_fit())
+      item.fail("this calibration's codec takes none; give it a static scale, as fp8_tensor has");
+    for (const auto& [key, entry] : found) {
+      if (key == "model") read.model = counted(entry, entry.text());
+      if (key == "source") read.source = counted(entry, entry.text());
+      if (key == "origin" && entry.choice(std::array{name_of(FitOrigin::loaded),
+                                                     name_of(FitOrigin::calibrated)}) == 1) {
+        read.origin = FitOrigin::calibrated;
+      }
+      if (key != "texts") continue;
+      for (const YamlEntry& text : entry.items()) read.texts.push_back(text_print(text));
+    }
+    for (const YamlEntry& layer : found.at("layers").members()) {
+      const std::optional<int64_t> index = parse_integer(layer.key);
+      if (!index || *index < 0 || *index >= kMaxLayers)
+        layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.key));
+      if (!read.layers.emplace(*index, fit(layer)).second)
+        layer.fail(fmt::format("layer {} is given twice", *index));
+      lines_.scales[side][static_cast<int>(*index)] = layer.line;
+    }
+    lines_.calibration[side] = item.line;
+    return read;
+  }
+
+ private:
+  template <typename Items>
+  Items counted(const YamlEntry& entry, Items items) {
+    numbers_ += items.size() + kEntryCost;
+    if (numbers_ > kMaxNumbers)
+      entry.fail(fmt::format("a preset may hold {} numbers at most", kMaxNumbers));
+    return items;
+  }
+
+  TextPrint text_print(const YamlEntry& text) {
+    const YamlEntry::Map found = text.members({"tokens", "digests"});
+    if (found.size() < 2) text.fail("a text needs tokens and digests");
+    TextPrint print{found.at("tokens").integer(0, kMaxTokens), {}};
+    for (const YamlEntry& digest : counted(text, found.at("digests").items())) {
+      const std::string digits = digest.text();
+      const char* end = digits.data() + digits.size();
+      if (std::from_chars(digits.data(), end, print.digests.emplace_back(), 16).ptr != end)
+        digest.fail("digests: expected hexadecimal digits");
+    }
+    return print;
+  }
+
+  Fit fit(const YamlEntry& layer) {
+    std::vector<std::string> known;
+    for (const FitArray& array : fit_arrays()) known.emplace_back(array.key);
+    Fit read;
+    for (auto [key, entry] :
+         counted(layer, layer.node.IsNull() ? YamlEntry::Map() : layer.members(known))) {
+      entry.key = fmt::format("layer {}, {}", layer.key, key);
+      read.*std::ranges::find(fit_arrays(), key, &FitArray::key)->member =
+          counted(entry, numbers(entry));
+    }
+    return read;
+  }
+
+  static std::vector<float> numbers(const YamlEntry& entry) {
+    std::vector<float> read;
+    if (entry.node.Tag() == "tag:yaml.org,2002:binary") {
+      const std::vector<unsigned char> bytes = YAML::DecodeBase64(entry.text());
+      if (bytes.empty() || bytes.size() % sizeof(float) != 0)
+        entry.fail(entry.key + ": expected float32 numbers in base64");
+      read.resize(bytes.size() / sizeof(float));
+      std::memcpy(read.data(), bytes.data(), bytes.size());
+      return read;
+    }
+    for (const YamlEntry& item : entry.one_or_more()) {
+      read.push_back(static_cast<float>(item.real()));
+    }
+    return read;
+  }
+
+  SourceLines& lines_;
+  size_t numbers_ = 0;
+};
+
+void write_numbers(YAML::Emitter& out, const std::vector<float>& numbers) {
+  if (numbers.size() > kLongestPlainList ||
+      !std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); })) {
+    out << YAML::Binary(reinterpret_cast<const unsigned char*>(numbers.data()),
+                        numbers.size() * sizeof(float));
+    return;
+  }
+  out << YAML::BeginSeq;
+  for (const float number : numbers) out << fmt::format("{:.9g}", number);
+  out << YAML::EndSeq;
+}
+
+void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
+  out << YAML::BeginMap << "side" << std::string(name_of(calibration.side)) << "codec"
+      << YAML::Flow;
+  write_codec(out, calibration.codec);
+  out << "origin" << std::string(name_of(calibration.origin));
+  if (!calibration.model.empty()) write_text(out << "model", calibration.model);
+  if (!calibration.source.empty()) write_text(out << "source", calibration.source);
+  if (!calibration.texts.empty()) {
+    out << "texts" << YAML::BeginSeq;
+    for (const TextPrint& text : calibration.texts) {
+      out << YAML::Flow << YAML::BeginMap << "tokens" << text.tokens << "digests" << YAML::BeginSeq;
+      for (const uint64_t digest : text.digests)
+        out << YAML::SingleQuoted << fmt::format("{:016x}", digest);
+      out << YAML::EndSeq << YAML::EndMap;
+    }
+    out << YAML::EndSeq;
+  }
+  out << "layers" << YAML::BeginMap;
+  for (const auto& [index, fit] : calibration.layers) {
+    out << index << YAML::Flow << YAML::BeginMap;
+    for (const FitArray& array : fit_arrays()) {
+      if (!(fit.*array.member).empty())
+        write_numbers(out << std::string(array.key), fit.*array.member);
+    }
+    out << YAML::EndMap;
+  }
+  out << YAML::EndMap << YAML::EndMap;
+}
+
+}  // namespace
+
+std::vector<SharedCalibration> read_calibrations(const YamlEntry& list, const BySide<Codec>& codecs,
+                                                 std::span<const Preset> bases,
+                                                 SourceLines& lines) {
+  CalibrationReader reader(lines);
+  std::vector<SharedCalibration> all;
+  for (const YamlEntry& item : list.items()) {
+    Calibration read = reader.calibration(item, codecs, bases);
+    if (find_calibration(all, read.side, read.codec)) {
+      item.fail(fmt::format("the {}s have two calibrations for one codec", name_of(read.side)));
+    }
+    all.emplace_back(std::move(read));
+  }
+  return all;
+}
+
+void write_calibrations(YAML::Emitter& out, std::span<const SharedCalibration> calibrations) {
+  out << YAML::BeginSeq;
+  for (const SharedCalibration& calibration : calibrations) write_calibration(out, *calibration);
+  out << YAML::EndSeq;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,138 @@
+#include "core/plan/preset/plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+namespace {
+
+/// Applies `change` to each layer that the list names, and warns of doubtful entries.
+template <typename Change>
+void apply(const LayerList& list, std::string_view role, const ModelShape& shape, Plan& plan,
+           Change change) {
+  for (const LayerSelector& selector : list) {
+    const std::vector<int> matched = selector.matches(shape);
+    for (LayerPlan& layer : plan.layers) {
+      if (std::ranges::binary_search(matched, layer.shape.index)) change(layer);
+    }
+    if (auto doubt = doubt_about(selector, role, shape)) plan.warnings.push_back(std::move(*doubt));
+  }
+}
+
+/// Gives each layer the calibration that was saved for its codec, and names the layers that it
+/// fails.
+void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
+  std::map<std::string, std::vector<int>> faults;
+  std::vector<int> uncovered;
+  for (LayerPlan& layer : plan.layers) {
+    const Codec& codec = layer.codecs[side];
+    const SharedCalibration saved = calibration_for(preset, layer, side);
+    if (!saved) {
+      if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
+      continue;
+    }
+    const auto fault = saved_fit_fault(*saved, layer.shape);
+    if (!fault) layer.calibrations[side] = saved;
+    if (fault && !layer.ignored) faults[*fault].push_back(layer.shape.index);
+  }
+  for (const auto& [fault, layers] : faults) {
+    plan.faults.push_back(scale_remark(layers, side, fault));
+  }
+  if (!uncovered.empty() && !preset.calibrations.empty()) {
+    plan.warnings.push_back(fmt::format(
+        "The saved calibration is for other codecs than the {}s of {} have; calibrate again.",
+        name_of(side), layer_list(uncovered)));
+  }
+}
+
+void warn_of_other_scales(const Preset& preset, const ModelShape& shape, Plan& plan) {
+  const auto own_name = [](const std::string& model) {
+    return std::filesystem::path(model).filename();
+  };
+  for (const SharedCalibration& saved : preset.calibrations) {
+    if (saved->model.empty() || own_name(saved->model) == own_name(shape.name)) continue;
+    plan.warnings.push_back(
+        fmt::format("The calibration was made on {}, and this is {}.", saved->model, shape.name));
+    break;
+  }
+  const auto assumes_scale = [](const LayerPlan& layer) {
+    return !layer.ignored &&
+           (layer.codecs.key == find_codec("fp8") || layer.codecs.value == find_codec("fp8"));
+  };
+  if (shape.kv_scheme != KvScheme::none && std::ranges::any_of(plan.layers, assumes_scale)) {
+    plan.warnings.emplace_back(
+        "This plan's FP8 has the default scale of 1, but the checkpoint has its own KV scales; "
+        "load them.");
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
+                                       const ModelShape& shape) {
+  const std::vector<int> matched = selector.matches(shape);
+  if (matched.empty()) {
+    return fmt::format("{}: '{}' matches no layer of this model{}.", role, selector.text(),
+                       selector.is_pattern() && !shape.layers.empty()
+                           ? ", whose names are like " + shape.layers[0].module_name
+                           : "");
+  }
+  const std::optional<LayerSelector> exact = selector.narrowed(shape);
+  if (!exact) return std::nullopt;
+  return fmt::format("{}: '{}' matches {} layers: {}. For {} alone, write '{}'.", role,
+                     selector.text(), matched.size(), joined(as_ranges(matched)),
+                     layer_list(exact->matches(shape)), exact->text());
+}
+
+SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side) {
+  const Codec& codec = layer.codecs[side];
+  const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
+  // A layer that is given another layer's codec needs fitting, but a missing scale is a fault.
+  return saved && (codec.observes_range() || saved->layers.contains(layer.shape.index))
+             ? saved
+             : SharedCalibration();
+}
+
+std::optional<std::string> saved_fit_fault(const Calibration& calibration,
+                                           const LayerShape& layer) {
+  const auto fit = calibration.layers.find(layer.index);
+  return fit_fault(fit == calibration.layers.end() ? Fit() : fit->second, calibration.codec,
+                   layer.kv_heads, layer.dim[calibration.side]);
+}
+
+std::string scale_remark(std::span<const int> layers, Side side, std::string_view words) {
+  return fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), words);
+}
+
+void Plan::check_fits() const {
+  if (!faults.empty())
+    throw InputError("{}: its scales cannot be used.\n- {}", name, joined(faults, "\n- "));
+}
+
+Plan resolve(const Preset& preset, const ModelShape& shape) {
+  Plan plan{preset.name,     shape.layer_count, preset.keep,           {}, {}, {}, shape.type,
+            shape.kv_scheme, shape.is_hybrid,   shape.missing_layers()};
+  for (const LayerShape& layer : shape.layers)
+    plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
+  for (const Override& override : preset.overrides) {
+    apply(override.layers, "overrides", shape, plan, [&](LayerPlan& layer) {
+      for (const Side side : kSides) {
+        layer.codecs[side] = override.codecs[side].value_or(layer.codecs[side]);
+      }
+      layer.arithmetic = override.arithmetic.value_or(layer.arithmetic);
+    });
+  }
+  apply(preset.ignore, "ignore", shape, plan, [](LayerPlan& layer) { layer.ignored = true; });
+  for (const Side side : kSides) attach_calibrations(preset, side, plan);
+  warn_of_other_scales(preset, shape, plan);
+  return plan;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/plan/preset/preset.h"
+
+namespace kvlens {
+
+struct LayerPlan {
+  LayerShape shape;
+  /// An ignored layer keeps the codecs that it would have, so that their cost can be shown.
+  BySide<Codec> codecs;
+  bool ignored = false;
+  Arithmetic arithmetic{};
+  /// Null unless the preset has saved a usable fit for this layer.
+  BySide<SharedCalibration> calibrations{};
+
+  bool has_codec() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
+  bool is_lossy() const { return has_codec() || arithmetic.is_lossy(); }
+  bool is_coded() const { return !ignored && has_codec(); }
+  BySide<Codec> codecs_in_use() const { return is_coded() ? codecs : BySide<Codec>(); }
+  bool rounds_operands() const { return !ignored && arithmetic.is_lossy(); }
+  bool quantized() const { return is_lossy() && !ignored; }
+  bool operator==(const LayerPlan&) const = default;
+};
+
+/// A preset resolved against one model. Nothing downstream interprets a layer list.
+struct Plan {
+  std::string name;
+  int layer_count = 0;
+  Keep keep;
+  std::vector<LayerPlan> layers;      ///< in step with the model's `ModelShape::layers`
+  std::vector<std::string> warnings;  ///< about entries that do not do what they seem to
+  std::vector<std::string> faults;    ///< saved fits that quantized layers need and cannot use
+  std::string model_type;
+  KvScheme kv_scheme = KvScheme::none;
+  bool is_hybrid = false;
+  int missing_layers = 0;  ///< that have a cache, but that a capture left out
+
+  /// Throws `InputError` with the faults, if there are any. Nothing runs or exports a plan before
+  /// this.
+  void check_fits() const;
+  /// Whether the two do the same to the cache, whatever they are called.
+  bool acts_like(const Plan& other) const { return keep == other.keep && layers == other.layers; }
+  bool operator==(const Plan&) const = default;
+};
+
+Plan resolve(const Preset& preset, const ModelShape& shape);
+
+// What `resolve` says of single parts, for those who also know where these stand in a file.
+/// A warning, if an entry of `ignore` or `overrides` does not do what it seems to.
+std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
+                                       const ModelShape& shape);
+/// The one that is meant for this layer, usable or not; null if none is.
+SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side);
+std::optional<std::string> saved_fit_fault(const Calibration& calibration, const LayerShape& layer);
+/// "In layer 3, the keys' scale is zero."
+std::string scale_remark(std::span<const int> layers, Side side, std::string_view words);
+
+/// The indices of the plan's layers that pass a test.
+template <typename Test>
+std::vector<int> layers_where(const Plan& plan, Test test) {
+  std::vector<int> indices;
+  for (const LayerPlan& layer : plan.layers) {
+    if (std::invoke(test, layer)) indices.push_back(layer.shape.index);
+  }
+  return indices;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,119 @@
+#include "core/plan/preset/preset_edits.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/plan/preset/plan.h"
+
+namespace kvlens {
+namespace {
+
+std::vector<int> without(std::span<const int> layers, std::span<const int> removed) {
+  std::vector<int> rest;
+  std::ranges::set_difference(layers, removed, std::back_inserter(rest));
+  return rest;
+}
+
+void append(LayerList& list, std::span<const int> layers) {
+  std::ranges::move(layer_list_of(layers), std::back_inserter(list));
+}
+
+// `slot` picks the setting that is being edited out of a preset, an override or a layer's plan.
+auto codec_slot(Side side) {
+  return [side](auto& holder) -> auto& { return holder.codecs[side]; };
+}
+constexpr auto kArithmeticSlot = [](auto& holder) -> auto& { return holder.arithmetic; };
+
+template <typename Slot, typename Test>
+void end_overrides(Preset& preset, Slot slot, Test test) {
+  for (Override& override : preset.overrides) {
+    if (test(override)) slot(override).reset();
+  }
+  std::erase_if(preset.overrides, [](const Override& override) {
+    return !override.codecs.key && !override.codecs.value && !override.arithmetic;
+  });
+}
+
+template <typename Slot, typename Setting>
+Preset set_everywhere(Preset preset, Slot slot, const Setting& setting) {
+  slot(preset) = setting;
+  end_overrides(preset, slot, [](const Override&) { return true; });
+  return preset;
+}
+
+template <typename Slot, typename Setting>
+Preset set_in_layers(Preset preset, Slot slot, const Setting& setting, const ModelShape& shape,
+                     std::span<const int> layers) {
+  end_overrides(preset, slot, [&](const Override& override) {
+    const std::vector<int> matched = matches(override.layers, shape);
+    return !matched.empty() && std::ranges::includes(layers, matched);
+  });
+  const std::vector<int> having_it = layers_where(
+      resolve(preset, shape), [&](const LayerPlan& layer) { return slot(layer) == setting; });
+  if (std::ranges::includes(having_it, layers)) return preset;
+
+  if (preset.overrides.empty() ||
+      !std::ranges::equal(matches(preset.overrides.back().layers, shape), layers)) {
+    preset.overrides.push_back({layer_list_of(layers), {}});
+  }
+  slot(preset.overrides.back()) = setting;
+  return preset;
+}
+
+}  // namespace
+
+Preset with_ignored(Preset preset, const ModelShape& shape, std::span<const int> layers,
+                    bool ignored) {
+  if (ignored) {
+    append(preset.ignore, without(layers, matches(preset.ignore, shape)));
+    return preset;
+  }
+  LayerList kept;
+  for (const LayerSelector& selector : preset.ignore) {
+    const std::vector<int> matched = selector.matches(shape);
+    const std::vector<int> rest = without(matched, layers);
+    if (rest == matched) {
+      kept.push_back(selector);
+    } else {
+      append(kept, rest);
+    }
+  }
+  preset.ignore = std::move(kept);
+  return preset;
+}
+
+Preset with_codec(Preset preset, Side side, const Codec& codec) {
+  return set_everywhere(std::move(preset), codec_slot(side), codec);
+}
+
+Preset with_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
+                  std::span<const int> layers) {
+  return set_in_layers(std::move(preset), codec_slot(side), codec, shape, layers);
+}
+
+Preset with_arithmetic(Preset preset, Arithmetic arithmetic) {
+  return set_everywhere(std::move(preset), kArithmeticSlot, arithmetic);
+}
+
+Preset with_arithmetic(Preset preset, Arithmetic arithmetic, const ModelShape& shape,
+                       std::span<const int> layers) {
+  return set_in_layers(std::move(preset), kArithmeticSlot, arithmetic, shape, layers);
+}
+
+Preset with_observer(Preset preset, std::optional<Observer> observer,
+                     std::optional<double> percentile) {
+  const auto set = [&](Codec& codec) {
+    codec.observer = observer.value_or(percentile ? Observer::percentile : codec.observer);
+    codec.percentile = percentile.value_or(codec.percentile);
+    codec = nearest_valid(codec);
+  };
+  for (const Side side : kSides) {
+    set(preset.codecs[side]);
+    for (Override& override : preset.overrides) {
+      if (std::optional<Codec>& codec = override.codecs[side]) set(*codec);
+    }
+  }
+  return preset;
+}
+
+}  // namespace kvlens

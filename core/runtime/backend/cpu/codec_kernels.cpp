@@ -1,0 +1,302 @@
+#include <algorithm>
+#include <array>
+
+#include "core/runtime/backend/cpu/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/runtime/backend/cpu/codec_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include "core/runtime/backend/cpu/load_vector-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace kvlens::cpu::HWY_NAMESPACE {
+namespace {
+
+float sum_of_lanes(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
+
+/// Takes one vector at a time through a codec's stages. Channels beyond the head size, which fill
+/// the last register, hold zero values and zero codes.
+class Coder {
+ public:
+  explicit Coder(const FittedCodec& codec)
+      : codec_(codec), format_(codec.format()), dim_(codec.format().dim) {
+    std::ranges::copy(codec.signs(), signs_.begin());
+    if (format_.code == Code::lloyd_max) {
+      std::ranges::copy(codec.codebook->centroids, level_of_code_.begin());
+      std::ranges::copy(codec.codebook->boundaries, boundaries_.begin());
+    } else if (format_.code == Code::fp8_e4m3) {
+      for (uint32_t code = 0; code < 256; ++code) level_of_code_[code] = e4m3_level(code);
+    }
+  }
+
+  /// Returns the vector's sum of squares.
+  float read(const TensorView& tensor, int64_t head, int64_t token) {
+    load_vector(tensor, head, token, values_.data());
+    return sum_of_squares(values_.data());
+  }
+
+  void write(const TensorView& tensor, int64_t head, int64_t token) const {
+    void* to = tensor.vector(head, token);
+    const float* end = values_.data() + dim_;
+    // One loop for each type, so that the compiler vectorises it.
+    if (tensor.dtype == DType::float32) {
+      std::copy(values_.data(), end, static_cast<float*>(to));
+    } else if (tensor.dtype == DType::bfloat16) {
+      for (int c = 0; c < dim_; ++c) static_cast<uint16_t*>(to)[c] = to_bfloat16(values_[c]);
+    } else {
+      std::transform(values_.data(), end, static_cast<uint16_t*>(to), to_float16);
+    }
+  }
+
+  /// Rotates the values and finds their codes. Returns the packed scale.
+  uint32_t quantize(float energy) {
+    flip_signs();
+    hadamard();
+    const Scale scale = exact_scale(format_, stats(energy));
+    const Floats offset = splat(scale.offset);
+    const Floats divisor = splat(divisor_of(format_.scale, scale));
+    const Floats reciprocal = splat(1 / scale.step);
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats shifted = hn::Sub(load(&values_[c]), offset);
+      const Ints codes = nearest_codes(multiplies(format_.scale) ? hn::Mul(shifted, reciprocal)
+                                                                 : hn::Div(shifted, divisor));
+      hn::StoreU(hn::IfThenElseZero(hn::RebindMask(kInts, in_vector(c)), codes), kInts, &codes_[c]);
+    }
+    return pack_scale(format_.scale, scale);
+  }
+
+  /// The squared error of the codes. The rotation is orthogonal, so it need not be undone.
+  float error(uint32_t packed_scale) {
+    dequantize(packed_scale, decoded_.data());
+    Floats sum = splat(0);
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats difference = hn::Sub(load(&values_[c]), load(&decoded_[c]));
+      sum = hn::MulAdd(difference, difference, sum);
+    }
+    return sum_of_lanes(sum);
+  }
+
+  /// Of FP8 with no scale, after `error`.
+  void count_losses(HeadSums& sums) const {
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats magnitude = hn::Abs(load(&values_[c]));
+      const auto zero = hn::Eq(load(&decoded_[c]), splat(0));
+      sums.clipped +=
+          static_cast<double>(hn::CountTrue(kFloats, hn::Gt(magnitude, splat(kClipsE4m3))));
+      sums.flushed +=
+          static_cast<double>(hn::CountTrue(kFloats, hn::And(zero, hn::Gt(magnitude, splat(0)))));
+    }
+  }
+
+  void pack(uint32_t packed_scale, uint8_t* to) const {
+    for (int chunk = 0; chunk * kCodesPerChunk < dim_; ++chunk) {
+      store_chunk(format_, chunk, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk], to);
+    }
+    store_scale(format_, packed_scale, to);
+  }
+
+  void restore(const uint8_t* from) {
+    for (int chunk = 0; chunk * kCodesPerChunk < dim_; ++chunk) {
+      load_chunk(format_, chunk, from, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk]);
+    }
+    dequantize(load_scale(format_, from), values_.data());
+    hadamard();
+    flip_signs();
+  }
+
+ private:
+  hn::Mask<decltype(kFloats)> in_vector(int channel) const {
+    return hn::FirstN(kFloats, static_cast<size_t>(std::min(dim_ - channel, kLanes)));
+  }
+
+  float sum_of_squares(const float* values) const {
+    Floats sum = splat(0);
+    for (int c = 0; c < dim_; c += kLanes)
+      sum = hn::MulAdd(load(values + c), load(values + c), sum);
+    return sum_of_lanes(sum);
+  }
+
+  void flip_signs() {
+    if (codec_.signs().empty()) return;
+    for (int c = 0; c < dim_; c += kLanes) {
+      store(hn::Mul(load(&values_[c]), load(&signs_[c])), &values_[c]);
+    }
+  }
+
+  /// Butterflies run from the shortest stride up, as on the GPU, so both round alike.
+  void hadamard() {
+    const int block = format_.rotation_block;
+    if (block == 1) return;
+    int stride = 1;
+    for (; stride < std::min(block, kLanes); stride *= 2) {
+      const Ints lanes = hn::Iota(kInts, 0);
+      const Ints bit = hn::Set(kInts, stride);
+      const auto partner = hn::IndicesFromVec(kFloats, hn::Xor(lanes, bit));
+      const Floats sign =
+          hn::IfThenElse(hn::RebindMask(kFloats, hn::TestBit(lanes, bit)), splat(-1), splat(1));
+      for (int c = 0; c < dim_; c += kLanes) {
+        const Floats own = load(&values_[c]);
+        store(hn::MulAdd(own, sign, hn::TableLookupLanes(own, partner)), &values_[c]);
+      }
+    }
+    for (; stride < block; stride *= 2) {
+      for (int c = 0; c < dim_; c += kLanes) {
+        if ((c & stride) != 0) continue;
+        const Floats low = load(&values_[c]);
+        const Floats high = load(&values_[c + stride]);
+        store(hn::Add(low, high), &values_[c]);
+        store(hn::Sub(low, high), &values_[c + stride]);
+      }
+    }
+    for (int c = 0; c < dim_; c += kLanes) {
+      store(hn::Mul(load(&values_[c]), splat(format_.rotation_gain)), &values_[c]);
+    }
+  }
+
+  VectorStats stats(float energy) const {
+    if (!reads_range(format_.scale)) return {.sum_of_squares = energy};
+    const Floats first = splat(values_[0]);
+    Floats low = first;
+    Floats high = first;
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats values = hn::IfThenElse(in_vector(c), load(&values_[c]), first);
+      low = hn::Min(low, values);
+      high = hn::Max(high, values);
+    }
+    return {energy, hn::GetLane(hn::MinOfLanes(kFloats, low)),
+            hn::GetLane(hn::MaxOfLanes(kFloats, high))};
+  }
+
+  /// Codes stay within their width whatever the input, since they index tables.
+  Ints nearest_codes(Floats scaled) const {
+    const Ints codes = format_.code == Code::lloyd_max  ? nearest_centroids(scaled)
+                       : format_.code == Code::fp8_e4m3 ? nearest_e4m3(scaled)
+                                                        : nearest_integers(scaled);
+    return hn::And(codes, hn::Set(kInts, (1 << format_.bits) - 1));
+  }
+
+  /// A binary search among the boundaries, one bit of the code at a time.
+  Ints nearest_centroids(Floats scaled) const {
+    Ints codes = hn::Zero(kInts);
+    for (int half = 1 << (format_.bits - 1); half > 0; half /= 2) {
+      const auto above = hn::Ge(scaled, look_up(&boundaries_[half - 1], codes));
+      codes =
+          hn::Add(codes, hn::IfThenElseZero(hn::RebindMask(kInts, above), hn::Set(kInts, half)));
+    }
+    return codes;
+  }
+
+  static Ints nearest_integers(Floats scaled) {
+    return hn::ConvertTo(kInts, hn::Add(scaled, hn::CopySign(splat(0.5F), scaled)));
+  }
+
+  static Ints nearest_e4m3(Floats scaled) {
+    const Floats magnitude = hn::Min(hn::Abs(scaled), splat(kLargestE4m3));
+    const Ints bits = hn::BitCast(kInts, magnitude);
+    const Ints odd = hn::And(hn::ShiftRight<20>(bits), hn::Set(kInts, 1));
+    const Ints rounded = hn::ShiftRight<20>(hn::Add(hn::Add(bits, odd), hn::Set(kInts, 0x7FFFF)));
+    const Ints normal = hn::Sub(rounded, hn::Set(kInts, (127 - 7) << 3));
+    const Ints subnormal = hn::NearestInt(hn::Mul(magnitude, splat(0x1p9F)));
+    const auto tiny = hn::RebindMask(kInts, hn::Lt(magnitude, splat(0x1p-6F)));
+    const Ints sign = hn::And(hn::ShiftRight<24>(hn::BitCast(kInts, scaled)), hn::Set(kInts, 0x80));
+    return hn::Or(sign, hn::IfThenElse(tiny, subnormal, normal));
+  }
+
+  /// A table that fits one register is permuted, which is many times faster than a gather.
+  Floats look_up(const float* table, Ints indices) const {
+    if ((1 << format_.bits) > kLanes) return hn::GatherIndex(kFloats, table, indices);
+    return hn::TableLookupLanes(load(table), hn::IndicesFromVec(kFloats, indices));
+  }
+
+  Floats levels_of(Ints codes) const {
+    if (format_.code != Code::integer) return look_up(level_of_code_.data(), codes);
+    const Ints sign_bit = hn::Set(kInts, static_cast<int32_t>(-format_.lowest_level));
+    return hn::ConvertTo(kFloats, hn::Sub(hn::Xor(codes, sign_bit), sign_bit));
+  }
+
+  void dequantize(uint32_t packed_scale, float* to) const {
+    for (int c = 0; c < dim_; c += kLanes) {
+      store(hn::IfThenElseZero(in_vector(c), levels_of(hn::LoadU(kInts, &codes_[c]))), to + c);
+    }
+    Scale scale = unpack_scale(format_.scale, packed_scale);
+    if (format_.norm_correction) scale.step = corrected_step(scale.step, sum_of_squares(to));
+    for (int c = 0; c < dim_; c += kLanes) {
+      const Floats values = hn::MulAdd(load(to + c), splat(scale.step), splat(scale.offset));
+      store(hn::IfThenElseZero(in_vector(c), values), to + c);
+    }
+  }
+
+  template <typename Element>
+  using Channels = std::array<Element, kMaxHeadDim>;
+
+  alignas(64) Channels<float> values_{};
+  alignas(64) Channels<float> decoded_{};
+  alignas(64) Channels<float> signs_{};
+  alignas(64) Channels<int32_t> codes_{};
+  alignas(64) std::array<float, 256> level_of_code_{};
+  alignas(64) std::array<float, 256> boundaries_{};
+  const FittedCodec& codec_;
+  const VectorFormat format_;
+  const int dim_;
+};
+
+}  // namespace
+
+void encode_slice(const FittedCodec& codec, const TensorView& from, const TensorView& to,
+                  Slice slice) {
+  Coder coder(codec);
+  for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
+    coder.pack(coder.quantize(coder.read(from, slice.head, token)), to.vector(slice.head, token));
+  }
+}
+
+void decode_slice(const FittedCodec& codec, const TensorView& from, const TensorView& to,
+                  Slice slice) {
+  Coder coder(codec);
+  for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
+    coder.restore(from.vector(slice.head, token));
+    coder.write(to, slice.head, token);
+  }
+}
+
+HeadSums sweep_slice(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+                     TokenRange quantized) {
+  Coder coder(codec);
+  HeadSums sums;
+  for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
+    const float energy = coder.read(tensor, slice.head, token);
+    sums.energy += energy;
+    if (!quantized.contains(token)) continue;
+    sums.error += coder.error(coder.quantize(energy));
+    if (codec.stages.fixed_scale) coder.count_losses(sums);
+  }
+  return sums;
+}
+
+}  // namespace kvlens::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kvlens::cpu {
+
+HWY_EXPORT(encode_slice);
+HWY_EXPORT(decode_slice);
+HWY_EXPORT(sweep_slice);
+
+void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {
+  HWY_DYNAMIC_DISPATCH(encode_slice)(codec, from, to, slice);
+}
+
+void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {
+  HWY_DYNAMIC_DISPATCH(decode_slice)(codec, from, to, slice);
+}
+
+HeadSums sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+               TokenRange quantized) {
+  return HWY_DYNAMIC_DISPATCH(sweep_slice)(codec, tensor, slice, quantized);
+}
+
+}  // namespace kvlens::cpu
+#endif

@@ -1,0 +1,28 @@
+#pragma once
+
+// The vectorised pieces of the CPU backend. Each call is one thread's share of the work.
+
+#include "core/runtime/backend/backend.h"
+
+namespace kvlens::cpu {
+
+/// Some tokens of one head.
+struct Slice {
+  int64_t head;
+  TokenRange tokens;
+};
+
+void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
+void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
+HeadSums sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
+               TokenRange quantized);
+
+/// The rows of a KV head are its (query, head of the group) pairs, query by query.
+int attention_rows_per_call();
+void attention_error(const AttentionProblem& problem, int64_t kv_head, int64_t first_row,
+                     std::span<QueryError> results);
+
+/// Over unquantized pools, and on all cores.
+void attend(const DecodeStep& step);
+
+}  // namespace kvlens::cpu

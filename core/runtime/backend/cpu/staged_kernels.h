@@ -1,0 +1,32 @@
+#pragma once
+
+// The stages of core/codec/stages on the host's cores.
+
+#include <vector>
+
+#include "core/runtime/codec/error_sums.h"
+#include "core/runtime/codec/fitted_codec.h"
+
+namespace kvlens::cpu {
+
+void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to);
+void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to);
+/// Head by head.
+std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
+                                   TokenRange quantized);
+
+/// A host tensor as the quantizer gets it, in float32.
+Tensor transformed(const FittedCodec& codec, const TensorView& tensor);
+
+/// What the quantizer did with each value of one head, token after token.
+struct Trace {
+  std::vector<float>
+      scaled;  ///< in the units of the levels; NaN for an outlier that is stored apart
+  std::vector<uint8_t> level;  ///< the code, or a trellis's index of the level
+  std::vector<float> error;
+  std::vector<uint8_t> flushed;
+};
+/// Codes and errors come from `packed`, which any backend may have written.
+Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& packed);
+
+}  // namespace kvlens::cpu

@@ -1,0 +1,97 @@
+#pragma once
+
+// From a scaled value to its code, and from a code to its level.
+
+#include "core/runtime/codec/stages/staged_format.h"
+
+namespace kvlens::stages {
+
+KVLENS_PORTABLE float clamped(float value, float low, float high) {
+  return lesser(greater(value, low), high);
+}
+
+/// `value` is clamped already, so it is small. The zero point comes apart, since ggml adds it
+/// together with the half.
+KVLENS_PORTABLE float whole_level(float value, float zero, Rounding rounding) {
+  if (rounding == Rounding::half_even) return round_to_integer(value + zero);
+  const float half = rounding == Rounding::half_up ? zero + 0.5F : copysignf(0.5F, value);
+  return static_cast<float>(static_cast<int32_t>(value + half));
+}
+
+KVLENS_PORTABLE int32_t e2m1_code(float value, Rounding rounding) {
+  const float magnitude = fabsf(value);
+  const bool to_even = rounding == Rounding::half_even;
+  const auto past = [=](float midpoint, bool tie_rises) {
+    return static_cast<int32_t>(magnitude > midpoint || (tie_rises && magnitude == midpoint));
+  };
+  const int32_t code = past(0.25F, false) + past(0.75F, to_even) + past(1.25F, false) +
+                       past(1.75F, to_even) + past(2.5F, false) + past(3.5F, to_even) +
+                       past(5, false);
+  return value < 0 && (to_even || code > 0) ? code + 8 : code;  // ggml writes no negative zero
+}
+
+KVLENS_PORTABLE float e2m1_level(int32_t code) {
+  return float_from_bits(static_cast<uint32_t>(((code & 8) << 28) | ((code & 7) << 22))) * 0x1p126F;
+}
+
+/// A value on a midpoint takes the level above.
+KVLENS_PORTABLE int32_t nearest_level(const float* levels, int bits, float value) {
+  const float* midpoints = levels + (1 << bits);
+  int32_t code = 0;
+  for (int half = (1 << bits) / 2; half > 0; half /= 2) {
+    code += half & -static_cast<int32_t>(value >= midpoints[code + half - 1]);
+  }
+  return code;
+}
+
+/// Calls `use` with a function from a scaled value and its zero point to a code. Choosing here
+/// keeps the choice out of the loops.
+template <typename Use>
+KVLENS_PORTABLE void with_rounder(const RuleTraits& rule, const Part& part, const float* tables,
+                                  Use use) {
+  const VectorFormat& format = part.format;
+  const Rounding rounding = rule.rounding;
+  switch (format.code) {
+    case Code::integer:
+      return use([rounding, low = format.lowest_level, high = format.highest_level,
+                  bias = part.bias, mask = (1 << format.bits) - 1](float value, float zero) {
+        const float level = whole_level(clamped(value, low - zero, high - zero), zero, rounding);
+        return (static_cast<int32_t>(clamped(level, low, high)) + bias) & mask;
+      });
+    case Code::fp8_e4m3:
+      return use([whole = rule.integer_first](float value, float zero) {
+        if (zero != 0) value += zero;  // adding nothing would lose the sign of -0
+        if (whole) value = copysignf(round_to_integer(lesser(fabsf(value), kLargestE4m3)), value);
+        return static_cast<int32_t>(e4m3_code(round_to_e4m3(value)));
+      });
+    case Code::fp8_e5m2:
+      return use([](float value, float zero) {
+        return static_cast<int32_t>(e5m2_code(round_to_e5m2(zero != 0 ? value + zero : value)));
+      });
+    case Code::fp4_e2m1:
+      return use([rounding](float value, float) { return e2m1_code(value, rounding); });
+    default:
+      return use([levels = tables + part.levels, bits = format.bits](float value, float zero) {
+        return nearest_level(levels, bits, value + zero);
+      });
+  }
+}
+
+/// Calls `use` with a function from a code to its level.
+template <typename Use>
+KVLENS_PORTABLE void with_levels(const Part& part, const float* tables, Use use) {
+  switch (part.format.code) {
+    case Code::integer:
+      return use([sign = part.sign_bit, bias = part.bias](int32_t code) {
+        return static_cast<float>((code ^ sign) - sign - bias);
+      });
+    case Code::fp8_e4m3:
+      return use([](int32_t code) { return e4m3_level(static_cast<uint32_t>(code)); });
+    case Code::fp8_e5m2:
+      return use([](int32_t code) { return e5m2_level(static_cast<uint32_t>(code)); });
+    case Code::fp4_e2m1: return use([](int32_t code) { return e2m1_level(code); });
+    default: return use([levels = tables + part.levels](int32_t code) { return levels[code]; });
+  }
+}
+
+}  // namespace kvlens::stages

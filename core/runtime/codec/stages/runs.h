@@ -1,0 +1,161 @@
+#pragma once
+
+// What a backend asks of a team: to encode, decode or measure a run of one head's blocks.
+
+#include "core/runtime/codec/error_sums.h"
+#include "core/runtime/codec/stages/quantizer.h"
+
+namespace kvlens::stages {
+
+/// Whole blocks of one head.
+struct Run {
+  int64_t head;
+  TokenRange tokens;
+
+  KVLENS_PORTABLE static int64_t length(const StagedFormat& format) {
+    constexpr int kTokens = 16;
+    return ceil_div(kTokens, format.block_tokens) * format.block_tokens;
+  }
+  KVLENS_PORTABLE static int64_t per_head(const StagedFormat& format, Extent extent) {
+    return ceil_div(extent.tokens, length(format));
+  }
+  /// Runs are numbered head after head.
+  KVLENS_PORTABLE static Run at(const StagedFormat& format, Extent extent, int64_t index) {
+    const int64_t begin = index % per_head(format, extent) * length(format);
+    const int64_t end = begin + length(format);
+    return {index / per_head(format, extent), {begin, end < extent.tokens ? end : extent.tokens}};
+  }
+};
+
+KVLENS_PORTABLE void move_to(Workspace& at, int64_t head, int64_t token) {
+  at.head = head;
+  at.position = at.format.position_of(token);
+}
+
+/// One loop for each type, so that a compiler can vectorise it.
+template <typename Team>
+KVLENS_PORTABLE void widen(const Team& team, const TensorView& tensor, int64_t head, int64_t token,
+                           float* to) {
+  const auto dim = static_cast<int>(tensor.extent.dim);
+  const void* start = tensor.vector(head, token);
+  const auto* halves = static_cast<const uint16_t*>(start);
+  if (tensor.dtype == DType::float32) return copy(team, static_cast<const float*>(start), to, dim);
+  if (tensor.dtype == DType::bfloat16)
+    return team.each(dim, [=](int c) { to[c] = from_bfloat16(halves[c]); });
+  team.each(dim, [=](int c) { to[c] = from_float16(halves[c]); });
+}
+
+/// Leaves a token's transformed vector in `values`. Returns whether it was centred.
+template <typename Team>
+KVLENS_PORTABLE bool read_token(const Team& team, Workspace& at, const TensorView& tensor,
+                                int64_t head, int64_t token) {
+  move_to(at, head, token);
+  widen(team, tensor, head, token, at.values);
+  return transform(team, at);
+}
+
+/// Finds each channel's range over the group that starts at `first`, and stores its scale.
+template <typename Team>
+KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const TensorView& tensor,
+                                    int64_t head, int64_t first, uint8_t* channel_scales) {
+  const StagedFormat& format = at.format;
+  for (int64_t token = first; token < first + format.block_tokens && token < tensor.extent.tokens;
+       ++token) {
+    read_token(team, at, tensor, head, token);
+    team.each(format.dim,
+              [x = at.values, low = at.low, high = at.high, starts = token == first](int c) {
+                low[c] = (starts ? x[c] : lesser(x[c], low[c])) + 0.0F;
+                high[c] = (starts ? x[c] : greater(x[c], high[c])) + 0.0F;
+              });
+  }
+  team.each(format.dim, [&](int c) {
+    const ChosenScale scale = range_scale(format, at.low[c], at.high[c]);
+    store_bytes(channel_scales + 4 * c, scale.stored, 4);
+    at.low[c] = scale.exact.minimum + scale.exact.zero;  // a rule has only one of the two
+    at.high[c] = scale.exact.factor;
+  });
+}
+
+/// A token's bytes within a packed tensor.
+struct PackedPlace {
+  KVLENS_PORTABLE PackedPlace(const StagedFormat& format, const TensorView& packed, int64_t head,
+                              int64_t token) {
+    const int index = static_cast<int>(token) % format.block_tokens;
+    uint8_t* block = packed.vector(head, static_cast<int>(token) / format.block_tokens);
+    row = block + index * format.row_bytes;
+    channel_scales = block + format.block_tokens * format.row_bytes;
+  }
+
+  uint8_t* row;
+  uint8_t* channel_scales;
+};
+
+KVLENS_PORTABLE bool starts_group(const StagedFormat& format, int64_t token) {
+  return format.groups_tokens && static_cast<int>(token) % format.block_tokens == 0;
+}
+
+template <typename Team>
+KVLENS_PORTABLE void encode_run(const Team& team, Workspace& at, const TensorView& from,
+                                const TensorView& to, Run run) {
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    const PackedPlace place(at.format, to, run.head, token);
+    if (starts_group(at.format, token))
+      scale_channels(team, at, from, run.head, token, place.channel_scales);
+    encode_row(team, at, read_token(team, at, from, run.head, token), place.row);
+  }
+  // The rows that an incomplete last group lacks.
+  const PackedPlace last(at.format, to, run.head, run.tokens.end - 1);
+  uint8_t* rest = last.row + at.format.row_bytes;
+  team.each(static_cast<int>(last.channel_scales - rest), [=](int i) { rest[i] = 0; });
+}
+
+template <typename Team>
+KVLENS_PORTABLE void decode_run(const Team& team, Workspace& at, const TensorView& from,
+                                const TensorView& to, Run run) {
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    const PackedPlace place(at.format, from, run.head, token);
+    move_to(at, run.head, token);
+    transform_back(team, at, decode_row(team, at, place.row, place.channel_scales));
+    team.each(at.format.dim, [=, x = at.decoded](int c) { to.set(run.head, token, c, x[c]); });
+  }
+}
+
+/// Counts a row's losses, once it is encoded and decoded but not yet transformed back.
+template <typename Team>
+KVLENS_PORTABLE void count_losses(const Team& team, const Workspace& at, HeadSums& sums) {
+  const Part& part = at.format.parts[0];
+  sums.clipped += sum(team, at.format.dim,
+                      [x = at.scaled, below = part.clip_below, above = part.clip_above](int c) {
+                        return (x[c] < below ? 1.0F : 0.0F) + (x[c] > above ? 1.0F : 0.0F);
+                      });
+  sums.flushed += sum(team, at.format.dim, [x = at.values, decoded = at.decoded](int c) {
+    return (decoded[c] == 0 ? 1.0F : 0.0F) * (x[c] != 0 ? 1.0F : 0.0F);
+  });
+}
+
+template <typename Team>
+KVLENS_PORTABLE HeadSums measure_run(const Team& team, Workspace& at, const TensorView& tensor,
+                                     Run run, TokenRange quantized) {
+  const int dim = at.format.dim;
+  HeadSums sums;
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    if (starts_group(at.format, token))
+      scale_channels(team, at, tensor, run.head, token, at.channel_scales);
+    const bool is_quantized = quantized.contains(token);
+    if (is_quantized) {
+      encode_row(team, at, read_token(team, at, tensor, run.head, token), at.row);
+      const bool centred = decode_row(team, at, at.row, at.channel_scales);
+      if (at.format.fixed_scale) count_losses(team, at, sums);
+      transform_back(team, at, centred);
+    }
+    float* exact = at.values;
+    widen(team, tensor, run.head, token, exact);
+    sums.energy += sum(team, dim, [=](int c) { return exact[c] * exact[c]; });
+    if (!is_quantized) continue;
+    sums.error += sum(team, dim,
+                      [=, x = at.decoded](int c) { return (x[c] - exact[c]) * (x[c] - exact[c]); });
+  }
+  return sums;
+}
+
+}  // namespace kvlens::stages

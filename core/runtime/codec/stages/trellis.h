@@ -1,0 +1,78 @@
+#pragma once
+
+// Trellis-coded quantization, after Marcellin and Fischer, on Ungerboeck's trellis of eight states.
+// A code of b bits reaches a table of 2^(b+1) levels, dealt in turn into four subsets. Its lowest
+// bit and those of the three codes before it pick the subset, and its other bits the level in it.
+// So encoding searches a whole vector at once, while each channel still decodes on its own.
+
+#include "core/runtime/codec/stages/codes.h"
+#include "core/runtime/codec/stages/workspace.h"
+
+namespace kvlens::stages {
+
+/// `path` holds the lowest bits of four codes, the newest lowest.
+KVLENS_PORTABLE int subset_of(int path) {
+  return 2 * ((path ^ path >> 1 ^ path >> 3) & 1) + (path >> 2 & 1);
+}
+
+KVLENS_PORTABLE int trellis_level_index(const uint8_t* codes, int channel) {
+  int path = 0;
+  for (int back = 0; back < 4; ++back) {
+    if (back <= channel) path |= (codes[channel - back] & 1) << back;
+  }
+  return (codes[channel] >> 1) * 4 + subset_of(path);
+}
+
+/// Finds the codes nearest to the part's `scaled` values, by Viterbi's algorithm.
+template <typename Team>
+KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const Part& part) {
+  const int dim = part.format.dim;
+  const int table_bits = part.format.bits + 1;
+  const float* levels = at.tables + part.levels;
+  const float* x = at.scaled + part.first_channel;
+  uint8_t* codes = at.codes + part.first_channel;
+
+  // Four neighbouring levels hold one of each subset. Until the end, `codes` has the first of them.
+  team.each(dim, [=](int c) {
+    const int nearest = nearest_level(levels, table_bits, x[c]);
+    const int first = nearest - (x[c] < levels[nearest] ? 2 : 1);
+    const int last_start = (1 << table_bits) - 4;
+    codes[c] = static_cast<uint8_t>(first < 0 ? 0 : first > last_start ? last_start : first);
+  });
+  const auto level_index = [](int first, int subset) { return first + ((subset - first) & 3); };
+  // Ahead of the search, whose steps can only run one after another.
+  float* squares = at.subset_costs;
+  team.each(kTrellisSubsets * dim, [=](int i) {
+    const int c = i / kTrellisSubsets;
+    const float error = x[c] - levels[level_index(codes[c], i % kTrellisSubsets)];
+    squares[i] = error * error;
+  });
+
+  // `decoded` and `spare` adjoin, and together hold a byte for each channel and state.
+  auto* oldest_bits = reinterpret_cast<uint8_t*>(at.decoded);
+  float* costs = at.path_costs;
+  team.each(kTrellisStates, [=](int state) { costs[state] = state == 0 ? 0 : INFINITY; });
+  for (int c = 0; c < dim; ++c) {
+    const float* before = costs + c % 2 * kTrellisStates;
+    float* after = costs + (c + 1) % 2 * kTrellisStates;
+    team.each(kTrellisStates, [=, own = squares + kTrellisSubsets * c](int state) {
+      const auto cost_of = [&](int path) { return before[path >> 1] + own[subset_of(path)]; };
+      const float with_zero = cost_of(state);
+      const float with_one = cost_of(state + kTrellisStates);
+      after[state] = lesser(with_one, with_zero);
+      oldest_bits[c * kTrellisStates + state] = static_cast<uint8_t>(with_one < with_zero);
+    });
+  }
+
+  const int cheapest = first_highest(
+      team, kTrellisStates, [=](int state) { return -costs[dim % 2 * kTrellisStates + state]; });
+  team.once([=] {
+    for (int c = dim - 1, state = cheapest; c >= 0; --c) {
+      const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;
+      codes[c] = static_cast<uint8_t>(level_index(codes[c], subset_of(path)) / 4 * 2 + (path & 1));
+      state = path >> 1;
+    }
+  });
+}
+
+}  // namespace kvlens::stages

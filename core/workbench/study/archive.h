@@ -1,0 +1,127 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cmath>
+#include <limits>
+#include <map>
+#include <span>
+
+#include "core/base/json.h"
+#include "core/workbench/study/study.h"
+
+namespace kvlens {
+
+/// One place in a study's JSON, which is either being read or being written. So one function
+/// describes a record in both directions. Reading throws `InputError`, and names the place.
+class Archive {
+ public:
+  static constexpr int64_t kAny = int64_t{1} << 53;
+
+  /// What the places of one file share.
+  struct Store {
+    ModelShape shape;
+    std::vector<double> numbers;  ///< all long lists, one after another
+    size_t numbers_read = 0;
+    std::vector<WrittenPreset> presets{};  ///< results name them by their place here
+    std::vector<Codec> codecs{};           ///< likewise
+  };
+
+  Archive(Json source, Store& store) : source_(std::move(source)), store_(&store) {}
+  Archive(nlohmann::json& target, Store& store) : target_(&target), store_(&store) {}
+
+  bool is_reading() const { return target_ == nullptr; }
+  Store& store() const { return *store_; }
+  size_t layers() const { return store_->shape.layers.size(); }
+  Archive operator[](const std::string& key) const;
+  /// Of what was read.
+  void require(bool holds, std::string_view expected) const;
+
+  void text(std::string& value) const;
+  void texts(std::vector<std::string>& values) const;
+  void flag(bool& value) const;
+  /// It may be infinite or NaN.
+  template <typename Real>
+  void real(Real& value) const {
+    value = static_cast<Real>(any_real(value));
+  }
+  template <typename Whole>
+  void whole(Whole& value, int64_t low, int64_t high) const {
+    value = static_cast<Whole>(any_whole(static_cast<int64_t>(value), low, high));
+  }
+  template <typename Choice>
+  void choice(Choice& value, std::span<const std::string_view> names) const {
+    value = static_cast<Choice>(any_choice(static_cast<size_t>(value), names));
+  }
+  /// Null for no engine.
+  void engine(const Engine*& value) const;
+  void preset(Preset& value) const;
+  void preset(WrittenPreset& value) const;
+  /// A preset whose plan has no faults, and that plan.
+  void plan(Preset& preset, Plan& plan) const;
+  void codec(Codec& value) const;
+
+  void reals(std::vector<double>& values) const;
+  /// It must have this many, or none if `may_be_empty`.
+  void reals(std::vector<double>& values, size_t count, bool may_be_empty = false) const;
+  template <typename Whole>
+  void wholes(std::vector<Whole>& values, int64_t low, int64_t high) const {
+    std::vector<double> wide(values.begin(), values.end());
+    reals(wide);
+    if (!is_reading()) return;
+    for (const double value : wide) {
+      if (value != std::floor(value) || value < static_cast<double>(low) ||
+          value > static_cast<double>(high))
+        require(false, fmt::format("whole numbers from {} to {}", low, high));
+    }
+    values.assign(wide.begin(), wide.end());
+  }
+
+  /// `record(archive, item)` is called for each of `least` to `most` items.
+  template <typename Item, typename Record>
+  void list(std::vector<Item>& items, size_t least, size_t most, Record record) const {
+    const size_t count = any_size(items.size(), least, most);
+    for (size_t i = 0; i < count; ++i)
+      record(at(i), is_reading() && i == items.size() ? items.emplace_back() : items[i]);
+  }
+  template <typename Key, typename Value, typename Record>
+  void map(std::map<Key, Value>& entries, Record record) const {
+    std::vector<std::pair<Key, Value>> pairs(entries.begin(), entries.end());
+    list(pairs, 0, kAny,
+         [&](const Archive& entry, auto& pair) { record(entry, pair.first, pair.second); });
+    entries = {pairs.begin(), pairs.end()};
+  }
+  template <typename Item, typename Record>
+  void maybe(std::optional<Item>& item, Record record) const {
+    if (source_ && source_->is_set()) item.emplace();
+    if (item) record(*this, *item);
+  }
+  template <typename Item, typename Record>
+  void maybe(std::shared_ptr<const Item>& item, Record record) const {
+    std::optional<Item> copy = item ? std::optional(*item) : std::nullopt;
+    maybe(copy, record);
+    if (is_reading() && copy) item = std::make_shared<const Item>(std::move(*copy));
+  }
+
+ private:
+  Archive at(size_t index) const;
+  double any_real(double value) const;
+  int64_t any_whole(int64_t value, int64_t low, int64_t high) const;
+  size_t any_choice(size_t index, std::span<const std::string_view> names) const;
+  size_t any_size(size_t count, size_t least, size_t most) const;
+  template <typename Item>
+  void pooled(Item& value, std::vector<Item>& pool) const;
+
+  std::optional<Json> source_;
+  nlohmann::json* target_ = nullptr;
+  Store* store_;
+};
+
+// The records that have files of their own.
+void record_results(const Archive& archive, Results& results);
+void record_tuning(const Archive& archive, Tuning& tuning);
+/// Without the predictions at each position.
+void record_figures(const Archive& archive, Preset& preset, Quality& quality);
+void record_keep(const Archive& archive, Keep& keep);
+
+}  // namespace kvlens

@@ -1,0 +1,268 @@
+// How a study holds errors, qualities, needles and latency. What is read is checked against the
+// model's shape, since the views index by that.
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "core/workbench/study/archive.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int64_t kLargestId = std::numeric_limits<int32_t>::max();
+constexpr size_t kChoices = TopChoices().size();
+constexpr auto kSideWords = std::to_array({name_of(Side::key), name_of(Side::value)});
+constexpr auto kDeviceWords = std::to_array<std::string_view>({"cpu", "cuda"});
+constexpr auto kAlongWords = std::to_array<std::string_view>({"context", "batch"});
+
+void record_scales(const Archive& a, ScaleReport& report, const LayerPlan& layer, Side side) {
+  a["origin"].choice(report.use.origin, kFitOriginNames);
+  const bool is_saved =
+      report.use.origin == FitOrigin::loaded || report.use.origin == FitOrigin::calibrated;
+  a["origin"].require(!is_saved || layer.calibrations[side], "an origin that the preset has");
+  a["judged_from"].whole(report.use.judged_from, 0, kMaxTokens);
+  a["set_aside"].flag(report.use.set_aside);
+  a["least"].real(report.least_scale);
+  a["greatest"].real(report.greatest_scale);
+  a["clipped"].reals(report.clipped, layer.shape.kv_heads, true);
+  a["flushed"].reals(report.flushed, report.clipped.size());
+}
+
+void record_layer(const Archive& a, LayerErrors& errors, const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  a["attention_kl"].reals(errors[Metric::attention_kl], shape.heads, true);
+  const size_t heads = errors[Metric::attention_kl].size();
+  a["output_nmse"].reals(errors[Metric::output_nmse], heads);
+  a["logit_bias"].reals(errors.logit_bias, heads);
+  a["logit_variance"].reals(errors.logit_variance, heads);
+  a["first_token_share"].reals(errors.first_token_share, heads);
+  a["quantized_tokens"].whole(errors.quantized_tokens, 0, kMaxTokens);
+  for (const Side side : kSides) {
+    a[fmt::format("{}_nmse", name_of(side))].reals(errors[nmse_of(side)], shape.kv_heads);
+    record_scales(a[fmt::format("{}_scales", name_of(side))], errors.scales[side], layer, side);
+  }
+  a["overflows"].list(errors.overflows, 0, 2 * shape.kv_heads,
+                      [&](const Archive& item, Overflow& at) {
+                        item["side"].choice(at.side, kSideWords);
+                        item["head"].whole(at.head, 0, shape.kv_heads - 1);
+                        item["token"].whole(at.first_token, 0, kMaxTokens);
+                        item["count"].whole(at.count, 0, kMaxTokens);
+                      });
+}
+
+void record_analysis(const Archive& a, std::pair<Preset, Analysis>& entry) {
+  Analysis& analysis = entry.second;
+  a["preset"].plan(entry.first, analysis.plan);
+  a["device"].text(analysis.device);
+  a["tokens"].whole(analysis.tokens, 1, kMaxTokens);
+  size_t layer = 0;
+  a["layers"].list(analysis.if_quantized, a.layers(), a.layers(),
+                   [&](const Archive& item, LayerErrors& errors) {
+                     record_layer(item, errors, analysis.plan.layers[layer++]);
+                   });
+}
+
+void record_predictions(const Archive& a, Predictions& predictions, size_t positions) {
+  std::vector<double> logs(predictions.log_probability.begin(), predictions.log_probability.end());
+  std::vector<int32_t> tokens;
+  std::vector<double> shares;
+  for (const TopChoices& choices : predictions.choices) {
+    for (const TokenChoice& choice : choices) {
+      tokens.push_back(choice.token);
+      shares.push_back(choice.probability);
+    }
+  }
+  a["log_probability"].reals(logs, positions);
+  a["choice_probabilities"].reals(shares, kChoices * positions);
+  a["choice_tokens"].wholes(tokens, 0, kLargestId);
+  a["choice_tokens"].require(tokens.size() == shares.size(), "a token for each probability");
+  predictions.log_probability.assign(logs.begin(), logs.end());
+  predictions.choices.resize(positions);
+  for (size_t i = 0; i < tokens.size(); ++i)
+    predictions.choices[i / kChoices][i % kChoices] = {tokens[i], static_cast<float>(shares[i])};
+}
+
+/// A token may be part of a character, and JSON holds only whole ones.
+void record_bytes(const Archive& a, std::string& bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
+  a.text(digits);
+  bytes.resize(digits.size() / 2);
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    unsigned char byte = 0;
+    const char* pair = digits.data() + 2 * i;
+    a.require(std::from_chars(pair, pair + 2, byte, 16).ptr == pair + 2, "hexadecimal digits");
+    bytes[i] = static_cast<char>(byte);
+  }
+}
+
+/// With the spelling of each token that it, or one of `qualities`, has.
+void record_baseline(const Archive& a, Baseline& baseline, std::span<const Checked> qualities) {
+  a["provenance"].text(baseline.provenance);
+  a["perplexity"].real(baseline.perplexity);
+  a["ids"].wholes(baseline.ids, 0, kLargestId);
+  std::vector<int64_t>& starts = baseline.window_starts;
+  a["window_starts"].wholes(starts, 0, std::ssize(baseline.ids) - 1);
+  a["window_starts"].require(!starts.empty() && starts[0] == 0 && std::ranges::is_sorted(starts),
+                             "ascending positions from 0");
+  record_predictions(a, baseline.predictions, baseline.ids.size());
+
+  std::map<int64_t, std::string> spellings;
+  if (!a.is_reading()) {
+    std::set<int64_t> used(baseline.ids.begin(), baseline.ids.end());
+    const auto add = [&](const Predictions& predictions) {
+      for (const TopChoices& choices : predictions.choices) {
+        for (const TokenChoice& choice : choices) used.insert(choice.token);
+      }
+    };
+    add(baseline.predictions);
+    for (const Checked& checked : qualities) add(checked.quality->predictions);
+    for (const int64_t id : used) spellings[id] = baseline.bytes_of(id);
+  }
+  a["spellings"].map(spellings, [](const Archive& item, int64_t& id, std::string& bytes) {
+    item["id"].whole(id, 0, kLargestId);
+    record_bytes(item["bytes"], bytes);
+  });
+  baseline.bytes_of = [spellings = std::move(spellings)](int64_t id) {
+    return spellings.contains(id) ? spellings.at(id) : std::string();
+  };
+}
+
+void record_qualities(const Archive& a, std::vector<Checked>& qualities) {
+  std::vector<std::shared_ptr<const Baseline>> baselines;
+  for (const Checked& checked : qualities) {
+    if (std::ranges::count(baselines, checked.quality->baseline) == 0)
+      baselines.push_back(checked.quality->baseline);
+  }
+  a["baselines"].list(baselines, 0, Results::kMostKept, [&](const Archive& item, auto& shared) {
+    item.maybe(shared,
+               [&](const Archive&, Baseline& one) { record_baseline(item, one, qualities); });
+    item.require(shared != nullptr, "a baseline");
+  });
+  a["qualities"].list(qualities, 0, Results::kMostKept, [&](const Archive& item, Checked& checked) {
+    Quality quality = checked.quality ? *checked.quality : Quality();
+    record_figures(item, checked.preset, quality);
+    size_t index = std::ranges::find(baselines, quality.baseline) - baselines.begin();
+    item["baseline"].whole(index, 0, std::ssize(baselines) - 1);
+    quality.baseline = baselines[index];
+    Predictions& predictions = quality.predictions;
+    item["kl"].reals(predictions.kl, quality.baseline->ids.size());
+    record_predictions(item, predictions, predictions.kl.size());
+    item["quantized_by_layer"].wholes(predictions.log.quantized_values, 0, Archive::kAny);
+    item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
+                                       "a count for each layer");
+    checked.quality = std::make_shared<const Quality>(std::move(quality));
+  });
+}
+
+std::vector<Plan> record_presets(const Archive& a, std::vector<Preset>& presets) {
+  a.list(presets, 1, kMaxCompared,
+         [](const Archive& item, Preset& preset) { item.preset(preset); });
+  return resolve_all(presets, a.store().shape);
+}
+
+void record_needles(const Archive& a, Compared<NeedleResult>& needles) {
+  std::vector<Plan> plans = record_presets(a["presets"], needles.presets);
+  Preset exact;
+  exact.name = "baseline";
+  plans.insert(plans.begin(), resolve(exact, a.store().shape));
+  Haystack& haystack = needles.result.haystack;
+  NeedleGrid& grid = haystack.grid;
+  a["provenance"].text(needles.result.provenance);
+  a["lengths"].wholes(grid.lengths, 1, kMaxTokens);
+  a["depths"].wholes(grid.depths, 0, 100);
+  a["repeats"].whole(grid.repeats, 1, kMostNeedleTrials);
+  const double cells =
+      static_cast<double>(grid.lengths.size()) * static_cast<double>(grid.depths.size());
+  a.require(cells >= 1 && cells * grid.repeats <= kMostNeedleTrials,
+            "a grid of a size that is run");
+  const size_t trials = static_cast<size_t>(cells) * grid.repeats;
+  a["trials"].list(haystack.trials, trials, trials, [](const Archive& item, NeedleTrial& trial) {
+    item["length"].whole(trial.length, 1, kMaxTokens);
+    item["depth"].whole(trial.depth, 0, 100);
+    item["number"].text(trial.number);
+  });
+  size_t next = 0;
+  a["scores"].list(needles.result.scores, plans.size(), plans.size(),
+                   [&](const Archive& item, NeedleScore& score) {
+                     score.plan = plans[next++];
+                     item["answers"].texts(score.answers);
+                     item["found"].wholes(score.found, 0, 1);
+                     item.require(score.answers.size() == trials && score.found.size() == trials,
+                                  "an answer for each trial");
+                     item["quantized_values"].whole(score.quantized_values, 0, Archive::kAny);
+                     item["calibration"].texts(score.fit_notes);
+                     item["warnings"].texts(score.warnings);
+                   });
+}
+
+void record_timing(const Archive& a, Timing& timing) {
+  a["low"].real(timing.low);
+  a["median"].real(timing.median);
+  a["high"].real(timing.high);
+  a["bytes"].whole(timing.bytes, 0, Archive::kAny / kMaxLayers);
+}
+
+void record_layer_times(const Archive& a, LayerLatency& layer) {
+  for (const Operation operation : kOperations)
+    a[std::string(name_of(operation))].maybe(layer.by_operation[static_cast<size_t>(operation)],
+                                             record_timing);
+  a.require(!layer[Operation::attend] || (layer[Operation::encode] && layer[Operation::decode]),
+            "encode and decode beside attend");
+  a["fused"].flag(layer.fused);
+  a["estimate"].maybe(layer.estimate, [](const Archive& item, double& value) { item.real(value); });
+  a["gap"].text(layer.gap);
+}
+
+void record_latency(const Archive& a, Compared<Latency>& timed) {
+  record_presets(a["presets"], timed.presets);
+  Latency& latency = timed.result;
+  Workload& workload = latency.request.workload;
+  a["device"].choice(latency.device, kDeviceWords);
+  a["device_name"].text(latency.device_name);
+  a["batch"].whole(workload.batch, 1, kMaxTokens);
+  a["tokens"].whole(workload.tokens, 1, kMaxTokens);
+  a["along"].choice(latency.request.along, kAlongWords);
+  a["curve"].list(latency.curve, 1, 64, [](const Archive& item, Workload& point) {
+    item["batch"].whole(point.batch, 1, kMaxTokens);
+    item["tokens"].whole(point.tokens, 1, kMaxTokens);
+  });
+  record_timing(a["copy"], latency.copy);
+  const auto record_plan = [&](const Archive& item, PlanLatency& plan) {
+    item["typical_layer"].whole(plan.typical_layer, 0, static_cast<int64_t>(a.layers()) - 1);
+    item["curve"].list(plan.curve, latency.curve.size(), latency.curve.size(), record_layer_times);
+    item["layers"].list(plan.layers, a.layers(), a.layers(), record_layer_times);
+  };
+  record_plan(a["unquantized"], latency.unquantized);
+  a["plans"].list(latency.plans, timed.presets.size(), timed.presets.size(), record_plan);
+}
+
+}  // namespace
+
+void record_figures(const Archive& a, Preset& preset, Quality& quality) {
+  a["preset"].plan(preset, quality.plan);
+  a["judged_from"].whole(quality.judged_from, 0, kMaxTokens);
+  a["bits_per_value"].real(quality.bits_per_value);
+  a["quantized_values"].whole(quality.quantized_values, 0, Archive::kAny);
+  a["kl_mean"].real(quality.kl_mean);
+  a["kl_low"].real(quality.kl_interval.low);
+  a["kl_high"].real(quality.kl_interval.high);
+  a["kl_p99"].real(quality.kl_p99);
+  a["kl_max"].real(quality.kl_max);
+  a["top1_agreement"].real(quality.top1_agreement);
+  a["perplexity"].real(quality.perplexity);
+  a["baseline_perplexity"].real(quality.baseline_perplexity);
+  a["calibration"].texts(quality.fit_notes);
+  a["warnings"].texts(quality.warnings);
+}
+
+void record_results(const Archive& a, Results& results) {
+  a["errors"].list(results.errors, 0, Results::kMostKept, record_analysis);
+  record_qualities(a, results.qualities);
+  a["needles"].maybe(results.needles, record_needles);
+  a["latency"].maybe(results.latency, record_latency);
+  a["tuning"].maybe(results.tuning, record_tuning);
+}
+
+}  // namespace kvlens

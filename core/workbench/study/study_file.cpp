@@ -1,0 +1,233 @@
+#include "core/workbench/study/study_file.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/base/text.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/capture/capture_metadata.h"
+#include "core/model/config/config.h"
+#include "core/model/weights/model_source.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
+#include "core/workbench/study/archive.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kStudyVersion = 1;
+constexpr const char* kVersionKey = "kvlens_study";
+constexpr const char* kJsonTensor = "study.json";
+constexpr const char* kNumbersTensor = "study.numbers";
+constexpr size_t kMostJsonBytes = size_t{512} << 20;
+constexpr size_t kMostPresets = 1024;
+constexpr size_t kMostCodecs = 4096;
+
+using Words = std::vector<std::string_view>;
+
+void record_layer_shape(const Archive& a, LayerShape& layer) {
+  a["index"].whole(layer.index, 0, kMaxLayers - 1);
+  a["module"].text(layer.module_name);
+  a["module"].require(layer.module_name.size() <= kLongestModuleName, "a shorter name");
+  a["heads"].whole(layer.heads, 1, kMaxHeads);
+  a["kv_heads"].whole(layer.kv_heads, 1, kMaxHeads);
+  a["kv_heads"].require(layer.heads % layer.kv_heads == 0, "a number that divides the heads");
+  a["key_dim"].whole(layer.dim.key, 1, kMaxHeadDim);
+  a["value_dim"].whole(layer.dim.value, 1, kMaxHeadDim);
+  a["scale"].real(layer.attention.scale);
+  a["window"].whole(layer.attention.window, 0, kMaxTokens);
+  a["cap"].real(layer.attention.cap);
+  a.require(std::isfinite(layer.attention.scale + layer.attention.cap), "a finite scale and cap");
+  a["sinks"].flag(layer.has_sinks);
+  a["mla"].maybe(layer.mla, [](const Archive& item, Expansion& expansion) {
+    item["key_dim"].whole(expansion.key, 0, kMaxHeadDim);
+    item["value_dim"].whole(expansion.value, 0, kMaxHeadDim);
+  });
+}
+
+void record_model(const Archive& a, Capture& outline) {
+  ModelShape& shape = outline.shape;
+  a["name"].text(shape.name);
+  a["type"].text(shape.type);
+  a["config"].text(outline.config);
+  a["context"].whole(shape.context, 1, kMaxTokens);
+  a["hybrid"].flag(shape.is_hybrid);
+  a["kv_scheme"].choice(shape.kv_scheme, Words{"none", "fp8_tensor", "fp8_head", "other"});
+  int previous = -1;
+  a["layers"].list(shape.layers, 1, kMaxLayers, [&](const Archive& item, LayerShape& layer) {
+    record_layer_shape(item, layer);
+    item.require(layer.index > std::exchange(previous, layer.index), "layers in ascending order");
+  });
+  a["layer_count"].whole(shape.layer_count, previous + 1, kMaxLayers);
+  a["uncached_layers"].whole(shape.uncached_layers, 0,
+                             shape.layer_count - std::ssize(shape.layers));
+  a["bulk"].maybe(shape.bulk, [](const Archive& item, Bulk& bulk) {
+    item["weight_bytes"].maybe(bulk.weight_bytes, [](const Archive& size, int64_t& bytes) {
+      size.whole(bytes, 0, Archive::kAny);
+    });
+    item["state_bytes"].whole(bulk.state_bytes, 0, Archive::kAny);
+    item["draft_layers"].whole(bulk.draft_layers, 0, kMaxLayers);
+    item["draft_weight_bytes"].whole(bulk.draft_weight_bytes, 0, Archive::kAny);
+  });
+  a["tokens"].whole(outline.tokens, 0, kMaxTokens);
+  a["token_ids"].wholes(outline.token_ids, -Archive::kAny, Archive::kAny);
+}
+
+void record_origin(const Archive& a, Origin& origin) {
+  ModelRequest& request = origin.request;
+  a["model"].text(request.model);
+  a["weights"].text(origin.weights);
+  a["text"].text(request.text);
+  a["text_name"].text(request.text_name);
+  a["tokens"].maybe(request.tokens, [](const Archive& item, int64_t& tokens) {
+    item.whole(tokens, 1, kMaxTokens);
+  });
+  a["dtype"].choice(request.dtype, Words{"float32", "float16", "bfloat16"});
+}
+
+void record_selection(const Archive& a, Study& study) {
+  Selection& at = study.selection;
+  Words metrics;
+  std::ranges::transform(kMetrics, std::back_inserter(metrics),
+                         [](Metric of) { return name_of(of); });
+  a["preset"].whole(study.active, 0, std::ssize(study.presets) - 1);
+  a["layer"].whole(at.layer, 0, kMaxLayers);
+  a["head"].whole(at.head, 0, kMaxHeads);
+  a["query"].whole(at.query, 0, kMaxTokens);
+  a["side"].choice(at.side, Words{"key", "value"});
+  a["metric"].choice(at.metric, metrics);
+  a["view"].text(study.view);
+  a["engine"].engine(study.engine);
+  a["engine"].require(study.engine != nullptr, "an engine's name");
+  a["vllm_fork"].flag(study.engine_options.vllm_fork);
+  a["convention"].choice(study.engine_options.convention,
+                         Words{"activation_scale", "activation_quanter"});
+  a["tensor_parallel"].whole(study.engine_options.tensor_parallel, 1, kMaxRanks);
+}
+
+/// The rest names these by their places, so they are read first and written last.
+void record_pools(const Archive& a, const std::string& origin) {
+  Archive::Store& store = a.store();
+  const auto parse = [&](const std::string& yaml) {
+    return parse_preset(yaml, origin + ": a preset.yaml", builtin_presets(store.shape));
+  };
+  a["presets"].list(store.presets, 1, kMostPresets,
+                    [&](const Archive& item, WrittenPreset& written) {
+                      item["yaml"].text(written.yaml);
+                      if (a.is_reading()) written.preset = parse(written.yaml);
+                      item["name"].text(written.preset.name);
+                    });
+  a["codecs"].list(store.codecs, 0, kMostCodecs, [&](const Archive& item, Codec& codec) {
+    Preset holder;
+    holder.name = "codec";
+    holder.codecs.key = codec;
+    std::string yaml = to_yaml(holder);
+    item.text(yaml);
+    codec = parse(yaml).codecs.key;
+  });
+}
+
+void record_work(const Archive& a, Study& study) {
+  a["origin"].maybe(study.origin, record_origin);
+  a["compared"].list(study.presets, 1, kMaxCompared,
+                     [](const Archive& item, WrittenPreset& preset) { item.preset(preset); });
+  record_selection(a["selection"], study);
+  record_results(a["results"], study.results);
+  a["bookmarks"].map(study.bookmarks,
+                     [](const Archive& item, std::string& name, std::string& path) {
+                       item["name"].text(name);
+                       item["path"].text(path);
+                     });
+}
+
+void check_study_version(const std::string& written, const std::string& origin) {
+  const std::optional<int64_t> version = parse_integer(written);
+  if (version == kStudyVersion) return;
+  if (version < 1) throw InputError("{}: '{}' holds no format's number", origin, kVersionKey);
+  throw InputError("{}: this study has format {}; update KV Lens, which reads {}", origin, written,
+                   kStudyVersion);
+}
+
+SharedBytes part_of(const Safetensors& content, const char* name, const std::string& origin) {
+  if (!content.tensors.contains(name)) throw InputError("{}: the study lacks {}", origin, name);
+  return content.tensors.at(name).data();
+}
+
+Json parse_study_json(std::string_view text, const std::string& origin) {
+  if (text.size() > kMostJsonBytes)
+    throw InputError("{}: a study's text and presets may take {} at most", origin,
+                     byte_size(kMostJsonBytes));
+  return Json::parse(text, origin);
+}
+
+}  // namespace
+
+Study read_study(const SharedBytes& file, const std::string& origin, const Progress& progress) {
+  const Safetensors content = read_safetensors(file, origin);
+  if (!content.metadata.contains(kVersionKey))
+    return {std::make_shared<const Capture>(capture_in(content, origin, progress))};
+  check_study_version(content.metadata.at(kVersionKey), origin);
+  progress.step("Reading the study");
+
+  const SharedBytes numbers = part_of(content, kNumbersTensor, origin);
+  Archive::Store store{{}, std::vector<double>(numbers.bytes.size() / sizeof(double))};
+  numbers.bytes.copy(reinterpret_cast<char*>(store.numbers.data()),
+                     store.numbers.size() * sizeof(double));
+  const Archive archive(parse_study_json(part_of(content, kJsonTensor, origin).bytes, origin),
+                        store);
+  Capture capture;
+  record_model(archive["model"], capture);
+  if (content.metadata.contains(kCaptureMetadataKey))
+    capture = capture_in(content, origin, progress);
+  store.shape = capture.shape;
+
+  Study study{std::make_shared<const Capture>(std::move(capture))};
+  record_pools(archive, origin);
+  record_work(archive, study);
+  return study;
+}
+
+Study read_study(const std::filesystem::path& path, const Progress& progress) {
+  return read_study(map_file(path), path.string(), progress);
+}
+
+FileKind study_kind() {
+  return {"a study", [](const std::filesystem::path& path) {
+            return read_safetensors(path).metadata.contains(kVersionKey);
+          }};
+}
+
+void write_study(const Output& output, Study study, Backend& backend, const Progress& progress) {
+  progress.step("Saving");
+  Capture outline = *outline_of(*study.capture);
+  Archive::Store store{outline.shape, {}};
+  nlohmann::json root;
+  const Archive archive(root, store);
+  record_model(archive["model"], outline);
+  record_work(archive, study);
+  record_pools(archive, output.path());
+  const std::string json = root.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  parse_study_json(json, output.path());  // what would not open again must not replace a file
+
+  Safetensors content = study.capture->layers.empty()
+                            ? Safetensors()
+                            : stored_capture(*study.capture, backend, progress);
+  content.metadata[kVersionKey] = std::to_string(kStudyVersion);
+  content.tensors[kJsonTensor] = stored_tensor(DType::uint8, {std::ssize(json)}, {json, nullptr});
+  StoredTensor& numbers = content.tensors[kNumbersTensor] = stored_tensor(
+      DType::int64, {std::ssize(store.numbers)},
+      {{reinterpret_cast<const char*>(store.numbers.data()), store.numbers.size() * sizeof(double)},
+       nullptr});
+  numbers.type = "F64";
+  write_safetensors(output, content, progress);
+}
+
+ModelShape load_model_shape(const std::string& model, const Progress& progress) {
+  if (is_capture_file(model)) return read_study(model, progress).capture->shape;
+  const ModelSource source(model, progress);
+  return read_model_shape(Json::read(source.config_file()), source.name());
+}
+
+}  // namespace kvlens

@@ -1,0 +1,119 @@
+// How a study holds a search: enough to draw it, to predict edits, and to use any plan of it.
+
+#include <algorithm>
+
+#include "core/workbench/study/archive.h"
+
+namespace kvlens {
+namespace {
+
+constexpr size_t kMostPlansChecked = 256;
+constexpr auto kBudgetWords = std::to_array<std::string_view>({"bits", "gib", "kl"});
+constexpr auto kPlacementSides = std::to_array({name_of(Side::key), name_of(Side::value)});
+
+void record_codecs(const Archive& a, BySide<Codec>& codecs) {
+  for (const Side side : kSides) a[std::string(name_of(side))].codec(codecs[side]);
+}
+
+void record_goal(const Archive& a, Goal& goal) {
+  a["budget"].choice(goal.budget.kind, kBudgetWords);
+  a["limit"].real(goal.budget.limit);
+  a["context"].whole(goal.context, 1, kMaxTokens);
+  a["engine"].engine(goal.scope.engine);
+  record_keep(a["keep"], goal.scope.keep);
+  a["base"].maybe(goal.scope.base, [](const Archive& item, Preset& base) { item.preset(base); });
+  a["pins"].map(goal.scope.pins, [](const Archive& item, int& layer, BySide<Codec>& codecs) {
+    item["layer"].whole(layer, 0, kMaxLayers - 1);
+    record_codecs(item, codecs);
+  });
+}
+
+void record_space(const Archive& a, Tuning& tuning) {
+  std::vector<SearchSpace::Menu> menus;
+  Preset fits;
+  fits.name = "fits";
+  if (tuning.space) {
+    menus = tuning.space->menus();
+    fits.calibrations = tuning.space->calibrations();
+  }
+  a["calibrations"].preset(fits);
+  a["menus"].list(menus, 1, Archive::kAny, [](const Archive& item, SearchSpace::Menu& menu) {
+    item.list(menu, item.layers(), item.layers(), [](const Archive& layer, auto& options) {
+      layer.list(options, 1, std::numeric_limits<uint16_t>::max(), record_codecs);
+    });
+  });
+  const Scope& scope = tuning.goal.scope;
+  tuning.space = std::make_shared<const SearchSpace>(a.store().shape, scope.keep, scope.base,
+                                                     std::move(menus), fits.calibrations);
+}
+
+void record_sensitivities(const Archive& a, Sensitivities& known) {
+  const int64_t last_layer = static_cast<int64_t>(a.layers()) - 1;
+  record_keep(a["keep"], known.keep);
+  a["entries"].map(
+      known.entries, [&](const Archive& item, Placement& at, Sensitivities::Entry& entry) {
+        item["layer"].whole(at.layer, 0, last_layer);
+        item["side"].choice(at.side, kPlacementSides);
+        item["codec"].codec(at.codec);
+        item["attention_error"].real(entry.attention_error);
+        item["kl"].maybe(entry.kl, [](const Archive& figure, double& kl) { figure.real(kl); });
+      });
+  a["null_trials"].map(known.null_trials, [&](const Archive& item, size_t& layer, double& kl) {
+    item["layer"].whole(layer, 0, last_layer);
+    item["kl"].real(kl);
+  });
+}
+
+void record_point(const Archive& a, FrontierPoint& point, const SearchSpace& space) {
+  a["bytes"].whole(point.bytes, 0, Archive::kAny);
+  a["kl"].real(point.cost);
+  a["menu"].whole(point.pick.menu, 0, std::ssize(space.menus()) - 1);
+  a["options"].wholes(point.pick.options, 0, std::numeric_limits<uint16_t>::max());
+  a["options"].require(std::ranges::equal(point.pick.options, space.menus()[point.pick.menu],
+                                          [](size_t option, const auto& options) {
+                                            return option < options.size();
+                                          }),
+                       "one of its menu's options for each layer");
+}
+
+void record_checked(const Archive& a, Checked& checked) {
+  Quality quality = checked.quality ? *checked.quality : Quality();
+  record_figures(a, checked.preset, quality);
+  a["origin"].text(checked.origin);
+  checked.quality = std::make_shared<const Quality>(std::move(quality));
+}
+
+void record_range(const Archive& a, TokenRange& range) {
+  a["begin"].whole(range.begin, 0, kMaxTokens);
+  a["end"].whole(range.end, 0, kMaxTokens);
+}
+
+}  // namespace
+
+void record_keep(const Archive& a, Keep& keep) {
+  a["first"].whole(keep.first, 0, kMaxTokens);
+  a["last"].whole(keep.last, 0, kMaxTokens);
+}
+
+void record_tuning(const Archive& a, Tuning& tuning) {
+  tuning.stage = Tuning::Stage::done;
+  record_goal(a["goal"], tuning.goal);
+  a["provenance"].text(tuning.provenance);
+  a["values"].whole(tuning.values, 1, Archive::kAny);
+  a["trials"].whole(tuning.trials, 0, std::numeric_limits<int>::max());
+  tuning.trials_done = tuning.trials;
+  record_range(a["trial_tokens"], tuning.split.trials);
+  record_range(a["refinement_tokens"], tuning.split.refinement);
+  record_range(a["held_out_tokens"], tuning.split.held_out);
+  a["is_cut_short"].flag(tuning.split.is_cut_short);
+  record_space(a, tuning);
+  record_sensitivities(a["sensitivities"], tuning.sensitivities);
+  a["frontier"].list(
+      tuning.frontier, 1, Archive::kAny,
+      [&](const Archive& item, FrontierPoint& point) { record_point(item, point, *tuning.space); });
+  record_checked(a["chosen"], tuning.chosen ? *tuning.chosen : tuning.chosen.emplace());
+  a["refinements"].list(tuning.refinements, 0, kMostPlansChecked, record_checked);
+  a["built_ins"].list(tuning.built_ins, 0, kMostPlansChecked, record_checked);
+}
+
+}  // namespace kvlens
