@@ -1,12 +1,53 @@
 #include "core/plan/preset/preset_library.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "core/base/embedded.h"
 #include "core/base/text.h"
 #include "core/plan/preset/preset_yaml.h"
+#include "core/runtime/codec/codec_table.h"
 
 namespace kvlens {
+namespace {
+
+constexpr std::string_view kEditedFrom = "Edited from the built-in ";
+
+bool has_same_settings(Preset preset, const Preset& other) {
+  preset.name = other.name;
+  preset.description = other.description;
+  return preset == other;
+}
+
+/// One sentence, so that it can be told from a person's own text and renewed after the next edit.
+std::string edited_description(const Preset& preset, const Preset& builtin) {
+  std::vector<std::string> parts{fmt::format(
+      "keys in {} and values in {}", label_of(preset.codecs.key), label_of(preset.codecs.value))};
+  if (!preset.overrides.empty()) parts.emplace_back("some layers have their own settings");
+  parts.push_back(preset.ignore.empty() ? "no layer is ignored"
+                                        : "the ignore list is " + to_text(preset.ignore));
+  if (preset.keep != Keep())
+    parts.push_back(fmt::format("the first {} and the last {} tokens stay unquantized",
+                                preset.keep.first, preset.keep.last));
+  if (preset.arithmetic.is_lossy()) parts.emplace_back("attention uses 8-bit arithmetic");
+  if (!preset.calibrations.empty()) parts.emplace_back("it holds a calibration");
+  return fmt::format("{}{}, with {}.", kEditedFrom, builtin.name, joined(parts, "; "));
+}
+
+/// The built-in that lent the preset its description, or that `edited_description` named.
+const Preset* source_of_description(const std::string& description, const ModelShape& shape) {
+  const bool is_one_sentence = description.find(". ") == std::string::npos;
+  for (const Preset& builtin : builtin_presets(shape)) {
+    if (description == builtin.description ||
+        (is_one_sentence &&
+         description.starts_with(fmt::format("{}{}, with ", kEditedFrom, builtin.name))))
+      return &builtin;
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 std::span<const Preset> builtin_presets(const ModelShape& shape) {
   static const std::vector<Preset> presets = [] {
@@ -45,14 +86,25 @@ bool is_builtin(const Preset& preset) {
          (preset == *find_builtin(preset.name) || preset == *find_builtin(preset.name, hybrid));
 }
 
-Preset named_for_file(Preset preset, const std::filesystem::path& path) {
-  const Preset* builtin = find_builtin(preset.name);
-  if (builtin == nullptr || *builtin == preset) return preset;
-  preset.name = path.stem();
-  if (preset.name.empty() || find_builtin(preset.name) != nullptr) {
-    preset.name = builtin->name + "-edited";
+Preset as_edited(Preset preset, const ModelShape& shape) {
+  const Preset* namesake = find_builtin(preset.name, shape);
+  if (namesake != nullptr && *namesake == preset) return preset;
+  if (!preset.description.empty()) {
+    if (const Preset* source = source_of_description(preset.description, shape))
+      preset.description = has_same_settings(preset, *source) ? source->description
+                                                              : edited_description(preset, *source);
   }
-  if (preset.description == builtin->description) preset.description.clear();
+  if (namesake != nullptr && !has_same_settings(preset, *namesake))
+    preset.name = namesake->name + "-edited";
+  return preset;
+}
+
+Preset named_for_file(Preset preset, const std::filesystem::path& path) {
+  const std::string given = preset.name;
+  preset = as_edited(std::move(preset));
+  if (const std::string stem = path.stem();
+      preset.name != given && !stem.empty() && find_builtin(stem) == nullptr)
+    preset.name = stem;
   return preset;
 }
 

@@ -17,8 +17,11 @@ const Preset* find_builtin(std::string_view name, const ModelShape& shape = {});
 /// Whether it is a built-in as some model has it.
 bool is_builtin(const Preset& preset);
 
-/// The preset as it should be saved at `path`. A built-in's name promises what an engine does, so
-/// an edited one takes the file's name instead.
+/// The preset as it should be shown or written. A built-in's name and description promise what an
+/// engine does, so an edited `fp8` becomes `fp8-edited`, and is described by its settings. A name
+/// or a description that a person chose stays.
+Preset as_edited(Preset preset, const ModelShape& shape = {});
+/// Likewise for saving at `path`, but an edited built-in takes the file's name.
 Preset named_for_file(Preset preset, const std::filesystem::path& path);
 
 }  // namespace kvlens

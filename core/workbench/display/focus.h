@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/workbench/display/format.h"
+#include "core/workbench/study/selection.h"
+
+namespace kvlens {
+
+/// What tables and charts are about: the presets being compared, and a place in the active one.
+struct Focus {
+  Plan plan;  ///< the active one
+  Selection selection{};
+  std::vector<std::string> labels{};  ///< of all presets being compared
+  int active = 0;
+  std::string device{};  ///< that measured what is shown
+  int64_t tokens = 0;
+
+  const std::string& label() const { return labels[active]; }
+  const LayerPlan& layer() const { return plan.layers[selection.layer]; }
+  const Codec& codec() const { return layer().codecs[selection.side]; }
+  // As the selected layer has them.
+  std::string title(Side side) const { return side_title(side, layer().shape); }
+  std::string title(Metric metric) const { return metric_title(metric, layer().shape); }
+
+  /// "Layer 7, KV head 1, keys"
+  std::string place() const;
+  /// "Measured on 256 captured tokens, on NVIDIA H100."
+  std::string provenance() const;
+  /// Where the selected side's calibration comes from; empty if it needs none.
+  std::string calibration_note(FitUse use) const;
+  /// For a selected layer that the plan ignores; else empty.
+  std::string ignored_note() const;
+};
+
+/// "Measured on 256 captured tokens, on NVIDIA H100."
+std::string capture_provenance(int64_t tokens, const std::string& device);
+
+}  // namespace kvlens

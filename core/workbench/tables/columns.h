@@ -1,0 +1,41 @@
+#pragma once
+
+// What several tables share.
+
+#include "core/workbench/display/table.h"
+
+namespace kvlens {
+
+/// What the presets are called, in order. Where a label is missing, the plan's own name is used.
+using Labels = std::span<const std::string>;
+
+/// The preset's label, in its colour.
+inline Cell preset_cell(Labels labels, size_t preset, const std::string& name = {}) {
+  return {preset < labels.size() ? labels[preset] : name, {}, static_cast<int>(preset)};
+}
+
+inline Column preset_column() { return Column::of_text("Preset"); }
+
+inline Column bits_column() {
+  return {
+      "Bits per value",
+      "The mean size of a cached value, counting scales, unquantized tokens and ignored layers"};
+}
+inline Cell bits_cell(std::optional<double> bits) { return fixed_cell(bits, 2); }
+
+inline Column cache_column() {
+  return Column::in("bytes", "KV cache", "The encoded size of one sequence's cache");
+}
+
+inline Column kl_interval_column() {
+  return {"95% interval",
+          "The confidence interval of the mean KL, bootstrapped over blocks of tokens",
+          Column::Kind::compound};
+}
+
+/// "Tuning of SmolLM2", or the title alone if the model is not named.
+inline std::string title_for(const std::string& title, const std::string& model) {
+  return model.empty() ? title : title + " of " + model;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,214 @@
+#include "core/workbench/tables/error_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "core/base/text.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/workbench/tables/plan_tables.h"
+
+namespace kvlens {
+namespace {
+
+Column metric_column(Metric metric, const LayerShape& layer) {
+  return {metric_title(metric, layer), std::string(metric_explanation(metric))};
+}
+
+struct ScaleLoss {
+  const char* heading;
+  const char* explanation;
+  std::vector<double> ScaleReport::*shares;
+};
+
+constexpr std::array kScaleLosses{
+    ScaleLoss{"Clipped", "The share of values that are too large for the scale, in the worst head",
+              &ScaleReport::clipped},
+    ScaleLoss{"Flushed to zero", "The share of values that decode to zero, in the worst head",
+              &ScaleReport::flushed}};
+
+/// A layer without a fixed scale on these sides gets a dash.
+void add_scale_losses(Table& table, const Analysis& analysis, std::span<const Side> sides) {
+  for (const ScaleLoss& loss : kScaleLosses) {
+    table.add(Column::in("%", loss.heading, loss.explanation), analysis.if_quantized,
+              [&](const LayerErrors& errors) {
+                double worst = NAN;
+                for (const Side side : sides) {
+                  for (const double share : errors.scales[side].*loss.shares)
+                    worst = std::fmax(worst, share);
+                }
+                return percent_cell(worst);
+              });
+  }
+}
+
+Cell logit_bias_cell(const Analysis& analysis) {
+  const std::optional<double> bias = analysis.mean_where_quantized(&LayerErrors::logit_bias);
+  return bias && std::isfinite(*bias) ? Cell{fmt::format("{:.2f}%", 100 * *bias), 100 * *bias}
+                                      : number_cell(bias);
+}
+
+std::string scale_source(FitOrigin origin) {
+  constexpr std::array kSources{"dynamic", "default (1.0)", "loaded", "calibrated",
+                                "calibrated on this text"};
+  return kSources[static_cast<size_t>(origin)];
+}
+
+}  // namespace
+
+Table error_table(std::span<const Analysis> analyses, Labels labels) {
+  Table table;
+  table.add(preset_column(), std::views::iota(size_t{0}, analyses.size()),
+            [&](size_t i) { return preset_cell(labels, i, analyses[i].plan.name); });
+  const auto size_of = [](const Analysis& one) { return footprint(one.plan, one.tokens); };
+  table.add(bits_column(), analyses,
+            [&](const Analysis& one) { return bits_cell(size_of(one).bits_per_value()); });
+  table.add(cache_column(), analyses,
+            [&](const Analysis& one) { return bytes_cell(size_of(one).bytes); });
+  if (analyses.empty()) return table;
+  for (const Metric metric : kMetrics) {
+    table.add(metric_column(metric, analyses.front().plan.layers.front().shape), analyses,
+              [&](const Analysis& one) { return number_cell(one.mean(metric)); });
+  }
+  table.caption = fmt::format(
+      "Sizes are at {} tokens. Errors are means over all layers and heads; ignored layers count "
+      "as 0.",
+      analyses.front().tokens);
+  std::vector<std::vector<std::string>> notes;
+  for (const Analysis& one : analyses) {
+    notes.push_back(one.fit_notes());
+    notes.back().insert(notes.back().begin(), one.device.empty()
+                                                  ? "Errors were not measured."
+                                                  : capture_provenance(one.tokens, one.device));
+  }
+  table.add_row_notes(notes);
+  return table;
+}
+
+Table comparison_table(std::span<const Analysis> analyses, Labels labels) {
+  Table table = error_table(analyses, labels);
+  const std::string scope = ". It is the mean over the quantized layers.";
+  table.add(Column::in("%", "Logit bias", kLogitBiasExplanation + scope), analyses,
+            logit_bias_cell);
+  table.add({"Logit variance", kLogitVarianceExplanation + scope}, analyses,
+            [](const Analysis& one) {
+              return number_cell(one.mean_where_quantized(&LayerErrors::logit_variance));
+            });
+  return table;
+}
+
+Table layer_error_table(const Analysis& analysis, const std::string& model,
+                        const std::string& label) {
+  const std::vector<LayerPlan>& layers = analysis.plan.layers;
+  Table table{.title = fmt::format("{} on {}", label.empty() ? analysis.plan.name : label, model),
+              .caption = fmt::format(
+                  "{}\nErrors (NMSE, or KL in nats) are means over heads, measured on {}.",
+                  size_summary(analysis.plan, analysis.tokens), analysis.device),
+              .notes = analysis.fit_notes()};
+  table.add(Column::of_text("Layer"), layers, [](const LayerPlan& layer) {
+    return Cell{fmt::format("{}{}", layer.shape.index, layer.ignored ? " ignored" : "")};
+  });
+  std::vector<Cell> means{{"mean"}};
+  for (const Metric metric : kMetrics) {
+    table.add(metric_column(metric, layers.front().shape),
+              std::views::iota(size_t{0}, layers.size()), [&](size_t i) {
+                Cell cell = number_cell(analysis.if_quantized[i].mean(metric));
+                if (layers[i].ignored) cell.text = "(" + cell.text + ")";
+                return cell;
+              });
+    means.push_back(number_cell(analysis.mean(metric)));
+  }
+  if (std::ranges::any_of(layers, [](const LayerPlan& layer) {
+        return layer.codecs.key.has_fixed_scale() || layer.codecs.value.has_fixed_scale();
+      })) {
+    add_scale_losses(table, analysis, kSides);
+    table.notes.emplace_back("The shares clipped and flushed are those of a layer's worst head.");
+  }
+  means.resize(table.columns.size(), {""});
+  table.rows.push_back(std::move(means));
+
+  if (std::ranges::any_of(layers, &LayerPlan::ignored))
+    table.notes.emplace_back(
+        "Figures in parentheses are the errors that an ignored layer would have if it were "
+        "quantized. The mean counts them as 0.");
+  if (const auto share = analysis.mean_where_quantized(&LayerErrors::first_token_share)) {
+    table.notes.push_back(fmt::format(
+        "In the quantized layers, the logit bias is {} and the logit variance is {}. The first "
+        "token gets {:.0f}% of the attention.",
+        percent_text(analysis.mean_where_quantized(&LayerErrors::logit_bias)),
+        number_text(analysis.mean_where_quantized(&LayerErrors::logit_variance)), 100 * *share));
+  }
+  return table;
+}
+
+Table scale_table(const Focus& focus, const Analysis& analysis) {
+  const Side side = focus.selection.side;
+  const std::vector<LayerPlan>& layers = analysis.plan.layers;
+  Table table{.caption = focus.provenance(), .notes = analysis.fit_notes()};
+  if (table.notes.empty())
+    table.notes = {
+        "All scales of this plan are dynamic, so there is nothing to calibrate or load."};
+  table.add({"Layer"}, layers,
+            [](const LayerPlan& layer) { return count_cell(layer.shape.index); });
+  table.add(Column::of_text(focus.title(side), "The layer's codec"), layers,
+            [&](const LayerPlan& layer) {
+              return Cell{label_of(layer.codecs[side]) + (layer.ignored ? " (ignored)" : "")};
+            });
+  table.add(Column::of_text("Scale source",
+                            "A dynamic scale is computed as tokens arrive. The others are fixed."),
+            std::views::iota(size_t{0}, layers.size()), [&](size_t i) {
+              if (!layers[i].codecs[side].is_lossy()) return Cell();
+              return Cell{scale_source(analysis.if_quantized[i].scales[side].use.origin)};
+            });
+  const auto add_scale = [&](Column column, float ScaleReport::*which) {
+    table.add(std::move(column), analysis.if_quantized, [&](const LayerErrors& errors) {
+      const float scale = errors.scales[side].*which;
+      return scale > 0 ? number_cell(scale) : Cell();
+    });
+  };
+  add_scale({"Min scale", "The smallest of the layer's fixed scales"}, &ScaleReport::least_scale);
+  add_scale({"Max scale", "The largest of the layer's fixed scales"}, &ScaleReport::greatest_scale);
+  add_scale_losses(table, analysis, std::array{side});
+  return table;
+}
+
+std::string rotation_title(RotationChoice choice) {
+  constexpr std::array kTitles{"None",         "Plain Hadamard", "Signs + Hadamard",
+                               "Dense random", "llama.cpp's",    "vLLM's"};
+  return kTitles[static_cast<size_t>(choice)];
+}
+
+Table outlier_table(const Focus& focus, const RotationEffect& effect) {
+  const auto row = [](const char* name, const Spread& spread) {
+    return std::vector{Cell{name}, number_cell(spread.kurtosis), number_cell(spread.peak_to_rms)};
+  };
+  return {.caption = focus.provenance(),
+          .columns = {Column::of_text("Outliers in this head",
+                                      "Each vector is first scaled to an RMS of 1"),
+                      {"Kurtosis", "The mean fourth power of the values; outliers raise it"},
+                      {"Peak / RMS", "A vector's largest magnitude, averaged over the tokens"}},
+          .rows = {row("Before rotation", effect.before),
+                   row("After rotation", effect.after),
+                   {{"Gaussian"}, number_cell(3), {}}}};
+}
+
+Table rotation_error_table(const Focus& focus, const RotationTrials& trials) {
+  Table table{.caption = focus.provenance()};
+  table.add(Column::of_text("Rotation", "The same codec with each rotation"), trials,
+            [&](const auto& trial) {
+              const bool is_in_use = trial.first == rotation_choice_of(focus.codec());
+              return Cell{rotation_title(trial.first) + (is_in_use ? " (in use)" : "")};
+            });
+  for (const Metric metric : {nmse_of(focus.selection.side), Metric::output_nmse}) {
+    const int head = focus.selection.with(metric).row_in(focus.layer().shape);
+    table.add(metric_column(metric, focus.layer().shape), trials, [&](const auto& trial) {
+      const std::vector<double>& errors = trial.second.if_quantized[focus.selection.layer][metric];
+      return errors.empty() ? Cell() : number_cell(errors[head]);
+    });
+  }
+  return table;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,64 @@
+#include "core/workbench/tables/plan_tables.h"
+
+#include <fmt/core.h>
+
+#include "core/base/text.h"
+#include "core/plan/preset/footprint.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+
+std::string size_summary(const Plan& plan, int64_t tokens) {
+  const Footprint size = footprint(plan, tokens);
+  std::string summary = fmt::format(
+      "{:.2f} bits per value. At {} tokens, the KV cache takes {} instead of {} ({:.0f}% saved).",
+      size.bits_per_value(), tokens, byte_size(size.bytes), byte_size(size.unquantized_bytes()),
+      100 * size.saved());
+  if (const int64_t fitted = fitted_bytes(plan); fitted > 0)
+    summary +=
+        fmt::format(" Calibration data takes {} more, shared by all sequences.", byte_size(fitted));
+  return summary;
+}
+
+Table plan_table(const Plan& plan, const std::string& model, int64_t context,
+                 const std::string& label) {
+  Table table{.title = fmt::format("{} on {}", label.empty() ? plan.name : label, model),
+              .caption = "Sizes are computed from the encoded format.",
+              .notes = {size_summary(plan, context)}};
+  table.add(Column::of_text("Layer"), plan.layers, [](const LayerPlan& layer) {
+    return Cell{std::to_string(layer.shape.index), layer.shape.index};
+  });
+  table.add(Column::of_text("Quantized"), plan.layers,
+            [](const LayerPlan& layer) { return Cell{layer.quantized() ? "yes" : "no"}; });
+  for (const Side side : kSides) {
+    table.add(Column::of_text(side_title(side, plan.layers.front().shape)), plan.layers,
+              [&](const LayerPlan& layer) { return Cell{label_of(layer.codecs_in_use()[side])}; });
+  }
+  table.add(
+      {"Tokens cached", "A sliding-window layer caches at most its window"}, plan.layers,
+      [&](const LayerPlan& layer) { return count_cell(held_tokens(layer.shape, context).size()); });
+  table.add({"Bytes per token", "The mean over the cached tokens, with scales"}, plan.layers,
+            [&](const LayerPlan& layer) {
+              const double bytes = bytes_per_token(layer, plan.keep, context);
+              return Cell{fmt::format("{:.6g}", bytes), bytes};
+            });
+  return table;
+}
+
+Table calibration_table(const Preset& preset) {
+  Table table{.columns = {Column::of_text("Tensor"), Column::of_text("Layers"),
+                          Column::of_text("Codec"), Column::of_text("Source")}};
+  for (const SharedCalibration& calibration : preset.calibrations) {
+    std::vector<int> layers;
+    for (const auto& [index, fit] : calibration->layers) layers.push_back(index);
+    table.rows.push_back({{fmt::format("{}s", name_of(calibration->side))},
+                          {joined(as_ranges(layers))},
+                          {label_of(calibration->codec)},
+                          {fmt::format("{} {} {}", name_of(calibration->origin),
+                                       calibration->origin == FitOrigin::loaded ? "from" : "on",
+                                       calibration->source)}});
+  }
+  return table;
+}
+
+}  // namespace kvlens

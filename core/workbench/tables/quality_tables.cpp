@@ -1,0 +1,149 @@
+#include "core/workbench/tables/quality_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace kvlens {
+namespace {
+
+constexpr double kSignificance = 0.05;
+
+Table needle_grid_table(const NeedleResult& result, size_t score, Labels labels) {
+  const NeedleGrid& grid = result.haystack.grid;
+  Table table{.caption =
+                  needle_label(result, score, labels) + ": " + needle_total(result.scores[score])};
+  table.add(Column::of_text("Tokens \\ depth"), grid.lengths,
+            [](int64_t length) { return Cell{std::to_string(length)}; });
+  const auto depths = static_cast<int>(grid.depths.size());
+  for (int depth = 0; depth < depths; ++depth) {
+    table.add({fmt::format("{}%", grid.depths[depth])},
+              std::views::iota(0, static_cast<int>(grid.lengths.size())), [&](int length) {
+                const int cell = length * depths + depth;
+                const int found = result.found_in(cell, result.scores[score]);
+                return Cell{fmt::format("{}{}/{}", result.is_evidence(cell) ? "" : "?", found,
+                                        grid.repeats),
+                            found};
+              });
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string quality_provenance(const Quality& quality) {
+  const Baseline& baseline = *quality.baseline;
+  const size_t windows = baseline.window_starts.size();
+  return fmt::format("Measured on {} tokens{} of {}.", baseline.ids.size(),
+                     windows > 1 ? fmt::format(" (in {} windows)", windows) : "",
+                     baseline.provenance);
+}
+
+Table quality_table(std::span<const SharedQuality> qualities, const std::string& model,
+                    Labels labels, const std::string& missing) {
+  Table table{.title = title_for("Next-token predictions", model)};
+  table.add(preset_column(), std::views::iota(size_t{0}, qualities.size()), [&](size_t i) {
+    return preset_cell(labels, i, qualities[i] ? qualities[i]->plan.name : "");
+  });
+  const auto add = [&](Column column, Cell (*cell_of)(const Quality&)) {
+    table.add(std::move(column), qualities, [&](const SharedQuality& quality) {
+      return quality ? cell_of(*quality) : Cell{missing};
+    });
+  };
+  add(bits_column(), [](const Quality& one) { return bits_cell(one.bits_per_value); });
+  add({"Mean KL", "KL divergence from the unquantized model's next-token distribution, in nats"},
+      [](const Quality& one) { return number_cell(one.kl_mean); });
+  add(kl_interval_column(), [](const Quality& one) { return interval_cell(one.kl_interval); });
+  add({"p99 KL", "The KL that 1% of the tokens exceed"},
+      [](const Quality& one) { return number_cell(one.kl_p99); });
+  add({"Max KL", "The largest KL of any token"},
+      [](const Quality& one) { return number_cell(one.kl_max); });
+  add(Column::in("%", "Top-1 agreement",
+                 "How often the most likely token is the same as the unquantized model's"),
+      [](const Quality& one) { return percent_cell(one.top1_agreement); });
+  add({"Perplexity", "Of the text, with this preset's cache"},
+      [](const Quality& one) { return fixed_cell(one.perplexity, 3); });
+  add({"Baseline perplexity", "Of the same tokens, with an unquantized cache"},
+      [](const Quality& one) { return fixed_cell(one.baseline_perplexity, 3); });
+  add({"Values quantized", "Counted while the model ran"}, [](const Quality& one) {
+    return one.quantized_values == 0 ? Cell{"none", 0} : count_cell(one.quantized_values);
+  });
+
+  std::vector<std::string> provenances;
+  std::vector<std::vector<std::string>> notes;
+  for (const SharedQuality& quality : qualities) {
+    provenances.push_back(quality ? quality_provenance(*quality) : "");
+    notes.push_back(quality ? quality->fit_notes : std::vector<std::string>());
+  }
+  table.caption = joined_distinct(provenances);
+  if (table.caption.empty()) return table;
+  // Saved results may come from different runs.
+  for (size_t i = 0; i < notes.size(); ++i) {
+    if (qualities[i] && provenances[i] != table.caption) notes[i].push_back(provenances[i]);
+  }
+  table.notes = {
+      "KL divergence is in nats. The baseline is the same model with an unquantized cache."};
+  table.add_row_notes(notes);
+  return table;
+}
+
+std::string needle_label(const NeedleResult& result, size_t score, Labels labels) {
+  return score == 0 ? "Unquantized"
+                    : preset_cell(labels, score - 1, result.scores[score].plan.name).text;
+}
+
+std::string needle_total(const NeedleScore& score) {
+  return fmt::format("{} of {} found", std::ranges::count(score.found, true), score.found.size());
+}
+
+std::string needle_method(const NeedleResult* result) {
+  std::string method =
+      "A number is hidden in a long text, and the model is asked for it. Every preset gets the "
+      "same prompts, and decoding is greedy.";
+  if (result != nullptr) method += fmt::format(" Measured on {}.", result->provenance);
+  return method;
+}
+
+Table mcnemar_table(const NeedleResult& result, Labels labels) {
+  Table table{
+      .caption = "McNemar's exact two-sided test, on the needles that only one of a pair finds.",
+      .columns = {Column::of_text("Pair"),
+                  {"Only first finds", "Needles that the first finds and the second misses"},
+                  {"Only second finds", "Needles that the second finds and the first misses"},
+                  {"McNemar's p", "How likely so uneven a split is if both are equally good"},
+                  Column::of_text("Significant", "Whether p is under 0.05")}};
+  for (size_t first = 0; first < result.scores.size(); ++first) {
+    const std::string label = needle_label(result, first, labels);
+    for (const std::string& note : result.scores[first].fit_notes)
+      table.notes.push_back(fmt::format("{}: {}", label, note));
+    for (size_t second = first + 1; second < result.scores.size(); ++second) {
+      const auto [only_first, only_second, p] =
+          contest(result.scores[first], result.scores[second]);
+      table.rows.push_back({{label + " vs. " + needle_label(result, second, labels)},
+                            count_cell(only_first),
+                            count_cell(only_second),
+                            number_cell(p),
+                            {p < kSignificance ? "yes" : "no"}});
+    }
+  }
+  return table;
+}
+
+std::vector<Table> needle_tables(const NeedleResult& result, const std::string& model,
+                                 Labels labels) {
+  std::vector<Table> tables;
+  tables.reserve(result.scores.size() + 1);
+  for (size_t score = 0; score < result.scores.size(); ++score)
+    tables.push_back(needle_grid_table(result, score, labels));
+  tables.front().title = title_for("Needle-in-a-haystack test", model);
+  tables.front().caption.insert(0, needle_method(&result) + "\n\n");
+  if (result.cells_without_evidence() > 0)
+    tables.back().notes.emplace_back(
+        "In a cell marked ?, the unquantized model fails too, so it is no evidence about a "
+        "preset.");
+  tables.push_back(mcnemar_table(result, labels));
+  return tables;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,163 @@
+#include "core/workbench/tables/timing_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+constexpr std::string_view kNoisyMark = " (noisy)";
+
+double relative_spread(const Timing& timing) { return (timing.high - timing.low) / timing.median; }
+
+bool is_noisy(const Timing& timing) { return relative_spread(timing) > 0.25; }
+
+Cell median_cell(const std::optional<Timing>& timing) {
+  if (!timing) return {};
+  Cell cell = duration_cell(timing->median);
+  if (is_noisy(*timing)) cell.text += kNoisyMark;
+  return cell;
+}
+
+void explain_noisy_marks(Table& table) {
+  const auto has_mark = [](const std::vector<Cell>& row) {
+    return std::ranges::any_of(
+        row, [](const Cell& cell) { return cell.value && cell.text.ends_with(kNoisyMark); });
+  };
+  if (std::ranges::any_of(table.rows, has_mark))
+    table.notes.emplace_back(
+        "A time is marked noisy if its interquartile range is over 25% of its median. Measure "
+        "again while the device is idle.");
+}
+
+Cell attention_kernel_cell(const PlanLatency* plan) {
+  if (!plan->total(Operation::attend)) return {};
+  if (std::ranges::all_of(plan->layers, &LayerLatency::fused)) return {"fused"};
+  return {plan->layers[plan->typical_layer].fused ? "fused in some layers" : "decodes first"};
+}
+
+bool has_untimed_features(const Plan& plan) {
+  return std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
+    return layer.quantized() &&
+           (layer.arithmetic.is_lossy() || keep_of(layer.codecs.key, plan.keep) != Keep() ||
+            keep_of(layer.codecs.value, plan.keep) != Keep());
+  });
+}
+
+std::string latency_method(const Latency& latency, std::span<const Plan> plans) {
+  std::vector<std::string> shapes;
+  shapes.reserve(plans.size());
+  for (size_t i = 0; i < plans.size(); ++i)
+    shapes.push_back(heads_text(plans[i].layers[latency.plans[i].typical_layer].shape));
+  return fmt::format(
+      "{} Times are medians summed over all layers, for a batch of {}. The cache is paged, with "
+      "the model's shape: {}. {} A memory copy measured {} GB/s.",
+      timing_provenance(latency.device_name),
+      workload_text(latency.request.workload.batch, latency.request.workload.tokens),
+      joined_distinct(shapes, "; "),
+      latency.device == Device::cuda ? "The L2 cache is flushed before each run."
+                                     : "Small layers stay in the CPU's caches.",
+      number_text(latency.copy.gigabytes_per_second(), 4));
+}
+
+}  // namespace
+
+std::string timing_provenance(const std::string& device) {
+  return fmt::format(
+      "Measured on {}, with synthetic data and KV Lens's own kernels, not an engine's.", device);
+}
+
+Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels labels) {
+  std::vector<const PlanLatency*> timed{&latency.unquantized};
+  for (const PlanLatency& plan : latency.plans) timed.push_back(&plan);
+  Table table{.title = "Latency", .caption = latency_method(latency, plans)};
+  table.add(Column::of_text("Preset", "Ignored layers are timed as bf16"),
+            std::views::iota(size_t{0}, timed.size()), [&](size_t i) {
+              return i == 0 ? Cell{kUnquantizedName}
+                            : preset_cell(labels, i - 1, plans[i - 1].name);
+            });
+  constexpr std::array kExplanations{
+      "Quantizing every token's key and value into the cache; for bf16, a copy",
+      "Dequantizing the whole cache back to bf16", "Attention for one new token of each sequence"};
+  for (const Operation operation : kOperations) {
+    table.add(Column::in("s", sentence_case(name_of(operation)),
+                         kExplanations[static_cast<size_t>(operation)]),
+              timed, [&](const PlanLatency* plan) { return median_cell(plan->total(operation)); });
+  }
+  table.add(Column::in("%", "Attention spread",
+                       "The interquartile range of the attention time, relative to its median"),
+            timed, [](const PlanLatency* plan) {
+              const std::optional<Timing> attend = plan->total(Operation::attend);
+              return attend ? percent_cell(relative_spread(*attend)) : Cell();
+            });
+  const std::optional<Timing> baseline = latency.unquantized.total(Operation::attend);
+  table.add({"Attention speedup", "Over bf16; below 1, it is slower"}, timed,
+            [&](const PlanLatency* plan) {
+              const std::optional<Timing> attend = plan->total(Operation::attend);
+              if (!attend || !baseline) return Cell();
+              const double speedup = baseline->median / attend->median;
+              return Cell{number_text(speedup) + "×", speedup};
+            });
+  table.add(Column::of_text("Attention kernel",
+                            "A fused kernel reads the quantized cache directly. Otherwise, the "
+                            "whole cache is first decoded to bf16."),
+            timed, attention_kernel_cell);
+  if (std::ranges::any_of(plans, has_untimed_features))
+    table.notes.emplace_back(
+        "The times leave out tokens that stay unquantized, and 8-bit attention arithmetic.");
+  explain_noisy_marks(table);
+  return table;
+}
+
+std::string untimed_note(const Latency& latency) {
+  std::vector<std::string> reasons;
+  for (const PlanLatency& plan : latency.plans) {
+    for (const auto* layers : {&plan.layers, &plan.curve}) {
+      for (const LayerLatency& layer : *layers) reasons.push_back(layer.gap);
+    }
+  }
+  const std::string all = joined_distinct(reasons, "; ");
+  return all.empty() ? "" : "Some points were not timed: " + all + ".";
+}
+
+Table benchmark_table(const Benchmark& benchmark, const BenchmarkShape& shape,
+                      const std::string& device) {
+  const double copy_speed = benchmark.copy.gigabytes_per_second();
+  Table table{
+      .caption = fmt::format("{}\nK and V are Gaussian bfloat16: {} layers, {}.",
+                             timing_provenance(device), shape.layers, heads_text(shape.layer)),
+      .notes = {"A sweep covers all layers. The other operations cover one.",
+                fmt::format("A memory copy measured {:.1f} GB/s. Speeds count the bytes read plus "
+                            "those written.",
+                            copy_speed)}};
+  const auto add = [&](Column column, const std::function<Cell(const BenchmarkRow&)>& cell_of) {
+    table.add(std::move(column), benchmark.rows, cell_of);
+  };
+  add(Column::of_text("Operation"), [](const BenchmarkRow& row) {
+    return Cell{std::string(row.fused.value_or(true) ? row.op : "decode+attend")};
+  });
+  add(preset_column(), [](const BenchmarkRow& row) { return Cell{row.preset}; });
+  add({"Batch"}, [](const BenchmarkRow& row) { return count_cell(row.workload.batch); });
+  add({"Tokens"}, [](const BenchmarkRow& row) { return count_cell(row.workload.tokens); });
+  add(Column::in("s", "Median", "Of repeated runs"),
+      [](const BenchmarkRow& row) { return median_cell(row.timing); });
+  add({"Quartiles", "Half of the runs lie between these", Column::Kind::compound},
+      [](const BenchmarkRow& row) {
+        return Cell{duration_text(row.timing.low) + " to " + duration_text(row.timing.high),
+                    row.timing.high};
+      });
+  add({"GB/s"},
+      [](const BenchmarkRow& row) { return fixed_cell(row.timing.gigabytes_per_second(), 1); });
+  add(Column::in("%", "Of copy speed", "Relative to the speed of a memory copy"),
+      [&](const BenchmarkRow& row) {
+        return percent_cell(row.timing.gigabytes_per_second() / copy_speed);
+      });
+  explain_noisy_marks(table);
+  return table;
+}
+
+}  // namespace kvlens

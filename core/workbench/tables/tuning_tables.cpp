@@ -1,0 +1,94 @@
+#include "core/workbench/tables/tuning_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+
+TuningRow tuning_row(const Tuning& tuning, const Quality& measured, const std::string& name) {
+  return {{name}, &measured.plan, tuning.sensitivities.predicted_kl(measured.plan), &measured};
+}
+
+Table tuning_table(std::span<const TuningRow> rows, int64_t context, const std::string& missing) {
+  Table table;
+  table.add(Column::of_text("Plan"), rows, &TuningRow::name);
+  table.add(bits_column(), rows, [&](const TuningRow& row) {
+    return bits_cell(footprint(*row.plan, context).bits_per_value());
+  });
+  table.add(cache_column(), rows,
+            [&](const TuningRow& row) { return bytes_cell(footprint(*row.plan, context).bytes); });
+  table.add({"Predicted KL", "The sum of the KL that each layer causes when quantized alone"}, rows,
+            [](const TuningRow& row) { return number_cell(row.predicted_kl); });
+  table.add({"Measured KL", "The mean KL divergence of the whole plan, on held-out text"}, rows,
+            [&](const TuningRow& row) {
+              return row.measured != nullptr ? number_cell(row.measured->kl_mean) : Cell{missing};
+            });
+  table.add(kl_interval_column(), rows, [&](const TuningRow& row) {
+    return row.measured != nullptr ? interval_cell(row.measured->kl_interval) : Cell{missing};
+  });
+  return table;
+}
+
+std::string tuning_provenance(const Tuning& tuning) {
+  return fmt::format("Measured on {} held-out tokens of {}. Sizes are at {} tokens.",
+                     tuning.split.held_out.size(), tuning.provenance, tuning.goal.context);
+}
+
+Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
+  const Plan& plan = tuning.chosen.value().quality->plan;
+  Table table{
+      .title = title_for("The tuned plan", model),
+      .columns = {Column::of_text("Tensor"), Column::of_text("Codec"), Column::of_text("Layers")}};
+  for (const Side side : kSides) {
+    std::map<Codec, std::vector<int>> layers_by_codec;
+    for (const LayerPlan& layer : plan.layers)
+      layers_by_codec[layer.codecs_in_use()[side]].push_back(layer.shape.index);
+    for (const auto& [codec, layers] : layers_by_codec) {
+      table.rows.push_back({{side_title(side, plan.layers.front().shape)},
+                            {label_of(codec)},
+                            {joined(as_ranges(layers))}});
+    }
+  }
+  return table;
+}
+
+Table tuning_comparison_table(const Tuning& tuning) {
+  std::vector<TuningRow> rows;
+  rows.reserve(tuning.built_ins.size() + 1);
+  for (const Checked& built_in : tuning.built_ins)
+    rows.push_back(tuning_row(tuning, *built_in.quality, built_in.preset.name));
+  rows.push_back(tuning_row(tuning, *tuning.chosen.value().quality, "* the tuned plan"));
+  std::ranges::stable_sort(rows, {}, [&](const TuningRow& row) {
+    return footprint(*row.plan, tuning.goal.context).bytes;
+  });
+  Table table = tuning_table(rows, tuning.goal.context);
+  table.caption = tuning_provenance(tuning);
+  const size_t refinements = tuning.refinements.size();
+  table.notes = {
+      fmt::format(
+          "Predicted KL is a sum over layers, from {} trials on the text's first {} tokens. "
+          "Rounding alone causes a KL of {} there (the noise floor).",
+          tuning.trials, tuning.split.trials.size(),
+          number_text(tuning.sensitivities.noise_floor(0))),
+      fmt::format("The search then measured {} whole plan{} on the next {} tokens. The held-out "
+                  "tokens follow those.",
+                  refinements, refinements == 1 ? "" : "s", tuning.split.refinement.size())};
+  return table;
+}
+
+std::vector<Table> tuning_tables(const Tuning& tuning, const std::string& model) {
+  std::vector tables{tuned_layer_table(tuning, model), tuning_comparison_table(tuning)};
+  const Engine* engine = tuning.goal.scope.engine;
+  tables.back().notes.push_back(
+      engine != nullptr
+          ? fmt::format("{} can serve this plan; `export --to {}` writes its settings.",
+                        engine->title, engine->name)
+          : "To search only among the plans that an engine can serve, add --target.");
+  return tables;
+}
+
+}  // namespace kvlens
