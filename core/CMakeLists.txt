@@ -61,10 +61,10 @@ set_source_files_properties(model/weights/model_source.cpp PROPERTIES
 kvlens_embed(kvlens_model embedded_texts resources/sample.txt resources/anthology.txt)
 add_subdirectory(model/torch)
 
-kvlens_floor(deploy ON model ALONE
-  deploy/engines/fastdeploy.cpp deploy/engines/kvtuner.cpp deploy/engines/llama_cpp.cpp
-  deploy/engines/llm_compressor.cpp deploy/engines/sglang.cpp deploy/engines/tensorrt_llm.cpp
-  deploy/engines/transformers.cpp)
+kvlens_floor(deploy ON model)
+# Each engine has a namespace of its own, so their small folders are compiled as one text.
+kvlens_find_sources(deploy/engines/*/)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP in_each_engine)
 file(GLOB gpus CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/presets/gpus/*.yaml)
 kvlens_embed(kvlens_deploy embedded_gpus ${gpus})
 

@@ -134,6 +134,19 @@ TEST(Export, TheNearestPlanStaysNear) {
   EXPECT_EQ(nearest(kTensorRtLlm, "base: lens2"), "keys fp8 with values fp8 in layers 0-7");
 }
 
+TEST(Export, TheServedPlanKeepsItsWarningsAndTheNearestPresetItsOtherParts) {
+  Preset fitted = calibrated_preset("base: fp8_tensor\nkeep: {first: 4}\nignore: [99]");
+  const ModelShape& shape = small_capture().shape;
+  const ExportPreview near = preview_export(fitted, shape, kLlmCompressor, {});
+  EXPECT_THAT(near.served.value().warnings, Contains(mentions("'99' matches no layer")));
+  fitted.keep = {};
+  EXPECT_EQ(preview_export(fitted, shape, kLlmCompressor, {}).served.value().warnings,
+            resolve(fitted, shape).warnings);
+  fitted.name = "near-" + fitted.name;
+  fitted.description.clear();
+  EXPECT_EQ(near.nearest, fitted);
+}
+
 /// Every built-in preset, with random layers ignored, goes to every engine: as it is, or as the
 /// nearest plan.
 TEST(Export, WhatIsWrittenImportsAsTheSamePlan) {
@@ -197,18 +210,13 @@ TEST(Export, AnEnginesFileKeepsItsOtherSettingsAndComments) {
   EXPECT_EQ(read_text(file), first);
 }
 
-TEST(Export, NothingIsWrittenIfTheEngineWouldDifferOrAStrangersFileWouldGo) {
+TEST(Export, NothingIsWrittenIfTheEngineWouldDifferOrTheSourceWouldBeLost) {
   const Scratch scratch;
   EXPECT_THAT(input_error([&] { export_plan(planned("base: lens4"), kVllm, {}, scratch.path()); }),
               mentions("vLLM cannot serve"));
   EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
 
-  const std::string beside = scratch.write("recipe.vllm.yaml", "port: 1\n");
   const Plan fp8 = planned("base: fp8_tensor");
-  EXPECT_THAT(input_error([&] { export_plan(fp8, kLlmCompressor, {}, scratch.path()); }),
-              mentions(beside, "no earlier one wrote it"));
-  EXPECT_FALSE(std::filesystem::exists(scratch.path("recipe.yaml")));
-
   const Imported source = load_preset(scratch.write("mine.yaml", recipe()), llama(32));
   EXPECT_THAT(input_error([&] {
                 export_plan(fp8, kVllm, {.source = source.source}, scratch.path("mine.yaml"));

@@ -1,3 +1,5 @@
+#include "core/model/config/config.h"
+#include "core/model/config/kv_quantization.h"
 #include "tests/support/exchange.h"
 
 namespace kvlens::test {
@@ -81,6 +83,57 @@ TEST(Import, ACheckpointsConfigAloneSaysThatItsScalesAreMissing) {
         R"({"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}})"}) {
     EXPECT_EQ(plan_of(text).layers[0].codecs.value, codec("fp8_tensor"));
     EXPECT_THAT(findings(text), ElementsAre(mentions("in.yaml:1: The scales are missing")));
+  }
+}
+
+TEST(Import, TheShapeTheImporterAndTheLoaderAgreeOnACheckpoint) {
+  struct Case {
+    std::string settings;
+    std::string codec_name;  ///< empty if it is not supported
+    KvScheme scheme;
+  };
+  const auto cache = [](const char* scheme) {
+    return fmt::format(R"("kv_cache_scheme": {})", scheme);
+  };
+  const std::vector<Case> cases{
+      {cache("null"), "none", KvScheme::none},
+      {R"("config_groups": {"g": {"targets": ["Linear"], "weights": {}}})", "none", KvScheme::none},
+      {cache(R"({"type": "float", "strategy": null, "new_field": 1})"), "fp8_tensor",
+       KvScheme::fp8_tensor},
+      {cache(R"({"type": "FLOAT", "strategy": "attn_head"})"), "fp8_head", KvScheme::fp8_head},
+      {cache(R"("FP8")"), "fp8_tensor", KvScheme::fp8_tensor},
+      {R"("kv_cache_quant_algo": "FP8")", "fp8_tensor", KvScheme::fp8_tensor},
+      {R"("quantization": {"kv_cache_quant_algo": "FP8"})", "fp8_tensor", KvScheme::fp8_tensor},
+      {R"("config_groups": {"g": {"targets": ["LlamaAttention"], "input_activations": {"type": "float"}}})",
+       "fp8_tensor", KvScheme::fp8_tensor},
+      {cache(R"({"symmetric": false})"), "int8_tensor_zp", KvScheme::other},
+      {cache(R"({"dynamic": true, "strategy": "token"})"), "int8_token", KvScheme::other},
+      {cache(R"({"type": "float", "group_size": 32})"), "", KvScheme::other},
+      {cache(R"({"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16})"),
+       "", KvScheme::other},
+      {R"("kv_cache_quant_algo": "NVFP4")", "", KvScheme::other}};
+  for (const auto& [settings, codec_name, scheme] : cases) {
+    const std::string own = R"("quantization_config": {)" + settings + "}";
+    for (const std::string& place : {own, R"("text_config": {)" + own + "}"}) {
+      const std::string text = R"({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64,
+          "num_attention_heads": 2, )" +
+                               place + "}";
+      SCOPED_TRACE(text);
+      const Json config = Json::parse(text, "config.json");
+      const ModelShape shape = read_model_shape(config, "m");
+      EXPECT_EQ(shape.kv_scheme, scheme);
+      if (codec_name.empty()) {
+        EXPECT_THAT(refusal(text), mentions("in.yaml:2: ", "supported"));
+        EXPECT_THAT(input_error([&] { declared_kv_codec(config); }),
+                    mentions("config.json: ", "supported"));
+      } else if (scheme == KvScheme::none) {
+        EXPECT_THAT(refusal(text), mentions("no KV settings"));
+        EXPECT_EQ(declared_kv_codec(config), std::nullopt);
+      } else {
+        EXPECT_EQ(plan_of(text, shape).layers[0].codecs.key, codec(codec_name));
+        EXPECT_EQ(declared_kv_codec(config), codec(codec_name));
+      }
+    }
   }
 }
 

@@ -71,7 +71,7 @@ TEST(Recipe, ANestingThatTheToolDropsIsTakenAsMeantAndReported) {
         "quant:\n  mods: {QuantizationModifier: {kv_cache_scheme: {type: float}}}",
         "a_stage:\n  QuantizationModifier: {kv_cache_scheme: {type: float}}"}) {
     EXPECT_EQ(plan_of(text).layers, plan_of(recipe()).layers);
-    EXPECT_THAT(findings(text), Contains(mentions("in.yaml:2: ", "drops this", "in silence")));
+    EXPECT_THAT(findings(text), Contains(mentions("in.yaml:2: ", "silently drops this")));
   }
 }
 

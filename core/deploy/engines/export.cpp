@@ -7,47 +7,116 @@
 #include "core/base/files.h"
 #include "core/base/output.h"
 #include "core/base/text.h"
+#include "core/deploy/engines/common/heading.h"
+#include "core/deploy/engines/config_files.h"
 
 namespace kvlens {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Nothing if there is no such file, or if it is no text.
-std::optional<std::string> present_text(const fs::path& path) {
+/// Nothing if there is no such file, or if it is blank.
+std::optional<SourceFile> read_existing(const fs::path& path) {
+  if (!fs::is_regular_file(path) || is_stream(path)) return std::nullopt;
+  SourceFile file{path, read_text(path)};
+  return trimmed(file.text).empty() ? std::nullopt : std::optional(std::move(file));
+}
+
+bool is_source(const ExportOptions& options, const fs::path& path) {
+  std::error_code ignored;
+  return options.source && fs::equivalent(options.source->path, path, ignored);
+}
+
+/// The importer names one engine, but a file of few flags is a config for several.
+bool has_own_source(const Engine& engine, const ExportOptions& options) {
+  if (options.source->format == engine.name) return true;
   try {
-    return fs::is_regular_file(path) && !is_stream(path) ? std::optional(read_text(path))
-                                                         : std::nullopt;
+    check_config(engine, *options.source);
+    return true;
   } catch (const InputError&) {
-    return std::nullopt;
+    return false;
   }
 }
 
-ExportOptions unnamed(ExportOptions options) {
-  options.previews = true;
-  return options;
+Paths inputs_of(const ExportOptions& options) {
+  Paths inputs = options.inputs;
+  if (options.source) inputs.emplace_back(options.source->path);
+  return inputs;
 }
 
-bool is_ours(const fs::path& path) {
-  return present_text(path).value_or("").find(kExportMark) != std::string::npos;
+/// For the engine's config under the name that the user chose.
+Output config_output(const Engine& engine, const ExportOptions& options, const fs::path& path) {
+  const bool updates_source = is_source(options, path) && has_own_source(engine, options);
+  return {path,
+          {fmt::format("a config for {} that KV Lens can update", engine.title),
+           [&engine](const fs::path& existing) {
+             if (const auto file = read_existing(existing)) check_config(engine, *file);
+             return true;
+           }},
+          updates_source ? Paths() : inputs_of(options)};
 }
 
-/// JSON holds no mark, so the files of one export vouch for each other.
-void check_companions(const Export& prepared, const fs::path& output) {
-  const bool repeats = std::ranges::any_of(prepared.files, is_ours, &ExportFile::path);
+constexpr const char* kCompanionKind = "one that an earlier export wrote";
+
+/// For a config under a name that the export chose.
+Output companion_output(const Engine& engine, const ExportOptions& options, const fs::path& path) {
+  return {path,
+          {kCompanionKind,
+           [&engine](const fs::path& existing) {
+             const std::optional<SourceFile> file = read_existing(existing);
+             if (file) check_config(engine, *file);
+             return !file || file->text.find(kExportMark) != std::string::npos;
+           }},
+          inputs_of(options)};
+}
+
+/// `config` is the file whose heading would list these scales.
+Output scales_output(const ExportFile& scales, const ExportOptions& options,
+                     const fs::path& config) {
+  return {scales.path,
+          {fmt::format("{}, or was changed since", kCompanionKind),
+           [content = scales.content, config](const fs::path& existing) {
+             const std::string text = read_text(existing);
+             return text == content ||
+                    heading_lists(read_existing(config).value_or(SourceFile()).text, text);
+           }},
+          inputs_of(options)};
+}
+
+/// FastDeploy's output may name its scales, and then its config goes beside them.
+bool may_name_scales(const Engine& engine, const fs::path& output) {
+  return !engine.scale_files.empty() && output.extension() == ".json";
+}
+
+void check_name(const Engine& engine, const fs::path& output) {
+  if (engine.check_name != nullptr && !is_stream(output)) engine.check_name(output);
+}
+
+Offer servable_offer(const Plan& plan, const Engine& engine, const ExportOptions& options) {
+  if (const std::vector<std::string> obstacles = export_obstacles(plan, engine, options);
+      !obstacles.empty()) {
+    throw InputError("{}", refusal_of(engine, obstacles));
+  }
+  return verdict_on(plan, engine, options).offer;
+}
+
+void write_all(const Export& prepared, const ExportOptions& options, const fs::path& output) {
+  if (is_stream(output) && prepared.files.size() > 1) {
+    throw InputError("{}: this export has several files; name a folder or a file instead",
+                     output.string());
+  }
+  // The files belong together, so none is replaced until all are written.
+  std::list<PendingWrite> pending;
   for (const ExportFile& file : prepared.files) {
-    if (file.path == output) continue;
-    if (is_stream(output))
-      throw InputError("{}: this export has several files, so it needs a folder or a file's name",
-                       output.string());
-    if (fs::exists(file.path) && !is_ours(file.path) &&
-        !(repeats && file.path.extension() == ".json")) {
-      throw InputError(
-          "{}: this export would replace it, and no earlier one wrote it; move it, or export "
-          "elsewhere",
-          file.path.string());
-    }
+    if (std::ranges::count(prepared.files, file.path, &ExportFile::path) > 1)
+      throw InputError("{}: the export needs this name for another file", file.path.string());
+    pending.emplace_back(
+        file.config_of == nullptr ? scales_output(file, options, prepared.files[0].path)
+        : file.path == output     ? config_output(*file.config_of, options, file.path)
+                                  : companion_output(*file.config_of, options, file.path),
+        std::array{std::string_view(file.content)});
   }
+  for (PendingWrite& file : pending) file.commit();
 }
 
 }  // namespace
@@ -70,35 +139,48 @@ std::string refusal_of(const Engine& engine, const std::vector<std::string>& obs
 
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,
                       const fs::path& output) {
-  if (const std::vector<std::string> obstacles = export_obstacles(plan, engine, options);
-      !obstacles.empty()) {
-    throw InputError("{}", refusal_of(engine, obstacles));
+  const Offer offer = servable_offer(plan, engine, options);
+  if (output.empty()) return engine.write({plan, offer, options, engine.file_name, true});
+  check_name(engine, output);
+  return engine.write({plan, offer, options, output});
+}
+
+void check_export_output(const Engine& engine, const ExportOptions& options, fs::path output) {
+  if (std::error_code ignored; fs::is_directory(output, ignored)) output /= engine.file_name;
+  if (may_name_scales(engine, output)) {
+    scales_output({output, {}}, options, fs::path(output).replace_extension(".yaml"));
+  } else {
+    config_output(engine, options, output);
   }
-  return engine.write({plan, verdict_on(plan, engine, options).offer, options, output});
+  check_name(engine, output);
 }
 
 Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options, fs::path output) {
-  if (fs::is_directory(output))
-    output /= prepare_export(plan, engine, unnamed(options), engine.file_name).files[0].path;
-  const bool replaces_source = options.source && fs::exists(output) &&
-                               fs::exists(options.source->path) &&
-                               fs::equivalent(output, options.source->path);
-  const bool has_own_source = options.source && options.source->format == engine.name;
-  if (replaces_source && !has_own_source)
-    throw InputError("{}: the output would overwrite an input", output.string());
-  // The file may have changed since it was imported, so it is read again.
-  if (const std::optional<std::string> text = present_text(output);
-      text && (replaces_source || !has_own_source)) {
-    options.replaced = SourceFile{output, *text, std::string(engine.name)};
+  const Offer offer = servable_offer(plan, engine, options);
+  if (std::error_code ignored; fs::is_directory(output, ignored)) {
+    const ExportOptions keeping_nothing{options.vllm_fork, options.convention,
+                                        options.tensor_parallel};
+    output /= engine.write({plan, offer, keeping_nothing, engine.file_name, true}).files[0].path;
   }
-  Export prepared = prepare_export(plan, engine, options, output);
-  check_companions(prepared, output);
-  // The files belong together, so none is replaced until all are written.
-  std::list<PendingWrite> drafts;
-  for (const ExportFile& file : prepared.files)
-    drafts.emplace_back(Output(file.path, {"a config", [](const fs::path&) { return true; }}),
-                        std::array{std::string_view(file.content)});
-  for (PendingWrite& draft : drafts) draft.commit();
+  const bool names_scales = may_name_scales(engine, output) && offer.codecs.key.has_static_scale();
+  if (!names_scales) {
+    config_output(engine, options, output);
+    check_name(engine, output);
+    // Even the source is read again, as it may have changed since it was imported.
+    options.replaced = read_existing(output);
+  }
+  const auto read_companion = [&](const Engine& owner, const fs::path& path) {
+    return is_stream(output) ? std::nullopt
+                             : read_existing(companion_output(owner, options, path).path());
+  };
+  Export prepared = engine.write({plan, offer, options, output, false, read_companion});
+  write_all(prepared, options, output);
+  if (options.replaced && options.source && options.source->format == engine.name &&
+      !is_source(options, output)) {
+    prepared.notes.push_back(
+        fmt::format("{} kept its own other settings. None were copied from {}.", output.string(),
+                    options.source->path));
+  }
   return prepared;
 }
 

@@ -11,13 +11,19 @@ std::vector<std::string> export_obstacles(const Plan& plan, const Engine& engine
 /// "vLLM cannot serve this plan:", and a line for each obstacle.
 std::string refusal_of(const Engine& engine, const std::vector<std::string>& obstacles);
 
-/// The files that would go to `output` and beside it. Throws `InputError`, with the obstacles, if
-/// the engine would not do what the plan says.
+/// The files that would go to `output` and beside it; with no `output`, under the engine's default
+/// names. Throws `InputError`, with the obstacles, if the engine would not do what the plan says.
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,
-                      const std::filesystem::path& output);
+                      const std::filesystem::path& output = {});
 
-/// Prepares and writes. `output` may be a folder. If it is a file of the engine's own, its other
-/// settings stay; a file beside it is replaced only if an earlier export wrote it.
+/// Throws the `InputError` that `export_plan` would for this file, folder or stream, as far as that
+/// is known without a plan. Call it before the work starts.
+void check_export_output(const Engine& engine, const ExportOptions& options,
+                         std::filesystem::path output);
+
+/// Writes all the files or none. `output` may be a folder or a stream. An existing file is replaced
+/// only if it is the engine's own config, whose other settings and comments then stay. A file
+/// beside it is replaced only if an earlier export wrote it.
 Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options,
                    std::filesystem::path output);
 

@@ -1,20 +1,18 @@
 #include "core/deploy/engines/preview.h"
 
 #include "core/base/error.h"
-#include "core/deploy/engines/vllm.h"
 
 namespace kvlens {
 
 ExportPreview preview_export(const Preset& preset, const ModelShape& shape, const Engine& engine,
-                             ExportOptions options) {
-  options.previews = true;
+                             const ExportOptions& options) {
   Plan plan = resolve(preset, shape);
   ExportPreview preview{export_obstacles(plan, engine, options), {}, {}, {}};
   const Offer offer = verdict_on(plan, engine, options).offer;
-  preview.is_for_fork = offer.setting == kVllmForkDtype;
+  preview.is_for_fork = offer.needs_fork;
   if (preview.obstacles.empty()) {
     try {
-      preview.result = prepare_export(plan, engine, options, engine.file_name);
+      preview.result = prepare_export(plan, engine, options);
     } catch (const InputError& error) {  // the source's other settings cannot be kept
       preview.obstacles.emplace_back(error.what());
       return preview;

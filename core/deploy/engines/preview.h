@@ -10,10 +10,10 @@ struct ExportPreview {
   std::optional<Export> result;   ///< if there are none
   std::optional<Preset> nearest;  ///< if there are some, and the engine can serve any plan here
   std::optional<Plan> served;     ///< what the engine does with the plan, or else with the nearest
-  bool is_for_fork = false;       ///< whether the plan has the dtype of vLLM's fork
+  bool is_for_fork = false;  ///< whether the plan's setting exists only in a fork of the engine
 };
 
 ExportPreview preview_export(const Preset& preset, const ModelShape& shape, const Engine& engine,
-                             ExportOptions options);
+                             const ExportOptions& options);
 
 }  // namespace kvlens

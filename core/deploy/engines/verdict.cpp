@@ -35,20 +35,20 @@ double distance(const LayerPlan& layer, const Offer& offer) {
 }
 
 /// An engine's offers, ranked for one plan.
-class Menu {
+class RankedOffers {
  public:
-  Menu(const Plan& plan, const Engine& engine, const ExportOptions& options)
+  RankedOffers(const Plan& plan, const Engine& engine, const ExportOptions& options)
       : offers_(engine.offers(plan, options)) {
-    const bool codes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
+    const bool quantizes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
     std::vector<double> distances(offers_.size());
     for (size_t i = 0; i < offers_.size(); ++i) {
       for (const LayerPlan& layer : plan.layers) {
         const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
-        if (layer.is_coded() || !codes_any)
+        if (layer.is_coded() || !quantizes_any)
           distances[i] += distance(wanted, for_layer(offers_[i], wanted));
       }
       // To quantize nothing is never near a plan that does.
-      if (codes_any && offers_[i].codecs == BySide<Codec>()) distances[i] = INFINITY;
+      if (quantizes_any && offers_[i].codecs == BySide<Codec>()) distances[i] = INFINITY;
       ranked_.push_back(&offers_[i]);
     }
     std::ranges::stable_sort(ranked_, {},
@@ -81,7 +81,9 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Off
                              bool offer_in_use, const Engine& engine,
                              const ExportOptions& options) {
   if (layer.rounds_operands())
-    return fmt::format("{} has no such setting for the attention's arithmetic", engine.title);
+    return fmt::format(
+        "{} has no setting for the precision of attention's queries and probabilities",
+        engine.title);
   if (!layer.is_coded()) {
     return offer.skips || offer.codecs == BySide<Codec>()
                ? ""
@@ -92,13 +94,13 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Off
   return offer_in_use && offer.family == 0
              ? fmt::format("{} is not {}, and {} takes one dtype for all layers",
                            pair_of(layer.codecs), offer.setting, engine.title)
-             : fmt::format("{} is none of the settings that {} has for this model",
+             : fmt::format("{} is none of the settings that {} supports for this model",
                            pair_of(layer.codecs), engine.title);
 }
 
-/// The preset with an offer's codecs, and with nothing else that no engine has.
-Preset following(Preset preset, const Plan& plan, const ModelShape& shape, const Menu& menu,
-                 const Offer& offer) {
+/// The preset with an offer's codecs, and without the settings that no engine has. All else stays.
+Preset with_offer(Preset preset, const Plan& plan, const ModelShape& shape,
+                  const RankedOffers& offers, const Offer& offer) {
   preset.keep = {};
   preset.arithmetic = {};
   preset.overrides.clear();
@@ -109,7 +111,7 @@ Preset following(Preset preset, const Plan& plan, const ModelShape& shape, const
   std::map<BySide<Codec>, std::vector<int>> mixed;
   for (const LayerPlan& layer : plan.layers) {
     const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
-    mixed[menu.for_layer(offer, wanted).codecs].push_back(layer.shape.index);
+    mixed[offers.for_layer(offer, wanted).codecs].push_back(layer.shape.index);
   }
   for (const auto& [codecs, layers] : mixed) {
     if (codecs != offer.codecs)
@@ -123,29 +125,30 @@ Preset following(Preset preset, const Plan& plan, const ModelShape& shape, const
 }  // namespace
 
 Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& options) {
-  const Menu menu(plan, engine, options);
-  if (menu.ranked().empty())
-    return {{},
-            false,
-            {fmt::format("{} cannot take the KV quantization that this model's config declares",
-                         engine.title)}};
-  Verdict verdict{*menu.ranked().front(), false, {}};
+  const RankedOffers offers(plan, engine, options);
+  if (offers.ranked().empty())
+    return {
+        {},
+        false,
+        {fmt::format("{} does not support the KV quantization that this model's config declares",
+                     engine.title)}};
+  Verdict verdict{*offers.ranked().front(), false, {}};
   verdict.uses_offer = std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
-    return layer.is_coded() && layer.codecs == menu.for_layer(verdict.offer, layer).codecs;
+    return layer.is_coded() && layer.codecs == offers.for_layer(verdict.offer, layer).codecs;
   });
   std::map<std::string, std::vector<int>> layers_by_difference;
   for (const LayerPlan& layer : plan.layers) {
     const std::string difference = layer_difference(
-        plan, layer, menu.for_layer(verdict.offer, layer), verdict.uses_offer, engine, options);
+        plan, layer, offers.for_layer(verdict.offer, layer), verdict.uses_offer, engine, options);
     if (!difference.empty()) layers_by_difference[difference].push_back(layer.shape.index);
   }
   for (const auto& [difference, layers] : layers_by_difference) {
     verdict.differences.push_back(fmt::format("{}: {}", layer_list(layers), difference));
   }
   if (plan.keep != Keep() && std::ranges::any_of(plan.layers, &LayerPlan::is_coded)) {
-    verdict.differences.push_back(
-        fmt::format("the first {} and last {} tokens are kept here, which {} has no setting for",
-                    plan.keep.first, plan.keep.last, engine.title));
+    verdict.differences.push_back(fmt::format(
+        "this plan keeps the first {} and last {} tokens unquantized, but {} has no such setting",
+        plan.keep.first, plan.keep.last, engine.title));
   }
   return verdict;
 }
@@ -153,9 +156,9 @@ Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& 
 std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& shape,
                                      const Engine& engine, const ExportOptions& options) {
   const Plan plan = resolve(preset, shape);
-  const Menu menu(plan, engine, options);
-  for (const Offer* offer : menu.ranked()) {
-    Preset near = following(preset, plan, shape, menu, *offer);
+  const RankedOffers offers(plan, engine, options);
+  for (const Offer* offer : offers.ranked()) {
+    Preset near = with_offer(preset, plan, shape, offers, *offer);
     Plan served = resolve(near, shape);
     if (offer->skips) {
       const std::vector<int> refused = layers_where(served, [&](const LayerPlan& layer) {

@@ -44,8 +44,8 @@ class Auditor {
   void check_selectors(const LayerList& list, std::string_view role) {
     for (const LayerSelector& selector : list) {
       const int line = line_or(imported_.lines.selectors, selector.text(), 0);
-      if (const auto doubt = doubt_about(selector, role, shape_))
-        findings_.push_back({line > 0 ? file() : "", line, *doubt});
+      if (const auto warning = doubt_about(selector, role, shape_))
+        findings_.push_back({line > 0 ? file() : "", line, *warning});
     }
   }
 
@@ -71,9 +71,10 @@ class Auditor {
         note(Finding::Kind::warning,
              "scale is 1, the default, so it was probably never calibrated");
       if (least < kLeastLikelyScale || greatest > kGreatestLikelyScale) {
-        note(Finding::Kind::warning,
-             fmt::format("scale is {:.2g}, which looks like memory that was never set",
-                         least < kLeastLikelyScale ? least : greatest));
+        note(
+            Finding::Kind::warning,
+            fmt::format("scale is {:.2g}, which looks like uninitialized memory that was never set",
+                        least < kLeastLikelyScale ? least : greatest));
       }
     }
     for (const auto& [key, layers] : found) {
@@ -97,7 +98,7 @@ class Auditor {
       findings_.push_back(
           {file(), imported_.lines.codec[side],
            fmt::format(
-               "In {}, the {} have FP8's default scale of 1, neither loaded nor calibrated.",
+               "In {}, the {} use FP8's default scale of 1. No scales were loaded or calibrated.",
                layer_list(layers[side]),
                both ? "keys and values" : fmt::format("{}s", name_of(side)))});
     }

@@ -1,13 +1,10 @@
-// A checkpoint's config, and the scales among its weights.
+#include "core/deploy/import/checkpoint.h"
 
 #include <algorithm>
 
 #include "core/base/files.h"
-#include "core/base/text.h"
-#include "core/deploy/engines/engine.h"
-#include "core/deploy/engines/recipe.h"
-#include "core/deploy/import/importers.h"
-#include "core/model/config/config.h"
+#include "core/deploy/engines/llm_compressor/recipe.h"
+#include "core/model/config/kv_quantization.h"
 #include "core/model/weights/checkpoint_scales.h"
 #include "core/model/weights/weight_files.h"
 
@@ -16,33 +13,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// ModelOpt names its scheme in a word.
-bool import_algorithm(const Import& import, const YamlEntry& settings) {
-  std::optional<YamlEntry> word = settings.find("kv_cache_quant_algo");
-  if (const auto scheme = settings.find("kv_cache_scheme"); scheme && scheme->is_one_value())
-    word = scheme;
-  if (!word) return false;
-  if (lower_case(word->text()) != "fp8")
-    word->fail(fmt::format("the KV algorithm '{}' cannot be represented; FP8 can", word->text()));
-  import.set_codecs(*word, on_both_sides("fp8_tensor"));
-  return true;
-}
-
 /// The config loses what the recipe's `ignore` said of attention, but the recipe is saved beside
 /// it.
-void import_saved_recipe(const Import& import) {
-  const std::string file = import.beside("recipe.yaml");
+void import_saved_recipe(const ImportJob& job) {
+  const std::string file = job.beside("recipe.yaml");
   if (!fs::is_regular_file(file)) return;
   Imported saved;
   const YamlEntry recipe = YamlEntry::parse(read_text(file), file);
-  for (const RecipeModifier& modifier : modifiers_in(recipe)) {
-    if (!modifier.arguments.find("kv_cache_scheme")) continue;
-    import_ignore({recipe, import.shape, saved, import.counts}, modifier.arguments, false,
-                  "Its scales in this checkpoint were never set, and vLLM uses them unless it is "
-                  "told to skip it.");
+  for (const llm_compressor::RecipeModifier& modifier : llm_compressor::modifiers_in(recipe)) {
+    const std::optional<YamlEntry> ignore = modifier.arguments.find("ignore");
+    if (!ignore || !modifier.arguments.find("kv_cache_scheme")) continue;
+    llm_compressor::import_ignore({recipe, job.shape, saved, job.counts}, ignore->one_or_more(),
+                                  false,
+                                  "The scales of such a layer were never set in this checkpoint. "
+                                  "vLLM uses them unless the layer is in its skip list.");
   }
-  std::ranges::move(saved.preset.ignore, std::back_inserter(import.preset().ignore));
-  std::ranges::move(saved.findings, std::back_inserter(import.result.findings));
+  std::ranges::move(saved.preset.ignore, std::back_inserter(job.preset().ignore));
+  std::ranges::move(saved.findings, std::back_inserter(job.result.findings));
 }
 
 bool has_weights(const fs::path& folder) {
@@ -53,28 +40,23 @@ bool has_weights(const fs::path& folder) {
 
 }  // namespace
 
-bool import_checkpoint(const Import& import) {
-  const YamlEntry& root = import.root;
-  std::optional<YamlEntry> settings = root.find("quantization_config");
-  if (!settings) settings = root.find("text_config").value_or(root).find("quantization_config");
-  if (!settings) settings = root.has("quant_method") ? root : root.find("quantization");
+bool import_checkpoint(const ImportJob& job) {
+  const YamlEntry& root = job.root;
+  const std::optional<KvQuantization> settings = read_kv_quantization(root);
   if (!settings) return false;
-  if (!import_algorithm(import, settings->find("quantization").value_or(*settings)) &&
-      !import_quantization(import, *settings, false))
-    return false;
-
-  import_saved_recipe(import);
-  const Codec codec = import.preset().codecs.key;
+  llm_compressor::import_quantization(job, *settings, false);
+  import_saved_recipe(job);
+  const Codec codec = job.preset().codecs.key;
   if (!codec.has_static_scale()) return true;
-  const int line = import.result.lines.codec.key;
-  import.result.lines.calibration = {line, line};
-  if (const fs::path folder = import.beside("."); has_weights(folder)) {
-    for (Calibration& loaded : read_checkpoint_scales(folder, import.shape, codec))
-      import.preset().calibrations.emplace_back(std::move(loaded));
+  const int line = job.result.lines.codec.key;
+  job.result.lines.calibration = {line, line};
+  if (const fs::path folder = job.beside("."); has_weights(folder)) {
+    for (Calibration& loaded : read_checkpoint_scales(folder, job.shape, codec))
+      job.preset().calibrations.emplace_back(std::move(loaded));
   } else {
-    import.result.findings.push_back({*root.origin, line,
-                                      "The scales are missing, as no weights lie beside this file. "
-                                      "Stand-ins are calibrated on the capture."});
+    job.result.findings.push_back({*root.origin, line,
+                                   "The scales are missing: this folder has no weights. KV Lens "
+                                   "calibrates substitute scales on the capture."});
   }
   return true;
 }

@@ -4,8 +4,8 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/deploy/engines/fastdeploy.h"
-#include "core/deploy/import/importers.h"
+#include "core/deploy/engines/config_files.h"
+#include "core/deploy/import/checkpoint.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/runtime/codec/codec_table.h"
@@ -15,19 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Format {
-  std::string_view name;
-  bool (*import)(const Import&);
-};
-
-/// A recipe is looked for at any depth, so it comes last.
-constexpr auto kFormats = std::to_array<Format>({{"fastdeploy", import_fastdeploy},
-                                                 {"checkpoint", import_checkpoint},
-                                                 {"vllm", import_vllm},
-                                                 {"kvtuner", import_kvtuner},
-                                                 {"transformers", import_transformers},
-                                                 {"tensorrt-llm", import_tensorrt_llm},
-                                                 {"llm-compressor", import_recipe}});
+/// Imports the file, and names its format. Empty if it has no KV settings.
+std::string_view import_any_format(const ImportJob& job, std::string_view text) {
+  if (import_checkpoint(job)) return "checkpoint";
+  for (const Recognition& match : recognize_config(job.root, text)) {
+    if (match.engine->read != nullptr && match.engine->read(job)) return match.engine->name;
+  }
+  return {};
+}
 
 /// A recipe card is Markdown after its settings.
 std::string front_matter(const std::string& text) {
@@ -37,42 +32,39 @@ std::string front_matter(const std::string& text) {
 }
 
 /// Other tools keep the last of two equal keys, and say nothing.
-void warn_of_repeats(const Import& import, const YamlEntry& entry) {
+void warn_of_repeats(const ImportJob& job, const YamlEntry& entry) {
   if (entry.node.IsSequence()) {
-    for (const YamlEntry& item : entry.items()) warn_of_repeats(import, item);
+    for (const YamlEntry& item : entry.items()) warn_of_repeats(job, item);
   }
   if (!entry.node.IsMap()) return;
   std::map<std::string, int> lines;
   for (const YamlEntry& member : entry.members()) {
     if (const auto [first, is_new] = lines.emplace(member.spelling, member.line); !is_new) {
-      import.warn(member, fmt::format("'{}' also stands at line {}, which is dropped in silence.",
-                                      member.spelling, first->second));
+      job.warn(member,
+               fmt::format("'{}' is also set at line {}. That earlier value is silently dropped.",
+                           member.spelling, first->second));
     }
-    warn_of_repeats(import, member);
+    warn_of_repeats(job, member);
   }
 }
 
 /// The file that stands for a checkpoint's folder, or for an export's.
 fs::path settings_file_in(const fs::path& folder) {
-  for (const std::string& name :
-       {std::string("hf_quant_config.json"), std::string(kFastDeployScaleFile),
-        fastdeploy_rank_file(0), std::string("config.json")}) {
+  std::vector<std::string_view> names{"hf_quant_config.json"};
+  for (const Engine* engine : engines())
+    std::ranges::copy(engine->scale_files, std::back_inserter(names));
+  names.emplace_back("config.json");
+  for (const Engine* engine : engines()) names.push_back(engine->file_name);
+  for (const std::string_view name : names) {
     if (fs::exists(folder / name)) return folder / name;
   }
-  for (const Engine* engine : engines()) {
-    if (fs::exists(folder / engine->file_name)) return folder / engine->file_name;
-  }
-  throw InputError("{}: this folder has no KV settings: no config.json, recipe.yaml or the like",
-                   folder.string());
+  throw InputError(
+      "{}: this folder has no KV settings: it has no config.json, recipe.yaml or other engine "
+      "config",
+      folder.string());
 }
 
 }  // namespace
-
-std::string Finding::located() const {
-  return file.empty() ? text
-         : line > 0   ? fmt::format("{}:{}: {}", file, line, text)
-                      : fmt::format("{}: {}", file, text);
-}
 
 Imported import_preset(SourceFile file, const ModelShape& shape) {
   const fs::path path = file.path;
@@ -90,11 +82,10 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
   result.preset.name = named_by_folder
                            ? fs::absolute(path).lexically_normal().parent_path().filename()
                            : path.stem();
-  Import::Counts counts;
-  const Import import{root, shape, result, counts};
-  const auto* format =
-      std::ranges::find_if(kFormats, [&](const Format& tried) { return tried.import(import); });
-  if (format == kFormats.end()) {
+  ImportJob::Counts counts;
+  const ImportJob job{root, shape, result, counts};
+  const std::string_view format = import_any_format(job, file.text);
+  if (format.empty()) {
     const bool seems_ours = root.has("base") || root.has("key") || root.has("value");
     if (seems_ours) root.fail("not a KV Lens preset: it has no 'kvlens: 1'");
     root.fail(
@@ -102,8 +93,8 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
                                                           ? ""
                                                           : "; its no-break spaces may hide them"));
   }
-  warn_of_repeats(import, root);
-  result.source = {file.path, file.text, std::string(format->name)};
+  warn_of_repeats(job, root);
+  result.source = {file.path, file.text, std::string(format)};
   return result;
 }
 
@@ -128,8 +119,8 @@ Imported load_preset(const std::string& name_or_path, const ModelShape& shape) {
   }
   std::vector<std::string> names;
   for (const Preset& preset : builtin_presets()) names.push_back(preset.name);
-  throw InputError("{}: no such file, and no such built-in preset; those are {}", name_or_path,
-                   joined(names));
+  throw InputError("{}: no such file, and no such built-in preset; the built-in presets are {}",
+                   name_or_path, joined(names));
 }
 
 }  // namespace kvlens

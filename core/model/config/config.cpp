@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/model/config/bulk.h"
+#include "core/model/config/kv_quantization.h"
 #include "core/model/config/rope.h"
 #include "core/runtime/codec/codec.h"
 
@@ -175,21 +176,12 @@ LayerShape layer_shape(const TextConfig& config, int index, bool slides) {
 }  // namespace
 
 KvScheme kv_scheme_of(const Json& file) {
-  const Json quantization = file["quantization_config"];
-  const Json scheme = quantization["kv_cache_scheme"];
-  if (const Json word = scheme.is_text() ? scheme : quantization["kv_cache_quant_algo"];
-      word.is_set()) {
-    return lower_case(word.text()) == "fp8" ? KvScheme::fp8_tensor : KvScheme::other;
+  try {
+    const std::optional<Codec> codec = declared_kv_codec(file);
+    return codec ? kv_scheme_of(*codec) : KvScheme::none;
+  } catch (const InputError&) {  // the cache's shape is known all the same
+    return KvScheme::other;
   }
-  if (!scheme.is_set()) return KvScheme::none;
-  const bool is_static_fp8 = scheme["type"].text("int") == "float" &&
-                             scheme["num_bits"].integer(1, 64, 8) == 8 &&
-                             !scheme["symmetric"].is_false() &&
-                             (!scheme["dynamic"].is_set() || scheme["dynamic"].is_false());
-  const std::string strategy = is_static_fp8 ? scheme["strategy"].text("tensor") : "";
-  return strategy == "tensor"      ? KvScheme::fp8_tensor
-         : strategy == "attn_head" ? KvScheme::fp8_head
-                                   : KvScheme::other;
 }
 
 ModelShape read_model_shape(const Json& file, std::string name) {

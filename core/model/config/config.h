@@ -12,6 +12,7 @@ namespace kvlens {
 /// refused.
 ModelShape read_model_shape(const Json& file, std::string name);
 
+/// `other` also stands for a scheme that is not supported.
 KvScheme kv_scheme_of(const Json& file);
 
 }  // namespace kvlens

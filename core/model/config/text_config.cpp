@@ -30,8 +30,8 @@ const Family& family_of(const Json& file, const Wrapper* wrapper) {
     if (family.runs && !family.has_position_axes) known.emplace_back(family.model_type);
   }
   setting.fail(fmt::format(
-      "'{}' is not supported; the supported types are {}. For this one, {}, which every command "
-      "but those that run the model takes",
+      "'{}' is not supported; the supported types are {}. For this model, {}. All commands except "
+      "evaluate, needle and tune accept that capture in place of the model",
       type, joined(known), kCaptureScriptAdvice));
 }
 

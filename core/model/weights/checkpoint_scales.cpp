@@ -4,8 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
-#include "core/base/text.h"
-#include "core/model/config/config.h"
+#include "core/model/config/kv_quantization.h"
 #include "core/model/weights/weight_files.h"
 #include "core/plan/preset/plan.h"
 #include "core/runtime/codec/codec_table.h"
@@ -45,21 +44,13 @@ std::vector<float> find_numbers(const Tensors& tensors, const LayerShape& layer,
 }
 
 /// What the scales were made for. A checkpoint that does not say has FP8 ones.
-Codec declared_codec(const Json& config) {
-  Codec codec{.scale = ScaleRule::calibrated, .code = Code::fp8_e4m3, .bits = 8};
-  const Json quantization = config["quantization_config"];
-  if (const Json algorithm = quantization["kv_cache_quant_algo"];
-      lower_case(algorithm.text("fp8")) != "fp8") {
-    algorithm.fail("only FP8 and integer scales can be loaded");
-  }
-  const Json scheme = quantization["kv_cache_scheme"];
-  if (!scheme.is_set() || kv_scheme_of(config) == KvScheme::fp8_tensor) return codec;
-  codec.bits = static_cast<int>(scheme["num_bits"].integer(2, 8, 8));
-  codec.zero_point = !scheme["symmetric"].flag(true);
-  if (scheme["type"].text("int") == "int") codec.code = Code::integer;
-  if (codec.code != Code::integer && codec.bits != 8)
-    scheme.fail("only FP8 and integer scales can be loaded");
-  return codec;
+Codec static_codec_of(const Json& config) {
+  const Codec declared = declared_kv_codec(config).value_or(find_codec("fp8_tensor").value());
+  // How widely a scale is shared is read from the tensors.
+  return {.scale = ScaleRule::calibrated,
+          .zero_point = declared.zero_point,
+          .code = declared.code,
+          .bits = declared.bits};
 }
 
 Calibration read_side(const Tensors& tensors, const ModelShape& shape, Side side,
@@ -107,7 +98,7 @@ std::vector<Calibration> read_checkpoint_scales(const std::filesystem::path& fol
 
 Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
                               const ModelShape& shape) {
-  const Codec declared = declared_codec(Json::read(folder / "config.json"));
+  const Codec declared = static_codec_of(Json::read(folder / "config.json"));
   std::vector<SharedCalibration> loaded;
   bool has_scales = false;
   for (Calibration& calibration : read_checkpoint_scales(folder, shape, declared)) {

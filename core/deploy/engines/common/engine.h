@@ -1,0 +1,120 @@
+#pragma once
+
+// The interface that each engine's folder implements, and the rules that several engines share.
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/output.h"
+#include "core/plan/preset/plan.h"
+#include "core/plan/preset/source_file.h"
+
+namespace kvlens {
+
+struct Engine;
+struct ImportJob;
+struct YamlEntry;
+
+/// The two ways in which FastDeploy has named and stored its scales.
+enum class ScaleConvention { activation_scale, activation_quanter };
+
+constexpr int kMaxRanks = 256;
+
+struct ExportOptions {
+  bool vllm_fork = false;
+  ScaleConvention convention = ScaleConvention::activation_scale;
+  int tensor_parallel = 1;  ///< for the engines whose scales are listed by rank
+  /// The file that the preset was imported from. An export in its format keeps its other settings.
+  std::optional<SourceFile> source{};
+  /// The file at the output. `export_plan` reads it, and keeps its settings instead of the
+  /// source's.
+  std::optional<SourceFile> replaced{};
+  /// The files that this run reads. None is replaced, except a `source` that is the engine's own.
+  Paths inputs{};
+
+  bool operator==(const ExportOptions&) const = default;
+};
+
+/// One setting of an engine, and the codecs that it gives a layer.
+struct Offer {
+  std::string setting;  ///< as the engine spells it
+  BySide<Codec> codecs;
+  bool skips = false;  ///< whether some layers can stay unquantized beside it
+  /// Offers of one family can be mixed from layer to layer; those of family 0 cannot.
+  int family = 0;
+  bool shares_scales = false;      ///< between keys and values
+  std::optional<Codec> becomes{};  ///< on both sides, where the tool is there to supply the scales
+  bool needs_fork = false;         ///< only a fork of the engine has it
+};
+
+struct ExportFile {
+  std::filesystem::path path;
+  std::string content;
+  const Engine* config_of = nullptr;  ///< null for a file of scales
+};
+
+/// All that an export consists of.
+struct Export {
+  std::vector<ExportFile> files;
+  std::string command{};             ///< that serves it, with MODEL for the model
+  std::vector<std::string> notes{};  ///< what else the engine needs, or does
+};
+
+/// A plan that an engine can serve with `offer`, and where it goes.
+struct ExportJob {
+  const Plan& plan;
+  const Offer& offer;
+  const ExportOptions& options;
+  std::filesystem::path output;
+  bool may_rename = false;  ///< the user has chosen no name, so the engine may suggest one
+  /// Reads an engine's existing config for a file beside the output, and throws `InputError` if it
+  /// must not be replaced. Unset in a preview.
+  std::function<std::optional<SourceFile>(const Engine&, const std::filesystem::path&)>
+      read_companion{};
+};
+
+/// All that is known of one engine. The members after `write` are optional.
+struct Engine {
+  std::string_view name;  ///< as `--to` takes it
+  std::string_view title;
+  std::string_view file_name;  ///< the default name of its config
+
+  /// What it can do on this model. Where that is too much to list, what is near the plan.
+  std::vector<Offer> (*offers)(const Plan&, const ExportOptions&);
+  /// Why a layer cannot have an offer; empty if it can.
+  std::string (*objection)(const Plan&, const LayerPlan&, const Offer&, const ExportOptions&);
+  /// Its config comes first. Throws `InputError` if an existing setting cannot be kept.
+  Export (*write)(const ExportJob&);
+
+  /// Imports a file. False, with nothing changed, if the file has none of its KV settings.
+  bool (*read)(const ImportJob&) = nullptr;
+  /// 0 if a YAML or JSON file is not its config, and else higher the more of the file it knows.
+  /// A file belongs to the engines with the highest score.
+  int (*recognize)(const YamlEntry& root, std::string_view text) = nullptr;
+  /// Throws `InputError` for a name under which the engine would not read its config.
+  void (*check_name)(const std::filesystem::path&) = nullptr;
+  /// Throws `InputError` for an existing file that `write` could not update without loss.
+  void (*check_existing)(const SourceFile&) = nullptr;
+  /// The names of its files of scales in a model's folder.
+  std::span<const std::string_view> scale_files{};
+};
+
+BySide<Codec> on_both_sides(std::string_view codec_name);
+/// The layer's saved scales; null if it has none.
+const Fit* saved_fit(const LayerPlan& layer, Side side);
+/// An FP8 engine takes its scales from a checkpoint that has some, and else uses 1.
+Codec served_fp8(const Plan& plan);
+/// Why an engine that reads only a checkpoint's scales cannot use this layer's; empty if it can.
+std::string unreadable_scales(const LayerPlan& layer);
+/// Engines quantize MLA's latent and its RoPE key with one static scale, the keys'.
+bool has_two_mla_scales(const LayerPlan& layer);
+constexpr const char* kTwoMlaScales =
+    "the engine uses one scale for MLA's latent and its RoPE key, but this plan has two";
+constexpr const char* kNoSavedScales = "the preset has no saved scales; calibrate it first";
+void require_yaml_name(const std::filesystem::path& path, const Engine& engine);
+
+}  // namespace kvlens

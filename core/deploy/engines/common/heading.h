@@ -1,0 +1,24 @@
+#pragma once
+
+// The comment that starts an exported file. It marks the file as ours, and each export replaces it.
+
+#include "core/deploy/engines/common/engine.h"
+
+namespace kvlens {
+
+constexpr std::string_view kExportMark = "# Written by KV Lens";
+
+/// The heading's first line.
+std::string mark_line(const Plan& plan);
+/// `text` folded to a readable width, with `prefix` before each line.
+std::string as_comment(std::string_view text, std::string_view prefix);
+/// The mark, the command, the notes, and the checksum of each file of scales.
+std::string heading_of(const Plan& plan, const Export& prepared);
+
+/// The comments of a YAML text other than a heading, each on a line of its own.
+std::string user_comments(const std::string& yaml);
+
+/// JSON cannot hold a mark, so the heading of its config says which file of scales we wrote.
+bool heading_lists(std::string_view config, std::string_view scales);
+
+}  // namespace kvlens

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "core/plan/preset/preset.h"
+#include "core/plan/preset/source_file.h"
+
+namespace kvlens {
+
+/// A problem that the audit reports in an imported file.
+struct Finding {
+  enum class Kind {
+    warning,
+    about_ignoring,  ///< a warning that another ignore list makes moot
+    fault,           ///< nothing can be measured or exported
+  };
+
+  std::string file;
+  int line = 0;  ///< 0 if it has none
+  std::string text;
+  Kind kind = Kind::warning;
+
+  /// "recipe.yaml:4: ..."
+  std::string located() const;
+};
+
+/// A preset from a file in any format that we read.
+struct Imported {
+  Preset preset;
+  std::optional<SourceFile> source{};  ///< nothing for a built-in
+  SourceLines lines{};
+  /// Those of its format; `audit` adds those that any preset can have.
+  std::vector<Finding> findings{};
+
+  bool is_foreign() const { return source && source->format != "kvlens"; }
+};
+
+}  // namespace kvlens

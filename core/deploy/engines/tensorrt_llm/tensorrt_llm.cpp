@@ -1,0 +1,69 @@
+// TensorRT-LLM takes FP8 for all layers, with a ModelOpt checkpoint's scales or else 1.
+
+#include "core/deploy/engines/tensorrt_llm/tensorrt_llm.h"
+
+#include "core/deploy/engines/common/flags.h"
+#include "core/deploy/engines/common/rewriting.h"
+
+namespace kvlens::tensorrt_llm {
+namespace {
+
+std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
+  if (plan.kv_scheme == KvScheme::none) return {{"auto", {}}, {"fp8", on_both_sides("fp8")}};
+  if (plan.kv_scheme == KvScheme::fp8_tensor) return {{"fp8", on_both_sides("fp8_tensor")}};
+  return {};
+}
+
+std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& /*offer*/,
+                      const ExportOptions& /*options*/) {
+  return has_two_mla_scales(layer) ? kTwoMlaScales : unreadable_scales(layer);
+}
+
+Export write(const ExportJob& job) {
+  Export result{{}, "trtllm-serve MODEL --config FILE"};
+  if (job.offer.codecs.key.has_static_scale())
+    result.notes.emplace_back(
+        "TensorRT-LLM is documented to load KV scales only from checkpoints that ModelOpt made.");
+  const SourceFile* kept = file_to_keep(job.options, kTensorRtLlm);
+  YAML::Emitter out;
+  out << YAML::BeginMap << "kv_cache_config" << YAML::BeginMap;
+  const std::optional<YamlEntry> root = settings_in(kept);
+  if (const std::optional<YamlEntry> cache =
+          root ? find_flag(*root, "kv-cache-config") : std::nullopt) {
+    if (!cache->node.IsMap()) cache->fail("kv_cache_config: expected keys with values");
+    for (const YamlEntry& setting : cache->last_members()) {
+      if (setting.key != "dtype") write_as_read(out << setting.spelling, setting);
+    }
+  }
+  out << "dtype" << job.offer.setting << YAML::EndMap << YAML::EndMap;
+  result.files = {
+      {job.output,
+       flag_file(job.plan, result, kept, std::array<std::string_view, 1>{"kv-cache-config"},
+                 std::string(out.c_str()) + "\n"),
+       &kTensorRtLlm}};
+  return result;
+}
+
+int recognize(const YamlEntry& root, std::string_view /*text*/) {
+  static const KnownFlags flags(
+      "kv-cache-config",
+      "(cuda-graph|moe|speculative|cache-transceiver|attention-dp|torch-compile|build)-config|"
+      "max-(batch-size|num-tokens|seq-len|input-len|beam-width)|(tensor|pipeline)-parallel-size|"
+      "moe-(expert|tensor)-parallel-size|enable-(attention-dp|chunked-prefill|iter-perf-stats)|"
+      "attn-backend|disable-overlap-scheduler|print-iter-log|stream-interval|trust-remote-code|"
+      "num-postprocess-workers");
+  return flags.score(root);
+}
+
+}  // namespace
+
+}  // namespace kvlens::tensorrt_llm
+
+const kvlens::Engine kvlens::kTensorRtLlm{.name = "tensorrt-llm",
+                                          .title = "TensorRT-LLM",
+                                          .file_name = "trtllm-serve.yaml",
+                                          .offers = tensorrt_llm::offers,
+                                          .objection = tensorrt_llm::objection,
+                                          .write = tensorrt_llm::write,
+                                          .read = tensorrt_llm::read,
+                                          .recognize = tensorrt_llm::recognize};

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/deploy/engines/common/engine.h"
+
+namespace kvlens {
+
+extern const Engine kTensorRtLlm;
+
+namespace tensorrt_llm {
+
+bool read(const ImportJob& job);
+
+}  // namespace tensorrt_llm
+}  // namespace kvlens

@@ -1,0 +1,145 @@
+#include "core/model/config/kv_quantization.h"
+
+#include <algorithm>
+
+#include "core/base/regex.h"
+#include "core/base/text.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens {
+namespace {
+
+std::string word_in(const YamlEntry& scheme, const char* key, const std::string& fallback) {
+  const std::optional<YamlEntry> entry = scheme.find(key);
+  return entry ? lower_case(entry->text()) : fallback;
+}
+
+/// The `QuantizationArgs` of compressed-tensors, with its defaults.
+Codec codec_of_scheme(const YamlEntry& scheme) {
+  if (!scheme.node.IsMap()) scheme.fail(scheme.key + ": expected keys such as num_bits and type");
+  const auto integer = [&](const char* key, int low, int high, int fallback) {
+    const std::optional<YamlEntry> entry = scheme.find(key);
+    return entry ? static_cast<int>(entry->integer(low, high)) : fallback;
+  };
+  const int group = integer("group_size", -1, kMaxHeadDim, 0);
+  const std::string strategy = word_in(scheme, "strategy",
+                                       group > 0   ? "group"
+                                       : group < 0 ? "channel"
+                                                   : "tensor");
+  const std::string type = word_in(scheme, "type", "int");
+  const std::optional<YamlEntry> symmetric = scheme.find("symmetric");
+  Codec codec{.scale = ScaleRule::calibrated,
+              .zero_point = symmetric && !symmetric->flag(),
+              .code = type == "float" ? Code::fp8_e4m3 : Code::integer,
+              .bits = integer("num_bits", 2, 8, 8)};
+  if (type == "float" && codec.bits == 4 && strategy == "tensor_group" && group == 16)
+    return find_codec("nvfp4").value();
+  if ((type != "int" && type != "float") || (type == "float" && codec.bits != 8)) {
+    scheme.fail(
+        fmt::format("type '{}' of {} bits with strategy '{}' is not supported; integers and FP8 "
+                    "are, and NVFP4 in a recipe",
+                    type, codec.bits, strategy));
+  }
+  const YamlEntry at = scheme.find("strategy").value_or(scheme);
+  if (const auto dynamic = scheme.find("dynamic");
+      dynamic && (lower_case(dynamic->text()) == "local" || dynamic->flag())) {
+    if (strategy != "token" && strategy != "group") {
+      at.fail(
+          fmt::format("a dynamic scale with strategy '{}' is not supported: it depends on how "
+                      "tokens are batched",
+                      strategy));
+    }
+    if (codec.zero_point) at.fail("an asymmetric dynamic scale is not supported");
+    codec.scale = ScaleRule::llm_compressor_abs_max;
+    codec.group = strategy == "group" ? group : 0;
+  } else if (strategy == "attn_head" || strategy == "channel") {
+    codec.per = strategy == "channel" ? Per::channel : Per::head;
+  } else if (strategy != "tensor") {
+    at.fail(
+        fmt::format("a static scale with strategy '{}' is not supported: llm-compressor itself "
+                    "fails on it for a KV cache",
+                    strategy));
+  }
+  return codec;
+}
+
+/// ModelOpt names its scheme with one word.
+std::optional<KvQuantization> read_algorithm(const YamlEntry& settings) {
+  std::optional<YamlEntry> word = settings.find("kv_cache_quant_algo");
+  if (const auto scheme = settings.find("kv_cache_scheme"); scheme && scheme->is_one_value())
+    word = scheme;
+  if (!word) return std::nullopt;
+  if (lower_case(word->text()) != "fp8")
+    word->fail(fmt::format("the KV algorithm '{}' is not supported; only FP8 is", word->text()));
+  return KvQuantization{DeclaredCodec{find_codec("fp8_tensor").value(), *word}};
+}
+
+std::optional<YamlEntry> quantization_settings(const YamlEntry& config) {
+  if (auto settings = config.find("quantization_config")) return settings;
+  if (auto nested = config.find("text_config").value_or(config).find("quantization_config"))
+    return nested;
+  return config.has("quant_method") ? config : config.find("quantization");
+}
+
+}  // namespace
+
+bool is_attention_group(const YamlEntry& group) {
+  const std::optional<YamlEntry> targets = group.find("targets");
+  if (!targets || group.find("weights") || !group.find("input_activations")) return false;
+  return std::ranges::any_of(targets->one_or_more(), [](const YamlEntry& target) {
+    // It must name the module and none of its projections.
+    static const Regex ends_at_attention(R"((?i).*(attention|self_attn)\)?\$?\z)");
+    return ends_at_attention.matches_start(target.text());
+  });
+}
+
+std::optional<KvQuantization> read_compressed_tensors(const YamlEntry& settings) {
+  KvQuantization found;
+  if (const std::optional<YamlEntry> scheme = settings.find("kv_cache_scheme"))
+    found.cache = {codec_of_scheme(*scheme), *scheme};
+  if (const std::optional<YamlEntry> groups = settings.find("config_groups")) {
+    for (const YamlEntry& group : groups->last_members()) {
+      if (!is_attention_group(group)) continue;
+      const YamlEntry scheme = group.at("input_activations");
+      found.attention.push_back(
+          {{codec_of_scheme(scheme), scheme}, group.at("targets").one_or_more()});
+    }
+  }
+  if (!found.cache && found.attention.empty()) return std::nullopt;
+  if (const std::optional<YamlEntry> ignore = settings.find("ignore"))
+    found.ignore = ignore->one_or_more();
+  return found;
+}
+
+std::optional<KvQuantization> read_kv_quantization(const YamlEntry& config) {
+  const std::optional<YamlEntry> settings = quantization_settings(config);
+  if (!settings) return std::nullopt;
+  std::optional<KvQuantization> found =
+      read_algorithm(settings->find("quantization").value_or(*settings));
+  if (!found) found = read_compressed_tensors(*settings);
+  if (found && found->main_scheme().codec == find_codec("nvfp4"))
+    found->main_scheme().place.fail("NVFP4 is supported in a recipe, but not in a checkpoint");
+  return found;
+}
+
+std::optional<Codec> declared_kv_codec(const Json& config) {
+  const std::string text = config.dump();
+  // Most configs are not quantized, and need not be parsed again.
+  if (text.find("quant") == std::string::npos) return std::nullopt;
+  try {
+    const std::string origin;
+    const std::optional<KvQuantization> found =
+        read_kv_quantization(YamlEntry::parse(text, origin));
+    return found ? std::optional(found->main_scheme().codec) : std::nullopt;
+  } catch (const YamlError& error) {  // its line is that of the dump
+    config.fail(error.problem);
+  }
+}
+
+KvScheme kv_scheme_of(const Codec& codec) {
+  return codec == find_codec("fp8_tensor") ? KvScheme::fp8_tensor
+         : codec == find_codec("fp8_head") ? KvScheme::fp8_head
+                                           : KvScheme::other;
+}
+
+}  // namespace kvlens
