@@ -267,6 +267,16 @@ TEST(ExportFiles, EveryCommentStaysEvenNextToTheHeading) {
   EXPECT_THAT(read_text(file), Not(mentions("fp8")));
 }
 
+TEST(ExportFiles, EscapesAndQuotedKeysKeepTheirMeaning) {
+  const Scratch scratch;
+  const fs::path file = scratch.write(
+      "serve.yaml",
+      R"({"kv-cache-dtype": "auto", "hf-overrides": {"0": "\ud83d\ude00", "no": "\\ud83d"}})");
+  export_plan(plan_served_by(kVllm), kVllm, {}, file);
+  EXPECT_THAT(read_text(file), mentions("\"0\": \"\U0001F600\"", R"("no": "\\ud83d")"));
+  EXPECT_THAT(refused_over(kVllm, R"(served-model-name: "a\_b")"), mentions(":1: ", "escape"));
+}
+
 TEST(ExportFiles, ASettingThatCannotBeKeptStopsTheExport) {
   EXPECT_THAT(refused_over(kVllm, "kv-cache-dtype: auto\napi-key: !ENV KEY\n"),
               mentions(":2: ", "!ENV"));

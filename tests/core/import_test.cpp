@@ -41,6 +41,7 @@ TEST(Import, AFileWithNoKvSettingsIsRefusedInThoseWords) {
 TEST(Import, WhatWasPastedInWithItIsNamed) {
   EXPECT_THAT(refusal("```yaml\nkv-cache-dtype: fp8\n```"), mentions("Markdown fence"));
   EXPECT_THAT(refusal("kv-cache-dtype:\u00A0fp8"), mentions("no-break spaces"));
+  EXPECT_THAT(refusal("model:\u00A0m  # mine\nport:\u00A01\n"), mentions("no-break spaces"));
   EXPECT_THAT(refusal(scale_json({{"activation_scale", "[1, null, 2]"}})), mentions("in.yaml:2: "));
 }
 
@@ -98,8 +99,9 @@ TEST(Import, TheShapeTheImporterAndTheLoaderAgreeOnACheckpoint) {
   const std::vector<Case> cases{
       {cache("null"), "none", KvScheme::none},
       {R"("config_groups": {"g": {"targets": ["Linear"], "weights": {}}})", "none", KvScheme::none},
-      {cache(R"({"type": "float", "strategy": null, "new_field": 1})"), "fp8_tensor",
-       KvScheme::fp8_tensor},
+      {cache(
+           R"({"type": "float", "num_bits": 8.0, "strategy": null, "new_field": "\ud83d\ude00"})"),
+       "fp8_tensor", KvScheme::fp8_tensor},
       {cache(R"({"type": "FLOAT", "strategy": "attn_head"})"), "fp8_head", KvScheme::fp8_head},
       {cache(R"("FP8")"), "fp8_tensor", KvScheme::fp8_tensor},
       {R"("kv_cache_quant_algo": "FP8")", "fp8_tensor", KvScheme::fp8_tensor},

@@ -19,7 +19,12 @@ Codec codec_of_scheme(const YamlEntry& scheme) {
   if (!scheme.node.IsMap()) scheme.fail(scheme.key + ": expected keys such as num_bits and type");
   const auto integer = [&](const char* key, int low, int high, int fallback) {
     const std::optional<YamlEntry> entry = scheme.find(key);
-    return entry ? static_cast<int>(entry->integer(low, high)) : fallback;
+    if (!entry) return fallback;
+    // A JSON writer may spell 8 as 8.0.
+    const bool has_point =
+        entry->text().ends_with(".0") && entry->real() >= low && entry->real() <= high;
+    return has_point ? static_cast<int>(entry->real())
+                     : static_cast<int>(entry->integer(low, high));
   };
   const int group = integer("group_size", -1, kMaxHeadDim, 0);
   const std::string strategy = word_in(scheme, "strategy",

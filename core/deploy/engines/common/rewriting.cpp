@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/deploy/engines/common/flags.h"
 #include "core/deploy/engines/common/heading.h"
+#include "core/deploy/engines/common/parse_config.h"
 
 namespace kvlens {
 namespace {
@@ -15,6 +17,9 @@ void check_rewritable(const YamlEntry& entry) {
   if (!known_tag.matches_start(printable(entry.node.Tag())))
     entry.fail(fmt::format("the tag {} would be lost, so KV Lens cannot rewrite this file",
                            entry.node.Tag()));
+  // yaml-cpp misreads two rare escapes, \_ and \N.
+  if (first_invalid_utf8(entry.node.Scalar()) != std::string::npos)
+    entry.fail("an escape in this value would be lost; type the character itself");
   if (entry.node.IsSequence()) std::ranges::for_each(entry.items(), check_rewritable);
   if (!entry.node.IsMap()) return;
   std::map<std::string, std::string> spellings;
@@ -43,7 +48,7 @@ std::optional<SourceFile> existing_companion(const ExportJob& job, const Engine&
 
 std::optional<YamlEntry> settings_in(const SourceFile* file) {
   if (file == nullptr) return std::nullopt;
-  const YamlEntry root = YamlEntry::parse(file->text, file->path);
+  const YamlEntry root = parse_config(*file);
   check_rewritable(root);
   return root;
 }
@@ -63,8 +68,17 @@ void write_as_read(YAML::Emitter& out, const YamlEntry& entry) {
   } else {
     if (entry.node.size() == 0) out << YAML::Flow;
     out << YAML::BeginMap;
-    for (const YamlEntry& member : entry.last_members())
-      write_as_read(out << member.spelling, member);
+    std::set<std::string> quoted_keys;  // "1" and "no" must not become a number and a flag
+    for (const auto& member : entry.node) {
+      if (member.first.Tag() == "!") quoted_keys.insert(member.first.Scalar());
+    }
+    for (const YamlEntry& member : entry.last_members()) {
+      if (quoted_keys.contains(member.spelling))
+        write_text(out, member.spelling);
+      else
+        out << member.spelling;
+      write_as_read(out, member);
+    }
     out << YAML::EndMap;
   }
 }
