@@ -11,17 +11,17 @@ std::string with_yaml_escapes(std::string_view json) {
   static const Regex escape(
       R"(\\(?:u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\))");
   std::string yaml;
-  const char* rest = json.data();
+  auto rest = json.begin();
   for (const std::string_view pair : escape.find_all(json)) {
     if (pair == R"(\\)") continue;
     const auto bits = [&](size_t at) {
       return std::stoi(std::string(pair.substr(at, 4)), nullptr, 16) & 0x3FF;
     };
-    yaml.append(rest, pair.data()) +=
+    yaml.append(rest, pair.begin()) +=
         fmt::format(R"(\U{:08X})", 0x10000 + (bits(2) << 10) + bits(8));
-    rest = pair.data() + pair.size();
+    rest = pair.end();
   }
-  return yaml.append(rest, json.data() + json.size());
+  return yaml.append(rest, json.end());
 }
 
 }  // namespace

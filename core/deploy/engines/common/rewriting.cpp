@@ -48,7 +48,7 @@ std::optional<SourceFile> existing_companion(const ExportJob& job, const Engine&
 
 std::optional<YamlEntry> settings_in(const SourceFile* file) {
   if (file == nullptr) return std::nullopt;
-  const YamlEntry root = parse_config(*file);
+  YamlEntry root = parse_config(*file);
   check_rewritable(root);
   return root;
 }
