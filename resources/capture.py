@@ -6,7 +6,10 @@ Example: python capture.py Qwen/Qwen3-Next-80B-A3B-Instruct --text notes.txt -o 
 
 import argparse
 import json
+import os
+import re
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,20 +17,21 @@ from unittest import mock
 
 import torch
 import transformers
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 
 def attention_weights(
-    query: Tensor, key: Tensor, positions: Tensor, facts: dict[str, Any], sinks: Tensor | None
+    query: Tensor, key: Tensor, positions: Tensor, layer_metadata: dict[str, Any], sinks: Tensor | None
 ) -> Tensor:
     """What KV Lens will make of a layer's tensors and metadata."""
     scores: Tensor = query.float() @ key.float().repeat_interleave(len(query) // len(key), 0).mT
-    scores *= facts["scale"]
-    if cap := facts.get("cap"):
+    scores *= layer_metadata["scale"]
+    if cap := layer_metadata.get("cap"):
         scores = cap * (scores / cap).tanh()
     distance = positions[:, None] - torch.arange(key.shape[1])
-    hidden = (distance < 0) | (distance >= (facts.get("window") or key.shape[1]))
+    hidden = (distance < 0) | (distance >= (layer_metadata.get("window") or key.shape[1]))
     total = scores.masked_fill_(hidden, -torch.inf).logsumexp(-1, keepdim=True)
     return (scores - (total if sinks is None else total.logaddexp(sinks[:, None, None]))).exp()
 
@@ -56,10 +60,10 @@ class Recorder:
         index, self.unread = self.unread, None
         if index is None:  # it reads another layer's cache
             return
-        facts = self.layers[index]
-        facts["module"] = self.names[module]
-        facts["scale"] = given.get("scaling") or query.shape[-1] ** -0.5
-        facts["cap"] = given.get("softcap")
+        layer_metadata = self.layers[index]
+        layer_metadata["module"] = self.names[module]
+        layer_metadata["scale"] = given.get("scaling") or query.shape[-1] ** -0.5
+        layer_metadata["cap"] = given.get("softcap")
         key, value = (self.tensors[f"layers.{index}.{side}"] for side in ("key", "value"))
         query = query[0][:, self.positions]
         if key.shape[-1] == getattr(module, "kv_lora_rank", None) and len(key) == 1:
@@ -68,14 +72,14 @@ class Recorder:
             expansion = expansion.mT.unflatten(0, (len(query), -1))
             query = torch.cat([query[..., :plain] @ expansion[:, :plain], query[..., plain:]], -1)
             key = torch.cat([key, value], -1)
-            facts["mla"] = {"key_dim": plain, "value_dim": expansion.shape[1] - plain}
+            layer_metadata["mla"] = {"key_dim": plain, "value_dim": expansion.shape[1] - plain}
         sinks = getattr(module, "sinks", None)
         sinks = None if sinks is None else sinks.cpu().float()
         if query.shape[-1] != key.shape[-1]:
             return
         # Queries are kept only if they give the model's own weights, which ALiBi, say, would not.
         expected = weights[0][:, self.positions].cpu().float()
-        found = attention_weights(query.cpu(), key, self.positions, facts, sinks)
+        found = attention_weights(query.cpu(), key, self.positions, layer_metadata, sinks)
         tolerance = 1e-3 if query.dtype == torch.float32 else 0.1
         if (found - expected).norm() <= tolerance * expected.norm():
             self.keep(index, query=query, **({} if sinks is None else {"sinks": sinks}))
@@ -112,6 +116,37 @@ class Recorder:
             return getattr(model(ids.to(model.device), use_cache=True), "past_key_values", None)
 
 
+def is_capture(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            names, metadata = file.keys(), file.metadata() or {}
+    except (SafetensorError, OSError):
+        return False
+    has_keys = any(re.fullmatch(r"layers\.\d+\.key", name) for name in names)
+    return has_keys and "kvlens_study" not in metadata
+
+
+def output_problem(output: Path) -> str | None:
+    """Why `output` may not be written, if it may not."""
+    target = output.resolve()
+    # The name alone decides, since a new model.safetensors would hide a sharded model's weights.
+    if re.search(r"/models--[^/]+/(blobs|snapshots|refs)/", str(target)) or any(
+        re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors|.*\.(json|jinja)", path.name)
+        and (path.parent / "config.json").exists()
+        for path in (output, target)
+    ):
+        return "a model's own files are never written"
+    if target.exists() and not (target.is_file() and is_capture(target)):
+        return "this is not a capture, so it was left as it is"
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        return "this file is read-only, so it was left as it is"
+    try:
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        return f"its folder cannot be written ({error.strerror})"
+    return None
+
+
 def write_capture(model: Any, name: str, ids: Tensor, queries: int, output: Path) -> None:
     half = len(ids) - len(ids) // 2
     count = min(queries, half)
@@ -136,7 +171,11 @@ def write_capture(model: Any, name: str, ids: Tensor, queries: int, output: Path
         "layers": list(recorder.layers.values()),
     }
     tensors = recorder.tensors | {"token_ids": ids, "query_positions": positions}
-    save_file(tensors, output, {"kvlens": json.dumps(metadata)})
+    if problem := output_problem(output):  # again, as the model may have run for hours
+        sys.exit(f"error: {output}: {problem}")
+    with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".kvlens-") as folder:
+        save_file(tensors, Path(folder, "part"), {"kvlens": json.dumps(metadata)})
+        Path(folder, "part").replace(output.resolve())
     print(f"Wrote {output}: {len(recorder.layers)} layers and {len(ids)} tokens")
 
 
@@ -152,6 +191,8 @@ def main() -> None:
     parser.add_argument("--device-map", help="such as auto or cuda; this needs accelerate")
     parser.add_argument("-o", "--output", type=Path, required=True)
     options = parser.parse_args()
+    if problem := output_problem(options.output):
+        parser.error(f"{options.output}: {problem}; choose another name")
     if options.text:
         tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
         ids = tokenizer(options.text.read_text("utf-8-sig"))["input_ids"]

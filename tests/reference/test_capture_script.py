@@ -1,7 +1,9 @@
 """resources/capture.py, on families that KV Lens runs itself and on some that it does not."""
 
 import runpy
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import ROOT
@@ -19,8 +21,7 @@ SMALL_STATE = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_k
 
 @pytest.fixture
 def script(ids_file, tmp_path, monkeypatch):
-    def run(folder):
-        output = tmp_path / "script.safetensors"
+    def run(folder, output=tmp_path / "script.safetensors"):
         arguments = [folder, "--token-ids", ids_file, "--tokens", 100, "-o", output]
         monkeypatch.setattr(sys, "argv", ["capture.py", *map(str, arguments)])
         runpy.run_path(ROOT / "resources" / "capture.py", run_name="__main__")
@@ -73,6 +74,38 @@ def test_attention_that_a_capture_cannot_describe_gets_no_queries(cli, script, t
     assert "layers [0, 1] get no attention metrics" in capsys.readouterr().err
     layers = cli.json("analyze", file, "--preset", "fp8")["results"][0]["layers"]
     assert [(len(layer["key_nmse"]), layer["attention_kl"]) for layer in layers] == [(4, [])] * 2
+
+
+def test_it_replaces_nothing_but_an_earlier_capture(script, model, ids_file, tmp_path, capsys):
+    earlier = Path(shutil.copy(ROOT / "tests" / "formats" / "capture-1.safetensors", tmp_path))
+    earlier.chmod(0o644)
+    assert len(load_file(script(model, earlier))["token_ids"]) == 100
+    earlier.chmod(0o444)
+    (tmp_path / "link").symlink_to(model / "model.safetensors")
+    weights = shutil.copy(model / "model.safetensors", tmp_path / "weights.safetensors")
+    study = shutil.copy(ROOT / "tests" / "formats" / "study-1.kvstudy", tmp_path)
+    (tmp_path / "models--a--b" / "blobs").mkdir(parents=True)
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = files()
+    for output, reason in (
+        (model / "model.safetensors", "model's own files"),
+        (model / "model-00001-of-00002.safetensors", "model's own files"),
+        (model / "tokenizer.json", "model's own files"),
+        (tmp_path / "link", "model's own files"),
+        (tmp_path / "models--a--b" / "blobs" / "0f", "model's own files"),
+        *((path, "not a capture") for path in (ids_file, weights, study, model)),
+        (earlier, "read-only"),
+        (tmp_path / "absent" / "c.safetensors", "cannot be written"),
+    ):
+        # This folder holds no model, so only a refusal before the work gets as far as an exit.
+        with pytest.raises(SystemExit, match="2"):
+            script(tmp_path, output)
+        assert reason in capsys.readouterr().err
+    assert files() == before
+    assert not list(tmp_path.glob(".kvlens-*"))
 
 
 def test_it_fails_if_it_saw_no_keys_and_values(script, tmp_path):
