@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/attention.h"
+#include "core/base/layer_index.h"
 
 namespace kvlens {
 
@@ -82,6 +83,15 @@ struct ModelShape {
   int uncached_layers = 0;  ///< those that have no K and V of their own
   bool is_hybrid = false;   ///< whether some layers keep a recurrent state
   std::optional<Bulk> bulk{};
+  std::string weights_id{};  ///< see `weights_id_of`; empty if the weights were not at hand
+
+  /// Of all `layer_count` layers, ascending.
+  std::vector<LayerIndex> layer_indices() const;
+  std::vector<CacheSlot> cache_slots() const;
+  /// Nothing for a layer that has no cache.
+  std::optional<CacheSlot> slot_of(LayerIndex index) const;
+  LayerIndex index_of(CacheSlot slot) const { return LayerIndex{layer_in(slot).index}; }
+  const LayerShape& layer_in(CacheSlot slot) const { return layers[to_int(slot)]; }
 
   /// Those that have a cache, but that a capture left out.
   int missing_layers() const {

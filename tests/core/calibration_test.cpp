@@ -1,6 +1,8 @@
 // Fitting, saving and judging of frozen numbers.
 
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "core/deploy/engines/export.h"
 #include "core/measure/calibration/calibrate.h"
@@ -243,6 +245,133 @@ TEST(Calibration, ATextIsNeverJudgedByScalesThatSawIt) {
   EXPECT_TRUE(analysis_of(calibrated_on("key: fp8_tensor", {without_ids}), without_ids)
                   .errors(0)
                   .scales.key.use.set_aside);
+}
+
+using Ids = std::vector<int64_t>;
+
+Ids random_ids(int64_t count, std::mt19937& random) {
+  Ids ids(count);
+  for (int64_t& id : ids) id = 2 + static_cast<int64_t>(random() % 50000);
+  return ids;
+}
+
+Ids slice(const Ids& ids, int64_t begin, int64_t end) {
+  return {ids.begin() + begin, ids.begin() + end};
+}
+
+Ids concatenated(std::initializer_list<Ids> parts) {
+  Ids all;
+  for (const Ids& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+TEST(Overlap, EveryLongPieceIsFoundWhereverItLiesAndNoShortOneIs) {
+  std::mt19937 random(1);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+  for (int round = 0; round < 300; ++round) {
+    const Ids fitted = concatenated({{1}, random_ids(200 + below(2000), random)});
+    Ids judged{1};  // the same BOS
+    std::vector<TokenRange> copied;
+    for (int64_t pieces = below(6); pieces > 0; --pieces) {
+      const bool is_long = below(2) == 0;
+      const int64_t length =
+          is_long ? TokenDigests::kSureRun + below(150) : 1 + below(TokenDigests::kNgram - 1);
+      const int64_t from = below(std::ssize(fitted) - length + 1);
+      judged = concatenated(
+          {judged, random_ids(1 + below(200), random), slice(fitted, from, from + length)});
+      if (is_long) copied.push_back({std::ssize(judged) - length, std::ssize(judged)});
+    }
+    judged = concatenated({judged, random_ids(below(2) * 100, random)});
+
+    const std::vector<TokenRange> seen =
+        TokenDigests(judged).seen_by(std::array{TokenDigests(fitted).print()});
+    for (const TokenRange piece : copied) ASSERT_EQ(tokens_in(seen, piece), piece.size()) << round;
+    constexpr int64_t kMargin = 2 * TokenDigests::kWindow + TokenDigests::kNgram;
+    ASSERT_LE(tokens_in(seen), tokens_in(copied) + kMargin * std::ssize(copied)) << round;
+  }
+}
+
+TEST(Overlap, APrintIsSmallEvenOfARepetitiveText) {
+  std::mt19937 random(2);
+  EXPECT_LT(TokenDigests(random_ids(8000, random)).print().ngrams.size(), 1000);
+  const TokenDigests repetitive(Ids(8000, 7));
+  EXPECT_EQ(repetitive.print().ngrams.size(), 2);
+  EXPECT_THAT(repetitive.seen_by(std::array{repetitive.print()}), ElementsAre(TokenRange{0, 8000}));
+}
+
+TEST(Overlap, TheHashesThatPresetsSaveNeverChange) {
+  Ids ids(40);
+  std::iota(ids.begin(), ids.end(), 0);
+  const TextPrint print = TokenDigests(ids).print();
+  EXPECT_THAT(print.digests, ElementsAre(0xc9ccf0fe5fbdeb1dU, 0xcc927f6ee23a0f61U));
+  EXPECT_THAT(print.ngrams, ElementsAre(0x4a74170c748dU, 0x820d3a4b34daU));
+}
+
+TEST(Overlap, PrefixDigestsAloneFindTheTextAtAnyOffset) {
+  std::mt19937 random(3);
+  const Ids fitted = concatenated({{1}, random_ids(1023, random)});
+  const Ids other = concatenated({{1}, random_ids(499, random)});
+  TextPrint print = TokenDigests(fitted).print();
+  print.ngrams.clear();
+  const auto seen = [&](std::initializer_list<Ids> parts) {
+    return TokenDigests(concatenated(parts)).seen_by(std::array{print});
+  };
+  EXPECT_THAT(seen({fitted, other}), ElementsAre(TokenRange{0, 1024}));
+  EXPECT_THAT(seen({{1, 9}, slice(fitted, 1, 1024), other}), ElementsAre(TokenRange{0, 1025}));
+  EXPECT_THAT(seen({other, slice(fitted, 5, 1024), other}), ElementsAre(TokenRange{495, 1519}));
+  EXPECT_EQ(tokens_in(seen({other, slice(fitted, 200, 600)}), {500, 900}), 400);
+  EXPECT_THAT(seen({slice(fitted, 0, 30), other}), testing::IsEmpty());
+  // So long that only the short segments are tried at every offset.
+  EXPECT_THAT(seen({random_ids(600000, random), fitted}), ElementsAre(TokenRange{600000, 601024}));
+}
+
+TEST(Calibration, AnOverlapAnywhereInACaptureIsNotJudged) {
+  std::mt19937 random(4);
+  const auto capture_of = [](std::initializer_list<Ids> parts) {
+    Capture capture = synthetic_capture(1, std::ssize(concatenated(parts)));
+    capture.token_ids = concatenated(parts);
+    return capture;
+  };
+  const Ids text = random_ids(100, random);
+  const Ids other = random_ids(300, random);
+  const Preset fitted = parse_preset(
+      to_yaml(calibrated_on("key: fp8_tensor", {capture_of({text})})), "saved.yaml", {});
+  const auto use_on = [&](std::initializer_list<Ids> parts) {
+    return analysis_of(fitted, capture_of(parts)).errors(0).scales.key.use;
+  };
+  EXPECT_EQ(use_on({{5}, text, other}), (FitUse{FitOrigin::calibrated, 101}));
+  EXPECT_EQ(use_on({slice(other, 0, 60), text, other}), (FitUse{FitOrigin::calibrated, 160}));
+  EXPECT_EQ(use_on({other, text}), (FitUse{FitOrigin::capture, 200, true}));
+  EXPECT_EQ(use_on({slice(text, 20, 80)}), (FitUse{FitOrigin::capture, 30, true}));
+  EXPECT_EQ(use_on({other, slice(text, 20, 40)}), (FitUse{FitOrigin::calibrated, 0}));
+}
+
+TEST(Calibration, OneWithOnlyPrefixDigestsAndAModelsNameIsSavedAsItWas) {
+  const Preset read = preset(
+      "key: fp8_tensor\ncalibration:\n- {side: key, model: tiny, layers: {0: {scale: 1}}, texts: "
+      "[{tokens: 32, digests: ['00000000000000ff', '0000000000000001']}]}");
+  EXPECT_THAT(to_yaml(read),
+              mentions("model: tiny\n", "digests: ['00000000000000ff', '0000000000000001']}"));
+  EXPECT_EQ(parse_preset(to_yaml(read), "test.yaml", {}), read);
+}
+
+TEST(Calibration, KnowsItsModelByTheWeightsAndElseByTheShape) {
+  Capture capture = scaled_capture(1);
+  capture.shape.name = "final";
+  capture.shape.weights_id = "0123456789012345";
+  const Preset fitted =
+      parse_preset(to_yaml(calibrated_on("key: int8_tensor", {capture})), "test.yaml", {});
+  const auto warnings = [&](const char* name, const char* weights_id, int head_dim = 64) {
+    ModelShape shape = model_shape(2, head_dim, 4, 2);
+    shape.name = name;
+    shape.weights_id = weights_id;
+    return resolve(fitted, shape).warnings;
+  };
+  EXPECT_THAT(warnings("copy", "0123456789012345"), testing::IsEmpty());
+  EXPECT_THAT(warnings("final", "fedcba"),
+              ElementsAre(mentions("made on final", "different weights")));
+  EXPECT_THAT(warnings("only-a-config", ""), testing::IsEmpty());
+  EXPECT_THAT(warnings("final", "", 128), ElementsAre(mentions("size 64", "size 128")));
 }
 
 TEST(Calibration, NewScalesForTheSameCodecAreMeasuredAnew) {

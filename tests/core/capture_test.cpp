@@ -56,11 +56,13 @@ TEST_F(CaptureFile, KeepsEverythingThroughASave) {
   saved.layers[1].sinks = {1, 2, 3, 4};
   saved.layers[1].rope.key = {{1, 0.1F}, true};
   saved.token_ids.assign(12, 3);
+  saved.shape.weights_id = "0123456789abcdef";
   saved.config = R"({"model_type":"llama"})";
   write_capture(any_output(file), saved, *make_cpu_backend());
 
   const Capture opened = read_capture(file);
   EXPECT_EQ(opened.shape.layers, saved.shape.layers);
+  EXPECT_EQ(opened.shape.weights_id, saved.shape.weights_id);
   EXPECT_EQ(std::tie(opened.shape.name, opened.shape.layer_count, opened.token_ids, opened.config),
             std::tie(saved.shape.name, saved.shape.layer_count, saved.token_ids, saved.config));
   const CapturedLayer& layer = opened.layers[1];

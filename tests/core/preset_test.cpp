@@ -103,6 +103,8 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
       {"key: fp8\nkeep: {first: -1}", "test.yaml:3: first: expected"},
       {"overrides:\n  - layers: [1]", "test.yaml:3: an override needs"},
       {"name: only", "has no KV settings"},
+      {"key: fp8\ntuned_for: {layers: 3}", "needs a name"},
+      {"key: fp8\ntuned_for: {name: m, layers: 3}", "all of layers, kv_heads and head_dim"},
       {"key: [fp8", "not valid YAML"},
       {"key:\n\tcode: int\n\tbits: 4", "not tabs"},
       {"key: fp8\nignore: [\"re:a\\.\"]", "single quotes"},
@@ -138,6 +140,11 @@ Preset random_preset(std::mt19937& generator) {
     made.overrides.push_back({parse_layer_list(pick(lists)),
                               {std::nullopt, pick(codecs)},
                               Arithmetic{pick(operands), {}}});
+  if (generator() % 2 == 0) {
+    made.tuned_for = generator() % 2 == 0 ? ModelIdentity() : model_shape(3);
+    made.tuned_for->name = pick(names);
+    made.tuned_for->weights_id = generator() % 2 == 0 ? "" : "0012345678901e23";
+  }
   return made;
 }
 

@@ -2,8 +2,8 @@
 #include <random>
 #include <set>
 
+#include "core/measure/quality/cache_audit.h"
 #include "core/measure/quality/haystack.h"
-#include "core/measure/quality/proof.h"
 #include "core/measure/quality/statistics.h"
 #include "core/model/forward/fitted_plan.h"
 #include "tests/support/fixtures.h"
@@ -44,7 +44,7 @@ TEST(Statistics, AnOverflowIsNeverAveragedAway) {
   EXPECT_EQ(bootstrap_interval(values).high, INFINITY);
 }
 
-TEST(Passage, EachWindowStartsWithTheLeadAndNoTokenIsLost) {
+TEST(Passage, EachWindowStartsWithTheBosPrefixAndNoTokenIsLost) {
   const Passage passage{"", {9, 1, 2, 3, 4, 5, 6, 7, 8}, 1};
   std::vector<std::vector<int64_t>> windows;
   for (const TokenRange range : passage.windows({0, passage.size()}, 4))
@@ -53,7 +53,7 @@ TEST(Passage, EachWindowStartsWithTheLeadAndNoTokenIsLost) {
               ElementsAre(ElementsAre(9, 1, 2, 3), ElementsAre(9, 4, 5, 6), ElementsAre(9, 7, 8)));
 }
 
-TEST(Proof, CountsTheTokensThatSomeQueryReadsQuantized) {
+TEST(CacheAudit, CountsTheTokensThatSomeQueryReadsQuantized) {
   std::mt19937 random(2);
   const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
   for (int round = 0; round < 500; ++round) {
@@ -73,16 +73,59 @@ TEST(Proof, CountsTheTokensThatSomeQueryReadsQuantized) {
   }
 }
 
-TEST(Proof, ALayerWhoseCodecNeverRanIsAnError) {
+TEST(CacheAudit, ALayerWhoseCodecNeverRanIsAnError) {
   const Plan plan = resolve(preset("base: fp8\nignore: [0]"), model_shape(3));
   constexpr int64_t kValues = 10 * 8 * 128 * 2;
-  Proof honest(plan);
+  CacheAudit honest(plan);
   honest.add({{0, kValues, kValues}}, plan, 10);
   EXPECT_NO_THROW(honest.check(plan));
-  Proof bypassed(plan);
+  CacheAudit bypassed(plan);
   bypassed.add({{0, kValues, 0}}, plan, 10);
   EXPECT_THAT([&] { bypassed.check(plan); },
               testing::ThrowsMessage<std::runtime_error>(mentions("layer 2 quantized 0 values")));
+}
+
+TEST(CacheAudit, NamesALayerByItsIndexInTheModel) {
+  ModelShape hybrid = model_shape(8);
+  std::erase_if(hybrid.layers, [](const LayerShape& layer) { return layer.index % 4 != 3; });
+  const Plan plan = resolve(preset("base: fp8\nignore: [3]"), hybrid);
+  CacheAudit audit(plan);
+  audit.add({{0, 0}, CacheOverflow{LayerIndex{7}, Side::key, 0, 4}}, plan, 10);
+  EXPECT_THAT([&] { audit.check(plan); },
+              testing::ThrowsMessage<std::runtime_error>(mentions("layer 7 quantized 0 values")));
+  EXPECT_THAT(audit.warnings(plan), testing::Contains(mentions("Overflow in layer 7")));
+}
+
+template <typename Items, typename Index>
+constexpr bool kIndexes = requires(Items items, Index index) {
+  items[index];
+};
+static_assert(kIndexes<FittedPlan, CacheSlot> && !kIndexes<FittedPlan, LayerIndex> &&
+              !kIndexes<FittedPlan, size_t> && !kIndexes<ByLayer<int>, CacheSlot>);
+
+TEST(CacheSlot, CountsOnlyTheLayersThatHaveACache) {
+  ModelShape hybrid = model_shape(9);
+  std::erase_if(hybrid.layers, [](const LayerShape& layer) { return layer.index % 4 != 3; });
+  EXPECT_EQ(hybrid.layer_indices().size(), 9);
+  EXPECT_THAT(hybrid.cache_slots(), ElementsAre(CacheSlot{0}, CacheSlot{1}));
+  EXPECT_EQ(hybrid.slot_of(LayerIndex{7}), CacheSlot{1});
+  for (const int uncached : {0, 1, 4, 8}) EXPECT_FALSE(hybrid.slot_of(LayerIndex{uncached}));
+
+  FittedPlan plan(2);
+  EXPECT_EQ(first_lossy_layer(plan, hybrid), LayerIndex{9});
+  plan[CacheSlot{1}].is_null_trial = true;
+  EXPECT_EQ(fmt::format("{}", first_lossy_layer(plan, hybrid)), "7");
+}
+
+TEST(ModelFiles, WhatNeedsATokenizerSaysSoIfThereIsNone) {
+  ModelFiles model;
+  model.config.shape = model_shape(2);
+  EXPECT_THAT(input_error([&] { model.tokenized("words", "notes.txt"); }),
+              mentions("notes.txt needs a tokenizer"));
+  EXPECT_THAT(input_error([&] {
+                make_haystack({{128}}, {"ids", {1, 2, 3}}, model);
+              }),
+              mentions("the needle test needs a tokenizer"));
 }
 
 TEST(Needle, OnlyTheWholeNumberAnswers) {

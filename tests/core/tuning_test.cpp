@@ -9,6 +9,7 @@
 #include "core/plan/preset/preset_edits.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
+#include "core/plan/preset/yaml_patch.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -114,6 +115,23 @@ TEST(SearchSpace, ATunedLayerCanBeGivenAnotherLayersCodecByHand) {
   EXPECT_THAT(plan.faults, testing::IsEmpty());
   EXPECT_THAT(plan.warnings, ElementsAre(mentions("keys of layer 0", "calibrate again")));
   EXPECT_TRUE(plan.layers[1].calibrations.key && !plan.layers[0].calibrations.key);
+}
+
+TEST(SearchSpace, EachPlanKnowsItsModelThroughAPatchAndAsTheNearestPlan) {
+  const SearchSpace space = space_of({.candidates = min_max({3})}, 6);
+  const Preset tuned = space.preset(frontier_of(space, kContext, random_costs(space, 1))[0].pick);
+  ModelShape other = model_shape(8);
+  other.name = "larger";
+  const Preset plain = preset("name: test\nbase: fp8");
+  const std::string patched = patched_yaml("# mine\n" + to_yaml(plain), plain, tuned);
+  EXPECT_TRUE(patched.starts_with("# mine"));
+  for (const Preset& carried :
+       {parse_preset(patched, "saved", {}), nearest_preset(tuned, other, kVllm, {}).value()}) {
+    EXPECT_THAT(resolve(carried, other).warnings,
+                ElementsAre(mentions("tuned for synthetic (6 layers", "this is larger (8 layers")));
+    EXPECT_THAT(resolve(carried, space.shape()).warnings,
+                testing::Not(testing::Contains(mentions("tuned for"))));
+  }
 }
 
 TEST(SearchSpace, AnEngineServesEveryPlanOfItsSearch) {

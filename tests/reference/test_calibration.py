@@ -1,6 +1,7 @@
 """The calibrate command, from texts and from checkpoints, and the quality of the lens presets."""
 
 import json
+import shutil
 from pathlib import Path
 from statistics import mean
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
+from tiny_models import edit_config
 
 FP8_SCHEME = {"num_bits": 8, "type": "float", "strategy": "attn_head", "symmetric": True}
 
@@ -61,6 +63,38 @@ def test_scales_cover_every_text_and_judge_another(cli, model, tmp_path, device)
     assert "overwrite an input" in cli.refusal(
         "calibrate", model, *choice, "--text", texts[0], "-o", texts[0]
     )
+
+
+def test_a_calibration_knows_its_model_by_the_weights(cli, model, tmp_path):
+    def copy(name, change=lambda weights: None):
+        folder = shutil.copytree(model, tmp_path / name)
+        weights = load_file(folder / "model.safetensors")
+        change(weights)
+        save_file(weights, folder / "model.safetensors")
+        return folder
+
+    def warnings(used_on):
+        return " ".join(cli.json("resolve", used_on, "--preset", preset)["warnings"])
+
+    preset = tmp_path / "p.yaml"
+    cli("calibrate", copy("a/final"), "--preset", "fp8_head", "--tokens", 50, "-o", preset)
+    tuned = copy("b/final", lambda w: w["model.layers.5.self_attn.v_proj.weight"][40].mul_(2))
+    with_scales = {"model.layers.0.self_attn.k_scale": torch.ones(1)}
+    for folder, differs in ((tuned, True), (copy("same", lambda w: w.update(with_scales)), False)):
+        capture, study = folder / "c.safetensors", folder / "s.kvstudy"
+        cli("capture", folder, "--tokens", 50, "-o", capture)
+        cli("study", folder, "--preset", "fp8", "--tokens", 50, "-o", study)
+        for used_on in (folder, folder / "config.json", capture, study):
+            assert ("this is final with different weights" in warnings(used_on)) == differs
+            assert ("calibration was made on" in warnings(used_on)) == differs
+
+    # Without weights that can be read, the shape decides.
+    (tuned / "model.safetensors").write_text("not weights")
+    assert warnings(tuned) == ""
+    (tuned / "model.safetensors").unlink()
+    assert warnings(tuned) == ""
+    edit_config(tuned, lambda config: config.update(model_type="mistral"))
+    assert "made on final (llama, 8 layers" in warnings(tuned)
 
 
 def test_a_checkpoints_scales_are_loaded_and_labelled(cli, model, tmp_path):

@@ -236,6 +236,78 @@ def test_no_codec_is_judged_on_the_tokens_that_it_was_fitted_on(
     assert result["kl_mean"] == pytest.approx(np.mean(result["kl_by_position"][300:]))
 
 
+def random_ids(count, seed):
+    return torch.randint(256, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+@pytest.mark.parametrize("only_prefix_digests", [False, True])
+def test_the_calibration_text_is_left_out_wherever_it_lies(
+    cli, evaluate, model, tmp_path, only_prefix_digests
+):
+    fitted, other = random_ids(128, 1), random_ids(400, 2)
+    ids, capture, saved = (tmp_path / name for name in ("fitted.json", "c.safetensors", "p.yaml"))
+    ids.write_text(json.dumps(fitted))
+    cli("capture", model, "--token-ids", ids, "-o", capture)
+    cli("calibrate", capture, "--preset", "int4_head", "-o", saved)
+    if only_prefix_digests:
+        text, count = re.subn(r', ngrams: !!binary "[^"]*"', "", saved.read_text())
+        assert count == 2
+        saved.write_text(text)
+
+    for ids, left_out, flags in (
+        ([7, *fitted, *other], range(129), []),
+        (other[:200] + fitted + other[200:], range(200, 328), []),
+        (other + fitted, range(400, 528), ["--context", 150]),
+        (fitted + other + fitted, [*range(128), *range(528, 656)], []),
+        (other + fitted[40:60], [], []),
+    ):
+        (result,) = evaluate(model, saved, ids=ids, flags=flags)
+        judged = np.setdiff1d(range(len(ids)), left_out)
+        assert result["judged_from"] == judged[0]
+        assert result["kl_mean"] == pytest.approx(np.array(result["kl_by_position"])[judged].mean())
+        assert len(result["calibration"]) == (2 if left_out else 1)
+    assert "set aside" in evaluate(model, saved, ids=fitted[25:110])[0]["calibration"][0]
+
+
+def test_the_built_in_calibration_text_is_never_one_that_the_text_quotes(
+    cli, model, sample_text, tmp_path
+):
+    (tmp_path / "quote").write_text("As it was said: " + sample_text.read_text()[300:500])
+    report = cli.json("evaluate", model, "--preset", "lens4", "--text", tmp_path / "quote")
+    assert "anthology" in report["results"][0]["calibration"][0]
+
+
+def test_ids_that_repeat_what_they_calibrate_get_a_warning(evaluate, model):
+    (model / "tokenizer.json").unlink()
+    (result,) = evaluate(model, "lens4", ids=IDS[:50] * 6)
+    assert result["judged_from"] == 150
+    assert "repeats the tokens" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("preset", ["lens4", "turboquant_4bit_nc"])
+def test_layers_with_no_cache_act_as_those_whose_attention_adds_nothing(
+    model_probe, model, tmp_path, preset, device
+):
+    for layer in (0, 2, 3, 5, 7):
+        change_weight(model, f"model.layers.{layer}.self_attn.o_proj.weight", torch.Tensor.zero_)
+    (tmp_path / "ids.json").write_text(json.dumps(IDS[:96]))
+
+    def figures(layers):
+        return json.loads(
+            model_probe("hybrid", model, tmp_path / "ids.json", device, preset, layers)
+        )
+
+    hybrid, dense = figures("1,4,6"), figures("0-7")
+    assert hybrid["quantized"] == {"1": 0, "4": 96 * 128, "6": 96 * 128}
+    assert hybrid["generated"] == dense["generated"]
+    assert min(hybrid["kl"][1:]) > 0
+    assert hybrid["kl"] == pytest.approx(dense["kl"], rel=1e-3, abs=1e-7)
+    assert np.mean(hybrid["trial_kl"]) == pytest.approx(np.mean(dense["kl"]), rel=0.02)
+    assert list(hybrid["trials"]) == ["1", "4", "6"]
+    for layer, trials in hybrid["trials"].items():
+        assert np.array(trials) == pytest.approx(np.array(dense["trials"][layer]), rel=0.02)
+
+
 def test_what_cannot_be_evaluated_is_refused(cli, model, sample_capture):
     def refusal(*flags, given=model):
         return cli.refusal("evaluate", given, "--preset", "fp8", *flags)

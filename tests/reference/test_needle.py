@@ -61,6 +61,36 @@ def test_a_real_model_finds_needles_until_its_cache_is_ruined(cli, hub_model):
         )
 
 
+def test_any_length_with_room_for_one_prompt_runs(cli, model):
+    def lengths(tokens):
+        report = cli.json(*command, tokens)
+        return sorted({trial["length"] for trial in report["trials"]})
+
+    command = ["needle", model, "--preset", "fp8", "--depths", 50, "--repeats", 2, "--tokens"]
+    assert lengths(128) == [128]
+    assert lengths(256) == [128, 256]
+    for few in (1, 4, 50):
+        message = cli.refusal(*command, few)
+        assert f"a length of {few} tokens" in message
+    least = int(re.search(r"the least that works is (\d+)", message)[1])
+    assert lengths(least) == [least]
+    assert f"a length of {least - 1} tokens" in cli.refusal(*command, least - 1)
+
+
+def test_a_calibration_that_saw_the_haystack_is_set_aside(cli, model, sample_text, tmp_path):
+    def notes(text):
+        (tmp_path / "text").write_text(text)
+        grid = ["--lengths", 600, "--depths", 0, "--repeats", 1, "--text", tmp_path / "text"]
+        report = cli.json("needle", model, "--preset", tmp_path / "p.yaml", *grid)
+        return " ".join(report["results"][0]["calibration"])
+
+    cli("calibrate", model, "--preset", "fp8_head", "--tokens", 1000, "-o", tmp_path / "p.yaml")
+    sample, numbers = sample_text.read_text(), " ".join(map(str, range(100)))
+    assert "set aside" in notes(sample[200:900])
+    assert "% of the prompts' tokens overlap" in notes(numbers + sample[200:270])
+    assert notes(numbers) == "Calibrated on the model-written sample text (1000 tokens)."
+
+
 def test_a_grid_that_cannot_be_run_is_refused(cli, model):
     def refusal(*flags):
         return cli.refusal("needle", model, "--preset", "fp8", *flags)

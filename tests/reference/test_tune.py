@@ -133,6 +133,36 @@ def test_an_engines_plan_has_the_checkpoints_own_scales(cli, model, arguments, t
     cli("export", model, "--preset", arguments[-1], "--to", "vllm", "-o", tmp_path / "serve.yaml")
 
 
+def test_a_plan_tuned_for_one_model_warns_on_another(cli, model, arguments, tmp_path):
+    cli(*arguments, "--bits", 16, "--target", "vllm", "--preset", "fp8", "--trials", 20)
+    plan = ["--preset", arguments[-1]]
+    assert "tuned for" not in cli.attempt("resolve", model, *plan).stderr
+    other = save_tiny_model("gpt2", tmp_path / "other")
+    (tmp_path / "ids.json").write_text(json.dumps(list(range(20))))
+    for command, *flags in (
+        ["resolve"],
+        ["evaluate", "--token-ids", tmp_path / "ids.json"],
+        ["export", "--to", "vllm", "-o", tmp_path / "serve.yaml"],
+    ):
+        result = cli.attempt(command, other, *plan, *flags)
+        assert result.returncode == 0, result.stderr
+        assert re.search(r"tuned for model \(llama.*this is other \(gpt2", result.stderr)
+
+
+def test_no_trial_or_plan_is_judged_by_a_calibration_that_saw_the_text(
+    cli, model, arguments, tmp_path
+):
+    (tmp_path / "longer").write_text("Something else comes first. " + TEXT)
+    saved = tmp_path / "saved.yaml"
+    cli("calibrate", model, "--preset", "int4_head", "--text", tmp_path / "longer", "-o", saved)
+    fitted, fresh = (
+        cli.json(*arguments, "--bits", 8, "--preset", preset) for preset in (saved, "int4_head")
+    )
+    assert fitted["sensitivities"] == fresh["sensitivities"]
+    assert fitted["measured_kl"] == fresh["measured_kl"]
+    assert "calibrated on the text that judges" in " ".join(fitted["warnings"])
+
+
 def test_pins_hold(cli, arguments):
     flags = ["--ignore", "0,-1", "--pin", "2-3=q8_0", "--trials", 20]
     layers = cli.json(*arguments, "--bits", 8, *flags)["layers"]

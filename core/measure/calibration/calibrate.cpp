@@ -39,7 +39,7 @@ void check_same_model(std::span<const CalibrationText> texts) {
 /// All but the side, the codec and the fits.
 Calibration provenance_of(std::span<const CalibrationText> texts) {
   Calibration calibration{
-      .codec = {}, .origin = FitOrigin::calibrated, .model = texts[0].capture.shape.name};
+      .codec = {}, .origin = FitOrigin::calibrated, .model = texts[0].capture.shape};
   std::vector<std::string> sources;
   for (const CalibrationText& text : texts) {
     sources.push_back(fmt::format("{} ({} tokens)", text.name, text.capture.tokens));

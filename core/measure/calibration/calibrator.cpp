@@ -5,36 +5,49 @@
 
 #include "core/base/error.h"
 #include "core/measure/calibration/calibrate.h"
+#include "core/plan/fit/token_digests.h"
 
 namespace kvlens {
 namespace {
 
 constexpr int64_t kMostTokens = 1024;
-/// Two texts that have this many tokens in a row in common are taken to overlap.
-constexpr int64_t kOverlap = 16;
 
-bool overlaps(const Passage& text, const Passage& other) {
-  const auto start =
-      std::span(text.ids).subspan(text.lead, std::min(kOverlap, text.size() - text.lead));
-  return std::search(other.ids.begin(), other.ids.end(), start.begin(), start.end()) !=
-         other.ids.end();
+Passage truncated(Passage text, int64_t tokens, const ModelFiles& model) {
+  text.ids.resize(std::min({text.size(), tokens, kMostTokens, model.config.shape.context}));
+  return text;
 }
 
+/// The sample, unless the passage runs into that sooner than into the anthology.
 Passage text_to_fit_on(const ModelFiles& model, const Passage& passage, int64_t spare) {
-  Passage text = passage;
-  if (model.tokenizer) {
-    text = model.tokenized(sample_text(), kSampleName);
-    if (overlaps(text, passage)) text = model.tokenized(anthology_text(), kAnthologyName);
-    spare = text.size();
-  }
-  text.ids.resize(std::min({spare, kMostTokens, model.config.shape.context}));
-  return text;
+  if (!model.tokenizer) return truncated(passage, spare, model);
+  const TokenDigests judged(passage.ids);
+  const auto first_overlap = [&](const Passage& text) {
+    const std::vector<TokenRange> seen = judged.seen_by(std::array{TokenDigests(text.ids).print()});
+    return seen.empty() ? passage.size() : seen.front().begin;
+  };
+  Passage sample = truncated(model.tokenized(sample_text(), kSampleName), kMostTokens, model);
+  const int64_t clear_of_sample = first_overlap(sample);
+  if (clear_of_sample == passage.size()) return sample;
+  Passage other = truncated(model.tokenized(anthology_text(), kAnthologyName), kMostTokens, model);
+  return first_overlap(other) > clear_of_sample ? other : sample;
 }
 
 /// The codec that has the same fit at every width.
 Codec fitted_like(Codec codec) {
   if (!codec.observes_range() && codec.code != Code::k_means) codec.bits = 0;
   return codec;
+}
+
+/// Those of the layers that are not ignored, each once.
+std::vector<SharedCalibration> calibrations_in_use(const Plan& plan) {
+  std::vector<SharedCalibration> all;
+  for (const LayerPlan& layer : plan.layers) {
+    for (const Side side : kSides) {
+      const SharedCalibration& saved = layer.calibrations[side];
+      if (!layer.ignored && saved && std::ranges::count(all, saved) == 0) all.push_back(saved);
+    }
+  }
+  return all;
 }
 
 }  // namespace
@@ -72,16 +85,30 @@ Plan Calibrator::completed(Plan plan, const Progress& progress) {
   return plan;
 }
 
+std::vector<TextPrint> calibration_texts_of(const Plan& plan) {
+  std::set<TextPrint> texts;
+  for (const SharedCalibration& saved : calibrations_in_use(plan))
+    texts.insert(saved->texts.begin(), saved->texts.end());
+  return {texts.begin(), texts.end()};
+}
+
+bool set_aside(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text) {
+  std::vector<SharedCalibration> unfair = calibrations_in_use(plan);
+  std::erase_if(unfair, [&](const SharedCalibration& saved) { return !saw_the_text(*saved); });
+  for (LayerPlan& layer : plan.layers) {
+    for (const Side side : kSides) {
+      if (std::ranges::count(unfair, layer.calibrations[side]) > 0) layer.calibrations[side] = {};
+    }
+  }
+  return !unfair.empty();
+}
+
 std::vector<std::string> calibration_notes(const Plan& plan) {
   std::set<std::string> notes;
-  for (const LayerPlan& layer : plan.layers) {
-    for (const Side side : kSides) {
-      const SharedCalibration& saved = layer.calibrations[side];
-      if (layer.ignored || !saved) continue;
-      notes.insert(fmt::format(
-          "{} {}.", saved->origin == FitOrigin::loaded ? "Scales loaded from" : "Calibrated on",
-          saved->source.empty() ? "the preset" : saved->source));
-    }
+  for (const SharedCalibration& saved : calibrations_in_use(plan)) {
+    notes.insert(fmt::format(
+        "{} {}.", saved->origin == FitOrigin::loaded ? "Scales loaded from" : "Calibrated on",
+        saved->source.empty() ? "the preset" : saved->source));
   }
   return {notes.begin(), notes.end()};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "core/model/forward/language_model.h"
@@ -19,12 +20,23 @@ class Calibrator {
   /// Gives each quantized side that needs a calibration, and has none, this one's.
   Plan completed(Plan plan, const Progress& progress);
 
+  /// How many of the passage's own first tokens it fits on.
+  int64_t tokens_taken() const { return model_.files().tokenizer ? 0 : text_.size(); }
+
  private:
   LanguageModel& model_;
   Passage text_;
   std::optional<Capture> capture_;
   std::map<std::pair<Side, Codec>, SharedCalibration> made_;
 };
+
+/// What the layers that are not ignored were calibrated on.
+std::vector<TextPrint> calibration_texts_of(const Plan& plan);
+
+/// Removes from the plan the calibrations that pass the test. Returns whether any did.
+bool set_aside(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text);
+constexpr const char* kSetAsideNote =
+    "The saved calibration is set aside, as it saw this very text.";
 
 /// A sentence for each source of the calibrations that the plan's quantized layers use.
 std::vector<std::string> calibration_notes(const Plan& plan);

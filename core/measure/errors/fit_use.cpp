@@ -15,9 +15,10 @@ FitUse fit_use(const LayerPlan& plan, Side side, const CapturedLayer& layer,
   const int64_t half = layer.tokens() / 2 / group * group;
   const SharedCalibration& saved = plan.calibrations[side];
   if (!saved) return {FitOrigin::capture, half};
-  const int64_t seen =
-      ceil_div(std::max<int64_t>(text.tokens_seen_by(*saved) - layer.first_token, 0), group) *
-      group;
+  // Only tokens after the last overlap judge a saved fit.
+  const std::vector<TokenRange> overlaps = text.seen_by(saved->texts);
+  const TokenRange unjudged{layer.first_token, overlaps.empty() ? 0 : overlaps.back().end};
+  const int64_t seen = ceil_div(unjudged.size(), group) * group;
   return seen <= half ? FitUse{saved->origin, seen} : FitUse{FitOrigin::capture, half, true};
 }
 

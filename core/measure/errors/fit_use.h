@@ -13,7 +13,7 @@ namespace kvlens {
 struct FitUse {
   FitOrigin origin = FitOrigin::none;
   int64_t judged_from = 0;  ///< counted among the tokens that the layer holds
-  bool set_aside = false;   ///< the preset's own were calibrated on this very text
+  bool set_aside = false;   ///< the preset's own were calibrated on tokens of the later half
 
   auto operator<=>(const FitUse&) const = default;
 };

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/base/error.h"
-#include "core/measure/quality/proof.h"
+#include "core/measure/quality/cache_audit.h"
 #include "core/model/tokenizer/tokenizer.h"
 #include "core/plan/preset/footprint.h"
 
@@ -22,11 +22,29 @@ void append(Predictions& to, const Predictions& more) {
 }
 
 /// A window's last position has no token to predict.
-double perplexity_from(int64_t first, const Predictions& predictions) {
+double perplexity_of(const Predictions& predictions, std::span<const TokenRange> left_out) {
   std::vector<double> known;
-  std::ranges::copy_if(std::span(predictions.log_probability).subspan(first),
+  std::ranges::copy_if(judged_only(predictions.log_probability, left_out),
                        std::back_inserter(known), [](float value) { return !std::isnan(value); });
   return std::exp(-mean_of(known));
+}
+
+/// An overlap that crosses the end of the part shows only with some of the tokens after it.
+std::span<const int64_t> tokens_to_search(const Passage& passage, TokenRange part) {
+  return std::span(passage.ids)
+      .first(std::min(passage.size(), part.end + 2 * TokenDigests::kSureRun));
+}
+
+std::string left_out_note(const Quality& quality, int64_t positions) {
+  const std::vector<TokenRange>& ranges = quality.left_out;
+  if (ranges.back().end == quality.judged_from)
+    return fmt::format("Judged on the tokens after the first {}.", quality.judged_from);
+  return fmt::format(
+      "The figures leave out {} of {} tokens that overlap the calibration text, {} {} to {}.",
+      tokens_in(ranges), positions,
+      ranges.size() == 1 ? "at positions"
+                         : fmt::format("in {} passages from position", ranges.size()),
+      ranges.front().begin, ranges.back().end - 1);
 }
 
 }  // namespace
@@ -34,18 +52,21 @@ double perplexity_from(int64_t first, const Predictions& predictions) {
 struct Evaluator::Task {
   Quality quality;
   FittedPlan fitted;
-  Proof proof;
+  CacheAudit audit;
 };
 
 Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Passage& passage,
                      TokenRange part, int64_t window)
-    : model_(model), calibrator_(calibrator), text_name_(passage.name), digests_(passage.ids) {
+    : model_(model),
+      calibrator_(calibrator),
+      text_name_(passage.name),
+      digests_(tokens_to_search(passage, part)) {
   const ModelShape& shape = model.shape();
   if (window > shape.context) {
     throw InputError("{}: a window of {} tokens is longer than the {} that the model takes",
                      shape.name, window, shape.context);
   }
-  if (std::min(part.size(), window - passage.lead) < 2)
+  if (std::min(part.size(), window - passage.bos_prefix) < 2)
     throw InputError(
         "a window needs at least two tokens of text, or attention has nothing to weigh");
   for (const TokenRange source : passage.windows(part, window)) {
@@ -54,42 +75,49 @@ Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Passage
   }
 }
 
-int64_t Evaluator::positions_seen_by(const Calibration& calibration) const {
-  const int64_t seen = digests_.tokens_seen_by(calibration);
-  int64_t positions = 0;
+std::vector<TokenRange> Evaluator::positions_of(std::span<const TokenRange> tokens) const {
+  std::vector<TokenRange> positions;
+  int64_t start = 0;
   for (const Window& window : windows_) {
-    if (window.source.begin < seen)
-      positions += std::ssize(window.ids) - TokenRange{seen, window.source.end}.size();
+    const int64_t end = start + std::ssize(window.ids);
+    const int64_t shift = end - window.source.end;
+    for (const TokenRange range : tokens) {
+      if (range.end <= window.source.begin || range.begin >= window.source.end) continue;
+      // A window's repeated BOS prefix goes with the first token after it.
+      positions.push_back({range.begin <= window.source.begin ? start : range.begin + shift,
+                           std::min(range.end + shift, end)});
+    }
+    start = end;
   }
-  return positions;
+  return merged(std::move(positions));
+}
+
+void Evaluator::leave_out_fitted_tokens(const Plan& calibrated, Quality& quality) const {
+  quality.left_out = positions_of(digests_.seen_by(calibration_texts_of(calibrated)));
+  if (4 * tokens_in(quality.left_out) > 3 * positions_) {
+    quality.left_out = positions_of(std::array{TokenRange{0, calibrator_.tokens_taken()}});
+    quality.warnings.emplace_back(
+        "Most of this text repeats the tokens that the codecs were calibrated on, so these figures "
+        "may be too good. Use a more varied text.");
+  }
+  if (quality.left_out.empty()) return;
+  if (tokens_in(quality.left_out) >= positions_ - 1)
+    throw InputError("there are too few tokens to both calibrate a codec and judge it");
+  if (quality.left_out.front().begin == 0) quality.judged_from = quality.left_out.front().end;
+  quality.fit_notes.push_back(left_out_note(quality, positions_));
 }
 
 Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) {
   Quality quality{plan, {}, {}};
   Plan usable = plan;
-  const auto each_calibration = [&](const auto& use) {
-    for (LayerPlan& layer : usable.layers) {
-      for (const Side side : kSides) {
-        if (!layer.ignored && layer.calibrations[side]) use(layer.calibrations[side]);
-      }
-    }
-  };
-  each_calibration([&](SharedCalibration& saved) {
-    if (positions_seen_by(*saved) <= positions_ / 2) return;
-    saved = {};
-    quality.fit_notes = {"The saved calibration is set aside, as it saw this very text."};
-  });
+  if (set_aside(usable, [&](const Calibration& saved) {
+        return tokens_in(positions_of(digests_.seen_by(saved.texts))) > positions_ / 2;
+      }))
+    quality.fit_notes = {kSetAsideNote};
   usable = calibrator_.completed(usable, progress);
-  each_calibration([&](const SharedCalibration& saved) {
-    quality.judged_from = std::max(quality.judged_from, positions_seen_by(*saved));
-  });
-  if (quality.judged_from >= positions_ - 1)
-    throw InputError("there are too few tokens to both calibrate a codec and judge it");
   std::ranges::move(calibration_notes(usable), std::back_inserter(quality.fit_notes));
-  if (quality.judged_from > 0)
-    quality.fit_notes.push_back(
-        fmt::format("Judged on the tokens after the first {}.", quality.judged_from));
-  return {std::move(quality), fitted_plan(usable, model_.files()), Proof(plan)};
+  leave_out_fitted_tokens(usable, quality);
+  return {std::move(quality), fitted_plan(usable, model_.files()), CacheAudit(plan)};
 }
 
 void Evaluator::run(std::span<Task> tasks, const Progress& progress) {
@@ -101,23 +129,23 @@ void Evaluator::run(std::span<Task> tasks, const Progress& progress) {
                     }};
   for (size_t index = 0; index < windows_.size(); ++index) {
     Window& window = windows_[index];
-    if (!window.reading) window.reading = model_.read(window.ids);
-    const std::vector<Predictions> results = window.reading->compare(
+    if (!window.pass) window.pass = model_.forward_pass(window.ids);
+    const std::vector<Predictions> results = window.pass->compare(
         plans, windows_.size() == 1
                    ? progress
                    : progress.within("Running the model", static_cast<int64_t>(index),
                                      std::ssize(windows_)));
     for (size_t i = 0; i < tasks.size(); ++i) {
       append(tasks[i].quality.predictions, results[i]);
-      tasks[i].proof.add(results[i].log, tasks[i].quality.plan, std::ssize(window.ids),
+      tasks[i].audit.add(results[i].log, tasks[i].quality.plan, std::ssize(window.ids),
                          std::ssize(baseline.ids));
     }
     baseline.window_starts.push_back(std::ssize(baseline.ids));
     std::ranges::copy(window.ids, std::back_inserter(baseline.ids));
-    append(baseline.predictions, window.reading->exact());
-    if (positions_ > kMostPositionsKept) window.reading.reset();
+    append(baseline.predictions, window.pass->exact());
+    if (positions_ > kMostPositionsKept) window.pass.reset();
   }
-  baseline.perplexity = perplexity_from(0, baseline.predictions);
+  baseline.perplexity = perplexity_of(baseline.predictions, {});
   if (!baseline_) baseline_ = std::make_shared<const Baseline>(std::move(baseline));
 }
 
@@ -125,28 +153,28 @@ Quality Evaluator::summary_of(Task task) const {
   Quality& quality = task.quality;
   const Plan& plan = quality.plan;
   const Predictions& exact = baseline_->predictions;
-  task.proof.check(plan);
+  task.audit.check(plan);
   quality.baseline = baseline_;
-  quality.predictions.log.quantized_values = task.proof.by_layer();
-  quality.quantized_values = task.proof.quantized_values();
-  quality.bits_per_value = footprint(plan, task.proof.longest_run()).bits_per_value();
-  quality.warnings = task.proof.warnings(plan);
+  quality.predictions.log.quantized_values = task.audit.by_slot();
+  quality.quantized_values = task.audit.quantized_values();
+  quality.bits_per_value = footprint(plan, task.audit.longest_run()).bits_per_value();
+  std::ranges::move(task.audit.warnings(plan), std::back_inserter(quality.warnings));
 
-  const auto kl = std::span(quality.predictions.kl).subspan(quality.judged_from);
+  const std::vector<double> kl = judged_only(quality.predictions.kl, quality.left_out);
   quality.kl_mean = mean_of(kl);
   quality.kl_interval = bootstrap_interval(kl);
   quality.kl_p99 = quantile(kl, 0.99);
   quality.kl_max = std::ranges::max(kl);
-  int64_t agreements = 0;
-  for (int64_t at = quality.judged_from; at < positions_; ++at) {
-    agreements += std::isfinite(quality.predictions.kl[at]) &&
-                  quality.predictions.choices[at][0].token == exact.choices[at][0].token;
+  std::vector<double> agrees(positions_);
+  for (int64_t at = 0; at < positions_; ++at) {
+    agrees[at] =
+        static_cast<double>(std::isfinite(quality.predictions.kl[at]) &&
+                            quality.predictions.choices[at][0].token == exact.choices[at][0].token);
   }
-  quality.top1_agreement = static_cast<double>(agreements) / static_cast<double>(kl.size());
-  quality.perplexity = std::isinf(quality.kl_max)
-                           ? INFINITY
-                           : perplexity_from(quality.judged_from, quality.predictions);
-  quality.baseline_perplexity = perplexity_from(quality.judged_from, exact);
+  quality.top1_agreement = mean_of(judged_only(agrees, quality.left_out));
+  quality.perplexity =
+      std::isinf(quality.kl_max) ? INFINITY : perplexity_of(quality.predictions, quality.left_out);
+  quality.baseline_perplexity = perplexity_of(exact, quality.left_out);
 
   const bool is_lossy =
       quality.quantized_values > 0 || std::ranges::any_of(plan.layers, &LayerPlan::rounds_operands);

@@ -26,8 +26,9 @@ struct Quality {
   Plan plan;
   std::shared_ptr<const Baseline> baseline;
   Predictions predictions;
-  /// The figures leave out the positions before this, which a codec was fitted on.
-  int64_t judged_from = 0;
+  int64_t judged_from = 0;  ///< the first position that is not left out
+  /// The positions that a codec was fitted on, which no figure counts. They ascend.
+  std::vector<TokenRange> left_out{};
 
   double bits_per_value = 0;  ///< at the length of a window
   int64_t quantized_values = 0;
@@ -43,6 +44,20 @@ struct Quality {
   std::vector<std::string> warnings{};
 };
 using SharedQuality = std::shared_ptr<const Quality>;
+
+/// The items of a series by position that no range of `left_out` holds.
+template <typename Item>
+std::vector<Item> judged_only(const std::vector<Item>& series,
+                              std::span<const TokenRange> left_out) {
+  std::vector<Item> judged;
+  auto next = series.begin();
+  for (const TokenRange range : left_out) {
+    judged.insert(judged.end(), next, series.begin() + range.begin);
+    next = series.begin() + range.end;
+  }
+  judged.insert(judged.end(), next, series.end());
+  return judged;
+}
 
 /// Measures plans end to end on a part of a passage, and remembers the latest results.
 class Evaluator {
@@ -63,12 +78,14 @@ class Evaluator {
   struct Window {
     TokenRange source;  // in the passage
     std::vector<int64_t> ids;
-    std::unique_ptr<Reading> reading{};
+    std::unique_ptr<ForwardPass> pass{};
   };
   struct Task;
 
   Task task_for(const Plan& plan, const Progress& progress);
-  int64_t positions_seen_by(const Calibration& calibration) const;
+  /// Of ranges in the passage.
+  std::vector<TokenRange> positions_of(std::span<const TokenRange> tokens) const;
+  void leave_out_fitted_tokens(const Plan& calibrated, Quality& quality) const;
   void run(std::span<Task> tasks, const Progress& progress);
   Quality summary_of(Task task) const;
 

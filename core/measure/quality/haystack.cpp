@@ -12,11 +12,11 @@ namespace {
 constexpr std::array kThings{"blue door", "garden gate", "north tower", "old safe",
                              "boat shed", "red locker",  "wine cellar"};
 constexpr int kDigits = 5;
-constexpr int64_t kFewestFillerTokens = 16;
+constexpr int64_t kFewestFillerTokens = 8;
 /// How far back a needle moves to stand between two sentences.
 constexpr int64_t kReach = 24;
-/// A model may say a word or two before the number.
-constexpr int64_t kSpareAnswerTokens = 4;
+/// A token for each digit and one for the space, after a word or two that a model may say first.
+constexpr int64_t kAnswerTokens = kDigits + 1 + 4;
 
 template <typename Item>
 void sort_unique(std::vector<Item>& items) {
@@ -24,11 +24,46 @@ void sort_unique(std::vector<Item>& items) {
   items.erase(std::unique(items.begin(), items.end()), items.end());
 }
 
-NeedleGrid settled(NeedleGrid grid, const ModelShape& shape) {
+struct NeedleTokens {
+  NeedleTokens(const char* thing, const std::string& number, const Tokenizer& tokenizer) {
+    const std::string cue = fmt::format("The secret number of the {} is", thing);
+    needle = tokenizer.encode_bare(fmt::format("\n{} {}.\n", cue, number));
+    question = tokenizer.encode_bare("\nOnce more:\n" + cue);
+    total = std::ssize(tokenizer.prefix()) + std::ssize(needle) + std::ssize(question);
+  }
+
+  std::vector<int64_t> needle;
+  std::vector<int64_t> question;
+  int64_t total;  ///< with the BOS prefix
+};
+
+/// It does not depend on what a trial draws: the filler has room for any other number's tokens.
+int64_t shortest_prompt(const Tokenizer& tokenizer) {
+  int64_t most = 0;
+  for (const char* thing : kThings)
+    most = std::max(most, NeedleTokens(thing, std::string(kDigits, '1'), tokenizer).total);
+  return most + kFewestFillerTokens;
+}
+
+NeedleGrid checked_grid(NeedleGrid grid, const ModelShape& shape, int64_t shortest) {
+  if (shape.context < shortest + kAnswerTokens) {
+    throw InputError("{}: the model takes {} tokens, and the needle test needs {}", shape.name,
+                     shape.context, shortest + kAnswerTokens);
+  }
+  if (!grid.lengths.empty() && grid.lengths == doubling_lengths(grid.lengths.back())) {
+    const int64_t least = std::min(shortest, grid.lengths.back());
+    std::erase_if(grid.lengths, [=](int64_t length) { return length < least; });
+  }
   sort_unique(grid.lengths);
   sort_unique(grid.depths);
   const int64_t cells = std::ssize(grid.lengths) * std::ssize(grid.depths);
   if (cells == 0) throw InputError("the grid needs a length and a depth");
+  if (grid.lengths.front() < shortest) {
+    throw InputError(
+        "a length of {} tokens leaves no room for a haystack beside the needle and the question; "
+        "the least that works is {}",
+        grid.lengths.front(), shortest);
+  }
   if (grid.repeats == 0) grid.repeats = static_cast<int>(ceil_div(kFewestNeedleTrials, cells));
   if (cells * grid.repeats > kMostNeedleTrials)
     throw InputError("{} trials are more than the {} that a grid may have", cells * grid.repeats,
@@ -53,22 +88,12 @@ NeedleTrial make_trial(int64_t length, int64_t prompt_length, int depth, const P
                        const Tokenizer& tokenizer, std::mt19937_64& random) {
   NeedleTrial trial{length, depth, std::to_string(1 + random() % 9), tokenizer.prefix()};
   while (trial.number.size() < kDigits) trial.number += std::to_string(random() % 10);
-  const std::string cue =
-      fmt::format("The secret number of the {} is", kThings[random() % kThings.size()]);
-  const std::vector<int64_t> needle =
-      tokenizer.encode_bare(fmt::format("\n{} {}.\n", cue, trial.number));
-  const std::vector<int64_t> question = tokenizer.encode_bare("\nOnce more:\n" + cue);
-  const int64_t fixed = std::ssize(trial.prompt) + std::ssize(needle) + std::ssize(question);
-  if (prompt_length < fixed + kFewestFillerTokens) {
-    throw InputError(
-        "a length of {} tokens leaves no room for a haystack, as the needle and the question take "
-        "{}",
-        length, fixed);
-  }
+  const auto [needle, question, total] =
+      NeedleTokens(kThings[random() % kThings.size()], trial.number, tokenizer);
 
   // Each trial starts elsewhere in the text, and goes round if that ends.
-  const auto body = std::span(text.ids).subspan(text.lead);
-  std::vector<int64_t> filler(prompt_length - fixed);
+  const auto body = std::span(text.ids).subspan(text.bos_prefix);
+  std::vector<int64_t> filler(prompt_length - total);
   size_t from = random() % body.size();
   for (int64_t& token : filler) token = body[from++ % body.size()];
   const int64_t place = sentence_start_before(std::ssize(filler) * depth / 100, filler, tokenizer);
@@ -95,15 +120,12 @@ bool NeedleTrial::is_answered_by(std::string_view continuation) const {
 }
 
 Haystack make_haystack(NeedleGrid grid, const Passage& text, const ModelFiles& model) {
-  if (!model.tokenizer)
-    throw InputError("{}: the needle test needs a tokenizer that can be read",
-                     model.config.shape.name);
-  if (text.size() <= text.lead) throw InputError("the text is empty");
-  // No number takes more than a token for each digit and one for the space.
+  const Tokenizer& tokenizer = model.required_tokenizer("the needle test");
+  if (text.size() <= text.bos_prefix) throw InputError("the text is empty");
   Haystack haystack{text.name,
-                    settled(std::move(grid), model.config.shape),
+                    checked_grid(std::move(grid), model.config.shape, shortest_prompt(tokenizer)),
                     {},
-                    kDigits + 1 + kSpareAnswerTokens};
+                    kAnswerTokens};
   std::mt19937_64 random;
   for (const int64_t length : haystack.grid.lengths) {
     const int64_t prompt_length =
@@ -111,7 +133,7 @@ Haystack make_haystack(NeedleGrid grid, const Passage& text, const ModelFiles& m
     for (const int depth : haystack.grid.depths) {
       for (int repeat = 0; repeat < haystack.grid.repeats; ++repeat) {
         haystack.trials.push_back(
-            make_trial(length, prompt_length, depth, text, *model.tokenizer, random));
+            make_trial(length, prompt_length, depth, text, tokenizer, random));
         model.check_ids(haystack.trials.back().prompt);
       }
     }

@@ -19,7 +19,8 @@ struct NeedleGrid {
 
 /// As long as the device gets through in a few minutes.
 int64_t default_needle_length(const ModelShape& shape, Device device);
-/// Four lengths, each twice the one before, up to `longest`.
+/// Four lengths, each twice the one before, up to `longest`. `make_haystack` drops those of
+/// such a series that are too short for a prompt.
 std::vector<int64_t> doubling_lengths(int64_t longest);
 
 /// A text with a number hidden in it, and then the start of a sentence that asks for the number.

@@ -4,18 +4,50 @@
 
 #include <algorithm>
 
-#include "core/measure/quality/proof.h"
+#include "core/measure/quality/cache_audit.h"
 #include "core/measure/quality/statistics.h"
 #include "core/model/tokenizer/tokenizer.h"
+#include "core/plan/fit/token_digests.h"
 
 namespace kvlens {
 namespace {
 
-NeedleScore score_of(const Plan& plan, const Plan& calibrated, const Haystack& haystack,
+/// The share of the prompts' tokens that overlap these texts.
+double share_seen(const Haystack& haystack, std::span<const TextPrint> texts) {
+  double seen = 0;
+  double all = 0;
+  for (const NeedleTrial& trial : haystack.trials) {
+    seen += static_cast<double>(tokens_in(TokenDigests(trial.prompt).seen_by(texts)));
+    all += static_cast<double>(trial.prompt.size());
+  }
+  return seen / all;
+}
+
+struct CalibratedPlan {
+  Plan plan;
+  std::vector<std::string> fit_notes{};
+};
+
+/// No calibration has seen a needle, so some overlap with the text around them is only noted.
+CalibratedPlan calibrated_for(const Haystack& haystack, Plan plan, Calibrator& calibrator,
+                              const Progress& progress) {
+  const bool is_set_aside = set_aside(
+      plan, [&](const Calibration& saved) { return share_seen(haystack, saved.texts) > 0.5; });
+  CalibratedPlan result{calibrator.completed(std::move(plan), progress)};
+  result.fit_notes = calibration_notes(result.plan);
+  if (is_set_aside) result.fit_notes.insert(result.fit_notes.begin(), kSetAsideNote);
+  if (const double share = share_seen(haystack, calibration_texts_of(result.plan)); share > 0) {
+    result.fit_notes.push_back(
+        fmt::format("{:.3g}% of the prompts' tokens overlap the calibration text.", 100 * share));
+  }
+  return result;
+}
+
+NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const Haystack& haystack,
                      LanguageModel& model, const Progress& progress) {
-  NeedleScore score{.plan = plan, .fit_notes = calibration_notes(calibrated)};
-  const FittedPlan fitted = fitted_plan(calibrated, model.files());
-  Proof proof(plan);
+  NeedleScore score{.plan = plan, .fit_notes = calibrated.fit_notes};
+  const FittedPlan fitted = fitted_plan(calibrated.plan, model.files());
+  CacheAudit audit(plan);
   const size_t per_length = haystack.trials.size() / haystack.grid.lengths.size();
   for (size_t first = 0; first < haystack.trials.size(); first += per_length) {
     const auto trials = std::span(haystack.trials).subspan(first, per_length);
@@ -25,15 +57,16 @@ NeedleScore score_of(const Plan& plan, const Plan& calibrated, const Haystack& h
         prompts, fitted, haystack.answer_tokens,
         progress.renamed(fmt::format("Needles in {} tokens: {}", trials[0].length, plan.name)));
     for (size_t i = 0; i < trials.size(); ++i) {
-      score.answers.push_back(model.files().tokenizer->bytes_of(continuations[i].tokens));
+      score.answers.push_back(
+          model.files().required_tokenizer("the needle test").bytes_of(continuations[i].tokens));
       score.found.push_back(trials[i].is_answered_by(score.answers.back()));
       // The last token is never fed back.
-      proof.add(continuations[i].log, plan, std::ssize(prompts[i]) + haystack.answer_tokens - 1);
+      audit.add(continuations[i].log, plan, std::ssize(prompts[i]) + haystack.answer_tokens - 1);
     }
   }
-  proof.check(plan);
-  score.quantized_values = proof.quantized_values();
-  score.warnings = proof.warnings(plan);
+  audit.check(plan);
+  score.quantized_values = audit.quantized_values();
+  score.warnings = audit.warnings(plan);
   return score;
 }
 
@@ -80,9 +113,10 @@ NeedleResult find_needles(LanguageModel& model, Calibrator& calibrator, Haystack
   std::vector<Plan> all{resolve(exact, model.shape())};
   all.insert(all.end(), plans.begin(), plans.end());
   // A plan that cannot run is found before any has taken minutes.
-  std::vector<Plan> calibrated;
+  std::vector<CalibratedPlan> calibrated;
   calibrated.reserve(all.size());
-  for (const Plan& plan : all) calibrated.push_back(calibrator.completed(plan, progress));
+  for (const Plan& plan : all)
+    calibrated.push_back(calibrated_for(haystack, plan, calibrator, progress));
 
   NeedleResult result{model.provenance(haystack.text_name), std::move(haystack), {}};
   const auto known = earlier != nullptr && earlier->haystack.grid == result.haystack.grid

@@ -39,7 +39,10 @@ bool is_surely_better(const Quality& challenger, const Quality& holder) {
   std::vector<double> gains;
   std::ranges::transform(holder.predictions.kl, challenger.predictions.kl,
                          std::back_inserter(gains), std::minus());
-  return bootstrap_interval(gains).low > 0;
+  std::vector<TokenRange> left_out = holder.left_out;
+  std::ranges::copy(challenger.left_out, std::back_inserter(left_out));
+  gains = judged_only(gains, merged(std::move(left_out)));
+  return !gains.empty() && bootstrap_interval(gains).low > 0;
 }
 
 }  // namespace
@@ -55,8 +58,8 @@ CostOf Refiner::tilted(Tilt tilt) const {
     const double cost = placement.codec.is_lossy() ? costs_.at(placement) : 0;
     if (cost == 0 || std::isinf(cost)) return cost;
     const double error = known_.entries.at(placement).attention_error;
-    const double depth =
-        static_cast<double>(placement.layer) / static_cast<double>(space_.shape().layers.size());
+    const double depth = static_cast<double>(to_int(space_.shape().index_of(placement.slot()))) /
+                         space_.shape().layer_count;
     return cost * std::exp2((placement.side == Side::key ? tilt.keys : 0) + tilt.depth * depth) *
            (error > 0 ? std::pow(cost / error, tilt.contrast) : 1);
   };

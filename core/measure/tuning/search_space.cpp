@@ -188,6 +188,7 @@ Preset SearchSpace::preset(const Pick& pick) const {
   }
   Preset preset;
   preset.name = "tuned";
+  preset.tuned_for = shape_;
   preset.codecs = base_ ? base_->codecs : commonest(counts);
   for (const Override& override : base_.value_or(Preset()).overrides) {
     if (override.codecs.key || override.codecs.value)

@@ -9,10 +9,11 @@ namespace kvlens {
 
 /// One codec on one side of one layer.
 struct Placement {
-  size_t layer;
+  size_t layer;  ///< its cache slot, as everywhere in a search, and not its index in the model
   Side side;
   Codec codec;
 
+  CacheSlot slot() const { return static_cast<CacheSlot>(layer); }
   /// With the other side unquantized.
   BySide<Codec> codecs() const {
     return side == Side::key ? BySide<Codec>{codec, {}} : BySide<Codec>{{}, codec};

@@ -16,7 +16,7 @@ class Sensitivities {
 
   Keep keep;  ///< that all of it was measured with
   std::map<Placement, Entry> entries;
-  std::map<size_t, double> null_trials;  ///< the KL of rounding alone, by the layer where it starts
+  std::map<size_t, double> null_trials;  ///< the KL of rounding alone, by the slot where it starts
 
   bool has_trials() const;
   /// Between the null trials.

@@ -30,8 +30,8 @@ double attention_error(const CapturedLayer& captured, const LayerShape& shape, S
 TrialBench::TrialBench(LanguageModel& model, const Passage& passage, TokenRange part)
     : model_(model) {
   for (const TokenRange window : passage.windows(part, model.shape().context)) {
-    if (readings_.empty()) first_window_ = passage.part(window);
-    readings_.push_back(model.read(passage.part(window)));
+    if (passes_.empty()) first_window_ = passage.part(window);
+    passes_.push_back(model.forward_pass(passage.part(window)));
   }
 }
 
@@ -53,15 +53,17 @@ void TrialBench::measure_attention(size_t layer, const LayerPlan& plan, const Pr
   }
 }
 
-double TrialBench::work_from(size_t first_layer) const {
+double TrialBench::work_from(LayerIndex first_layer) const {
   const ModelFiles& files = model_.files();
   double work = kHeadWork * static_cast<double>(files.config.vocabulary * files.config.hidden);
-  for (const LayerWeights& layer : std::span(files.checkpoint.layers).subspan(first_layer))
-    work += static_cast<double>(layer.parameters_per_token);
+  for (const LayerIndex index : model_.shape().layer_indices()) {
+    if (index >= first_layer)
+      work += static_cast<double>(files.checkpoint.layers[index].parameters_per_token);
+  }
   return work;
 }
 
-double TrialBench::expected_seconds(size_t first_layer) const {
+double TrialBench::expected_seconds(LayerIndex first_layer) const {
   return seconds_per_work_ * work_from(first_layer);
 }
 
@@ -73,16 +75,16 @@ std::vector<double> TrialBench::run(std::span<const FittedPlan> plans, const Pro
   const auto start = std::chrono::steady_clock::now();
   std::vector<double> means(plans.size());
   double positions = 0;
-  for (const std::unique_ptr<Reading>& reading : readings_) {
-    const std::vector<Predictions> results = reading->try_out(plans, progress);
+  for (const std::unique_ptr<ForwardPass>& pass : passes_) {
+    const std::vector<Predictions> results = pass->run_trials(plans, progress);
     for (size_t i = 0; i < plans.size(); ++i)
       means[i] += std::reduce(results[i].kl.begin(), results[i].kl.end());
     positions += static_cast<double>(results.front().kl.size());
   }
-  double work = work_from(model_.shape().layers.size());  // the exact logits
+  double work = work_from(LayerIndex{model_.shape().layer_count});  // the exact logits
   for (size_t i = 0; i < plans.size(); ++i) {
     means[i] /= positions;
-    work += work_from(first_lossy_layer(plans[i]));
+    work += work_from(first_lossy_layer(plans[i], model_.shape()));
   }
   seconds_per_work_ =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / work;
@@ -92,9 +94,9 @@ std::vector<double> TrialBench::run(std::span<const FittedPlan> plans, const Pro
 void TrialBench::run_null_trials(const Progress& progress) {
   if (!results_.null_trials.empty()) return;
   const size_t count = model_.shape().layers.size();
-  const auto null_trial = [&](size_t layer) {
+  const auto null_trial = [&](size_t slot) {
     FittedPlan plan(count);
-    plan[layer].is_null_trial = true;
+    plan[static_cast<CacheSlot>(slot)].is_null_trial = true;
     return plan;
   };
   // The first run also prepares the exact states, so it would time the device badly.
@@ -104,12 +106,13 @@ void TrialBench::run_null_trials(const Progress& progress) {
   results_.null_trials = {{0, others[0]}, {count / 2, others[1]}, {count - 1, last}};
 }
 
-void TrialBench::run_trials(std::span<const Placement> placements, const SearchSpace& space,
+void TrialBench::run_trials(std::span<const Placement> placements,
+                            const std::function<LayerPlan(const Placement&)>& plan_of,
                             const Progress& progress) {
   std::vector<FittedPlan> plans;
   for (const Placement& placement : placements) {
-    plans.emplace_back(model_.shape().layers.size())[placement.layer] =
-        fitted_layer(space.layer_plan(placement), results_.keep, model_.files());
+    plans.emplace_back(model_.shape().layers.size())[placement.slot()] =
+        fitted_layer(plan_of(placement), results_.keep, model_.files());
   }
   const std::vector<double> means = run(plans, progress);
   for (size_t i = 0; i < means.size(); ++i) results_.entries.at(placements[i]).kl = means[i];
@@ -148,8 +151,8 @@ std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& 
       queue.emplace(std::pair(round, -ranked[round].error), ranked[round].placement);
   }
   std::vector<Placement> chosen;
-  for (const auto& [turn, placement] : queue) {
-    if (turn.first == 0 || std::ssize(chosen) < count) chosen.push_back(placement);
+  for (const auto& [priority, placement] : queue) {
+    if (priority.first == 0 || std::ssize(chosen) < count) chosen.push_back(placement);
   }
   std::ranges::sort(chosen);
   return chosen;

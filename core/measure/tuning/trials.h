@@ -20,21 +20,22 @@ class TrialBench {
   /// At the first, the middle and the last layer. They also time the device.
   void run_null_trials(const Progress& progress);
   /// Their attention errors must be known. They run as one batch.
-  void run_trials(std::span<const Placement> placements, const SearchSpace& space,
+  void run_trials(std::span<const Placement> placements,
+                  const std::function<LayerPlan(const Placement&)>& plan_of,
                   const Progress& progress);
 
   /// How many trials to run at a time: few enough to show progress, and many to share the work.
   size_t batch_size() const;
   /// For a run from this layer on, estimated from those so far.
-  double expected_seconds(size_t first_layer) const;
+  double expected_seconds(LayerIndex first_layer) const;
 
  private:
   std::vector<double> run(std::span<const FittedPlan> plans, const Progress& progress);
-  double work_from(size_t first_layer) const;
+  double work_from(LayerIndex first_layer) const;
 
   LanguageModel& model_;
   std::vector<int64_t> first_window_;
-  std::vector<std::unique_ptr<Reading>> readings_;
+  std::vector<std::unique_ptr<ForwardPass>> passes_;
   std::optional<Capture> capture_;
   Sensitivities results_;
   double seconds_per_work_ = 0;

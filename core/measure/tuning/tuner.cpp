@@ -123,6 +123,11 @@ DType default_tuning_dtype(const ModelFiles& model, Device device) {
 
 std::vector<std::string> Tuning::warnings() const {
   std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();
+  if (chosen && std::ranges::count(chosen->quality->fit_notes, kSetAsideNote) > 0) {
+    all.emplace_back(
+        "The preset was calibrated on the text that judges this plan, so the KL was measured with "
+        "another calibration. Tune on a different text to measure the saved one.");
+  }
   if (split.is_cut_short) {
     all.push_back(
         fmt::format("The text is short, so the trials have only {} tokens; the rest is held out.",
@@ -155,12 +160,13 @@ Tuner::Tuner(LanguageModel& model, const Passage& passage, int64_t tokens)
       text_name_(passage.name),
       split_(TextSplit::of(passage, tokens)),
       window_(std::min(split_.trials.size(), model.shape().context)),
+      trial_tokens_(passage.part(split_.trials)),
       calibrator_(model, passage, split_.trials.size()),
       bench_(model, passage, split_.trials),
       refinement_(model, calibrator_, passage, split_.refinement,
-                  std::min(window_ + passage.lead, model.shape().context)),
+                  std::min(window_ + passage.bos_prefix, model.shape().context)),
       held_out_(model, calibrator_, passage, split_.held_out,
-                std::min(window_ + passage.lead, model.shape().context)) {}
+                std::min(window_ + passage.bos_prefix, model.shape().context)) {}
 
 std::shared_ptr<const SearchSpace> Tuner::space_for(const Goal& goal, const Progress& progress) {
   const ModelShape& shape = model_.shape();
@@ -183,21 +189,31 @@ std::shared_ptr<const SearchSpace> Tuner::space_for(const Goal& goal, const Prog
   return space;
 }
 
-void Tuner::take_stock(Tuning& tuning) const {
+LayerPlan Tuner::for_trials(LayerPlan layer, const Progress& progress) {
+  for (const Side side : kSides) {
+    SharedCalibration& saved = layer.calibrations[side];
+    if (!saved || trial_tokens_.seen_by(saved->texts).empty()) continue;
+    // Without a tokenizer, the calibrator has no other text either.
+    if (calibrator_.tokens_taken() == 0) saved = calibrator_.of(side, layer.codecs[side], progress);
+  }
+  return layer;
+}
+
+void Tuner::update_progress(Tuning& tuning) const {
   const Sensitivities& known = tuning.sensitivities = bench_.results();
   tuning.trials = kNullTrials + static_cast<int>(shortlist_.size());
   tuning.trials_done = tuning.trials;
   const double plan_tokens =
       static_cast<double>(split_.held_out.size()) / static_cast<double>(split_.trials.size());
-  tuning.expected_seconds =
-      (kExpectedRefinements + kBuiltIns.size() + 3) * plan_tokens * bench_.expected_seconds(0);
+  tuning.expected_seconds = (kExpectedRefinements + kBuiltIns.size() + 3) * plan_tokens *
+                            bench_.expected_seconds(LayerIndex{0});
   std::map<std::pair<size_t, Side>, bool> was_tried;
   for (const Placement& placement : shortlist_) {
     const bool is_done = known.entries.at(placement).kl.has_value();
     was_tried[{placement.layer, placement.side}] |= is_done;
     if (is_done) continue;
     --tuning.trials_done;
-    tuning.expected_seconds += bench_.expected_seconds(placement.layer);
+    tuning.expected_seconds += bench_.expected_seconds(model_.shape().index_of(placement.slot()));
   }
   if (std::ranges::all_of(was_tried, [](const auto& place) { return place.second; }))
     tuning.frontier = frontier_of(*tuning.space, tuning.goal.context, costs_in(known));
@@ -213,7 +229,8 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
   const SearchSpace& space = *tuning.space;
   bench_.set_keep(goal.scope.keep);
   for (const Placement& placement : space.placements())
-    bench_.measure_attention(placement.layer, space.layer_plan(placement), progress);
+    bench_.measure_attention(placement.layer, for_trials(space.layer_plan(placement), progress),
+                             progress);
   tuning.sensitivities = bench_.results();
   publish(tuning);
 
@@ -229,7 +246,7 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
                 goal.context, goal.trials - kNullTrials);
   bench_.run_null_trials(progress);
   tuning.stage = Tuning::Stage::timed;
-  take_stock(tuning);
+  update_progress(tuning);
   publish(tuning);
   return tuning;
 }
@@ -269,6 +286,9 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
     tuning.stage = stage;
     publish(tuning);
   };
+  const auto plan_of = [&](const Placement& placement) {
+    return for_trials(tuning.space->layer_plan(placement), progress);
+  };
   std::vector<Placement> pending;
   std::ranges::copy_if(shortlist_, std::back_inserter(pending), [&](const Placement& placement) {
     return !tuning.sensitivities.entries.at(placement).kl;
@@ -276,8 +296,8 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
   for (size_t first = 0; first < pending.size(); first += bench_.batch_size()) {
     bench_.run_trials(
         std::span(pending).subspan(first, std::min(bench_.batch_size(), pending.size() - first)),
-        *tuning.space, progress.within("Trying each layer", tuning.trials_done, tuning.trials));
-    take_stock(tuning);
+        plan_of, progress.within("Trying each layer", tuning.trials_done, tuning.trials));
+    update_progress(tuning);
     reach(Tuning::Stage::trying);
   }
   reach(Tuning::Stage::refining);
@@ -304,7 +324,7 @@ const Sensitivities& Tuner::cover(const Plan& plan, const Progress& progress) {
   for (LayerPlan& layer : whole.layers) layer.ignored = false;
   whole = calibrator_.completed(whole, progress);
   for (size_t layer = 0; layer < whole.layers.size(); ++layer)
-    bench_.measure_attention(layer, whole.layers[layer], progress);
+    bench_.measure_attention(layer, for_trials(whole.layers[layer], progress), progress);
   return bench_.results();
 }
 

@@ -72,13 +72,16 @@ class Tuner {
 
  private:
   std::shared_ptr<const SearchSpace> space_for(const Goal& goal, const Progress& progress);
-  void take_stock(Tuning& tuning) const;
+  /// With the calibrator's fit in place of a saved one that saw the trials' tokens.
+  LayerPlan for_trials(LayerPlan layer, const Progress& progress);
+  void update_progress(Tuning& tuning) const;
   void refine(Tuning& tuning, const Progress& progress);
 
   LanguageModel& model_;
   std::string text_name_;
   TextSplit split_;
   int64_t window_;
+  TokenDigests trial_tokens_;
   Calibrator calibrator_;
   TrialBench bench_;
   Evaluator refinement_;

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kVersion = 1;
 
-Rope read_turned_pairs(const Json& entry) {
+Rope read_captured_rope(const Json& entry) {
   Rope rope{{}, entry["adjacent_pairs"].flag(false)};
   if (!entry.is_set()) return rope;
   for (const Json& frequency : entry["frequencies"].items())
@@ -33,9 +33,9 @@ void apply_mla(const Json& entry, LayerShape& shape) {
 }
 
 /// A config of another family tells nothing.
-std::optional<Bulk> bulk_in(const Json& config) {
+std::optional<ModelShape> shape_in(const Json& config) {
   try {
-    return read_model_shape(config, {}).bulk;
+    return read_model_shape(config, {});
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -60,7 +60,7 @@ void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
     } else if (key == "cap") {
       shape.attention.cap = static_cast<float>(value.positive(0));
     } else if (key == "rope") {
-      layer.rope[shape.rotated_side()] = read_turned_pairs(value);
+      layer.rope[shape.rotated_side()] = read_captured_rope(value);
     } else if (key != "index" && key != "mla") {
       value.fail("unknown key; a layer has index, module, scale, window, cap, rope and mla");
     }
@@ -91,6 +91,7 @@ std::set<int64_t> mla_layers(const Json& metadata) {
 void apply_capture_metadata(const Json& metadata, Capture& capture) {
   ModelShape& shape = capture.shape;
   shape.name = metadata["model"].text(shape.name);
+  shape.weights_id = metadata["weights_id"].text("");
   shape.layer_count = static_cast<int>(
       metadata["layer_count"].integer(shape.layer_count, kMaxLayers, shape.layer_count));
   shape.context = metadata["context"].integer(1, kMaxTokens, shape.context);
@@ -98,9 +99,12 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
   shape.uncached_layers = static_cast<int>(
       metadata["uncached_layers"].integer(0, shape.layer_count - std::ssize(shape.layers), 0));
   shape.is_hybrid = metadata["hybrid"].flag(false);
-  shape.bulk = bulk_in(metadata["config"]);
   const Json text_type = metadata["config"]["text_config"]["model_type"];
   shape.type = text_type.text(metadata["config"]["model_type"].text(""));
+  if (const std::optional<ModelShape> whole = shape_in(metadata["config"])) {
+    shape.type = whole->type;
+    shape.bulk = whole->bulk;
+  }
   shape.kv_scheme = kv_scheme_of(metadata["config"]);
   if (!metadata["layers"].is_set()) return;
   std::set<int64_t> described;
@@ -136,6 +140,7 @@ std::string capture_metadata(const Capture& capture) {
   const ordered_json metadata{
       {"version", kVersion},
       {"model", capture.shape.name},
+      {"weights_id", capture.shape.weights_id},
       {"layer_count", capture.shape.layer_count},
       {"uncached_layers", capture.shape.uncached_layers},
       {"hybrid", capture.shape.is_hybrid},

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/base/layer_index.h"
 #include "core/model/config/text_config.h"
 
 namespace kvlens {
@@ -22,6 +23,8 @@ struct Mixture {
   bool by_sigmoid = false;
   bool normalises = false;  ///< the chosen scores to a sum of 1
   double gain = 1;
+
+  bool has_experts(LayerIndex layer) const { return in_layer[to_int(layer)]; }
 };
 
 Mixture read_mixture(const TextConfig& config);

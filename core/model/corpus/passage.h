@@ -11,12 +11,12 @@ namespace kvlens {
 struct Passage {
   std::string name;  ///< for people
   std::vector<int64_t> ids;
-  int64_t lead = 0;  ///< how many of the first ids the tokenizer puts before every text
+  int64_t bos_prefix = 0;  ///< how many of the first ids the tokenizer puts before every text
 
   int64_t size() const { return std::ssize(ids); }
 
-  /// These tokens as a text of their own. A model without its lead reads badly, so a later part
-  /// starts with that again.
+  /// These tokens as a text of their own. A model predicts badly without its BOS prefix, so a later
+  /// part starts with that again.
   std::vector<int64_t> part(TokenRange range) const;
   /// Cuts `range` into the fewest ranges whose parts have at most `length` tokens.
   std::vector<TokenRange> windows(TokenRange range, int64_t length) const;

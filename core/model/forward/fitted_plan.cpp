@@ -6,8 +6,11 @@
 
 namespace kvlens {
 
-size_t first_lossy_layer(const FittedPlan& plan) {
-  return std::ranges::find_if_not(plan, &FittedLayer::is_exact) - plan.begin();
+LayerIndex first_lossy_layer(const FittedPlan& plan, const ModelShape& shape) {
+  for (const CacheSlot slot : shape.cache_slots()) {
+    if (!plan[slot].is_exact()) return shape.index_of(slot);
+  }
+  return LayerIndex{shape.layer_count};
 }
 
 FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model) {

@@ -23,11 +23,10 @@ struct FittedLayer {
   }
 };
 
-/// In step with the model's layers.
-using FittedPlan = std::vector<FittedLayer>;
+using FittedPlan = BySlot<FittedLayer>;
 
-/// The number of layers if there is none.
-size_t first_lossy_layer(const FittedPlan& plan);
+/// One past the last layer if there is none.
+LayerIndex first_lossy_layer(const FittedPlan& plan, const ModelShape& shape);
 
 /// Each quantized side that needs a fit must have a calibration.
 FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model);

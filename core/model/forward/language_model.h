@@ -29,7 +29,7 @@ using TopChoices = std::array<TokenChoice, 5>;
 
 /// A cached vector that decoded to infinity or NaN.
 struct CacheOverflow {
-  int layer;
+  LayerIndex layer;
   Side side;
   int64_t head;
   int64_t token;
@@ -37,8 +37,11 @@ struct CacheOverflow {
 
 /// What really went through the codecs' bytes on its way to attention.
 struct CacheLog {
-  std::vector<int64_t> quantized_values;    ///< by layer; only those that some query reads
+  std::vector<int64_t> quantized_values;    ///< by cache slot; those that some query reads
   std::optional<CacheOverflow> overflow{};  ///< the first
+
+  int64_t& quantized_in(CacheSlot slot) { return quantized_values[to_int(slot)]; }
+  int64_t quantized_in(CacheSlot slot) const { return quantized_values[to_int(slot)]; }
 };
 
 /// One run's next-token distributions, position by position.
@@ -50,10 +53,11 @@ struct Predictions {
   CacheLog log;
 };
 
-/// One window of text, and what the exact model makes of it. Its model must outlive it.
-class Reading {
+/// Runs one window of text under any number of plans, and keeps the exact model's results to
+/// compare them with. Its model must outlive it.
+class ForwardPass {
  public:
-  virtual ~Reading() = default;
+  virtual ~ForwardPass() = default;
 
   /// Runs each plan from the first layer, apart from the others but in one pass over the weights.
   virtual std::vector<Predictions> compare(std::span<const FittedPlan> plans,
@@ -65,8 +69,8 @@ class Reading {
 
   /// Quicker for many plans: each starts from the exact hidden states at its first lossy layer, and
   /// they run in batches. The result may differ from `compare`'s by rounding.
-  virtual std::vector<Predictions> try_out(std::span<const FittedPlan> plans,
-                                           const Progress& progress) = 0;
+  virtual std::vector<Predictions> run_trials(std::span<const FittedPlan> plans,
+                                              const Progress& progress) = 0;
 };
 
 struct Continuation {
@@ -90,7 +94,7 @@ class LanguageModel {
   }
 
   virtual Capture capture(const std::vector<int64_t>& ids, const Progress& progress) = 0;
-  virtual std::unique_ptr<Reading> read(std::vector<int64_t> ids) = 0;
+  virtual std::unique_ptr<ForwardPass> forward_pass(std::vector<int64_t> ids) = 0;
   /// Greedy decoding of `count` tokens after each prompt. The prompts have one length.
   virtual std::vector<Continuation> generate(std::span<const std::vector<int64_t>> prompts,
                                              const FittedPlan& plan, int64_t count,

@@ -36,7 +36,7 @@ Passage passage_of(const ModelRequest& request, const ModelSource& source, Reach
     model.tokenizer = tokenizer_of(source);
     const std::vector<int64_t>& prefix = model.tokenizer->prefix();
     if (std::ranges::mismatch(prefix, passage.ids).in1 == prefix.end())
-      passage.lead = std::ssize(prefix);
+      passage.bos_prefix = std::ssize(prefix);
     model.tokenized(sample_text(), kSampleName);
   } catch (const InputError&) {  // ids are how a model with another kind of tokenizer is run
     model.tokenizer.reset();
@@ -46,10 +46,17 @@ Passage passage_of(const ModelRequest& request, const ModelSource& source, Reach
 
 }  // namespace
 
+const Tokenizer& ModelFiles::required_tokenizer(std::string_view use) const {
+  if (tokenizer) return *tokenizer;
+  throw InputError(
+      "{}: {} needs a tokenizer, and this model has no tokenizer.json that can be read",
+      config.shape.name, use);
+}
+
 Passage ModelFiles::tokenized(std::string_view text, std::string name,
                               const Progress& progress) const {
-  Passage passage{std::move(name), tokenizer->encode(text, progress),
-                  std::ssize(tokenizer->prefix())};
+  const Tokenizer& encoder = required_tokenizer(name);
+  Passage passage{std::move(name), encoder.encode(text, progress), std::ssize(encoder.prefix())};
   if (passage.ids.empty())
     throw InputError("{}: its tokenizer.json finds no tokens in the text", config.shape.name);
   check_ids(passage.ids);
@@ -57,6 +64,7 @@ Passage ModelFiles::tokenized(std::string_view text, std::string name,
 }
 
 void ModelFiles::check_ids(std::span<const int64_t> ids) const {
+  if (ids.empty()) return;
   if (const int64_t largest = std::ranges::max(ids); largest >= config.vocabulary) {
     throw InputError("{}: its tokenizer.json gives token {}, but the model's vocab_size is {}",
                      config.shape.name, largest, config.vocabulary);
@@ -101,6 +109,7 @@ PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress
   run.query_positions = spread_queries(run.tokens, request.queries);
   model.folder = source.weights_folder();
   model.checkpoint = open_checkpoint(model.folder, model.config, reach);
+  model.config.shape.weights_id = weights_id_of(model.folder);
   return run;
 }
 

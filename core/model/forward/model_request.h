@@ -38,6 +38,8 @@ struct ModelFiles {
 
   /// Throws `InputError` if the tokenizer has given an id that the model lacks.
   void check_ids(std::span<const int64_t> ids) const;
+  /// These two throw `InputError` if there is no tokenizer. `use` says what needs it.
+  const Tokenizer& required_tokenizer(std::string_view use) const;
   Passage tokenized(std::string_view text, std::string name, const Progress& progress = {}) const;
 };
 

@@ -19,18 +19,18 @@ constexpr int64_t kQueriesPerMask = 2048;
 /// Bounds a tile of scores: to what a CPU's caches hold, or to what fills a GPU.
 int64_t scores_per_tile(const at::Tensor& queries) { return queries.is_cuda() ? 1 << 26 : 1 << 21; }
 
-at::Tensor counting(TokenRange range, const at::Tensor& beside) {
-  return at::arange(range.begin, range.end, beside.options().dtype(at::kLong));
+at::Tensor arange_like(TokenRange range, const at::Tensor& like) {
+  return at::arange(range.begin, range.end, like.options().dtype(at::kLong));
 }
 
 TokenRange visible_to_any(TokenRange positions, const AttentionSpec& spec) {
   return {spec.visible(positions.begin).begin, positions.end};
 }
 
-/// [queries, tokens that any of them sees]
-at::Tensor visibility(TokenRange positions, const AttentionSpec& spec, const at::Tensor& beside) {
-  const at::Tensor own = counting(positions, beside).unsqueeze(1);
-  const at::Tensor tokens = counting(visible_to_any(positions, spec), beside);
+/// [queries, tokens that any of them sees]; true where a query may attend.
+at::Tensor causal_mask(TokenRange positions, const AttentionSpec& spec, const at::Tensor& like) {
+  const at::Tensor own = arange_like(positions, like).unsqueeze(1);
+  const at::Tensor tokens = arange_like(visible_to_any(positions, spec), like);
   at::Tensor visible = tokens.le(own);
   if (spec.window > 0) visible.logical_and_(tokens.gt(own.sub(spec.window)));
   return visible;
@@ -49,17 +49,17 @@ at::Tensor rounded(const at::Tensor& rows, Operand operand) {
 }
 
 /// The tokens of one side that some queries of a tile still read exact.
-struct Band {
-  Band(const ChangingSide& side, TokenRange positions, TokenRange visible)
+struct UnquantizedBand {
+  UnquantizedBand(const DecodingCache& side, TokenRange positions, TokenRange visible)
       : tokens{std::max({side.changing.begin, side.keep.quantized(positions.begin + 1).end,
                          visible.begin}),
                std::min(side.changing.end, visible.end)},
         first_column(tokens.begin - visible.begin) {
     if (tokens.size() == 0) return;
-    exact = side.earlier.narrow(1, tokens.begin - side.changing.begin, tokens.size());
-    const at::Tensor lengths = counting(positions, exact).add_(1 - side.keep.last).unsqueeze(1);
+    exact = side.unquantized.narrow(1, tokens.begin - side.changing.begin, tokens.size());
+    const at::Tensor lengths = arange_like(positions, exact).add_(1 - side.keep.last).unsqueeze(1);
     is_exact =
-        counting(tokens, exact).ge(lengths.floor_divide(side.keep.group).mul_(side.keep.group));
+        arange_like(tokens, exact).ge(lengths.floor_divide(side.keep.group).mul_(side.keep.group));
   }
 
   at::Tensor columns_of(const at::Tensor& scores) const {
@@ -73,64 +73,65 @@ struct Band {
 };
 
 /// [KV heads, group, queries, n] times [KV heads, n, m]
-at::Tensor grouped_product(const at::Tensor& rows, const at::Tensor& matrices) {
+at::Tensor grouped_matmul(const at::Tensor& rows, const at::Tensor& matrices) {
   return rows.flatten(1, 2).bmm(matrices).unflatten(1, {rows.size(1), -1});
 }
 
 /// Attention for some consecutive queries of one sequence, with its scores written out.
-class Tile {
+class AttentionTile {
  public:
-  Tile(const BySide<ChangingSide>& cache, const LayerShape& shape, TokenRange positions)
+  AttentionTile(const BySide<DecodingCache>& cache, const LayerShape& shape, TokenRange positions)
       : cache_(cache),
         shape_(shape),
         positions_(positions),
         visible_(visible_to_any(positions, shape.attention)) {}
 
-  /// The queries are [KV heads, group, queries, dim].
+  /// softmax(softcap(scale · q kᵀ)) over the visible tokens, with a sink as one more logit. The
+  /// queries are [KV heads, group, queries, dim].
   at::Tensor weights(const at::Tensor& queries, const at::Tensor& sinks) const {
-    const at::Tensor scores = products(queries.narrow(-1, 0, shape_.dim.key), Side::key);
-    if (shape_.mla) scores.add_(products(queries.slice(-1, shape_.dim.key), Side::value));
-    capped(scores.mul_(shape_.attention.scale), shape_.attention.cap)
-        .masked_fill_(visibility(positions_, shape_.attention, scores).logical_not(), -INFINITY);
+    const at::Tensor scores = qk_scores(queries.narrow(-1, 0, shape_.dim.key), Side::key);
+    if (shape_.mla) scores.add_(qk_scores(queries.slice(-1, shape_.dim.key), Side::value));
+    softcap(scores.mul_(shape_.attention.scale), shape_.attention.cap)
+        .masked_fill_(causal_mask(positions_, shape_.attention, scores).logical_not(), -INFINITY);
     if (!sinks.defined()) return scores.softmax(-1);
     const at::Tensor column =
         sinks.view({scores.size(0), -1, 1, 1}).expand({-1, -1, scores.size(2), 1});
     return at::cat({scores, column}, -1).softmax(-1).slice(-1, 0, -1);
   }
 
-  at::Tensor mix(const at::Tensor& weights) const {
-    const at::Tensor values = seen(shape_.mixed_side());
-    const Band band(cache_[shape_.mixed_side()], positions_, visible_);
-    if (band.tokens.size() == 0) return grouped_product(weights.to(values.scalar_type()), values);
+  at::Tensor weighted_values(const at::Tensor& weights) const {
+    const at::Tensor values = visible_cache(shape_.mixed_side());
+    const UnquantizedBand band(cache_[shape_.mixed_side()], positions_, visible_);
+    if (band.tokens.size() == 0) return grouped_matmul(weights.to(values.scalar_type()), values);
     const at::Tensor of_exact =
-        grouped_product(band.columns_of(weights).mul(band.is_exact), band.exact);
+        grouped_matmul(band.columns_of(weights).mul(band.is_exact), band.exact);
     band.columns_of(weights).masked_fill_(band.is_exact, 0);
-    return grouped_product(weights, values).add_(of_exact);
+    return grouped_matmul(weights, values).add_(of_exact);
   }
 
  private:
-  at::Tensor seen(Side side) const {
+  at::Tensor visible_cache(Side side) const {
     return cache_[side].latest.slice(1, visible_.begin, visible_.end);
   }
 
-  at::Tensor products(const at::Tensor& queries, Side side) const {
-    at::Tensor scores = grouped_product(queries, seen(side).to(at::kFloat).mT());
-    if (const Band band(cache_[side], positions_, visible_); band.tokens.size() > 0) {
+  at::Tensor qk_scores(const at::Tensor& queries, Side side) const {
+    at::Tensor scores = grouped_matmul(queries, visible_cache(side).to(at::kFloat).mT());
+    if (const UnquantizedBand band(cache_[side], positions_, visible_); band.tokens.size() > 0) {
       const at::Tensor part = band.columns_of(scores);
-      part.copy_(grouped_product(queries, band.exact.mT()).where(band.is_exact, part));
+      part.copy_(grouped_matmul(queries, band.exact.mT()).where(band.is_exact, part));
     }
     return scores;
   }
 
-  const BySide<ChangingSide>& cache_;
+  const BySide<DecodingCache>& cache_;
   const LayerShape& shape_;
   TokenRange positions_;
   TokenRange visible_;
 };
 
-/// Scores are float32, and the values are mixed in their own type.
+/// Scores are float32, and the values are summed in their own type.
 at::Tensor attend_in_tiles(const Queries& queries, int64_t sequence,
-                           const BySide<ChangingSide>& cache, const LayerShape& shape,
+                           const BySide<DecodingCache>& cache, const LayerShape& shape,
                            const Arithmetic& arithmetic) {
   const TokenRange all = queries.positions();
   const at::Tensor grouped = rounded(queries.vectors[sequence].to(at::kFloat), arithmetic.queries)
@@ -140,10 +141,10 @@ at::Tensor attend_in_tiles(const Queries& queries, int64_t sequence,
   const int64_t rows = std::max<int64_t>(scores_per_tile(grouped) / (shape.heads * all.end), 16);
   for (int64_t first = 0; first < all.size(); first += rows) {
     const int64_t count = std::min(rows, all.size() - first);
-    const Tile tile(cache, shape, {all.begin + first, all.begin + first + count});
+    const AttentionTile tile(cache, shape, {all.begin + first, all.begin + first + count});
     const at::Tensor weights = tile.weights(grouped.narrow(2, first, count), queries.sinks);
     output.narrow(1, first, count)
-        .copy_(tile.mix(rounded(weights, arithmetic.probabilities)).flatten(0, 1));
+        .copy_(tile.weighted_values(rounded(weights, arithmetic.probabilities)).flatten(0, 1));
   }
   return output;
 }
@@ -154,8 +155,8 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
   const TokenRange positions = queries.positions();
   const at::Tensor& vectors = queries.vectors;
   // The fastest kernels take no mask.
-  const bool is_triangle = positions.begin == 0 && spec.visible(positions.end - 1).begin == 0;
-  if (!is_triangle && positions.size() > kQueriesPerMask) {
+  const bool is_causal = positions.begin == 0 && spec.visible(positions.end - 1).begin == 0;
+  if (!is_causal && positions.size() > kQueriesPerMask) {
     std::vector<at::Tensor> parts;
     for (const at::Tensor& part : vectors.split(kQueriesPerMask, 2)) {
       const int64_t start = positions.begin + std::ssize(parts) * kQueriesPerMask;
@@ -165,7 +166,7 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
   }
   const TokenRange visible = visible_to_any(positions, spec);
   const at::Tensor mask =
-      is_triangle || positions.size() == 1 ? at::Tensor() : visibility(positions, spec, vectors);
+      is_causal || positions.size() == 1 ? at::Tensor() : causal_mask(positions, spec, vectors);
 
   // KV heads join the batch, so that a group shares its keys without a copy.
   const int64_t group = vectors.size(1) / cache.key.size(1);
@@ -178,7 +179,7 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
   return at::scaled_dot_product_attention(
              vectors.reshape({-1, group, vectors.size(2), vectors.size(3)}), shared(cache.key),
              shared(cache.value), mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
-             is_triangle, spec.scale)
+             is_causal, spec.scale)
       .reshape({vectors.size(0), vectors.size(1), vectors.size(2), -1});
 }
 
@@ -193,19 +194,21 @@ at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache,
     return at::stack(outputs);
   }
   if (!shape.mla) return attend_fused(queries, cache, shape.attention);
-  // The RoPE key is mixed in vain, as a CPU's fused kernel needs keys and values of one size.
+  // The RoPE key is also summed as a value, and dropped, as a CPU's fused kernel needs keys and
+  // values of one size.
   const int64_t end = queries.positions().end;
   const at::Tensor both = at::cat({cache.key.slice(2, 0, end), cache.value.slice(2, 0, end)}, -1);
   return attend_fused(queries, {both, both}, shape.attention).narrow(-1, 0, shape.dim.key);
 }
 
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
-                              const BySide<ChangingSide>& cache, const LayerShape& shape,
+                              const BySide<DecodingCache>& cache, const LayerShape& shape,
                               const Arithmetic& arithmetic) {
-  BySide<ChangingSide> wide = cache;
+  BySide<DecodingCache> wide = cache;
   for (const Side side : kSides) {
     wide[side].latest = cache[side].latest.slice(1, 0, queries.positions().end).to(at::kFloat);
-    if (cache[side].earlier.defined()) wide[side].earlier = cache[side].earlier.to(at::kFloat);
+    if (cache[side].unquantized.defined())
+      wide[side].unquantized = cache[side].unquantized.to(at::kFloat);
   }
   return attend_in_tiles(queries, sequence, wide, shape, arithmetic);
 }

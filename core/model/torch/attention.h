@@ -19,18 +19,19 @@ struct Queries {
 /// query.
 at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache, const LayerShape& shape);
 
-/// One side of one sequence's cache, for queries that find different tokens quantized.
-struct ChangingSide {
-  at::Tensor latest;      ///< [KV heads, tokens, dim], as the last query reads it
-  at::Tensor earlier{};   ///< the exact vectors of `changing`
-  TokenRange changing{};  ///< quantized for the last query, but not for the first
+/// One sequence's keys or values. While decoding, a token leaves the unquantized window as later
+/// ones arrive, so early queries read it exact and later ones read it quantized.
+struct DecodingCache {
+  at::Tensor latest;         ///< [KV heads, tokens, dim], as the last query reads it
+  at::Tensor unquantized{};  ///< the exact vectors of `changing`
+  TokenRange changing{};     ///< quantized for the last query, but not for the first
   Keep keep{};
 };
 
 /// The same for one sequence of the batch, with each query reading the cache as it was in its own
 /// step of decoding. It works in float32, on a tile of queries at a time.
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
-                              const BySide<ChangingSide>& cache, const LayerShape& shape,
+                              const BySide<DecodingCache>& cache, const LayerShape& shape,
                               const Arithmetic& arithmetic);
 
 }  // namespace kvlens

@@ -5,21 +5,23 @@
 
 namespace kvlens {
 
-/// One layer of any supported family, with its weights on the device.
+/// One layer of any supported family, with its weights on the device:
+/// x += attention(norm(x)), then x += mlp(norm(x)).
 class DecoderBlock {
  public:
-  DecoderBlock(const DecoderConfig& config, const LayerShape& shape, const LayerWeights& weights,
+  /// A layer with no cache slot has no attention.
+  DecoderBlock(const DecoderConfig& config, LayerIndex index, const LayerWeights& weights,
                at::TensorOptions options, bool keeps_experts);
 
-  /// Advances, in place, the [batch, tokens, hidden] states at positions from `start` on.
-  /// `before_piece` is called often enough to cancel from.
-  void advance(const at::Tensor& hidden, int64_t start, KvCache& cache,
-               const std::function<void()>& before_piece) const;
+  /// Updates, in place, the [batch, tokens, hidden] states at positions from `start` on. `cache` is
+  /// null for a layer that has none. `before_chunk` is called often enough to cancel from.
+  void forward(const at::Tensor& hidden, int64_t start, KvCache* cache,
+               const std::function<void()>& before_chunk) const;
 
  private:
-  const LayerShape& shape_;
+  bool is_mla_;
   Norm attention_norm_, attention_output_norm_, mlp_norm_, mlp_output_norm_;
-  SelfAttention attention_;
+  std::optional<SelfAttention> attention_;
   std::optional<Mlp> mlp_;
   std::optional<Experts> experts_;
 };

@@ -5,16 +5,15 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <algorithm>
-#include <deque>
 
+#include "core/model/torch/forward_pass.h"
 #include "core/model/torch/quantizing_cache.h"
-#include "core/model/torch/reading.h"
 
 namespace kvlens {
 namespace {
 
 /// Of the memory at hand. The rest is for the head, the activations and the caches.
-constexpr double kShareForBlocks = 0.6;
+constexpr double kMemoryShareForBlocks = 0.6;
 /// Prompts are decoded together while their caches fit in this.
 constexpr int64_t kCacheBytesPerBatch = int64_t{1} << 30;
 
@@ -23,13 +22,13 @@ class TorchModel final : public LanguageModel {
   TorchModel(ModelFiles files, std::shared_ptr<Backend> backend)
       : files_(std::move(files)),
         backend_(std::move(backend)),
-        network_(std::make_unique<Network>(
+        transformer_(std::make_unique<Transformer>(
             files_, backend_->device(),
-            static_cast<int64_t>(kShareForBlocks *
+            static_cast<int64_t>(kMemoryShareForBlocks *
                                  static_cast<double>(backend_->memory_at_hand())))) {}
 
   ~TorchModel() override {
-    network_.reset();
+    transformer_.reset();
     // The next model measures the free memory, which would otherwise still hold these weights.
     if (backend_->device() == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
   }
@@ -38,22 +37,19 @@ class TorchModel final : public LanguageModel {
   Backend& backend() const override { return *backend_; }
 
   Capture capture(const std::vector<int64_t>& ids, const Progress& progress) override {
-    return with_torch(
-        [&] { return record(*network_, ids, spread_queries(std::ssize(ids), {}), progress); });
+    return with_torch([&] {
+      return capture_pass(*transformer_, ids, spread_queries(std::ssize(ids), {}), progress);
+    });
   }
 
-  std::unique_ptr<Reading> read(std::vector<int64_t> ids) override {
-    return make_reading(*network_, *backend_, std::move(ids));
+  std::unique_ptr<ForwardPass> forward_pass(std::vector<int64_t> ids) override {
+    return make_forward_pass(*transformer_, *backend_, std::move(ids));
   }
 
   std::vector<Continuation> generate(std::span<const std::vector<int64_t>> prompts,
                                      const FittedPlan& plan, int64_t count,
                                      const Progress& progress) override {
-    int64_t bytes = 0;
-    for (const LayerShape& layer : shape().layers) {
-      bytes += (std::ssize(prompts.front()) + count) * layer.kv_heads *
-               (layer.dim.key + layer.dim.value) * size_of(files_.dtype);
-    }
+    const int64_t bytes = transformer_->cache_bytes(std::ssize(prompts.front()) + count);
     const size_t batch = std::max<int64_t>(kCacheBytesPerBatch / bytes, 1);
     std::vector<Continuation> results(prompts.size(), {{}, {std::vector<int64_t>(plan.size())}});
     for (size_t first = 0; first < prompts.size(); first += batch) {
@@ -72,29 +68,29 @@ class TorchModel final : public LanguageModel {
     std::vector<at::Tensor> rows;
     for (const std::vector<int64_t>& prompt : prompts) rows.push_back(at::tensor(prompt));
     at::Tensor ids = at::stack(rows);
-    std::deque<QuantizingCache> caches;
-    for (const LayerShape& layer : shape().layers) {
-      std::vector<QuantizingCache::Sequence> sequences;
-      for (Continuation& result : results) sequences.push_back({&plan[layer.index], &result.log});
-      caches.emplace_back(*network_, layer.index, sequences, ids.size(1) + count, *backend_);
-    }
+    std::vector<QuantizingCache::Sequence> sequences;
+    for (Continuation& result : results) sequences.push_back({&plan, &result.log});
+    BySlot<QuantizingCache> caches;
+    for (const CacheSlot slot : shape().cache_slots())
+      caches.push_back({*transformer_, slot, sequences, ids.size(1) + count, *backend_});
     for (int64_t step = 0, start = 0; step < count; ++step) {
-      const at::Tensor hidden = network_->embed(ids, start);
-      for (size_t layer = 0; layer < caches.size(); ++layer) {
-        network_->block(layer)->advance(hidden, start, caches[layer],
-                                        [&] { progress.step("Generating", step, count); });
+      const at::Tensor hidden = transformer_->embed(ids, start);
+      for (const LayerIndex index : shape().layer_indices()) {
+        const std::optional<CacheSlot> slot = shape().slot_of(index);
+        transformer_->block(index)->forward(hidden, start, slot ? &caches[*slot] : nullptr,
+                                            [&] { progress.step("Generating", step, count); });
       }
       if (std::ranges::all_of(plan, &FittedLayer::is_exact))
         check_no_overflow(hidden, shape().name, "the model");
       start += ids.size(1);
-      ids = network_->logits(hidden.select(1, -1)).argmax(1, true).cpu();
+      ids = transformer_->logits(hidden.select(1, -1)).argmax(1, true).cpu();
       for (int64_t i = 0; i < ids.size(0); ++i) results[i].tokens.push_back(ids[i].item<int64_t>());
     }
   }
 
   ModelFiles files_;
   std::shared_ptr<Backend> backend_;
-  std::unique_ptr<Network> network_;
+  std::unique_ptr<Transformer> transformer_;
 };
 
 }  // namespace

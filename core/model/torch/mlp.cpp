@@ -20,24 +20,25 @@ at::Tensor activate(at::Tensor x, Activation activation) {
   return at::silu_(x);
 }
 
+/// gpt-oss: (up + 1) · gate · sigmoid(alpha · gate), with both clamped. `pairs` is [..., 2].
 at::Tensor clamped_swiglu(const at::Tensor& pairs) {
   constexpr double kLimit = 7;
-  constexpr double kSteepness = 1.702;
+  constexpr double kAlpha = 1.702;
   const at::Tensor gate = pairs.select(-1, 0).clamp_max(kLimit);
   return pairs.select(-1, 1)
       .clamp(-kLimit, kLimit)
       .add_(1)
-      .mul_(gate.mul(kSteepness).sigmoid_().mul_(gate));
+      .mul_(gate.mul(kAlpha).sigmoid_().mul_(gate));
 }
 
 /// Leaves only the scores of the best groups.
-at::Tensor within_best_groups(const at::Tensor& scores, const Mixture& mixture) {
+at::Tensor mask_to_top_groups(const at::Tensor& scores, const Mixture& mixture) {
   if (mixture.chosen_groups == mixture.groups) return scores;
   const at::Tensor grouped = scores.unflatten(1, {mixture.groups, -1});
-  const at::Tensor merits = std::get<0>(grouped.topk(mixture.by_sigmoid ? 2 : 1)).sum(-1);
+  const at::Tensor choice_scores = std::get<0>(grouped.topk(mixture.by_sigmoid ? 2 : 1)).sum(-1);
   const at::Tensor is_dropped =
-      at::ones_like(merits, at::kBool)
-          .scatter_(1, std::get<1>(merits.topk(mixture.chosen_groups)), 0);
+      at::ones_like(choice_scores, at::kBool)
+          .scatter_(1, std::get<1>(choice_scores.topk(mixture.chosen_groups)), 0);
   return grouped.masked_fill(is_dropped.unsqueeze(-1), -INFINITY).flatten(1);
 }
 
@@ -54,8 +55,8 @@ at::Tensor Mlp::operator()(const at::Tensor& x) const {
   const at::Tensor up = up_(x);
   switch (gating_) {
     case MlpWeights::Gate::none: return down_(activate(up, activation_));
-    case MlpWeights::Gate::apart: return down_(activate(gate_(x), activation_).mul_(up));
-    case MlpWeights::Gate::even_channels: return down_(clamped_swiglu(up.unflatten(-1, {-1, 2})));
+    case MlpWeights::Gate::separate: return down_(activate(gate_(x), activation_).mul_(up));
+    case MlpWeights::Gate::interleaved: return down_(clamped_swiglu(up.unflatten(-1, {-1, 2})));
     case MlpWeights::Gate::first_half: break;
   }
   const std::vector<at::Tensor> halves = up.chunk(2, -1);
@@ -69,8 +70,9 @@ Experts::Experts(const DecoderConfig& config, const LayerWeights& weights,
       options_(options),
       router_(weights.router, options.dtype(at::kFloat)),
       kept_(keeps ? weights.experts.size() : 0) {
-  if (weights.choice_bias)
-    choice_bias_ = loaded_tensor(*weights.choice_bias, options.dtype(at::kFloat));
+  if (weights.score_correction_bias)
+    score_correction_bias_ =
+        loaded_tensor(*weights.score_correction_bias, options.dtype(at::kFloat));
 }
 
 Mlp Experts::expert(int64_t index) const {
@@ -84,28 +86,30 @@ std::pair<at::Tensor, at::Tensor> Experts::route(const at::Tensor& x) const {
   const Mixture& mixture = config_.mixture;
   const at::Tensor logits = router_(x.to(at::kFloat));
   const at::Tensor scores = mixture.by_sigmoid ? logits.sigmoid() : logits.softmax(-1);
-  const at::Tensor merits = mixture.by_sigmoid ? scores.add(choice_bias_) : scores;
-  const at::Tensor chosen = std::get<1>(within_best_groups(merits, mixture).topk(mixture.chosen));
-  const at::Tensor shares = scores.gather(1, chosen);
-  if (mixture.normalises) shares.div_(shares.sum(-1, true).add_(1e-20));
-  return {chosen, shares.mul_(mixture.gain)};
+  const at::Tensor choice_scores = mixture.by_sigmoid ? scores.add(score_correction_bias_) : scores;
+  const at::Tensor chosen =
+      std::get<1>(mask_to_top_groups(choice_scores, mixture).topk(mixture.chosen));
+  const at::Tensor routing_weights = scores.gather(1, chosen);
+  if (mixture.normalises) routing_weights.div_(routing_weights.sum(-1, true).add_(1e-20));
+  return {chosen, routing_weights.mul_(mixture.gain)};
 }
 
 at::Tensor Experts::operator()(const at::Tensor& x,
-                               const std::function<void()>& before_piece) const {
-  const auto [chosen, shares] = route(x);
+                               const std::function<void()>& before_chunk) const {
+  const auto [chosen, routing_weights] = route(x);
   const at::Tensor by_expert = chosen.flatten().argsort(/*stable=*/true, 0);
   const std::vector<int64_t> counts = to_vector<int64_t>(chosen.flatten().bincount());
   const std::vector<at::Tensor> choices = by_expert.split_with_sizes(counts);
-  at::Tensor sum = at::zeros(x.sizes(), shares.options());
+  at::Tensor sum = at::zeros(x.sizes(), routing_weights.options());
   for (int64_t index = 0; index < std::ssize(counts); ++index) {
     if (counts[index] == 0) continue;
     const Mlp mlp = expert(index);
-    for (const at::Tensor& piece : choices[index].split(rows_per_pass(x.device()))) {
-      before_piece();
+    for (const at::Tensor& chunk : choices[index].split(rows_per_pass(x.device()))) {
+      before_chunk();
       // No row chooses an expert twice, so these sums have one order.
-      const at::Tensor rows = piece.floor_divide(config_.mixture.chosen);
-      sum.index_add_(0, rows, mlp(x.index_select(0, rows)).mul(shares.take(piece).unsqueeze(1)));
+      const at::Tensor rows = chunk.floor_divide(config_.mixture.chosen);
+      sum.index_add_(0, rows,
+                     mlp(x.index_select(0, rows)).mul(routing_weights.take(chunk).unsqueeze(1)));
     }
   }
   return sum;

@@ -25,11 +25,11 @@ class Experts {
   Experts(const DecoderConfig& config, const LayerWeights& weights, at::TensorOptions options,
           bool keeps);
 
-  /// Of [rows, hidden] states, in float32. `before_piece` is called often enough to cancel from.
-  at::Tensor operator()(const at::Tensor& x, const std::function<void()>& before_piece) const;
+  /// Of [rows, hidden] states, in float32. `before_chunk` is called often enough to cancel from.
+  at::Tensor operator()(const at::Tensor& x, const std::function<void()>& before_chunk) const;
 
  private:
-  /// The chosen experts and their shares, each [rows, chosen].
+  /// The top-k experts and their routing weights, each [rows, chosen].
   std::pair<at::Tensor, at::Tensor> route(const at::Tensor& x) const;
   Mlp expert(int64_t index) const;
 
@@ -37,7 +37,7 @@ class Experts {
   const LayerWeights& weights_;
   at::TensorOptions options_;
   Linear router_;
-  at::Tensor choice_bias_;
+  at::Tensor score_correction_bias_;
   mutable std::vector<std::optional<Mlp>> kept_;  // empty if it keeps none
 };
 

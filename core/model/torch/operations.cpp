@@ -52,7 +52,7 @@ void check_no_overflow(const at::Tensor& tensor, const std::string& model, std::
                      dtype_of(tensor) == DType::float16 ? "; use bfloat16 or float32" : "");
 }
 
-at::Tensor capped(const at::Tensor& x, double cap) {
+at::Tensor softcap(const at::Tensor& x, double cap) {
   return cap > 0 ? x.div_(cap).tanh_().mul_(cap) : x;
 }
 

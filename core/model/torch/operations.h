@@ -31,7 +31,7 @@ std::vector<Item> to_vector(const at::Tensor& tensor) {
 inline int64_t rows_per_pass(at::Device device) { return device.is_cuda() ? 8192 : 1024; }
 
 /// cap · tanh(x / cap) in place, unless the cap is 0.
-at::Tensor capped(const at::Tensor& x, double cap);
+at::Tensor softcap(const at::Tensor& x, double cap);
 
 /// The weight is [outputs, inputs].
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);

@@ -6,27 +6,29 @@
 
 namespace kvlens {
 
-QuantizingCache::QuantizingCache(const Network& network, size_t layer,
+QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
                                  std::vector<Sequence> sequences, int64_t capacity,
                                  Backend& backend)
-    : shape_(network.layers()[layer]),
-      rope_(network.files().config.rope_of(shape_).at_length(capacity)),
+    : slot_(slot),
+      shape_(transformer.shape().layer_in(slot)),
+      rope_(transformer.files().config.rope_of(shape_).at_length(capacity)),
       sequences_(std::move(sequences)),
       backend_(backend) {
   for (const Side side : kSides) {
     cache_[side] = at::empty({std::ssize(sequences_), shape_.kv_heads, capacity, shape_.dim[side]},
-                             network.options());
+                             transformer.options());
   }
 }
 
-ChangingSide QuantizingCache::settle(int64_t sequence, Side side, TokenRange positions) {
-  const auto& [plan, log] = sequences_[sequence];
-  const Keep keep = plan->keep[side];
-  ChangingSide state{cache_[side][sequence], {}, {}, keep};
+DecodingCache QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange positions) {
+  const FittedLayer& plan = (*sequences_[sequence].plan)[slot_];
+  CacheLog& log = *sequences_[sequence].log;
+  const Keep keep = plan.keep[side];
+  DecodingCache state{cache_[side][sequence], {}, {}, keep};
   // Whole groups are encoded, though `keep.first` may leave the start of one unused.
   const TokenRange due{keep.quantized(positions.begin).end, keep.quantized(positions.end).end};
   const TokenRange replaced{std::max(due.begin, keep.first), due.end};
-  const std::optional<FittedCodec>& fitted = plan->codecs[side];
+  const std::optional<FittedCodec>& fitted = plan.codecs[side];
   if (!fitted || replaced.size() == 0) return state;
 
   const auto tokens = [&](TokenRange range) {
@@ -34,7 +36,7 @@ ChangingSide QuantizingCache::settle(int64_t sequence, Side side, TokenRange pos
   };
   if (keep.last > 0 || keep.group > 1) {
     state.changing = {std::max(keep.quantized(positions.begin + 1).end, keep.first), due.end};
-    if (state.changing.size() > 0) state.earlier = tokens(state.changing).clone();
+    if (state.changing.size() > 0) state.unquantized = tokens(state.changing).clone();
   }
   const FittedCodec codec = fitted->with_frequencies(rope_.frequencies).from(0, due.begin);
   const at::Tensor exact = tokens(due);
@@ -42,40 +44,41 @@ ChangingSide QuantizingCache::settle(int64_t sequence, Side side, TokenRange pos
   backend_.decode(codec, backend_.encoded(codec, view_of(exact)), view_of(decoded));
   const at::Tensor stored = tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
 
-  log->quantized_values[shape_.index] +=
+  log.quantized_in(slot_) +=
       tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
-  if (!log->overflow && !is_finite(stored)) {
+  if (!log.overflow && !is_finite(stored)) {
     const at::Tensor place = stored.isfinite().logical_not().any(2).t().nonzero()[0];
-    log->overflow = {shape_.index, side, place[1].item<int64_t>(),
-                     replaced.begin + place[0].item<int64_t>()};
+    log.overflow = {LayerIndex{shape_.index}, side, place[1].item<int64_t>(),
+                    replaced.begin + place[0].item<int64_t>()};
   }
   return state;
 }
 
 at::Tensor QuantizingCache::store_and_attend(const Queries& queries,
-                                             const BySide<at::Tensor>& fresh) {
+                                             const BySide<at::Tensor>& new_kv) {
   const TokenRange positions = queries.positions();
   for (const Side side : kSides)
-    cache_[side].slice(2, positions.begin, positions.end).copy_(fresh[side]);
+    cache_[side].slice(2, positions.begin, positions.end).copy_(new_kv[side]);
 
   // Where all queries read the same cache in plain arithmetic, LibTorch's own kernel serves.
-  std::vector<std::pair<int64_t, at::Tensor>> special;
+  std::vector<std::pair<int64_t, at::Tensor>> decoded_stepwise;
   for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
-    const FittedLayer& plan = *sequences_[i].plan;
+    const FittedLayer& plan = (*sequences_[i].plan)[slot_];
     if (plan.is_exact()) continue;
-    const BySide<ChangingSide> sides{settle(i, Side::key, positions),
-                                     settle(i, Side::value, positions)};
+    const BySide<DecodingCache> sides{quantize_due(i, Side::key, positions),
+                                      quantize_due(i, Side::value, positions)};
     if (sides.key.changing.size() > 0 || sides.value.changing.size() > 0 ||
         plan.arithmetic.is_lossy() || plan.is_null_trial) {
-      special.emplace_back(i, attend_as_decoding(queries, i, sides, shape_, plan.arithmetic));
+      decoded_stepwise.emplace_back(i,
+                                    attend_as_decoding(queries, i, sides, shape_, plan.arithmetic));
     }
   }
-  at::Tensor output = special.size() < sequences_.size()
+  at::Tensor output = decoded_stepwise.size() < sequences_.size()
                           ? attend(queries, cache_, shape_)
                           : at::empty({std::ssize(sequences_), shape_.heads, positions.size(),
                                        shape_.dim[shape_.mixed_side()]},
                                       queries.vectors.options());
-  for (const auto& [i, own] : special) output[i].copy_(own);
+  for (const auto& [i, own] : decoded_stepwise) output[i].copy_(own);
   return output;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/model/forward/language_model.h"
-#include "core/model/torch/network.h"
+#include "core/model/torch/transformer.h"
 
 namespace kvlens {
 
@@ -10,20 +10,21 @@ namespace kvlens {
 class QuantizingCache final : public KvCache {
  public:
   struct Sequence {
-    const FittedLayer* plan;
+    const FittedPlan* plan;
     CacheLog* log;
   };
 
-  QuantizingCache(const Network& network, size_t layer, std::vector<Sequence> sequences,
+  QuantizingCache(const Transformer& transformer, CacheSlot slot, std::vector<Sequence> sequences,
                   int64_t capacity, Backend& backend);
 
   int64_t capacity() const override { return cache_.key.size(2); }
-  at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& fresh) override;
+  at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& new_kv) override;
 
  private:
   /// Quantizes what has become due while these positions arrived.
-  ChangingSide settle(int64_t sequence, Side side, TokenRange positions);
+  DecodingCache quantize_due(int64_t sequence, Side side, TokenRange positions);
 
+  CacheSlot slot_;
   const LayerShape& shape_;
   const Rope& rope_;
   std::vector<Sequence> sequences_;

@@ -25,18 +25,18 @@ at::Tensor scales_on(const StoredTensor& stored, at::Device device) {
                                     : scales.to(at::kInt).bitwise_left_shift(23).view(at::kFloat);
 }
 
-at::Tensor from_fp8(const Affine& stored, at::Device device) {
+at::Tensor from_fp8(const LinearWeights& stored, at::Device device) {
   const at::Tensor weight = on_device(stored.weight, device).to(at::kFloat);
   at::Tensor scales = scales_on(stored.scales.value(), device);
   for (const int axis : {0, 1}) {
-    const at::Tensor places = at::arange(weight.size(axis), scales.options().dtype(at::kLong));
-    scales = scales.index_select(axis, places.floor_divide(stored.fp8_block[axis]));
+    const at::Tensor indices = at::arange(weight.size(axis), scales.options().dtype(at::kLong));
+    scales = scales.index_select(axis, indices.floor_divide(stored.fp8_block[axis]));
   }
   return weight.mul_(scales);
 }
 
 /// Each byte holds two E2M1 numbers, the first in its low half.
-at::Tensor from_mxfp4(const Affine& stored, at::Device device) {
+at::Tensor from_mxfp4(const LinearWeights& stored, at::Device device) {
   std::vector<float> pairs;
   for (int byte = 0; byte < 256; ++byte) {
     for (const int code : {byte & 15, byte >> 4}) pairs.push_back(stages::e2m1_level(code));
@@ -67,7 +67,7 @@ at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options) 
   return tensor.to(options);
 }
 
-Linear::Linear(const std::optional<Affine>& stored, at::TensorOptions options) {
+Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions options) {
   if (!stored) return;
   if (stored->scales) {
     const at::Tensor wide = stored->fp8_block[0] > 0 ? from_fp8(*stored, options.device())
@@ -81,20 +81,21 @@ Linear::Linear(const std::optional<Affine>& stored, at::TensorOptions options) {
   if (stored->bias) bias = loaded_tensor(*stored->bias, options);
 }
 
-Norm::Norm(const std::optional<Affine>& stored, const DecoderConfig& config,
+Norm::Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config,
            at::TensorOptions options)
     : epsilon(config.epsilon) {
   if (!stored) return;
-  gain_ = config.family->architecture->is_gemma
-              ? loaded_tensor(stored->weight, options.dtype(at::kFloat)).add(1)
-              : loaded_tensor(stored->weight, options);
+  weight_ = config.family->architecture->is_gemma
+                ? loaded_tensor(stored->weight, options.dtype(at::kFloat)).add(1)
+                : loaded_tensor(stored->weight, options);
   if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);
 }
 
 at::Tensor Norm::operator()(const at::Tensor& x) const {
-  if (!gain_.defined()) return x;
-  if (bias_.defined()) return at::layer_norm(x, {x.size(-1)}, gain_, bias_, epsilon);
-  return at::rms_norm(x.to(gain_.scalar_type()), {x.size(-1)}, gain_, epsilon).to(x.scalar_type());
+  if (!weight_.defined()) return x;
+  if (bias_.defined()) return at::layer_norm(x, {x.size(-1)}, weight_, bias_, epsilon);
+  return at::rms_norm(x.to(weight_.scalar_type()), {x.size(-1)}, weight_, epsilon)
+      .to(x.scalar_type());
 }
 
 }  // namespace kvlens

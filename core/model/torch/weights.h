@@ -11,10 +11,11 @@ at::Tensor mapped_tensor(const StoredTensor& stored);
 /// Throws `InputError` if it holds NaN or infinity.
 at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options);
 
+/// y = x Wᵀ + b
 struct Linear {
   Linear() = default;
-  /// Quantized weights are multiplied out. With nothing stored, it passes its input on.
-  Linear(const std::optional<Affine>& stored, at::TensorOptions options);
+  /// Quantized weights are dequantized. With nothing stored, it passes its input on.
+  Linear(const std::optional<LinearWeights>& stored, at::TensorOptions options);
 
   at::Tensor operator()(const at::Tensor& x) const {
     return weight.defined() ? linear(x, weight, bias) : x;
@@ -24,18 +25,20 @@ struct Linear {
   at::Tensor bias;
 };
 
+/// RMSNorm, y = w · x / sqrt(mean(x²) + epsilon), or LayerNorm.
 class Norm {
  public:
   Norm() = default;
   /// With nothing stored, it passes its input on.
-  Norm(const std::optional<Affine>& stored, const DecoderConfig& config, at::TensorOptions options);
+  Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config,
+       at::TensorOptions options);
 
   at::Tensor operator()(const at::Tensor& x) const;
 
   double epsilon = 0;
 
  private:
-  at::Tensor gain_;
+  at::Tensor weight_;
   at::Tensor bias_;  // only LayerNorm has one
 };
 

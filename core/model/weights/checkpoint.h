@@ -11,8 +11,8 @@ namespace kvlens {
 
 constexpr int64_t kMxfp4Block = 32;
 
-/// A norm or a linear map.
-struct Affine {
+/// y = x Wᵀ + b, where W is [outputs, inputs] unless `inputs_first`.
+struct LinearWeights {
   StoredTensor weight;
   std::optional<StoredTensor> bias{};
   std::optional<StoredTensor> scales{};  ///< of FP8 blocks, or of an MXFP4 weight's
@@ -20,53 +20,60 @@ struct Affine {
   bool inputs_first = false;  ///< the weight is [inputs, outputs]
 };
 
+/// LayerNorm if it has a bias, and else RMSNorm. Both tensors are [width].
+struct NormWeights {
+  StoredTensor weight;
+  std::optional<StoredTensor> bias{};
+};
+
 /// The MLP, or one expert.
 struct MlpWeights {
   enum class Gate {
     none,
-    apart,
-    first_half,    ///< of the outputs of `up`
-    even_channels  ///< likewise, with gpt-oss's clamps
+    separate,
+    first_half,  ///< of the outputs of `up`
+    interleaved  ///< likewise, with gpt-oss's clamps
   };
 
   Gate gating;
-  std::optional<Affine> gate;
-  Affine up;
-  Affine down;
+  std::optional<LinearWeights> gate;
+  LinearWeights up;
+  LinearWeights down;
 };
 
-struct LatentWeights {
-  std::optional<Affine> query_down;
-  Affine query_up;
-  Affine compression;  ///< yields the latent and the RoPE key
-  Affine expansion;    ///< yields each head's key and value
+struct MlaWeights {
+  std::optional<LinearWeights> q_a_proj;
+  LinearWeights q_b_proj;   ///< or q_proj, without a q_a_proj
+  LinearWeights kv_a_proj;  ///< yields the latent and the RoPE key
+  LinearWeights kv_b_proj;  ///< yields each head's key and value
 };
 
+/// A layer with no cache has none of the attention weights.
 struct LayerWeights {
-  Affine attention_norm;
-  std::vector<Affine> query_key_value;  ///< three maps, or one that yields all three; none in MLA
-  std::optional<LatentWeights> latent;
-  std::optional<Affine> query_norm;  ///< in MLA, these two are of the latents
-  std::optional<Affine> key_norm;
+  NormWeights attention_norm;
+  std::vector<LinearWeights> qkv;  ///< three projections, or one fused; none in MLA
+  std::optional<MlaWeights> latent;
+  std::optional<NormWeights> query_norm;  ///< in MLA, these two are of the latents
+  std::optional<NormWeights> key_norm;
   std::optional<StoredTensor> sinks;
-  Affine attention_output;
-  std::optional<Affine> attention_output_norm;
-  Affine mlp_norm;
+  LinearWeights attention_output;
+  std::optional<NormWeights> attention_output_norm;
+  NormWeights mlp_norm;
   std::optional<MlpWeights> mlp;  ///< beside experts, the shared one
-  std::optional<Affine> router;
-  std::optional<StoredTensor> choice_bias;
+  std::optional<LinearWeights> router;
+  std::optional<StoredTensor> score_correction_bias;
   std::vector<MlpWeights> experts;
-  std::optional<Affine> mlp_output_norm;
+  std::optional<NormWeights> mlp_output_norm;
 
-  // Of the linear maps, which are nearly all.
+  // Of the linear layers, which are nearly all.
   int64_t parameters = 0;
   int64_t parameters_per_token = 0;
 };
 
 /// What turns the last hidden states into logits.
 struct HeadWeights {
-  Affine norm;
-  Affine output;  ///< [vocabulary, hidden] in every family
+  NormWeights norm;
+  LinearWeights output;  ///< [vocabulary, hidden] in every family
 };
 
 /// A capture ends with the last layer, so it takes a checkpoint that has no head.
@@ -76,7 +83,7 @@ enum class Reach { cache, logits };
 struct Checkpoint {
   StoredTensor token_embedding;
   std::optional<StoredTensor> position_embedding;
-  std::vector<LayerWeights> layers;
+  ByLayer<LayerWeights> layers;
   std::optional<HeadWeights> head{};  ///< with `Reach::logits`
 };
 

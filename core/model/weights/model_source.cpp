@@ -153,6 +153,16 @@ fs::path ModelSource::weights_folder() const {
   return folder();
 }
 
+std::string ModelSource::weights_id() const {
+  // A config under another name may lie beside any model's weights.
+  if (!local_config_.empty() && local_config_.filename() != "config.json") return {};
+  try {
+    return weights_id_of(folder());
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
 void ModelSource::download(const std::vector<std::string>& files) const {
   const auto is_here = [&](const std::string& file) { return fs::exists(folder() / file); };
   if (!local_config_.empty() || std::ranges::all_of(files, is_here)) return;

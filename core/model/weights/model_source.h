@@ -20,6 +20,8 @@ class ModelSource {
   std::filesystem::path config_file() const;
   std::filesystem::path tokenizer_file() const;
   std::filesystem::path weights_folder() const;
+  /// See `weights_id_of`. Empty unless all the weights are here and readable; it never downloads.
+  std::string weights_id() const;
 
  private:
   std::filesystem::path folder() const;

@@ -26,34 +26,36 @@ StoredTensor TensorPool::floats(const std::string& name, const std::vector<int64
   return take(name, shape);
 }
 
-Affine TensorPool::map(const std::string& weight_name, const std::string& bias_name,
-                       const MapShape& shape) {
+LinearWeights TensorPool::projection(const std::string& weight_name, const std::string& bias_name,
+                                     const LinearShape& shape) {
   const auto stacked = [&](std::vector<int64_t> sizes) {
     if (shape.stacked > 0) sizes.insert(sizes.begin(), shape.stacked);
     return sizes;
   };
   const int64_t rows = shape.inputs_first ? shape.inputs : shape.outputs;
   const int64_t columns = shape.inputs_first ? shape.outputs : shape.inputs;
-  Affine map{.weight = {}, .inputs_first = shape.inputs_first};
+  LinearWeights projection{.weight = {}, .inputs_first = shape.inputs_first};
   if (tensors_.contains(weight_name + "_blocks") && shape.inputs % kMxfp4Block == 0) {
     const int64_t blocks = shape.inputs / kMxfp4Block;
-    map.weight =
+    projection.weight =
         take(weight_name + "_blocks", stacked({shape.outputs, blocks, kMxfp4Block / 2}), "U8");
-    map.scales = take(weight_name + "_scales", stacked({shape.outputs, blocks}), "U8");
-    map.inputs_first = false;
+    projection.scales = take(weight_name + "_scales", stacked({shape.outputs, blocks}), "U8");
+    projection.inputs_first = false;
   } else if (fp8_block_[0] > 0 && tensors_.contains(weight_name) &&
              tensors_.at(weight_name).type == "F8_E4M3") {
-    map.weight = take(weight_name, stacked({rows, columns}));
-    map.fp8_block = fp8_block_;
-    map.scales = take(weight_name + "_scale_inv",
-                      stacked({ceil_div(rows, fp8_block_[0]), ceil_div(columns, fp8_block_[1])}));
-    if (map.scales->type != "U8" && map.scales->type != "F8_E8M0") map.scales->float_type();
+    projection.weight = take(weight_name, stacked({rows, columns}));
+    projection.fp8_block = fp8_block_;
+    projection.scales =
+        take(weight_name + "_scale_inv",
+             stacked({ceil_div(rows, fp8_block_[0]), ceil_div(columns, fp8_block_[1])}));
+    if (projection.scales->type != "U8" && projection.scales->type != "F8_E8M0")
+      projection.scales->float_type();
   } else {
-    map.weight = floats(weight_name, stacked({rows, columns}));
+    projection.weight = floats(weight_name, stacked({rows, columns}));
   }
-  if (shape.has_bias) map.bias = floats(bias_name, stacked({shape.outputs}));
+  if (shape.has_bias) projection.bias = floats(bias_name, stacked({shape.outputs}));
   parameters_ += std::max<int64_t>(shape.stacked, 1) * rows * columns;
-  return map;
+  return projection;
 }
 
 }  // namespace kvlens

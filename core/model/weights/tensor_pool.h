@@ -4,8 +4,8 @@
 
 namespace kvlens {
 
-/// The sizes of a linear map, or of `stacked` of them in one tensor.
-struct MapShape {
+/// The sizes of a linear layer, or of `stacked` of them in one tensor.
+struct LinearShape {
   int64_t inputs;
   int64_t outputs;
   bool has_bias = false;
@@ -19,14 +19,15 @@ class TensorPool {
  public:
   TensorPool(const std::filesystem::path& folder, std::array<int64_t, 2> fp8_block);
 
-  const Tensors& left() const { return tensors_; }
+  const Tensors& remaining() const { return tensors_; }
   void drop(const std::string& name) { tensors_.erase(name); }
-  /// Of the maps that were handed out so far.
+  /// Of the projections that were handed out so far.
   int64_t parameters() const { return parameters_; }
 
   StoredTensor floats(const std::string& name, const std::vector<int64_t>& shape);
   /// Its weight may be floats, FP8 in blocks, or MXFP4.
-  Affine map(const std::string& weight_name, const std::string& bias_name, const MapShape& shape);
+  LinearWeights projection(const std::string& weight_name, const std::string& bias_name,
+                           const LinearShape& shape);
 
  private:
   StoredTensor take(const std::string& name, const std::vector<int64_t>& shape,

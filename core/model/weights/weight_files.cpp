@@ -1,6 +1,7 @@
 #include "core/model/weights/weight_files.h"
 
 #include <algorithm>
+#include <random>
 #include <set>
 
 #include "core/base/error.h"
@@ -16,6 +17,8 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxShards = 4096;
 constexpr size_t kTensorsDigested = 64;
 constexpr size_t kBytesDigested = 4096;
+constexpr size_t kTensorsInId = 2048;
+constexpr size_t kBytesInId = size_t{8} << 20;
 
 bool leads_out(const fs::path& relative) {
   return relative.empty() || relative.is_absolute() || *relative.begin() == "..";
@@ -27,6 +30,19 @@ bool links_out(const fs::path& folder, const fs::path& file) {
   const fs::path target = fs::canonical(folder / file, error);
   return !error && leads_out(target.lexically_relative(fs::canonical(folder))) &&
          std::ranges::count(target.parent_path(), "blobs") == 0;
+}
+
+bool identifies_the_model(const std::string& name) {
+  return !name.ends_with("lm_head.weight") &&
+         std::ranges::none_of(kAttentionExtras, [&](const char* extra) {
+           return name.ends_with(fmt::format("attn.{}", extra));
+         });
+}
+
+uint64_t with_bytes(uint64_t digest, const StoredTensor& tensor, size_t first, size_t count) {
+  const SharedBytes part = (*tensor.source)(tensor.offset + first, count);
+  for (const unsigned char byte : part.bytes) digest = fnv1a(digest, byte);
+  return digest;
 }
 
 }  // namespace
@@ -63,18 +79,34 @@ Tensors read_weights(const fs::path& folder) {
   return tensors;
 }
 
+std::string weights_id_of(const fs::path& folder) {
+  Tensors tensors = read_weights(folder);
+  std::erase_if(tensors, [](const auto& entry) { return !identifies_the_model(entry.first); });
+  const size_t most_bytes = kBytesInId / std::clamp<size_t>(tensors.size(), 1, kTensorsInId);
+  // A fixed stride could pass over the same projection in every layer.
+  std::mt19937_64 random;
+  size_t unseen = tensors.size();
+  size_t wanted = kTensorsInId;
+  uint64_t digest = kFnvOffsetBasis;
+  for (const auto& [name, tensor] : tensors) {
+    if (random() % unseen-- >= wanted) continue;
+    --wanted;
+    const size_t count = std::min(tensor.size, most_bytes);
+    digest = with_bytes(digest, tensor, (tensor.size - count) / 2, count);
+  }
+  return fmt::format("{:016x}", digest);
+}
+
 std::string weights_digest(const fs::path& folder) {
   const Tensors tensors = read_weights(folder);
   const size_t stride = ceil_div(tensors.size(), kTensorsDigested);
-  std::vector<int64_t> sample;
+  uint64_t digest = kFnvOffsetBasis;
   size_t count = 0;
   for (const auto& [name, tensor] : tensors) {
-    if (count++ % stride != 0) continue;
-    const SharedBytes start =
-        (*tensor.source)(tensor.offset, std::min(tensor.size, kBytesDigested));
-    for (const unsigned char byte : start.bytes) sample.push_back(byte);
+    if (count++ % stride == 0)
+      digest = with_bytes(digest, tensor, 0, std::min(tensor.size, kBytesDigested));
   }
-  return fmt::format("{:016x}", TokenDigests(sample).print().digests.front());
+  return fmt::format("{:016x}", digest);
 }
 
 std::string stored_name(const Tensors& tensors, const std::string& module) {

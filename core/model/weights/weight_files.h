@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -12,6 +13,12 @@ namespace kvlens {
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
+/// What an attention module may store beside its weights. Masks and frequencies follow from the
+/// config, and KV scales are for presets to load.
+inline constexpr std::array kAttentionExtras{"bias",        "masked_bias", "rotary_emb.inv_freq",
+                                             "k_scale",     "v_scale",     "k_zero_point",
+                                             "v_zero_point"};
+
 /// The safetensors files of a model folder: the one file, or the shards that its index names.
 /// Shards need not exist yet.
 std::vector<std::string> weight_files(const std::filesystem::path& folder);
@@ -20,7 +27,11 @@ using Tensors = std::map<std::string, StoredTensor>;
 /// The tensors of all those files. Only their headers are read.
 Tensors read_weights(const std::filesystem::path& folder);
 
-/// Tells checkpoints apart by the starts of some of their tensors, which is quick at any size.
+/// 16 hexadecimal digits that tell a model from its fine-tunes. It reads at most 8 MiB, from the
+/// middle of every tensor, or of 2,048 of them. Sharding, KV scales, stored masks and whether a
+/// tied head is stored make no difference.
+std::string weights_id_of(const std::filesystem::path& folder);
+/// The coarser digest that a study's `origin` holds: of the first 4 KiB of up to 64 tensors.
 std::string weights_digest(const std::filesystem::path& folder);
 
 /// How these files spell a module that transformers calls `model.language_model.…`. Any other name

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/plan/fit/model_identity.h"
 #include "core/runtime/codec/fit.h"
 
 namespace kvlens {
@@ -23,12 +24,15 @@ constexpr std::string_view name_of(FitOrigin of) {
   return kFitOriginNames[static_cast<size_t>(of)];
 }
 
-/// Enough of a calibration text to know it again; see `TokenDigests`.
+/// Enough of a calibration text to know it again, but not to restore it; see `TokenDigests`.
 struct TextPrint {
-  int64_t tokens = 0;
-  std::vector<uint64_t> digests;  ///< of all its tokens, of the first half, the first quarter, ...
+  static constexpr int kNgramBytes = 6;
 
-  bool operator==(const TextPrint&) const = default;
+  int64_t tokens = 0;
+  std::vector<uint64_t> digests;   ///< of all its tokens, of the first half, the first quarter, ...
+  std::vector<uint64_t> ngrams{};  ///< 48-bit hashes, in order; empty in presets of version 0.1
+
+  auto operator<=>(const TextPrint&) const = default;
 };
 
 /// The fits that a preset saves for one codec on one side.
@@ -36,7 +40,7 @@ struct Calibration {
   Side side = Side::key;
   Codec codec;
   FitOrigin origin = FitOrigin::loaded;
-  std::string model{};
+  ModelIdentity model{};
   std::string source{};  ///< the texts or the checkpoint, for people
   std::vector<TextPrint> texts{};
   std::map<int, Fit> layers{};  ///< by index in the model

@@ -1,23 +1,49 @@
 #pragma once
 
+#include <map>
+#include <mutex>
+
 #include "core/plan/fit/calibration.h"
 
 namespace kvlens {
 
-/// Tells whether a capture's text is one that a preset was calibrated on. A capture with no token
-/// ids is known by its first layer's values instead, and so only as the same capture.
+// FNV-1a, an item at a time. Saved presets and studies rely on it.
+constexpr uint64_t kFnvOffsetBasis = 0xCBF29CE484222325;
+constexpr uint64_t fnv1a(uint64_t digest, uint64_t item) { return (digest ^ item) * 0x100000001B3; }
+
+/// Finds where a text overlaps those that a preset was calibrated on.
+///
+/// A `TextPrint` holds hashes of some of its text's n-grams, chosen by winnowing: the least of
+/// every `kWindow` in a row, and the first and the last. So any run of `kSureRun` tokens that two
+/// texts share is found, and no run of under `kNgram` is, except at the start of a very short text.
+/// A capture with no token ids is known by its first layer's values instead.
 class TokenDigests {
  public:
-  explicit TokenDigests(std::span<const int64_t> ids);
+  static constexpr int64_t kNgram = 32;
+  static constexpr int64_t kWindow = 16;
+  static constexpr int64_t kSureRun = kNgram + kWindow - 1;
+
+  explicit TokenDigests(std::span<const int64_t> ids) : ids_(ids.begin(), ids.end()) {}
 
   TextPrint print() const;
-  /// How many of the capture's first tokens may have been fitted on.
-  int64_t tokens_seen_by(const Calibration& calibration) const;
+  /// The tokens that may have been fitted on, as ascending ranges. A range may reach `kWindow` - 1
+  /// tokens beyond the shared run, and takes in any gap of under `kNgram` before it. Any thread may
+  /// call this.
+  std::vector<TokenRange> seen_by(std::span<const TextPrint> texts) const;
 
  private:
-  void add(uint64_t token);
+  struct Found {
+    std::mutex mutex;
+    std::map<TextPrint, std::vector<TokenRange>> by_text;
+  };
 
-  std::vector<uint64_t> of_prefix_;  // by length, from 0
+  std::vector<int64_t> ids_;
+  std::shared_ptr<Found> found_ = std::make_shared<Found>();  // every layer asks the same
 };
+
+/// Sorted, with those joined that overlap or that lie at most `gap` tokens apart.
+std::vector<TokenRange> merged(std::vector<TokenRange> ranges, int64_t gap = 0);
+/// How many tokens of `within` lie in these disjoint ranges.
+int64_t tokens_in(std::span<const TokenRange> ranges, TokenRange within = {0, INT64_MAX});
 
 }  // namespace kvlens

@@ -7,6 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/plan/preset/codec_yaml.h"
+#include "core/plan/preset/model_identity_yaml.h"
 
 namespace kvlens {
 namespace {
@@ -32,7 +33,10 @@ class CalibrationReader {
     if (!read.codec.needs_fit())
       item.fail("this calibration's codec takes none; give it a static scale, as fp8_tensor has");
     for (const auto& [key, entry] : found) {
-      if (key == "model") read.model = counted(entry, entry.text());
+      if (key == "model") {
+        read.model = read_model_identity(entry);
+        counted(entry, read.model.name + read.model.weights_id + read.model.type);
+      }
       if (key == "source") read.source = counted(entry, entry.text());
       if (key == "origin" && entry.choice(std::array{name_of(FitOrigin::loaded),
                                                      name_of(FitOrigin::calibrated)}) == 1) {
@@ -63,8 +67,9 @@ class CalibrationReader {
   }
 
   TextPrint text_print(const YamlEntry& text) {
-    const YamlEntry::Map found = text.members({"tokens", "digests"});
-    if (found.size() < 2) text.fail("a text needs tokens and digests");
+    const YamlEntry::Map found = text.members({"tokens", "digests", "ngrams"});
+    if (!found.contains("tokens") || !found.contains("digests"))
+      text.fail("a text needs tokens and digests");
     TextPrint print{found.at("tokens").integer(0, kMaxTokens), {}};
     for (const YamlEntry& digest : counted(text, found.at("digests").items())) {
       const std::string digits = digest.text();
@@ -72,7 +77,18 @@ class CalibrationReader {
       if (std::from_chars(digits.data(), end, print.digests.emplace_back(), 16).ptr != end)
         digest.fail("digests: expected hexadecimal digits");
     }
+    if (found.contains("ngrams")) print.ngrams = counted(text, ngrams(found.at("ngrams")));
     return print;
+  }
+
+  static std::vector<uint64_t> ngrams(const YamlEntry& entry) {
+    const std::vector<unsigned char> bytes = YAML::DecodeBase64(entry.text());
+    if (bytes.empty() || bytes.size() % TextPrint::kNgramBytes != 0)
+      entry.fail("ngrams: expected 48-bit hashes in base64");
+    std::vector<uint64_t> hashes(bytes.size() / TextPrint::kNgramBytes);
+    for (size_t i = 0; i < hashes.size(); ++i)
+      std::memcpy(&hashes[i], &bytes[i * TextPrint::kNgramBytes], TextPrint::kNgramBytes);
+    return hashes;
   }
 
   Fit fit(const YamlEntry& layer) {
@@ -120,21 +136,28 @@ void write_numbers(YAML::Emitter& out, const std::vector<float>& numbers) {
   out << YAML::EndSeq;
 }
 
+void write_text_print(YAML::Emitter& out, const TextPrint& text) {
+  out << YAML::Flow << YAML::BeginMap << "tokens" << text.tokens << "digests" << YAML::BeginSeq;
+  for (const uint64_t digest : text.digests)
+    out << YAML::SingleQuoted << fmt::format("{:016x}", digest);
+  out << YAML::EndSeq;
+  std::vector<unsigned char> bytes(text.ngrams.size() * TextPrint::kNgramBytes);
+  for (size_t i = 0; i < text.ngrams.size(); ++i)
+    std::memcpy(&bytes[i * TextPrint::kNgramBytes], &text.ngrams[i], TextPrint::kNgramBytes);
+  if (!bytes.empty()) out << "ngrams" << YAML::Binary(bytes.data(), bytes.size());
+  out << YAML::EndMap;
+}
+
 void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
   out << YAML::BeginMap << "side" << std::string(name_of(calibration.side)) << "codec"
       << YAML::Flow;
   write_codec(out, calibration.codec);
   out << "origin" << std::string(name_of(calibration.origin));
-  if (!calibration.model.empty()) write_text(out << "model", calibration.model);
+  if (calibration.model != ModelIdentity()) write_model_identity(out << "model", calibration.model);
   if (!calibration.source.empty()) write_text(out << "source", calibration.source);
   if (!calibration.texts.empty()) {
     out << "texts" << YAML::BeginSeq;
-    for (const TextPrint& text : calibration.texts) {
-      out << YAML::Flow << YAML::BeginMap << "tokens" << text.tokens << "digests" << YAML::BeginSeq;
-      for (const uint64_t digest : text.digests)
-        out << YAML::SingleQuoted << fmt::format("{:016x}", digest);
-      out << YAML::EndSeq << YAML::EndMap;
-    }
+    for (const TextPrint& text : calibration.texts) write_text_print(out, text);
     out << YAML::EndSeq;
   }
   out << "layers" << YAML::BeginMap;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 
 #include "core/base/error.h"
@@ -52,16 +51,18 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
   }
 }
 
-void warn_of_other_scales(const Preset& preset, const ModelShape& shape, Plan& plan) {
-  const auto own_name = [](const std::string& model) {
-    return std::filesystem::path(model).filename();
-  };
+void warn_of_other_model(const Preset& preset, const ModelShape& shape, Plan& plan) {
+  if (const auto mismatch = model_mismatch(preset.tuned_for.value_or(ModelIdentity()), shape))
+    plan.warnings.push_back(fmt::format("This plan was tuned for {}.", *mismatch));
   for (const SharedCalibration& saved : preset.calibrations) {
-    if (saved->model.empty() || own_name(saved->model) == own_name(shape.name)) continue;
-    plan.warnings.push_back(
-        fmt::format("The calibration was made on {}, and this is {}.", saved->model, shape.name));
+    const auto mismatch = model_mismatch(saved->model, shape);
+    if (!mismatch || saved->model == preset.tuned_for) continue;
+    plan.warnings.push_back(fmt::format("The calibration was made on {}.", *mismatch));
     break;
   }
+}
+
+void warn_of_unloaded_scales(const ModelShape& shape, Plan& plan) {
   const auto assumes_scale = [](const LayerPlan& layer) {
     return !layer.ignored &&
            (layer.codecs.key == find_codec("fp8") || layer.codecs.value == find_codec("fp8"));
@@ -112,8 +113,10 @@ std::string scale_remark(std::span<const int> layers, Side side, std::string_vie
 }
 
 void Plan::check_fits() const {
-  if (!faults.empty())
-    throw InputError("{}: its scales cannot be used.\n- {}", name, joined(faults, "\n- "));
+  if (faults.empty()) return;
+  // A warning often gives the cause, such as a calibration for another model.
+  throw InputError("{}: its scales cannot be used.\n- {}{}{}", name, joined(faults, "\n- "),
+                   warnings.empty() ? "" : "\n", joined(warnings, "\n"));
 }
 
 Plan resolve(const Preset& preset, const ModelShape& shape) {
@@ -131,7 +134,8 @@ Plan resolve(const Preset& preset, const ModelShape& shape) {
   }
   apply(preset.ignore, "ignore", shape, plan, [](LayerPlan& layer) { layer.ignored = true; });
   for (const Side side : kSides) attach_calibrations(preset, side, plan);
-  warn_of_other_scales(preset, shape, plan);
+  warn_of_other_model(preset, shape, plan);
+  warn_of_unloaded_scales(shape, plan);
   return plan;
 }
 

@@ -28,6 +28,7 @@ struct Preset {
   Keep keep;
   Arithmetic arithmetic;
   std::vector<SharedCalibration> calibrations;
+  std::optional<ModelIdentity> tuned_for{};  ///< the model on which a search chose its codecs
 
   bool operator==(const Preset&) const = default;
 };

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/plan/preset/calibration_yaml.h"
 #include "core/plan/preset/codec_yaml.h"
+#include "core/plan/preset/model_identity_yaml.h"
 
 namespace kvlens {
 namespace {
@@ -39,8 +40,8 @@ class Reader {
   Preset preset(const YamlEntry& whole) {
     check_version(whole);
     const YamlEntry::Map found =
-        whole.members({"kvlens", "name", "description", "base", "key", "value", "attention",
-                       "ignore", "overrides", "keep", "calibration"});
+        whole.members({"kvlens", "name", "description", "tuned_for", "base", "key", "value",
+                       "attention", "ignore", "overrides", "keep", "calibration"});
     if (std::ranges::none_of(std::array{"base", "key", "value", "attention", "overrides"},
                              [&](const char* key) { return found.contains(key); })) {
       whole.fail("the preset has no KV settings; give it a base, a key or a value");
@@ -51,6 +52,7 @@ class Reader {
     for (const auto& [key, entry] : found) {
       if (key == "name") preset.name = entry.one_line();
       if (key == "description" && !entry.node.IsNull()) preset.description = entry.text();
+      if (key == "tuned_for") preset.tuned_for = read_model_identity(entry);
       if (key == "key") preset.codecs.key = read_codec(entry, Side::key, bases_);
       if (key == "value") preset.codecs.value = read_codec(entry, Side::value, bases_);
       if (key == "attention") preset.arithmetic = read_arithmetic(entry);

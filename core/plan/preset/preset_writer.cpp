@@ -1,5 +1,6 @@
 #include "core/plan/preset/calibration_yaml.h"
 #include "core/plan/preset/codec_yaml.h"
+#include "core/plan/preset/model_identity_yaml.h"
 
 namespace kvlens {
 namespace {
@@ -20,6 +21,7 @@ std::string to_yaml(const Preset& preset) {
   out << YAML::BeginMap << "kvlens" << 1 << "name";
   write_text(out, preset.name);
   if (!preset.description.empty()) write_text(out << "description", preset.description);
+  if (preset.tuned_for) write_model_identity(out << "tuned_for", *preset.tuned_for);
   for (const Side side : kSides)
     write_codec(out << std::string(name_of(side)), preset.codecs[side]);
   if (preset.arithmetic.is_lossy()) write_arithmetic(out << "attention", preset.arithmetic);

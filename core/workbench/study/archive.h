@@ -34,6 +34,8 @@ class Archive {
   Store& store() const { return *store_; }
   size_t layers() const { return store_->shape.layers.size(); }
   Archive operator[](const std::string& key) const;
+  /// False only for a field that the file being read lacks, as one of an earlier release may.
+  bool is_present() const { return !source_ || source_->is_set(); }
   /// Of what was read.
   void require(bool holds, std::string_view expected) const;
 
@@ -123,5 +125,6 @@ void record_tuning(const Archive& archive, Tuning& tuning);
 /// Without the predictions at each position.
 void record_figures(const Archive& archive, Preset& preset, Quality& quality);
 void record_keep(const Archive& archive, Keep& keep);
+void record_range(const Archive& archive, TokenRange& range);
 
 }  // namespace kvlens

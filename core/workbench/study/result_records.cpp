@@ -149,6 +149,9 @@ void record_qualities(const Archive& a, std::vector<Checked>& qualities) {
     Predictions& predictions = quality.predictions;
     item["kl"].reals(predictions.kl, quality.baseline->ids.size());
     record_predictions(item, predictions, predictions.kl.size());
+    item.require(merged(quality.left_out) == quality.left_out &&
+                     tokens_in(quality.left_out, {std::ssize(predictions.kl), kMaxTokens}) == 0,
+                 "left-out positions that ascend within the text");
     item["quantized_by_layer"].wholes(predictions.log.quantized_values, 0, Archive::kAny);
     item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
                                        "a count for each layer");
@@ -243,6 +246,11 @@ void record_latency(const Archive& a, Compared<Latency>& timed) {
 void record_figures(const Archive& a, Preset& preset, Quality& quality) {
   a["preset"].plan(preset, quality.plan);
   a["judged_from"].whole(quality.judged_from, 0, kMaxTokens);
+  if (a["left_out"].is_present()) {
+    a["left_out"].list(quality.left_out, 0, kMaxTokens, record_range);
+  } else if (quality.judged_from > 0) {
+    quality.left_out = {{0, quality.judged_from}};
+  }
   a["bits_per_value"].real(quality.bits_per_value);
   a["quantized_values"].whole(quality.quantized_values, 0, Archive::kAny);
   a["kl_mean"].real(quality.kl_mean);

@@ -51,6 +51,7 @@ void record_model(const Archive& a, Capture& outline) {
   ModelShape& shape = outline.shape;
   a["name"].text(shape.name);
   a["type"].text(shape.type);
+  if (a["weights_id"].is_present()) a["weights_id"].text(shape.weights_id);
   a["config"].text(outline.config);
   a["context"].whole(shape.context, 1, kMaxTokens);
   a["hybrid"].flag(shape.is_hybrid);
@@ -227,7 +228,9 @@ void write_study(const Output& output, Study study, Backend& backend, const Prog
 ModelShape load_model_shape(const std::string& model, const Progress& progress) {
   if (is_capture_file(model)) return read_study(model, progress).capture->shape;
   const ModelSource source(model, progress);
-  return read_model_shape(Json::read(source.config_file()), source.name());
+  ModelShape shape = read_model_shape(Json::read(source.config_file()), source.name());
+  shape.weights_id = source.weights_id();
+  return shape;
 }
 
 }  // namespace kvlens

@@ -83,12 +83,12 @@ void record_checked(const Archive& a, Checked& checked) {
   checked.quality = std::make_shared<const Quality>(std::move(quality));
 }
 
+}  // namespace
+
 void record_range(const Archive& a, TokenRange& range) {
   a["begin"].whole(range.begin, 0, kMaxTokens);
   a["end"].whole(range.end, 0, kMaxTokens);
 }
-
-}  // namespace
 
 void record_keep(const Archive& a, Keep& keep) {
   a["first"].whole(keep.first, 0, kMaxTokens);

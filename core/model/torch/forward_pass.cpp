@@ -1,4 +1,4 @@
-#include "core/model/torch/reading.h"
+#include "core/model/torch/forward_pass.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
@@ -20,7 +20,7 @@ int64_t logits_per_block(const at::Tensor& hidden) { return hidden.is_cuda() ? 1
 /// KL(p ‖ q) of each row, as Σ p·(log p − log q) + (q − p). The last term sums to zero, but it
 /// cancels the rounding of both normalisers, which in float32 would drown a KL below 1e-6.
 /// `log_q` is used up.
-at::Tensor divergence(const at::Tensor& p, const at::Tensor& log_p, const at::Tensor& log_q) {
+at::Tensor kl_divergence(const at::Tensor& p, const at::Tensor& log_p, const at::Tensor& log_q) {
   const at::Tensor terms = log_q.exp().sub_(p);
   return terms.addcmul_(p, log_q.sub_(log_p), -1).sum(-1);
 }
@@ -38,31 +38,35 @@ void add_details(const at::Tensor& log_p, const at::Tensor& next_ids, Prediction
   }
 }
 
-class TorchReading final : public Reading {
+class TorchForwardPass final : public ForwardPass {
  public:
-  TorchReading(Network& network, Backend& backend, std::vector<int64_t> ids)
-      : network_(network), backend_(backend), ids_(std::move(ids)) {}
+  TorchForwardPass(Transformer& transformer, Backend& backend, std::vector<int64_t> ids)
+      : transformer_(transformer),
+        shape_(transformer.shape()),
+        backend_(backend),
+        ids_(std::move(ids)) {}
 
   const Predictions& exact() const override { return exact_; }
 
   std::vector<float> logits() override {
     if (!final_states_.defined()) compare({}, {});
-    return with_torch([&] { return to_vector<float>(network_.logits(final_states_)); });
+    return with_torch([&] { return to_vector<float>(transformer_.logits(final_states_)); });
   }
 
   std::vector<Predictions> compare(std::span<const FittedPlan> plans,
                                    const Progress& progress) override {
     return with_torch([&] {
-      const FittedPlan unquantized(network_.layers().size());
-      std::vector<Predictions> results = blank(plans.size() + 1);
+      const FittedPlan unquantized(shape_.layers.size());
+      std::vector<Predictions> results = empty_predictions(plans.size() + 1);
       std::vector<Run> runs;
       runs.reserve(results.size());
-      for (size_t i = 0; i < plans.size(); ++i) runs.push_back({&plans[i], &results[i], 0});
+      for (size_t i = 0; i < plans.size(); ++i)
+        runs.push_back({&plans[i], &results[i], LayerIndex{0}});
       const bool with_exact = exact_.choices.empty();
-      if (with_exact) runs.push_back({&unquantized, &results.back(), 0});
+      if (with_exact) runs.push_back({&unquantized, &results.back(), LayerIndex{0}});
 
       const at::Tensor hidden = embedded().repeat({std::ssize(runs), 1, 1});
-      advance(runs, hidden, 1, progress);
+      run_layers(runs, hidden, 1, progress);
       if (with_exact) set_final_states(hidden[-1].clone());
       predict(runs, hidden, true, progress);
       if (with_exact) exact_ = std::move(results.back());
@@ -71,23 +75,23 @@ class TorchReading final : public Reading {
     });
   }
 
-  std::vector<Predictions> try_out(std::span<const FittedPlan> plans,
-                                   const Progress& progress) override {
+  std::vector<Predictions> run_trials(std::span<const FittedPlan> plans,
+                                      const Progress& progress) override {
     return with_torch([&] {
       if (states_.empty()) remember_states(progress);
-      std::vector<Predictions> results = blank(plans.size());
+      std::vector<Predictions> results = empty_predictions(plans.size());
       std::vector<Run> runs;
       runs.reserve(results.size());
       for (size_t i = 0; i < plans.size(); ++i)
-        runs.push_back({&plans[i], &results[i], first_lossy_layer(plans[i])});
+        runs.push_back({&plans[i], &results[i], first_lossy_layer(plans[i], shape_)});
       std::ranges::stable_sort(runs, {}, &Run::first_layer);
 
       std::vector<at::Tensor> starts;
       starts.reserve(runs.size());
       for (const Run& run : runs) starts.push_back(states_[run.first_layer]);
       const at::Tensor hidden = at::cat(starts);
-      advance(runs, hidden, std::max<int64_t>(rows_per_pass(hidden.device()) / hidden.size(1), 1),
-              progress);
+      run_layers(runs, hidden,
+                 std::max<int64_t>(rows_per_pass(hidden.device()) / hidden.size(1), 1), progress);
       predict(runs, hidden, false, progress);
       return results;
     });
@@ -97,53 +101,58 @@ class TorchReading final : public Reading {
   struct Run {
     const FittedPlan* plan;
     Predictions* result;
-    size_t first_layer;
+    LayerIndex first_layer;
   };
 
-  std::vector<Predictions> blank(size_t count) const {
-    return {count, {{}, {}, {}, {std::vector<int64_t>(network_.layers().size())}}};
+  std::vector<Predictions> empty_predictions(size_t count) const {
+    return {count, {{}, {}, {}, {std::vector<int64_t>(shape_.layers.size())}}};
   }
 
-  at::Tensor embedded() const { return network_.embed(at::tensor(ids_).unsqueeze(0), 0); }
+  at::Tensor embedded() const { return transformer_.embed(at::tensor(ids_).unsqueeze(0), 0); }
 
   void set_final_states(const at::Tensor& states) {
-    check_no_overflow(states, network_.files().config.shape.name, "the model");
+    check_no_overflow(states, shape_.name, "the model");
     final_states_ = states;
   }
 
+  /// Takes each sequence, a row of the [sequences, tokens, hidden] states, through one layer.
+  void run_layer(LayerIndex index, const DecoderBlock& block,
+                 std::vector<QuantizingCache::Sequence> sequences, const at::Tensor& hidden,
+                 const Progress& progress) {
+    std::optional<QuantizingCache> cache;
+    if (const std::optional<CacheSlot> slot = shape_.slot_of(index))
+      cache.emplace(transformer_, *slot, std::move(sequences), std::ssize(ids_), backend_);
+    block.forward(hidden, 0, cache ? &*cache : nullptr,
+                  [&] { progress.step("Running the model", to_int(index), shape_.layer_count); });
+  }
+
   void remember_states(const Progress& progress) {
-    const FittedLayer unquantized;
-    std::vector<at::Tensor> states{embedded()};
-    for (const LayerShape& shape : network_.layers()) {
-      QuantizingCache cache(network_, shape.index, {{&unquantized, nullptr}}, std::ssize(ids_),
-                            backend_);
-      states.push_back(states.back().clone());
-      network_.block(shape.index)->advance(states.back(), 0, cache, [&] {
-        progress.step("Running the model", shape.index, std::ssize(network_.layers()));
-      });
+    const FittedPlan unquantized(shape_.layers.size());
+    ByLayer<at::Tensor> states;
+    at::Tensor hidden = embedded();
+    for (const LayerIndex index : shape_.layer_indices()) {
+      states.push_back(hidden.clone());
+      run_layer(index, *transformer_.block(index), {{&unquantized, nullptr}}, hidden, progress);
     }
-    set_final_states(states.back()[0]);
+    set_final_states(hidden[0]);
+    states.push_back(std::move(hidden));
     states_ = std::move(states);
   }
 
-  /// Takes each run, a row of `hidden`, from its first layer to the end. Those ascend.
-  void advance(std::span<const Run> runs, const at::Tensor& hidden, int64_t batch_size,
-               const Progress& progress) {
-    for (size_t layer = 0; layer < network_.layers().size(); ++layer) {
+  /// Takes each run, a row of `hidden`, from its first layer to the end. Those layers ascend.
+  void run_layers(std::span<const Run> runs, const at::Tensor& hidden, int64_t batch_size,
+                  const Progress& progress) {
+    for (const LayerIndex index : shape_.layer_indices()) {
       const int64_t started =
-          std::ranges::upper_bound(runs, layer, {}, &Run::first_layer) - runs.begin();
+          std::ranges::upper_bound(runs, index, {}, &Run::first_layer) - runs.begin();
       if (started == 0) continue;
-      const std::shared_ptr<const DecoderBlock> block = network_.block(layer);
+      const std::shared_ptr<const DecoderBlock> block = transformer_.block(index);
       for (int64_t first = 0; first < started; first += batch_size) {
         const int64_t count = std::min(batch_size, started - first);
         std::vector<QuantizingCache::Sequence> batch;
         for (const Run& run : runs.subspan(first, count))
-          batch.push_back({&(*run.plan)[layer], &run.result->log});
-        QuantizingCache cache(network_, layer, batch, std::ssize(ids_), backend_);
-        block->advance(hidden.narrow(0, first, count), 0, cache, [&] {
-          progress.step("Running the model", static_cast<int64_t>(layer),
-                        std::ssize(network_.layers()));
-        });
+          batch.push_back({run.plan, &run.result->log});
+        run_layer(index, *block, std::move(batch), hidden.narrow(0, first, count), progress);
       }
     }
   }
@@ -152,20 +161,20 @@ class TorchReading final : public Reading {
                const Progress& progress) {
     const int64_t tokens = std::ssize(ids_);
     const int64_t rows = static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::max<int64_t>(logits_per_block(hidden) / network_.files().config.vocabulary, 1)));
+        std::max<int64_t>(logits_per_block(hidden) / transformer_.files().config.vocabulary, 1)));
     const at::Tensor next_ids = at::tensor(ids_).roll(-1).to(hidden.device());
     const at::Tensor kl = at::empty({std::ssize(runs), tokens}, hidden.options().dtype(at::kFloat));
     for (int64_t first = 0; first < tokens; first += rows) {
       const auto block_of = [&](const at::Tensor& all) {
         return all.slice(0, first, first + rows);
       };
-      const at::Tensor log_p = network_.logits(block_of(final_states_)).log_softmax(-1);
+      const at::Tensor log_p = transformer_.logits(block_of(final_states_)).log_softmax(-1);
       const at::Tensor p = log_p.exp();
       for (int64_t i = 0; i < std::ssize(runs); ++i) {
         progress.step("Comparing predictions", first, tokens);
-        const at::Tensor log_q = network_.logits(block_of(hidden[i])).log_softmax(-1);
+        const at::Tensor log_q = transformer_.logits(block_of(hidden[i])).log_softmax(-1);
         if (detailed) add_details(log_q, block_of(next_ids), *runs[i].result);
-        block_of(kl[i]).copy_(divergence(p, log_p, log_q));
+        block_of(kl[i]).copy_(kl_divergence(p, log_p, log_q));
       }
     }
     const at::Tensor on_host = kl.nan_to_num(INFINITY, INFINITY, INFINITY).clamp_min(0).cpu();
@@ -175,20 +184,21 @@ class TorchReading final : public Reading {
     }
   }
 
-  Network& network_;
+  Transformer& transformer_;
+  const ModelShape& shape_;
   Backend& backend_;
   std::vector<int64_t> ids_;
   // Of the exact model.
-  std::vector<at::Tensor> states_;  // before each layer and after the last; only for trials
+  ByLayer<at::Tensor> states_;  // before each layer and after the last; only for trials
   at::Tensor final_states_;
   Predictions exact_;
 };
 
 }  // namespace
 
-std::unique_ptr<Reading> make_reading(Network& network, Backend& backend,
-                                      std::vector<int64_t> ids) {
-  return std::make_unique<TorchReading>(network, backend, std::move(ids));
+std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend& backend,
+                                               std::vector<int64_t> ids) {
+  return std::make_unique<TorchForwardPass>(transformer, backend, std::move(ids));
 }
 
 }  // namespace kvlens

@@ -7,15 +7,15 @@
 
 #include "core/model/forward/forward.h"
 #include "core/model/torch/attention.h"
-#include "core/model/torch/network.h"
+#include "core/model/torch/transformer.h"
 
 namespace kvlens {
 namespace {
 
 /// Keeps a layer's keys and values, and the queries at the wanted positions.
-class RecordingCache final : public KvCache {
+class CapturingCache final : public KvCache {
  public:
-  RecordingCache(const LayerShape& shape, int64_t tokens, const std::vector<int64_t>& positions,
+  CapturingCache(const LayerShape& shape, int64_t tokens, const std::vector<int64_t>& positions,
                  at::TensorOptions options)
       : shape_(shape),
         positions_(positions),
@@ -26,7 +26,7 @@ class RecordingCache final : public KvCache {
 
   int64_t capacity() const override { return cache_.key.size(2); }
 
-  at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& fresh) override {
+  at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& new_kv) override {
     const auto [start, end] = queries.positions();
     sinks_ = queries.sinks;
     const int64_t first = std::ranges::lower_bound(positions_, start) - positions_.begin();
@@ -34,14 +34,14 @@ class RecordingCache final : public KvCache {
     const at::Tensor wanted = at::tensor(at::IntArrayRef(positions_).slice(first, count),
                                          queries_.options().dtype(at::kLong));
     queries_.narrow(1, first, count).copy_(queries.vectors[0].index_select(1, wanted.sub(start)));
-    for (const Side side : kSides) cache_[side].slice(2, start, end).copy_(fresh[side]);
+    for (const Side side : kSides) cache_[side].slice(2, start, end).copy_(new_kv[side]);
     return attend(queries, cache_, shape_);
   }
 
-  CapturedLayer layer(const DecoderConfig& config, at::Device home) const {
+  CapturedLayer layer(const DecoderConfig& config, at::Device device) const {
     const auto shared = [&](const at::Tensor& made) {
       check_no_overflow(made, config.shape.name, shape_.module_name);
-      const at::Tensor tensor = made.to(home);
+      const at::Tensor tensor = made.to(device);
       const TensorView view = view_of(tensor);  // whose strides are arbitrary where a size is 1
       return Tensor{TensorView::dense(view.data, view.dtype, view.extent, view.device),
                     std::make_shared<at::Tensor>(tensor)};
@@ -64,40 +64,40 @@ class RecordingCache final : public KvCache {
 };
 
 /// A capture that would crowd the GPU goes to the host, and is streamed from there.
-at::Device home_of_capture(const Network& network, int64_t tokens) {
-  const at::Device device = network.options().device();
+at::Device capture_device(const Transformer& transformer, int64_t tokens) {
+  const at::Device device = transformer.options().device();
   if (!device.is_cuda()) return device;
-  int64_t bytes = 0;
-  for (const LayerShape& shape : network.layers())
-    bytes += tokens * shape.kv_heads * (shape.dim.key + shape.dim.value) *
-             size_of(network.files().dtype);
   const size_t free = c10::getDeviceAllocator(at::kCUDA)->getMemoryInfo(0).first;
-  return bytes <= static_cast<int64_t>(free / 3) ? device : at::Device(at::kCPU);
+  return transformer.cache_bytes(tokens) <= static_cast<int64_t>(free / 3) ? device
+                                                                           : at::Device(at::kCPU);
 }
 
 }  // namespace
 
-Capture record(Network& network, const std::vector<int64_t>& ids,
-               const std::vector<int64_t>& query_positions, const Progress& progress) {
-  const ModelFiles& model = network.files();
+Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
+                     const std::vector<int64_t>& query_positions, const Progress& progress) {
+  const ModelFiles& model = transformer.files();
   Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
-  const at::Tensor hidden = network.embed(at::tensor(ids).unsqueeze(0), 0);
-  const at::Device home = home_of_capture(network, capture.tokens);
-  for (const LayerShape& shape : network.layers()) {
-    RecordingCache cache(shape, capture.tokens, query_positions, network.options());
-    network.block(shape.index)->advance(hidden, 0, cache, [&] {
-      progress.step("Running the model", shape.index, capture.shape.layer_count);
+  const at::Tensor hidden = transformer.embed(at::tensor(ids).unsqueeze(0), 0);
+  const at::Device device = capture_device(transformer, capture.tokens);
+  const ModelShape& shape = transformer.shape();
+  for (const LayerIndex index : shape.layer_indices()) {
+    std::optional<CapturingCache> cache;
+    if (const std::optional<CacheSlot> slot = shape.slot_of(index))
+      cache.emplace(shape.layer_in(*slot), capture.tokens, query_positions, transformer.options());
+    transformer.block(index)->forward(hidden, 0, cache ? &*cache : nullptr, [&] {
+      progress.step("Running the model", to_int(index), shape.layer_count);
     });
-    capture.layers.push_back(cache.layer(model.config, home));
+    if (cache) capture.layers.push_back(cache->layer(model.config, device));
   }
   return capture;
 }
 
 Capture capture_model(const PreparedRun& run, Device device, const Progress& progress) {
   return with_torch([&] {
-    Network network(run.model, device, 0);
+    Transformer transformer(run.model, device, 0);
     Capture capture =
-        record(network, run.passage.part({0, run.tokens}), run.query_positions, progress);
+        capture_pass(transformer, run.passage.part({0, run.tokens}), run.query_positions, progress);
     // The backend allocates apart from LibTorch, and needs the room that the weights had.
     if (device == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
     return capture;

@@ -10,9 +10,9 @@
 namespace kvlens {
 
 /// What the caches of several runs of one plan did, and what they should have done.
-class Proof {
+class CacheAudit {
  public:
-  explicit Proof(const Plan& plan);
+  explicit CacheAudit(const Plan& plan);
 
   /// For a run over `length` tokens, of which the first is token `offset` of the text.
   void add(const CacheLog& log, const Plan& plan, int64_t length, int64_t offset = 0);
@@ -22,11 +22,12 @@ class Proof {
   /// `plan_warnings`, and any overflow.
   std::vector<std::string> warnings(const Plan& plan) const;
 
-  const std::vector<int64_t>& by_layer() const { return counted_; }
+  const std::vector<int64_t>& by_slot() const { return counted_; }
   int64_t quantized_values() const;
   int64_t longest_run() const { return longest_run_; }
 
  private:
+  // By cache slot.
   std::vector<int64_t> counted_;
   std::vector<int64_t> due_;
   int64_t longest_run_ = 1;
