@@ -5,8 +5,6 @@
 #include <QProxyStyle>
 #include <QStyleOption>
 
-#include "core/base/colours.h"
-
 namespace kvlens::theme {
 namespace {
 
@@ -72,13 +70,15 @@ void apply(Scheme scheme) {
     return was_dark;
   }();
   QApplication::setPalette(scheme == Scheme::dark || (scheme == Scheme::desktop && is_desktop_dark)
-                               ? palette_of(0x2E3136, 0x1E2023, 0xE4E6EA)
-                               : palette_of(0xF0F1F3, Qt::white, 0x1B1D21));
+                               ? palette_of(0x2E3136, 0x1E2023, Colour::text().rgb(true))
+                               : palette_of(0xF0F1F3, Qt::white, Colour::text().rgb(false)));
 }
 
-QColor series(int index) {
-  return kSeriesColours[static_cast<size_t>(index) % kSeriesColours.size()];
+QColor resolved(Colour colour) {
+  return translucent(colour.rgb(is_dark(QApplication::palette())), colour.opacity);
 }
+
+QColor series(int index) { return Colour::preset(index).rgb(); }
 
 QIcon swatch(int index) {
   QPixmap dot(48, 48);
@@ -92,12 +92,6 @@ QIcon swatch(int index) {
   QIcon icon(dot);
   icon.addPixmap(dot, QIcon::Selected);
   return icon;
-}
-
-QColor ramp(double share) {
-  const double place = is_dark(QApplication::palette()) ? 3.5 + 5.4 * share : 6.4 * share;
-  const auto below = static_cast<size_t>(place);
-  return blend(kViridis[below], kViridis[below + 1], place - static_cast<double>(below));
 }
 
 QColor translucent(QColor colour, double opacity) {

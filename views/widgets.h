@@ -8,9 +8,6 @@
 #include <QLabel>
 #include <QPlainTextEdit>
 #include <QPushButton>
-#include <QTableWidget>
-#include <optional>
-#include <vector>
 
 namespace kvlens {
 
@@ -59,38 +56,6 @@ class Notice : public QFrame {
   QColor accent_;
   QLabel* label_ = plain_label();
   QPushButton* button_ = new QPushButton;
-};
-
-/// A few rows of figures, as tall as they need.
-class FigureTable : public QTableWidget {
-  Q_OBJECT
-
- public:
-  struct Cell {
-    QString text;
-    std::optional<double> value{};  ///< sorts the column, and sets the text right
-    std::optional<int> preset{};    ///< whose colour to show
-  };
-  using Row = std::vector<Cell>;
-
-  /// One column takes the spare room.
-  FigureTable(const QStringList& headings, bool sortable, int wide_column = 0);
-  void set_rows(const std::vector<Row>& rows);
-  /// A line for each heading's tooltip.
-  void explain(const QStringList& explanations);
-  /// As for a `Figure`.
-  void set_source(const QString& source) { source_ = source; }
-
- protected:
-  void resizeEvent(QResizeEvent* event) override;
-
- private:
-  void fit();
-  QString csv() const;
-
-  int wide_column_;
-  int wide_width_ = 0;  // at least
-  QString source_;
 };
 
 }  // namespace kvlens

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/deploy/import/import.h"
+#include "core/workbench/display/csv.h"
 #include "core/workbench/display/terminal.h"
 #include "core/workbench/study/study_file.h"
 #include "core/workbench/tables/error_tables.h"
@@ -50,6 +51,17 @@ TEST(Terminal, PadsByCharactersAndKeepsARowOnOneLine) {
             "né            –  20.0 µs\n"
             "b          1.00   1.00 s\n\n"
             "A note.");
+}
+
+TEST(Csv, ANameStaysTextAndAFigureKeepsItsDigits) {
+  const Table table{
+      .columns = {Column::of_text("Name"), Column::in("s", "Time", ""), kl_interval_column()},
+      .rows = {{{" =1+1"}, duration_cell(-1.23456e-3), interval_cell({1, 2})},
+               {{"a,\"b\"\nc"}, {}, {"x;y"}}}};
+  EXPECT_EQ(csv_text(table, "@x"),
+            "Name,Time (s),95% interval,Source\r\n"
+            "'=1+1,-0.00123456,1.00 to 2.00,'@x\r\n"
+            "\"a,\"\"b\"\" c\",,\"x;y\",\r\n");
 }
 
 TEST(Tables, RowsShareANoteAndANoteOfAllRowsNamesNone) {

@@ -85,6 +85,17 @@ def test_the_reports_yaml_is_the_exports(cli, sample_capture, tmp_path):
     assert "b" not in [tag for tag, _ in parts]
 
 
+def test_a_report_names_an_edited_built_in_as_edited(cli, sample_capture, tmp_path):
+    study, page = tmp_path / "a.kvstudy", tmp_path / "a.html"
+    cli("study", sample_capture, "--preset", "fp8", "--ignore", "0", "-o", study)
+    cli("report", study, "-o", page)
+    parts = Page(page.read_text().split("\n", 1)[1]).parts
+    ours = next(yaml.safe_load(text) for tag, text in parts if tag == "pre")
+    assert (ours["name"], ours["ignore"]) == ("fp8-edited", [0])
+    assert "the ignore list is 0" in ours["description"]
+    assert ["h2", "The chosen preset: A · fp8-edited\n"] in parts
+
+
 def test_a_hub_token_reaches_no_study_report_or_log(cli, model, tmp_path):
     edit_config(model, lambda config: config.update(use_auth_token=TOKEN))
     (tmp_path / "serve.yaml").write_text(f"hf-token: {TOKEN}\nkv-cache-dtype: fp8\n")

@@ -70,7 +70,7 @@ class ExchangeTest : public QObject {
     QVERIFY(driver.settle());
     const QAbstractItemModel* errors = driver.find<QAbstractItemView>("nearest_errors")->model();
     QCOMPARE(errors->rowCount(), 2);
-    const double offered = errors->index(1, 2).data().toDouble();
+    const double offered = errors->index(1, 3).data().toDouble();
 
     QTest::mouseClick(driver.find<QPushButton>("use_nearest"), Qt::LeftButton);
     QVERIFY(driver.settle() && can_write(driver));

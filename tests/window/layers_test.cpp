@@ -21,7 +21,7 @@ class LayersTest : public QObject {
     const Map& map = driver.find<HeatMap>("error_map")->map();
     QCOMPARE(map.columns(), 30);
     QCOMPARE(map.rows, 9);
-    QVERIFY(map.title.startsWith("Output error"));
+    QVERIFY(map.title.starts_with("Output error"));
     QVERIFY(map.hatched[0] && !map.hatched[2] && map.at(0, 0) > 0);
     QVERIFY(driver.message("sample_notice").contains("SmolLM2-135M-Instruct"));
     const Compute& compute = driver.workbench.compute();
@@ -119,8 +119,21 @@ class LayersTest : public QObject {
     Driver::choose(driver.find<QComboBox>("metric"), "Value error");
     QVERIFY(driver.settle());
     QCOMPARE(map->map().rows, 3);
-    QCOMPARE(map->map().selected, QPoint(23, 2));
+    QVERIFY(map->map().selected == (MapCell{23, 2}));
     QCOMPARE(driver.workbench.selection().side, Side::value);
+  }
+
+  void shortcuts_move_the_selection_and_edit() {
+    Driver driver;
+    auto* table = driver.find<QTreeView>("layers");
+    table->setFocus();
+    for (const char* keys : {"Ctrl+Right", "Ctrl+Down", "Ctrl+T", "Ctrl+I", "Ctrl+D", "Ctrl+2"})
+      QTest::keySequence(table, QKeySequence(keys));
+    const Selection at = driver.workbench.selection();
+    QCOMPARE(std::tuple(at.layer, at.head, at.side), std::tuple(16, 1, Side::value));
+    QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 16");
+    QCOMPARE(driver.workbench.document().count(), 2);
+    QCOMPARE(driver.workbench.view(), "compare");
   }
 
   void keeping_every_token_is_not_shown_as_lossless() {
@@ -128,7 +141,7 @@ class LayersTest : public QObject {
     Driver::retype(driver.find<QSpinBox>("keep_last"), "300\n");
     QVERIFY(driver.settle());
     QVERIFY(
-        driver.find<HeatMap>("error_map")->map().placeholder.startsWith("Nothing was quantized"));
+        driver.find<HeatMap>("error_map")->map().placeholder.starts_with("Nothing was quantized"));
     QVERIFY(driver.message("warnings").contains("nothing was quantized"));
   }
 
@@ -152,6 +165,30 @@ class LayersTest : public QObject {
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 9");
   }
 
+  void the_model_dialog_lists_the_cached_models_that_can_be_read() {
+    Driver driver;
+    qputenv("HF_HUB_CACHE", driver.folder.path().toUtf8());
+    for (const auto& [name, type] :
+         {std::pair{"models--me--small", "llama"}, {"models--me--vision", "vit"}}) {
+      const QDir entry(driver.folder.filePath(name));
+      QVERIFY(entry.mkpath("refs") && entry.mkpath("snapshots/abc"));
+      write_file(entry.filePath("refs/main").toStdString(), "abc");
+      write_file(
+          entry.filePath("snapshots/abc/config.json").toStdString(),
+          fmt::format(
+              R"({{"model_type": "{}", "num_hidden_layers": 3, "hidden_size": 64, "num_attention_heads": 2}})",
+              type));
+    }
+    driver.find<QAction>("load_model_action")->trigger();
+    auto* cached = driver.find<QListWidget>("cached_models");
+    QTRY_COMPARE(cached->count(), 1);
+    QTest::mouseClick(cached->viewport(), Qt::LeftButton, {},
+                      cached->visualItemRect(cached->item(0)).center());
+    driver.find<QPushButton>("load_config")->click();
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.workbench.capture().shape.name, "me/small");
+  }
+
   void a_saved_capture_opens_again() {
     Driver driver;
     driver.load_model(model_.path());
@@ -171,12 +208,12 @@ class LayersTest : public QObject {
     driver.find<QPushButton>("cancel")->click();
     auto* resume = driver.find<QPushButton>("resume");
     QTRY_VERIFY(resume->isVisible());
-    QVERIFY(driver.find<HeatMap>("error_map")->map().title.contains("4bit"));
+    QVERIFY(driver.find<HeatMap>("error_map")->title().contains("4bit"));
 
     QTest::mouseClick(resume, Qt::LeftButton);
     QVERIFY(driver.settle());
     QVERIFY(!resume->isVisible());
-    QVERIFY(driver.find<HeatMap>("error_map")->map().title.contains("3bit"));
+    QVERIFY(driver.find<HeatMap>("error_map")->title().contains("3bit"));
   }
 
   void closing_asks_about_unsaved_edits() {

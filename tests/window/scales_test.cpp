@@ -6,6 +6,7 @@
 #include "core/base/files.h"
 #include "core/model/capture/capture_file.h"
 #include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {
@@ -22,7 +23,7 @@ class ScalesTest : public QObject {
       for (const QString& tab : ResultTabs::kNames) driver.show_tab(tab);
       QCOMPARE(driver.message("fault"), "");
       QVERIFY(driver.find<HeatMap>("error_map")->map().at(9, 4) > 0);
-      QVERIFY(driver.find<Plot>("value_histogram")->chart().placeholder.isEmpty());
+      QVERIFY(driver.find<Plot>("value_histogram")->chart().placeholder.empty());
     }
   }
 
@@ -52,9 +53,9 @@ class ScalesTest : public QObject {
     driver.show_tab("scales");
     QVERIFY(!driver.find<QPushButton>("calibrate")->isEnabled());
     Driver::choose(driver.find<QComboBox>("preset_picker"), "fp8");
-    QCOMPARE(origin(driver), "a default");
+    QCOMPARE(origin(driver), "default (1.0)");
     Driver::choose(driver.find<QComboBox>("preset_picker"), "int8_head");
-    QCOMPARE(origin(driver), "calibrated here");
+    QCOMPARE(origin(driver), "calibrated on this text");
 
     driver.run_with_file("calibrate_action", quieter_capture(driver));
     QCOMPARE(origin(driver), "calibrated");
@@ -72,7 +73,7 @@ class ScalesTest : public QObject {
     QVERIFY(load_preset(file.toStdString()).preset.calibrations ==
             driver.workbench.document().preset().calibrations);
     QTest::mouseClick(driver.find<QPushButton>("forget_scales"), Qt::LeftButton);
-    QCOMPARE(origin(driver), "calibrated here");
+    QCOMPARE(origin(driver), "calibrated on this text");
     driver.find<QAction>("undo")->trigger();
     QCOMPARE(origin(driver), "calibrated");
   }
@@ -92,6 +93,21 @@ class ScalesTest : public QObject {
     driver.toggle_layer(1);
     QCOMPARE(origin(driver), "loaded");
     QCOMPARE(driver.message("scale_faults"), "");
+  }
+
+  void a_long_calibration_stays_out_of_the_editor_and_in_the_preset() {
+    Driver driver;
+    Driver::choose(driver.find<QComboBox>("preset_picker"), "int8_channel");
+    driver.run_with_file("calibrate_action", KVLENS_SAMPLE_CAPTURE);
+    const Document& document = driver.workbench.document();
+    const std::vector<SharedCalibration> fits = document.preset().calibrations;
+    auto* yaml = driver.find<QPlainTextEdit>("preset_yaml");
+    QVERIFY(yaml->toPlainText().size() < 1000 && document.yaml().size() > 50'000);
+    driver.toggle_layer(3);
+    Driver::retype(yaml, "kvlens: 1\nkey: int8_channel\nvalue: fp8\nignore: [4]");
+    QTRY_COMPARE(driver.ignore_text(), "4");
+    QCOMPARE(parse_preset(document.yaml(), "int8_channel.yaml", {}), document.preset());
+    QVERIFY(document.preset().calibrations == fits);
   }
 
  private:

@@ -44,13 +44,13 @@ class ViewsTest : public QObject {
   void compare_takes_four_presets_sorts_and_follows_the_selection() {
     Driver driver;
     driver.show_tab("compare");
-    QVERIFY(!driver.find<HeatMap>("difference_map")->map().placeholder.isEmpty());
+    QVERIFY(!driver.find<HeatMap>("difference_map")->map().placeholder.empty());
     for (const char* name : {"none", "turboquant_3bit_nc", "fp8"}) driver.add_preset(name);
     QVERIFY(!driver.find<QPushButton>("add_preset")->isEnabled());
 
     // A ignores layer 0, but B does not.
     const Map& difference = driver.find<HeatMap>("difference_map")->map();
-    QVERIFY(!difference.hatched[0] && !difference.hover(0, 0, 0).contains("ignored"));
+    QVERIFY(!difference.hatched[0] && !text(difference.hover(0, 0, 0)).contains("ignored"));
 
     auto* table = driver.find<FigureTable>("comparison");
     QHeaderView* header = table->horizontalHeader();
@@ -92,6 +92,15 @@ class ViewsTest : public QObject {
     QCOMPARE(driver.find<QComboBox>("code", "key_codec")->currentText(), "Lloyd-Max");
   }
 
+  void each_codec_field_has_a_tooltip() {
+    Driver driver;
+    for (const QWidget* field : driver.window.findChild<CodecEditor*>()->findChildren<QWidget*>()) {
+      if (field->inherits("QComboBox") || field->inherits("QAbstractSpinBox") ||
+          field->inherits("QCheckBox"))
+        QVERIFY2(!field->toolTip().isEmpty(), qPrintable(field->objectName()));
+    }
+  }
+
   void selected_layers_get_an_override_that_vllm_refuses() {
     Driver driver;
     driver.click_layer(4);
@@ -127,8 +136,8 @@ class ViewsTest : public QObject {
     Driver driver;
     driver.show_tab("codebook");
     const Chart& values = driver.find<Plot>("value_histogram")->chart();
-    QCOMPARE(values.rules.at(0).x.size(), 16);
-    QCOMPARE(values.rules.at(1).x.size(), 15);
+    QCOMPARE(values.lines.at(0).x.size(), 16);
+    QCOMPARE(values.lines.at(1).x.size(), 15);
     QCOMPARE(std::accumulate(values.series[0].y.begin(), values.series[0].y.end(), 0.0), 100.0);
 
     Driver::retype(driver.find<QSpinBox>("bits", "key_codec"), "8\n");
@@ -139,7 +148,7 @@ class ViewsTest : public QObject {
     QVERIFY(driver.message("codebook_remark").startsWith("Layer 0 is ignored"));
     Driver::choose(driver.find<QComboBox>("code", "key_codec"), "None");
     QVERIFY(driver.settle());
-    QVERIFY(values.placeholder.contains("no codec"));
+    QVERIFY(text(values.placeholder).contains("no codec"));
   }
 
   void rotation_shows_the_selected_side_and_says_when_the_codec_has_none() {
@@ -156,11 +165,11 @@ class ViewsTest : public QObject {
     Driver::click(driver.find<HeatMap>("hadamard_gain"), 7, 8);
     QTest::keyClick(driver.find<QAbstractButton>("show_values"), Qt::Key_Space);
     QVERIFY(driver.settle());
-    QVERIFY(before.title.startsWith("Layer 7, KV head 2, values"));
+    QVERIFY(before.title.starts_with("Layer 7, KV head 2, values"));
     QVERIFY(driver.message("rotation_remark").contains("does not rotate"));
   }
 
-  void latency_draws_each_preset_between_bf16_and_the_floor() {
+  void latency_draws_each_preset_between_bf16_and_the_copy_speed() {
     Driver driver;
     driver.add_preset("fp8");
     driver.show_tab("latency");
@@ -169,18 +178,18 @@ class ViewsTest : public QObject {
     const Chart& attend = driver.find<Plot>("attend_times")->chart();
     QStringList names;
     for (const Series& series : attend.series) {
-      names << series.name;
+      names << text(series.name);
       QVERIFY(series.y.front() > 0);
     }
-    QCOMPARE(names.first(4), QStringList({"bf16", "A", "B", "B's floor"}));
+    QCOMPARE(names.first(4), QStringList({"bf16", "A", "B", "B at copy speed"}));
     QCOMPARE(names.contains("B, estimated"),
              profile_of_device(driver.workbench.device_name().toStdString()) != nullptr);
     QVERIFY(attend.series[1].low[0] <= attend.series[1].high[0]);
     QCOMPARE(
         driver.find<FigureTable>("latencies")->item(2, 6)->text(),
-        driver.workbench.compute().backend->device() == Device::cuda ? "direct" : "decodes first");
+        driver.workbench.compute().backend->device() == Device::cuda ? "fused" : "decodes first");
 
-    // Ticking a layer moves its share to bf16, and times nothing anew.
+    // Unchecking a layer moves its share to bf16, and times nothing anew.
     const double before = attend.series[2].y[0];
     driver.toggle_layer(3);
     QVERIFY(driver.settle());
@@ -189,9 +198,9 @@ class ViewsTest : public QObject {
     QVERIFY(shares[0].y[3] == 0 && shares[1].y[3] > 0);
     QCOMPARE(std::accumulate(shares[0].y.begin(), shares[0].y.end(), shares[1].y[3]), 100.0);
 
-    Driver::choose(driver.find<QComboBox>("latency_along"), "Plot against batch");
+    Driver::choose(driver.find<QComboBox>("latency_along"), "Plot against batch size");
     QVERIFY(driver.settle());
-    QCOMPARE(attend.x.label, "Batch");
+    QCOMPARE(attend.x.label, "Batch size");
     QCOMPARE(attend.series[0].x[2], 4);
   }
 

@@ -53,8 +53,8 @@ void AuditPanel::present(const SourceFile& source, std::vector<Finding> findings
   findings_ = std::move(findings);
   title_->setText((source.format == "kvlens"
                        ? "The preset's YAML"
-                       : name_of(source.path) + ", as read for " + text(source.format)) +
-                  (findings_.empty() ? ": nothing was found wrong." : ":"));
+                       : name_of(source.path) + ", read as a file for " + text(source.format)) +
+                  (findings_.empty() ? ": no problems found." : ":"));
   for (const Finding& finding : findings_) {
     const QString place = finding.file == source.path ? "Line" : name_of(finding.file) + ", line";
     auto* item = new QListWidgetItem(

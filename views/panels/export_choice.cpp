@@ -6,15 +6,17 @@ namespace kvlens {
 
 ExportChoiceBar::ExportChoiceBar() {
   for (const Engine* engine : engines()) target_->addItem(text(engine->title));
-  fork_->setToolTip("Stock vLLM does not know turboquant_k8v4_spec_nc");
+  fork_->setToolTip("Only this fork of vLLM supports turboquant_k8v4_spec_nc");
   convention_->addItems({"activation_scale", "activation_quanter"});
-  convention_->setToolTip("How the scales are named: as since late 2025, or as before");
+  convention_->setToolTip(
+      "How FastDeploy names the scales: activation_scale since late 2025, and activation_quanter "
+      "before");
   convention_->setMinimumContentsLength(8);
   convention_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
   ranks_->setRange(1, kMaxRanks);
   ranks_->setPrefix("TP ");
-  ranks_->setToolTip("The tensor-parallel size: this engine lists its scales by rank");
-  QHBoxLayout* row = row_of({new QLabel("For"), target_, fork_, convention_, ranks_, nullptr});
+  ranks_->setToolTip("The tensor-parallel size. This engine needs the scales of each rank.");
+  QHBoxLayout* row = row_of({new QLabel("Engine"), target_, fork_, convention_, ranks_, nullptr});
   row->setContentsMargins(0, 0, 0, 0);
   row->setStretch(3, 9);
   convention_->setMaximumWidth(fontMetrics().horizontalAdvance("activation_quanter______"));

@@ -28,7 +28,7 @@ class ExportChoiceBar : public QWidget {
   void choose();
 
   QComboBox* target_ = named("export_target", new QComboBox);
-  QCheckBox* fork_ = named("vllm_fork", new QCheckBox("For the fork"));
+  QCheckBox* fork_ = named("vllm_fork", new QCheckBox("For the fork amd-dlimpus/vllm"));
   QComboBox* convention_ = named("scale_convention", new QComboBox);
   QSpinBox* ranks_ = named("tensor_parallel", new QSpinBox);
 };

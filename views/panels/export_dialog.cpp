@@ -5,26 +5,22 @@
 
 #include "core/base/text.h"
 #include "core/runtime/codec/codec_table.h"
+#include "core/workbench/tables/error_tables.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
-QString doing_of(const LayerPlan& layer) {
+const std::array<std::string, 2> kComparedPlans{"This plan", "The nearest plan"};
+constexpr const char* kErrorsHeading = "Measured on this capture";
+
+QString quantization_of(const LayerPlan& layer) {
   if (!layer.quantized()) return "unquantized";
   QStringList parts{text(label_of(layer.codecs.key)), text(label_of(layer.codecs.value))};
   if (layer.arithmetic.is_lossy()) parts << "8-bit attention";
   parts.removeDuplicates();
   return parts.join(", ");
-}
-
-FigureTable::Row errors_of(const QString& title, const Analysis& analysis) {
-  const double bits = footprint(analysis.plan, analysis.tokens).bits_per_value();
-  FigureTable::Row row{{title}, {QString::number(bits, 'f', 2), bits}};
-  for (const Metric metric : kMetrics)
-    row.push_back({number(analysis.mean(metric).value_or(qQNaN())), 0});
-  return row;
 }
 
 }  // namespace
@@ -38,7 +34,7 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
   layers_->setColumnCount(3);
   layers_->header()->setSectionResizeMode(QHeaderView::Stretch);
   layers_->header()->setSectionResizeMode(0, QHeaderView::ResizeToContents);
-  nearest_->setToolTip("Changes the active preset, in one step that can be undone");
+  nearest_->setToolTip("Replaces the active preset with the nearest plan. You can undo this.");
   auto* cancel = new QPushButton("Close");
   write_->setDefault(true);
 
@@ -67,7 +63,8 @@ void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
   choice_->present(choice, preview);
   show_preview(*files_, preview, *choice.engine);
   layers_->setHeaderLabels(
-      {"Layer", "This plan", preview.result ? engine + " will do" : "The nearest in " + engine});
+      {"Layer", "This plan",
+       preview.result ? "What " + engine + " will run" : "Nearest plan in " + engine});
   show_layers(plan, preview.served);
   if (preview.result) {
     outcome_->setText(
@@ -75,11 +72,12 @@ void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
             .trimmed());
   } else {
     outcome_->setText(preview.served
-                          ? "Nothing can be written. The nearest plan that " + engine +
+                          ? "This plan cannot be exported. The nearest plan that " + engine +
                                 " can serve has " + text(summary_of(*preview.served)) + "."
-                          : "Nothing can be written, and there is no nearer plan to offer.");
+                          : "This plan cannot be exported, and " + engine +
+                                " can serve nothing close to it.");
   }
-  errors_->set_rows({{{"Measuring…"}, {}, {}, {}, {}, {}}});
+  errors_->set_table({.columns = {Column::of_text(kErrorsHeading)}, .rows = {{{"Measuring…"}}}});
   errors_->setVisible(preview.nearest.has_value());
   nearest_->setVisible(preview.nearest.has_value());
   write_->setEnabled(preview.result.has_value());
@@ -90,8 +88,8 @@ void ExportDialog::show_layers(const Plan& plan, const std::optional<Plan>& serv
   layers_->clear();
   for (size_t i = 0; i < plan.layers.size(); ++i) {
     auto* row = new QTreeWidgetItem(
-        layers_, {QString::number(plan.layers[i].shape.index), doing_of(plan.layers[i]),
-                  served ? doing_of(served->layers[i]) : "–"});
+        layers_, {QString::number(plan.layers[i].shape.index), quantization_of(plan.layers[i]),
+                  served ? quantization_of(served->layers[i]) : "–"});
     if (row->text(1) == row->text(2)) continue;
     row->setText(2, "≠ " + row->text(2));
     for (int column = 0; column < 3; ++column)
@@ -100,13 +98,14 @@ void ExportDialog::show_layers(const Plan& plan, const std::optional<Plan>& serv
 }
 
 void ExportDialog::present_errors(const Analysis* own, const Analysis& nearest) {
-  std::vector<FigureTable::Row> rows;
-  if (own != nullptr) rows.push_back(errors_of("This plan", *own));
-  rows.push_back(errors_of("The nearest plan", nearest));
-  errors_->set_rows(rows);
-  errors_->set_source("Measured by " + text(nearest.device) + ".");
-  errors_->setToolTip(tooltip(
-      ("Means over all layers and heads.\n" + text(joined(nearest.fit_notes(), "\n"))).trimmed()));
+  std::vector analyses{nearest};
+  if (own != nullptr) analyses.insert(analyses.begin(), *own);
+  Table table = error_table(analyses, std::span(kComparedPlans).last(analyses.size()));
+  table.columns.front().heading = kErrorsHeading;
+  for (std::vector<Cell>& row : table.rows) row.front().preset.reset();  // neither is A or B
+  table.caption = table.caption_and_notes();
+  errors_->set_source(text(table.caption));
+  errors_->set_table(std::move(table));
 }
 
 }  // namespace kvlens

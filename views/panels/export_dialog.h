@@ -4,6 +4,7 @@
 #include <QTreeWidget>
 
 #include "core/measure/errors/analysis.h"
+#include "views/figure_table.h"
 #include "views/panels/export_panel.h"
 
 namespace kvlens {
@@ -34,10 +35,7 @@ class ExportDialog : public QDialog {
   QTreeWidget* layers_ = named("served_layers", new QTreeWidget);
   QPlainTextEdit* files_ = named("export_files", code_box());
   QLabel* outcome_ = named("export_outcome", plain_label());
-  FigureTable* errors_ =
-      named("nearest_errors", new FigureTable({"Measured on this capture", "Bits", "Key error",
-                                               "Value error", "Attention KL", "Output error"},
-                                              false));
+  FigureTable* errors_ = named("nearest_errors", new FigureTable(FigureTable::Sorting::off));
   Notice* fault_ = named("export_fault", new Notice(Notice::Tone::fault));
   QPushButton* nearest_ = named("use_nearest", new QPushButton("Use the nearest plan"));
   QPushButton* write_ = named("write_export", new QPushButton("Export…"));

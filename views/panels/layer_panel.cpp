@@ -49,19 +49,20 @@ QString as_paragraphs(std::span<const std::string> lines) { return text(joined(l
 LayerPanel::LayerPanel() {
   ignore_->setPlaceholderText(R"(0, -1, 10-12, re:.*layers\.5\.)");
   ignore_->setToolTip(
-      "Layers left unquantized: indices, ranges, negative indices, re: patterns and "
-      "sliding_window");
+      "The layers that stay unquantized. Use indices, ranges, negative indices (from the end), "
+      "re: patterns or sliding_window.");
   keep_first_->setPrefix("first ");
   keep_last_->setPrefix("last ");
   for (QSpinBox* keep : {keep_first_, keep_last_}) {
     keep->setRange(0, kMaxTokens);
     keep->setKeyboardTracking(false);
     keep->setToolTip(
-        "Tokens left unquantized in every layer; the last ones count back from each query");
+        "These tokens stay unquantized in every layer. The last ones are counted back from each "
+        "query.");
     connect(keep, &QSpinBox::valueChanged, this, [this] {
       Preset edited = preset_;
       edited.keep = {keep_first_->value(), keep_last_->value()};
-      emit edit_requested(edited, "Change the kept tokens", true);
+      emit edit_requested(edited, "Change the unquantized tokens", true);
     });
   }
   table_->setModel(model_);
@@ -80,7 +81,7 @@ LayerPanel::LayerPanel() {
   ignore_label->setBuddy(ignore_);
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 6, 0, 0);
-  column->addLayout(row_of({new QLabel("Keep tokens exact"), nullptr, keep_first_, keep_last_}));
+  column->addLayout(row_of({new QLabel("Unquantized tokens"), nullptr, keep_first_, keep_last_}));
   column->addLayout(row_of({ignore_label, ignore_}));
   column->addWidget(matches_);
   column->addWidget(fault_);
@@ -128,7 +129,7 @@ void LayerPanel::present_plan(const Plan& plan, int64_t tokens, const Analysis* 
       analysis != nullptr ? analysis->warnings() : plan_warnings(plan, tokens);
   QString shown = as_paragraphs(std::span(all).first(std::min(all.size(), kWarningsShown)));
   if (all.size() > kWarningsShown)
-    shown += QString("\nHover for %1 more.").arg(all.size() - kWarningsShown);
+    shown += QString("\nHover to see %1 more.").arg(all.size() - kWarningsShown);
   warnings_->set_message(shown);
   warnings_->setToolTip(all.size() > kWarningsShown ? tooltip(as_paragraphs(all)) : "");
 }

@@ -44,7 +44,8 @@ QString LayerTableModel::text_at(int row, int column) const {
     case kKey: return text(label_of(layer.codecs.key));
     case kValue: return text(label_of(layer.codecs.value));
     case kError:
-      return metric_ ? number(errors_[row]) : in_kibi(held_tokens(layer.shape, tokens_).size());
+      return metric_ ? text(number_text(errors_[row]))
+                     : in_kibi(held_tokens(layer.shape, tokens_).size());
     default: return text(byte_size(footprint(layer, plan_.keep, tokens_).bytes));
   }
 }
@@ -65,13 +66,14 @@ QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
                  ? QVariant(QGuiApplication::palette().placeholderText())
                  : QVariant();
     case Qt::ToolTipRole:
-      return tooltip(
-          text(layer.shape.module_name + "\n" + heads_text(layer.shape)) +
-          (layer.shape.attention.window > 0 ? ", sliding" : "") + "\n" +
-          title_of(Side::key, layer.shape) + ": " + text_at(index.row(), kKey) + "\n" +
-          title_of(Side::value, layer.shape) + ": " + text_at(index.row(), kValue) +
-          (layer.arithmetic.is_lossy() ? "\nAttention in 8-bit arithmetic" : "") +
-          (layer.ignored && metric_ ? "\nIgnored: the error is what it would cost." : ""));
+      return tooltip(text(layer.shape.module_name + "\n" + heads_text(layer.shape)) +
+                     (layer.shape.attention.window > 0 ? ", sliding window" : "") + "\n" +
+                     title_of(Side::key, layer.shape) + ": " + text_at(index.row(), kKey) + "\n" +
+                     title_of(Side::value, layer.shape) + ": " + text_at(index.row(), kValue) +
+                     (layer.arithmetic.is_lossy() ? "\nAttention uses 8-bit arithmetic." : "") +
+                     (layer.ignored && metric_
+                          ? "\nThis layer is ignored. The error is what quantizing it would cause."
+                          : ""));
     case kBarRole: return std::isinf(error) ? 1.0 : error > 0 ? error / largest_error_ : 0.0;
     default: return {};
   }
@@ -82,13 +84,14 @@ QVariant LayerTableModel::headerData(int section, Qt::Orientation orientation, i
   const LayerShape shape = plan_.layers.empty() ? LayerShape() : plan_.layers.front().shape;
   if (role == Qt::DisplayRole) {
     return QStringList{"Layer", title_of(Side::key, shape), title_of(Side::value, shape),
-                       metric_ ? title_of(*metric_, shape) : "Tokens held", "Bytes"}[section];
+                       metric_ ? title_of(*metric_, shape) : "Tokens cached", "Size"}[section];
   }
   if (role != Qt::ToolTipRole) return {};
-  return QStringList{"Ticked layers are quantized", "The key codec", "The value codec",
-                     metric_ ? explanation_of(*metric_) + "; the measured mean over heads"
-                             : "A sliding layer holds its window at most",
-                     QString("The layer's cache at %1 tokens, with scales").arg(tokens_)}[section];
+  return QStringList{
+      "Checked layers are quantized", "The key codec", "The value codec",
+      metric_ ? explanation_of(*metric_) + ". It is measured, and averaged over the heads."
+              : "A sliding-window layer caches at most its window",
+      QString("The layer's KV cache at %1 tokens, including scales").arg(tokens_)}[section];
 }
 
 Qt::ItemFlags LayerTableModel::flags(const QModelIndex& index) const {

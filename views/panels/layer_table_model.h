@@ -6,7 +6,7 @@
 
 namespace kvlens {
 
-/// A plan's layers as rows. Ticking a box asks for an edit; the row changes when the plan does.
+/// A plan's layers as rows. Checking a box asks for an edit; the row changes when the plan does.
 class LayerTableModel : public QAbstractTableModel {
   Q_OBJECT
 

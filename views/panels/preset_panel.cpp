@@ -60,7 +60,7 @@ void PresetPanel::present(const QStringList& labels, int active, const Preset& p
   }
   list_->setCurrentRow(active);
   list_->setFixedHeight(list_->count() * list_->sizeHintForRow(0) + 2 * list_->frameWidth());
-  list_->setToolTip(preset.description.empty() ? "" : tooltip(text(preset.description)));
+  list_->setToolTip(wrapping_tooltip(text(as_edited(preset, shape).description)));
 
   const auto builtin = std::ranges::find(builtins_, preset);
   picker_->setCurrentIndex(

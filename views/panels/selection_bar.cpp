@@ -10,10 +10,10 @@ namespace kvlens {
 SelectionBar::SelectionBar() {
   auto* keys = named("show_keys", new QRadioButton(title_of(Side::key, {})));
   auto* values = named("show_values", new QRadioButton(title_of(Side::value, {})));
-  layer_->setToolTip("The layer that the close-ups show (Ctrl+Left, Ctrl+Right)");
-  head_->setToolTip("The query head that they show (Ctrl+Up, Ctrl+Down)");
+  layer_->setToolTip("The layer to show in detail (Ctrl+Left, Ctrl+Right)");
+  head_->setToolTip("The query head to show in detail (Ctrl+Up, Ctrl+Down)");
   for (QRadioButton* side : {keys, values})
-    side->setToolTip("The side of the cache that they show (Ctrl+T)");
+    side->setToolTip("Whether to show keys or values in detail (Ctrl+T)");
   sides_->addButton(keys, static_cast<int>(Side::key));
   sides_->addButton(values, static_cast<int>(Side::value));
   for (const Metric metric : kMetrics) {

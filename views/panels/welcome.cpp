@@ -14,7 +14,7 @@ Welcome::Welcome() {
     return label;
   };
   auto* close = named("dismiss_welcome", new QPushButton("Got it"));
-  close->setToolTip("Help brings this back");
+  close->setToolTip("The Help menu shows this again");
   connect(close, &QPushButton::clicked, this, &Welcome::hide);
   connect(close, &QPushButton::clicked, this, &Welcome::dismissed);
 
@@ -24,14 +24,16 @@ Welcome::Welcome() {
   row->setSpacing(20);
   for (const char* html :
        {"<b>Which KV-cache codec, on which layers?</b><br><a href='load_model_action'>Load a "
-        "model</a> with your text, <a href='open'>open</a> or drop a file, or try all of it on the "
+        "model</a> with your text, <a href='open'>open</a> or drop a file, or try everything on "
+        "the "
         "sample below.",
-        "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads suffer. "
-        "Untick their layers on the left, or let <a href='tune'>Tune</a> choose.",
+        "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads have the most "
+        "error. "
+        "Uncheck their layers on the left, or let <a href='tune'>Tune</a> choose.",
         "<b>2. Compare codecs</b><br>Add presets on the left or edit codecs on the right, then see "
         "<a href='compare'>Compare</a> and <a href='quality'>Quality</a>.",
-        "<b>3. Export</b><br><a href='export'>Write the settings</a> for your engine. If it "
-        "would do something else, you are told."}) {
+        "<b>3. Export</b><br><a href='export'>Write the settings</a> for your engine. You are "
+        "told if it cannot run your plan."}) {
     row->addWidget(paragraph(html), 1);
   }
   row->addWidget(close);

@@ -40,8 +40,8 @@ void YamlEditor::present(const std::string& yaml, const Preset& preset, const Mo
   shape_ = shape;
   const std::string shown = yaml.substr(0, start_of_bulk(yaml, preset));
   bulk_ = yaml.substr(shown.size());
-  bulk_note_->setText("Then follow " + text(byte_size(std::ssize(bulk_))) +
-                      " of calibration; see Scales.");
+  bulk_note_->setText(text(byte_size(std::ssize(bulk_))) +
+                      " of calibration data is hidden here. See the Scales tab.");
   bulk_note_->setVisible(!bulk_.empty());
   // Before the calibration, the text has gained the line end that typing may have left out.
   const std::string typed = exact_text(*text_);

@@ -76,7 +76,7 @@ class LogTicker : public Ticker {
   }
 };
 
-class DoublingTicker : public Ticker {
+class Log2Ticker : public Ticker {
  public:
   using Ticker::Ticker;
 
@@ -96,9 +96,9 @@ class DoublingTicker : public Ticker {
   }
 };
 
-class WholeTicker : public Ticker {
+class IntegerTicker : public Ticker {
  public:
-  WholeTicker(const QCPAxis* axis, std::function<QString(int)> label)
+  IntegerTicker(const QCPAxis* axis, std::function<QString(int)> label)
       : Ticker(axis), label_(std::move(label)) {}
 
  protected:
@@ -271,14 +271,14 @@ void Canvas::use_log_ticks(QCPAxis* axis) {
   axis->setTicker(QSharedPointer<LogTicker>::create(axis));
 }
 
-void Canvas::use_doubling_ticks(QCPAxis* axis) {
+void Canvas::use_log2_ticks(QCPAxis* axis) {
   axis->setScaleType(QCPAxis::stLogarithmic);
-  axis->setTicker(QSharedPointer<DoublingTicker>::create(axis));
+  axis->setTicker(QSharedPointer<Log2Ticker>::create(axis));
 }
 
-void Canvas::use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label) {
+void Canvas::use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label) {
   axis->setScaleType(QCPAxis::stLinear);
-  axis->setTicker(QSharedPointer<WholeTicker>::create(axis, std::move(label)));
+  axis->setTicker(QSharedPointer<IntegerTicker>::create(axis, std::move(label)));
 }
 
 bool Canvas::event(QEvent* event) {
@@ -286,7 +286,11 @@ bool Canvas::event(QEvent* event) {
       event->type() == QEvent::ScreenChangeInternal) {
     apply_theme();
     setBufferDevicePixelRatio(devicePixelRatioF());  // QCustomPlot reads it only once
-    if (isVisible()) replot(rpQueuedReplot);
+    is_theme_stale_ |= event->type() == QEvent::PaletteChange;
+    if (isVisible()) {
+      if (std::exchange(is_theme_stale_, false) && on_theme_change) on_theme_change();
+      replot(rpQueuedReplot);
+    }
   }
   return QCustomPlot::event(event);
 }

@@ -37,12 +37,14 @@ class Canvas : public QCustomPlot {
 
   static void use_linear_ticks(QCPAxis* axis);
   static void use_log_ticks(QCPAxis* axis);
-  static void use_doubling_ticks(QCPAxis* axis);
-  static void use_whole_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
+  static void use_log2_ticks(QCPAxis* axis);
+  static void use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
 
   /// Both take plot coordinates. Hover text is plain.
   std::function<QString(QPointF)> hover_text;
   std::function<void(QPointF)> on_click;
+  /// Renews the colours of whatever was added. A hidden plot waits until it is shown.
+  std::function<void()> on_theme_change;
 
  protected:
   bool event(QEvent* event) override;
@@ -62,6 +64,7 @@ class Canvas : public QCustomPlot {
   QLabel* placeholder_;
   QStackedLayout* pages_ = new QStackedLayout;
   QToolButton* menu_button_ = new QToolButton;
+  bool is_theme_stale_ = false;
   QPoint pressed_at_;
   QCPRange whole_x_;
   QCPRange whole_y_;

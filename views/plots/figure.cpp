@@ -32,7 +32,8 @@ Figure::Figure() : canvas_(new Canvas(this)) {
           menu->addAction(title, this, [this, format = format] { emit saving_requested(format); }));
   }
   menu->addSeparator();
-  menu->addAction("&Reset the zoom (Ctrl + wheel zooms)", this, [this] { canvas_->reset_zoom(); });
+  menu->addAction("&Reset the zoom (zoom with Ctrl + wheel)", this,
+                  [this] { canvas_->reset_zoom(); });
   canvas_->set_menu(menu);
 }
 
@@ -66,7 +67,9 @@ QByteArray Figure::pdf() {
   return file.data();
 }
 
-QString Figure::csv() const { return csv_text(rows(), title() + ". " + source_); }
+QString Figure::csv() const {
+  return QString::fromStdString(csv_with((title() + ". " + source_).toStdString()));
+}
 
 std::function<QByteArray()> Figure::encoder(Format format) {
   if (format == Format::pdf) return [bytes = pdf()] { return bytes; };

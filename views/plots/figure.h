@@ -3,8 +3,6 @@
 #include <QWidget>
 #include <functional>
 
-#include "views/csv.h"
-
 namespace kvlens {
 
 class Canvas;
@@ -29,8 +27,7 @@ class Figure : public QWidget {
  protected:
   Figure();
   Canvas& canvas() const { return *canvas_; }
-  /// The first row is the heading.
-  virtual CsvRows rows() const = 0;
+  virtual std::string csv_with(const std::string& source) const = 0;
 
  private:
   QSize page_size() const;

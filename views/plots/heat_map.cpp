@@ -1,22 +1,20 @@
 #include "views/plots/heat_map.h"
 
-#include "core/base/colours.h"
 #include "core/base/portable.h"
+#include "core/workbench/display/csv.h"
 #include "views/plots/canvas.h"
 #include "views/theme.h"
+#include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 using Kind = ColourScale::Kind;
 
-/// So many cells share a log scale's darkest colour, lest a few tiny ones wash out all others.
-constexpr int kDarkestPercent = 3;
 constexpr double kSmallestCross = 10;
 constexpr int kPdfPixels = 600;
 
-QCPColorGradient gradient_for(Kind kind) {
-  const auto stops = kind == Kind::diverging ? std::span<const QRgb>(kBlueToRed) : kViridis;
+QCPColorGradient gradient_of(std::span<const Rgb> stops) {
   QCPColorGradient gradient;
   for (size_t i = 0; i < stops.size(); ++i) {
     gradient.setColorStopAt(static_cast<double>(i) / static_cast<double>(stops.size() - 1),
@@ -60,26 +58,6 @@ void paint_hatching(QCPPainter& painter, const QRectF& area) {
 
 }  // namespace
 
-void share_scale(std::span<Map> maps, Kind kind) {
-  std::vector<double> magnitudes;
-  for (const Map& map : maps) {
-    for (const double value : map.values) {
-      if (std::isfinite(value) && value != 0) magnitudes.push_back(std::abs(value));
-    }
-  }
-  if (magnitudes.empty()) magnitudes = {1};
-  const double high = std::ranges::max(magnitudes);
-  const auto darkest = magnitudes.begin() + std::ssize(magnitudes) * kDarkestPercent / 100;
-  std::ranges::nth_element(magnitudes, darkest);
-  const double low = kind == Kind::log      ? std::min(*darkest, high / 1.05)
-                     : kind == Kind::linear ? 0
-                                            : -high;
-  for (Map& map : maps) {
-    map.scale = {kind, low, high};
-    map.shows_scale = &map == &maps.back();
-  }
-}
-
 HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
   canvas().allow_zoom(Qt::Horizontal | Qt::Vertical);
   scale_->setRangeDrag(false);
@@ -92,60 +70,45 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
   scale_->setBarWidth(10);
   for (QCPAxis* axis : {canvas().xAxis, canvas().yAxis}) axis->grid()->setVisible(false);
   canvas().yAxis->setRangeReversed(true);
-  Canvas::use_whole_ticks(canvas().yAxis, [this](int row) {
-    return map_.row_label && row >= 0 && row < map_.rows ? map_.row_label(row)
-                                                         : QString::number(row);
+  Canvas::use_integer_ticks(canvas().yAxis, [this](int row) {
+    return row >= 0 && row < map_.rows ? text(map_.row_label(row)) : "";
   });
-  Canvas::use_whole_ticks(canvas().xAxis, [this](int column) {
-    if (column < 0 || column >= map_.columns()) return QString();
-    return map_.column_label ? map_.column_label(column) : QString::number(column);
+  Canvas::use_integer_ticks(canvas().xAxis, [this](int column) {
+    return column >= 0 && column < map_.columns() ? text(map_.column_label(column)) : "";
   });
 
+  canvas().on_theme_change = [this] { canvas().apply_theme(scale_->axis()); };
   canvas().paint_on("main", [this](QCPPainter& painter) {
     if (map_.values.empty()) return;
     paint_cells(painter);
-    paint_captions(painter);
+    paint_cell_labels(painter);
     paint_marks(painter);
   });
   canvas().hover_text = [this](QPointF point) {
     if (!map_.hover || map_.values.empty()) return QString();
     const QPoint cell = cell_at(point);
-    return map_.hover(cell.x(), cell.y(), map_.at(cell.x(), cell.y()));
+    return text(map_.hover(cell.x(), cell.y(), map_.at(cell.x(), cell.y())));
   };
   canvas().on_click = [this](QPointF point) {
     if (!map_.values.empty()) emit clicked(cell_at(point).x(), cell_at(point).y());
   };
 }
 
-CsvRows HeatMap::rows() const {
-  const auto place = [](const std::function<QString(int)>& label, int index) {
-    return label ? label(index) : QString::number(index);
-  };
-  CsvRows all{{map_.x_label, map_.y_label, "Value", "Note"}};
-  for (int column = 0; column < map_.columns(); ++column) {
-    const bool is_ignored = !map_.hatched.empty() && map_.hatched[column];
-    for (int row = 0; row < map_.rows; ++row) {
-      all.push_back(
-          {place(map_.column_label, column), place(map_.row_label, row), map_.at(column, row),
-           is_ignored ? QStringLiteral("ignored") : map_.captions.value(column * map_.rows + row)});
-    }
-  }
-  return all;
-}
+std::string HeatMap::csv_with(const std::string& source) const { return csv_text(map_, source); }
 
 void HeatMap::set_map(Map map) {
   const bool has_same_cells = map.rows == map_.rows && map.columns() == map_.columns();
   map_ = std::move(map);
-  canvas().set_heading(map_.title, map_.legend.toHtmlEscaped());
-  canvas().set_placeholder(map_.placeholder);
-  canvas().xAxis->setLabel(map_.x_label);
-  canvas().yAxis->setLabel(map_.y_label);
+  canvas().set_heading(text(map_.title), text(map_.legend).toHtmlEscaped());
+  canvas().set_placeholder(text(map_.placeholder));
+  canvas().xAxis->setLabel(text(map_.x_label));
+  canvas().yAxis->setLabel(text(map_.y_label));
   canvas().fit({-0.5, std::max(map_.columns(), 1) - 0.5}, {-0.5, std::max(map_.rows, 1) - 0.5},
                has_same_cells);
 
   (map_.scale.kind == Kind::log ? Canvas::use_log_ticks : Canvas::use_linear_ticks)(scale_->axis());
   canvas().apply_theme(scale_->axis());
-  scale_->setGradient(gradient_for(map_.scale.kind));
+  scale_->setGradient(gradient_of(map_.scale.stops()));
   scale_->setDataRange({map_.scale.low, map_.scale.high});
   scale_->setVisible(map_.shows_scale);
   if (map_.shows_scale != (scale_->layout() != nullptr)) {
@@ -187,10 +150,9 @@ void HeatMap::paint_cells(QCPPainter& painter) const {
   for (int i = 0; i < std::ssize(pixels); ++i) {
     const double value = pixels[i];
     image.setPixel(i % size.width(), i / size.width(),
-                   std::isinf(value) ? theme::kFault.rgb()
-                   : std::isnan(value) || (log && value == 0)
-                       ? blank
-                       : gradient.color(value, scale_->dataRange(), log));
+                   std::isinf(value)            ? theme::kFault.rgb()
+                   : map_.scale.is_blank(value) ? blank
+                                                : gradient.color(value, scale_->dataRange(), log));
   }
   // PDF viewers blur a small picture as they enlarge it.
   if (painter.modes().testFlag(QCPPainter::pmVectorized))
@@ -200,20 +162,19 @@ void HeatMap::paint_cells(QCPPainter& painter) const {
   painter.drawImage(area, image);
 }
 
-void HeatMap::paint_captions(QCPPainter& painter) const {
-  for (int cell = 0; cell < map_.captions.size(); ++cell) {
-    const double share = (map_.values[cell] - map_.scale.low) / (map_.scale.high - map_.scale.low);
-    painter.setPen(std::isnan(share) ? palette().color(QPalette::PlaceholderText)
-                   : share < 0.6     ? QColor(Qt::white)
-                                     : QColor(Qt::black));
+void HeatMap::paint_cell_labels(QCPPainter& painter) const {
+  for (int cell = 0; cell < std::ssize(map_.cell_labels); ++cell) {
+    const double value = map_.values[cell];
+    painter.setPen(map_.scale.is_blank(value) ? palette().color(QPalette::PlaceholderText)
+                                              : QColor(map_.scale.text_colour(value)));
     painter.drawText(area_of(cell / map_.rows, cell % map_.rows), Qt::AlignCenter,
-                     map_.captions[cell]);
+                     text(map_.cell_labels[cell]));
   }
 }
 
 void HeatMap::paint_marks(QCPPainter& painter) const {
   for (int column = 0; column < map_.columns(); ++column) {
-    if (!map_.hatched.empty() && map_.hatched[column])
+    if (map_.is_hatched(column))
       paint_hatching(painter, area_of(column, 0, 1, map_.rows) & canvas().axisRect()->rect());
     painter.setPen(QPen(Qt::white, 1.5));
     for (int row = 0; row < map_.rows; ++row) {
@@ -227,7 +188,7 @@ void HeatMap::paint_marks(QCPPainter& painter) const {
   }
   if (!map_.selected) return;
   // The frame of a small cell stands off, so that it neither hides the cell nor gets lost.
-  const QRectF cell = area_of(map_.selected->x(), map_.selected->y());
+  const QRectF cell = area_of(map_.selected->column, map_.selected->row);
   const double gap = std::min(cell.width(), cell.height()) < kSmallestCross ? 3 : 0;
   painter.setBrush(Qt::NoBrush);
   for (const QPen& pen : {QPen(Qt::black, 3), QPen(Qt::white, 1)}) {

@@ -4,7 +4,6 @@
 
 #include "core/measure/errors/code_usage.h"
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 
@@ -20,10 +19,6 @@ class CodebookView : public ResultView {
 
  private:
   void redraw();
-  QString remarks(const CodeUsage& usage) const;
-  Chart value_chart(const CodeUsage& usage) const;
-  Chart code_chart(const CodeUsage& usage) const;
-  Axis share_axis(const QString& label) const;
 
   std::optional<CodeUsage> usage_;
   Notice* remark_ = named("codebook_remark", new Notice(Notice::Tone::information));

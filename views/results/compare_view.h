@@ -6,7 +6,6 @@
 
 #include "core/measure/errors/attention_weights.h"
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 
@@ -23,15 +22,11 @@ class CompareView : public ResultView {
                std::span<const int64_t> query_tokens);
 
  private:
-  void show_table();
   void show_maps();
   void show_difference();
-  Chart layer_chart() const;
-  Chart rate_chart() const;
-  Chart attention_chart(const std::optional<AttentionWeights>& weights) const;
 
   std::vector<Analysis> analyses_;
-  FigureTable* table_;
+  FigureTable* table_ = named("comparison", new FigureTable(FigureTable::Sorting::on));
   QLabel* notes_ = named("comparison_notes", plain_label());
   QGridLayout* map_grid_ = new QGridLayout;
   std::array<HeatMap*, kMaxCompared> maps_{};

@@ -2,18 +2,17 @@
 
 #include "core/measure/errors/head_errors.h"
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 
-/// Which layers and heads suffer, and where in the selected head.
+/// The error of each layer and head, and where it lies within the selected head.
 class ErrorView : public ResultView {
   Q_OBJECT
 
  public:
   ErrorView();
   void present(const Subject& subject, const Analysis& analysis);
-  /// The close-ups come apart, so that the map need not wait for them.
+  /// The selected head's charts come separately, so that the map need not wait for them.
   void present_head(const Subject& subject, const HeadErrors& head);
   /// In their place, for a study with only results.
   void present_no_head();

@@ -18,16 +18,10 @@ class EstimateView : public ResultView {
   void present(const Subject& subject, const Outlook& outlook);
 
  private:
-  /// A line over the context lengths for each plan. `value` gives NaN where there is none.
-  Chart curve_chart(const QString& title, const QString& unit, Series::Style style,
-                    const Outlook& outlook, double (*value)(const OutlookPoint&)) const;
-  Chart memory_chart(const Outlook& outlook) const;
-  Chart layer_chart(const Outlook& outlook) const;
-
   DeploymentForm* form_;
   QLabel* method_ = named("estimate_method", plain_label());
   Notice* remarks_ = named("estimate_remarks", new Notice(Notice::Tone::warning));
-  FigureTable* table_;
+  FigureTable* table_ = named("estimates", new FigureTable(FigureTable::Sorting::on));
   Plot* memory_ = named("estimated_memory", new Plot);
   Plot* decode_ = named("estimated_decode", new Plot);
   Plot* prefill_ = named("estimated_prefill", new Plot);

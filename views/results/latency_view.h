@@ -2,7 +2,6 @@
 
 #include "core/deploy/timing/latency.h"
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 
@@ -26,16 +25,12 @@ class LatencyView : public ResultView {
   void remeasure_requested();
 
  private:
-  QString method_of(std::span<const Plan> plans, const Latency& latency) const;
-  Chart curve_chart(const Latency& latency, Operation operation) const;
-  Chart share_chart(const Latency& latency) const;
-
   QComboBox* batch_ = named("latency_batch", new QComboBox);
   QComboBox* context_ = named("latency_context", new QComboBox);
   QComboBox* along_ = named("latency_along", new QComboBox);
   QLabel* method_ = named("latency_method", plain_label());
   Notice* gaps_ = named("latency_gaps", new Notice(Notice::Tone::information));
-  FigureTable* table_;
+  FigureTable* table_ = named("latencies", new FigureTable(FigureTable::Sorting::on));
   std::array<Plot*, kOperations.size()> curves_{named("encode_times", new Plot),
                                                 named("decode_times", new Plot),
                                                 named("attend_times", new Plot)};

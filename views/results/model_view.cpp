@@ -13,11 +13,12 @@ ModelView::ModelView() {
 }
 
 void ModelView::ask_for_weights(const QString& model, bool has_results) {
-  offer_->set_message(model.isEmpty() ? ""
-                      : has_results
-                          ? "These are the study's results. Measuring more needs " + model + "."
-                          : "This tab runs " + model + ", and a capture holds no weights.",
-                      "Load the model…");
+  offer_->set_message(
+      model.isEmpty() ? ""
+      : has_results
+          ? "These results were saved with the study. To measure more, load " + model + "."
+          : "This tab runs " + model + ", and a capture holds no weights.",
+      "Load the model…");
   page_->setVisible(model.isEmpty() || has_results);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 

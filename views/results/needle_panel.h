@@ -5,12 +5,13 @@
 
 #include "core/measure/quality/needle.h"
 #include "core/workbench/study/selection.h"
+#include "views/figure_table.h"
 #include "views/plots/heat_map.h"
 #include "views/widgets.h"
 
 namespace kvlens {
 
-/// The needle test: a grid for the exact model and one for each preset, and McNemar's tests.
+/// The needle test: a grid for the unquantized model and one for each preset, and McNemar's tests.
 class NeedlePanel : public QWidget {
   Q_OBJECT
 
@@ -32,7 +33,8 @@ class NeedlePanel : public QWidget {
   Notice* warnings_ = named("needle_warnings", new Notice(Notice::Tone::warning));
   QWidget* results_ = new QWidget;
   std::array<HeatMap*, kMaxCompared + 1> grids_{};
-  FigureTable* contests_;
+  FigureTable* pairs_ = named("needle_contests", new FigureTable(FigureTable::Sorting::off));
+  QLabel* pair_notes_ = plain_label();
 };
 
 }  // namespace kvlens

@@ -21,18 +21,15 @@ class QualityView : public ModelView {
   void measuring_requested();
 
  private:
-  void show_table(bool is_running);
-  QStringList provenances() const;
-  void show_notes(bool is_running);
-  Chart position_chart() const;
-  Chart proof_chart() const;
+  void show_warnings(bool is_running);
+  void show_text();
 
   std::vector<SharedQuality> qualities_;
-  FigureTable* table_;
+  FigureTable* table_ = named("qualities", new FigureTable(FigureTable::Sorting::on));
   QLabel* notes_ = named("quality_notes", plain_label());
   Notice* warnings_ = named("quality_warnings", new Notice(Notice::Tone::warning));
   Plot* by_position_ = named("kl_by_position", new Plot);
-  Plot* proof_ = named("quantized_values", selecting(new Plot));
+  Plot* by_layer_ = named("quantized_values", selecting(new Plot));
   QLabel* text_title_ = plain_label();
   TokenText* text_ = named("token_text", new TokenText);
   NeedlePanel* needles_ = new NeedlePanel;

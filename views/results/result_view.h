@@ -3,9 +3,11 @@
 #include <QScrollArea>
 #include <QVBoxLayout>
 
-#include "core/workbench/study/selection.h"
+#include "core/workbench/display/focus.h"
+#include "views/figure_table.h"
 #include "views/plots/heat_map.h"
 #include "views/plots/plot.h"
+#include "views/widgets.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -22,19 +24,14 @@ struct Subject {
 
   const LayerPlan& layer() const { return plan.layers[selection.layer]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }
-  /// Of a side or a metric, as the selected layer has it.
-  template <typename Thing>
-  QString title(Thing thing) const {
-    return title_of(thing, layer().shape);
+  /// The same without Qt.
+  Focus focus() const {
+    return {plan, selection, utf8_strings(labels), active, device.toStdString(), tokens};
   }
-  /// "Layer 7, KV head 1, keys"
-  QString place() const;
-  QString provenance() const;
-  /// Where the selected side's frozen numbers come from; empty if it has none.
-  QString fit_remark(FitUse use) const;
 };
 
-/// A centre tab. It shows results that it is given, and asks for changes of the selection.
+/// A centre tab. It lays out the tables and charts that core/workbench describes, and asks for
+/// changes of the selection.
 class ResultView : public QScrollArea {
   Q_OBJECT
 
@@ -46,30 +43,25 @@ class ResultView : public QScrollArea {
 
  protected:
   /// Its metric decides whether the rows of maps are query heads or KV heads.
-  virtual Selection map_selection() const { return subject_.selection; }
-  /// A layer × head map of the subject's metric; `value` gives a layer's numbers, head by head.
-  Map layer_map(const QString& title, const Plan& plan,
-                const std::function<std::vector<double>(size_t layer)>& values) const;
-  /// A click on such a map selects its head, and one on a chart over layers its layer.
+  virtual Selection map_selection() const { return focus_.selection; }
+  /// A click on a layer × head map selects its head, and one on a chart over layers its layer.
   HeatMap* selecting(HeatMap* map);
   Plot* selecting(Plot* plot);
-
-  /// For charts over layers: their x, the layer at an x, and a mark on the selected one.
-  std::vector<double> layer_indices() const;
+  /// For a chart over layers: the layer at an x, and the chart with the selected one marked.
   int nearest_layer(double x) const;
-  Shade selected_layer() const;
-
-  /// For a selected layer that the plan ignores; else empty.
-  QString ignored_remark() const;
+  Chart with_selected_layer(Chart chart) const;
 
   QVBoxLayout* column() const { return column_; }
-  const Subject& subject() const { return subject_; }
-  /// `source` says how its figures were had; by default, measured on the capture.
-  void set_subject(const Subject& subject, const QString& source = {});
+  const Focus& focus() const { return focus_; }
+  /// `provenance` says how its figures were had; by default, measured on the capture.
+  void set_subject(const Subject& subject, const std::string& provenance = {});
 
  private:
   QVBoxLayout* column_;
-  Subject subject_;
+  Focus focus_;
 };
+
+/// For two maps that share a colour scale: only the right one shows it.
+void set_map_pair(HeatMap& left, HeatMap& right, std::array<Map, 2> maps);
 
 }  // namespace kvlens

@@ -1,11 +1,10 @@
 #pragma once
 
 #include "views/results/result_view.h"
-#include "views/widgets.h"
 
 namespace kvlens {
 
-/// Where each layer's frozen numbers come from, and what its fixed scales clip and flush.
+/// Where each layer's calibration comes from, and what its fixed scales clip and flush.
 class ScalesView : public ResultView {
   Q_OBJECT
 
@@ -23,10 +22,8 @@ class ScalesView : public ResultView {
 
  private:
   Selection map_selection() const override {
-    return subject().selection.with(nmse_of(subject().selection.side));
+    return focus().selection.with(nmse_of(focus().selection.side));
   }
-  void show_maps(const Analysis& analysis);
-  void show_table(const Analysis& analysis);
 
   Notice* faults_ = named("scale_faults", new Notice(Notice::Tone::fault));
   QLabel* notes_ = named("fit_notes", plain_label());
@@ -35,9 +32,7 @@ class ScalesView : public ResultView {
   QPushButton* forget_ = named("forget_scales", new QPushButton("Forget the saved calibration"));
   HeatMap* clipped_ = named("clipped_map", selecting(new HeatMap));
   HeatMap* flushed_ = named("flushed_map", selecting(new HeatMap));
-  FigureTable* table_ = named("scale_table", new FigureTable({"Layer", "Codec", "Scale is", "Least",
-                                                              "Greatest", "Clipped", "Flushed"},
-                                                             true, 1));
+  FigureTable* table_ = named("scale_table", new FigureTable(FigureTable::Sorting::on, 1));
 };
 
 }  // namespace kvlens

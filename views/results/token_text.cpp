@@ -64,9 +64,10 @@ void TokenText::lay_out(int64_t first_token) {
     if (!piece.isEmpty()) kl = 0;
   }
   if (end - first_token < std::ssize(baseline.ids)) {
-    cursor.insertText(
-        QString("\n\n[Tokens %1 to %2. Click the chart for others.]").arg(first_token).arg(end - 1),
-        {});
+    cursor.insertText(QString("\n\n[These are tokens %1 to %2. Click the chart to see others.]")
+                          .arg(first_token)
+                          .arg(end - 1),
+                      {});
   }
   cursor.endEditBlock();
 }
@@ -96,25 +97,27 @@ QString TokenText::hover_text(QPoint point) const {
   const Baseline& baseline = *quality_->baseline;
   QString html = QString("<div style='white-space:pre'><b>%1</b>, token %2")
                      .arg(quoted(baseline.ids[token]), QString::number(token));
-  if (!was_predicted(token)) return html + ", starts a window</div>";
+  if (!was_predicted(token))
+    return html + ". It starts a context window, so it is not predicted.</div>";
 
   const Predictions& exact = baseline.predictions;
   const Predictions& lossy = quality_->predictions;
   const auto row = [](const QString& a, double a_share, const QString& b, double b_share) {
     return QString(
                "<tr><td>%1</td><td align=right>%2</td><td>    %3</td><td align=right>%4</td></tr>")
-        .arg(a, percent(a_share), b, percent(b_share));
+        .arg(a, text(percent_text(a_share)), b, text(percent_text(b_share)));
   };
-  html += QString(
-              ": KL %1<table cellspacing=3><tr><th align=left colspan=2>Exact</th><th align=left "
-              "colspan=2>    %2</th></tr>")
-              .arg(number(lossy.kl[token - 1]), label_.toHtmlEscaped());
+  html +=
+      QString(
+          ": KL %1<table cellspacing=3><tr><th align=left colspan=2>Unquantized</th><th align=left "
+          "colspan=2>    %2</th></tr>")
+          .arg(text(number_text(lossy.kl[token - 1])), label_.toHtmlEscaped());
   for (size_t rank = 0; rank < TopChoices().size(); ++rank) {
     const TokenChoice& a = exact.choices[token - 1][rank];
     const TokenChoice& b = lossy.choices[token - 1][rank];
     html += row(quoted(a.token), a.probability, quoted(b.token), b.probability);
   }
-  const QString own = "<i>this token</i>";
+  const QString own = "<i>actual token</i>";
   return html +
          row(own, std::exp(exact.log_probability[token - 1]), own,
              std::exp(lossy.log_probability[token - 1])) +

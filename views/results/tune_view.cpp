@@ -1,19 +1,11 @@
 #include "views/results/tune_view.h"
 
 #include "core/base/text.h"
-#include "core/plan/preset/footprint.h"
-#include "views/results/tune_charts.h"
-#include "views/wording.h"
+#include "core/workbench/tables/tuning_tables.h"
 
 namespace kvlens {
 
-TuneView::TuneView()
-    : table_(named("tune_figures", new FigureTable({"Plan", "Bits", "Cache", "Predicted KL",
-                                                    "Measured KL", "95% interval"},
-                                                   false))) {
-  table_->explain({"", kBitsExplanation, "The encoded bytes of one sequence",
-                   "The sum of each layer's own cost", "Of the whole plan, on held-out text",
-                   "Of the measured KL"});
+TuneView::TuneView() {
   QHBoxLayout* heading = row_of({start_, use_, status_});
   heading->setStretch(2, 1);
   auto* plans = new QHBoxLayout;
@@ -42,8 +34,8 @@ void TuneView::choose(int series, int index) {
 }
 
 void TuneView::present(const Subject& subject, const ModelShape& shape, State state) {
-  set_subject(subject, state.tuning ? "Measured on " + text(state.tuning->provenance) + "."
-                                    : "Nothing is measured.");
+  set_subject(subject, state.tuning ? "Measured on " + state.tuning->provenance + "."
+                                    : "Nothing has been measured.");
   shape_ = shape;
   const bool is_new = std::exchange(state_, std::move(state)).tuning != state_.tuning;
   const Tuning* tuning = state_.tuning.get();
@@ -55,21 +47,21 @@ void TuneView::present(const Subject& subject, const ModelShape& shape, State st
   warnings_->set_message(tuning != nullptr ? text(joined(tuning->warnings(), "\n")) : "");
   show_table();
 
-  allocation_->set_chart(allocation_chart(subject.plan,
-                                          tuning != nullptr ? tuning->goal.context : subject.tokens,
-                                          form_->pinned(shape)));
+  allocation_->set_chart(bit_allocation_chart(subject.plan, context(), form_->pinned(shape)));
   const Chart waiting{.title = {}, .placeholder = "Nothing has been measured yet."};
-  frontier_->set_chart(
-      tuning != nullptr ? frontier_chart(*tuning, state_.measured.get(), subject.active) : waiting,
-      is_new ? Plot::Zoom::reset : Plot::Zoom::keep);
+  Chart frontier =
+      tuning != nullptr ? frontier_chart(*tuning, state_.measured.get(), subject.active) : waiting;
+  if (frontier.placeholder.empty()) frontier.title += ": click a point to use its plan";
+  frontier_->set_chart(std::move(frontier), is_new ? Plot::Zoom::reset : Plot::Zoom::keep);
   for (const Side side : kSides) {
-    Chart chart = tuning == nullptr                    ? waiting
-                  : is_new || palette() != drawn_with_ ? sensitivity_chart(*tuning, side)
-                                                       : sensitivities_[side]->chart();
-    chart.shades = {selected_layer()};
-    sensitivities_[side]->set_chart(std::move(chart));
+    sensitivities_[side]->set_chart(with_selected_layer(tuning == nullptr ? waiting
+                                                        : is_new ? sensitivity_chart(*tuning, side)
+                                                                 : sensitivities_[side]->chart()));
   }
-  drawn_with_ = palette();
+}
+
+int64_t TuneView::context() const {
+  return state_.tuning ? state_.tuning->goal.context : focus().tokens;
 }
 
 QString TuneView::status() const {
@@ -83,41 +75,21 @@ QString TuneView::status() const {
   const QString trials =
       QString("%1 of %2 trials are done").arg(tuning->trials_done).arg(tuning->trials);
   const QString state =
-      tuning->chosen ? QString("Trials: %1. Whole plans compared: %2.")
+      tuning->chosen ? QString("Done. Trials run: %1. Whole plans measured: %2.")
                            .arg(tuning->trials)
                            .arg(tuning->refinements.size())
       : !state_.is_tuning         ? trials + ". Tuning will take an estimated " + left + "."
       : tuning->stage == refining ? "Measuring whole plans near the predicted best…"
-                                  : trials + "; an estimated " + left + " to go.";
-  return state + QString(" Measured on %1, with %2 tokens held out. Sizes are at %3 tokens.")
-                     .arg(text(tuning->provenance), QString::number(tuning->split.held_out.size()),
-                          QString::number(tuning->goal.context));
+                                  : trials + ". About " + left + " to go.";
+  return state + " " + text(tuning_provenance(*tuning));
 }
 
 void TuneView::show_table() {
-  const Tuning* tuning = state_.tuning.get();
-  const auto row_for = [&](FigureTable::Cell name, const Plan& plan,
-                           std::optional<double> predicted, const Quality* measured) {
-    const Footprint size =
-        footprint(plan, tuning != nullptr ? tuning->goal.context : subject().tokens);
-    const QString missing = state_.is_measuring ? "…" : "–";
-    return FigureTable::Row{
-        std::move(name),
-        {QString::number(size.bits_per_value(), 'f', 2), 0},
-        {text(byte_size(size.bytes)), 0},
-        {number(predicted.value_or(qQNaN())), 0},
-        {measured != nullptr ? number(measured->kl_mean) : missing, 0},
-        {measured != nullptr ? interval_text(measured->kl_interval) : missing, 0}};
-  };
-  std::vector<FigureTable::Row> rows{
-      row_for({subject().labels[subject().active], {}, subject().active}, subject().plan,
-              state_.predicted_kl, state_.measured.get())};
-  if (tuning != nullptr && tuning->chosen) {
-    const Quality& quality = *tuning->chosen->quality;
-    rows.push_back(row_for({"The tuned plan"}, quality.plan,
-                           tuning->sensitivities.predicted_kl(quality.plan), &quality));
-  }
-  table_->set_rows(rows);
+  std::vector<TuningRow> rows{{preset_cell(focus().labels, focus().active), &focus().plan,
+                               state_.predicted_kl, state_.measured.get()}};
+  if (const Tuning* tuning = state_.tuning.get(); tuning != nullptr && tuning->chosen)
+    rows.push_back(tuning_row(*tuning, *tuning->chosen->quality, "The tuned plan"));
+  table_->set_table(tuning_table(rows, context(), state_.is_measuring ? "…" : kNoFigure));
 }
 
 }  // namespace kvlens

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/measure/tuning/tuner.h"
+#include "core/workbench/charts/tuning_charts.h"
 #include "views/panels/goal_form.h"
 #include "views/results/model_view.h"
 
@@ -32,20 +32,21 @@ class TuneView : public ModelView {
   void preset_chosen(const kvlens::Preset& preset);
 
  private:
+  /// The length at which sizes count.
+  int64_t context() const;
   QString status() const;
   void show_table();
   void choose(int series, int index);
 
   State state_;
   ModelShape shape_;
-  QPalette drawn_with_;
   GoalForm* form_ = new GoalForm;
   QPushButton* start_ = named("start_tuning", new QPushButton("Tune"));
   QPushButton* use_ = named("use_tuned", new QPushButton("Use the tuned plan"));
   QLabel* status_ = named("tune_status", plain_label());
   Notice* problem_ = named("tune_problem", new Notice(Notice::Tone::fault));
   Notice* warnings_ = named("tune_warnings", new Notice(Notice::Tone::warning));
-  FigureTable* table_;
+  FigureTable* table_ = named("tune_figures", new FigureTable(FigureTable::Sorting::off));
   Plot* frontier_ = named("frontier", new Plot);
   Plot* allocation_ = named("allocation", new Plot);
   BySide<Plot*> sensitivities_{named("key_sensitivity", selecting(new Plot)),

@@ -51,6 +51,10 @@ std::string side_title(Side side, const LayerShape& layer) {
 
 std::string preset_letter(size_t preset) { return {static_cast<char>('A' + preset)}; }
 
+std::string preset_label(size_t preset, const std::string& name) {
+  return preset_letter(preset) + " · " + name;
+}
+
 std::string sentence_case(std::string_view words) {
   std::string sentence(words);
   if (!sentence.empty() && sentence[0] >= 'a' && sentence[0] <= 'z') sentence[0] += 'A' - 'a';

@@ -33,6 +33,8 @@ std::string workload_text(int batch, int64_t tokens);
 std::string side_title(Side side, const LayerShape& layer);
 /// Presets being compared are called A to D.
 std::string preset_letter(size_t preset);
+/// "A · fp8"
+std::string preset_label(size_t preset, const std::string& name);
 std::string sentence_case(std::string_view words);
 /// Joins those that are not empty, each only once.
 std::string joined_distinct(std::span<const std::string> parts, std::string_view separator = " ");

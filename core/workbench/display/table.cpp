@@ -46,6 +46,12 @@ Cell estimated(Cell cell) {
   return cell;
 }
 
+void Table::remove_column(std::string_view heading) {
+  const auto index = std::ranges::find(columns, heading, &Column::heading) - columns.begin();
+  columns.erase(columns.begin() + index);
+  for (std::vector<Cell>& row : rows) row.erase(row.begin() + index);
+}
+
 void Table::add_row_notes(const std::vector<std::vector<std::string>>& notes_by_row) {
   struct SharedNote {
     std::string note;

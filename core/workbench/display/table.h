@@ -61,6 +61,9 @@ struct Table {
     for (const auto& item : items) rows[row++].push_back(std::invoke(cell_of, item));
   }
 
+  /// There must be one with this heading.
+  void remove_column(std::string_view heading);
+
   /// Adds each row's notes after the text of its first cell. Rows with the same note share its
   /// line, and a note that holds for all rows names none.
   void add_row_notes(const std::vector<std::vector<std::string>>& notes_by_row);

@@ -32,10 +32,10 @@ Table needle_grid_table(const NeedleResult& result, size_t score, Labels labels)
 
 }  // namespace
 
-std::string quality_provenance(const Quality& quality) {
+std::string scored_text(const Quality& quality) {
   const Baseline& baseline = *quality.baseline;
   const size_t windows = baseline.window_starts.size();
-  return fmt::format("Measured on {} tokens{} of {}.", baseline.ids.size(),
+  return fmt::format("{} tokens{} of {}", baseline.ids.size(),
                      windows > 1 ? fmt::format(" (in {} windows)", windows) : "",
                      baseline.provenance);
 }
@@ -64,26 +64,26 @@ Table quality_table(std::span<const SharedQuality> qualities, const std::string&
       [](const Quality& one) { return percent_cell(one.top1_agreement); });
   add({"Perplexity", "Of the text, with this preset's cache"},
       [](const Quality& one) { return fixed_cell(one.perplexity, 3); });
-  add({"Baseline perplexity", "Of the same tokens, with an unquantized cache"},
-      [](const Quality& one) { return fixed_cell(one.baseline_perplexity, 3); });
-  add({"Values quantized", "Counted while the model ran"}, [](const Quality& one) {
+  add({kQuantizedValuesHeading, "Counted while the model ran"}, [](const Quality& one) {
     return one.quantized_values == 0 ? Cell{"none", 0} : count_cell(one.quantized_values);
   });
 
   std::vector<std::string> provenances;
-  std::vector<std::vector<std::string>> notes;
-  for (const SharedQuality& quality : qualities) {
-    provenances.push_back(quality ? quality_provenance(*quality) : "");
-    notes.push_back(quality ? quality->fit_notes : std::vector<std::string>());
-  }
+  for (const SharedQuality& quality : qualities)
+    provenances.push_back(quality ? "Measured on " + scored_text(*quality) + "." : "");
   table.caption = joined_distinct(provenances);
   if (table.caption.empty()) return table;
-  // Saved results may come from different runs.
-  for (size_t i = 0; i < notes.size(); ++i) {
-    if (qualities[i] && provenances[i] != table.caption) notes[i].push_back(provenances[i]);
+  table.notes = {"KL divergence is in nats, from the same model with an unquantized cache."};
+  std::vector<std::vector<std::string>> notes(qualities.size());
+  for (size_t i = 0; i < qualities.size(); ++i) {
+    if (!qualities[i]) continue;
+    // A preset that was calibrated on the text's start is scored on fewer tokens.
+    notes[i].push_back(
+        fmt::format("With an unquantized cache, the perplexity of the same tokens is {}.",
+                    fixed_cell(qualities[i]->baseline_perplexity, 3).text));
+    if (provenances[i] != table.caption) notes[i].push_back(provenances[i]);  // of another run
+    std::ranges::copy(qualities[i]->fit_notes, std::back_inserter(notes[i]));
   }
-  table.notes = {
-      "KL divergence is in nats. The baseline is the same model with an unquantized cache."};
   table.add_row_notes(notes);
   return table;
 }
@@ -136,7 +136,7 @@ std::vector<Table> needle_tables(const NeedleResult& result, const std::string& 
   tables.reserve(result.scores.size() + 1);
   for (size_t score = 0; score < result.scores.size(); ++score)
     tables.push_back(needle_grid_table(result, score, labels));
-  tables.front().title = title_for("Needle-in-a-haystack test", model);
+  tables.front().title = title_for(kNeedleTitle, model);
   tables.front().caption.insert(0, needle_method(&result) + "\n\n");
   if (result.cells_without_evidence() > 0)
     tables.back().notes.emplace_back(

@@ -8,13 +8,17 @@
 
 namespace kvlens {
 
-/// "Measured on 512 tokens of notes.txt, in float32 on CPU."
-std::string quality_provenance(const Quality& quality);
+/// "512 tokens of notes.txt, in float32 on CPU"
+std::string scored_text(const Quality& quality);
+
+inline constexpr const char* kQuantizedValuesHeading = "Values quantized";
 
 /// KL divergence, top-1 agreement and perplexity. A null result needs a label, and its figures are
 /// `missing`.
 Table quality_table(std::span<const SharedQuality> qualities, const std::string& model,
                     Labels labels = {}, const std::string& missing = kNoFigure);
+
+inline constexpr const char* kNeedleTitle = "Needle-in-a-haystack test";
 
 // In these, `labels` name the presets, and `score` counts the unquantized model's first.
 std::string needle_label(const NeedleResult& result, size_t score, Labels labels);

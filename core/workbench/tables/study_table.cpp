@@ -38,7 +38,7 @@ Table study_table(const Study& study, Labels labels) {
         !ignored.empty())
       own.push_back("Ignores " + layer_list(ignored) + ".");
     if (const SharedQuality quality = study.results.quality_of(one.plan))
-      own.push_back("Mean KL: " + quality_provenance(*quality));
+      own.push_back("Mean KL is measured on " + scored_text(*quality) + ".");
   }
   table.add_row_notes(notes);
   return table;

@@ -55,7 +55,8 @@ std::string latency_method(const Latency& latency, std::span<const Plan> plans) 
     shapes.push_back(heads_text(plans[i].layers[latency.plans[i].typical_layer].shape));
   return fmt::format(
       "{} Times are medians summed over all layers, for a batch of {}. The cache is paged, with "
-      "the model's shape: {}. {} A memory copy measured {} GB/s.",
+      "the model's shape: {}. {} A memory copy measured {} GB/s; a line \"at copy speed\" is the "
+      "estimated time to move the bytes at that rate.",
       timing_provenance(latency.device_name),
       workload_text(latency.request.workload.batch, latency.request.workload.tokens),
       joined_distinct(shapes, "; "),

@@ -1,0 +1,120 @@
+#include "core/workbench/charts/error_charts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/base/text.h"
+
+namespace kvlens {
+namespace {
+
+bool quantizes_nothing(const Analysis& analysis) {
+  return std::ranges::all_of(
+             analysis.if_quantized,
+             [](const LayerErrors& layer) { return layer.quantized_tokens == 0; }) &&
+         std::ranges::none_of(analysis.plan.layers,
+                              [](const LayerPlan& layer) { return layer.arithmetic.is_lossy(); });
+}
+
+Chart error_profile_chart(const Focus& focus, const std::string& axis, const Profile& profile,
+                          double first) {
+  const std::vector<double> x = counting(profile.signal.size(), first);
+  const std::string side = focus.title(focus.selection.side);
+  Chart chart{.title = fmt::format("{} and error by {}", side, lower_case(axis)),
+              .x = {axis, Axis::Scale::integer},
+              .y = {"RMS", Axis::Scale::log},
+              .series = {{side, Colour::reference(), Series::Style::line, x, profile.signal}}};
+  if (focus.codec().is_lossy()) {
+    chart.series.push_back({focus.layer().ignored ? "Error if quantized" : "Error",
+                            Colour::preset(focus.active), Series::Style::line, x, profile.error});
+  }
+  return chart;
+}
+
+Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_view loss,
+                   std::vector<double> ScaleReport::*shares) {
+  const Side side = focus.selection.side;
+  Map map = layer_head_map(fmt::format("{} {} (%)", focus.title(side), loss), analysis.plan,
+                           focus.selection.with(nmse_of(side)), [&](size_t layer) {
+                             std::vector<double> heads =
+                                 analysis.if_quantized[layer].scales[side].*shares;
+                             for (double& share : heads) share *= 100;
+                             return heads;
+                           });
+  map.legend = "Measured on tokens that were not used for calibration. Grey cells are 0.";
+  if (std::ranges::none_of(map.values, [](double share) { return share > 0; }))
+    map.placeholder = fmt::format("Nothing is {}.", loss);
+  return scaled(std::move(map), ColourScale::Kind::log);
+}
+
+}  // namespace
+
+Map error_map(const Focus& focus, const Analysis& analysis) {
+  const Metric metric = focus.selection.metric;
+  Map map = layer_head_map(focus.title(metric), analysis.plan, focus.selection,
+                           [&](size_t layer) { return analysis.if_quantized[layer][metric]; });
+  map.title += " of " + focus.label();
+  if (quantizes_nothing(analysis)) {
+    map.placeholder =
+        "Nothing was quantized, so there is no error to show.\nChoose a codec, or leave fewer "
+        "tokens unquantized.";
+  } else {
+    map.legend =
+        focus.provenance() +
+        " Hatched layers are ignored; they show the error that quantizing them would cause.";
+  }
+  return scaled(std::move(map), ColourScale::Kind::log);
+}
+
+std::string head_summary(const Focus& focus, const Analysis& analysis) {
+  const LayerErrors& errors = analysis.if_quantized[focus.selection.layer];
+  const LayerShape& shape = focus.layer().shape;
+  const int head = focus.selection.head;
+  std::vector<std::string> figures;
+  const auto add = [&](const std::string& title, const std::string& figure) {
+    figures.push_back(replace_all(title + " " + figure, " ", "\u00A0"));  // a line never breaks it
+  };
+  for (const Metric metric : kMetrics) {
+    if (errors[metric].empty()) continue;
+    add(focus.title(metric),
+        number_text(errors[metric][focus.selection.with(metric).row_in(shape)]));
+  }
+  if (!errors.first_token_share.empty()) {
+    add("Logit bias", percent_text(errors.logit_bias[head]));
+    add("Logit variance", number_text(errors.logit_variance[head]));
+    add("Attention on the first token", percent_text(errors.first_token_share[head]));
+  }
+  return joined_distinct(
+      std::array{
+          fmt::format("Layer {}, head {} (KV head {}){}:   {}", shape.index, head,
+                      shape.kv_head_of(head), focus.layer().ignored ? ", if it were quantized" : "",
+                      joined(figures, "  ·  ")),
+          focus.calibration_note(errors.scales[focus.selection.side].use)},
+      "\n");
+}
+
+Chart channel_error_chart(const Focus& focus, const HeadErrors& head) {
+  return error_profile_chart(focus, "Channel", head.by_channel, 0);
+}
+
+Chart token_error_chart(const Focus& focus, const HeadErrors& head) {
+  const auto first = static_cast<double>(head.first_token);
+  Chart chart = error_profile_chart(focus, "Token", head.by_token, first);
+  if (head.fitted_tokens > 0) {
+    chart.shades = {{"Used for calibration, not scored",
+                     Colour::reference(),
+                     {{first, first + static_cast<double>(head.fitted_tokens)}}}};
+  }
+  return chart;
+}
+
+Map clipped_map(const Focus& focus, const Analysis& analysis) {
+  return scale_loss_map(focus, analysis, "clipped", &ScaleReport::clipped);
+}
+
+Map flushed_map(const Focus& focus, const Analysis& analysis) {
+  return scale_loss_map(focus, analysis, "flushed to zero", &ScaleReport::flushed);
+}
+
+}  // namespace kvlens

@@ -1,0 +1,89 @@
+#include "core/workbench/charts/estimate_charts.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "core/base/text.h"
+#include "core/workbench/tables/estimate_tables.h"
+
+namespace kvlens {
+namespace {
+
+constexpr const char* kNoEstimate = "There is no estimate.";
+
+double in_gibibytes(int64_t bytes) { return static_cast<double>(bytes) / 0x1p30; }
+
+double attention_milliseconds(const std::optional<PassCost>& pass) {
+  return pass ? 1e3 * pass->attention.seconds() : NAN;
+}
+
+Chart context_chart(const char* title, const char* y_label, Series::Style style,
+                    const Outlook& outlook, double (*value_of)(const OutlookPoint&)) {
+  Chart chart{.title = title,
+              .x = {"Context length", Axis::Scale::log2},
+              .y = {y_label, Axis::Scale::log},
+              .placeholder = outlook.plans.empty() ? kNoEstimate : ""};
+  const std::vector<double> x(outlook.contexts.begin(), outlook.contexts.end());
+  for (size_t i = 0; i < outlook.plans.size(); ++i) {
+    Series series = i == 0 ? Series{kUnquantizedName, Colour::reference(), style, x}
+                           : Series{preset_letter(i - 1), Colour::preset(i - 1), style, x};
+    for (const OutlookPoint& point : outlook.plans[i].curve) series.y.push_back(value_of(point));
+    chart.series.push_back(std::move(series));
+  }
+  return chart;
+}
+
+}  // namespace
+
+Chart cache_size_chart(const Outlook& outlook) {
+  Chart chart = context_chart("KV cache per GPU", "GiB", Series::Style::line, outlook,
+                              [](const OutlookPoint& point) { return in_gibibytes(point.bytes); });
+  const int64_t room =
+      outlook.plans.empty() ? 0 : outlook.plans.front().capacity.value_or(Capacity()).room_bytes;
+  if (room == 0) return chart;
+  const std::vector<double> x = chart.series.front().x;
+  chart.series.push_back({"Available, estimated", Colour::text(), Series::Style::dashes, x,
+                          std::vector(x.size(), in_gibibytes(room))});
+  return chart;
+}
+
+Chart decode_estimate_chart(const Outlook& outlook) {
+  return context_chart(
+      "Decode attention, estimated", "Time (ms)", Series::Style::dashes, outlook,
+      [](const OutlookPoint& point) { return attention_milliseconds(point.decode); });
+}
+
+Chart prefill_estimate_chart(const Outlook& outlook) {
+  return context_chart(
+      "Prefill attention, estimated", "Time (ms)", Series::Style::dashes, outlook,
+      [](const OutlookPoint& point) { return attention_milliseconds(point.prefill); });
+}
+
+Chart layer_estimate_chart(const Focus& focus, const Outlook& outlook) {
+  const std::string title =
+      fmt::format("Decode attention by layer with {}, estimated at {}", focus.label(),
+                  workload_text(outlook.deployment.batch, outlook.deployment.context));
+  if (outlook.plans.empty() || outlook.plans[focus.active + 1].layers.empty())
+    return {.title = title, .placeholder = kNoEstimate};
+  const std::vector<Cost>& costs = outlook.plans[focus.active + 1].layers;
+  std::vector<bool> dequantizes;
+  dequantizes.reserve(costs.size());
+  for (const LayerPlan& layer : focus.plan.layers) dequantizes.push_back(layer.is_coded());
+  return {.title = title,
+          .x = layer_axis(),
+          .y = {"Time (µs)"},
+          .series = layer_bars(focus, Series::Style::hatched_bars, &LayerPlan::quantized,
+                               [&](size_t layer) { return 1e6 * costs[layer].seconds(); }),
+          .hover = layer_hover(focus.plan, [costs, dequantizes](size_t layer) {
+            const Cost& cost = costs[layer];
+            return fmt::format(
+                "About {}, limited by {}\n{} matrix operations, {} vector operations, {} of memory "
+                "traffic",
+                duration_text(cost.seconds()), limit_text(cost.bound(), dequantizes[layer]),
+                number_text(cost.work.matrix_total()), number_text(cost.work.vector),
+                byte_size(static_cast<int64_t>(cost.work.bytes())));
+          })};
+}
+
+}  // namespace kvlens

@@ -1,0 +1,146 @@
+#include "core/workbench/charts/tuning_charts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/staged_layout.h"
+
+namespace kvlens {
+namespace {
+
+/// The search's codecs for one side, the smallest first.
+std::vector<Codec> searched_codecs(const SearchSpace& space, Side side) {
+  std::set<Codec> distinct;
+  for (const Placement& placement : space.placements()) {
+    if (placement.side == side) distinct.insert(placement.codec);
+  }
+  std::vector<Codec> codecs(distinct.begin(), distinct.end());
+  std::ranges::stable_sort(codecs, {}, [&](const Codec& codec) {
+    return block_size(codec, space.shape().layers.front().dim[side]).bytes_per_token();
+  });
+  return codecs;
+}
+
+Series noise_floor_series(const Tuning& tuning) {
+  const Sensitivities& known = tuning.sensitivities;
+  Series floor{"Noise floor, " + number_text(known.noise_floor(0), 2), Colour::reference()};
+  for (const auto& [layer, kl] : known.null_trials) {
+    const int index = tuning.space->shape().layers[layer].index;
+    floor.x.push_back(index);
+    floor.y.push_back(kl);
+    floor.tooltips.push_back(
+        fmt::format("Rounding alone, from layer {} on\nMeasured KL: {}", index, number_text(kl)));
+  }
+  return floor;
+}
+
+}  // namespace
+
+Chart sensitivity_chart(const Tuning& tuning, Side side) {
+  const Sensitivities& known = tuning.sensitivities;
+  const bool in_kl = known.has_trials();
+  const std::vector<LayerShape>& layers = tuning.space->shape().layers;
+  const std::vector<Codec> codecs = searched_codecs(*tuning.space, side);
+  Chart chart{
+      .title = side_title(side, layers.front()) + (in_kl ? ": KL by layer (● measured, ╍ predicted)"
+                                                         : ": attention error by layer, measured"),
+      .x = layer_axis(),
+      .y = {in_kl ? "KL of this layer alone" : "Output NMSE", Axis::Scale::log}};
+  if (codecs.empty()) chart.placeholder = "The search leaves these unquantized.";
+  double smallest = INFINITY;
+  for (size_t i = 0; i < codecs.size(); ++i) {
+    const Colour colour = Colour::ramp(static_cast<double>(i) /
+                                       static_cast<double>(std::max<size_t>(codecs.size() - 1, 1)));
+    Series line{label_of(codecs[i]), colour, in_kl ? Series::Style::dashes : Series::Style::line};
+    Series measured{{}, colour, Series::Style::circles};
+    for (size_t layer = 0; layer < layers.size(); ++layer) {
+      const auto found = known.entries.find({layer, side, codecs[i]});
+      const bool is_known = found != known.entries.end();
+      line.x.push_back(layers[layer].index);
+      line.y.push_back(is_known ? known.cost(found->first) : NAN);
+      if (line.y.back() > 0) smallest = std::min(smallest, line.y.back());
+      const std::string place = fmt::format("Layer {}, {}", layers[layer].index, line.name);
+      line.tooltips.push_back(fmt::format("{}\n{}: {}", place,
+                                          in_kl ? "Predicted KL" : "Attention error",
+                                          number_text(line.y.back())));
+      if (!is_known || !found->second.kl) continue;
+      measured.x.push_back(line.x.back());
+      measured.y.push_back(*found->second.kl);
+      measured.tooltips.push_back(fmt::format("{}\nMeasured KL: {}\nAttention error: {}", place,
+                                              number_text(found->second.kl),
+                                              number_text(found->second.attention_error)));
+    }
+    chart.series.push_back(std::move(line));
+    chart.series.push_back(std::move(measured));
+  }
+  if (!in_kl) return chart;
+  chart.series.push_back(noise_floor_series(tuning));
+  if (std::isfinite(smallest)) chart.y.floor = smallest / 2;  // a floor far below lies on the edge
+  return chart;
+}
+
+Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_index) {
+  using enum Series::Style;
+  Chart chart{
+      .title = "KL vs. size", .x = {"Bits per value"}, .y = {"KL (nats)", Axis::Scale::log}};
+  if (tuning.frontier.empty()) {
+    chart.placeholder = "The best plans appear here once each layer has had a trial.";
+    return chart;
+  }
+  chart.series = {{"Best plan of each size, predicted", Colour::reference(), dashes},
+                  {"Built-in presets, measured", Colour::warning(), squares},
+                  {"Tuned, measured", Colour::fault(), diamonds}};
+  const auto add = [&](FrontierSeries to, int64_t bytes, double kl, const std::string& name) {
+    Series& series = chart.series[to];
+    series.x.push_back(tuning.bits_per_value(bytes));
+    series.y.push_back(kl);
+    series.tooltips.push_back(fmt::format(
+        "{}\n{:.2f} bits per value, {}\n{} KL: {}", name, series.x.back(), byte_size(bytes),
+        to == kPredicted ? "Predicted" : "Measured", number_text(kl)));
+  };
+  const auto add_measured = [&](FrontierSeries to, const Quality& quality,
+                                const std::string& name) {
+    add(to, footprint(quality.plan, tuning.goal.context).bytes, quality.kl_mean, name);
+  };
+  for (const FrontierPoint& point : tuning.frontier)
+    add(kPredicted, point.bytes, point.cost, "The best plan of this size");
+  for (const Checked& built_in : tuning.built_ins) {
+    add_measured(kBuiltIn, *built_in.quality, built_in.preset.name);
+    chart.series[kBuiltIn].point_labels.push_back(built_in.preset.name);
+  }
+  if (tuning.chosen) add_measured(kChosen, *tuning.chosen->quality, "The tuned plan");
+  if (active != nullptr) {
+    chart.series.push_back(
+        {preset_letter(active_index) + ", measured", Colour::preset(active_index), circles});
+    add_measured(kActive, *active, "The active preset");
+  }
+  // Near 16 bits the sum falls through many decades that nobody chooses among.
+  chart.y.floor = tuning.frontier.front().cost / 1e4;
+  if (tuning.goal.budget.kind == Budget::Kind::bits)
+    chart.lines = {{"Budget", Colour::reference(), true, {tuning.goal.budget.limit}}};
+  return chart;
+}
+
+Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const int> pinned) {
+  Chart chart{
+      .title = "The active preset's bits by layer", .x = layer_axis(), .y = {"Bits per value"}};
+  for (const Side side : kSides) {
+    Series series{side_title(side, plan.layers.front().shape),
+                  Colour::ramp(side == Side::key ? 0.15 : 0.75), Series::Style::line,
+                  layer_positions(plan)};
+    for (const LayerPlan& layer : plan.layers)
+      series.y.push_back(footprint(layer, side, plan.keep, context).bits_per_value());
+    chart.series.push_back(std::move(series));
+  }
+  ShadedRanges pins{"Pinned (click a layer)", Colour::warning()};
+  for (const int layer : pinned) pins.ranges.push_back({layer - 0.5, layer + 0.5});
+  chart.shades.push_back(std::move(pins));
+  return chart;
+}
+
+}  // namespace kvlens

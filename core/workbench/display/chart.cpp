@@ -1,0 +1,87 @@
+#include "core/workbench/display/chart.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/base/text.h"
+#include "core/workbench/display/format.h"
+
+namespace kvlens {
+namespace {
+
+AxisRange range_of(const Axis& axis, std::span<const Series> all,
+                   std::initializer_list<std::vector<double> Series::*> fields, bool from_zero) {
+  const bool log = axis.is_logarithmic();
+  double low = INFINITY;
+  double high = -INFINITY;
+  for (const Series& series : all) {
+    for (const auto field : fields) {
+      for (const double value : series.*field) {
+        if (!std::isfinite(value) || (log && value <= 0)) continue;
+        low = std::min(low, value);
+        high = std::max(high, value);
+      }
+    }
+  }
+  if (low > high) return {log ? 0.1 : 0, 1};
+  low = std::clamp(axis.floor.value_or(low), low, high);
+  if (log) {
+    const double room = std::max(std::pow(high / low, 0.06), 1.1);
+    return {low / room, high * room};
+  }
+  if (from_zero && low >= 0) return {0, high > 0 ? high * 1.08 : 1};
+  const double room =
+      std::max((high - low) * 0.02, axis.scale == Axis::Scale::integer || low == high ? 0.6 : 0);
+  return {low - room, high + room};
+}
+
+}  // namespace
+
+std::vector<LegendEntry> Chart::legend() const {
+  if (!custom_legend.empty()) return custom_legend;
+  constexpr std::array kSymbols{"━", "╍", "■", "■", "▨", "●", "●", "■", "◆"};
+  std::vector<LegendEntry> entries;
+  entries.reserve(series.size() + lines.size() + shades.size());
+  for (const Series& one : series)
+    entries.push_back({kSymbols[static_cast<size_t>(one.style)], one.colour, one.name});
+  for (const VerticalLines& one : lines)
+    entries.push_back({one.faint ? "┆" : "┃", one.colour, one.name});
+  for (const ShadedRanges& one : shades) entries.push_back({"▒", one.colour, one.name});
+  std::erase_if(entries, [](const LegendEntry& entry) { return entry.name.empty(); });
+  return entries;
+}
+
+std::string Chart::hover_text(double at_x, double at_y) const {
+  if (hover) return hover(at_x, at_y);
+  std::vector<std::string> values;
+  for (const Series& one : series) {
+    if (one.name.empty() || one.x.empty() || !one.tooltips.empty()) continue;
+    const size_t nearest = nearest_index(one.x, at_x);
+    if (values.empty()) {
+      const bool is_whole = x.scale == Axis::Scale::integer || x.scale == Axis::Scale::log2;
+      values.push_back(fmt::format("{}: {:.{}g}", x.label, one.x[nearest], is_whole ? 9 : 4));
+    }
+    values.push_back(one.name + ": " + number_text(one.y[nearest], 6));
+  }
+  return joined(values, "\n");
+}
+
+AxisRange Chart::x_range() const { return range_of(x, series, {&Series::x}, false); }
+
+AxisRange Chart::y_range() const { return range_of(y, series, {&Series::y, &Series::high}, true); }
+
+std::vector<double> counting(size_t count, double first) {
+  std::vector<double> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+size_t nearest_index(std::span<const double> values, double target) {
+  return std::ranges::min_element(values, {}, [&](double one) { return std::abs(one - target); }) -
+         values.begin();
+}
+
+}  // namespace kvlens

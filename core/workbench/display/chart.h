@@ -1,0 +1,97 @@
+#pragma once
+
+// A chart as data. The window draws it with QCustomPlot, and the report as SVG.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/workbench/display/colour.h"
+
+namespace kvlens {
+
+struct Axis {
+  enum class Scale { linear, log, log2, integer };
+
+  std::string label;
+  Scale scale = Scale::linear;
+  std::optional<double> floor{};  ///< smaller values do not stretch the axis
+
+  bool is_logarithmic() const { return scale == Scale::log || scale == Scale::log2; }
+};
+
+struct AxisRange {
+  double low = 0;
+  double high = 1;
+};
+
+/// `x` ascends, except for markers. NaN leaves a gap; a log axis draws zero on its lower edge.
+struct Series {
+  enum class Style { line, dashes, area, bars, hatched_bars, dots, circles, squares, diamonds };
+
+  std::string name;  ///< for the legend and the hover text; empty to be in neither
+  Colour colour;
+  Style style = Style::line;
+  std::vector<double> x{};
+  std::vector<double> y{};
+  std::vector<double> low{};  ///< with `high`, a band around a line
+  std::vector<double> high{};
+  /// With these, each point can be hovered over and clicked by itself.
+  std::vector<std::string> tooltips{};
+  std::vector<std::string> point_labels{};  ///< written beside the points, where there is room
+
+  bool has_markers() const { return style >= Style::dots; }
+  bool has_bars() const { return style == Style::bars || style == Style::hatched_bars; }
+  /// In units of x.
+  double bar_width() const { return 0.85 * (x.size() > 1 ? x[1] - x[0] : 1); }
+};
+
+/// Where they crowd, strong ones shrink to ticks and faint ones give way.
+struct VerticalLines {
+  std::string name;
+  Colour colour;
+  bool faint = false;
+  std::vector<double> x{};
+};
+
+/// Ranges of x with a tinted background.
+struct ShadedRanges {
+  std::string name;
+  Colour colour;
+  std::vector<AxisRange> ranges{};
+};
+
+struct LegendEntry {
+  std::string symbol;
+  Colour colour;
+  std::string name;
+};
+
+struct Chart {
+  std::string title;
+  Axis x{};
+  Axis y{};
+  std::vector<Series> series{};
+  std::vector<VerticalLines> lines{};
+  std::vector<ShadedRanges> shades{};
+  std::string placeholder{};  ///< shown instead of the chart, if not empty
+  std::vector<LegendEntry> custom_legend{};
+  /// Replaces the default hover text. It owns all that it reads.
+  std::function<std::string(double x, double y)> hover{};
+
+  /// The custom one, or else an entry for everything that has a name.
+  std::vector<LegendEntry> legend() const;
+  /// For a pointer there; by default, the values of all series nearest to it.
+  std::string hover_text(double at_x, double at_y) const;
+  // These hold all values that the axis can show, with a little room.
+  AxisRange x_range() const;
+  AxisRange y_range() const;
+};
+
+/// first, first + 1, ...
+std::vector<double> counting(size_t count, double first = 0);
+/// The index of the value nearest to `target`. There must be one.
+size_t nearest_index(std::span<const double> values, double target);
+
+}  // namespace kvlens

@@ -1,0 +1,46 @@
+#include "core/workbench/display/map.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kvlens {
+
+std::span<const Rgb> ColourScale::stops() const {
+  return kind == Kind::diverging ? std::span<const Rgb>(kBlueToRed) : kViridis;
+}
+
+double ColourScale::share_of(double value) const {
+  const double share = kind == Kind::log ? std::log(value / low) / std::log(high / low)
+                                         : (value - low) / (high - low);
+  return share > 0 ? std::min(share, 1.0) : 0;
+}
+
+bool ColourScale::is_blank(double value) const {
+  return std::isnan(value) || (kind == Kind::log && value == 0);
+}
+
+void share_scale(std::span<Map> maps, ColourScale::Kind kind) {
+  // So many cells share a log scale's darkest colour, or a few tiny ones would wash out the rest.
+  constexpr int kDarkestPercent = 3;
+  std::vector<double> magnitudes;
+  for (const Map& map : maps) {
+    for (const double value : map.values) {
+      if (std::isfinite(value) && value != 0) magnitudes.push_back(std::abs(value));
+    }
+  }
+  if (magnitudes.empty()) magnitudes = {1};
+  const double high = std::ranges::max(magnitudes);
+  const auto darkest = magnitudes.begin() + std::ssize(magnitudes) * kDarkestPercent / 100;
+  std::ranges::nth_element(magnitudes, darkest);
+  const double low = kind == ColourScale::Kind::log      ? std::min(*darkest, high / 1.05)
+                     : kind == ColourScale::Kind::linear ? 0
+                                                         : -high;
+  for (Map& map : maps) map.scale = {kind, low, high};
+}
+
+Map scaled(Map map, ColourScale::Kind kind) {
+  share_scale(std::span(&map, 1), kind);
+  return map;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,61 @@
+// The window on a small screen, and the layout and preferences that it remembers.
+
+#include <QDockWidget>
+#include <QScrollBar>
+
+#include "app/window/preferences.h"
+#include "core/base/files.h"
+#include "tests/window/driver.h"
+
+namespace kvlens::test {
+
+class LayoutTest : public QObject {
+  Q_OBJECT
+
+ private slots:
+  void every_tab_fits_a_small_screen() {
+    constexpr QSize kRoom(1362, 700);
+    Driver driver(kRoom);
+    driver.run_with_file("open", KVLENS_SOURCE_DIR "/tests/formats/study-1.kvstudy");
+    driver.window.welcome().show();
+    for (const QString& tab : ResultTabs::kNames) {
+      driver.show_tab(tab);
+      QCOMPARE(driver.window.size(), kRoom);
+      for (const QScrollArea* page : driver.window.findChildren<QScrollArea*>())
+        QVERIFY2(!page->isVisible() || page->horizontalScrollBar()->maximum() == 0,
+                 qPrintable(tab));
+    }
+  }
+
+  void the_theme_the_docks_and_recent_files_are_remembered() {
+    const QTemporaryDir folder;
+    const QString file = folder.filePath("a&b.yaml");
+    write_file(file.toStdString(), "kvlens: 1\nkey: q8_0");
+    {
+      Driver driver;
+      QVERIFY((new Preferences(driver.window))->wants_welcome());
+      driver.find<QAction>("dark")->trigger();
+      driver.find<QPushButton>("dismiss_welcome")->click();
+      driver.find<QDockWidget>("Codecs")->close();
+      driver.drop(file);
+      QVERIFY(driver.window.close());
+    }
+    Driver driver;
+    QVERIFY(!(new Preferences(driver.window))->wants_welcome());
+    QVERIFY(driver.settle());
+    const QImage plot = driver.find<Plot>("channel_errors")->grab().toImage();
+    QVERIFY(plot.pixelColor(1, plot.height() - 2).lightness() < 64);
+    QVERIFY(!driver.find<QDockWidget>("Codecs")->isVisible());
+    driver.find<QAction>("reset_layout")->trigger();
+    QVERIFY(driver.find<QDockWidget>("Codecs")->isVisible());
+    QAction* recent = driver.window.recent_menu().actions().first();
+    QVERIFY(recent->text().endsWith("a&&b.yaml"));
+    recent->trigger();
+    QTRY_COMPARE(driver.workbench.document().preset().name, "a&b");
+  }
+};
+
+}  // namespace kvlens::test
+
+QTEST_MAIN(kvlens::test::LayoutTest)
+#include "layout_test.moc"

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <QTableWidget>
+
+#include "core/workbench/display/table.h"
+
+namespace kvlens {
+
+/// Draws the rows of a `Table`, as tall as they need. Its caption is the tooltip.
+class FigureTable : public QTableWidget {
+  Q_OBJECT
+
+ public:
+  enum class Sorting { off, on };
+
+  /// One column takes the spare room.
+  explicit FigureTable(Sorting sorting, int wide_column = 0);
+
+  void set_table(Table table);
+  const Table& table() const { return table_; }
+  /// As for a `Figure`.
+  void set_source(const QString& source) { source_ = source; }
+
+ protected:
+  void resizeEvent(QResizeEvent* event) override;
+
+ private:
+  void show_headings();
+  void fit();
+  QString csv() const;
+
+  Table table_;
+  int wide_column_;
+  int wide_width_ = 0;  // at least
+  QString source_;
+};
+
+}  // namespace kvlens
