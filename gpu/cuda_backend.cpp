@@ -52,8 +52,12 @@ struct CodecKernels {
   decltype(&gpu::launch_staged_sweep) sweep;
 };
 
+bool runs_in_strips(const FittedCodec& codec) {
+  return !codec.staged_only && gpu::strips_support(codec);
+}
+
 CodecKernels kernels_for(const FittedCodec& codec) {
-  if (!codec.staged_only && gpu::fits_strips(codec.stages)) {
+  if (runs_in_strips(codec)) {
     return {gpu::launch_strip_encode, gpu::launch_strip_decode, gpu::strip_partial_count,
             gpu::launch_strip_sweep};
   }
@@ -101,6 +105,8 @@ class CudaBackend final : public Backend {
     check(cudaEventRecord(allocated.get(), stream_));
     return uploader_->send(tensor, std::move(moved), std::move(allocated));
   }
+
+  bool has_fused_kernels(const FittedCodec& codec) const override { return runs_in_strips(codec); }
 
   void load(const FittedCodec& codec) override { loaded(codec); }
 

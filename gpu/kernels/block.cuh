@@ -9,8 +9,8 @@
 namespace kvlens::gpu {
 
 constexpr int kWarp = 32;
-constexpr int kMostThreads = 1024;
-constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
+constexpr int kMaxThreads = 1024;
+constexpr unsigned kFullMask = 0xFFFFFFFFU;
 
 struct Plus {
   template <typename Number>
@@ -18,10 +18,10 @@ struct Plus {
     return a + b;
   }
 };
-struct Larger {
+struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
-struct Smaller {
+struct Min {
   __device__ float operator()(float a, float b) const { return fminf(a, b); }
 };
 
@@ -29,7 +29,7 @@ __device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
 /// Through a shuffle, so that the compiler knows that the lanes agree on it.
 __device__ inline int warp_index() {
-  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarp), 0);
+  return __shfl_sync(kFullMask, static_cast<int>(threadIdx.x / kWarp), 0);
 }
 
 /// Calls `body(i)` for each i below `Count`. Arrays that i indexes can stay in registers.
@@ -45,7 +45,7 @@ __device__ Number reduce_lanes(Number value, int lanes, Combine combine) {
 #pragma unroll
   for (int stride = 1; stride < kWarp; stride *= 2) {
     if (stride >= lanes) break;
-    value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
+    value = combine(value, __shfl_xor_sync(kFullMask, value, stride));
   }
   return value;
 }
@@ -53,7 +53,7 @@ __device__ Number reduce_lanes(Number value, int lanes, Combine combine) {
 /// Combines across a block of 2^n warps in a fixed order, so results repeat; all get the result.
 template <typename Number, typename Combine>
 __device__ Number reduce_block(Number value, Combine combine) {
-  __shared__ Number warps[kMostThreads / kWarp];
+  __shared__ Number warps[kMaxThreads / kWarp];
   value = reduce_lanes(value, kWarp, combine);
   __syncthreads();  // an earlier reduction may still be reading
   if (lane_index() == 0) warps[thread_index() / kWarp] = value;

@@ -17,14 +17,7 @@ struct DeviceCodec {
   const float* tables = nullptr;
 };
 
-/// Whether a row is only codes and their scales, of a vector that at most a Hadamard has mixed.
-inline bool is_plainly_coded(const StagedFormat& format) {
-  return format.part_count == 1 && format.outliers == 0 && !format.before_rope &&
-         format.channel_order == kNoTable && format.parts[0].rotation == kNoTable &&
-         format.parts[0].projection == kNoTable;
-}
-
-// The staged kernels run any codec.
+// The staged kernels are the general path, and run any codec.
 cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& from,
                                  const TensorView& to, cudaStream_t stream);
 cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& from,
@@ -39,8 +32,8 @@ cudaError_t launch_staged_sweep(const DeviceCodec& codec, std::span<const Tensor
 cudaError_t launch_sum_partials(const HeadSums* partials, int64_t per_head, int64_t heads,
                                 HeadSums* sums, cudaStream_t stream);
 
-// The strip kernels do the same, far faster, for the codecs that fit them.
-bool fits_strips(const StagedFormat& format);
+// The strip kernels are fused. They do the same, far faster, for the codecs that they support.
+bool strips_support(const FittedCodec& codec);
 cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from,
                                 const TensorView& to, cudaStream_t stream);
 cudaError_t launch_strip_decode(const DeviceCodec& codec, const TensorView& from,

@@ -76,12 +76,6 @@ __device__ inline const float* next_if_reached(const float* below, float value, 
   return static_cast<const float*>(__cvta_shared_to_generic(address));
 }
 
-__device__ inline float quick_exp2(float value) {
-  uint32_t result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=r"(result) : "f"(value));
-  return float_from_bits(result);
-}
-
 __device__ inline float quick_sqrt(float value) {
   uint32_t result = 0;
   asm("sqrt.approx.f32 %0, %1;" : "=r"(result) : "f"(value));

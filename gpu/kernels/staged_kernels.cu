@@ -1,5 +1,5 @@
-// The stages of core/codec/stages on a GPU. This file is compiled without fused multiply-adds, so
-// its bytes are the CPU's.
+// The general path of core/runtime/codec/stages, on a GPU. This file is compiled without fused
+// multiply-adds, so its bytes are the CPU's.
 
 #include <algorithm>
 
@@ -13,21 +13,21 @@ namespace {
 using stages::Run;
 using stages::Workspace;
 
-constexpr int kMostTeams = 4;
+constexpr int kMaxTeams = 4;
 constexpr int kSharedFloats = 48 * 1024 / sizeof(float);
 
 static_assert(stages::kPartialSums == kWarp);
 
-/// A warp; see workspace.h. Smaller teams would not gain, as they would take turns at each wait.
+/// A warp; see team.h. Min teams would not gain, as they would take turns at each wait.
 struct Team {
   __device__ static int lane() { return lane_index(); }
 
   template <typename Body>
   __device__ void each(int count, Body body) const {
-    __syncwarp(kWholeWarp);  // the others may still be reading what `body` overwrites
+    __syncwarp(kFullMask);  // the others may still be reading what `body` overwrites
 #pragma unroll 1
     for (int i = lane(); i < count; i += kWarp) body(i);
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
   }
 
   template <typename Term, typename Combine>
@@ -36,7 +36,7 @@ struct Team {
 #pragma unroll 1
     for (int i = lane(); i < count; i += kWarp) value = combine(value, term(i));
     for (int stride = kWarp / 2; stride > 0; stride /= 2) {
-      value = combine(value, __shfl_xor_sync(kWholeWarp, value, stride));
+      value = combine(value, __shfl_xor_sync(kFullMask, value, stride));
     }
     return value;
   }
@@ -59,7 +59,7 @@ struct Team {
 
 /// Gives each team one run of the plain tensor, and its share of the block's shared memory.
 template <typename Task>
-__global__ void __launch_bounds__(kMostTeams* kWarp)
+__global__ void __launch_bounds__(kMaxTeams* kWarp)
     run_kernel(const __grid_constant__ StagedFormat format, const float* tables, Extent extent,
                const __grid_constant__ Task task) {
   auto* memory = reinterpret_cast<float*>(block_memory());
@@ -101,7 +101,7 @@ template <typename Task>
 cudaError_t launch_runs(const DeviceCodec& codec, Extent extent, const Task& task,
                         cudaStream_t stream) {
   const int floats = Workspace::size(codec.format);
-  const int teams = std::min(kMostTeams, kSharedFloats / floats);
+  const int teams = std::min(kMaxTeams, kSharedFloats / floats);
   return launch(run_kernel<Task>,
                 {.x = ceil_div<int64_t>(staged_partial_count(codec.format, extent), teams),
                  .shared_bytes = sizeof(float) * teams * floats},

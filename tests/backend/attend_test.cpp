@@ -4,6 +4,7 @@
 #include <random>
 
 #include "core/model/capture/capture_file.h"
+#include "core/runtime/backend/softmax_state.h"
 #include "tests/backend/backend_fixture.h"
 #include "tests/support/attend_case.h"
 
@@ -13,28 +14,49 @@ namespace {
 using Attend = BackendTest;
 INSTANTIATE_TEST_SUITE_P(, Attend, BackendTest::devices(), BackendTest::name);
 
+/// For what only kernels that read a packed cache can show.
+class FusedAttend : public BackendTest {
+ protected:
+  void SetUp() override {
+    BackendTest::SetUp();
+    if (backend && backend->device() == Device::cpu)
+      GTEST_SKIP() << "the CPU has no fused attention; it decodes the cache first";
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, FusedAttend, BackendTest::devices(), BackendTest::name);
+
 constexpr double kTolerance = 5e-3;
 
 LayerShape layer(int heads, int kv_heads, int dim) {
   return {0, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
 }
 
+/// For codecs that a GPU must run in a fused kernel. The CPU decodes them first.
+double error_of(AttendCase& tested) {
+  EXPECT_TRUE(tested.attention->is_fused() || tested.backend.device() == Device::cpu);
+  return tested.run_and_compare();
+}
+double error_of(AttendCase&& tested) { return error_of(tested); }
+
 void check_fused_pairs(Backend& backend, int dim) {
   for (const char* name : kFusedPresets) {
     AttendCase tested(backend, name, layer(8, 2, dim), {1, 333, 0, 16, 17, 95});
-    EXPECT_EQ(tested.attention->is_fused(),
-              backend.device() == Device::cuda || name == std::string("none"))
-        << name;
-    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+    EXPECT_LT(error_of(tested), kTolerance) << name;
   }
 }
 
 // Apart, so that a sanitizer can run them side by side.
-TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize64) { check_fused_pairs(*backend, 64); }
-TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize128) { check_fused_pairs(*backend, 128); }
-TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize256) { check_fused_pairs(*backend, 256); }
+TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize64) {
+  check_fused_pairs(*backend, 64);
+}
+TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize128) {
+  check_fused_pairs(*backend, 128);
+}
+TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize256) {
+  check_fused_pairs(*backend, 256);
+}
 
-TEST_P(Attend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
+TEST_P(FusedAttend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
   std::mt19937 generator(2);
   for (const char* name :
        {"fp8_channel", "fp8_tensor", "int8_head", "fastdeploy_fp8", "int8_per_token_head",
@@ -43,18 +65,56 @@ TEST_P(Attend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
     for (int trial = 0; trial < 3; ++trial) {
       AttendCase tested(*backend, codecs, layer(4, 2, 64), {45, 7});
       SCOPED_TRACE(label_of(codecs.key) + " and " + label_of(codecs.value));
-      EXPECT_EQ(tested.attention->is_fused(), backend->device() == Device::cuda);
-      EXPECT_LT(tested.run_and_compare(), kTolerance);
+      EXPECT_LT(error_of(tested), kTolerance);
       codecs.has_rope = trial == 1;
       for (const Side side : kSides) {
         Codec& codec = codecs[side];
-        codec.rotation =
+        Rotate& rotate = codec.transforms.get<Rotate>();
+        rotate.kind =
             std::array{Rotation::none, Rotation::hadamard, Rotation::vllm}[generator() % 3];
-        codec.sign_seed = generator() % 5;
+        rotate.seed = generator() % 5;
         codec.norm_correction = false;
         codec = nearest_valid(codec);
       }
     }
+  }
+}
+
+// The reference reads the cache as the general path decodes it, so a skipped transform would show.
+TEST_P(Attend, EveryTransformIsFoldedInOrTheCacheIsDecodedFirst) {
+  Transforms().for_each([&]<typename Transform>(const Transform&) {
+    for (const char* name : {"int8_per_token_head", "turboquant_4bit_nc", "lens4"}) {
+      for (const Side side : kSides) {
+        CodecPair codecs(name);
+        for (const Codec& variant : variants_with<Transform>(codecs[side])) {
+          codecs[side] = variant;
+          AttendCase tested(*backend, codecs, layer(4, 2, 64), {45, 7});
+          EXPECT_LT(tested.run_and_compare(), kTolerance)
+              << name << " with " << name_of(side) << "s in " << label_of(variant);
+        }
+      }
+    }
+  });
+}
+
+TEST(SoftmaxState, MergesInAnyGroupingAndSurvivesBeingEmpty) {
+  using State = SoftmaxState<float>;
+  const auto merged = [](State a, const State& b) {
+    a.rescale_to(std::max(a.row_max, b.row_max));
+    a.merge(b);
+    return a;
+  };
+  const State nothing = merged({}, {});
+  EXPECT_EQ(nothing.sum_exp, 0);
+  EXPECT_EQ(nothing.normalizer(), 0);
+
+  // Tokens with base-2 scores of 300, 301 and 302 have weights of 1/4, 1/2 and 1.
+  const State a{300, 1, 4};
+  const State b{301, 1, 2};
+  const State c{302, 1, -1};
+  for (const State& all :
+       {merged(merged(merged(nothing, a), b), c), merged(merged(c, nothing), merged(b, a))}) {
+    EXPECT_EQ(std::tuple(all.row_max, all.sum_exp, all.sum_offset), std::tuple(302, 1.75F, 1));
   }
 }
 
@@ -70,21 +130,20 @@ TEST_P(Attend, OtherCodecsAndSizesAreDecodedFirst) {
 
 TEST_P(Attend, TakesAnyGroupAndKeysWiderThanValues) {
   for (const int group : {1, 3, 8, 12, 17}) {
-    EXPECT_LT(AttendCase(*backend, "lens4", layer(3 * group, 3, 64), {40, 100}).run_and_compare(),
+    EXPECT_LT(error_of(AttendCase(*backend, "lens4", layer(3 * group, 3, 64), {40, 100})),
               kTolerance)
         << group;
   }
   LayerShape uneven = layer(4, 2, 192);
   uneven.dim.value = 72;
-  EXPECT_LT(AttendCase(*backend, "none", uneven, {50, 31}).run_and_compare(), kTolerance);
+  EXPECT_LT(error_of(AttendCase(*backend, "none", uneven, {50, 31})), kTolerance);
 }
 
 TEST_P(Attend, RespectsWindowCapAndPageSize) {
   LayerShape shape = layer(4, 2, 64);
   shape.attention = {0.5F, 37, 4};
   for (const char* name : {"none", "turboquant_3bit_nc", "lens4"}) {
-    EXPECT_LT(AttendCase(*backend, name, shape, {20, 37, 38, 200}, 48).run_and_compare(),
-              kTolerance)
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {20, 37, 38, 200}, 48)), kTolerance)
         << name;
   }
 }
@@ -96,21 +155,21 @@ TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
   lengths[70] = 40'000;
   for (const char* name : {"none", "turboquant_4bit_nc", "lens4"}) {
     AttendCase tested(*backend, name, layer(8, 2, 64), lengths);
-    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+    EXPECT_LT(error_of(tested), kTolerance) << name;
     const Tensor first = tested.copy_of_outputs();
     tested.attention->run();
     EXPECT_EQ(differing_bytes(first, tested.copy_of_outputs()), 0) << name;
   }
 }
 
-TEST_P(Attend, CondensesThePartialsOfFewSequencesOnOneKvHead) {
+TEST_P(FusedAttend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
   for (const auto& [name, dim, lengths] :
        {std::tuple("turboquant_4bit_nc", 128, std::vector<int64_t>{9000}),
         std::tuple("lens4", 128, std::vector<int64_t>{530, 500}),
         std::tuple("fp8", 256, std::vector<int64_t>{0, 3000}),
         std::tuple("q4_0", 64, std::vector<int64_t>{2000})}) {
     AttendCase tested(*backend, name, layer(3, 1, dim), lengths);
-    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+    EXPECT_LT(error_of(tested), kTolerance) << name;
     const Tensor first = tested.copy_of_outputs();
     tested.attention->run();
     EXPECT_EQ(differing_bytes(first, tested.copy_of_outputs()), 0) << name;
@@ -124,7 +183,7 @@ TEST_P(Attend, SurvivesScoresThatKeepRisingAndValuesOfAnySize) {
       tested.fill([&](Side side, float value, int64_t, int64_t token, int64_t) {
         return side == Side::value ? value * size : value * static_cast<float>(token) / 50;
       });
-      EXPECT_LT(tested.run_and_compare(), kTolerance) << name << " with values of " << size;
+      EXPECT_LT(error_of(tested), kTolerance) << name << " with values of " << size;
     }
   }
 }
@@ -135,7 +194,7 @@ TEST_P(Attend, MatchesOnARealModelsKeysValuesAndQueries) {
     double worst = 0;
     for (size_t index = 0; index < capture.layers.size(); index += 4) {
       AttendCase tested(*backend, name, capture.shape.layers[index], capture.layers[index]);
-      worst = std::max(worst, tested.run_and_compare());
+      worst = std::max(worst, error_of(tested));
     }
     EXPECT_LT(worst, kTolerance) << name;
   }

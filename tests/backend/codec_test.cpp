@@ -40,6 +40,7 @@ TEST_P(Codecs, SweepReportsTheErrorOfTheEncodedBytes) {
     for (const int dim : kHeadSizes) {
       SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
       const FittedCodec fitted(tested, dim);
+      ASSERT_TRUE(backend->has_fused_kernels(fitted));
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 37, dim}, dim);
       const Tensor decoded = round_trip(fitted, input);
       const std::vector<HeadSums> swept = sweep(fitted, input, kKeep);
@@ -104,7 +105,7 @@ TEST_P(Codecs, SeededSignsRescueVectorsWithALargeMean) {
   const Tensor input = random_normal(DType::float32, {1, 500, 128}, 4);
   transform(input, [](float value, auto...) { return value + 3; });
   Codec with_signs = codec("lloyd4_nc");
-  with_signs.sign_seed = 1;
+  with_signs.transforms.get<Rotate>().seed = 1;
   EXPECT_NEAR(sweep({codec("lloyd4_nc"), 128}, input)[0].nmse(), 0.372, 0.01);
   EXPECT_LT(sweep({with_signs, 128}, input)[0].nmse(), 0.015);
 }
@@ -145,10 +146,10 @@ TEST_P(Codecs, SweepKeepsManyLongTensorsApartAndRepeatsExactly) {
 TEST_P(Codecs, KeysAndValuesCanShareOneStridedSlot) {
   const FittedCodec fitted(codec("lloyd3"), 64);
   const Tensor input = backend->to_device(random_normal(DType::float16, {2, 9, 64}, 6));
-  const Tensor slots = backend->allocate(DType::uint8, {2, 9, fitted.stages.block_bytes + 5});
+  const Tensor slots = backend->allocate(DType::uint8, {2, 9, fitted.stages.block.bytes + 5});
   TensorView packed = slots;
   packed.data = slots.vector(0, 0) + 5;
-  packed.extent.dim = fitted.stages.block_bytes;
+  packed.extent.dim = fitted.stages.block.bytes;
   const Tensor decoded = backend->allocate(DType::float32, input.extent);
   backend->encode(fitted, input, packed);
   backend->decode(fitted, packed, decoded);

@@ -90,6 +90,8 @@ TEST_P(Stages, FusedKernelsGiveTheBytesOfTheStages) {
       const FittedCodec fused(tested, dim);
       FittedCodec staged = fused;
       staged.staged_only = true;
+      ASSERT_TRUE(backend->has_fused_kernels(fused));
+      ASSERT_FALSE(backend->has_fused_kernels(staged));
       // A norm is summed in another order, which can move a value across a boundary.
       ASSERT_LE(differing_bytes(encode(fused, input), encode(staged, input)),
                 tested.code == Code::lloyd_max ? 4 : 0);
@@ -183,7 +185,7 @@ TEST_P(Stages, EveryRotationIsOrthogonalAtAwkwardSizes) {
     for (const int dim : {80, 96, 192, 576}) {
       SCOPED_TRACE(fmt::format("{} at size {}", name_of(rotation), dim));
       const FittedCodec fitted(
-          nearest_valid({.sign_seed = 3, .rotation = rotation, .code = Code::fp8_e5m2}), dim);
+          nearest_valid({.transforms = {Rotate{3, rotation}}, .code = Code::fp8_e5m2}), dim);
       const Tensor input = unit_vectors(16, dim, 1);
       const Tensor rotated = cpu::transformed(fitted, input);
       for (int64_t i = 0; i < 16 * 16; ++i) {

@@ -87,7 +87,8 @@ TEST(CloseUps, EveryCodecWorksInEveryView) {
   Analyzer analyzer = cpu_analyzer(capture);
   for (Codec tested : lossy_codecs()) {
     SCOPED_TRACE(label_of(tested));
-    if (tested.split > 0) tested.outliers = 0;  // or some would lie in the part that is not shown
+    if (tested.transforms.has<Split>())
+      tested.outliers = 0;  // or some would lie in the part that is not shown
     if (tested.token_group > 0) tested.batch = 0;  // together they could outlast the capture
     const Plan plan = plan_with(analyzer, tested, {3, 0});
     const LayerErrors errors = analyzer.analyze(plan).errors(0);

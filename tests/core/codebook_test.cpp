@@ -1,7 +1,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/runtime/codec/random_tables.h"
+#include "core/runtime/codec/format/random_tables.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
 
@@ -54,8 +54,7 @@ TEST(Codec, SeededSignsNeverChange) {
 TEST(Codec, EveryNameIsItsOwnLabel) {
   for (const NamedCodec& named : codec_table()) EXPECT_EQ(label_of(named.codec), named.name);
   Codec changed = codec("int4_minmax");
-  changed.rotation = Rotation::hadamard;
-  changed.sign_seed = 3;
+  changed.transforms = {Rotate{3, Rotation::hadamard}};
   EXPECT_EQ(label_of(changed), "int4_minmax rotated signs 3");
 }
 

@@ -110,10 +110,10 @@ TEST(Config, ACodecFollowsLongropeToItsOtherFrequencies) {
       config("phi3", R"("head_dim": 4, "original_max_position_embeddings": 16, "rope_scaling":
           {"type": "longrope", "short_factor": [1, 1], "long_factor": [2, 8]})"),
       "m");
-  Codec unturned = codec("int4_minmax");
-  unturned.before_rope = true;
+  Codec before_rope = codec("int4_minmax");
+  before_rope.transforms.get<UndoRope>().enabled = true;
   const auto fitted_at = [&](int64_t length) {
-    return FittedCodec(unturned, {.dim = 4, .rope = decoder.full_rope.at_length(length)});
+    return FittedCodec(before_rope, {.dim = 4, .rope = decoder.full_rope.at_length(length)});
   };
   EXPECT_NE(*fitted_at(16).tables, *fitted_at(17).tables);
   EXPECT_EQ(*fitted_at(16).with_frequencies(decoder.full_rope.when_long.frequencies).tables,

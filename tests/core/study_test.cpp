@@ -145,7 +145,7 @@ TEST(Saving, AFullDiskOrACancelLeavesTheOldFileAndNoOther) {
 TEST(Format1, APresetOpens) {
   const Preset read = load_preset(kFormats / "preset-1.yaml").preset;
   EXPECT_EQ(to_text(read.ignore), R"(0, -1, 10-12, re:.*layers\.5\., sliding_window)");
-  EXPECT_EQ(read.codecs.value.sign_seed, 7);
+  EXPECT_EQ(read.codecs.value.transforms.get<Rotate>().seed, 7);
   EXPECT_EQ(read.keep, (Keep{4, 16}));
   EXPECT_EQ(read.overrides.at(0).arithmetic.value().queries, (Operand{OperandType::int8, 0.25}));
   EXPECT_THAT(read.calibrations.at(0)->layers.at(2).scale, testing::ElementsAre(1, 4));

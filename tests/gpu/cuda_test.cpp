@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/model/capture/capture_file.h"
+#include "core/plan/fit/fitting.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
@@ -44,6 +45,7 @@ TEST_F(Cuda, GivesTheBytesAndErrorsOfTheCpu) {
     for (const int dim : kHeadSizes) {
       SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
       const FittedCodec fitted(tested, dim);
+      ASSERT_TRUE(gpu->has_fused_kernels(fitted) && cpu->has_fused_kernels(fitted));
       const Tensor input = random_normal(DType::bfloat16, {2, 67, dim}, dim);
       const Tensor resident = gpu->to_device(input);
       const Tensor expected = cpu->encoded(fitted, input);
@@ -75,7 +77,7 @@ TEST_F(Cuda, StagedKernelsGiveTheVeryBytesAndValuesOfTheCpu) {
   for (const Codec& tested : lossy_codecs()) {
     for (const int dim : {6, 64, 80, 128, 576, 1024}) {
       SCOPED_TRACE(fmt::format("{} at size {}", label_of(tested), dim));
-      if (dim == 1024 && (tested.rotation == Rotation::dense || tested.qjl))
+      if (dim == 1024 && (rotation_of(tested) == Rotation::dense || tested.qjl))
         continue;  // slow to make
       const Tensor input = random_normal(DType::bfloat16, {2, 67, dim}, dim);
       FittedCodec fitted = fitted_with_rope(tested, input);
@@ -99,14 +101,17 @@ TEST_F(Cuda, StagedKernelsGiveTheVeryBytesAndValuesOfTheCpu) {
 TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
   constexpr std::array kTypes{DType::bfloat16, DType::float16, DType::float32};
   uint64_t seed = 0;
+  int compared = 0;
   for (const Codec& tested : lossy_codecs()) {
     // Size 128 comes in each type, as bfloat16 has kernels of its own there.
     for (const int dim : {6, 32, 64, 80, 128, 128, 128, 256, 576, 1024}) {
-      if (tested.rotation == Rotation::dense || tested.qjl || tested.code == Code::lloyd_max) break;
+      if (rotation_of(tested) == Rotation::dense || tested.qjl || tested.code == Code::lloyd_max)
+        break;
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 67, dim}, dim);
       SCOPED_TRACE(fmt::format("{} at size {} in {}", label_of(tested), dim, name_of(input.dtype)));
       const FittedCodec fitted = fitted_with_rope(tested, input);
-      if (!gpu::fits_strips(fitted.stages)) continue;
+      if (!gpu->has_fused_kernels(fitted)) continue;
+      ++compared;
       transform(input, [](float value, int64_t, int64_t token, int64_t channel) {
         return token == 5 ? -0.0F : token == 9 ? value * 1e-3F : channel == 3 ? value * 9 : value;
       });
@@ -127,6 +132,7 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
                 std::pair(expected.clipped, expected.flushed));
     }
   }
+  EXPECT_GT(compared, 500);
 }
 
 // Small enough for racecheck, and in allocations that memcheck can see the end of.
@@ -141,6 +147,7 @@ TEST_F(Cuda, StripKernelsStayWithinTheirBuffersAtEveryWidth) {
     for (const int dim : {100, 128}) {
       const Tensor host = random_normal(DType::bfloat16, {2, 77, dim}, 1);
       const FittedCodec fitted = fitted_with_rope(codec(name), host);
+      ASSERT_TRUE(gpu->has_fused_kernels(fitted)) << name;
       const Tensor plain = exact_allocation(host.dtype, host.extent);
       const Tensor packed = exact_allocation(DType::uint8, fitted.packed_extent(host.extent));
       gpu->copy(host, plain);
@@ -159,6 +166,7 @@ TEST_F(Cuda, StripKernelsWalkLongTensors) {
   for (const char* name : {"q5_1", "int3_minmax", "kivi4_key", "mxfp4_ggml"}) {
     const Tensor input = random_normal(DType::bfloat16, {3, 4999, 64}, 1);
     const FittedCodec fitted = fitted_with_rope(codec(name), input);
+    ASSERT_TRUE(gpu->has_fused_kernels(fitted)) << name;
     EXPECT_EQ(differing_bytes(cpu->round_trip(fitted, input),
                               gpu->to_host(gpu->round_trip(fitted, gpu->to_device(input)))),
               0)
@@ -166,15 +174,56 @@ TEST_F(Cuda, StripKernelsWalkLongTensors) {
   }
 }
 
-TEST_F(Cuda, EveryPresetWithNoDenseRotationOrFittingRunsInStrips) {
+// What the kernels declare can be tested without a GPU.
+TEST(CudaFeatures, EveryPresetWithNoDenseRotationOrFittingRunsInStrips) {
   for (const Preset& builtin : builtin_presets()) {
     for (const Side side : kSides) {
       const Codec& used = builtin.codecs[side];
-      if (!used.is_lossy() || used.needs_fit() || used.rotation == Rotation::dense) continue;
+      if (!used.is_lossy() || used.needs_fit() || rotation_of(used) == Rotation::dense) continue;
       if (used.outliers > 0) continue;  // whose other side is fitted
-      EXPECT_TRUE(gpu::fits_strips(FittedCodec(used, 128).stages)) << builtin.name;
+      EXPECT_TRUE(gpu::strips_support(FittedCodec(used, 128))) << builtin.name;
     }
   }
+}
+
+TEST(CudaFeatures, StripsRunWhateverTheFusedCpuKernelsRun) {
+  for (const Codec& tested : fused_codecs()) {
+    for (const int dim : kHeadSizes)
+      EXPECT_TRUE(gpu::strips_support({tested, dim})) << label_of(tested) << " at size " << dim;
+  }
+}
+
+bool has_fused_attention(const BySide<Codec>& codecs) {
+  const Tensor sample = random_normal(DType::bfloat16, {1, 16, 64}, 1);
+  DecodeStep step{sample, sample, {sample, sample}, {}, {}, {}};
+  FittedCodecs fitted;
+  for (const Side side : kSides) {
+    if (!codecs[side].is_lossy()) continue;
+    fitted[side] =
+        fitted_on(codecs[side], sample, side, side == Side::key ? plain_rope(64) : Rope());
+    step.codecs[side] = &*fitted[side];
+  }
+  return gpu::attend_scratch_bytes(step).has_value();
+}
+
+TEST(CudaFeatures, EachFusedPresetHasAnAttentionKernel) {
+  for (const char* name : kFusedPresets) EXPECT_TRUE(has_fused_attention(CodecPair(name))) << name;
+}
+
+TEST(CudaFeatures, KernelsDeclareOnlyTheTransformsThatTheyRun) {
+  const Tensor sample = random_normal(DType::bfloat16, {1, 16, 64}, 1);
+  Transforms().for_each([&]<typename Transform>(const Transform&) {
+    CodecPair codecs("turboquant_4bit_nc");
+    for (const Codec& variant : variants_with<Transform>(codecs.key)) {
+      SCOPED_TRACE(label_of(variant));
+      codecs.key = variant;
+      const bool is_dense = rotation_of(variant) == Rotation::dense;
+      EXPECT_EQ(gpu::strips_support(fitted_with_rope(variant, sample)),
+                variant.transforms.has_only<Rotate>() && !is_dense);
+      EXPECT_EQ(has_fused_attention(codecs),
+                (variant.transforms.has_only<Balance, Rotate>()) && !is_dense);
+    }
+  });
 }
 
 TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
@@ -259,6 +308,7 @@ TEST_F(Cuda, AttentionReplaysInAGraphAsTheCacheGrows) {
     ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
     size_t nodes = 0;  // an allocation would be one more
     ASSERT_EQ(cudaGraphGetNodes(graph, nullptr, &nodes), cudaSuccess);
+    EXPECT_EQ(tested.attention->is_fused(), name != std::string("kvquant3")) << name;
     EXPECT_EQ(nodes, tested.attention->is_fused() ? 3 : 5) << name;
     ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
     for (const std::vector<int64_t>& lengths : {std::vector<int64_t>{70, 0, 9}, {96, 64, 32}}) {

@@ -48,13 +48,13 @@ std::vector<double> reference(const AttendCase& given, const TensorView& queries
   }
   std::vector<double> output(given.shape.dim.value);
   if (scores.empty()) return output;
-  const double top = std::ranges::max(scores);
-  double total = 0;
-  for (double& score : scores) total += score = std::exp(score - top);
+  const double row_max = std::ranges::max(scores);
+  double sum_exp = 0;
+  for (double& score : scores) sum_exp += score = std::exp(score - row_max);
   for (int64_t i = 0; i < end - begin; ++i) {
     const int64_t token = slot(i);
     for (int c = 0; c < std::ssize(output); ++c)
-      output[c] += scores[i] / total * decoded.value.at(kv_head, token, c);
+      output[c] += scores[i] / sum_exp * decoded.value.at(kv_head, token, c);
   }
   return output;
 }

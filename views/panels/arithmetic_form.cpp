@@ -6,12 +6,12 @@ ArithmeticForm::ArithmeticForm() : QGroupBox("Attention arithmetic") {
   offer(queries_, &Arithmetic::queries);
   offer(probabilities_, &Arithmetic::probabilities);
   setLayout(
-      row_of({new QLabel("Queries"), queries_, nullptr, new QLabel("Weights"), probabilities_}));
+      row_of({new QLabel("Queries"), queries_, nullptr, new QLabel("Softmax"), probabilities_}));
   queries_->setToolTip(
-      "Rounds the queries, with a scale for each unless the YAML gives query_scale");
+      "Quantizes the queries. Each has its own scale, unless the YAML sets query_scale.");
   probabilities_->setToolTip(
-      "Rounds attention's weights, with a scale for each row unless the YAML gives "
-      "probability_scale");
+      "Quantizes the softmax probabilities. Each row has its own scale, unless the YAML sets "
+      "probability_scale.");
 }
 
 void ArithmeticForm::offer(QComboBox* box, Operand Arithmetic::*operand) {

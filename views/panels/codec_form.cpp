@@ -18,22 +18,22 @@ const QStringList kCodeTitles{"None",     "Integer", "FP8 E4M3",   "Lloyd-Max", 
                               "FP4 E2M1", "IQ4_NL",  "Exact Beta", "Trellis",   "K-means"};
 const QStringList kScaleTitles{"None",
                                "Vector norm",
-                               "Minimum and maximum",
+                               "Min-max",
                                "Largest magnitude",
                                "Least squares",
-                               "Range, as in KIVI and quanto",
-                               "KVTuner's range",
-                               "llm-compressor's largest magnitude",
-                               "vLLM's zero point",
-                               "FastDeploy's largest magnitude",
-                               "ggml's largest magnitude",
-                               "ggml's signed extreme",
-                               "ggml's minimum and maximum",
-                               "ggml's power of two",
+                               "Min-max (KIVI, quanto)",
+                               "KVTuner min-max",
+                               "llm-compressor absmax",
+                               "vLLM zero point",
+                               "FastDeploy absmax",
+                               "ggml absmax",
+                               "ggml signed absmax",
+                               "ggml min-max",
+                               "ggml power of two",
                                "MX power of two",
-                               "NVFP4's two scales",
+                               "NVFP4 two-level",
                                "Static",
-                               "FastDeploy's static"};
+                               "FastDeploy static"};
 const QStringList kRotationTitles{"None",         "Hadamard",    "Signs + Hadamard",
                                   "Dense random", "llama.cpp's", "vLLM's"};
 
@@ -52,7 +52,7 @@ CodecForm::CodecForm(Side side) {
   setObjectName(text(name_of(side)) + "_codec");
   const int seed_width = fontMetrics().horizontalAdvance("00000000");
   for (const NamedCodec& row : codec_table()) named_->addItem(text(row.name));
-  named_->setToolTip("Sets every stage as in a known codec; type a name to find it");
+  named_->setToolTip("Loads a named codec. Type a name to find it.");
   named_->setMaxVisibleItems(kLongList);
   for (QComboBox* box : {named_, scale_})
     box->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
@@ -61,14 +61,15 @@ CodecForm::CodecForm(Side side) {
   more_->setMenu(new QMenu(this));
   more_->menu()->addAction(stages);
   more_->setFixedWidth(seed_width);
-  more_->setToolTip("Centring, groups, observers and the other stages");
+  more_->setToolTip("More options: centring, group sizes, outliers and calibration");
   code_->addItems(kCodeTitles);
   code_->setToolTip("The levels that values are rounded to");
   bits_->setSuffix(" bits");
-  bits_->setToolTip("The width of each code");
-  scale_->setToolTip("How each token's vector is brought into the range of the code");
+  bits_->setToolTip("Bits per value, not counting the scales");
+  scale_->setToolTip("How the quantization scale is computed");
   rotation_->addItems(kRotationTitles);
-  rotation_->setToolTip("Spreads outlier channels; random signs also spread a common mean");
+  rotation_->setToolTip(
+      "Spreads outlier channels over the vector. Random signs also spread a shared mean.");
   seed_->setRange(0, kMaxSignSeed);
   seed_->setToolTip("The seed of the random signs or matrix");
   seed_->setFixedWidth(seed_width);
@@ -97,8 +98,9 @@ CodecForm::CodecForm(Side side) {
   connect(rotation_, &QComboBox::activated, this, [this](int index) {
     edit([=](Codec& codec) { codec = with_rotation(codec, static_cast<RotationChoice>(index)); });
   });
-  connect(seed_, &QSpinBox::valueChanged, this,
-          [this](int seed) { edit([=](Codec& codec) { codec.sign_seed = seed; }); });
+  connect(seed_, &QSpinBox::valueChanged, this, [this](int seed) {
+    edit([=](Codec& codec) { codec.transforms.get<Rotate>().seed = seed; });
+  });
   connect(named_, &QComboBox::activated, this,
           [this](int index) { emit edited(codec_table()[index].codec); });
   connect(options_, &OptionForm::edited, this, &CodecForm::edited);
@@ -133,14 +135,16 @@ void CodecForm::present(const Codec& codec, int dim, bool mixed) {
   scale_->setEnabled(scales.size() > 1);
   rotation_->setCurrentIndex(static_cast<int>(rotation_choice_of(codec)));
   rotation_->setEnabled(codec.is_lossy());
-  seed_->setValue(static_cast<int>(codec.sign_seed.value_or(0)));
-  seed_->setEnabled(codec.sign_seed || codec.rotation == Rotation::dense);
+  const Rotate& rotate = codec.transforms.get<Rotate>();
+  seed_->setValue(static_cast<int>(rotate.seed.value_or(0)));
+  seed_->setEnabled(rotate.seed || rotate.kind == Rotation::dense);
 
   const double bytes = block_size(codec, dim).bytes_per_token();
-  size_->setText(QString("%1 bits a value, %2 bytes a vector")
-                     .arg(8 * bytes / dim, 0, 'f', 2)
-                     .arg(bytes, 0, 'g', 4) +
-                 (mixed ? "\nThese layers differ; an edit sets them all." : ""));
+  size_->setText(
+      QString("%1 bits a value, %2 bytes a vector")
+          .arg(8 * bytes / dim, 0, 'f', 2)
+          .arg(bytes, 0, 'g', 4) +
+      (mixed ? "\nThese layers have different codecs. An edit changes all of them." : ""));
 }
 
 }  // namespace kvlens

@@ -15,19 +15,19 @@ constexpr int kRealDecimals = 4;
 
 template <typename Changed>
 QWidget* make_field(const CodecOption& option, Changed changed) {
-  if (option.access.kind == CodecOption::Kind::flag) {
+  if (option.field.kind == OptionKind::flag) {
     auto* box = new QCheckBox;
     QObject::connect(box, &QCheckBox::clicked, box, [changed](bool on) { changed(on ? 1 : 0); });
     return box;
   }
-  if (option.access.kind == CodecOption::Kind::choice) {
+  if (option.field.kind == OptionKind::choice) {
     auto* box = new QComboBox;
     for (const std::string_view choice : option.choices) box->addItem(text(choice));
     QObject::connect(box, &QComboBox::activated, box, changed);
     return box;
   }
   auto* box = new QDoubleSpinBox;
-  box->setDecimals(option.access.kind == CodecOption::Kind::real ? kRealDecimals : 0);
+  box->setDecimals(option.field.kind == OptionKind::real ? kRealDecimals : 0);
   box->setRange(option.least, option.most);
   box->setKeyboardTracking(false);
   QObject::connect(box, &QDoubleSpinBox::valueChanged, box, changed);
@@ -40,6 +40,7 @@ OptionForm::OptionForm() {
   auto* form = new QFormLayout(this);
   form->setVerticalSpacing(3);
   for (const CodecOption& option : codec_options()) {
+    if (option.is_primary) continue;
     fields_.push_back(make_field(option, [this, &option](double value) {
       Codec codec = codec_;
       option.set(codec, value);
@@ -52,17 +53,17 @@ OptionForm::OptionForm() {
 
 void OptionForm::present(const Codec& codec) {
   codec_ = codec;
-  for (size_t i = 0; i < fields_.size(); ++i) {
-    const CodecOption& option = codec_options()[i];
+  auto next = fields_.begin();
+  for (const CodecOption& option : codec_options()) {
+    if (option.is_primary) continue;
+    QWidget* field = *next++;
     const double value = option.get(codec);
-    const QSignalBlocker quiet(fields_[i]);
-    if (auto* box = qobject_cast<QCheckBox*>(fields_[i])) box->setChecked(value != 0);
-    if (auto* box = qobject_cast<QComboBox*>(fields_[i]))
-      box->setCurrentIndex(static_cast<int>(value));
-    if (auto* box = qobject_cast<QDoubleSpinBox*>(fields_[i])) box->setValue(value);
+    const QSignalBlocker quiet(field);
+    if (auto* box = qobject_cast<QCheckBox*>(field)) box->setChecked(value != 0);
+    if (auto* box = qobject_cast<QComboBox*>(field)) box->setCurrentIndex(static_cast<int>(value));
+    if (auto* box = qobject_cast<QDoubleSpinBox*>(field)) box->setValue(value);
     const bool applies = option.applies(codec);
-    for (QWidget* part :
-         {fields_[i], static_cast<QFormLayout*>(layout())->labelForField(fields_[i])}) {
+    for (QWidget* part : {field, static_cast<QFormLayout*>(layout())->labelForField(field)}) {
       part->setEnabled(applies);
       part->setToolTip(text(option.help) + (applies ? "" : ".\nNeeds " + text(option.needs) + "."));
     }

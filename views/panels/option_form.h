@@ -7,7 +7,7 @@
 
 namespace kvlens {
 
-/// A field for each of `codec_options`. Those that do not go with the codec are disabled.
+/// A field for each of `codec_options` but the primary ones. Those that do not apply are disabled.
 class OptionForm : public QWidget {
   Q_OBJECT
 

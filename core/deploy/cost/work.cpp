@@ -1,7 +1,6 @@
 #include "core/deploy/cost/work.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/base/error.h"
 #include "core/plan/preset/footprint.h"
@@ -49,10 +48,9 @@ bool has_codebook(const Codec& codec) {
 }
 
 /// For each value.
-double encoding_operations(const Codec& codec, int dim, Side side) {
+double quantizer_operations(const Codec& codec) {
   constexpr double kTrellisSearch = 32;  // two branches into each of eight states, and their errors
-  return kRoundingOperations + std::log2(rotation_block(codec, dim, side)) +
-         (has_codebook(codec) ? codec.bits : 0) +
+  return kRoundingOperations + (has_codebook(codec) ? codec.bits : 0) +
          (codec.code == Code::trellis ? kTrellisSearch : 0);
 }
 
@@ -147,9 +145,13 @@ Work quantize_work(const LayerPlan& layer, Pass pass) {
     const Codec codec = layer.codecs_in_use()[side];
     if (!codec.is_lossy()) continue;
     const int dim = layer.shape.dim[side];
-    const int dense_products = (codec.rotation == Rotation::dense ? 1 : 0) + (codec.qjl ? 1 : 0);
-    work.matrix_in(OperandType::none) += dense_products * 2 * vectors * dim * dim;
-    work.vector += vectors * dim * encoding_operations(codec, dim, side);
+    codec.transforms.for_each_active([&](const auto& transform) {
+      const TransformCost cost = transform.cost(dim, side);
+      work.vector += vectors * dim * cost.vector_operations;
+      work.matrix_in(OperandType::none) += vectors * dim * cost.matrix_operations;
+    });
+    if (codec.qjl) work.matrix_in(OperandType::none) += 2 * vectors * dim * dim;
+    work.vector += vectors * dim * quantizer_operations(codec);
     work.bytes_read += vectors * dim * kPlainBytes;
     work.bytes_written += vectors * block_size(codec, dim).bytes_per_token();
   }

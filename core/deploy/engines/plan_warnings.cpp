@@ -7,7 +7,6 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/verdict.h"
 #include "core/plan/preset/footprint.h"
-#include "core/runtime/codec/staged_layout.h"
 
 namespace kvlens {
 namespace {
@@ -21,22 +20,23 @@ struct Caution {
 constexpr auto kCautions = std::to_array<Caution>({
     {"The head size of {} is no power of two, so Hadamard mixes only blocks of channels.",
      [](const Codec& codec, int dim, Side side) {
-       return codec.rotation == Rotation::hadamard && rotation_block(codec, dim, side) != dim;
+       return rotation_of(codec) == Rotation::hadamard &&
+              codec.transforms.get<Rotate>().block(dim, side) != dim;
      }},
-    {"The head size of {} is no multiple of 64, so as in llama.cpp there is no rotation.",
+    {"The head size of {} is not a multiple of 64, so there is no rotation, as in llama.cpp.",
      [](const Codec& codec, int dim, Side side) {
-       return codec.rotation == Rotation::ggml && rotation_block(codec, dim, side) == 1;
+       return rotation_of(codec) == Rotation::ggml &&
+              codec.transforms.get<Rotate>().block(dim, side) == 1;
      }},
-    {"The head size of {} is no multiple of 32, which llama.cpp refuses; here the last block is "
+    {"The head size of {} is not a multiple of 32. llama.cpp refuses that; here the last block is "
      "padded.",
      [](const Codec& codec, int dim, Side) {
-       return codec.is_lossy() && staged_layout(codec, {dim}).rule.ggml_blocks &&
-              dim % kGgmlBlock != 0;
+       return storage_of(codec.scale).ggml_blocks && dim % kGgmlBlock != 0;
      }},
     {"No engine serves the codecs of {}: they are KV Lens's own.",
      [](const Codec& codec, int, Side) {
-       return codec.centre || codec.balance || codec.scale == ScaleRule::best_fit ||
-              codec.code == Code::trellis;
+       return !codec.transforms.has_only<UndoRope, Split, Rotate>() ||
+              codec.scale == ScaleRule::best_fit || codec.code == Code::trellis;
      }},
 });
 

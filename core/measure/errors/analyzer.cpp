@@ -187,8 +187,9 @@ void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& 
   const auto kind_of = [&](size_t layer) {
     const Tensor& tensor = capture_->layers[layer].cache[side];
     const Codec& codec = plan.layers[layer].codecs[side];
-    return std::tuple(codec, tensor.dtype, tensor.extent,
-                      codec.needs_fit() || codec.before_rope ? layer + 1 : 0);
+    // A fit or a layer's own RoPE would give the layers different tables.
+    const bool is_shared = !codec.needs_fit() && !has_transform_besides_rotation(codec);
+    return std::tuple(codec, tensor.dtype, tensor.extent, is_shared ? 0 : layer + 1);
   };
   if (is_known(first)) return;
   progress.step({});

@@ -9,10 +9,10 @@ namespace kvlens {
 namespace {
 
 std::vector<double> softmax(std::vector<double> scores, std::optional<double> sink) {
-  const double top = std::max(std::ranges::max(scores), sink.value_or(-INFINITY));
-  double total = sink ? std::exp(*sink - top) : 0;
-  for (double& score : scores) total += score = std::exp(score - top);
-  for (double& score : scores) score /= total;
+  const double row_max = std::max(std::ranges::max(scores), sink.value_or(-INFINITY));
+  double sum_exp = sink ? std::exp(*sink - row_max) : 0;
+  for (double& score : scores) sum_exp += score = std::exp(score - row_max);
+  for (double& score : scores) score /= sum_exp;
   return scores;
 }
 
@@ -72,9 +72,9 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
         std::move(scores),
         captured.sinks.empty() ? std::nullopt : std::optional<double>(captured.sinks[head]));
     if (!arithmetic.probabilities.is_lossy()) return weights;
-    const auto top = static_cast<float>(std::ranges::max(weights));
+    const auto max_weight = static_cast<float>(std::ranges::max(weights));
     for (double& weight : weights)
-      weight = arithmetic.probabilities.rounded(static_cast<float>(weight), top);
+      weight = arithmetic.probabilities.rounded(static_cast<float>(weight), max_weight);
     return weights;
   };
 

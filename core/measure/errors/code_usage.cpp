@@ -14,7 +14,7 @@ bool is_fp8(Code code) { return code == Code::fp8_e4m3 || code == Code::fp8_e5m2
 
 /// Indexed as `cpu::Trace::level` is.
 std::vector<CodeUse> all_levels(const FittedCodec& codec, const Part& part) {
-  const int count = (part.format.code == Code::trellis ? 2 : 1) << part.format.bits;
+  const int count = (part.code == Code::trellis ? 2 : 1) << part.bits;
   std::vector<CodeUse> codes;
   stages::with_levels(part, codec.tables->data(), [&](auto level_of) {
     for (int code = 0; code < count; ++code) codes.push_back({code, level_of(code)});
@@ -33,12 +33,12 @@ std::pair<double, double> reach_of(const StagedFormat& format, const Part& part,
 /// Covers the values, and all levels too unless they are FP8's, which reach far beyond.
 Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
                           std::span<const float> values) {
-  if (part.format.code == Code::integer || part.format.code == Code::k_means) {
+  if (part.code == Code::integer || part.code == Code::k_means) {
     const double margin = (part.clip_above - part.clip_below) / 16;  // room to show what is clipped
     return {part.clip_below - margin, part.clip_above + margin, std::vector<int64_t>(kValueBins)};
   }
   double reach = 1e-3;
-  for (const CodeUse& use : is_fp8(part.format.code) ? std::span<const CodeUse>() : codes)
+  for (const CodeUse& use : is_fp8(part.code) ? std::span<const CodeUse>() : codes)
     reach = std::max(reach, 1.1 * std::abs(use.level));
   for (const float value : values) {
     if (std::isfinite(value)) reach = std::max<double>(reach, std::abs(value));
@@ -49,7 +49,7 @@ Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
 void sort_levels(CodeUsage& usage, const Part& part) {
   if (part.levels == kNoTable) {  // the codes of NaN and infinity are never written
     std::erase_if(usage.codes, [&](const CodeUse& use) {
-      return !(use.level >= part.format.lowest_level && use.level <= part.format.highest_level);
+      return !(use.level >= part.lowest_level && use.level <= part.highest_level);
     });
   }
   std::ranges::sort(usage.codes, {},
@@ -85,7 +85,7 @@ CodeUsage code_usage(const HeadSample& sample) {
 
   CodeUsage usage;
   usage.fit = sample.fit;
-  usage.channels = part.format.dim;
+  usage.channels = part.dim;
   usage.codes = all_levels(codec, part);
   usage.bits = static_cast<int>(std::log2(usage.codes.size()));
   usage.histogram = empty_histogram(

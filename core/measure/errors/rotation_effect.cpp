@@ -55,15 +55,14 @@ Spread spread_of(const TensorView& head) {
 
 RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer, Side side,
                                int kv_head) {
-  if (plan.codecs[side].rotation == Rotation::none) {
-    plan.codecs[side].rotation = Rotation::hadamard;
+  if (rotation_of(plan.codecs[side]) == Rotation::none) {
+    plan.codecs[side] = with_rotation(plan.codecs[side], Rotation::hadamard);
     plan.calibrations[side] = {};
   }
   FittedCodec codec = analyzer.fitted(layer, plan, side).from(kv_head);
-  for (Part& part : std::span(codec.stages.parts,
-                              codec.stages.part_count)) {  // so that vLLM's keeps lengths too
-    part.format.rotation_gain = static_cast<float>(1 / std::sqrt(part.format.rotation_block));
-  }
+  // So that vLLM's rotation keeps lengths too.
+  for (PartRotation& part : codec.stages.transforms.of<Rotate>().parts)
+    part.gain = static_cast<float>(1 / std::sqrt(part.block));
   const CapturedLayer& captured = analyzer.capture().layers[layer];
   const Tensor head = analyzer.backend().to_host(captured.cache[side].head(kv_head));
   return {spread_of(head), spread_of(cpu::transformed(codec, head)), captured.first_token,
@@ -71,15 +70,17 @@ RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer,
 }
 
 RotationChoice rotation_choice_of(const Codec& codec) {
-  if (codec.rotation == Rotation::hadamard && codec.sign_seed) return RotationChoice::seeded_signs;
-  return static_cast<RotationChoice>(std::ranges::find(kRotationOfChoice, codec.rotation) -
+  const Rotate& rotate = codec.transforms.get<Rotate>();
+  if (rotate.kind == Rotation::hadamard && rotate.seed) return RotationChoice::seeded_signs;
+  return static_cast<RotationChoice>(std::ranges::find(kRotationOfChoice, rotate.kind) -
                                      kRotationOfChoice.begin());
 }
 
 Codec with_rotation(Codec codec, RotationChoice choice) {
-  codec.rotation = kRotationOfChoice[static_cast<size_t>(choice)];
-  if (choice == RotationChoice::seeded_signs) codec.sign_seed = codec.sign_seed.value_or(0);
-  if (choice == RotationChoice::hadamard) codec.sign_seed.reset();
+  Rotate& rotate = codec.transforms.get<Rotate>();
+  rotate.kind = kRotationOfChoice[static_cast<size_t>(choice)];
+  if (choice == RotationChoice::seeded_signs) rotate.seed = rotate.seed.value_or(0);
+  if (choice == RotationChoice::hadamard) rotate.seed.reset();
   return nearest_valid(codec);
 }
 

@@ -39,20 +39,21 @@ class Scaler {
         dtype_(codec.code == Code::fp8_e5m2 ? DType::float32 : site.dtype),
         format_(staged_layout(codec, site)) {
     // A codebook is fitted after the scales, so until then its levels are even.
-    if (codec.code == Code::k_means) format_.parts[0].format.code = Code::integer;
+    if (codec.code == Code::k_means) format_.parts[0].code = Code::integer;
   }
 
   StaticScale scale_for(Range range) const {
-    const float bottom = format_.parts[0].format.lowest_level;
-    const float top = format_.parts[0].format.highest_level;
+    const float min_level = format_.parts[0].lowest_level;
+    const float max_level = format_.parts[0].highest_level;
     const float largest = std::max(std::abs(range.low), std::abs(range.high));
-    if (codec_.scale == ScaleRule::nvfp4) return {usable(largest / (kLargestE4m3 * top))};
+    if (codec_.scale == ScaleRule::nvfp4) return {usable(largest / (kLargestE4m3 * max_level))};
     if (codec_.scale == ScaleRule::calibrated && codec_.code != Code::k_means)
-      return like_llm_compressor(range, bottom, top);
-    if (!codec_.zero_point) return {usable(largest / top)};
+      return like_llm_compressor(range, min_level, max_level);
+    if (!codec_.zero_point) return {usable(largest / max_level)};
     // The zero point is a float here. A constant channel must not make it too large to add to.
-    const float step = usable(std::max(range.high - range.low, largest / 8) / (top - bottom));
-    return {step, narrowed(bottom - range.low / step, format_.arithmetic)};
+    const float step =
+        usable(std::max(range.high - range.low, largest / 8) / (max_level - min_level));
+    return {step, narrowed(min_level - range.low / step, format_.arithmetic)};
   }
 
   double error(std::span<const float> values, StaticScale scale) const {
@@ -73,13 +74,14 @@ class Scaler {
   float usable(float step) const { return std::isnormal(step) ? step : epsilon_of(dtype_); }
 
   /// In the model's own type, and with the range widened to hold zero.
-  StaticScale like_llm_compressor(Range range, float bottom, float top) const {
+  StaticScale like_llm_compressor(Range range, float min_level, float max_level) const {
     const auto narrow = [&](float value) { return narrowed(value, dtype_); };
     const float low = narrow(std::min(range.low, 0.0F));
     const float high = narrow(std::max(range.high, 0.0F));
-    if (!codec_.zero_point) return {usable(narrow(std::max(-low, high) / ((top - bottom) / 2)))};
-    const float step = usable(narrow(narrow(high - low) / (top - bottom)));
-    const float zero = std::clamp(narrow(bottom - narrow(low / step)), bottom, top);
+    if (!codec_.zero_point)
+      return {usable(narrow(std::max(-low, high) / ((max_level - min_level) / 2)))};
+    const float step = usable(narrow(narrow(high - low) / (max_level - min_level)));
+    const float zero = std::clamp(narrow(min_level - narrow(low / step)), min_level, max_level);
     return {step, codec_.code == Code::integer    ? round_to_integer(zero)
                   : codec_.code == Code::fp8_e4m3 ? round_to_e4m3(zero)
                                                   : round_to_e5m2(zero)};

@@ -19,8 +19,8 @@ bool is_plain_static(const Codec& codec) {
 
 /// The observed magnitude, in steps.
 float reach_of(const Codec& codec) {
-  const VectorFormat format = staged_layout(codec, {1}).parts[0].format;
-  return (format.highest_level - format.lowest_level) / 2;
+  const Part part = staged_layout(codec, {1}).parts[0];
+  return (part.highest_level - part.lowest_level) / 2;
 }
 
 }  // namespace

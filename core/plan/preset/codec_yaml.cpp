@@ -20,13 +20,16 @@ constexpr std::array kOperands{
     OperandKeys{"probabilities", "probability_scale", &Arithmetic::probabilities}};
 
 double option_value(const CodecOption& option, const YamlEntry& entry) {
-  switch (option.access.kind) {
-    case CodecOption::Kind::flag: return entry.flag() ? 1 : 0;
-    case CodecOption::Kind::choice: return entry.choice(option.choices);
-    case CodecOption::Kind::whole:
+  switch (option.field.kind) {
+    case OptionKind::flag: return entry.flag() ? 1 : 0;
+    case OptionKind::choice: return entry.choice(option.choices);
+    case OptionKind::whole_or_null:
+      if (entry.node.IsNull()) return kNullOption;
+      [[fallthrough]];
+    case OptionKind::whole:
       return static_cast<double>(
           entry.integer(static_cast<int64_t>(option.least), static_cast<int64_t>(option.most)));
-    case CodecOption::Kind::real: break;
+    case OptionKind::real: break;
   }
   const double value = entry.real();
   if (value >= option.least && value <= option.most) return value;
@@ -62,7 +65,7 @@ Codec bare_codec(const YamlEntry& map, const YamlEntry::Map& found) {
 
 Codec read_codec(const YamlEntry& entry, Side side, std::span<const Preset> bases) {
   if (!entry.node.IsMap()) return named_codec(entry, side, bases);
-  std::vector<std::string> known{"base", "code", "bits", "scale", "rotation", "sign_seed"};
+  std::vector<std::string> known{"base", "code", "bits", "scale"};
   for (const CodecOption& option : codec_options()) known.emplace_back(option.key);
   const YamlEntry::Map found = entry.members(known);
 
@@ -74,12 +77,6 @@ Codec read_codec(const YamlEntry& entry, Side side, std::span<const Preset> base
   const auto [least, most] = widths_of(codec.code, codec.scale);
   for (const auto& [key, value] : found) {
     if (key == "bits") codec.bits = static_cast<int>(value.integer(least, most));
-    if (key == "rotation") codec.rotation = static_cast<Rotation>(value.choice(kRotationNames));
-    if (key == "sign_seed") {
-      codec.sign_seed = value.node.IsNull()
-                            ? std::nullopt
-                            : std::optional(static_cast<uint32_t>(value.integer(0, kMaxSignSeed)));
-    }
     const auto option = std::ranges::find(codec_options(), key, &CodecOption::key);
     if (option != codec_options().end()) option->set(codec, option_value(*option, value));
   }
@@ -94,8 +91,6 @@ void write_codec(YAML::Emitter& out, const Codec& codec) {
   }
   out << YAML::BeginMap << "code" << std::string(name_of(codec.code)) << "bits" << codec.bits
       << "scale" << std::string(name_of(codec.scale));
-  if (codec.rotation != Rotation::none) out << "rotation" << std::string(name_of(codec.rotation));
-  if (codec.sign_seed) out << "sign_seed" << *codec.sign_seed;
   for (const CodecOption& option : codec_options()) {
     if (option.is_set(codec)) out << std::string(option.key) << option.text(codec);
   }

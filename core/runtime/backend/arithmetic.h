@@ -21,10 +21,10 @@ struct Operand {
   KVLENS_PORTABLE bool is_lossy() const { return type != OperandType::none; }
 
   KVLENS_PORTABLE float rounded(float value, float largest) const {
-    const float top = type == OperandType::int8 ? 127 : kLargestE4m3;
-    const float step = scale > 0 ? scale : largest / top;
+    const float max_level = type == OperandType::int8 ? 127 : kLargestE4m3;
+    const float step = scale > 0 ? scale : largest / max_level;
     if (!is_lossy() || step == 0) return value;
-    const float scaled = lesser(greater(value / step, -top), top);
+    const float scaled = lesser(greater(value / step, -max_level), max_level);
     return step * (type == OperandType::int8 ? round_to_integer(scaled) : round_to_e4m3(scaled));
   }
   auto operator<=>(const Operand&) const = default;

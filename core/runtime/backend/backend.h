@@ -12,8 +12,8 @@
 #include "core/base/tensor.h"
 #include "core/runtime/backend/arithmetic.h"
 #include "core/runtime/backend/decode_step.h"
-#include "core/runtime/codec/error_sums.h"
 #include "core/runtime/codec/fitted_codec.h"
+#include "core/runtime/codec/stages/error_sums.h"
 
 namespace kvlens {
 
@@ -91,6 +91,8 @@ class Backend {
   /// As `to_device`, but on a GPU the copy runs beside the work that is queued meanwhile.
   virtual std::future<Tensor> send_ahead(const Tensor& tensor);
 
+  /// Whether `encode`, `decode` and `sweep` run it in fused kernels, and not on the general path.
+  virtual bool has_fused_kernels(const FittedCodec& /*codec*/) const { return false; }
   /// Uploads the codec's tables, which its first use would otherwise do.
   virtual void load(const FittedCodec& /*codec*/) {}
   virtual void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) = 0;

@@ -28,7 +28,7 @@ PagedCache::PagedCache(Backend& backend, LayerShape shape, FittedCodecs codecs,
                        std::span<const int64_t> lengths, int page_tokens)
     : backend_(backend), shape_(std::move(shape)), codecs_(std::move(codecs)) {
   for (const Side side : kSides) {
-    if (codecs_[side]) page_tokens = std::lcm(page_tokens, codecs_[side]->stages.block_tokens);
+    if (codecs_[side]) page_tokens = std::lcm(page_tokens, codecs_[side]->stages.block.tokens);
   }
   const auto pages_for = [=](int64_t length) {
     return std::max<int64_t>(ceil_div<int64_t>(length, page_tokens), 1);
@@ -100,8 +100,10 @@ PagedAttention::PagedAttention(PagedCache& cache, const TensorView& queries,
   }
   const std::optional<int64_t> bytes = backend.attend_scratch_bytes(step_);
   if (!bytes) {
-    throw InputError("attention on a GPU takes head sizes up to 256 in steps of 8, not {} and {}",
-                     step_.dim(Side::key), step_.dim(Side::value));
+    throw InputError(
+        "attention on a GPU needs head sizes that are multiples of 8, up to 256; the keys have {} "
+        "and the values {}",
+        step_.dim(Side::key), step_.dim(Side::value));
   }
   scratch_ = backend.allocate(DType::uint8, {1, 1, *bytes});
 }

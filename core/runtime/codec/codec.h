@@ -1,98 +1,20 @@
 #pragma once
 
-#include <array>
 #include <compare>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string_view>
 
 #include "core/base/model_shape.h"
+#include "core/runtime/codec/format/quantizer_kinds.h"
+#include "core/runtime/codec/transforms/transforms.h"
 
 namespace kvlens {
 
-enum class Rotation {
-  none,
-  hadamard,
-  dense,  ///< a random orthogonal matrix
-  ggml,   ///< Hadamard, in llama.cpp's blocks and only at its head sizes
-  vllm,   ///< Hadamard with vLLM's own signs, and not normalised
-};
-
-/// How values are brought into the range of their code, how they round, and what is stored.
-/// Each engine has its own way; docs/codecs.md gives the formulas.
-enum class ScaleRule {
-  none,
-  norm,
-  min_max,
-  abs_max,
-  best_fit,
-  range,
-  kvtuner,
-  llm_compressor_abs_max,
-  vllm_zero_point,
-  fastdeploy_abs_max,
-  ggml_abs_max,
-  ggml_signed_max,
-  ggml_min_max,
-  ggml_exponent,
-  mx_exponent,
-  nvfp4,
-  calibrated,
-  fastdeploy_calibrated,
-};
-
-/// The levels that a scaled value is rounded to.
-enum class Code {
-  none,
-  integer,
-  fp8_e4m3,
-  lloyd_max,
-  fp8_e5m2,
-  fp4_e2m1,
-  iq4_nl,
-  beta,
-  trellis,
-  k_means
-};
-
-/// What shares one static scale.
-enum class Per { tensor, head, channel };
-
-/// How calibration picks the range that a static scale covers.
-enum class Observer { min_max, percentile, mse };
-
-// As presets spell them, in the order of each enumeration.
-inline constexpr auto kRotationNames =
-    std::to_array<std::string_view>({"none", "hadamard", "dense", "ggml", "vllm"});
-inline constexpr auto kScaleNames = std::to_array<std::string_view>(
-    {"none", "norm", "min_max", "abs_max", "best_fit", "range", "kvtuner", "llm_compressor_abs_max",
-     "vllm_zero_point", "fastdeploy_abs_max", "ggml_abs_max", "ggml_signed_max", "ggml_min_max",
-     "ggml_exponent", "mx_exponent", "nvfp4", "static", "fastdeploy_static"});
-inline constexpr auto kCodeNames =
-    std::to_array<std::string_view>({"none", "int", "fp8_e4m3", "lloyd_max", "fp8_e5m2", "fp4_e2m1",
-                                     "iq4_nl", "beta", "trellis", "k_means"});
-inline constexpr auto kPerNames = std::to_array<std::string_view>({"tensor", "head", "channel"});
-inline constexpr auto kObserverNames =
-    std::to_array<std::string_view>({"min_max", "percentile", "mse"});
-
-constexpr std::string_view name_of(Rotation of) { return kRotationNames[static_cast<size_t>(of)]; }
-constexpr std::string_view name_of(ScaleRule of) { return kScaleNames[static_cast<size_t>(of)]; }
-constexpr std::string_view name_of(Code of) { return kCodeNames[static_cast<size_t>(of)]; }
-
-constexpr int kMaxSignSeed = 0x7FFFFFFF;
-constexpr int kUnquantizedBits = 16;
 constexpr int kMaxWaiting = 65536;  ///< tokens, for `batch` and `delay`
 
-/// One side's quantizer, as data. The stages run in the order of the fields, and
-/// `codec_options` says what each of the optional ones does.
+/// How the keys or the values of a layer are stored: transforms, and then a quantizer.
+/// `codec_options` says what each optional field does.
 struct Codec {
-  bool before_rope = false;
-  bool centre = false;
-  bool balance = false;
-  int split = 0;
-  std::optional<uint32_t> sign_seed{};  ///< flips channel signs before the rotation
-  Rotation rotation = Rotation::none;
+  Transforms transforms{};
+
   int outliers = 0;
 
   ScaleRule scale = ScaleRule::none;
@@ -111,6 +33,7 @@ struct Codec {
   int batch = 0;
   int delay = 0;
 
+  QuantizerKind quantizer_kind() const { return {scale, code, bits}; }
   bool is_lossy() const { return code != Code::none; }
   bool has_static_scale() const {
     return scale == ScaleRule::calibrated || scale == ScaleRule::fastdeploy_calibrated;
@@ -121,35 +44,21 @@ struct Codec {
   bool has_fixed_scale() const {
     return observes_range() || (is_lossy() && scale == ScaleRule::none);
   }
-  bool needs_fit() const {
-    return observes_range() || centre || balance || split > 0 || code == Code::k_means;
-  }
+  bool needs_fit() const;
 
   auto operator<=>(const Codec&) const = default;
 };
 
-/// The scale rules that a code goes with. The first is its default.
-std::span<const ScaleRule> scales_of(Code code);
-
-struct BitRange {
-  int least;
-  int most;
-};
-BitRange widths_of(Code code, ScaleRule scale);
-
-/// Throws `InputError` unless the stages fit together.
+/// Throws `InputError` unless its choices go together.
 void validate(const Codec& codec);
 
-/// `codec` with the least change that makes the other stages fit its code.
+/// `codec` with the least change that makes its other choices go with its code.
 Codec nearest_valid(Codec codec);
 
 Rotation rotation_of(const Codec& codec);
 Codec with_rotation(Codec codec, Rotation rotation);
 /// Whether its vectors are changed before they are quantized, other than by a rotation.
 bool has_transform_besides_rotation(const Codec& codec);
-
-/// The width of each Hadamard block at this head size; 1 if there are none.
-int rotation_block(const Codec& codec, int dim, Side side);
 
 /// The tokens that stay unquantized once the codec's own waiting is added to a preset's.
 Keep keep_of(const Codec& codec, Keep keep);

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <type_traits>
+#include <algorithm>
 
 namespace kvlens {
 namespace {
@@ -10,30 +10,7 @@ namespace {
 constexpr int kMaxOutliers = 16;
 constexpr int kMaxTokenGroup = 1024;
 
-template <auto Member>
-constexpr CodecOption::Access field() {
-  using Value = std::remove_cvref_t<decltype(Codec().*Member)>;
-  using Number = std::conditional_t<std::is_enum_v<Value>, int, Value>;
-  using enum CodecOption::Kind;
-  return {
-      std::is_same_v<Value, bool> ? flag
-      : std::is_enum_v<Value>     ? choice
-      : std::is_integral_v<Value> ? whole
-                                  : real,
-      [](const Codec& codec) { return static_cast<double>(static_cast<Number>(codec.*Member)); },
-      [](Codec& codec, double value) {
-        codec.*Member = static_cast<Value>(static_cast<Number>(value));
-      }};
-}
-
-bool always(const Codec& codec) { return codec.is_lossy(); }
 bool stores_norm(const Codec& codec) { return codec.scale == ScaleRule::norm; }
-
-bool can_split(const Codec& codec) {
-  return (stores_norm(codec) || codec.scale == ScaleRule::best_fit) &&
-         codec.bits < widths_of(codec.code, codec.scale).most && codec.rotation != Rotation::ggml &&
-         codec.rotation != Rotation::vllm;
-}
 
 bool can_group(const Codec& codec) {
   return codec.scale == ScaleRule::min_max || codec.scale == ScaleRule::abs_max ||
@@ -46,62 +23,93 @@ bool can_group_tokens(const Codec& codec) {
          codec.group == 0 && codec.outliers == 0;
 }
 
-bool can_shift(const Codec& codec) {
+bool takes_zero_point(const Codec& codec) {
   return codec.scale == ScaleRule::calibrated ||
          (codec.scale == ScaleRule::fastdeploy_calibrated && codec.code == Code::integer);
 }
 
-constexpr auto kOptions = std::to_array<CodecOption>({
-    {"before_rope", "Quantizes keys as they were before RoPE", field<&Codec::before_rope>(), always,
-     "a code"},
-    {"centre", "Subtracts each head's fitted mean, which turns with RoPE", field<&Codec::centre>(),
-     always, "a code"},
-    {"balance", "Divides each channel by a fitted scale, which a query can take over",
-     field<&Codec::balance>(), always, "a code"},
-    {"split", "The percentage of channels, the largest, that are coded apart with one more bit",
-     field<&Codec::split>(), can_split,
-     "scale 'norm' or 'best_fit', room for one more bit, and no engine's own rotation", 0, 75},
-    {"outliers", "How many values of each vector are stored apart, in 16 bits",
-     field<&Codec::outliers>(), always, "a code", 0, kMaxOutliers},
-    {"group", "Channels that share a scale; 0 for the whole vector", field<&Codec::group>(),
-     can_group, "a dynamic scale that fixes no group of its own", 0, kMaxHeadDim},
-    {"token_group", "Gives each channel its own scale, over this many tokens",
-     field<&Codec::token_group>(), can_group_tokens,
-     "scale 'range' or 'kvtuner', with no group or outliers", 0, kMaxTokenGroup},
-    {"per", "What shares one static scale", field<&Codec::per>(),
-     [](const Codec& codec) { return codec.has_static_scale(); }, "a static scale", 0, 2,
-     kPerNames},
-    {"zero_point", "Covers the range from minimum to maximum, not the largest magnitude",
-     field<&Codec::zero_point>(), can_shift,
-     "scale 'static', or 'fastdeploy_static' with integers"},
-    {"observer", "How calibration picks the range", field<&Codec::observer>(),
-     [](const Codec& codec) { return codec.has_static_scale(); }, "a static scale", 0, 2,
-     kObserverNames},
-    {"percentile", "The percentage of values that the range covers", field<&Codec::percentile>(),
-     [](const Codec& codec) { return codec.observer == Observer::percentile; },
-     "observer 'percentile'", 50, 100},
-    {"qjl", "Spends one of the bits on signs of the residual, which unbiases dot products",
-     field<&Codec::qjl>(),
-     [](const Codec& codec) { return stores_norm(codec) && codec.code != Code::trellis; },
-     "code 'lloyd_max' or 'beta' with scale 'norm'"},
-    {"norm_correction", "Decoding restores each vector's length", field<&Codec::norm_correction>(),
-     [](const Codec& codec) { return stores_norm(codec) && !codec.qjl; },
-     "scale 'norm', as with code 'lloyd_max', and no qjl"},
-    {"batch", "Tokens wait unquantized until this many have come", field<&Codec::batch>(), always,
-     "a code", 0, kMaxWaiting},
-    {"delay", "The newest tokens that stay unquantized on this side", field<&Codec::delay>(),
-     always, "a code", 0, kMaxWaiting},
-});
+std::vector<CodecOption> quantizer_options() {
+  using Field = OptionField<Codec>;
+  return {
+      {{"outliers", "How many values of each vector are stored separately, in 16 bits", "a code", 0,
+        kMaxOutliers},
+       Field::of(&Codec::outliers),
+       &Codec::is_lossy},
+      {{"group", "How many channels share a scale; 0 means the whole vector",
+        "a dynamic scale with no fixed group size", 0, kMaxHeadDim},
+       Field::of(&Codec::group),
+       can_group},
+      {{"token_group", "Gives each channel its own scale, shared by this many tokens",
+        "scale 'range' or 'kvtuner', with no group or outliers", 0, kMaxTokenGroup},
+       Field::of(&Codec::token_group),
+       can_group_tokens},
+      {{"per", "Whether a static scale is per tensor, per head or per channel", "a static scale", 0,
+        2, kPerNames},
+       Field::of(&Codec::per),
+       &Codec::has_static_scale},
+      {{"zero_point", "Quantizes asymmetrically, from the minimum to the maximum",
+        "scale 'static', or 'fastdeploy_static' with integers"},
+       Field::of(&Codec::zero_point),
+       takes_zero_point},
+      {{"observer", "How calibration picks the range", "a static scale", 0, 2, kObserverNames},
+       Field::of(&Codec::observer),
+       &Codec::has_static_scale},
+      {{"percentile", "The percentage of values that the range covers", "observer 'percentile'", 50,
+        100},
+       Field::of(&Codec::percentile),
+       [](const Codec& codec) { return codec.observer == Observer::percentile; }},
+      {{"qjl", "Spends one of the bits on the signs of the residual, so dot products are unbiased",
+        "code 'lloyd_max' or 'beta' with scale 'norm'"},
+       Field::of(&Codec::qjl),
+       [](const Codec& codec) { return stores_norm(codec) && codec.code != Code::trellis; }},
+      {{"norm_correction", "Rescales each dequantized vector to its original norm",
+        "scale 'norm', as with code 'lloyd_max', and no qjl"},
+       Field::of(&Codec::norm_correction),
+       [](const Codec& codec) { return stores_norm(codec) && !codec.qjl; }},
+      {{"batch", "New tokens stay unquantized until there are this many", "a code", 0, kMaxWaiting},
+       Field::of(&Codec::batch),
+       &Codec::is_lossy},
+      {{"delay", "How many of the newest tokens stay unquantized on this side", "a code", 0,
+        kMaxWaiting},
+       Field::of(&Codec::delay),
+       &Codec::is_lossy},
+  };
+}
+
+CodecOption codec_option(const TransformOption& option) {
+  return {option.spec,
+          {option.field.kind,
+           [get = option.field.get](const Codec& codec) { return get(codec.transforms); },
+           [set = option.field.set](Codec& codec, double value) { set(codec.transforms, value); }},
+          [applies = option.applies](const Codec& codec) {
+            return codec.is_lossy() &&
+                   (applies == nullptr || applies(codec.transforms, codec.quantizer_kind()));
+          }};
+}
+
+std::vector<CodecOption> all_options() {
+  std::vector<CodecOption> options;
+  Transforms().for_each([&]<typename Transform>(const Transform&) {
+    std::ranges::transform(Transform::options(), std::back_inserter(options), codec_option);
+  });
+  std::ranges::stable_partition(options, &CodecOption::is_primary);
+  std::ranges::copy(quantizer_options(), std::back_inserter(options));
+  return options;
+}
 
 }  // namespace
 
 std::string CodecOption::text(const Codec& codec) const {
   const double value = get(codec);
-  if (access.kind == Kind::flag) return value != 0 ? "true" : "false";
-  if (access.kind == Kind::choice) return std::string(choices[static_cast<size_t>(value)]);
+  if (field.kind == OptionKind::flag) return value != 0 ? "true" : "false";
+  if (field.kind == OptionKind::choice) return std::string(choices[static_cast<size_t>(value)]);
+  if (field.kind == OptionKind::whole_or_null && value == kNullOption) return "null";
   return fmt::format("{}", value);
 }
 
-std::span<const CodecOption> codec_options() { return kOptions; }
+std::span<const CodecOption> codec_options() {
+  static const std::vector<CodecOption> options = all_options();
+  return options;
+}
 
 }  // namespace kvlens

@@ -22,9 +22,11 @@ std::vector<Row> rows() {
   constexpr Code kFp8 = Code::fp8_e4m3;
   constexpr Code kFp4 = Code::fp4_e2m1;
   constexpr Code kBeta = Code::beta;
-  constexpr Rotation kHadamard = Rotation::hadamard;
-  constexpr Rotation kDense = Rotation::dense;
-  constexpr Rotation kGgml = Rotation::ggml;
+  constexpr Rotate kHadamard{.kind = Rotation::hadamard};
+  constexpr Rotate kSignedHadamard{.seed = 0, .kind = Rotation::hadamard};
+  constexpr Rotate kDense{.kind = Rotation::dense};
+  constexpr Rotate kGgml{.kind = Rotation::ggml};
+  constexpr Rotate kVllm{.kind = Rotation::vllm};
   constexpr Per kChannel = Per::channel;
   // clang-format off
   return {
@@ -34,9 +36,9 @@ std::vector<Row> rows() {
       {"fp8_absmax", {.scale = abs_max, .code = kFp8}},
       {"int{}_minmax", {.scale = min_max, .code = kInt}},
       {"int{}_absmax", {.scale = abs_max, .code = kInt}},
-      {"int4_per_token_head", {.rotation = Rotation::vllm, .scale = vllm_zero_point, .code = kInt}, {4}},
-      {"lloyd{}", {.rotation = kHadamard, .scale = norm, .code = Code::lloyd_max}},
-      {"lloyd{}_nc", {.rotation = kHadamard, .scale = norm, .code = Code::lloyd_max, .norm_correction = true}},
+      {"int4_per_token_head", {.transforms = {kVllm}, .scale = vllm_zero_point, .code = kInt}, {4}},
+      {"lloyd{}", {.transforms = {kHadamard}, .scale = norm, .code = Code::lloyd_max}},
+      {"lloyd{}_nc", {.transforms = {kHadamard}, .scale = norm, .code = Code::lloyd_max, .norm_correction = true}},
 
       {"int{}", {.scale = calibrated, .code = kInt}, {4, 8}},
       {"fp8", {.scale = calibrated, .code = kFp8}},
@@ -49,10 +51,10 @@ std::vector<Row> rows() {
       {"fastdeploy_fp8", {.scale = fastdeploy_calibrated, .per = Per::head, .code = kFp8}},
       {"block_wise_fp8", {.scale = fastdeploy_abs_max, .code = kFp8}},
 
-      {"q8_0", {.rotation = kGgml, .scale = ggml_abs_max, .code = kInt}},
-      {"q{}_0", {.rotation = kGgml, .scale = ggml_signed_max, .code = kInt}},
-      {"q{}_1", {.rotation = kGgml, .scale = ggml_min_max, .code = kInt}},
-      {"iq4_nl", {.rotation = kGgml, .scale = ggml_signed_max, .code = Code::iq4_nl}},
+      {"q8_0", {.transforms = {kGgml}, .scale = ggml_abs_max, .code = kInt}},
+      {"q{}_0", {.transforms = {kGgml}, .scale = ggml_signed_max, .code = kInt}},
+      {"q{}_1", {.transforms = {kGgml}, .scale = ggml_min_max, .code = kInt}},
+      {"iq4_nl", {.transforms = {kGgml}, .scale = ggml_signed_max, .code = Code::iq4_nl}},
 
       {"nvfp4", {.scale = nvfp4, .code = kFp4}},
       {"mxfp4", {.scale = mx_exponent, .code = kFp4}},
@@ -65,16 +67,16 @@ std::vector<Row> rows() {
       {"kvtuner_kivi{}_key", {.scale = kvtuner, .token_group = 32, .code = kInt}},
       {"kvtuner_kivi{}_value", {.scale = kvtuner, .group = 32, .code = kInt, .batch = 32}},
 
-      {"turboquant_mse{}", {.rotation = kDense, .scale = norm, .code = kBeta}, {1, 2, 3, 4}},
-      {"turboquant_prod{}", {.rotation = kDense, .scale = norm, .code = kBeta, .qjl = true}, {1, 2, 3, 4}},
-      {"turboquant_split{}", {.split = 25, .rotation = kDense, .scale = norm, .code = kBeta}, {2, 3}},
+      {"turboquant_mse{}", {.transforms = {kDense}, .scale = norm, .code = kBeta}, {1, 2, 3, 4}},
+      {"turboquant_prod{}", {.transforms = {kDense}, .scale = norm, .code = kBeta, .qjl = true}, {1, 2, 3, 4}},
+      {"turboquant_split{}", {.transforms = {Split{25}, kDense}, .scale = norm, .code = kBeta}, {2, 3}},
 
-      {"kvquant{}_key", {.before_rope = true, .outliers = 1, .scale = calibrated, .per = kChannel, .zero_point = true,
+      {"kvquant{}_key", {.transforms = {UndoRope{true}}, .outliers = 1, .scale = calibrated, .per = kChannel, .zero_point = true,
                          .observer = Observer::percentile, .percentile = 99, .code = Code::k_means}, {2, 3, 4}},
       {"kvquant{}_value", {.outliers = 1, .scale = range, .code = Code::k_means}, {2, 3, 4}},
 
-      {"centred{}", {.centre = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}},
-      {"balanced{}", {.centre = true, .balance = true, .sign_seed = 0, .rotation = kHadamard, .scale = best_fit, .code = Code::trellis}},
+      {"centred{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
+      {"balanced{}", {.transforms = {Centre{true}, Balance{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
   };
   // clang-format on
 }
@@ -91,9 +93,8 @@ void add_with_variants(std::vector<NamedCodec>& table, const std::string& name, 
     return;
   }
   table.push_back({name, codec});
-  if (codec.rotation != Rotation::ggml) return;
-  codec.rotation = Rotation::none;
-  table.push_back({name + "_unrotated", codec});
+  if (rotation_of(codec) == Rotation::ggml)
+    table.push_back({name + "_unrotated", with_rotation(codec, Rotation::none)});
 }
 
 std::vector<NamedCodec> build_table() {
@@ -109,20 +110,11 @@ std::vector<NamedCodec> build_table() {
 }
 
 /// What must be said after the name of `row` to describe `codec`.
-std::string departures(const Codec& codec, const Codec& row) {
-  std::string words;
-  if (codec.rotation != row.rotation) {
-    words += codec.rotation == Rotation::none ? " unrotated"
-             : codec.rotation == Rotation::hadamard
-                 ? " rotated"
-                 : fmt::format(" {} rotation", name_of(codec.rotation));
-  }
-  if (codec.sign_seed != row.sign_seed && (codec.sign_seed || codec.rotation == row.rotation)) {
-    words += codec.sign_seed ? fmt::format(" signs {}", *codec.sign_seed) : " no signs";
-  }
+std::string differences(const Codec& codec, const Codec& row) {
+  std::string words = codec.transforms.get<Rotate>().difference_from(row.transforms.get<Rotate>());
   for (const CodecOption& option : codec_options()) {
-    if (option.get(codec) == option.get(row)) continue;
-    words += option.access.kind != CodecOption::Kind::flag
+    if (option.is_primary || option.get(codec) == option.get(row)) continue;
+    words += option.field.kind != OptionKind::flag
                  ? fmt::format(" {} {}", option.key, option.text(codec))
                  : fmt::format(" {}{}", option.is_set(codec) ? "" : "no ", option.key);
   }
@@ -151,12 +143,12 @@ std::string label_of(const Codec& codec) {
     if (row.codec.code != codec.code || row.codec.bits != codec.bits ||
         row.codec.scale != codec.scale)
       continue;
-    std::string words = departures(codec, row.codec);
+    std::string words = differences(codec, row.codec);
     if (fewest && fewest->size() <= words.size()) continue;
     name = row.name;
     fewest = std::move(words);
   }
-  return name + fewest.value_or(departures(codec, bare));
+  return name + fewest.value_or(differences(codec, bare));
 }
 
 }  // namespace kvlens

@@ -1,32 +1,16 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/base/tensor.h"
 #include "core/runtime/codec/codec.h"
-#include "core/runtime/codec/rope.h"
 
 namespace kvlens {
 
-/// The side of a layer that a codec runs on.
-struct Site {
-  int dim = 0;
-  int heads = 1;
-  Side side = Side::key;
-  DType dtype = DType::float32;  ///< the cache's; some engines compute in it
-  Rope rope{};
-  int64_t first_position = 0;
-};
-
-/// What calibration freezes for one side of one layer. Arrays that the codec has no use for are
-/// empty; the others list head after head.
-struct Fit {
-  std::vector<float> mean{};           ///< by head and channel, before RoPE
-  std::vector<float> channel_scale{};  ///< by head and channel
-  std::vector<float> channel_order{};  ///< each head's channels, the largest first
+/// What calibration freezes for one side of one layer: the arrays of the transforms, and these of
+/// the quantizer. Arrays that the codec has no use for are empty; the others list head after head.
+struct Fit : TransformFits {
   std::vector<float> scale{};  ///< x = (level − zero point) · scale; as many as `per` says
   std::vector<float> zero_point{};
   std::vector<float> codebook{};  ///< ascending, within the range of an integer code as wide
@@ -42,7 +26,8 @@ struct FitArray {
   std::string_view key;
   Member member;
   /// How many numbers a codec needs in it.
-  int (*size)(const Codec&, int heads, int dim);
+  std::function<int(const Codec&, int heads, int dim)> size;
+  ArrayCheck check = nullptr;
 };
 std::span<const FitArray> fit_arrays();
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/runtime/codec/codebook.h"
+#include "core/runtime/codec/features.h"
 #include "core/runtime/codec/staged_layout.h"
 
 namespace kvlens {
@@ -17,27 +18,31 @@ struct FittedCodec {
   FittedCodec(const Codec& codec, const Site& site, const Fit& fit = {});
   FittedCodec(const Codec& codec, int dim) : FittedCodec(codec, Site{dim}) {}
 
+  /// Only good for `cpu::transformed`, since its quantizer is a placeholder.
+  static FittedCodec of_transforms(const Transforms& transforms, const Site& site, const Fit& fit);
+
   /// For a view that starts at this head and token of the site.
   FittedCodec from(int head, int64_t token = 0) const;
-  /// For a site whose RoPE turns the same pairs at other speeds.
+  /// For a site whose RoPE has the same pairs and other frequencies.
   FittedCodec with_frequencies(std::span<const float> frequencies) const;
 
   /// One block along `dim`.
   Extent packed_extent(Extent plain) const {
-    return {plain.heads, ceil_div<int64_t>(plain.tokens, stages.block_tokens), stages.block_bytes};
+    return {plain.heads, ceil_div<int64_t>(plain.tokens, stages.block.tokens), stages.block.bytes};
   }
   /// `count` numbers of a table; none if the codec lacks it.
   std::span<const float> table(TableOffset offset, int count) const;
 
-  const VectorFormat& format() const { return stages.parts[0].format; }
-  std::span<const float> signs() const { return table(stages.signs, stages.dim); }
-
   StagedFormat stages;
   std::shared_ptr<const std::vector<float>> tables;
+  Features features;                   ///< what a kernel must support to run it
   int fitted_heads = 0;                ///< how many heads the tables cover; 0 if any
-  bool simple = false;                 ///< integers, E4M3 or Lloyd-Max with one scale a vector
-  bool staged_only = false;            ///< lets tests hold the fused kernels to the stages
+  bool staged_only = false;            ///< forces the general path, for tests to compare with
   const Codebook* codebook = nullptr;  ///< if the levels are Lloyd-Max's or ggml's
+
+ private:
+  FittedCodec() = default;
+  void build(const Codec& codec, const Site& site, const Fit& fit);
 };
 
 /// Nothing for a side with codec `none`.

@@ -1,21 +1,3 @@
 #pragma once
 
-#include <vector>
-
-namespace kvlens {
-
-/// How RoPE has turned a cached vector. Its first channels form pairs, and any others are left.
-struct Rope {
-  std::vector<float> frequencies{};  ///< radians a token for each pair; empty without RoPE
-  bool adjacent_pairs = false;       ///< (2i, 2i + 1), rather than (i, i + pairs)
-
-  int pairs() const { return static_cast<int>(frequencies.size()); }
-  /// The channel itself if it is not turned.
-  int partner_of(int channel) const {
-    if (channel >= 2 * pairs()) return channel;
-    return adjacent_pairs ? channel ^ 1 : (channel + pairs()) % (2 * pairs());
-  }
-  bool operator==(const Rope&) const = default;
-};
-
-}  // namespace kvlens
+#include "core/runtime/codec/format/rope.h"

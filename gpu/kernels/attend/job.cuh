@@ -1,33 +1,29 @@
 #pragma once
 
-// Decode attention takes three kernels. `prepare` turns the queries into the keys' basis and counts
-// the tiles of 16 tokens. `stream` deals those evenly to all warps, whatever the sequences'
-// lengths, and each warp leaves one partial softmax for every sequence that it met. `merge` adds
-// those up in a fixed order, after condensing them if they are many, and turns the result out of
-// the values' basis.
+// Decode attention takes three kernels, as in flash-decoding:
+//   prepare  folds the keys' transforms into the queries, and counts the tiles of 16 tokens.
+//   stream   splits those tiles evenly over all warps, whatever the sequences' lengths. Each warp
+//            leaves one partial result for every sequence that it met.
+//   merge    merges the partials in a fixed order, in two rounds if they are many, and inverts the
+//            values' transforms on the output.
 
+#include "core/runtime/backend/softmax_state.h"
 #include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
 
 namespace kvlens::gpu {
 
 constexpr int kMaxAttendDim = 256;
-constexpr float kLog2OfE = 1.44269504F;
 /// The query heads that share one read of the cache: the columns of a tensor core's product.
-constexpr int kBundleHeads = 8;
+constexpr int kHeadsPerTile = 8;
 
-/// How a query's 16-bit numbers are scaled, in base-2 logits.
+/// What takes the products of a prepared query's 16-bit numbers to base-2 scores.
 struct QueryScales {
-  float direct;
+  float on_codes;
   float on_mean;
 };
 
-/// The softmax of one head over one warp's share of a sequence. Its weights are 2^(score − top).
-struct alignas(16) PartialSums {
-  float top;
-  float total;
-  float offset;  ///< the weighted sum of the tokens' offsets
-};
+using Softmax = SoftmaxState<float>;
 
 /// The order in which a row's levels come out of its codes.
 struct ChannelOrder {
@@ -50,9 +46,9 @@ struct AttendJob {
 
   int dim;  ///< the head size that the kernel is made for
   int sequences;
-  int group;    ///< query heads for each KV head
-  int bundles;  ///< for each KV head
-  int workers;  ///< warps for each bundle
+  int group;       ///< query heads for each KV head
+  int head_tiles;  ///< for each KV head
+  int workers;     ///< warps for each tile of heads
   DType query_type;
   BySide<ChannelOrder> orders;  ///< of a prepared query, and of a partial output
 
@@ -60,7 +56,7 @@ struct AttendJob {
   int* first_tiles;            ///< [sequences + 1]
   QueryScales* query_scales;   ///< [sequence, head]
   uint32_t* prepared_queries;  ///< [sequence, head, dim]: pairs for the codes, then for the mean
-  PartialSums* partial_sums;   ///< [head, workers + sequences]
+  Softmax* partial_softmax;    ///< [head, workers + sequences]
   float* partial_outputs;      ///< the same, by dim
 
   __device__ int64_t query_index(int sequence, int head) const {

@@ -29,9 +29,9 @@ struct LevelsOf {
   static constexpr DType kType = DType::float16;
   static constexpr int kLeadingBits = 0;  ///< that must be read ahead of the first code
   static constexpr int kTableEntries = 0;
-  /// A level is what `expand` gives, times the gain, plus the centre.
+  /// A level is what `expand` gives, times the gain, plus the midpoint.
   static constexpr float kGain = 1;
-  static constexpr float kCentre = 0;
+  static constexpr float kMidpoint = 0;
 
   KVLENS_PORTABLE static constexpr int code_at(int i) { return i; }
 };
@@ -80,7 +80,7 @@ struct SignedBytes : LevelsOf<Code::integer, 8> {
 /// Unsigned and at most four bits wide. Centring them keeps the weights' rounding small.
 template <int Bits>
 struct SmallIntegers : LevelsOf<Code::integer, Bits> {
-  static constexpr float kCentre = 1 << (Bits - 1);
+  static constexpr float kMidpoint = 1 << (Bits - 1);
 
   KVLENS_PORTABLE static constexpr int code_at(int i) { return i / 2 + i % 2 * 4; }
 

@@ -3,6 +3,7 @@
 // Brings 16 tokens of one side from their page to shared memory, and from there to registers.
 
 #include "core/runtime/codec/stages/quantizer.h"
+#include "gpu/kernels/attend/folds.cuh"
 #include "gpu/kernels/attend/job.cuh"
 #include "gpu/kernels/attend/levels.cuh"
 
@@ -14,20 +15,24 @@ template <typename LevelKind, ScaleRule Rule>
 struct Layout {
   using Levels = LevelKind;
   static constexpr ScaleRule kRule = Rule;
-  static constexpr bool kGgml =
-      Rule == ScaleRule::ggml_abs_max || Rule == ScaleRule::ggml_signed_max;
+  static constexpr bool kGgml = storage_of(Rule).ggml_blocks;
   static constexpr bool kCentred = Rule == ScaleRule::best_fit;
 
-  static bool describes(const FittedCodec* codec) {
+  static Features supported() {
+    Features features{Folds::features(), Levels::kCode, Rule, QuantizerFeature::channel_groups};
+    if (Rule == ScaleRule::none)
+      features |= {ScaleRule::calibrated, ScaleRule::fastdeploy_calibrated};
+    if (Rule == ScaleRule::norm) features |= QuantizerFeature::norm_correction;
+    if (kCentred) features |= Features::transforms<Centre>();
+    return features;
+  }
+
+  static bool matches(const FittedCodec* codec) {
     if (codec == nullptr) return Levels::kCode == Code::none;
-    const StagedFormat& format = codec->stages;
-    const Part& part = format.parts[0];
-    const bool has_scale =
-        format.static_scale ? Rule == ScaleRule::none && part.bias == 0 && !format.has_zero_points
-                            : part.format.scale == Rule && (kGgml || part.groups == 1);
-    return is_plainly_coded(format) && has_scale && part.format.code == Levels::kCode &&
-           part.format.bits == Levels::kBits && (format.mean != kNoTable) == kCentred &&
-           (Rule == ScaleRule::norm || !part.format.norm_correction);
+    const Part& part = codec->stages.parts[0];
+    return supported().includes(codec->features) && part.bits == Levels::kBits && part.bias == 0 &&
+           (kGgml || part.groups <= 1) &&
+           (!kCentred || codec->features.includes(Features::transforms<Centre>()));
   }
 
   static ChannelOrder order() {
@@ -37,7 +42,7 @@ struct Layout {
   }
 };
 
-/// A token's value is its level times `step`, plus `offset`; or plus that many means.
+/// x = step · level + offset, or for a centred codec, x = step · level + offset · mean.
 struct TokenScale {
   float step = 1;
   float offset = 0;
@@ -47,12 +52,11 @@ template <typename Layout, int Dim>
 struct PageReader {
   using Levels = typename Layout::Levels;
   static constexpr ScaleRule kRule = Layout::kRule;
-  static constexpr int kCodeBytes = Dim * Levels::kBits / 8;
-  static constexpr int kRowBytes =
-      kCodeBytes + (Layout::kGgml                                                ? Dim / 16
-                    : kRule == ScaleRule::none                                   ? 0
-                    : kRule == ScaleRule::abs_max || kRule == ScaleRule::min_max ? 4
-                                                                                 : 2);
+  static constexpr PartLayout kRow{kRule, Dim, Levels::kBits};
+  static constexpr int kRowBytes = kRow.bytes();
+  static constexpr int kScaleOffset = kRow.scale_offset(0);
+  static constexpr int kScaleBytes = kRow.scales.bytes;
+  static constexpr int kGgmlBlockBytes = kRow.scale_offset(1);
   /// Rows with no scale would all start in one bank.
   static constexpr bool kPadded = kRule == ScaleRule::none;
   static constexpr int kPitch = kRowBytes + (kPadded ? 16 : 0);
@@ -105,8 +109,8 @@ struct PageReader {
     constexpr int kBytes = Count * Levels::kBits / 8;
     constexpr int kWords = ceil_div(Levels::kLeadingBits / 8 + kBytes, 4);
     const int block = first / kGgmlBlock;
-    const int at = row * kPitch + first / Count * kBytes + (Layout::kGgml ? 2 * block + 2 : 0) -
-                   Levels::kLeadingBits / 8;
+    const int at = row * kPitch + first / Count * kBytes +
+                   (Layout::kGgml ? kScaleBytes * (block + 1) : 0) - Levels::kLeadingBits / 8;
     uint32_t words[kWords];
     if constexpr (kPitch % 4 == 0 && kBytes % 4 == 0 && !Layout::kGgml &&
                   Levels::kLeadingBits == 0) {
@@ -117,8 +121,7 @@ struct PageReader {
     if (Levels::kLeadingBits > 0 && first == 0) words[0] &= ~0U << Levels::kLeadingBits;
     Levels::template expand<Count>(words, table, pairs);
     if constexpr (Layout::kGgml) {
-      const uint32_t step =
-          half_at(tile, row, block * (2 + kGgmlBlock * Levels::kBits / 8)) * kBothHalves;
+      const uint32_t step = half_at(tile, row, block * kGgmlBlockBytes) * kBothHalves;
       unrolled<Count / 2>(
           [&](int i) { pairs[i] = multiply_add_pairs(pairs[i], step, kNegativeZeros); });
     }
@@ -127,13 +130,14 @@ struct PageReader {
   __device__ __forceinline__ static TokenScale scale(const uint8_t* tile, int row) {
     if constexpr (kRule == ScaleRule::none || Layout::kGgml) return {Levels::kGain};
     if constexpr (kRule == ScaleRule::abs_max) {
-      return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kCodeBytes)};
+      return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kScaleOffset)};
     }
-    const uint16_t stored = half_at(tile, row, kCodeBytes);
+    const uint16_t stored = half_at(tile, row, kScaleOffset);
     const float step = fabsf(from_float16(stored));
     if constexpr (kRule == ScaleRule::min_max)
-      return {step, fmaf(step, Levels::kCentre, from_float16(half_at(tile, row, kCodeBytes + 2)))};
-    return {step, Layout::kCentred && (stored & stages::kUncentredFlag) == 0 ? 1.0F : 0.0F};
+      return {step,
+              fmaf(step, Levels::kMidpoint, from_float16(half_at(tile, row, kScaleOffset + 2)))};
+    return {step, Layout::kCentred && (stored & stages::kTransformFlag) == 0 ? 1.0F : 0.0F};
   }
 
  private:

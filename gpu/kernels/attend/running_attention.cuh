@@ -1,6 +1,6 @@
 #pragma once
 
-// One warp's attention for a bundle of query heads, tile by tile. Tokens, and then channels, are
+// One warp's attention for up to eight query heads, tile by tile. Tokens, and then channels, are
 // the rows of the tensor cores' products, and heads their columns. So lane 4g + t has the scores of
 // two tokens for heads 2t and 2t + 1.
 
@@ -40,17 +40,17 @@ class RunningAttention {
       });
     }
     uint32_t weights[2];
-    weigh(scores, tile.value, weights);
-    mix(tile.value, tables.value, weights);
+    update_softmax(scores, tile.value, weights);
+    accumulate_values(tile.value, tables.value, weights);
   }
 
   __device__ __forceinline__ void save(int sequence, int first_head, int heads, int worker) {
     unrolled<2>([&](int h) {
-      const PartialSums sums{top_[h], over_tokens(total_[h], Plus()),
-                             over_tokens(offset_[h], Plus())};
+      const Softmax softmax{softmax_[h].row_max, over_tokens(softmax_[h].sum_exp, Plus()),
+                            over_tokens(softmax_[h].sum_offset, Plus())};
       if (2 * t() + h >= heads) return;
       const int64_t index = job_.partial_index(first_head + 2 * t() + h, worker, sequence);
-      if (g() == 0) job_.partial_sums[index] = sums;
+      if (g() == 0) job_.partial_softmax[index] = softmax;
       auto* to = reinterpret_cast<float4*>(job_.partial_outputs + index * Dim + g() * kValueSpan);
       unrolled<kValueSpan / 4>([&](int i) {
         to[i] = {outputs_[2 * i][h], outputs_[2 * i][2 + h], outputs_[2 * i + 1][h],
@@ -70,17 +70,17 @@ class RunningAttention {
   /// The largest weight starts at 2^6 and may grow to 2^14, which uses float16's range well and
   /// leaves few tiles that must rescale the sums.
   static constexpr float kFreshWeightBits = 6;
-  static constexpr float kMostWeightBits = 14;
+  static constexpr float kMaxWeightBits = 14;
 
   __device__ static int g() { return lane_index() / 4; }
   __device__ static int t() { return lane_index() % 4; }
-  /// This lane's two. Their order makes those whose values it mixes t, t + 4, t + 8 and t + 12,
+  /// This lane's two. Their order makes those whose values it reads t, t + 4, t + 8 and t + 12,
   /// which spreads the reads over the banks.
   __device__ static int token(int which) { return g() / 2 + g() % 2 * 4 + 8 * which; }
 
   template <typename Combine>
   __device__ __forceinline__ static float over_tokens(float value, Combine combine) {
-    unrolled<3>([&](int i) { value = combine(value, __shfl_xor_sync(kWholeWarp, value, 4 << i)); });
+    unrolled<3>([&](int i) { value = combine(value, __shfl_xor_sync(kFullMask, value, 4 << i)); });
     return value;
   }
 
@@ -107,80 +107,79 @@ class RunningAttention {
       });
     });
     float on_mean[4] = {};
-    if constexpr (KeyLayout::kCentred) meet_mean(position, on_mean);
+    if constexpr (KeyLayout::kCentred) dot_with_mean(position, on_mean);
     unrolled<2>([&](int which) {
       TokenScale scale = Keys::scale(tile, token(which));
       if constexpr (kMayCorrect) {
         const float held = g() % 2 == 0 ? squares[which][2 * which] : squares[which][2 * which + 1];
-        const float correction = quick_rsqrt(__shfl_sync(kWholeWarp, held, 4 * g() + g() / 2));
-        scale.step *= job_.codecs.key.format.parts[0].format.norm_correction ? correction : 1;
+        const float correction = quick_rsqrt(__shfl_sync(kFullMask, held, 4 * g() + g() / 2));
+        scale.step *= job_.codecs.key.format.parts[0].norm_correction ? correction : 1;
       }
       unrolled<2>([&](int h) {
         float& score = scores[2 * which + h] =
-            products[2 * which + h] * scale.step * scales_[h].direct;
+            products[2 * which + h] * scale.step * scales_[h].on_codes;
         if (KeyLayout::kCentred)
           score += on_mean[2 * which + h] * scale.offset * scales_[h].on_mean;
       });
     });
   }
 
-  /// The queries' products with the head's mean, as RoPE has turned it for each token.
-  __device__ __forceinline__ void meet_mean(int position, float (&products)[4]) const {
+  /// q · RoPE(position) μ, for each token and head; see `prepare_kernel`.
+  __device__ __forceinline__ void dot_with_mean(int position, float (&products)[4]) const {
     const DeviceCodec& codec = job_.codecs.key;
-    const bool turns = codec.format.frequencies != kNoTable;
-    const float* frequencies = codec.tables + codec.format.frequencies + t() * kQueryWords;
+    const bool has_rope = codec.format.rope.frequencies != kNoTable;
+    const float* frequencies = codec.tables + codec.format.rope.frequencies + t() * kQueryWords;
     unrolled<kQueryWords / 2>([&](int i) {
-      uint32_t turned[4];
+      uint32_t cos_sin_pairs[4];
       unrolled<4>([&](int j) {
-        const float frequency = turns ? frequencies[2 * i + j / 2] : 0;
-        turned[j] =
+        const float frequency = has_rope ? frequencies[2 * i + j / 2] : 0;
+        cos_sin_pairs[j] =
             cosine_and_sine(__fmul_rn(static_cast<float>(position + token(j % 2)), frequency));
       });
-      multiply_tiles<DType::float16>(products, turned, query_on_mean_[2 * i],
+      multiply_tiles<DType::float16>(products, cos_sin_pairs, query_on_mean_[2 * i],
                                      query_on_mean_[2 * i + 1]);
     });
   }
 
-  /// The hardware is accurate only within a turn, so whole ones go first, with 2π in two parts.
+  /// The hardware is accurate only within one period, so whole ones are subtracted, with 2π in two
+  /// parts.
   __device__ __forceinline__ static uint32_t cosine_and_sine(float angle) {
-    const float turns = fmaf(angle, 0.159154943F, 0x1.8p23F) - 0x1.8p23F;
-    const float rest = fmaf(turns, 1.74845553e-7F, fmaf(turns, -6.28318548F, angle));
+    const float periods = fmaf(angle, 0.159154943F, 0x1.8p23F) - 0x1.8p23F;
+    const float rest = fmaf(periods, 1.74845553e-7F, fmaf(periods, -6.28318548F, angle));
     return pair_of<DType::float16>(__cosf(rest), __sinf(rest));
   }
 
-  /// The online softmax. `weights` gets the values' steps too, laid out for `mix`.
-  __device__ __forceinline__ void weigh(const float (&scores)[4], const uint8_t* tile,
-                                        uint32_t (&weights)[2]) {
+  /// weights = p · step, where p = 2^(score − row_max), laid out for `accumulate_values`.
+  __device__ __forceinline__ void update_softmax(const float (&scores)[4], const uint8_t* tile,
+                                                 uint32_t (&weights)[2]) {
     const TokenScale scales[] = {Values::scale(tile, token(0)), Values::scale(tile, token(1))};
     const auto bits = [&](int i) { return scores[i] + __log2f(scales[i / 2].step + 0x1p-40F); };
-    const float peaks[] = {fmaxf(bits(0), bits(2)), fmaxf(bits(1), bits(3))};
-    const bool outgrows = fmaxf(peaks[0] - top_[0], peaks[1] - top_[1]) > kMostWeightBits;
-    if (__any_sync(kWholeWarp, static_cast<int>(outgrows)) != 0) {
+    const float tile_max[] = {fmaxf(bits(0), bits(2)), fmaxf(bits(1), bits(3))};
+    const bool needs_rescale = fmaxf(tile_max[0] - softmax_[0].row_max,
+                                     tile_max[1] - softmax_[1].row_max) > kMaxWeightBits;
+    if (__any_sync(kFullMask, static_cast<int>(needs_rescale)) != 0) {
       unrolled<2>([&](int h) {
-        const float top = fmaxf(top_[h], over_tokens(peaks[h], Larger()) - kFreshWeightBits);
-        const float fading = quick_exp2(top_[h] - top);
-        top_[h] = top;
-        total_[h] *= fading;
-        offset_[h] *= fading;
-        unrolled<kValueSpan>([&](int i) { outputs_[i / 2][i % 2 * 2 + h] *= fading; });
+        const float rescale = softmax_[h].rescale_to(
+            fmaxf(softmax_[h].row_max, over_tokens(tile_max[h], Max()) - kFreshWeightBits));
+        unrolled<kValueSpan>([&](int i) { outputs_[i / 2][i % 2 * 2 + h] *= rescale; });
       });
     }
     unrolled<2>([&](int which) {
-      float shares[] = {quick_exp2(scores[2 * which] - top_[0]),
-                        quick_exp2(scores[2 * which + 1] - top_[1])};
+      float p[] = {quick_exp2(scores[2 * which] - softmax_[0].row_max),
+                   quick_exp2(scores[2 * which + 1] - softmax_[1].row_max)};
       const uint32_t pair =
-          pair_of<kValueType>(shares[0] * scales[which].step, shares[1] * scales[which].step);
+          pair_of<kValueType>(p[0] * scales[which].step, p[1] * scales[which].step);
       unrolled<2>([&](int h) {
-        // bfloat16 is coarse enough for the total to need the weights as they are rounded.
-        total_[h] += kValueType == DType::bfloat16 ? half_of<kValueType>(pair, h) : shares[h];
-        offset_[h] = fmaf(shares[h], scales[which].offset, offset_[h]);
+        // bfloat16 is coarse enough for `sum_exp` to need the weights as they are rounded.
+        softmax_[h].sum_exp += kValueType == DType::bfloat16 ? half_of<kValueType>(pair, h) : p[h];
+        softmax_[h].sum_offset = fmaf(p[h], scales[which].offset, softmax_[h].sum_offset);
       });
       weights[which] = transposed(pair);
     });
   }
 
-  __device__ __forceinline__ void mix(const uint8_t* tile, const uint8_t* table,
-                                      const uint32_t (&weights)[2]) {
+  __device__ __forceinline__ void accumulate_values(const uint8_t* tile, const uint8_t* table,
+                                                    const uint32_t (&weights)[2]) {
     uint32_t pairs[4][kValueSpan / 2];
     unrolled<4>([&](int j) {
       Values::template read<kValueSpan>(tile, t() + 4 * j, g() * kValueSpan, table, pairs[j]);
@@ -201,9 +200,7 @@ class RunningAttention {
   uint32_t query_[kQueryWords];
   uint32_t query_on_mean_[KeyLayout::kCentred ? kQueryWords : 1];
   QueryScales scales_[2];
-  float top_[2] = {-INFINITY, -INFINITY};
-  float total_[2] = {};
-  float offset_[2] = {};
+  Softmax softmax_[2];  // its sums cover only this lane's tokens
   float outputs_[kValueSpan / 2][4] = {};
 };
 

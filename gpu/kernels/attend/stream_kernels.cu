@@ -15,7 +15,7 @@ struct Stream {
   using Keys = typename Attention::Keys;
   using Values = typename Attention::Values;
 
-  static constexpr int kMostWarps = Dim <= 128 ? 16 : 8;
+  static constexpr int kMaxWarps = Dim <= 128 ? 16 : 8;
   static constexpr int kTableBytes = Keys::kTableBytes + Values::kTableBytes + 16;
   static constexpr int kTileBytes = Keys::kTileBytes + Values::kTileBytes;
   static constexpr int kRingTiles = kTileBytes <= 2560 ? 4 : 3;
@@ -35,13 +35,13 @@ struct Stream {
 #pragma unroll 1
     for (int ahead = 0; ahead < count + kRingTiles - 1; ++ahead) {
       await_copies<kRingTiles - 2>();
-      __syncwarp(kWholeWarp);
+      __syncwarp(kFullMask);
       if (ahead < count) {
         if (ahead % kWarp == 0) {
           const int tile = first + min(ahead + lane_index(), count - 1);
           places = static_cast<int>(job.table.slot(sequence, tile * kPageUnit));
         }
-        const int place = __shfl_sync(kWholeWarp, places, ahead);
+        const int place = __shfl_sync(kFullMask, places, ahead);
         uint8_t* tile = ring + slot * kTileBytes;
         Keys::fetch(keys, 2 * static_cast<int>(job.pools.key.extent.dim), place, tile);
         Values::fetch(values, 2 * static_cast<int>(job.pools.value.extent.dim), place,
@@ -57,7 +57,7 @@ struct Stream {
       const int end = min(static_cast<int>(visible.end) - position, kPageUnit);
       if (end - begin < kPageUnit) {
         Values::clear_outside(begin, end, tile + Keys::kTileBytes);
-        __syncwarp(kWholeWarp);
+        __syncwarp(kFullMask);
       }
       attention.add({tile, tile + Keys::kTileBytes}, tables, position, begin, end);
     }
@@ -68,13 +68,13 @@ struct Stream {
 __device__ int sequence_of(const AttendJob& job, int tile, int sequence) {
   for (int passed = kWarp; passed == kWarp; sequence += passed) {
     const bool is_past = job.first_tiles[min(sequence + 1 + lane_index(), job.sequences)] <= tile;
-    passed = __popc(__ballot_sync(kWholeWarp, static_cast<int>(is_past)));
+    passed = __popc(__ballot_sync(kFullMask, static_cast<int>(is_past)));
   }
   return sequence;
 }
 
 template <typename Stream>
-__global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
+__global__ void __launch_bounds__(Stream::kMaxWarps* kWarp, 1)
     stream_kernel(const __grid_constant__ AttendJob job) {
   release_successor();
   Stream::Keys::fill_table(job.codecs.key, block_memory());
@@ -83,12 +83,12 @@ __global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
 
   // Counted across the blocks, so that a short cache still spreads over the whole GPU.
   const int warp = warp_index() * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
-  const int all_bundles = static_cast<int>(job.pools.key.extent.heads) * job.bundles;
-  const int worker = warp / all_bundles;
-  const int kv_head = warp % all_bundles / job.bundles;
-  const int skipped_heads = warp % job.bundles * kBundleHeads;
+  const int all_head_tiles = static_cast<int>(job.pools.key.extent.heads) * job.head_tiles;
+  const int worker = warp / all_head_tiles;
+  const int kv_head = warp % all_head_tiles / job.head_tiles;
+  const int skipped_heads = warp % job.head_tiles * kHeadsPerTile;
   const int first_head = kv_head * job.group + skipped_heads;
-  const int heads = min(job.group - skipped_heads, kBundleHeads);
+  const int heads = min(job.group - skipped_heads, kHeadsPerTile);
 
   await_predecessor();
   const int share = job.tiles_per_worker();
@@ -106,11 +106,11 @@ __global__ void __launch_bounds__(Stream::kMostWarps* kWarp, 1)
 
 struct Variant {
   void (*kernel)(AttendJob);
-  BySide<bool (*)(const FittedCodec*)> describes;
+  BySide<bool (*)(const FittedCodec*)> matches;
   BySide<ChannelOrder> orders;
   DType query_type;
   int dim;
-  int most_warps;
+  int max_warps;
   int table_bytes;
   int warp_bytes;
 };
@@ -119,11 +119,11 @@ template <typename KeyLayout, typename ValueLayout, int Dim = 64>
 void add_variants(std::vector<Variant>& variants) {
   using Chosen = Stream<KeyLayout, ValueLayout, Dim>;
   variants.push_back({stream_kernel<Chosen>,
-                      {KeyLayout::describes, ValueLayout::describes},
+                      {KeyLayout::matches, ValueLayout::matches},
                       {KeyLayout::order(), ValueLayout::order()},
                       KeyLayout::Levels::kType,
                       Dim,
-                      Chosen::kMostWarps,
+                      Chosen::kMaxWarps,
                       Chosen::kTableBytes,
                       Chosen::kRingTiles * Chosen::kTileBytes});
   if constexpr (Dim < kMaxAttendDim) add_variants<KeyLayout, ValueLayout, 2 * Dim>(variants);
@@ -163,19 +163,23 @@ std::vector<Variant> all_variants() {
   return variants;
 }
 
+/// The stream applies RoPE to the mean of keys only, and only to the pairs (i, i + dim / 2).
+bool supports_rope(const DecodeStep& step) {
+  return std::ranges::all_of(kSides, [&](Side side) {
+    if (step.codecs[side] == nullptr) return true;
+    const RopeTable& rope = step.codecs[side]->stages.rope;
+    return rope.frequencies == kNoTable ||
+           (side == Side::key && !rope.adjacent_pairs && 2 * rope.pairs == step.dim(side));
+  });
+}
+
 const Variant* variant_for(const DecodeStep& step) {
   static const std::vector<Variant> variants = all_variants();
-  // A value that RoPE had turned would not share its mean with the others.
-  if (step.codecs.value != nullptr && step.codecs.value->stages.frequencies != kNoTable)
-    return nullptr;
-  if (const FittedCodec* keys = step.codecs.key;
-      keys != nullptr && keys->stages.frequencies != kNoTable &&
-      (keys->stages.adjacent_pairs || 2 * keys->stages.rope_pairs != keys->stages.dim))
-    return nullptr;
+  if (!supports_rope(step)) return nullptr;
   const auto found = std::ranges::find_if(variants, [&](const Variant& variant) {
     return std::ranges::all_of(kSides, [&](Side side) {
       const int dim = step.dim(side);
-      return variant.describes[side](step.codecs[side]) &&
+      return variant.matches[side](step.codecs[side]) &&
              (step.codecs[side] != nullptr ? dim == variant.dim
                                            : dim <= variant.dim && dim % 8 == 0);
     });
@@ -184,8 +188,8 @@ const Variant* variant_for(const DecodeStep& step) {
 }
 
 /// A job with its scratch memory laid out from `scratch` on, and the stream's launch.
-struct Arrangement {
-  Arrangement(const DecodeStep& step, const Variant& variant, void* scratch) {
+struct LaunchPlan {
+  LaunchPlan(const DecodeStep& step, const Variant& variant, void* scratch) {
     const int64_t heads = step.queries.extent.heads;
     const int64_t kv_heads = step.pools.key.extent.heads;
     job.queries = step.queries;
@@ -196,19 +200,19 @@ struct Arrangement {
     job.dim = variant.dim;
     job.sequences = static_cast<int>(step.queries.extent.tokens);
     job.group = static_cast<int>(heads / kv_heads);
-    job.bundles = ceil_div(job.group, kBundleHeads);
+    job.head_tiles = ceil_div(job.group, kHeadsPerTile);
     job.query_type = variant.query_type;
     job.orders = variant.orders;
 
     const int room =
         device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - variant.table_bytes;
-    warps = std::clamp(room / variant.warp_bytes, 1, variant.most_warps);
-    const int64_t bundles = kv_heads * job.bundles;
+    warps = std::clamp(room / variant.warp_bytes, 1, variant.max_warps);
+    const int64_t head_tiles = kv_heads * job.head_tiles;
     grid.x = std::max<int64_t>(device_attribute(cudaDevAttrMultiProcessorCount),
-                               ceil_div<int64_t>(bundles, warps));
+                               ceil_div<int64_t>(head_tiles, warps));
     grid.overlaps = true;
     grid.shared_bytes = variant.table_bytes + warps * variant.warp_bytes;
-    job.workers = static_cast<int>(grid.x * warps / bundles);
+    job.workers = static_cast<int>(grid.x * warps / head_tiles);
 
     const auto take = [&]<typename Item>(Item*& items, int64_t count) {
       if (scratch != nullptr)
@@ -218,7 +222,7 @@ struct Arrangement {
     take(job.first_tiles, job.sequences + 1);
     take(job.query_scales, heads * job.sequences);
     take(job.prepared_queries, heads * job.sequences * job.dim);
-    take(job.partial_sums, heads * (job.workers + job.sequences));
+    take(job.partial_softmax, heads * (job.workers + job.sequences));
     take(job.partial_outputs, heads * (job.workers + job.sequences) * job.dim);
   }
 
@@ -233,22 +237,22 @@ struct Arrangement {
 std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) {
   const Variant* variant = variant_for(step);
   if (variant == nullptr) return std::nullopt;
-  return Arrangement(step, *variant, nullptr).bytes;
+  return LaunchPlan(step, *variant, nullptr).bytes;
 }
 
 cudaError_t launch_attend(const DecodeStep& step, BySide<const float*> tables, void* scratch,
                           cudaStream_t stream) {
   const Variant* variant = variant_for(step);
   if (variant == nullptr) return cudaErrorInvalidValue;
-  Arrangement arranged(step, *variant, scratch);
+  LaunchPlan plan(step, *variant, scratch);
   for (const Side side : kSides) {
     if (step.codecs[side] != nullptr)
-      arranged.job.codecs[side] = {step.codecs[side]->stages, tables[side]};
+      plan.job.codecs[side] = {step.codecs[side]->stages, tables[side]};
   }
-  cudaError_t status = launch_prepare(arranged.job, stream);
+  cudaError_t status = launch_prepare(plan.job, stream);
   if (status == cudaSuccess)
-    status = launch(variant->kernel, arranged.grid, arranged.warps * kWarp, stream, arranged.job);
-  return status == cudaSuccess ? launch_merge(arranged.job, stream) : status;
+    status = launch(variant->kernel, plan.grid, plan.warps * kWarp, stream, plan.job);
+  return status == cudaSuccess ? launch_merge(plan.job, stream) : status;
 }
 
 }  // namespace kvlens::gpu

@@ -37,17 +37,17 @@ __device__ __forceinline__ void visit_row(float* exact, float* change, TokenRang
 
 /// Rounds the quantized pass's weights, which changes their gains.
 __device__ void round_weights(Operand operand, float* weights, float* gains, TokenRange visible) {
-  float top = 0;
+  float max_weight = 0;
   visit_row(weights, gains, visible,
-            [&](float weight, float gain) { top = fmaxf(top, weight + gain); });
-  top = reduce_block(top, Larger());
+            [&](float weight, float gain) { max_weight = fmaxf(max_weight, weight + gain); });
+  max_weight = reduce_block(max_weight, Max());
   visit_row(weights, gains, visible, [&](float weight, float& gain) {
-    gain = operand.rounded(weight + gain, top) - weight;
+    gain = operand.rounded(weight + gain, max_weight) - weight;
   });
 }
 
 /// Turns one row's scores into weights and its shifts into changes of weight, and sums its KL.
-__global__ void __launch_bounds__(kMostThreads) weigh_kernel(const __grid_constant__ Band band) {
+__global__ void __launch_bounds__(kMaxThreads) softmax_kernel(const __grid_constant__ Band band) {
   const Row row = band.row(blockIdx.y, blockIdx.x);
   float* exact = band.exact + band.score_index(blockIdx.y, blockIdx.x, 0);
   float* change = band.change + band.score_index(blockIdx.y, blockIdx.x, 0);
@@ -58,35 +58,35 @@ __global__ void __launch_bounds__(kMostThreads) weigh_kernel(const __grid_consta
     if (band.sinks != nullptr && thread_index() == 0) visit(sink[0], sink[1]);
   };
 
-  float top = band.sinks == nullptr ? -INFINITY : sink[0];
-  float shifted_top = top;
+  float row_max = band.sinks == nullptr ? -INFINITY : sink[0];
+  float shifted_max = row_max;
   float sums[3] = {};
   for_each_token([&](float score, float shift) {
-    top = fmaxf(top, score);
-    shifted_top = fmaxf(shifted_top, score + shift);
+    row_max = fmaxf(row_max, score);
+    shifted_max = fmaxf(shifted_max, score + shift);
     sums[0] = fmaf(score, score, sums[0]);
     sums[1] = fmaf(score, shift, sums[1]);
     sums[2] = fmaf(shift, shift, sums[2]);
   });
   const auto summed = [&](int i) { return reduce_block(double{sums[i]}, Plus()); };
   const LogitSums logits{summed(0), summed(1), summed(2), static_cast<double>(row.visible.size())};
-  top = reduce_block(top, Larger());
-  shifted_top = reduce_block(shifted_top, Larger()) - top;
+  row_max = reduce_block(row_max, Max());
+  shifted_max = reduce_block(shifted_max, Max()) - row_max;
 
-  double total = 0;
-  double shifted_total = 0;
+  double sum_exp = 0;
+  double shifted_sum_exp = 0;
   for_each_score([&](float score, float shift) {
-    total += expf(score - top);
-    shifted_total += expf(score - top + shift - shifted_top);
+    sum_exp += expf(score - row_max);
+    shifted_sum_exp += expf(score - row_max + shift - shifted_max);
   });
-  const auto log_total = static_cast<float>(log(reduce_block(total, Plus())));
-  const float total_shift =
-      shifted_top + static_cast<float>(log(reduce_block(shifted_total, Plus()))) - log_total;
+  const auto log_sum_exp = static_cast<float>(log(reduce_block(sum_exp, Plus())));
+  const float log_sum_exp_shift =
+      shifted_max + static_cast<float>(log(reduce_block(shifted_sum_exp, Plus()))) - log_sum_exp;
 
   double kl = 0;
   for_each_score([&](float& score, float& shift) {
-    const float log_weight = score - top - log_total;
-    const float log_ratio = shift - total_shift;
+    const float log_weight = score - row_max - log_sum_exp;
+    const float log_ratio = shift - log_sum_exp_shift;
     const float weight = expf(log_weight);
     const float gain =
         fabsf(log_ratio) < 1 ? weight * expm1f(log_ratio) : expf(log_weight + log_ratio) - weight;
@@ -197,7 +197,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
             .results = results,
             .adds_scores = false};
   // Long rows take a whole processor each, so that few enough are open to stay in L2.
-  const int weighing = values.tokens >= kLongRow ? kMostThreads : kThreads;
+  const int weighing = values.tokens >= kLongRow ? kMaxThreads : kThreads;
   cudaError_t status = cudaSuccess;
   for (; band.first_row < sizes.all_rows; band.first_row += sizes.rows) {
     band.rows = std::min(sizes.rows, sizes.all_rows - band.first_row);
@@ -205,7 +205,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
     if (status == cudaSuccess) status = launch_score(scoring(band, problem, Side::key), stream);
     if (status == cudaSuccess && problem.is_latent)
       status = launch_score(scoring(band, problem, Side::value), stream);
-    if (status == cudaSuccess) status = launch(weigh_kernel, rows, weighing, stream, band);
+    if (status == cudaSuccess) status = launch(softmax_kernel, rows, weighing, stream, band);
     if (status == cudaSuccess) status = launch_mix(band, stream);
     if (status == cudaSuccess) status = launch(finish_kernel, rows, kThreads, stream, band);
   }

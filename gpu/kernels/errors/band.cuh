@@ -1,6 +1,6 @@
 #pragma once
 
-// Attention error in four steps over a bounded band of rows: score, weigh, mix, finish.
+// Attention error in four steps over a bounded band of rows: scores, softmax, outputs, sums.
 // docs/metrics.md derives the formulas. A row of a KV head is a (query, head of the group) pair.
 
 #include "gpu/kernels/errors/panel.cuh"

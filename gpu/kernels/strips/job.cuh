@@ -1,7 +1,7 @@
 #pragma once
 
 // The strip kernels read their codec as data, and choosing between its stages takes a third of
-// their time. So they are also compiled with the facts of the common presets filled in, for
+// their time. So they are also compiled with the settings of the common presets as constants, for
 // bfloat16 at head size 128. The source is the same, and so are the bytes.
 
 #include <tuple>
@@ -18,7 +18,7 @@ struct StripJob {
   TensorView plain;
   TensorView packed;
   bool is_aligned;
-  bool rows_adjoin;
+  bool rows_contiguous;
 
   // A warp's shared memory: two tiles on their way in, and then one on its way out or a transposer.
   KVLENS_PORTABLE int incoming_bytes(StripTask task) const {
@@ -33,116 +33,123 @@ struct StripJob {
   }
 };
 
-/// Any job for one rounder.
+// A specialization says whether it `matches` a job, and `specialize` gives that job with the
+// constants in place, for the compiler to propagate.
+
+/// Any job for one rounder, with no constants.
 template <typename AnyRounder>
-struct Unknown {
+struct Generic {
   using Rounder = AnyRounder;
 
-  __device__ static const StripJob& filled_in(const StripJob& job) { return job; }
-  static bool describes(const StripJob& job) {
+  __device__ static const StripJob& specialize(const StripJob& job) { return job; }
+  static bool matches(const StripJob& job) {
     const Part& part = job.codec.format.parts[0];
     return StripQuantizer<Rounder>::kIsTable
                ? part.grid != kNoTable
-               : StripQuantizer<Rounder>::kIsInteger == (part.format.code == Code::integer);
+               : StripQuantizer<Rounder>::kIsInteger == (part.code == Code::integer);
   }
 };
 
-constexpr int kKnownDim = 128;
+constexpr int kSpecializedDim = 128;
 constexpr int kEachChannel = 1;
 
 /// `Group` channels share a scale, and `Block` are rotated together. Widths stay data.
-template <ScaleRule Rule, Code Kind, int Group = kKnownDim, int Block = 1>
-struct Known {
+template <ScaleRule Rule, Code Kind, int Group = kSpecializedDim, int Block = 1>
+struct Specialized {
   using Rounder =
       std::conditional_t<Kind == Code::integer, IntegerRounder,
                          std::conditional_t<Kind == Code::lloyd_max || Kind == Code::iq4_nl,
                                             TableRounder, FloatRounder>>;
 
-  __device__ __forceinline__ static StripJob filled_in(StripJob job) {
-    each_fact(job, [](auto& field, auto fact) { field = fact; });
+  __device__ __forceinline__ static StripJob specialize(StripJob job) {
+    for_each_constant(job, [](auto& field, auto value) { field = value; });
     return job;
   }
-  static bool describes(StripJob job) {
+  static bool matches(StripJob job) {
     bool holds = true;
-    each_fact(job, [&](auto& field, auto fact) { holds = holds && field == fact; });
+    for_each_constant(job, [&](auto& field, auto value) { holds = holds && field == value; });
     return holds;
   }
 
  private:
 #pragma nv_exec_check_disable
   template <typename Visit>
-  KVLENS_PORTABLE static void each_fact(StripJob& job, Visit fact) {
+  KVLENS_PORTABLE static void for_each_constant(StripJob& job, Visit constant) {
     constexpr bool kIsStatic =
         Rule == ScaleRule::calibrated || Rule == ScaleRule::fastdeploy_calibrated;
     constexpr bool kGroupsTokens = Group == kEachChannel && !kIsStatic;
-    fact(job.plain.dtype, DType::bfloat16);
-    fact(job.plain.extent.dim, kKnownDim);
-    fact(job.plain.token_stride, kKnownDim);
-    fact(job.is_aligned, true);
-    fact(job.rows_adjoin, Group != kEachChannel);
+    constant(job.plain.dtype, DType::bfloat16);
+    constant(job.plain.extent.dim, kSpecializedDim);
+    constant(job.plain.token_stride, kSpecializedDim);
+    constant(job.is_aligned, true);
+    constant(job.rows_contiguous, Group != kEachChannel);
 
     StagedFormat& format = job.codec.format;
-    fact(format.rule, traits_of(Rule));
-    fact(format.arithmetic, arithmetic_of(Rule, Kind, DType::bfloat16));
-    fact(format.dim, kKnownDim);
-    fact(format.static_scale, kIsStatic);
-    fact(format.fixed_scale, kIsStatic || Rule == ScaleRule::none);
-    fact(format.scales_channels, Group == kEachChannel);
-    fact(format.groups_tokens, kGroupsTokens);
-    fact(format.block_tokens, kGroupsTokens ? kStrip : 1);
+    constant(format.rule, traits_of(Rule));
+    constant(format.arithmetic, arithmetic_of(Rule, Kind, DType::bfloat16));
+    constant(format.dim, kSpecializedDim);
+    constant(format.static_scale, kIsStatic);
+    constant(format.fixed_scale, kIsStatic || Rule == ScaleRule::none);
+    constant(format.scales_channels, Group == kEachChannel);
+    constant(format.groups_tokens, kGroupsTokens);
+    constant(format.block.tokens, kGroupsTokens ? kStrip : 1);
 
     Part& part = format.parts[0];
-    fact(part.group, Group == kEachChannel ? kKnownDim : Group);
-    fact(part.format.scale, Rule);
-    fact(part.format.code, Kind);
-    fact(part.format.rotation_block, Block);
+    constant(part.scales, storage_of(Rule));
+    constant(part.group, Group == kEachChannel ? kSpecializedDim : Group);
+    constant(part.scale, Rule);
+    constant(part.code, Kind);
     if (Kind != Code::integer && Kind != Code::lloyd_max)
-      fact(part.format.bits, Kind == Code::fp4_e2m1 || Kind == Code::iq4_nl ? 4 : 8);
-    if (Block == 1 || traits_of(Rule).ggml_blocks) fact(format.signs, kNoTable);
+      constant(part.bits, Kind == Code::fp4_e2m1 || Kind == Code::iq4_nl ? 4 : 8);
+
+    Rotate::Tables& rotation = format.transforms.of<Rotate>();
+    constant(rotation.parts[0].block, Block);
+    if (Block == 1 || storage_of(Rule).ggml_blocks) constant(rotation.signs, kNoTable);
     if (Block > 1) return;
-    fact(part.format.rotation_gain, 1.0F);
-    fact(part.inverse_gain, 1.0F);
+    constant(rotation.parts[0].gain, 1.0F);
+    constant(rotation.parts[0].inverse_gain, 1.0F);
   }
 };
 
 template <int Block>
-using GgmlFacts = std::tuple<Known<ScaleRule::ggml_abs_max, Code::integer, kGgmlBlock, Block>,
-                             Known<ScaleRule::ggml_signed_max, Code::integer, kGgmlBlock, Block>,
-                             Known<ScaleRule::ggml_min_max, Code::integer, kGgmlBlock, Block>,
-                             Known<ScaleRule::ggml_signed_max, Code::iq4_nl, kGgmlBlock, Block>>;
+using GgmlSpecializations =
+    std::tuple<Specialized<ScaleRule::ggml_abs_max, Code::integer, kGgmlBlock, Block>,
+               Specialized<ScaleRule::ggml_signed_max, Code::integer, kGgmlBlock, Block>,
+               Specialized<ScaleRule::ggml_min_max, Code::integer, kGgmlBlock, Block>,
+               Specialized<ScaleRule::ggml_signed_max, Code::iq4_nl, kGgmlBlock, Block>>;
 
-inline auto all_facts() {
+inline auto all_specializations() {
   constexpr Code kInt = Code::integer;
   constexpr Code kFp8 = Code::fp8_e4m3;
   constexpr Code kFp4 = Code::fp4_e2m1;
   // clang-format off
   return std::tuple_cat(
-      GgmlFacts<kKnownDim>(), GgmlFacts<64>(), GgmlFacts<1>(),  // keys, values, and unrotated
-      std::tuple<Known<ScaleRule::norm, Code::lloyd_max, kKnownDim, kKnownDim>,
-                 Known<ScaleRule::min_max, kInt>,
-                 Known<ScaleRule::none, kFp8>, Known<ScaleRule::none, Code::fp8_e5m2>,
-                 Known<ScaleRule::abs_max, kInt>, Known<ScaleRule::abs_max, kFp8>,
-                 Known<ScaleRule::calibrated, kInt>, Known<ScaleRule::calibrated, kFp8>,
-                 Known<ScaleRule::vllm_zero_point, kInt, kKnownDim, kKnownDim>,
-                 Known<ScaleRule::fastdeploy_abs_max, kFp8>,
-                 Known<ScaleRule::mx_exponent, kFp4, 32>, Known<ScaleRule::ggml_exponent, kFp4, 32>,
-                 Known<ScaleRule::range, kInt, kEachChannel>,
-                 Known<ScaleRule::range, kInt, 32>, Known<ScaleRule::range, kInt, 64>,
-                 Known<ScaleRule::kvtuner, kInt, kEachChannel>,
-                 Known<ScaleRule::kvtuner, kInt, 32>, Known<ScaleRule::kvtuner, kInt>,
-                 Unknown<TableRounder>, Unknown<IntegerRounder>, Unknown<FloatRounder>>());
+      GgmlSpecializations<kSpecializedDim>(), GgmlSpecializations<64>(), GgmlSpecializations<1>(),  // keys, values, and unrotated
+      std::tuple<Specialized<ScaleRule::norm, Code::lloyd_max, kSpecializedDim, kSpecializedDim>,
+                 Specialized<ScaleRule::min_max, kInt>,
+                 Specialized<ScaleRule::none, kFp8>, Specialized<ScaleRule::none, Code::fp8_e5m2>,
+                 Specialized<ScaleRule::abs_max, kInt>, Specialized<ScaleRule::abs_max, kFp8>,
+                 Specialized<ScaleRule::calibrated, kInt>, Specialized<ScaleRule::calibrated, kFp8>,
+                 Specialized<ScaleRule::vllm_zero_point, kInt, kSpecializedDim, kSpecializedDim>,
+                 Specialized<ScaleRule::fastdeploy_abs_max, kFp8>,
+                 Specialized<ScaleRule::mx_exponent, kFp4, 32>, Specialized<ScaleRule::ggml_exponent, kFp4, 32>,
+                 Specialized<ScaleRule::range, kInt, kEachChannel>,
+                 Specialized<ScaleRule::range, kInt, 32>, Specialized<ScaleRule::range, kInt, 64>,
+                 Specialized<ScaleRule::kvtuner, kInt, kEachChannel>,
+                 Specialized<ScaleRule::kvtuner, kInt, 32>, Specialized<ScaleRule::kvtuner, kInt>,
+                 Generic<TableRounder>, Generic<IntegerRounder>, Generic<FloatRounder>>());
   // clang-format on
 }
 
-/// Calls `use` with the first facts that describe the job.
+/// Calls `use` with the first specialization that matches the job.
 template <size_t Index = 0, typename Use>
-cudaError_t with_facts(const StripJob& job, Use use) {
-  using All = decltype(all_facts());
-  using Facts = std::tuple_element_t<Index, All>;
+cudaError_t with_specialization(const StripJob& job, Use use) {
+  using All = decltype(all_specializations());
+  using Specialization = std::tuple_element_t<Index, All>;
   if constexpr (Index + 1 < std::tuple_size_v<All>) {
-    if (!Facts::describes(job)) return with_facts<Index + 1>(job, use);
+    if (!Specialization::matches(job)) return with_specialization<Index + 1>(job, use);
   }
-  return use(Facts());
+  return use(Specialization());
 }
 
 }  // namespace kvlens::gpu

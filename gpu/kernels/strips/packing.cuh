@@ -1,8 +1,8 @@
 #pragma once
 
-// Between a strip's codes and its bytes in a row; core/runtime/codec/stages/packing.h defines the
-// layout.
+// Between a strip's codes and its bytes in a row; byte_layout.h says where they lie.
 
+#include "core/runtime/codec/stages/bit_stream.h"
 #include "gpu/kernels/strips/tiles.cuh"
 
 namespace kvlens::gpu {
@@ -12,17 +12,17 @@ using PackedStrip = uint32_t[8];
 
 class StripPacking {
  public:
-  __device__ StripPacking(const StagedFormat& format, const Walk& walk)
-      : bits_(format.parts[0].format.bits),
-        splits_nibbles_(format.rule.ggml_blocks && bits_ < 8),
-        scale_bytes_(walk.channels != 0 && !format.scales_channels ? format.rule.scale_bytes : 0) {
+  __device__ StripPacking(const StagedFormat& format, const TileWalk& walk)
+      : bits_(format.parts[0].bits),
+        splits_nibbles_(format.parts[0].scales.ggml_blocks && bits_ < 8) {
     const Part& part = format.parts[0];
-    const bool is_block = format.rule.ggml_blocks;
-    scale_byte_ = scale_byte(format.rule, part, walk.channel / part.group);
+    const bool is_block = part.scales.ggml_blocks;
+    scale_bytes_ = walk.channels != 0 && !format.scales_channels ? part.scales.bytes : 0;
+    scale_byte_ = part.scale_offset(walk.channel / part.group);
     first_byte_ = is_block ? scale_byte_ + scale_bytes_ : walk.channel / 8 * bits_;
     code_bytes_ =
         code_bytes(is_block && walk.channels != 0 ? kStrip : __popc(walk.channels), bits_);
-    alignment_ = format.row_bytes | (is_block ? scale_bytes_ : 0);
+    alignment_ = format.block.row_bytes | (is_block ? scale_bytes_ : 0);
     leads_group_ = walk.channel % part.group == 0;
   }
 

@@ -18,8 +18,8 @@ class StripQuantizer {
   static constexpr bool kIsInteger = std::is_same_v<Rounder, IntegerRounder>;
   static constexpr bool kIsTable = std::is_same_v<Rounder, TableRounder>;
 
-  __device__ StripQuantizer(const HeadFormat& at, const Walk& walk)
-      : at_(at), format_(at.format), code_(at.format.parts[0].format), rounder_(at) {
+  __device__ StripQuantizer(const HeadFormat& at, const TileWalk& walk)
+      : at_(at), format_(at.format), part_(at.format.parts[0]), rounder_(at) {
     const int group = format_.parts[0].group;
     group_lanes_ = format_.scales_channels ? 1
                    : group >= format_.dim  ? 1 << walk.tiling.lane_bits
@@ -34,7 +34,7 @@ class StripQuantizer {
   __device__ const Rounder& rounder() const { return rounder_; }
 
   /// A norm rule takes the rotation's gain into its scale, which spares each value a product.
-  __device__ bool folds_gain() const { return kIsTable && code_.scale == ScaleRule::norm; }
+  __device__ bool folds_gain() const { return kIsTable && part_.scale == ScaleRule::norm; }
 
   /// `energy` is the strip's sum of squares, which only a norm rule reads.
   __device__ __forceinline__ ChosenScale choose_scale(Strip& x, StripMask held,
@@ -42,28 +42,27 @@ class StripQuantizer {
     if constexpr (kIsTable) {
       if (!folds_gain()) return {{stages::reciprocal(extreme(x) / rounder_.level_of(0))}};
       // Summed in another order than the stages', so its last bit need not be chased.
-      const float norm =
-          quick_sqrt(reduce_lanes(energy, group_lanes_, Plus())) * code_.rotation_gain;
-      return {{__fdividef(code_.rotation_gain, divisor_of(ScaleRule::norm, {norm}))},
-              to_float16(norm)};
+      const float gain = hadamard_of(format_).gain;
+      const float norm = quick_sqrt(reduce_lanes(energy, group_lanes_, Plus())) * gain;
+      return {{__fdividef(gain, divisor_of(ScaleRule::norm, {norm}))}, to_float16(norm)};
     }
     if (format_.static_scale) return {static_encoding_};
-    if (code_.scale == ScaleRule::none) return {};
-    if (kIsInteger && code_.scale == ScaleRule::ggml_signed_max)
-      return stages::signed_integer_scale(code_, extreme(x));
+    if (part_.scale == ScaleRule::none) return {};
+    if (kIsInteger && part_.scale == ScaleRule::ggml_signed_max)
+      return stages::signed_integer_scale(part_, extreme(x));
     fill_outside(held, x, NAN);  // which fminf and fmaxf pass over
-    const float low = fold(x, INFINITY, Smaller(), Smaller());
-    const float high = fold(x, -INFINITY, Larger(), Larger());
+    const float low = fold(x, INFINITY, Min(), Min());
+    const float high = fold(x, -INFINITY, Max(), Max());
     fill_outside(held, x, 0.0F);
-    return stages::scale_of_range(at_, code_, reduce_lanes(low, group_lanes_, Smaller()) + 0.0F,
-                                  reduce_lanes(high, group_lanes_, Larger()) + 0.0F);
+    return stages::scale_of_range(at_, part_, reduce_lanes(low, group_lanes_, Min()) + 0.0F,
+                                  reduce_lanes(high, group_lanes_, Max()) + 0.0F);
   }
 
   /// Brings values into the units of the levels, ready for the rounder.
   __device__ __forceinline__ void scale(const Strip& x, Affine affine, Strip& y) const {
     if constexpr (kIsTable) return each_value([&](int i) { y[i] = x[i] * affine.factor; });
-    const bool multiplies = format_.rule.multiplies || code_.scale == ScaleRule::none ||
-                            code_.code == Code::fp4_e2m1;  // whose steps are powers of two
+    const bool multiplies = format_.rule.multiplies || part_.scale == ScaleRule::none ||
+                            part_.code == Code::fp4_e2m1;  // whose steps are powers of two
     const float reciprocal = format_.rule.multiplies ? affine.factor : 1 / affine.factor;
     float zero = format_.rule.rounding == Rounding::half_up ? affine.zero + 0.5F : affine.zero;
     if (zero == 0) zero = -0.0F;  // which changes nothing, not even a zero's sign
@@ -105,28 +104,28 @@ class StripQuantizer {
   __device__ __forceinline__ Affine read_scale(uint32_t stored, const Strip& levels) const {
     if constexpr (kIsTable) {
       const float step = from_float16(static_cast<uint16_t>(stored));
-      if (!code_.norm_correction) return {step};
+      if (!part_.norm_correction) return {step};
       return {step * quick_rsqrt(reduce_lanes(sum_of_squares(levels), group_lanes_, Plus()))};
     }
     if (format_.static_scale) return {static_step_, 0, static_encoding_.zero};
-    return stages::read_scale(at_, code_, stored);
+    return stages::read_scale(at_, part_, stored);
   }
 
-  /// Turns levels into values.
-  __device__ __forceinline__ void rescale(Strip& y, Affine affine) const {
+  /// y ← (level − zero) · factor + minimum
+  __device__ __forceinline__ void apply_scale(Strip& y, Affine affine) const {
     if constexpr (kIsTable) return each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, 0); });
     with_arithmetic([&](auto narrow) {
       if (has_zero_point()) each_value([&](int i) { y[i] = narrow(y[i] - affine.zero); });
       each_value([&](int i) { y[i] = narrow(y[i] * affine.factor) + affine.minimum; });
-      if (code_.scale == ScaleRule::range) each_value([&](int i) { y[i] = narrow(y[i]); });
+      if (part_.scale == ScaleRule::range) each_value([&](int i) { y[i] = narrow(y[i]); });
     });
   }
 
-  /// Turns levels into their errors, in fewer steps than `rescale` and with float32's rounding.
+  /// Turns levels into their errors, in fewer steps than `apply_scale` and with float32's rounding.
   __device__ __forceinline__ void subtract_quickly(const Strip& x, Affine affine, Strip& y) const {
     const float offset = fmaf(-affine.zero, affine.factor, affine.minimum);
-    if (has_zero_point() || code_.scale == ScaleRule::min_max || code_.scale == ScaleRule::range ||
-        code_.scale == ScaleRule::ggml_min_max) {
+    if (has_zero_point() || part_.scale == ScaleRule::min_max || part_.scale == ScaleRule::range ||
+        part_.scale == ScaleRule::ggml_min_max) {
       return each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, offset) - x[i]; });
     }
     each_value([&](int i) { y[i] = fmaf(y[i], affine.factor, -x[i]); });
@@ -135,8 +134,8 @@ class StripQuantizer {
  private:
   __device__ bool has_zero_point() const {
     return !kIsTable &&
-           (format_.static_scale || code_.scale == ScaleRule::kvtuner ||
-            code_.scale == ScaleRule::vllm_zero_point || code_.scale == ScaleRule::ggml_signed_max);
+           (format_.static_scale || part_.scale == ScaleRule::kvtuner ||
+            part_.scale == ScaleRule::vllm_zero_point || part_.scale == ScaleRule::ggml_signed_max);
   }
 
   /// The first of the values with the largest magnitude.
@@ -173,7 +172,7 @@ class StripQuantizer {
 
   HeadFormat at_;
   const StagedFormat& format_;
-  const VectorFormat& code_;
+  const Part& part_;
   Rounder rounder_;
   int group_lanes_;
   Affine static_encoding_;

@@ -11,7 +11,7 @@ namespace kvlens::gpu {
 constexpr int kMaxGridCells = 511;
 
 /// Adding this leaves a small whole number in a float's low bits.
-constexpr float kWholeShift = 0x1.8p23F;
+constexpr float kRoundingMagic = 0x1.8p23F;
 
 class IntegerRounder {
  public:
@@ -20,12 +20,13 @@ class IntegerRounder {
 
   /// Values come with their zero point added, and with a half if halves go up.
   __device__ __forceinline__ void round(Strip& y) const {
-    if (part_.format.scale != ScaleRule::min_max) {
-      each_value([&](int i) {
-        y[i] = stages::clamped(y[i], part_.format.lowest_level, part_.format.highest_level);
-      });
+    if (part_.scale != ScaleRule::min_max) {
+      each_value(
+          [&](int i) { y[i] = stages::clamped(y[i], part_.lowest_level, part_.highest_level); });
     }
-    const auto floor = [](float value) { return __fadd_rd(value, kWholeShift) - kWholeShift; };
+    const auto floor = [](float value) {
+      return __fadd_rd(value, kRoundingMagic) - kRoundingMagic;
+    };
     if (format_.rule.rounding == Rounding::half_even) {
       each_value([&](int i) { y[i] = round_to_integer(y[i]); });
     } else if (format_.rule.rounding == Rounding::half_up) {
@@ -36,13 +37,13 @@ class IntegerRounder {
   }
   __device__ __forceinline__ void encode(Strip& y, StripCodes& codes) const {
     round(y);
-    const float shift = kWholeShift + static_cast<float>(part_.bias);
-    const int mask = (1 << part_.format.bits) - 1;
+    const float shift = kRoundingMagic + static_cast<float>(part_.bias);
+    const int mask = (1 << part_.bits) - 1;
     each_value([&](int i) { codes[i] = static_cast<int32_t>(bits_of(y[i] + shift)) & mask; });
   }
   __device__ float level_of(int32_t code) const {
-    return float_from_bits(code ^ (part_.sign_bit | bits_of(kWholeShift))) -
-           (kWholeShift + static_cast<float>(part_.sign_bit + part_.bias));
+    return float_from_bits(code ^ (part_.sign_bit | bits_of(kRoundingMagic))) -
+           (kRoundingMagic + static_cast<float>(part_.sign_bit + part_.bias));
   }
 
  private:
@@ -53,22 +54,23 @@ class IntegerRounder {
 class FloatRounder {
  public:
   __device__ explicit FloatRounder(const HeadFormat& at)
-      : format_(at.format), code_(at.format.parts[0].format.code) {
+      : format_(at.format), code_(at.format.parts[0].code) {
     const int mantissa = code_ == Code::fp8_e4m3 ? 3 : code_ == Code::fp8_e5m2 ? 2 : 1;
     smallest_normal_ = code_ == Code::fp8_e4m3 ? 0x1p-6F : code_ == Code::fp8_e5m2 ? 0x1p-14F : 1;
     dropped_bits_ = 23 - mantissa;
-    sign_bit_ = 1 << (at.format.parts[0].format.bits - 1);
+    sign_bit_ = 1 << (at.format.parts[0].bits - 1);
   }
 
   /// As `round_magnitude`. A factor just under one breaks ties toward zero, and nothing else.
   __device__ __forceinline__ void round(Strip& y) const {
-    const float top = format_.parts[0].format.highest_level;
+    const float max_level = format_.parts[0].highest_level;
     if (format_.rule.integer_first)
-      each_value([&](int i) { y[i] = copysignf(round_to_integer(fminf(fabsf(y[i]), top)), y[i]); });
+      each_value(
+          [&](int i) { y[i] = copysignf(round_to_integer(fminf(fabsf(y[i]), max_level)), y[i]); });
     const float nudge = to_even() ? 1 : 1 - 0x1p-24F;
     const auto lift = static_cast<float>(1 << dropped_bits_);
     each_value([&](int i) {
-      const float magnitude = fminf(fabsf(y[i]), top);
+      const float magnitude = fminf(fabsf(y[i]), max_level);
       const float shift =
           fmaxf(float_from_bits(bits_of(magnitude) & kExponentBits), smallest_normal_) * lift;
       y[i] = copysignf(fmaf(magnitude, nudge, shift) - shift, y[i]);
@@ -112,7 +114,7 @@ class TableRounder {
       tables()[i] = grid[i];
       tables()[kLevels + i] = grid[cells + i];
       tables()[kCodes + i] = float_from_bits(static_cast<uint32_t>(grid[2 * cells + 1 + i]));
-      if (i < 1 << part.format.bits) tables()[kCentroids + i] = at.tables[part.levels + i];
+      if (i < 1 << part.bits) tables()[kCentroids + i] = at.tables[part.levels + i];
     }
     __syncthreads();
     gain_ = part.grid_gain;

@@ -56,22 +56,29 @@ struct Transposer {
   template <typename Value>
   __device__ __forceinline__ void operator()(Value (&values)[kStrip]) const {
     auto* square = reinterpret_cast<Value(*)[kStrip + 1]>(memory);
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
     each_value([&](int i) { square[lane_index()][i] = values[i]; });
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
     each_value([&](int i) { values[i] = square[i][lane_index()]; });
   }
 };
 
-/// A codec's signs and Hadamard butterflies. It leaves their gain to the caller.
+/// A codec that runs in strips has one part.
+KVLENS_PORTABLE const PartRotation& hadamard_of(const StagedFormat& format) {
+  return format.transforms.of<Rotate>().parts[0];
+}
+
+/// `Rotate` on a strip: its signs and Hadamard butterflies. It leaves their gain to the caller.
 class StripRotation {
  public:
   __device__ StripRotation(const HeadFormat& at, int first_channel)
-      : block_(at.format.parts[0].format.rotation_block), has_signs_(at.format.signs != kNoTable) {
+      : block_(hadamard_of(at.format).block),
+        has_signs_(at.format.transforms.of<Rotate>().signs != kNoTable) {
+    const TableOffset signs = at.format.transforms.of<Rotate>().signs;
     for (int first = 0; has_signs_ && first < at.format.dim; first += kStrip) {
       const int channel = first + lane_index() % 16 * 2 + lane_index() / 16;
-      const bool negates = channel < at.format.dim && at.tables[at.format.signs + channel] < 0;
-      const uint32_t strip = __ballot_sync(kWholeWarp, static_cast<int>(negates));
+      const bool negates = channel < at.format.dim && at.tables[signs + channel] < 0;
+      const uint32_t strip = __ballot_sync(kFullMask, static_cast<int>(negates));
       if (first == first_channel) negated_ = strip;
     }
   }
@@ -150,8 +157,7 @@ class StripRotation {
 #pragma unroll 1
     for (int stride = first_stride; stride * kStrip < block_; stride *= 2) {
       const float sign = (lane_index() & stride) != 0 ? -1.0F : 1.0F;
-      each_value(
-          [&](int i) { x[i] = fmaf(x[i], sign, __shfl_xor_sync(kWholeWarp, x[i], stride)); });
+      each_value([&](int i) { x[i] = fmaf(x[i], sign, __shfl_xor_sync(kFullMask, x[i], stride)); });
     }
   }
 

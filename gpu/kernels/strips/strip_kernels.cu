@@ -16,11 +16,11 @@ constexpr int kSweepTilesPerWarp = 32;
 /// Few, since memory takes writes faster when they come nearly in order.
 constexpr int kCodingTilesPerWarp = 2;
 
-template <typename Facts>
+template <typename Specialization>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     encode_kernel(const __grid_constant__ StripJob given) {
-  const StripJob& job = Facts::filled_in(given);
-  const Worker<typename Facts::Rounder> worker(job, StripTask::encode, job.plain.data);
+  const StripJob& job = Specialization::specialize(given);
+  const Worker<typename Specialization::Rounder> worker(job, StripTask::encode, job.plain.data);
   const auto& quantizer = worker.quantizer;
   const StripPacking packing(job.codec.format, worker.walk);
   const PackedTiles tiles(job.codec.format, job.packed, worker.walk);
@@ -41,22 +41,22 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 
     PackedStrip words;
     packing.pack(codes, words);
-    if (job.rows_adjoin) {
+    if (job.rows_contiguous) {
       packing.store(words, scale.stored, worker.outgoing() + tiles.row_offset(token));
       return tiles.write(token, worker.outgoing());
     }
     if (uint8_t* row = worker.packed_row(job.packed, token))
       packing.store(words, scale.stored, row);
     if (uint8_t* place = worker.channel_scale(job.packed, token))
-      store_bytes(place, scale.stored, 4);
+      store_bytes(place, scale.stored, kChannelScaleBytes);
   });
 }
 
-template <typename Facts>
+template <typename Specialization>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     decode_kernel(const __grid_constant__ StripJob given) {
-  const StripJob& job = Facts::filled_in(given);
-  const Worker<typename Facts::Rounder> worker(job, StripTask::decode, job.plain.data);
+  const StripJob& job = Specialization::specialize(given);
+  const Worker<typename Specialization::Rounder> worker(job, StripTask::decode, job.plain.data);
   const auto& quantizer = worker.quantizer;
   const StripPacking packing(job.codec.format, worker.walk);
   const PackedTiles tiles(job.codec.format, job.packed, worker.walk);
@@ -64,10 +64,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   uint32_t stored = 0;
   worker.walk.run(
       [&](int token, int slot) {
-        if (job.rows_adjoin) tiles.fetch(token, worker.incoming(slot));
+        if (job.rows_contiguous) tiles.fetch(token, worker.incoming(slot));
       },
       [&](int token, int slot) {
-        if (job.rows_adjoin) {
+        if (job.rows_contiguous) {
           stored = packing.load(worker.incoming(slot), tiles.row_offset(token), words);
           return;
         }
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
         if (const uint8_t* row = worker.packed_row(job.packed, token))
           stored = packing.load(row, words);
         if (const uint8_t* place = worker.channel_scale(job.packed, token))
-          stored = load_bytes<uint32_t>(place, 4);
+          stored = load_bytes<uint32_t>(place, kChannelScaleBytes);
       },
       [&](int token) {
         StripCodes codes;
@@ -84,10 +84,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
         worker.transpose(codes);
         each_value([&](int i) { y[i] = quantizer.rounder().level_of(codes[i]); });
         if (quantizer.kIsTable) fill_outside(worker.walk.channels, y, 0.0F);
-        quantizer.rescale(y, quantizer.read_scale(stored, y));
+        quantizer.apply_scale(y, quantizer.read_scale(stored, y));
         worker.transpose(y);
         worker.rotation.hadamard(y);
-        if (const float gain = job.codec.format.parts[0].inverse_gain; gain != 1)
+        if (const float gain = hadamard_of(job.codec.format).inverse_gain; gain != 1)
           each_value([&](int i) { y[i] *= gain; });
         worker.rotation.flip_signs(y);
         worker.plain.write(y, token, worker.outgoing());
@@ -107,18 +107,19 @@ __device__ __forceinline__ float count(Test test) {
 }
 
 /// Sums the error in the rotated basis, where it is the same but for a factor.
-template <typename Facts>
+template <typename Specialization>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     sweep_kernel(const __grid_constant__ StripJob given, const __grid_constant__ TensorBatch batch,
                  int first_quantized, int end_quantized, HeadSums* partials) {
-  const StripJob& job = Facts::filled_in(given);
-  const Worker<typename Facts::Rounder> worker(job, StripTask::sweep, batch.data[blockIdx.z]);
+  const StripJob& job = Specialization::specialize(given);
+  const Worker<typename Specialization::Rounder> worker(job, StripTask::sweep,
+                                                        batch.data[blockIdx.z]);
   const auto& quantizer = worker.quantizer;
   const StagedFormat& format = job.codec.format;
   const Part& part = format.parts[0];
   const bool counts_losses = !quantizer.kIsTable && format.fixed_scale;
-  const float gain = quantizer.folds_gain() ? 1 : part.format.rotation_gain;
-  const float step_gain = quantizer.folds_gain() ? 1 / part.format.rotation_gain : 1;
+  const float gain = quantizer.folds_gain() ? 1 : hadamard_of(format).gain;
+  const float step_gain = quantizer.folds_gain() ? 1 / hadamard_of(format).gain : 1;
   float error = 0;
   float energy = 0;
   float clipped = 0;
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     if (quantizer.kIsTable || (format.arithmetic == DType::float32 && !counts_losses)) {
       quantizer.subtract_quickly(x, affine, y);
     } else {
-      quantizer.rescale(y, affine);
+      quantizer.apply_scale(y, affine);
       if (counts_losses && counts) flushed += count([&](int i) { return y[i] == 0 && x[i] != 0; });
       each_value([&](int i) { y[i] -= x[i]; });
     }
@@ -158,7 +159,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     if (counts) error += strip_error;
   });
 
-  const double growth = double{gain} * gain * part.format.rotation_block;
+  const double growth = double{gain} * gain * hadamard_of(format).block;
   HeadSums sums{{reduce_block(double{error}, Plus()) / growth,
                  reduce_block(double{energy}, Plus()) / growth}};
   if (counts_losses) {
@@ -185,42 +186,54 @@ Grid coding_grid(const StripJob& job, StripTask task) {
           .overlaps = true};
 }
 
+bool has_one_scale_per_strip(const StagedFormat& format) {
+  if (format.scales_channels) {  // a tile then holds only 32 channels, and cannot rotate them
+    return hadamard_of(format).block == 1 && format.transforms.of<Rotate>().signs == kNoTable &&
+           (!format.groups_tokens || format.block.tokens == kStrip);
+  }
+  const int group = format.parts[0].group;
+  return group >= format.dim ||
+         (group % kStrip == 0 && std::has_single_bit(static_cast<unsigned>(group)));
+}
+
 StripJob job_for(const DeviceCodec& codec, const TensorView& plain, const TensorView& packed) {
-  return {codec, plain, packed, is_aligned(plain), PackedTiles::adjoin(codec.format, packed)};
+  return {codec, plain, packed, is_aligned(plain),
+          PackedTiles::are_contiguous(codec.format, packed)};
 }
 
 }  // namespace
 
-bool fits_strips(const StagedFormat& format) {
-  const Part& part = format.parts[0];
-  const VectorFormat& code = part.format;
-  const bool has_rounder =
-      part.grid != kNoTable ? part.grid_cells <= kMaxGridCells && code.scale != ScaleRule::best_fit
-                            : part.levels == kNoTable;
-  const bool groups_strips =
-      part.group >= format.dim ||
-      (part.group % kStrip == 0 && std::has_single_bit(static_cast<unsigned>(part.group)));
-  const bool scales_strips = format.scales_channels
-                                 ? code.rotation_block == 1 && format.signs == kNoTable &&
-                                       (!format.groups_tokens || format.block_tokens == kStrip)
-                                 : groups_strips;
-  return is_plainly_coded(format) && format.mean == kNoTable && format.channel_scale == kNoTable &&
-         has_rounder && scales_strips && code.scale != ScaleRule::nvfp4;
+bool strips_support(const FittedCodec& codec) {
+  using enum ScaleRule;
+  static const Features supported{
+      Features::transforms<Rotate>(),
+      {Rotation::hadamard, Rotation::ggml, Rotation::vllm},
+      {Code::integer, Code::fp8_e4m3, Code::fp8_e5m2, Code::fp4_e2m1, Code::lloyd_max,
+       Code::iq4_nl},
+      {none, ScaleRule::norm, min_max, abs_max, range, kvtuner, llm_compressor_abs_max,
+       vllm_zero_point, fastdeploy_abs_max, ggml_abs_max, ggml_signed_max, ggml_min_max,
+       ggml_exponent, mx_exponent, calibrated, fastdeploy_calibrated},
+      {QuantizerFeature::channel_groups, QuantizerFeature::token_groups,
+       QuantizerFeature::static_zero_point, QuantizerFeature::norm_correction}};
+  return supported.includes(codec.features) && codec.stages.parts[0].grid_cells <= kMaxGridCells &&
+         has_one_scale_per_strip(codec.stages);
 }
 
 cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from,
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, from, to);
-  return with_facts(job, [&]<typename Facts>(Facts) {
-    return launch(encode_kernel<Facts>, coding_grid(job, StripTask::encode), kThreads, stream, job);
+  return with_specialization(job, [&]<typename Specialization>(Specialization) {
+    return launch(encode_kernel<Specialization>, coding_grid(job, StripTask::encode), kThreads,
+                  stream, job);
   });
 }
 
 cudaError_t launch_strip_decode(const DeviceCodec& codec, const TensorView& from,
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, to, from);
-  return with_facts(job, [&]<typename Facts>(Facts) {
-    return launch(decode_kernel<Facts>, coding_grid(job, StripTask::decode), kThreads, stream, job);
+  return with_specialization(job, [&]<typename Specialization>(Specialization) {
+    return launch(decode_kernel<Specialization>, coding_grid(job, StripTask::decode), kThreads,
+                  stream, job);
   });
 }
 
@@ -243,9 +256,9 @@ cudaError_t launch_strip_sweep(const DeviceCodec& codec, std::span<const TensorV
   const auto within = [&](int64_t token) {
     return static_cast<int>(std::clamp<int64_t>(token, 0, shape.extent.tokens));
   };
-  const cudaError_t status = with_facts(job, [&]<typename Facts>(Facts) {
-    return launch(sweep_kernel<Facts>, grid, kThreads, stream, job, batch, within(quantized.begin),
-                  within(quantized.end), partials);
+  const cudaError_t status = with_specialization(job, [&]<typename Specialization>(Specialization) {
+    return launch(sweep_kernel<Specialization>, grid, kThreads, stream, job, batch,
+                  within(quantized.begin), within(quantized.end), partials);
   });
   if (status != cudaSuccess) return status;
   return launch_sum_partials(partials, grid.x, grid.y * grid.z, sums, stream);

@@ -24,8 +24,8 @@ struct Tiling {
 };
 
 /// One warp's way through a head, and its lanes' places in each tile.
-struct Walk {
-  __device__ Walk(Tiling tiling, Extent extent)
+struct TileWalk {
+  __device__ TileWalk(Tiling tiling, Extent extent)
       : tiling(tiling), tokens(static_cast<int>(extent.tokens)) {
     const int warp = static_cast<int>(blockIdx.x) * kStripWarps + warp_index();
     first_channel = (warp & ((1 << tiling.across_bits) - 1)) * kStrip;
@@ -52,9 +52,9 @@ struct Walk {
 #pragma unroll 1
     for (int token = first_token, slot = 0; token < tokens; token += stride, slot ^= 1) {
       await_copies<1>();
-      __syncwarp(kWholeWarp);
+      __syncwarp(kFullMask);
       take(token, slot);
-      __syncwarp(kWholeWarp);
+      __syncwarp(kFullMask);
       start(token + 2 * stride, slot);
       work(token);
     }
@@ -79,7 +79,7 @@ class PlainTiles {
     return kWarp * (kStrip * size_of(dtype) + kQuadBytes);
   }
 
-  __device__ PlainTiles(const TensorView& tensor, void* data, bool is_aligned, const Walk& walk)
+  __device__ PlainTiles(const TensorView& tensor, void* data, bool is_aligned, const TileWalk& walk)
       : walk_(walk),
         dtype_(tensor.dtype),
         size_bits_(dtype_ == DType::float32 ? 2 : 1),
@@ -105,7 +105,7 @@ class PlainTiles {
   }
 
   __device__ __forceinline__ void write(const Strip& x, int token, uint8_t* tile) const {
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
     if (dtype_ == DType::float32) {
       put<kStrip>(tile, [&](int i) { return bits_of(x[i]); });
     } else {
@@ -114,7 +114,7 @@ class PlainTiles {
             tile, [&](int i) { return pair_of<decltype(type)::value>(x[2 * i], x[2 * i + 1]); });
       });
     }
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
     const auto store = [](auto* shared, auto* global, bool real) {
       if (real) *global = *shared;
     };
@@ -169,7 +169,7 @@ class PlainTiles {
     }
   }
 
-  Walk walk_;
+  TileWalk walk_;
   DType dtype_;
   int size_bits_;
   bool is_aligned_;
@@ -178,18 +178,19 @@ class PlainTiles {
   int row_bytes_;
 };
 
-/// Tiles of encoded rows that adjoin. In shared memory they keep their offset from 16 bytes.
+/// Tiles of encoded rows that are contiguous. In shared memory they keep their offset from 16
+/// bytes.
 class PackedTiles {
  public:
   /// With room for 8-bit codes, a scale for each strip, that offset, and reads of whole words.
   static constexpr int kBytes = kWarp * (kStrip + 4) + 2 * kQuadBytes;
 
-  __device__ PackedTiles(const StagedFormat& format, const TensorView& packed, const Walk& walk)
-      : walk_(walk), start_(packed.vector(blockIdx.y, 0)), row_bytes_(format.row_bytes) {}
+  __device__ PackedTiles(const StagedFormat& format, const TensorView& packed, const TileWalk& walk)
+      : walk_(walk), start_(packed.vector(blockIdx.y, 0)), row_bytes_(format.block.row_bytes) {}
 
   /// If not, each lane must reach its own bytes in the tensor.
-  static bool adjoin(const StagedFormat& format, const TensorView& packed) {
-    return !format.scales_channels && packed.token_stride == format.row_bytes;
+  static bool are_contiguous(const StagedFormat& format, const TensorView& packed) {
+    return !format.scales_channels && packed.token_stride == format.block.row_bytes;
   }
   /// Where this lane's row lies in the tile.
   __device__ int row_offset(int token) const { return skew(token) + walk_.row * row_bytes_; }
@@ -201,7 +202,7 @@ class PackedTiles {
   }
 
   __device__ __forceinline__ void write(int token, uint8_t* tile) const {
-    __syncwarp(kWholeWarp);
+    __syncwarp(kFullMask);
     const auto store = [](auto* shared, auto* global) { *global = *shared; };
     each_piece(token, tile, store, store);
   }
@@ -232,7 +233,7 @@ class PackedTiles {
     if (at < end && (!leads || at < first_quad)) move_byte(tile + at, global + at);
   }
 
-  Walk walk_;
+  TileWalk walk_;
   uint8_t* start_;
   int row_bytes_;
 };

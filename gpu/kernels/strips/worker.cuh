@@ -17,7 +17,6 @@ struct Worker {
         incoming_bytes(job.incoming_bytes(task)),
         memory(block_memory() + warp_index() * job.warp_bytes(task)) {}
 
-  __device__ const VectorFormat& code() const { return at.format.parts[0].format; }
   __device__ uint8_t* incoming(int slot) const { return memory + slot * incoming_bytes; }
   __device__ uint8_t* outgoing() const { return incoming(2); }
 
@@ -52,8 +51,9 @@ struct Worker {
                  rotation.flip_signs(x);
                  rotation.hadamard(x);
                }
-               if (code().rotation_gain != 1 && !quantizer.folds_gain())
-                 each_value([&](int i) { x[i] *= code().rotation_gain; });
+               if (const float gain = hadamard_of(at.format).gain;
+                   gain != 1 && !quantizer.folds_gain())
+                 each_value([&](int i) { x[i] *= gain; });
                transpose(x);
                work(token, x);
              });
@@ -78,7 +78,8 @@ struct Worker {
   __device__ uint8_t* channel_scale(const TensorView& packed, int token) const {
     const int channel = walk.first_channel + lane_index();
     if (!is_transposed() || !at.format.groups_tokens || channel >= at.format.dim) return nullptr;
-    return stages::PackedPlace(at.format, packed, at.head, token).channel_scales + 4 * channel;
+    return stages::PackedPlace(at.format, packed, at.head, token).channel_scales +
+           kChannelScaleBytes * channel;
   }
   /// Null past the tensor's end. A last group over tokens has all its rows.
   __device__ uint8_t* packed_row(const TensorView& packed, int token) const {
@@ -87,7 +88,7 @@ struct Worker {
   }
 
   HeadFormat at;
-  Walk walk;
+  TileWalk walk;
   PlainTiles plain;
   StripRotation rotation;
   StripQuantizer<Rounder> quantizer;

@@ -5,6 +5,7 @@
 
 #include "core/base/parallel.h"
 #include "core/runtime/backend/cpu/kernels.h"
+#include "core/runtime/backend/softmax_state.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -20,27 +21,25 @@ namespace {
 /// Zero beyond the head size.
 using Vector = std::array<float, kMaxHeadDim>;
 
-/// One query head's softmax so far.
-struct Running {
+/// One query head's attention over the tokens so far.
+struct HeadState {
   Vector query{};
   Vector output{};
-  float top = -INFINITY;
-  double total = 0;
+  SoftmaxState<double> softmax;
 };
 
-void add_token(const DecodeStep& step, const BySide<Vector>& token, Running& head) {
+void add_token(const DecodeStep& step, const BySide<Vector>& token, HeadState& head) {
   Floats products = splat(0);
   for (int c = 0; c < step.dim(Side::key); c += kLanes)
     products = hn::MulAdd(load(&head.query[c]), load(&token.key[c]), products);
   float score = hn::GetLane(hn::SumOfLanes(kFloats, products)) * step.spec.scale;
   if (step.spec.cap > 0) score = step.spec.cap * std::tanh(score / step.spec.cap);
 
-  const float fading = score > head.top ? std::exp(head.top - score) : 1;
-  head.top = std::max(head.top, score);
-  const float weight = std::exp(score - head.top);
-  head.total = head.total * fading + weight;
+  score *= kLog2OfE;
+  const float rescale = score > head.softmax.row_max ? head.softmax.rescale_to(score) : 1;
+  const float weight = head.softmax.merge({.row_max = score, .sum_exp = 1});
   for (int c = 0; c < step.dim(Side::value); c += kLanes) {
-    const Floats before = hn::Mul(load(&head.output[c]), splat(fading));
+    const Floats before = hn::Mul(load(&head.output[c]), splat(rescale));
     store(hn::MulAdd(load(&token.value[c]), splat(weight), before), &head.output[c]);
   }
 }
@@ -48,7 +47,7 @@ void add_token(const DecodeStep& step, const BySide<Vector>& token, Running& hea
 }  // namespace
 
 void attend_group(const DecodeStep& step, int64_t sequence, int64_t kv_head) {
-  std::vector<Running> group(step.queries.extent.heads / step.pools.key.extent.heads);
+  std::vector<HeadState> group(step.queries.extent.heads / step.pools.key.extent.heads);
   const int64_t first_head = kv_head * std::ssize(group);
   for (int i = 0; i < std::ssize(group); ++i)
     load_vector(step.queries, first_head + i, sequence, group[i].query.data());
@@ -59,12 +58,12 @@ void attend_group(const DecodeStep& step, int64_t sequence, int64_t kv_head) {
     for (const Side side : kSides)
       load_vector(step.pools[side], kv_head, step.table.slot(sequence, token),
                   vectors[side].data());
-    for (Running& head : group) add_token(step, vectors, head);
+    for (HeadState& head : group) add_token(step, vectors, head);
   }
   for (int i = 0; i < std::ssize(group); ++i) {
-    const auto share = static_cast<float>(visible.size() > 0 ? 1 / group[i].total : 0);
+    const float normalizer = group[i].softmax.normalizer();
     for (int c = 0; c < step.dim(Side::value); ++c)
-      step.outputs.set(first_head + i, sequence, c, group[i].output[c] * share);
+      step.outputs.set(first_head + i, sequence, c, group[i].output[c] * normalizer);
   }
 }
 

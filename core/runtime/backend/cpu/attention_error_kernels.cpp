@@ -99,7 +99,7 @@ class RowBlock {
     score(exact, change);
     std::array<QueryError, kLanes> rows{};
     sum_logits(exact, change, rows);
-    weigh(exact, change, rows);
+    softmax(exact, change, rows);
     if (problem_.probabilities.is_lossy()) round_weights(exact, change);
     mix(exact, change, rows);
     for (int lane = 0; lane < kLanes; ++lane) results[result_index_[lane]] = rows[lane];
@@ -175,7 +175,7 @@ class RowBlock {
   template <typename Term>
   std::array<double, kLanes> sum_slots(const Term& term) const {
     constexpr int64_t kRun = 64;
-    std::array<double, kLanes> total{};
+    std::array<double, kLanes> sums{};
     for (int64_t first = 0; first <= slots_; first += kRun) {
       Floats sum = splat(0);
       for (int64_t slot = first; slot < std::min(first + kRun, slots_ + 1); ++slot) {
@@ -183,26 +183,26 @@ class RowBlock {
       }
       Lanes lanes;
       store(sum, lanes.data());
-      for (int lane = 0; lane < kLanes; ++lane) total[lane] += lanes[lane];
+      for (int lane = 0; lane < kLanes; ++lane) sums[lane] += lanes[lane];
     }
-    return total;
+    return sums;
   }
 
   template <typename Score>
   Floats largest(const Score& score) const {
-    Floats top = score(0);
-    for (int64_t slot = 1; slot <= slots_; ++slot) top = hn::Max(top, score(slot));
-    return top;
+    Floats row_max = score(0);
+    for (int64_t slot = 1; slot <= slots_; ++slot) row_max = hn::Max(row_max, score(slot));
+    return row_max;
   }
 
   template <typename Score>
   Floats log_sum_exp(const Score& score) const {
-    const Floats top = largest(score);
-    const auto sums =
-        sum_slots([&](int64_t slot) HWY_ATTR { return exp_or_zero(hn::Sub(score(slot), top)); });
+    const Floats row_max = largest(score);
+    const auto sums = sum_slots(
+        [&](int64_t slot) HWY_ATTR { return exp_or_zero(hn::Sub(score(slot), row_max)); });
     Lanes logs;
     for (int lane = 0; lane < kLanes; ++lane) logs[lane] = static_cast<float>(std::log(sums[lane]));
-    return hn::Add(top, load(logs.data()));
+    return hn::Add(row_max, load(logs.data()));
   }
 
   void sum_logits(const Registers& scores, const Registers& shifts,
@@ -227,19 +227,19 @@ class RowBlock {
       const auto weight = [&](int64_t slot) {
         return weights.lane(slot, lane) + gains.lane(slot, lane);
       };
-      float top = 0;
-      for (int64_t slot = 0; slot < slots_; ++slot) top = greater(weight(slot), top);
+      float max_weight = 0;
+      for (int64_t slot = 0; slot < slots_; ++slot) max_weight = greater(weight(slot), max_weight);
       for (int64_t slot = 0; slot < slots_; ++slot) {
         gains.lane(slot, lane) =
-            problem_.probabilities.rounded(weight(slot), top) - weights.lane(slot, lane);
+            problem_.probabilities.rounded(weight(slot), max_weight) - weights.lane(slot, lane);
       }
     }
   }
 
   /// Turns scores into exact weights and shifts into changes of weight, and sums the KL.
-  void weigh(Registers& exact, Registers& change, std::array<QueryError, kLanes>& rows) const {
-    const Floats top = largest([&](int64_t slot) HWY_ATTR { return exact.get(slot); });
-    const auto score = [&](int64_t slot) HWY_ATTR { return hn::Sub(exact.get(slot), top); };
+  void softmax(Registers& exact, Registers& change, std::array<QueryError, kLanes>& rows) const {
+    const Floats row_max = largest([&](int64_t slot) HWY_ATTR { return exact.get(slot); });
+    const auto score = [&](int64_t slot) HWY_ATTR { return hn::Sub(exact.get(slot), row_max); };
     const Floats log_total = log_sum_exp(score);
     const Floats total_shift = hn::Sub(
         log_sum_exp([&](int64_t slot) HWY_ATTR { return hn::Add(score(slot), change.get(slot)); }),

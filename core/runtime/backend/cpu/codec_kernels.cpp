@@ -2,6 +2,8 @@
 #include <array>
 
 #include "core/runtime/backend/cpu/kernels.h"
+#include "core/runtime/codec/stages/bit_stream.h"
+#include "core/runtime/codec/stages/vector_scale.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -21,12 +23,14 @@ float sum_of_lanes(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, v
 class Coder {
  public:
   explicit Coder(const FittedCodec& codec)
-      : codec_(codec), format_(codec.format()), dim_(codec.format().dim) {
-    std::ranges::copy(codec.signs(), signs_.begin());
-    if (format_.code == Code::lloyd_max) {
+      : part_(codec.stages.parts[0]),
+        rotation_(codec.stages.transforms.of<Rotate>()),
+        dim_(part_.dim) {
+    std::ranges::copy(codec.table(rotation_.signs, dim_), signs_.begin());
+    if (part_.code == Code::lloyd_max) {
       std::ranges::copy(codec.codebook->centroids, level_of_code_.begin());
       std::ranges::copy(codec.codebook->boundaries, boundaries_.begin());
-    } else if (format_.code == Code::fp8_e4m3) {
+    } else if (part_.code == Code::fp8_e4m3) {
       for (uint32_t code = 0; code < 256; ++code) level_of_code_[code] = e4m3_level(code);
     }
   }
@@ -54,17 +58,18 @@ class Coder {
   uint32_t quantize(float energy) {
     flip_signs();
     hadamard();
-    const Scale scale = exact_scale(format_, stats(energy));
+    const Scale scale = exact_scale(part_, stats(energy));
     const Floats offset = splat(scale.offset);
-    const Floats divisor = splat(divisor_of(format_.scale, scale));
+    const Floats divisor = splat(divisor_of(part_.scale, scale));
     const Floats reciprocal = splat(1 / scale.step);
+    const bool multiplies = traits_of(part_.scale).multiplies;
     for (int c = 0; c < dim_; c += kLanes) {
       const Floats shifted = hn::Sub(load(&values_[c]), offset);
-      const Ints codes = nearest_codes(multiplies(format_.scale) ? hn::Mul(shifted, reciprocal)
-                                                                 : hn::Div(shifted, divisor));
+      const Ints codes =
+          nearest_codes(multiplies ? hn::Mul(shifted, reciprocal) : hn::Div(shifted, divisor));
       hn::StoreU(hn::IfThenElseZero(hn::RebindMask(kInts, in_vector(c)), codes), kInts, &codes_[c]);
     }
-    return pack_scale(format_.scale, scale);
+    return pack_scale(part_.scale, scale);
   }
 
   /// The squared error of the codes. The rotation is orthogonal, so it need not be undone.
@@ -92,16 +97,17 @@ class Coder {
 
   void pack(uint32_t packed_scale, uint8_t* to) const {
     for (int chunk = 0; chunk * kCodesPerChunk < dim_; ++chunk) {
-      store_chunk(format_, chunk, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk], to);
+      store_chunk(part_, chunk, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk], to);
     }
-    store_scale(format_, packed_scale, to);
+    store_bytes(to + part_.scale_offset(0), packed_scale, part_.scales.bytes);
   }
 
-  void restore(const uint8_t* from) {
+  void decode(const uint8_t* from) {
     for (int chunk = 0; chunk * kCodesPerChunk < dim_; ++chunk) {
-      load_chunk(format_, chunk, from, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk]);
+      load_chunk(part_, chunk, from, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk]);
     }
-    dequantize(load_scale(format_, from), values_.data());
+    dequantize(load_bytes<uint32_t>(from + part_.scale_offset(0), part_.scales.bytes),
+               values_.data());
     hadamard();
     flip_signs();
   }
@@ -119,7 +125,7 @@ class Coder {
   }
 
   void flip_signs() {
-    if (codec_.signs().empty()) return;
+    if (rotation_.signs == kNoTable) return;
     for (int c = 0; c < dim_; c += kLanes) {
       store(hn::Mul(load(&values_[c]), load(&signs_[c])), &values_[c]);
     }
@@ -127,7 +133,7 @@ class Coder {
 
   /// Butterflies run from the shortest stride up, as on the GPU, so both round alike.
   void hadamard() {
-    const int block = format_.rotation_block;
+    const int block = rotation_.parts[0].block;
     if (block == 1) return;
     int stride = 1;
     for (; stride < std::min(block, kLanes); stride *= 2) {
@@ -151,12 +157,12 @@ class Coder {
       }
     }
     for (int c = 0; c < dim_; c += kLanes) {
-      store(hn::Mul(load(&values_[c]), splat(format_.rotation_gain)), &values_[c]);
+      store(hn::Mul(load(&values_[c]), splat(rotation_.parts[0].gain)), &values_[c]);
     }
   }
 
   VectorStats stats(float energy) const {
-    if (!reads_range(format_.scale)) return {.sum_of_squares = energy};
+    if (!reads_range(part_.scale)) return {.sum_of_squares = energy};
     const Floats first = splat(values_[0]);
     Floats low = first;
     Floats high = first;
@@ -171,16 +177,16 @@ class Coder {
 
   /// Codes stay within their width whatever the input, since they index tables.
   Ints nearest_codes(Floats scaled) const {
-    const Ints codes = format_.code == Code::lloyd_max  ? nearest_centroids(scaled)
-                       : format_.code == Code::fp8_e4m3 ? nearest_e4m3(scaled)
-                                                        : nearest_integers(scaled);
-    return hn::And(codes, hn::Set(kInts, (1 << format_.bits) - 1));
+    const Ints codes = part_.code == Code::lloyd_max  ? nearest_centroids(scaled)
+                       : part_.code == Code::fp8_e4m3 ? nearest_e4m3(scaled)
+                                                      : nearest_integers(scaled);
+    return hn::And(codes, hn::Set(kInts, (1 << part_.bits) - 1));
   }
 
   /// A binary search among the boundaries, one bit of the code at a time.
   Ints nearest_centroids(Floats scaled) const {
     Ints codes = hn::Zero(kInts);
-    for (int half = 1 << (format_.bits - 1); half > 0; half /= 2) {
+    for (int half = 1 << (part_.bits - 1); half > 0; half /= 2) {
       const auto above = hn::Ge(scaled, look_up(&boundaries_[half - 1], codes));
       codes =
           hn::Add(codes, hn::IfThenElseZero(hn::RebindMask(kInts, above), hn::Set(kInts, half)));
@@ -206,13 +212,13 @@ class Coder {
 
   /// A table that fits one register is permuted, which is many times faster than a gather.
   Floats look_up(const float* table, Ints indices) const {
-    if ((1 << format_.bits) > kLanes) return hn::GatherIndex(kFloats, table, indices);
+    if ((1 << part_.bits) > kLanes) return hn::GatherIndex(kFloats, table, indices);
     return hn::TableLookupLanes(load(table), hn::IndicesFromVec(kFloats, indices));
   }
 
   Floats levels_of(Ints codes) const {
-    if (format_.code != Code::integer) return look_up(level_of_code_.data(), codes);
-    const Ints sign_bit = hn::Set(kInts, static_cast<int32_t>(-format_.lowest_level));
+    if (part_.code != Code::integer) return look_up(level_of_code_.data(), codes);
+    const Ints sign_bit = hn::Set(kInts, static_cast<int32_t>(-part_.lowest_level));
     return hn::ConvertTo(kFloats, hn::Sub(hn::Xor(codes, sign_bit), sign_bit));
   }
 
@@ -220,8 +226,8 @@ class Coder {
     for (int c = 0; c < dim_; c += kLanes) {
       store(hn::IfThenElseZero(in_vector(c), levels_of(hn::LoadU(kInts, &codes_[c]))), to + c);
     }
-    Scale scale = unpack_scale(format_.scale, packed_scale);
-    if (format_.norm_correction) scale.step = corrected_step(scale.step, sum_of_squares(to));
+    Scale scale = unpack_scale(part_.scale, packed_scale);
+    if (part_.norm_correction) scale.step = corrected_step(scale.step, sum_of_squares(to));
     for (int c = 0; c < dim_; c += kLanes) {
       const Floats values = hn::MulAdd(load(to + c), splat(scale.step), splat(scale.offset));
       store(hn::IfThenElseZero(in_vector(c), values), to + c);
@@ -237,8 +243,8 @@ class Coder {
   alignas(64) Channels<int32_t> codes_{};
   alignas(64) std::array<float, 256> level_of_code_{};
   alignas(64) std::array<float, 256> boundaries_{};
-  const FittedCodec& codec_;
-  const VectorFormat format_;
+  const Part part_;
+  const Rotate::Tables rotation_;
   const int dim_;
 };
 
@@ -256,7 +262,7 @@ void decode_slice(const FittedCodec& codec, const TensorView& from, const Tensor
                   Slice slice) {
   Coder coder(codec);
   for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
-    coder.restore(from.vector(slice.head, token));
+    coder.decode(from.vector(slice.head, token));
     coder.write(to, slice.head, token);
   }
 }
@@ -284,6 +290,16 @@ namespace kvlens::cpu {
 HWY_EXPORT(encode_slice);
 HWY_EXPORT(decode_slice);
 HWY_EXPORT(sweep_slice);
+
+bool supports(const FittedCodec& codec) {
+  static const Features supported{
+      Features::transforms<Rotate>(),
+      Rotation::hadamard,
+      {Code::integer, Code::fp8_e4m3, Code::lloyd_max},
+      {ScaleRule::none, ScaleRule::norm, ScaleRule::min_max, ScaleRule::abs_max},
+      QuantizerFeature::norm_correction};
+  return supported.includes(codec.features);
+}
 
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {
   HWY_DYNAMIC_DISPATCH(encode_slice)(codec, from, to, slice);

@@ -34,8 +34,6 @@ class Slices {
   Extent extent_;
 };
 
-bool has_fused_kernels(const FittedCodec& codec) { return codec.simple && !codec.staged_only; }
-
 class CpuBackend final : public Backend {
  public:
   Device device() const override { return Device::cpu; }
@@ -61,6 +59,10 @@ class CpuBackend final : public Backend {
   void copy(const TensorView& from, const TensorView& to) override {
     check_copy(from, to);
     copy_on_all_cores(from.vector(0, 0), from.bytes(), to.vector(0, 0));
+  }
+
+  bool has_fused_kernels(const FittedCodec& codec) const override {
+    return !codec.staged_only && cpu::supports(codec);
   }
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {

@@ -12,6 +12,8 @@ struct Slice {
   TokenRange tokens;
 };
 
+/// Whether the next three support all that the codec needs.
+bool supports(const FittedCodec& codec);
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
 void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
 HeadSums sweep(const FittedCodec& codec, const TensorView& tensor, Slice slice,
@@ -22,7 +24,7 @@ int attention_rows_per_call();
 void attention_error(const AttentionProblem& problem, int64_t kv_head, int64_t first_row,
                      std::span<QueryError> results);
 
-/// Over unquantized pools, and on all cores.
+/// On all cores. It supports no codec, so the pools must be unquantized.
 void attend(const DecodeStep& step);
 
 }  // namespace kvlens::cpu

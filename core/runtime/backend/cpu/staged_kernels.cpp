@@ -13,8 +13,8 @@ using stages::kPartialSums;
 using stages::Run;
 using stages::Workspace;
 
-/// A team of one; see workspace.h.
-struct Solo {
+/// A team of one; see team.h.
+struct SingleThread {
   template <typename Body>
   void each(int count, Body body) const {
 #ifndef __clang__
@@ -72,13 +72,15 @@ void for_each_run(const FittedCodec& codec, Extent extent, const Task& task) {
 }  // namespace
 
 void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec, from.extent,
-               [&](Workspace& at, Run run, int64_t) { encode_run(Solo(), at, from, to, run); });
+  for_each_run(codec, from.extent, [&](Workspace& at, Run run, int64_t) {
+    encode_run(SingleThread(), at, from, to, run);
+  });
 }
 
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec, to.extent,
-               [&](Workspace& at, Run run, int64_t) { decode_run(Solo(), at, from, to, run); });
+  for_each_run(codec, to.extent, [&](Workspace& at, Run run, int64_t) {
+    decode_run(SingleThread(), at, from, to, run);
+  });
 }
 
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
@@ -86,7 +88,7 @@ std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& t
   const int64_t per_head = Run::per_head(codec.stages, tensor.extent);
   std::vector<HeadSums> runs(tensor.extent.heads * per_head);
   for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t index) {
-    runs[index] = measure_run(Solo(), at, tensor, run, quantized);
+    runs[index] = measure_run(SingleThread(), at, tensor, run, quantized);
   });
   std::vector<HeadSums> heads(tensor.extent.heads);
   for (size_t i = 0; i < runs.size(); ++i) heads[i / per_head] += runs[i];
@@ -97,7 +99,7 @@ Tensor transformed(const FittedCodec& codec, const TensorView& tensor) {
   Tensor result = host_tensor(DType::float32, tensor.extent);
   for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t) {
     for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-      read_token(Solo(), at, tensor, run.head, token);
+      read_token(SingleThread(), at, tensor, run.head, token);
       std::copy_n(at.values, tensor.extent.dim,
                   reinterpret_cast<float*>(result.vector(run.head, token)));
     }
@@ -115,17 +117,17 @@ Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& 
       const int64_t first = token * format.dim;
       const stages::PackedPlace place(format, packed, 0, token);
       if (stages::starts_group(format, token))
-        scale_channels(Solo(), at, head, 0, token, at.channel_scales);
-      const bool centred = read_token(Solo(), at, head, 0, token);
+        scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
+      const bool flag = read_token(SingleThread(), at, head, 0, token);
       std::copy_n(at.values, format.dim, &trace.error[first]);
-      encode_row(Solo(), at, centred, at.row);
+      encode_row(SingleThread(), at, flag, at.row);
       std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
-      for (int i = 0; i < format.outliers; ++i)
+      for (int i = 0; i < format.block.outliers; ++i)
         trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
-      decode_row(Solo(), at, place.row, place.channel_scales);
+      decode_row(SingleThread(), at, place.row, place.channel_scales);
       for (int c = 0; c < format.dim; ++c) {
-        const Part& part = format.parts[c < format.parts[0].format.dim ? 0 : 1];
-        trace.level[first + c] = part.format.code != Code::trellis
+        const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];
+        trace.level[first + c] = part.code != Code::trellis
                                      ? at.codes[c]
                                      : stages::trellis_level_index(at.codes + part.first_channel,
                                                                    c - part.first_channel);

@@ -1,11 +1,11 @@
 #pragma once
 
-// The stages of core/codec/stages on the host's cores.
+// The general path of core/runtime/codec/stages, on the host's cores.
 
 #include <vector>
 
-#include "core/runtime/codec/error_sums.h"
 #include "core/runtime/codec/fitted_codec.h"
+#include "core/runtime/codec/stages/error_sums.h"
 
 namespace kvlens::cpu {
 
@@ -21,7 +21,7 @@ Tensor transformed(const FittedCodec& codec, const TensorView& tensor);
 /// What the quantizer did with each value of one head, token after token.
 struct Trace {
   std::vector<float>
-      scaled;  ///< in the units of the levels; NaN for an outlier that is stored apart
+      scaled;  ///< in the units of the levels; NaN for an outlier that is stored separately
   std::vector<uint8_t> level;  ///< the code, or a trellis's index of the level
   std::vector<float> error;
   std::vector<uint8_t> flushed;

@@ -2,6 +2,7 @@
 
 // From a scaled value to its code, and from a code to its level.
 
+#include "core/base/float_formats.h"
 #include "core/runtime/codec/stages/staged_format.h"
 
 namespace kvlens::stages {
@@ -10,7 +11,7 @@ KVLENS_PORTABLE float clamped(float value, float low, float high) {
   return lesser(greater(value, low), high);
 }
 
-/// `value` is clamped already, so it is small. The zero point comes apart, since ggml adds it
+/// `value` is clamped already, so it is small. The zero point is separate, since ggml adds it
 /// together with the half.
 KVLENS_PORTABLE float whole_level(float value, float zero, Rounding rounding) {
   if (rounding == Rounding::half_even) return round_to_integer(value + zero);
@@ -49,12 +50,11 @@ KVLENS_PORTABLE int32_t nearest_level(const float* levels, int bits, float value
 template <typename Use>
 KVLENS_PORTABLE void with_rounder(const RuleTraits& rule, const Part& part, const float* tables,
                                   Use use) {
-  const VectorFormat& format = part.format;
   const Rounding rounding = rule.rounding;
-  switch (format.code) {
+  switch (part.code) {
     case Code::integer:
-      return use([rounding, low = format.lowest_level, high = format.highest_level,
-                  bias = part.bias, mask = (1 << format.bits) - 1](float value, float zero) {
+      return use([rounding, low = part.lowest_level, high = part.highest_level, bias = part.bias,
+                  mask = (1 << part.bits) - 1](float value, float zero) {
         const float level = whole_level(clamped(value, low - zero, high - zero), zero, rounding);
         return (static_cast<int32_t>(clamped(level, low, high)) + bias) & mask;
       });
@@ -71,7 +71,7 @@ KVLENS_PORTABLE void with_rounder(const RuleTraits& rule, const Part& part, cons
     case Code::fp4_e2m1:
       return use([rounding](float value, float) { return e2m1_code(value, rounding); });
     default:
-      return use([levels = tables + part.levels, bits = format.bits](float value, float zero) {
+      return use([levels = tables + part.levels, bits = part.bits](float value, float zero) {
         return nearest_level(levels, bits, value + zero);
       });
   }
@@ -80,7 +80,7 @@ KVLENS_PORTABLE void with_rounder(const RuleTraits& rule, const Part& part, cons
 /// Calls `use` with a function from a code to its level.
 template <typename Use>
 KVLENS_PORTABLE void with_levels(const Part& part, const float* tables, Use use) {
-  switch (part.format.code) {
+  switch (part.code) {
     case Code::integer:
       return use([sign = part.sign_bit, bias = part.bias](int32_t code) {
         return static_cast<float>((code ^ sign) - sign - bias);

@@ -2,21 +2,22 @@
 
 // Between a part's codes, one to a byte, and their place in a row.
 
+#include "core/runtime/codec/stages/bit_stream.h"
 #include "core/runtime/codec/stages/workspace.h"
 
 namespace kvlens::stages {
 
 /// One stream, least significant bit first.
 template <typename Team, typename CodeAt>
-KVLENS_PORTABLE void pack_stream(const Team& team, const VectorFormat& format, CodeAt code_at,
+KVLENS_PORTABLE void pack_stream(const Team& team, const PartLayout& part, CodeAt code_at,
                                  uint8_t* to) {
-  team.each(ceil_div(format.dim, kCodesPerChunk), [&](int chunk) {
+  team.each(ceil_div(part.dim, kCodesPerChunk), [&](int chunk) {
     int32_t codes[kCodesPerChunk];
     for (int i = 0; i < kCodesPerChunk; ++i) {
       const int channel = chunk * kCodesPerChunk + i;
-      codes[i] = channel < format.dim ? code_at(channel) : 0;
+      codes[i] = channel < part.dim ? code_at(channel) : 0;
     }
-    store_chunk(format, chunk, codes, to);
+    store_chunk(part, chunk, codes, to);
   });
 }
 
@@ -25,16 +26,15 @@ KVLENS_PORTABLE void pack_stream(const Team& team, const VectorFormat& format, C
 template <typename Team>
 KVLENS_PORTABLE void pack(const Team& team, const Workspace& at, const Part& part, uint8_t* to) {
   const uint8_t* codes = at.codes + part.first_channel;
-  const RuleTraits& rule = at.format.rule;
-  if (!rule.ggml_blocks)
+  if (!part.scales.ggml_blocks)
     return pack_stream(
-        team, part.format, [=](int c) { return codes[c]; }, to);
+        team, part, [=](int c) { return codes[c]; }, to);
 
-  const int bits = part.format.bits;
+  const int bits = part.bits;
   const int fifth_bytes = bits == 5 ? kGgmlBlock / 8 : 0;
   for (int group = 0; group < part.groups; ++group) {
-    uint8_t* block = to + scale_byte(rule, part, group) + rule.scale_bytes;
-    const auto code = [=, first = group * kGgmlBlock, dim = part.format.dim](int i) {
+    uint8_t* block = to + part.ggml_codes_offset(group);
+    const auto code = [=, first = group * kGgmlBlock, dim = part.dim](int i) {
       return first + i < dim ? codes[first + i] : 0;
     };
     team.each(code_bytes(kGgmlBlock, bits), [=](int byte) {
@@ -54,21 +54,19 @@ template <typename Team>
 KVLENS_PORTABLE void unpack(const Team& team, const Workspace& at, const Part& part,
                             const uint8_t* from) {
   uint8_t* codes = at.codes + part.first_channel;
-  const RuleTraits& rule = at.format.rule;
-  const VectorFormat& format = part.format;
-  if (!rule.ggml_blocks) {
-    return team.each(ceil_div(format.dim, kCodesPerChunk), [&](int chunk) {
+  if (!part.scales.ggml_blocks) {
+    return team.each(ceil_div(part.dim, kCodesPerChunk), [&](int chunk) {
       int32_t eight[kCodesPerChunk];
-      load_chunk(format, chunk, from, eight);
+      load_chunk(part, chunk, from, eight);
       for (int i = 0; i < kCodesPerChunk; ++i) {
         const int channel = chunk * kCodesPerChunk + i;
-        if (channel < format.dim) codes[channel] = static_cast<uint8_t>(eight[i]);
+        if (channel < part.dim) codes[channel] = static_cast<uint8_t>(eight[i]);
       }
     });
   }
-  const int bits = format.bits;
+  const int bits = part.bits;
   for (int group = 0; group < part.groups; ++group) {
-    const uint8_t* block = from + scale_byte(rule, part, group) + rule.scale_bytes;
+    const uint8_t* block = from + part.ggml_codes_offset(group);
     const uint8_t* nibbles = block + (bits == 5 ? kGgmlBlock / 8 : 0);
     team.each(kGgmlBlock, [=](int i) {
       int code = bits == 8 ? block[i] : (nibbles[i % 16] >> (i / 16 * 4)) & 0xF;

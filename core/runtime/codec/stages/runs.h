@@ -2,7 +2,7 @@
 
 // What a backend asks of a team: to encode, decode or measure a run of one head's blocks.
 
-#include "core/runtime/codec/error_sums.h"
+#include "core/runtime/codec/stages/error_sums.h"
 #include "core/runtime/codec/stages/quantizer.h"
 
 namespace kvlens::stages {
@@ -14,7 +14,7 @@ struct Run {
 
   KVLENS_PORTABLE static int64_t length(const StagedFormat& format) {
     constexpr int kTokens = 16;
-    return ceil_div(kTokens, format.block_tokens) * format.block_tokens;
+    return ceil_div(kTokens, format.block.tokens) * format.block.tokens;
   }
   KVLENS_PORTABLE static int64_t per_head(const StagedFormat& format, Extent extent) {
     return ceil_div(extent.tokens, length(format));
@@ -45,13 +45,22 @@ KVLENS_PORTABLE void widen(const Team& team, const TensorView& tensor, int64_t h
   team.each(dim, [=](int c) { to[c] = from_float16(halves[c]); });
 }
 
-/// Leaves a token's transformed vector in `values`. Returns whether it was centred.
+/// Leaves a token's transformed vector in `values`. Returns the transforms' flag.
 template <typename Team>
 KVLENS_PORTABLE bool read_token(const Team& team, Workspace& at, const TensorView& tensor,
                                 int64_t head, int64_t token) {
   move_to(at, head, token);
   widen(team, tensor, head, token, at.values);
-  return transform(team, at);
+  TransformContext context = at.transform_context();
+  at.format.transforms.apply(team, context, at.values);
+  return context.flag;
+}
+
+/// Undoes the transforms on `decoded`.
+template <typename Team>
+KVLENS_PORTABLE void invert_transforms(const Team& team, const Workspace& at, bool flag) {
+  TransformContext context = at.transform_context(flag);
+  at.format.transforms.invert(team, context, at.decoded);
 }
 
 /// Finds each channel's range over the group that starts at `first`, and stores its scale.
@@ -59,7 +68,7 @@ template <typename Team>
 KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const TensorView& tensor,
                                     int64_t head, int64_t first, uint8_t* channel_scales) {
   const StagedFormat& format = at.format;
-  for (int64_t token = first; token < first + format.block_tokens && token < tensor.extent.tokens;
+  for (int64_t token = first; token < first + format.block.tokens && token < tensor.extent.tokens;
        ++token) {
     read_token(team, at, tensor, head, token);
     team.each(format.dim,
@@ -70,7 +79,7 @@ KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const Tenso
   }
   team.each(format.dim, [&](int c) {
     const ChosenScale scale = range_scale(format, at.low[c], at.high[c]);
-    store_bytes(channel_scales + 4 * c, scale.stored, 4);
+    store_bytes(channel_scales + kChannelScaleBytes * c, scale.stored, kChannelScaleBytes);
     at.low[c] = scale.exact.minimum + scale.exact.zero;  // a rule has only one of the two
     at.high[c] = scale.exact.factor;
   });
@@ -80,10 +89,10 @@ KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const Tenso
 struct PackedPlace {
   KVLENS_PORTABLE PackedPlace(const StagedFormat& format, const TensorView& packed, int64_t head,
                               int64_t token) {
-    const int index = static_cast<int>(token) % format.block_tokens;
-    uint8_t* block = packed.vector(head, static_cast<int>(token) / format.block_tokens);
-    row = block + index * format.row_bytes;
-    channel_scales = block + format.block_tokens * format.row_bytes;
+    const int index = static_cast<int>(token) % format.block.tokens;
+    uint8_t* block = packed.vector(head, static_cast<int>(token) / format.block.tokens);
+    row = block + format.block.row_offset(index);
+    channel_scales = block + format.block.channel_scales_offset();
   }
 
   uint8_t* row;
@@ -91,7 +100,7 @@ struct PackedPlace {
 };
 
 KVLENS_PORTABLE bool starts_group(const StagedFormat& format, int64_t token) {
-  return format.groups_tokens && static_cast<int>(token) % format.block_tokens == 0;
+  return format.groups_tokens && static_cast<int>(token) % format.block.tokens == 0;
 }
 
 template <typename Team>
@@ -105,7 +114,7 @@ KVLENS_PORTABLE void encode_run(const Team& team, Workspace& at, const TensorVie
   }
   // The rows that an incomplete last group lacks.
   const PackedPlace last(at.format, to, run.head, run.tokens.end - 1);
-  uint8_t* rest = last.row + at.format.row_bytes;
+  uint8_t* rest = last.row + at.format.block.row_bytes;
   team.each(static_cast<int>(last.channel_scales - rest), [=](int i) { rest[i] = 0; });
 }
 
@@ -115,12 +124,13 @@ KVLENS_PORTABLE void decode_run(const Team& team, Workspace& at, const TensorVie
   for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
     const PackedPlace place(at.format, from, run.head, token);
     move_to(at, run.head, token);
-    transform_back(team, at, decode_row(team, at, place.row, place.channel_scales));
+    invert_transforms(team, at, decode_row(team, at, place.row, place.channel_scales));
     team.each(at.format.dim, [=, x = at.decoded](int c) { to.set(run.head, token, c, x[c]); });
   }
 }
 
-/// Counts a row's losses, once it is encoded and decoded but not yet transformed back.
+/// Counts a row's clipped and flushed values, once it is encoded and decoded but not yet
+/// transformed back.
 template <typename Team>
 KVLENS_PORTABLE void count_losses(const Team& team, const Workspace& at, HeadSums& sums) {
   const Part& part = at.format.parts[0];
@@ -144,9 +154,9 @@ KVLENS_PORTABLE HeadSums measure_run(const Team& team, Workspace& at, const Tens
     const bool is_quantized = quantized.contains(token);
     if (is_quantized) {
       encode_row(team, at, read_token(team, at, tensor, run.head, token), at.row);
-      const bool centred = decode_row(team, at, at.row, at.channel_scales);
+      const bool flag = decode_row(team, at, at.row, at.channel_scales);
       if (at.format.fixed_scale) count_losses(team, at, sums);
-      transform_back(team, at, centred);
+      invert_transforms(team, at, flag);
     }
     float* exact = at.values;
     widen(team, tensor, run.head, token, exact);

@@ -3,6 +3,7 @@
 // Each scale rule's formula: what it makes of a group of values, and what its stored bytes mean.
 
 #include "core/runtime/codec/stages/codes.h"
+#include "core/runtime/codec/stages/vector_scale.h"
 #include "core/runtime/codec/stages/workspace.h"
 
 namespace kvlens::stages {
@@ -29,7 +30,7 @@ KVLENS_PORTABLE uint32_t two_halves(DType type, float step, float minimum = 0) {
 
 /// KIVI and quanto shift by the minimum itself, and KVTuner by a whole number of steps.
 KVLENS_PORTABLE ChosenScale range_scale(const StagedFormat& format, float low, float high) {
-  const VectorFormat& code = format.parts[0].format;
+  const Part& code = format.parts[0];
   const DType type = format.arithmetic;
   const bool rounds_shift = code.scale == ScaleRule::kvtuner;
   const float span = greater(narrowed(high - low, type), rounds_shift ? narrowed(1e-5F, type) : 0);
@@ -39,11 +40,10 @@ KVLENS_PORTABLE ChosenScale range_scale(const StagedFormat& format, float low, f
   return {{step, 0, zero}, two_halves(type, step, zero)};
 }
 
-KVLENS_PORTABLE ChosenScale zero_point_scale(const VectorFormat& format, float low, float high) {
+KVLENS_PORTABLE ChosenScale zero_point_scale(const Part& part, float low, float high) {
   low = lesser(low, 0);
-  const float step = greater((greater(high, 0) - low) / format.highest_level, 1e-6F);
-  const float zero =
-      whole_level(clamped(-low / step, 0, format.highest_level), 0, Rounding::half_up);
+  const float step = greater((greater(high, 0) - low) / part.highest_level, 1e-6F);
+  const float zero = whole_level(clamped(-low / step, 0, part.highest_level), 0, Rounding::half_up);
   return {{1 / step, 0, zero}, (bits_of(step) & ~0xFU) | static_cast<uint32_t>(zero)};
 }
 
@@ -52,7 +52,7 @@ KVLENS_PORTABLE float power_of_two(uint32_t byte) {
   return float_from_bits(byte == 0 ? 0x00400000U : byte << 23);
 }
 
-/// Puts the binade of `largest` at E2M1's top one. From 1.75 up, the MX rule takes the next.
+/// Puts the binade of `largest` at E2M1's highest one. From 1.75 up, the MX rule takes the next.
 KVLENS_PORTABLE ChosenScale exponent_scale(float largest, bool rounds_up) {
   const uint32_t exponent = (bits_of(largest) + (rounds_up ? 1U << 21 : 0)) >> 23;
   const uint32_t byte = exponent > 2 ? exponent - 2 : 0;
@@ -64,56 +64,56 @@ KVLENS_PORTABLE float nvfp4_step(const HeadFormat& at, float inner) {
 }
 
 /// The rules that need only a group's extremes.
-KVLENS_PORTABLE ChosenScale scale_of_range(const HeadFormat& at, const VectorFormat& format,
-                                           float low, float high) {
+KVLENS_PORTABLE ChosenScale scale_of_range(const HeadFormat& at, const Part& part, float low,
+                                           float high) {
   const float largest = greater(fabsf(high), fabsf(low));
-  const float top = format.highest_level;
+  const float max_level = part.highest_level;
   const DType type = at.format.arithmetic;
-  switch (format.scale) {
+  switch (part.scale) {
     case ScaleRule::range:
     case ScaleRule::kvtuner: return range_scale(at.format, low, high);
     case ScaleRule::llm_compressor_abs_max: {
-      const float step = narrowed(largest / ((top - format.lowest_level) / 2), type);
+      const float step = narrowed(largest / ((max_level - part.lowest_level) / 2), type);
       return {{step > 0 ? step : 1}, two_halves(type, step)};
     }
-    case ScaleRule::vllm_zero_point: return zero_point_scale(format, low, high);
+    case ScaleRule::vllm_zero_point: return zero_point_scale(part, low, high);
     case ScaleRule::fastdeploy_abs_max: {
-      const float factor = largest > 0 ? narrowed(top / largest, type) : 0;
+      const float factor = largest > 0 ? narrowed(max_level / largest, type) : 0;
       return {{factor}, two_halves(type, reciprocal(factor))};
     }
     case ScaleRule::ggml_abs_max:
-      return {{reciprocal(largest / top)}, two_halves(type, largest / top)};
+      return {{reciprocal(largest / max_level)}, two_halves(type, largest / max_level)};
     case ScaleRule::ggml_min_max: {
-      const float step = (high - low) / top;
+      const float step = (high - low) / max_level;
       return {{reciprocal(step), low}, two_halves(type, step, low)};
     }
     case ScaleRule::ggml_exponent: return exponent_scale(largest, false);
     case ScaleRule::mx_exponent: return exponent_scale(largest, true);
     case ScaleRule::nvfp4: {
-      float inner = round_to_e4m3(1 / at.of_head(at.format.step)[0] * (largest / top));
+      float inner = round_to_e4m3(1 / at.of_head(at.format.step)[0] * (largest / max_level));
       if (inner == 0) inner = 0.125F;  // E4M3's epsilon
       return {{nvfp4_step(at, inner)}, e4m3_code(inner)};
     }
     default: {
-      const Scale scale = exact_scale(format, {0, low, high});
+      const Scale scale = exact_scale(part, {0, low, high});
       return {{at.format.rule.multiplies ? 1 / scale.step : scale.step, scale.offset},
-              pack_scale(format.scale, scale)};
+              pack_scale(part.scale, scale)};
     }
   }
 }
 
-KVLENS_PORTABLE ChosenScale signed_integer_scale(const VectorFormat& format, float extreme) {
-  const auto zero = static_cast<float>(1 << (format.bits - 1));
+KVLENS_PORTABLE ChosenScale signed_integer_scale(const Part& part, float extreme) {
+  const auto zero = static_cast<float>(1 << (part.bits - 1));
   return {{reciprocal(extreme / -zero), 0, zero}, to_float16(extreme / -zero)};
 }
 
 /// The value of the largest magnitude meets the lowest level, whatever its sign. With a table of
-/// levels, the stored step is then refitted, weighing each value by its square.
+/// levels, the stored step is then refitted, weighting each value by its square.
 template <typename Team>
 KVLENS_PORTABLE ChosenScale signed_max_scale(const Team& team, const Workspace& at,
                                              const Part& part, const float* x, int count) {
-  const float extreme = x[first_highest(team, count, [=](int i) { return fabsf(x[i]); })] + 0.0F;
-  if (part.format.code == Code::integer) return signed_integer_scale(part.format, extreme);
+  const float extreme = x[argmax(team, count, [=](int i) { return fabsf(x[i]); })] + 0.0F;
+  if (part.code == Code::integer) return signed_integer_scale(part, extreme);
   const float* levels = at.tables + part.levels;
   const float factor = reciprocal(extreme / levels[0]);
   float* level = at.spare;
@@ -126,23 +126,22 @@ KVLENS_PORTABLE ChosenScale signed_max_scale(const Team& team, const Workspace& 
 template <typename Team>
 KVLENS_PORTABLE ChosenScale choose_scale(const Team& team, const Workspace& at, const Part& part,
                                          const float* x, int count) {
-  const ScaleRule rule = part.format.scale;
+  const ScaleRule rule = part.scale;
   if (rule == ScaleRule::none) return {};
   if (rule == ScaleRule::ggml_signed_max) return signed_max_scale(team, at, part, x, count);
-  if (rule == ScaleRule::norm || rule == ScaleRule::best_fit) {
+  if (scales_by_length(rule)) {
     const float norm = sqrtf(sum(team, count, [=](int i) { return x[i] * x[i]; }));
     return {{divisor_of(ScaleRule::norm, {norm})}, to_float16(norm)};
   }
   const auto value = [=](int i) { return x[i]; };
-  return scale_of_range(at, part.format, lowest(team, count, value), highest(team, count, value));
+  return scale_of_range(at, part, minimum(team, count, value), maximum(team, count, value));
 }
 
-KVLENS_PORTABLE Affine read_scale(const HeadFormat& at, const VectorFormat& format,
-                                  uint32_t stored) {
+KVLENS_PORTABLE Affine read_scale(const HeadFormat& at, const Part& part, uint32_t stored) {
   const auto half = [&](int shift) {
     return from_16_bits(static_cast<uint16_t>(stored >> shift), at.format.arithmetic);
   };
-  switch (format.scale) {
+  switch (part.scale) {
     case ScaleRule::none: return {};
     case ScaleRule::norm:
     case ScaleRule::best_fit: return {fabsf(half(0))};
@@ -151,7 +150,7 @@ KVLENS_PORTABLE Affine read_scale(const HeadFormat& at, const VectorFormat& form
       return {float_from_bits(stored & ~0xFU), 0, static_cast<float>(stored & 0xFU)};
     case ScaleRule::ggml_signed_max:
       return {half(0), 0,
-              format.code == Code::integer ? static_cast<float>(1 << (format.bits - 1)) : 0};
+              part.code == Code::integer ? static_cast<float>(1 << (part.bits - 1)) : 0};
     case ScaleRule::ggml_exponent:
     case ScaleRule::mx_exponent: return {power_of_two(stored)};
     case ScaleRule::nvfp4: return {nvfp4_step(at, e4m3_level(stored))};

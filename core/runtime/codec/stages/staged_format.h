@@ -1,74 +1,56 @@
 #pragma once
 
-// The files of this folder define every codec once, and both backends compile them. The common
-// codecs also have fused kernels, which the tests hold to this definition.
+// The files of this folder are the general path: they run any codec, one stage after another, and
+// both backends compile them. Common codecs also have fused kernels, which tests compare with it.
 
 #include "core/base/attention.h"
 #include "core/base/tensor.h"
-#include "core/runtime/codec/stages/rule_traits.h"
-#include "core/runtime/codec/vector_format.h"
+#include "core/runtime/codec/format/byte_layout.h"
+#include "core/runtime/codec/format/rule_traits.h"
+#include "core/runtime/codec/transforms/transforms.h"
 
 namespace kvlens {
 
-/// Where an array starts among a fitted codec's tables.
-using TableOffset = int32_t;
-constexpr TableOffset kNoTable = -1;
+/// Half a step beyond E4M3's largest number.
+constexpr float kClipsE4m3 = 464;
 
-/// Channels that are coded together. Only a split codec has two such parts.
-struct Part {
-  VectorFormat format;  ///< its bits leave out QJL's
-  int first_channel = 0;
-  int group = 0;
-  int groups = 0;
-  int first_byte = 0;  ///< within a row
-  int qjl_byte = 0;
-  float inverse_gain = 1;  ///< of the Hadamard butterflies
+/// Channels that are coded together: their bytes, and their levels. Only a split codec has two.
+struct Part : PartLayout {
+  Code code = Code::none;
+  ScaleRule scale = ScaleRule::none;
+  bool norm_correction = false;
 
+  float lowest_level = 0;  ///< the range of an integer or float code
+  float highest_level = 0;
   // An integer level is stored plus `bias`, in two's complement if there is a `sign_bit`.
   int32_t bias = 0;
   int32_t sign_bit = 0;
-  float clip_below = 0;  ///< scaled values beyond these would need a level that there is not
+  float clip_below = 0;  ///< a scaled value beyond these counts as clipped
   float clip_above = 0;
 
-  TableOffset rotation = kNoTable;    ///< a matrix, then its transpose
-  TableOffset projection = kNoTable;  ///< QJL's, likewise
+  TableOffset projection = kNoTable;  ///< QJL's S, which is [dim, dim], row-major; Sᵀ follows it
   TableOffset levels = kNoTable;      ///< ascending, then the midpoints between them
   TableOffset grid = kNoTable;        ///< a `LookupGrid`'s boundaries, levels and codes
   int grid_cells = 0;
   float grid_gain = 0;
 };
 
-/// A fitted codec as the plain numbers that kernels need. A row holds one token's bytes. A block is
-/// one row, or for a group over tokens the group's rows and then each channel's scale.
+/// A fitted codec as the plain numbers that kernels take as a parameter.
 struct StagedFormat {
+  int dim = 0;
+  TransformTables transforms;
+  RopeTable rope;  ///< empty unless a transform needs it
+
   RuleTraits rule;
   DType arithmetic = DType::float32;
-  int dim = 0;
   int part_count = 0;
   Part parts[2];
-  int outliers = 0;
-  int outlier_byte = 0;
-  int row_bytes = 0;
-  int block_tokens = 1;
-  int block_bytes = 0;
+  BlockLayout block;
   bool groups_tokens = false;
   bool static_scale = false;
-  bool has_zero_points = false;  ///< static ones
   bool scales_channels = false;  ///< each channel has a scale of its own
   bool fixed_scale = false;      ///< as `Codec::has_fixed_scale`
-  bool before_rope = false;
-  bool optional_centre =
-      false;  ///< the sign of the stored scale says that a vector was not centred
-
-  // As in `Rope`.
-  int rope_pairs = 0;
-  bool adjacent_pairs = false;
-  TableOffset frequencies = kNoTable;
-  TableOffset signs = kNoTable;
-  // By head and channel:
-  TableOffset mean = kNoTable;
-  TableOffset channel_scale = kNoTable;
-  TableOffset channel_order = kNoTable;
+  // Static scales, each [heads, dim]:
   TableOffset step = kNoTable;
   TableOffset encoding_factor = kNoTable;  ///< the step, or its reciprocal if the rule multiplies
   TableOffset zero_point = kNoTable;
@@ -92,20 +74,10 @@ struct HeadFormat {
   const float* tables;
   int64_t head = 0;
 
-  /// This head's row of a table that has one for each.
+  /// This head's row of a table that is [heads, dim].
   KVLENS_PORTABLE const float* of_head(TableOffset table) const {
     return tables + table + (format.first_head + head) * format.dim;
   }
 };
-
-/// An outlier is an fp16 value and then its channel.
-KVLENS_PORTABLE int outlier_bytes(int dim) { return dim > 256 ? 4 : 3; }
-
-/// Where a group's scale lies, counted from the start of its part.
-KVLENS_PORTABLE int scale_byte(const RuleTraits& rule, const Part& part, int group) {
-  return rule.ggml_blocks
-             ? group * (rule.scale_bytes + code_bytes(kGgmlBlock, part.format.bits))
-             : code_bytes(part.format.dim, part.format.bits) + group * rule.scale_bytes;
-}
 
 }  // namespace kvlens

@@ -26,8 +26,8 @@ KVLENS_PORTABLE int trellis_level_index(const uint8_t* codes, int channel) {
 /// Finds the codes nearest to the part's `scaled` values, by Viterbi's algorithm.
 template <typename Team>
 KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const Part& part) {
-  const int dim = part.format.dim;
-  const int table_bits = part.format.bits + 1;
+  const int dim = part.dim;
+  const int table_bits = part.bits + 1;
   const float* levels = at.tables + part.levels;
   const float* x = at.scaled + part.first_channel;
   uint8_t* codes = at.codes + part.first_channel;
@@ -64,8 +64,8 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
     });
   }
 
-  const int cheapest = first_highest(
-      team, kTrellisStates, [=](int state) { return -costs[dim % 2 * kTrellisStates + state]; });
+  const int cheapest = argmax(team, kTrellisStates,
+                              [=](int state) { return -costs[dim % 2 * kTrellisStates + state]; });
   team.once([=] {
     for (int c = dim - 1, state = cheapest; c >= 0; --c) {
       const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;

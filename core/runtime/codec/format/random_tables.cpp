@@ -1,4 +1,4 @@
-#include "core/runtime/codec/random_tables.h"
+#include "core/runtime/codec/format/random_tables.h"
 
 #include <cmath>
 #include <numbers>
