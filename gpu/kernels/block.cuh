@@ -64,7 +64,7 @@ __device__ Number reduce_block(Number value, Combine combine) {
 
 /// Half 0 or 1 of a pair of 16-bit floats.
 template <DType Type>
-__device__ float half_of(uint32_t pair, int half) {
+__device__ float unpack_half2(uint32_t pair, int half) {
   if constexpr (Type == DType::bfloat16)
     return float_from_bits(half == 0 ? pair << 16 : pair & 0xFFFF0000U);
   return from_float16(static_cast<uint16_t>(pair >> (16 * half)));
@@ -126,7 +126,7 @@ struct Grid {
   int64_t y = 1;
   int64_t z = 1;
   size_t shared_bytes = 0;
-  bool overlaps = false;  ///< may start before the last kernel ends; see `await_predecessor`
+  bool overlaps = false;  ///< may start before the last kernel ends; see `await_prior_grid`
 };
 
 inline int device_attribute(cudaDeviceAttr attribute) {

@@ -10,7 +10,7 @@
 namespace kvlens::gpu {
 
 /// The block's dynamic shared memory.
-__device__ inline uint8_t* block_memory() {
+__device__ inline uint8_t* dynamic_shared() {
   extern __shared__ uint4 memory[];
   return reinterpret_cast<uint8_t*>(memory);
 }
@@ -19,10 +19,11 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Starts 16 bytes on their way to shared memory. Unless `real`, it reads nothing and writes zeros.
-__device__ inline void copy_async(void* to, const void* from, bool real = true) {
+/// Starts 16 bytes on their way to shared memory. Unless `in_bounds`, it reads nothing and writes
+/// zeros.
+__device__ inline void copy_async(void* to, const void* from, bool in_bounds = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(real ? 16 : 0)
+               "r"(in_bounds ? 16 : 0)
                : "memory");
 }
 
@@ -30,7 +31,7 @@ __device__ inline void copy_async(void* to, const void* from, bool real = true) 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int StillOpen>
-__device__ void await_copies() {
+__device__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(StillOpen) : "memory");
 }
 
@@ -42,7 +43,7 @@ __device__ inline void store_pair(float* global, float first, float second) {
 
 /// Two floats, rounded to a 16-bit type.
 template <DType Type>
-__device__ uint32_t pair_of(float low, float high) {
+__device__ uint32_t pack_half2(float low, float high) {
   uint32_t pair = 0;
   if constexpr (Type == DType::float16) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -53,7 +54,7 @@ __device__ uint32_t pair_of(float low, float high) {
 }
 
 /// a · b + c on pairs of float16.
-__device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+__device__ inline uint32_t fma_half2(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result = 0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
   return result;
@@ -89,14 +90,14 @@ __device__ inline float quick_rsqrt(float value) {
 }
 
 /// Lets the next kernel start early, if it was launched to overlap this one.
-__device__ inline void release_successor() {
+__device__ inline void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 /// Waits until the kernel before has ended and its results can be read.
-__device__ inline void await_predecessor() {
+__device__ inline void await_prior_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
@@ -104,7 +105,7 @@ __device__ inline void await_predecessor() {
 
 /// sums [16 × 8] += a [16 × 16] · b [16 × 8], on tensor cores.
 template <DType Type>
-__device__ void multiply_tiles(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+__device__ void mma_16x8x16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   if constexpr (Type == DType::float16) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"

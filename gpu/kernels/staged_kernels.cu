@@ -62,7 +62,7 @@ template <typename Task>
 __global__ void __launch_bounds__(kMaxTeams* kWarp)
     run_kernel(const __grid_constant__ StagedFormat format, const float* tables, Extent extent,
                const __grid_constant__ Task task) {
-  auto* memory = reinterpret_cast<float*>(block_memory());
+  auto* memory = reinterpret_cast<float*>(dynamic_shared());
   const int team = thread_index() / kWarp;
   const int64_t index = int64_t{blockIdx.x} * (blockDim.x / kWarp) + team;
   if (index >= extent.heads * Run::per_head(format, extent)) return;

@@ -123,7 +123,7 @@ TEST(Cost, AMissingRateIsAnErrorOnlyWhereItIsNeeded) {
               mentions("A100", "no matrix rate for fp8"));
   const Outlook outlook = outlook_for(presets, model_shape(1), a100);
   EXPECT_TRUE(outlook.plans[1].chosen.decode && !outlook.plans[2].chosen.decode);
-  EXPECT_THAT(outlook.remarks, testing::Contains(mentions("fp8_attention has no times")));
+  EXPECT_THAT(outlook.remarks, testing::Contains(mentions("fp8_attention cannot be estimated")));
 }
 
 TEST(GpuProfile, AllVariantsOfFp8ShareOneRate) {
@@ -170,7 +170,7 @@ TEST(Estimate, GpusBeyondTheKvHeadsHoldCopies) {
     return cache_bytes({}, model_shape(1, 128, 48, 4), {.gpu = {}, .context = 1, .gpus = gpus});
   };
   EXPECT_THAT((std::array{on(1), on(2), on(4), on(8)}), testing::ElementsAre(2048, 1024, 512, 512));
-  EXPECT_THAT(input_error([&] { on(3); }), mentions("cannot be dealt evenly to 3 GPUs"));
+  EXPECT_THAT(input_error([&] { on(3); }), mentions("cannot be split evenly over 3 GPUs"));
 }
 
 TEST(Estimate, WhatFitsIsTheMostThatFits) {

@@ -42,14 +42,14 @@ Estimate::Estimate(const Preset& preset, const ModelShape& shape, Deployment dep
       shard_(resolve(preset, deployment_.drafts ? with_draft_layers(shape) : shape)),
       weight_bytes_(deployment_.weight_bytes) {
   if (shape.missing_layers() > 0) {
-    throw InputError("{}: the capture lacks {} of its layers; estimate from its config.json",
+    throw InputError("{}: the capture lacks {} of the model's layers; use its config.json instead",
                      shape.name, shape.missing_layers());
   }
   const int gpus = deployment_.gpus;
   for (LayerPlan& layer : shard_.layers) {
     if (!splits(layer.shape, gpus)) {
-      throw InputError("{}: {} heads on {} KV heads cannot be dealt evenly to {} GPUs", shape.name,
-                       layer.shape.heads, layer.shape.kv_heads, gpus);
+      throw InputError("{}: {} query heads and {} KV heads cannot be split evenly over {} GPUs",
+                       shape.name, layer.shape.heads, layer.shape.kv_heads, gpus);
     }
     layer.shape.heads /= gpus;
     layer.shape.kv_heads = std::max(layer.shape.kv_heads / gpus, 1);
@@ -86,16 +86,20 @@ std::optional<Capacity> Estimate::capacity() const {
 std::vector<std::string> Estimate::warnings() const {
   std::vector<std::string> all;
   if (deployment_.context > model_context_) {
-    all.push_back(fmt::format("The model takes {} tokens at most, not {}.", model_context_,
-                              deployment_.context));
+    all.push_back(
+        fmt::format("The model's maximum context is {} tokens, less than the {} asked for.",
+                    model_context_, deployment_.context));
   }
   if (is_state_unknown_)
-    all.emplace_back("The size of this hybrid model's recurrent state is unknown, and left out.");
+    all.emplace_back(
+        "The size of this hybrid model's recurrent state is unknown, so it is not counted.");
   const std::optional<Capacity> fit = capacity();
   if (!fit) {
-    all.emplace_back("The size of the weights is unknown, and with it how many sequences fit.");
+    all.emplace_back(
+        "The size of the weights is unknown, so the number of sequences that fit cannot be "
+        "estimated.");
   } else if (fit->room_bytes == 0) {
-    all.push_back(fmt::format("The weights alone, about {}, do not fit {} × {}.",
+    all.push_back(fmt::format("The weights alone, about {}, do not fit on {} × {}.",
                               byte_size(fit->weight_bytes), deployment_.gpus,
                               deployment_.gpu.title));
   }

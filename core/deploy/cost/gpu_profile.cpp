@@ -31,8 +31,8 @@ OperandType operand_named(const YamlEntry& entry) {
   if (entry.key == "bf16" || entry.key == "bfloat16") return OperandType::none;
   if (entry.key == "int8") return OperandType::int8;
   if (entry.key.starts_with("fp8") || entry.key.starts_with("float8")) return OperandType::fp8;
-  entry.fail(fmt::format(
-      "'{}' is not a type that attention uses here; those are bf16, int8 and fp8", entry.key));
+  entry.fail(
+      fmt::format("'{}' is not a supported attention type; use bf16, int8 or fp8", entry.key));
 }
 
 std::map<OperandType, double> read_matrix_rates(const YamlEntry& rates) {
@@ -65,7 +65,8 @@ GpuProfile parse_gpu_profile(const std::string& yaml, const std::string& origin)
   const YamlEntry root = YamlEntry::parse(yaml, origin);
   if (!root.has("kvlens_gpu")) root.fail("not a GPU profile: it has no 'kvlens_gpu: 1'");
   if (const YamlEntry version = root.at("kvlens_gpu"); version.integer(1, INT32_MAX) > kVersion)
-    version.fail(fmt::format("this profile is too new; update KV Lens, which reads {}", kVersion));
+    version.fail(
+        fmt::format("this profile is too new; update KV Lens, which reads version {}", kVersion));
   const YamlEntry::Map found =
       root.members({"kvlens_gpu", "title", "device", "sources", "memory_gib", "bandwidth_gb_per_s",
                     "matrix_tops", "vector_tops", "compute_efficiency", "memory_efficiency",

@@ -18,7 +18,9 @@ void add_plan(const Estimate& estimate, Outlook& outlook) {
   try {
     plan.layers = estimate.decode_attention_by_layer();
   } catch (const InputError& error) {
-    remark(fmt::format("{} has no times: {}.", estimate.shard().name, error.what()), outlook);
+    remark(fmt::format("The latency of {} cannot be estimated: {}.", estimate.shard().name,
+                       error.what()),
+           outlook);
   }
   const auto point_at = [&](int64_t tokens) {
     OutlookPoint point{estimate.batch_bytes(tokens)};

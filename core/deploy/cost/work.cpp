@@ -109,8 +109,9 @@ void add_latent_attention(const LayerShape& shape, const Arithmetic& arithmetic,
                           const Sizes& sizes, Work& work) {
   const Expansion head = shape.mla.value();
   if (head.key == 0) {
-    throw InputError("layer {}: the capture does not give MLA's head sizes; name the config.json",
-                     shape.index);
+    throw InputError(
+        "layer {}: the capture does not give MLA's head sizes; use the model's config.json instead",
+        shape.index);
   }
   const bool expands = pass.new_tokens >= kFewestToExpand;
   const double latent = shape.dim.key;

@@ -18,7 +18,8 @@ struct Caution {
 };
 
 constexpr auto kCautions = std::to_array<Caution>({
-    {"The head size of {} is no power of two, so Hadamard mixes only blocks of channels.",
+    {"The head size of {} is no power of two, so the Hadamard rotation mixes channels only within "
+     "smaller blocks.",
      [](const Codec& codec, int dim, Side side) {
        return rotation_of(codec) == Rotation::hadamard &&
               codec.transforms.get<Rotate>().block(dim, side) != dim;
@@ -33,7 +34,7 @@ constexpr auto kCautions = std::to_array<Caution>({
      [](const Codec& codec, int dim, Side) {
        return storage_of(codec.scale).ggml_blocks && dim % kGgmlBlock != 0;
      }},
-    {"No engine serves the codecs of {}: they are KV Lens's own.",
+    {"No engine serves the codecs of {}: only KV Lens implements them.",
      [](const Codec& codec, int, Side) {
        return !codec.transforms.has_only<UndoRope, Split, Rotate>() ||
               codec.scale == ScaleRule::best_fit || codec.code == Code::trellis;

@@ -94,7 +94,8 @@ Timing SyntheticLayer::decode() {
 }
 
 Timing SyntheticLayer::attend() {
-  if (is_mla_) throw InputError("there is no kernel for MLA's attention, which is only estimated");
+  if (is_mla_)
+    throw InputError("there is no kernel for MLA attention, so it can be estimated but not timed");
   const Tensor outputs = stopwatch_.backend.allocate(
       DType::bfloat16, {queries_.extent.heads, queries_.extent.tokens, plain_.value.extent.dim});
   PagedAttention attention(cache_, queries_, outputs);

@@ -105,7 +105,7 @@ const Fit& Analyzer::fit(size_t layer, const LayerPlan& plan, Side side) {
   const FitUse use = fit_use(layer, plan, side);
   if (use.origin != FitOrigin::capture) return plan.calibrations[side]->layers.at(plan.shape.index);
   if (use.judged_from == 0)
-    throw InputError("layer {} has too few tokens to both calibrate a codec and judge it",
+    throw InputError("layer {} has too few tokens to calibrate a codec and still measure its error",
                      plan.shape.index);
   const std::tuple key{layer, side, codec};
   if (const auto found = own_fits_.find(key); found != own_fits_.end()) return found->second;

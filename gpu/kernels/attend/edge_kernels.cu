@@ -64,7 +64,7 @@ __device__ float store_scaled(const AttendJob& job, float x, uint32_t* pairs, fl
 /// Folds all of decoding that is the same for every key into the query; see folds.cuh.
 __global__ void prepare_kernel(const __grid_constant__ AttendJob job) {
   __shared__ float shared[kMaxAttendDim];
-  release_successor();
+  launch_dependents();
   if (blockIdx.x == 0) {
     if (thread_index() < kWarp) count_tiles(job);
     return;
@@ -179,8 +179,8 @@ struct BlockMerge {
 __global__ void __launch_bounds__(kMaxThreads)
     premerge_kernel(const __grid_constant__ AttendJob job) {
   __shared__ float4 row_outputs[kMaxThreads];
-  release_successor();
-  await_predecessor();
+  launch_dependents();
+  await_prior_grid();
   const Partials all(job, static_cast<int>(blockIdx.z), static_cast<int>(blockIdx.y));
   if (all.count <= kPremergedPartials) return;
   const int64_t first = all.first + blockIdx.x;
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const ChannelDecoder decoder({job.codecs.value.format, job.codecs.value.tables, head / job.group},
                                channel);
 
-  await_predecessor();
+  await_prior_grid();
   const Partials all(job, sequence, head);
   const BlockMerge merged(job, all.first, min(all.count, max_partials), 1, row_outputs);
   const float normalizer = merged.softmax.normalizer();

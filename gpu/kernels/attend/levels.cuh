@@ -71,8 +71,7 @@ struct SignedBytes : LevelsOf<Code::integer, 8> {
     unrolled<Count / 2>([&](int i) {
       const uint32_t raised =
           __byte_perm(words[i / 2] ^ 0x80808080U, kWholeHalves, i % 2 == 0 ? 0x5150 : 0x5352);
-      pairs[i] =
-          multiply_add_pairs(raised, float16_pair(1), float16_pair(1024 + 128) | kNegativeZeros);
+      pairs[i] = fma_half2(raised, float16_pair(1), float16_pair(1024 + 128) | kNegativeZeros);
     });
   }
 };
@@ -97,9 +96,8 @@ struct SmallIntegers : LevelsOf<Code::integer, Bits> {
       const int place = i % 2 * Bits;
       const uint32_t raised = masked_or(fours >> (i % 4 / 2 * 2 * Bits),
                                         ((1U << Bits) - 1) * kBothHalves << place, kWholeHalves);
-      pairs[i] =
-          multiply_add_pairs(raised, float16_pair(1, -place),
-                             float16_pair((1024 >> place) + (1 << (Bits - 1))) | kNegativeZeros);
+      pairs[i] = fma_half2(raised, float16_pair(1, -place),
+                           float16_pair((1024 >> place) + (1 << (Bits - 1))) | kNegativeZeros);
     });
   }
 };
@@ -122,8 +120,8 @@ struct Centroids : LevelsOf<Code::lloyd_max, Bits> {
   static constexpr int kTableEntries = 1 << (kInPairs ? 2 * Bits : Bits);
 
   __device__ static uint32_t entry(const float* levels, int index) {
-    return pair_of<DType::float16>(levels[index % (1 << Bits)],
-                                   kInPairs ? levels[index >> Bits] : 0);
+    return pack_half2<DType::float16>(levels[index % (1 << Bits)],
+                                      kInPairs ? levels[index >> Bits] : 0);
   }
 
   template <int Count>
@@ -146,7 +144,7 @@ struct TrellisLevels : LevelsOf<Code::trellis, Bits> {
 
   /// An index is a code with the subset's upper bit for its lowest, under the subset's lower bit.
   __device__ static uint32_t entry(const float* levels, int index) {
-    return pair_of<DType::float16>(levels[index % (1 << Bits) * 2 + (index >> Bits)], 0);
+    return pack_half2<DType::float16>(levels[index % (1 << Bits) * 2 + (index >> Bits)], 0);
   }
 
   template <int Count>

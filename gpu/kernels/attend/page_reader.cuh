@@ -122,8 +122,7 @@ struct PageReader {
     Levels::template expand<Count>(words, table, pairs);
     if constexpr (Layout::kGgml) {
       const uint32_t step = half_at(tile, row, block * kGgmlBlockBytes) * kBothHalves;
-      unrolled<Count / 2>(
-          [&](int i) { pairs[i] = multiply_add_pairs(pairs[i], step, kNegativeZeros); });
+      unrolled<Count / 2>([&](int i) { pairs[i] = fma_half2(pairs[i], step, kNegativeZeros); });
     }
   }
 

@@ -99,10 +99,10 @@ class RunningAttention {
         const uint32_t keys[] = {pairs[0][2 * i], pairs[1][2 * i], pairs[0][2 * i + 1],
                                  pairs[1][2 * i + 1]};
         const uint32_t* query = &query_[piece * kKeyPiece / 2 + 2 * i];
-        multiply_tiles<kKeyType>(products, keys, query[0], query[1]);
+        mma_16x8x16<kKeyType>(products, keys, query[0], query[1]);
         if constexpr (kMayCorrect) {
-          multiply_tiles<kKeyType>(squares[0], keys, keys[0], keys[2]);
-          multiply_tiles<kKeyType>(squares[1], keys, keys[1], keys[3]);
+          mma_16x8x16<kKeyType>(squares[0], keys, keys[0], keys[2]);
+          mma_16x8x16<kKeyType>(squares[1], keys, keys[1], keys[3]);
         }
       });
     });
@@ -136,8 +136,8 @@ class RunningAttention {
         cos_sin_pairs[j] =
             cosine_and_sine(__fmul_rn(static_cast<float>(position + token(j % 2)), frequency));
       });
-      multiply_tiles<DType::float16>(products, cos_sin_pairs, query_on_mean_[2 * i],
-                                     query_on_mean_[2 * i + 1]);
+      mma_16x8x16<DType::float16>(products, cos_sin_pairs, query_on_mean_[2 * i],
+                                  query_on_mean_[2 * i + 1]);
     });
   }
 
@@ -146,7 +146,7 @@ class RunningAttention {
   __device__ __forceinline__ static uint32_t cosine_and_sine(float angle) {
     const float periods = fmaf(angle, 0.159154943F, 0x1.8p23F) - 0x1.8p23F;
     const float rest = fmaf(periods, 1.74845553e-7F, fmaf(periods, -6.28318548F, angle));
-    return pair_of<DType::float16>(__cosf(rest), __sinf(rest));
+    return pack_half2<DType::float16>(__cosf(rest), __sinf(rest));
   }
 
   /// weights = p · step, where p = 2^(score − row_max), laid out for `accumulate_values`.
@@ -168,10 +168,11 @@ class RunningAttention {
       float p[] = {quick_exp2(scores[2 * which] - softmax_[0].row_max),
                    quick_exp2(scores[2 * which + 1] - softmax_[1].row_max)};
       const uint32_t pair =
-          pair_of<kValueType>(p[0] * scales[which].step, p[1] * scales[which].step);
+          pack_half2<kValueType>(p[0] * scales[which].step, p[1] * scales[which].step);
       unrolled<2>([&](int h) {
         // bfloat16 is coarse enough for `sum_exp` to need the weights as they are rounded.
-        softmax_[h].sum_exp += kValueType == DType::bfloat16 ? half_of<kValueType>(pair, h) : p[h];
+        softmax_[h].sum_exp +=
+            kValueType == DType::bfloat16 ? unpack_half2<kValueType>(pair, h) : p[h];
         softmax_[h].sum_offset = fmaf(p[h], scales[which].offset, softmax_[h].sum_offset);
       });
       weights[which] = transposed(pair);
@@ -186,12 +187,12 @@ class RunningAttention {
     });
     // The product wants pairs of tokens, not of channels.
     unrolled<kValueSpan / 2>([&](int i) {
-      multiply_tiles<kValueType>(outputs_[i],
-                                 {__byte_perm(pairs[0][i], pairs[1][i], 0x5410),
-                                  __byte_perm(pairs[0][i], pairs[1][i], 0x7632),
-                                  __byte_perm(pairs[2][i], pairs[3][i], 0x5410),
-                                  __byte_perm(pairs[2][i], pairs[3][i], 0x7632)},
-                                 weights[0], weights[1]);
+      mma_16x8x16<kValueType>(outputs_[i],
+                              {__byte_perm(pairs[0][i], pairs[1][i], 0x5410),
+                               __byte_perm(pairs[0][i], pairs[1][i], 0x7632),
+                               __byte_perm(pairs[2][i], pairs[3][i], 0x5410),
+                               __byte_perm(pairs[2][i], pairs[3][i], 0x7632)},
+                              weights[0], weights[1]);
     });
   }
 

@@ -25,8 +25,8 @@ struct Stream {
                                              int skipped, int count, Attention& attention) {
     const TokenRange visible = job.table.visible(sequence, job.spec);
     const int first = static_cast<int>(visible.begin) / kPageUnit + skipped;
-    const BySide<const uint8_t*> tables{block_memory(), block_memory() + Keys::kTableBytes};
-    uint8_t* ring = block_memory() + kTableBytes + warp_index() * kRingTiles * kTileBytes;
+    const BySide<const uint8_t*> tables{dynamic_shared(), dynamic_shared() + Keys::kTableBytes};
+    uint8_t* ring = dynamic_shared() + kTableBytes + warp_index() * kRingTiles * kTileBytes;
     const uint8_t* keys = job.pools.key.vector(kv_head, 0);
     const uint8_t* values = job.pools.value.vector(kv_head, 0);
 
@@ -34,7 +34,7 @@ struct Stream {
     int slot = 0;
 #pragma unroll 1
     for (int ahead = 0; ahead < count + kRingTiles - 1; ++ahead) {
-      await_copies<kRingTiles - 2>();
+      wait_for_copies<kRingTiles - 2>();
       __syncwarp(kFullMask);
       if (ahead < count) {
         if (ahead % kWarp == 0) {
@@ -76,9 +76,9 @@ __device__ int sequence_of(const AttendJob& job, int tile, int sequence) {
 template <typename Stream>
 __global__ void __launch_bounds__(Stream::kMaxWarps* kWarp, 1)
     stream_kernel(const __grid_constant__ AttendJob job) {
-  release_successor();
-  Stream::Keys::fill_table(job.codecs.key, block_memory());
-  Stream::Values::fill_table(job.codecs.value, block_memory() + Stream::Keys::kTableBytes);
+  launch_dependents();
+  Stream::Keys::fill_table(job.codecs.key, dynamic_shared());
+  Stream::Values::fill_table(job.codecs.value, dynamic_shared() + Stream::Keys::kTableBytes);
   __syncthreads();
 
   // Counted across the blocks, so that a short cache still spreads over the whole GPU.
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(Stream::kMaxWarps* kWarp, 1)
   const int first_head = kv_head * job.group + skipped_heads;
   const int heads = min(job.group - skipped_heads, kHeadsPerTile);
 
-  await_predecessor();
+  await_prior_grid();
   const int share = job.tiles_per_worker();
   const int end = min((worker + 1) * share, job.first_tiles[job.sequences]);
   int sequence = 0;

@@ -52,7 +52,8 @@ struct FetchedRun {
     if (dtype == DType::float32)
       return unrolled<kRun>([&](int i) { x[i] = float_from_bits(words[i]); });
     with_half_type(dtype, [&](auto type) {
-      unrolled<kRun>([&](int i) { x[i] = half_of<decltype(type)::value>(words[i / 2], i % 2); });
+      unrolled<kRun>(
+          [&](int i) { x[i] = unpack_half2<decltype(type)::value>(words[i / 2], i % 2); });
     });
   }
 };
@@ -86,9 +87,9 @@ struct alignas(16) Panel {
     uint32_t high[kRun / 2];
     uint32_t low[kRun / 2];
     unrolled<kRun / 2>([&](int i) {
-      high[i] = pair_of<kType>(x[2 * i], x[2 * i + 1]);
-      low[i] = pair_of<kType>(x[2 * i] - half_of<kType>(high[i], 0),
-                              x[2 * i + 1] - half_of<kType>(high[i], 1));
+      high[i] = pack_half2<kType>(x[2 * i], x[2 * i + 1]);
+      low[i] = pack_half2<kType>(x[2 * i] - unpack_half2<kType>(high[i], 0),
+                                 x[2 * i + 1] - unpack_half2<kType>(high[i], 1));
     });
     set_high(row, column, high);
     *reinterpret_cast<uint4*>(&parts[1][row][column]) = {low[0], low[1], low[2], low[3]};
@@ -141,7 +142,7 @@ struct Patch {
                                  const uint32_t(&column_part)[2][4]) {
       unrolled<8>([&](int i) {
         const uint32_t* column = column_part[i % 4 / 2] + i % 2 * 2;
-        multiply_tiles<DType::bfloat16>(sums[i], row_part[i / 4], column[0], column[1]);
+        mma_16x8x16<DType::bfloat16>(sums[i], row_part[i / 4], column[0], column[1]);
       });
     };
     if constexpr (RowParts == 2) add_product(rows[1], columns[0]);

@@ -90,7 +90,7 @@ struct ScoreMemory {
 template <bool Usual, bool RoundsQueries>
 __global__ void __launch_bounds__(kPanelThreads, RoundsQueries ? 2 : 3)
     score_kernel(const __grid_constant__ Band band) {
-  auto& at = *reinterpret_cast<ScoreMemory*>(block_memory());
+  auto& at = *reinterpret_cast<ScoreMemory*>(dynamic_shared());
   const BlockPlace place(band);
   const int64_t first_token = place.index * kTile;
   if (!describe_rows(band, place.first_row, {first_token, first_token + kTile}, at.rows)) return;
@@ -214,7 +214,7 @@ struct Weights {
 /// One split's share of the exact outputs and of their errors.
 template <bool Usual>
 __global__ void __launch_bounds__(kPanelThreads, 3) mix_kernel(const __grid_constant__ Band band) {
-  auto& at = *reinterpret_cast<MixMemory*>(block_memory());
+  auto& at = *reinterpret_cast<MixMemory*>(dynamic_shared());
   const BlockPlace place(band);
   const auto channel_tiles = ceil_div<int64_t>(band.values.extent.dim, kTile);
   const int64_t split = place.index / channel_tiles;

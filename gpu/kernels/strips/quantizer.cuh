@@ -166,7 +166,8 @@ class StripQuantizer {
   __device__ __forceinline__ void with_arithmetic(Use use) const {
     if (format_.arithmetic == DType::float32) return use([](float value) { return value; });
     if (format_.arithmetic == DType::bfloat16)
-      return use([](float value) { return float_from_bits(pair_of<DType::bfloat16>(0, value)); });
+      return use(
+          [](float value) { return float_from_bits(pack_half2<DType::bfloat16>(0, value)); });
     use([](float value) { return narrowed(value, DType::float16); });
   }
 

@@ -115,7 +115,7 @@ class StripRotation {
     const int to = lane_index() / 8;
     const int mixed = block_ >= 4 * kStrip ? 3 : block_ / kStrip - 1;
     const float entry = ((from ^ to) & ~mixed) != 0 ? 0 : __popc(from & to & mixed) == 1 ? -1 : 1;
-    const uint32_t plus = pair_of<Type>(entry, (lane_index() & 4) != 0 ? -entry : entry);
+    const uint32_t plus = pack_half2<Type>(entry, (lane_index() & 4) != 0 ? -entry : entry);
     const auto factor = [&](int row, int column) {
       return (row & column) == 1 || (row & column) == 2 ? plus ^ 0x80008000U : plus;
     };
@@ -123,8 +123,8 @@ class StripRotation {
       float sums[4] = {};
       unrolled<2>([&](int half) {
         const uint32_t* a = &pairs[quad / 4 * 8 + half * 4];
-        multiply_tiles<Type>(sums, {a[0], a[1], a[2], a[3]}, factor(2 * half, quad % 4),
-                             factor(2 * half + 1, quad % 4));
+        mma_16x8x16<Type>(sums, {a[0], a[1], a[2], a[3]}, factor(2 * half, quad % 4),
+                          factor(2 * half + 1, quad % 4));
       });
       unrolled<4>([&](int i) { x[4 * quad + i] = sums[i]; });
     });

@@ -11,13 +11,13 @@ namespace kvlens::gpu {
 namespace {
 
 constexpr int kThreads = kStripWarps * kWarp;
-constexpr int kBlocksPerProcessor = 4;
+constexpr int kBlocksPerSm = 4;
 constexpr int kSweepTilesPerWarp = 32;
 /// Few, since memory takes writes faster when they come nearly in order.
 constexpr int kCodingTilesPerWarp = 2;
 
 template <typename Specialization>
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     encode_kernel(const __grid_constant__ StripJob given) {
   const StripJob& job = Specialization::specialize(given);
   const Worker<typename Specialization::Rounder> worker(job, StripTask::encode, job.plain.data);
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 }
 
 template <typename Specialization>
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     decode_kernel(const __grid_constant__ StripJob given) {
   const StripJob& job = Specialization::specialize(given);
   const Worker<typename Specialization::Rounder> worker(job, StripTask::decode, job.plain.data);
@@ -108,7 +108,7 @@ __device__ __forceinline__ float count(Test test) {
 
 /// Sums the error in the rotated basis, where it is the same but for a factor.
 template <typename Specialization>
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     sweep_kernel(const __grid_constant__ StripJob given, const __grid_constant__ TensorBatch batch,
                  int first_quantized, int end_quantized, HeadSums* partials) {
   const StripJob& job = Specialization::specialize(given);

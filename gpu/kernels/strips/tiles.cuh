@@ -41,8 +41,8 @@ struct TileWalk {
   /// `work(token)` overlaps its refilling.
   template <typename Fetch, typename Take, typename Work>
   __device__ __forceinline__ void run(Fetch fetch, Take take, Work work) const {
-    release_successor();
-    await_predecessor();
+    launch_dependents();
+    await_prior_grid();
     const auto start = [&](int token, int slot) {
       if (token < tokens) fetch(token, slot);
       commit_copies();
@@ -51,7 +51,7 @@ struct TileWalk {
     for (int slot = 0; slot < 2; ++slot) start(first_token + slot * stride, slot);
 #pragma unroll 1
     for (int token = first_token, slot = 0; token < tokens; token += stride, slot ^= 1) {
-      await_copies<1>();
+      wait_for_copies<1>();
       __syncwarp(kFullMask);
       take(token, slot);
       __syncwarp(kFullMask);
@@ -95,8 +95,10 @@ class PlainTiles {
   __device__ __forceinline__ void fetch(int token, uint8_t* tile) const {
     each_piece(
         token, tile,
-        [](uint4* shared, uint4* global, bool real) { copy_async(shared, global, real); },
-        [](uint16_t* shared, uint16_t* global, bool real) { *shared = real ? *global : 0; });
+        [](uint4* shared, uint4* global, bool in_bounds) { copy_async(shared, global, in_bounds); },
+        [](uint16_t* shared, uint16_t* global, bool in_bounds) {
+          *shared = in_bounds ? *global : 0;
+        });
   }
 
   template <int Count>
@@ -111,12 +113,12 @@ class PlainTiles {
     } else {
       with_half_type(dtype_, [&](auto type) {
         put<kStrip / 2>(
-            tile, [&](int i) { return pair_of<decltype(type)::value>(x[2 * i], x[2 * i + 1]); });
+            tile, [&](int i) { return pack_half2<decltype(type)::value>(x[2 * i], x[2 * i + 1]); });
       });
     }
     __syncwarp(kFullMask);
-    const auto store = [](auto* shared, auto* global, bool real) {
-      if (real) *global = *shared;
+    const auto store = [](auto* shared, auto* global, bool in_bounds) {
+      if (in_bounds) *global = *shared;
     };
     each_piece(token, tile, store, store);
   }

@@ -15,7 +15,7 @@ struct Worker {
         rotation(at, walk.channel),
         quantizer(at, walk),
         incoming_bytes(job.incoming_bytes(task)),
-        memory(block_memory() + warp_index() * job.warp_bytes(task)) {}
+        memory(dynamic_shared() + warp_index() * job.warp_bytes(task)) {}
 
   __device__ uint8_t* incoming(int slot) const { return memory + slot * incoming_bytes; }
   __device__ uint8_t* outgoing() const { return incoming(2); }
@@ -70,7 +70,7 @@ struct Worker {
     with_half_type(plain.dtype(), [&](auto type) {
       constexpr DType kType = decltype(type)::value;
       if (rotates) return rotation.rotate_pairs<kType>(pairs, x);
-      each_value([&](int i) { x[i] = half_of<kType>(pairs[i / 2], i % 2); });
+      each_value([&](int i) { x[i] = unpack_half2<kType>(pairs[i / 2], i % 2); });
     });
   }
 
