@@ -16,11 +16,13 @@ ExportChoiceBar::ExportChoiceBar() {
   ranks_->setRange(1, kMaxRanks);
   ranks_->setPrefix("TP ");
   ranks_->setToolTip("The tensor-parallel size. This engine needs the scales of each rank.");
-  QHBoxLayout* row = row_of({new QLabel("Engine"), target_, fork_, convention_, ranks_, nullptr});
-  row->setContentsMargins(0, 0, 0, 0);
-  row->setStretch(3, 9);
+  QHBoxLayout* row = row_of({new QLabel("Engine"), target_, convention_, ranks_, nullptr});
+  row->setStretch(2, 9);
   convention_->setMaximumWidth(fontMetrics().horizontalAdvance("activation_quanter______"));
-  setLayout(row);
+  auto* column = new QVBoxLayout(this);
+  column->setContentsMargins(0, 0, 0, 0);
+  column->addLayout(row);
+  column->addWidget(fork_);
   present({}, {});
   for (QComboBox* box : {target_, convention_})
     connect(box, &QComboBox::activated, this, &ExportChoiceBar::choose);

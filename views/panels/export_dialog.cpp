@@ -63,8 +63,7 @@ void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
   choice_->present(choice, preview);
   show_preview(*files_, preview, *choice.engine);
   layers_->setHeaderLabels(
-      {"Layer", "This plan",
-       preview.result ? "What " + engine + " will run" : "Nearest plan in " + engine});
+      {"Layer", "This plan", preview.result ? engine + " will run" : "Nearest plan"});
   show_layers(plan, preview.served);
   if (preview.result) {
     outcome_->setText(

@@ -32,7 +32,7 @@ std::string scaled_value_label(const Codec& codec) {
 std::string code_usage_summary(const CodeUsage& usage) {
   std::string summary = fmt::format(
       "{} of {} codes used  ·  Entropy: {} of {} bits  ·  Clipped: {} of the values, causing {} of "
-      "the error  ·  Flushed to zero: {}",
+      "the error  ·  Flushed\u00A0to\u00A0zero:\u00A0{}",
       std::ranges::count_if(usage.codes, [](const CodeUse& use) { return use.count > 0; }),
       usage.codes.size(), number_text(usage.entropy()), usage.bits,
       percent_text(share_of_values(usage, usage.clipped.count)),

@@ -25,7 +25,7 @@ constexpr std::string_view kPageStart = R"(<!DOCTYPE html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
-body { max-width: 64em; margin: 2em auto; padding: 0 1em }
+body { max-width: 70em; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.6em; overflow-wrap: anywhere } h2 { font-size: 1.2em; margin: 2em 0 .3em }
 p, li { margin: .3em 0; opacity: .85; white-space: pre-line }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; margin: .8em 0 }

@@ -134,10 +134,11 @@ class ChartDrawing {
     return stroked(path, Colour::fault(), 2);
   }
 
-  /// To the right of their points, unless that would cover another label.
+  /// To the right of their points, where they fit and cover no other label.
   std::string point_labels() const {
     constexpr double kLineHeight = 11;
     constexpr double kLetterWidth = 6;
+    constexpr double kRightMargin = 60;
     struct Label {
       double left, right, y;
     };
@@ -149,6 +150,7 @@ class ChartDrawing {
         const double left = x_of(series.x[i]) + 6;
         const Label label{left, left + kLetterWidth * static_cast<double>(text.size()),
                           y_of(series.y[i])};
+        if (label.right > svg::kWidth + kRightMargin) continue;
         if (std::ranges::any_of(placed, [&](const Label& other) {
               return std::abs(other.y - label.y) < kLineHeight && other.left < label.right + 12 &&
                      label.left < other.right + 12;

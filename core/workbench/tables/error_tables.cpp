@@ -150,7 +150,7 @@ Table scale_table(const Focus& focus, const Analysis& analysis) {
   if (table.notes.empty())
     table.notes = {
         "All scales of this plan are dynamic, so there is nothing to calibrate or load."};
-  table.add({"Layer"}, layers,
+  table.add(Column::of_text("Layer"), layers,
             [](const LayerPlan& layer) { return count_cell(layer.shape.index); });
   table.add(Column::of_text(focus.title(side), "The layer's codec"), layers,
             [&](const LayerPlan& layer) {
