@@ -110,12 +110,13 @@ def test_a_hub_token_reaches_no_study_report_or_log(cli, model, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_save_that_is_cut_short_leaves_the_old_file(cli, tmp_path, stop):
+def test_a_save_that_is_cut_short_leaves_the_old_file(cli, sample_capture, tmp_path, stop):
     side = torch.ones(8, 16384, 512, dtype=torch.bfloat16)
     save_file({"layers.0.key": side, "layers.0.value": side.clone()}, tmp_path / "c.safetensors")
     (tmp_path / "out").mkdir()
     study = tmp_path / "out" / "a.kvstudy"
-    study.write_text("old")
+    cli("study", sample_capture, "--preset", "none", "--results-only", "-o", study)
+    old = study.read_bytes()
     command = [cli.path, "study", tmp_path / "c.safetensors", "--preset", "none", "-o", study]
     with subprocess.Popen(
         command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -124,7 +125,7 @@ def test_a_save_that_is_cut_short_leaves_the_old_file(cli, tmp_path, stop):
             time.sleep(0.001)
         process.send_signal(stop)
     assert process.returncode == -stop
-    assert study.read_text() == "old"
+    assert study.read_bytes() == old
     assert stop == signal.SIGKILL or os.listdir(study.parent) == ["a.kvstudy"]
 
 

@@ -46,6 +46,13 @@ Cell estimated(Cell cell) {
   return cell;
 }
 
+void Table::add_by_row(Column column, size_t row_count,
+                       const std::function<Cell(size_t)>& cell_of) {
+  columns.push_back(std::move(column));
+  rows.resize(row_count);
+  for (size_t row = 0; row < row_count; ++row) rows[row].push_back(cell_of(row));
+}
+
 void Table::remove_column(std::string_view heading) {
   const auto index = std::ranges::find(columns, heading, &Column::heading) - columns.begin();
   columns.erase(columns.begin() + index);

@@ -54,13 +54,14 @@ struct Table {
 
   /// Adds a column with a row for each item.
   template <typename Items, typename CellOf>
-  void add(Column column, Items&& items, CellOf cell_of) {
-    columns.push_back(std::move(column));
-    rows.resize(std::ranges::size(items));
-    size_t row = 0;
-    for (const auto& item : items) rows[row++].push_back(std::invoke(cell_of, item));
+  void add(Column column, const Items& items, CellOf cell_of) {
+    auto item = items.begin();
+    const std::function<Cell(size_t)> next = [&](size_t) { return std::invoke(cell_of, *item++); };
+    const size_t row_count = items.size();
+    add_by_row(std::move(column), row_count, next);
   }
-
+  /// Adds a column, and asks for its cells from the first row on.
+  void add_by_row(Column column, size_t row_count, const std::function<Cell(size_t)>& cell_of);
   /// There must be one with this heading.
   void remove_column(std::string_view heading);
 

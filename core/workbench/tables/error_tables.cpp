@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "core/base/text.h"
 #include "core/runtime/codec/codec_table.h"
@@ -60,8 +59,8 @@ std::string scale_source(FitOrigin origin) {
 
 Table error_table(std::span<const Analysis> analyses, Labels labels) {
   Table table;
-  table.add(preset_column(), std::views::iota(size_t{0}, analyses.size()),
-            [&](size_t i) { return preset_cell(labels, i, analyses[i].plan.name); });
+  table.add_by_row(preset_column(), analyses.size(),
+                   [&](size_t i) { return preset_cell(labels, i, analyses[i].plan.name); });
   const auto size_of = [](const Analysis& one) { return footprint(one.plan, one.tokens); };
   table.add(bits_column(), analyses,
             [&](const Analysis& one) { return bits_cell(size_of(one).bits_per_value()); });
@@ -112,12 +111,11 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
   });
   std::vector<Cell> means{{"mean"}};
   for (const Metric metric : kMetrics) {
-    table.add(metric_column(metric, layers.front().shape),
-              std::views::iota(size_t{0}, layers.size()), [&](size_t i) {
-                Cell cell = number_cell(analysis.if_quantized[i].mean(metric));
-                if (layers[i].ignored) cell.text = "(" + cell.text + ")";
-                return cell;
-              });
+    table.add_by_row(metric_column(metric, layers.front().shape), layers.size(), [&](size_t i) {
+      Cell cell = number_cell(analysis.if_quantized[i].mean(metric));
+      if (layers[i].ignored) cell.text = "(" + cell.text + ")";
+      return cell;
+    });
     means.push_back(number_cell(analysis.mean(metric)));
   }
   if (std::ranges::any_of(layers, [](const LayerPlan& layer) {
@@ -156,12 +154,13 @@ Table scale_table(const Focus& focus, const Analysis& analysis) {
             [&](const LayerPlan& layer) {
               return Cell{label_of(layer.codecs[side]) + (layer.ignored ? " (ignored)" : "")};
             });
-  table.add(Column::of_text("Scale source",
-                            "A dynamic scale is computed as tokens arrive. The others are fixed."),
-            std::views::iota(size_t{0}, layers.size()), [&](size_t i) {
-              if (!layers[i].codecs[side].is_lossy()) return Cell();
-              return Cell{scale_source(analysis.if_quantized[i].scales[side].use.origin)};
-            });
+  table.add_by_row(
+      Column::of_text("Scale source",
+                      "A dynamic scale is computed as tokens arrive. The others are fixed."),
+      layers.size(), [&](size_t i) {
+        if (!layers[i].codecs[side].is_lossy()) return Cell();
+        return Cell{scale_source(analysis.if_quantized[i].scales[side].use.origin)};
+      });
   const auto add_scale = [&](Column column, float ScaleReport::*which) {
     table.add(std::move(column), analysis.if_quantized, [&](const LayerErrors& errors) {
       const float scale = errors.scales[side].*which;

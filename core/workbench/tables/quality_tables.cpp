@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <ranges>
 
 namespace kvlens {
 namespace {
@@ -18,14 +17,14 @@ Table needle_grid_table(const NeedleResult& result, size_t score, Labels labels)
             [](int64_t length) { return Cell{std::to_string(length)}; });
   const auto depths = static_cast<int>(grid.depths.size());
   for (int depth = 0; depth < depths; ++depth) {
-    table.add({fmt::format("{}%", grid.depths[depth])},
-              std::views::iota(0, static_cast<int>(grid.lengths.size())), [&](int length) {
-                const int cell = length * depths + depth;
-                const int found = result.found_in(cell, result.scores[score]);
-                return Cell{fmt::format("{}{}/{}", result.is_evidence(cell) ? "" : "?", found,
-                                        grid.repeats),
-                            found};
-              });
+    table.add_by_row(
+        {fmt::format("{}%", grid.depths[depth])}, grid.lengths.size(), [&](size_t length) {
+          const int cell = static_cast<int>(length) * depths + depth;
+          const int found = result.found_in(cell, result.scores[score]);
+          return Cell{
+              fmt::format("{}{}/{}", result.is_evidence(cell) ? "" : "?", found, grid.repeats),
+              found};
+        });
   }
   return table;
 }
@@ -43,7 +42,7 @@ std::string scored_text(const Quality& quality) {
 Table quality_table(std::span<const SharedQuality> qualities, const std::string& model,
                     Labels labels, const std::string& missing) {
   Table table{.title = title_for("Next-token predictions", model)};
-  table.add(preset_column(), std::views::iota(size_t{0}, qualities.size()), [&](size_t i) {
+  table.add_by_row(preset_column(), qualities.size(), [&](size_t i) {
     return preset_cell(labels, i, qualities[i] ? qualities[i]->plan.name : "");
   });
   const auto add = [&](Column column, Cell (*cell_of)(const Quality&)) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/base/text.h"
 
@@ -76,11 +75,10 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
   std::vector<const PlanLatency*> timed{&latency.unquantized};
   for (const PlanLatency& plan : latency.plans) timed.push_back(&plan);
   Table table{.title = "Latency", .caption = latency_method(latency, plans)};
-  table.add(Column::of_text("Preset", "Ignored layers are timed as bf16"),
-            std::views::iota(size_t{0}, timed.size()), [&](size_t i) {
-              return i == 0 ? Cell{kUnquantizedName}
-                            : preset_cell(labels, i - 1, plans[i - 1].name);
-            });
+  table.add_by_row(
+      Column::of_text("Preset", "Ignored layers are timed as bf16"), timed.size(), [&](size_t i) {
+        return i == 0 ? Cell{kUnquantizedName} : preset_cell(labels, i - 1, plans[i - 1].name);
+      });
   constexpr std::array kExplanations{
       "Quantizing every token's key and value into the cache; for bf16, a copy",
       "Dequantizing the whole cache back to bf16", "Attention for one new token of each sequence"};
