@@ -92,12 +92,12 @@ struct TransformFits : WithAllTransforms<ArraysOfEach> {};
 template <typename... All>
 struct TablesOfEach : OneOfEach<typename All::Tables...> {
   template <typename Transform>
-  KVLENS_PORTABLE typename Transform::Tables& of() {
-    return *this;
+  KVLENS_PORTABLE auto& of() {
+    return this->template get<typename Transform::Tables>();
   }
   template <typename Transform>
-  KVLENS_PORTABLE const typename Transform::Tables& of() const {
-    return *this;
+  KVLENS_PORTABLE const auto& of() const {
+    return this->template get<typename Transform::Tables>();
   }
 
   template <typename Team>
