@@ -7,17 +7,65 @@
 
 namespace kvlens {
 
-Compute choose_compute(DeviceChoice choice) {
-  if (choice == DeviceChoice::cpu)
-    return {make_cpu_backend(), Device::cpu, "--device cpu was given"};
-  try {
-    std::shared_ptr<Backend> backend = make_cuda_backend();
-    if (const auto problem = forward_cuda_problem()) return {backend, Device::cpu, *problem};
-    return {backend, Device::cuda, ""};
-  } catch (const CudaUnavailable& reason) {
-    if (choice == DeviceChoice::cuda) throw InputError("--device cuda: {}", reason.what());
-    return {make_cpu_backend(), Device::cpu, reason.what()};
+namespace {
+
+class LocalCompute : public Compute {
+ public:
+  explicit LocalCompute(DeviceChoice choice) : choice_(choice) {}
+
+  std::shared_ptr<Backend> backend() override { return devices().backend; }
+  Device model_device() override { return devices().model; }
+  std::string cpu_reason() override { return devices().cpu_reason; }
+
+  Capture capture(const PreparedRun& run, const Progress& progress) override {
+    return capture_model(run, checked_model_device(), progress);
   }
+
+  std::unique_ptr<LanguageModel> load_model(const ModelFiles& files) override {
+    return make_language_model(files, make_backend(checked_model_device()));
+  }
+
+ private:
+  struct Devices {
+    std::shared_ptr<Backend> backend;
+    Device model;
+    std::string cpu_reason;
+  };
+
+  Devices look_for_devices() const {
+    if (choice_ == DeviceChoice::cpu)
+      return {make_cpu_backend(), Device::cpu, "--device cpu was given"};
+    try {
+      std::shared_ptr<Backend> cuda = make_cuda_backend();
+      if (const auto problem = forward_cuda_problem()) return {cuda, Device::cpu, *problem};
+      return {cuda, Device::cuda, ""};
+    } catch (const CudaUnavailable& reason) {
+      if (choice_ == DeviceChoice::cuda) throw InputError("--device cuda: {}", reason.what());
+      return {make_cpu_backend(), Device::cpu, reason.what()};
+    }
+  }
+
+  const Devices& devices() {
+    const std::scoped_lock lock(mutex_);
+    if (!devices_) devices_ = look_for_devices();
+    return *devices_;
+  }
+
+  Device checked_model_device() {
+    if (choice_ == DeviceChoice::cuda && model_device() != Device::cuda)
+      throw InputError("--device cuda: {}", cpu_reason());
+    return model_device();
+  }
+
+  DeviceChoice choice_;
+  std::mutex mutex_;
+  std::optional<Devices> devices_;
+};
+
+}  // namespace
+
+std::shared_ptr<Compute> make_compute(DeviceChoice choice) {
+  return std::make_shared<LocalCompute>(choice);
 }
 
 std::shared_ptr<Backend> make_backend(Device device) {

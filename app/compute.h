@@ -4,26 +4,19 @@
 #include <memory>
 #include <string>
 
-#include "core/runtime/backend/backend.h"
+#include "core/workbench/compute.h"
 
 namespace kvlens {
 
 enum class DeviceChoice { automatic, cpu, cuda };
-
 inline const std::map<std::string, DeviceChoice> kDeviceChoices{
     {"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}};
 
-/// Where the work runs.
-struct Compute {
-  std::shared_ptr<Backend> backend;
-  Device model_device = Device::cpu;
-  std::string cpu_reason;  ///< why some of it runs on the CPU; empty if none does
-};
+/// CUDA or the CPU, with LibTorch for the model. It looks for the GPU at its first use, so a
+/// command that needs no device starts at once.
+std::shared_ptr<Compute> make_compute(DeviceChoice choice);
 
-/// Throws `InputError` if CUDA is asked for and cannot be had.
-Compute choose_compute(DeviceChoice choice);
-
-/// A further one, for another thread, on a device that `choose_compute` has found usable.
+/// A further backend, on a device that is known to work.
 std::shared_ptr<Backend> make_backend(Device device);
 
 }  // namespace kvlens

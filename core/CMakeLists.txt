@@ -35,8 +35,6 @@ kvlens_floor(runtime ON base ALONE
   runtime/backend/cpu/attention_error_kernels.cpp
   runtime/backend/cpu/codec_kernels.cpp)
 target_link_libraries(kvlens_runtime PRIVATE hwy::hwy)
-# GCC takes `Fit{.scale = ...}` for leaving out the arrays of the transforms, which are its base.
-target_compile_options(kvlens_runtime PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>)
 # Lets loops that choose between numbers be vectorised; it changes no result.
 set_source_files_properties(runtime/backend/cpu/staged_kernels.cpp
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

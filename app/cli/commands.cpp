@@ -1,22 +1,17 @@
 #include "app/cli/commands.h"
 
-#include <nlohmann/json.hpp>
-
-#include "app/calibration_texts.h"
 #include "app/cli/console.h"
-#include "app/cli/model_run.h"
-#include "app/cli/reports.h"
-#include "core/base/text.h"
+#include "app/cli/json_results.h"
+#include "core/deploy/engines/plan_warnings.h"
 #include "core/deploy/import/audit.h"
-#include "core/measure/errors/analyzer.h"
+#include "core/measure/calibration/calibrate.h"
 #include "core/model/capture/capture_file.h"
-#include "core/model/forward/forward.h"
-#include "core/model/weights/checkpoint_scales.h"
-#include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_edits.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
-#include "core/workbench/study/study_file.h"
+#include "core/workbench/tables/error_tables.h"
+#include "core/workbench/tables/plan_tables.h"
+#include "core/workbench/tables/timing_tables.h"
 
 namespace kvlens::cli {
 namespace {
@@ -35,108 +30,104 @@ constexpr std::array kBenchPresets{"none",
                                    "q4_0",
                                    "lens4"};
 
-/// The preset with its new fits, and the model that they are for.
-std::pair<Preset, ModelShape> with_new_fits(const Options& options,
-                                            std::vector<std::string>& notes) {
-  const Imported unbound = options.presets().front();
-  options.check_spares(unbound);
-  if (!options.from_checkpoint) check_calibratable(unbound.preset);
-  const auto preset_for = [&](const ModelShape& shape) {
-    return with_observer(options.for_model(unbound, shape).preset, options.observer,
-                         options.percentile);
-  };
-  if (options.from_checkpoint) {
-    if (is_capture_file(options.input))
-      throw InputError("--from-checkpoint needs a model, and {} is a capture", options.input);
-    const ModelShape shape = load_model_shape(options.input, console_progress());
-    return {with_checkpoint_scales(preset_for(shape),
-                                   ModelSource(options.input, console_progress()).weights_folder(),
-                                   shape),
-            shape};
-  }
-  CalibrationRequest request{options.input, options.calibration_files, options.tokens,
-                             options.dtype.value_or(DType::float32)};
-  if (is_capture_file(options.input)) {
-    request.model.reset();
-    request.files.insert(request.files.begin(), options.input);
-  }
-  const Compute compute =
-      request.model ? compute_for_model(options) : choose_compute(options.device);
-  const std::vector<CalibrationText> texts =
-      calibration_texts(request, compute.model_device, notes, console_progress());
-  const ModelShape& shape = texts[0].capture.shape;
-  return {calibrated(preset_for(shape), texts, *compute.backend, console_progress()), shape};
-}
-
 }  // namespace
 
 void capture(const Options& options) {
-  options.check_output_file();
-  const Compute compute = compute_for_model(options);
-  const PreparedRun run =
-      prepare_run(model_request(options, Reach::cache), Reach::cache, console_progress());
-  print_warnings(run.notes);
-  const Capture capture = capture_model(run, compute.model_device, console_progress());
-  write_capture(Output(options.output, capture_kind()), capture, *compute.backend,
-                console_progress());
+  const Output output = options.checked_output(capture_kind());
+  const Workbench::Shared workbench = options.open_model(Reach::cache);
+  workbench->save_capture(output, console_progress());
 
+  const Capture& capture = workbench->capture();
+  Compute& compute = workbench->compute();
   const std::string device =
-      compute.model_device == compute.backend->device() ? compute.backend->device_name() : "CPU";
+      compute.model_device() == Device::cpu && compute.backend()->device() != Device::cpu
+          ? "CPU"
+          : compute.backend()->device_name();
+  const size_t queries = spread_queries(capture.tokens, options.queries).size();
+  const std::string_view dtype = name_of(capture.layers.front().cache.key.dtype);
   if (options.json) {
     return print_json({{"output", options.output},
-                       {"device", device_kind(compute.model_device)},
+                       {"device", device_kind(compute.model_device())},
                        {"device_name", device},
                        {"layers", capture.layers.size()},
                        {"tokens", capture.tokens},
-                       {"queries", run.query_positions.size()},
-                       {"dtype", name_of(run.model.dtype)},
-                       {"warnings", run.notes}});
+                       {"queries", queries},
+                       {"dtype", dtype},
+                       {"warnings", workbench->notes()}});
   }
+  if (output.is_stream()) return;
   print_line(fmt::format(
-      "Wrote {}: {} layers, {} tokens{} and {} queries, run in {} on {}", options.output,
+      "Wrote {}: {} layers, {} tokens{} and {} queries. The model ran in {} on {}.", options.output,
       capture.layers.size(), capture.tokens,
       options.text_file || options.token_ids_file ? "" : " of the model-written sample text",
-      run.query_positions.size(), name_of(run.model.dtype), device));
+      queries, dtype, device));
 }
 
 void analyze(const Options& options) {
-  const std::vector<Imported> presets = options.presets();
-  const Compute compute = choose_compute(options.device);
-  Analyzer analyzer(std::make_shared<Capture>(read_capture(options.input, console_progress())),
-                    compute.backend);
+  const std::vector<Imported> imported = options.presets();
+  const Workbench::Shared workbench = options.open_file();
+  workbench->forget_saved_results();
+  const ModelShape& shape = workbench->shape();
+  const std::vector<ResolvedPreset> presets = options.usable(imported, shape);
+  const std::vector<std::string> labels = labels_of(presets, shape);
   std::vector<Analysis> analyses;
-  const ModelShape& shape = analyzer.capture().shape;
-  for (const Imported& preset : presets) {
-    const Plan plan = audited_plan(options.for_model(preset, shape), shape);
-    analyses.push_back(analyzer.analyze(plan, console_progress()));
-    print_warnings(plan.name, analyses.back().warnings());
+  std::vector<Table> tables;
+  for (const auto& [preset, plan] : presets) {
+    const Analysis& analysis =
+        analyses.emplace_back(*workbench->run(ErrorRequest{{}, plan}, console_progress()));
+    print_warnings(plan.name, analysis.warnings());
+    tables.push_back(layer_error_table(analysis, shape.name, labels[tables.size()]));
   }
-  report_analyses(analyses, analyzer.capture(), *compute.backend, options.json);
+  options.json ? print_json(analyses_json(analyses, *workbench)) : print_tables(tables);
 }
 
 void calibrate(const Options& options) {
-  options.check_output_file();
-  std::vector<std::string> warnings;
-  const auto [fitted, shape] = with_new_fits(options, warnings);
+  const Output output = options.checked_output(preset_kind());
+  const Imported imported = options.presets().front();
+  if (!options.from_checkpoint) check_calibratable(imported.preset);
+  const bool is_capture = is_capture_file(options.input);
+  if (options.from_checkpoint && is_capture)
+    throw InputError("--from-checkpoint needs a model, and {} is a capture", options.input);
+  const Workbench::Shared workbench = options.open_shape();
+  const ModelShape& shape = workbench->shape();
+  auto [fitted, warnings] = workbench->calibrate(
+      {.preset = with_observer(options.overrides.apply(imported, shape).preset, options.observer,
+                               options.percentile),
+       .files = {options.calibration_files.begin(), options.calibration_files.end()},
+       .uses_open_capture = is_capture,
+       .tokens = options.tokens,
+       .dtype = options.dtype,
+       .checkpoint = options.from_checkpoint ? std::optional(options.input) : std::nullopt},
+      console_progress());
   const Preset preset = named_for_file(fitted, options.output);
-  Output(options.output, preset_kind()).write(to_yaml(preset));
+  output.write(to_yaml(preset));
+
   std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
                     std::back_inserter(warnings));
   print_warnings(warnings);
-  if (options.json || !is_stream(options.output))
-    report_calibration(preset, options.output, warnings, options.json);
+  if (options.json) {
+    return print_json({{"output", options.output},
+                       {"calibration", calibrations_json(preset)},
+                       {"warnings", warnings}});
+  }
+  if (output.is_stream()) return;
+  print_table(calibration_table(preset));
+  print_line("\nWrote " + options.output);
 }
 
 void resolve(const Options& options) {
-  const Imported unbound = options.presets().front();
-  const ModelShape shape = load_model_shape(options.input, console_progress());
-  const Imported imported = options.for_model(unbound, shape);
-  const Plan plan = audited_plan(imported, shape);
+  const Imported imported = options.presets().front();
+  const Workbench::Shared workbench = options.open_shape();
+  const ModelShape& shape = workbench->shape();
+  const auto [preset, plan] = options.overrides.resolve(imported, shape);
   const int64_t context = options.context.value_or(shape.context);
   print_warnings(plan.faults.empty() ? plan_warnings(plan, context) : plan.warnings);
   plan.check_fits();
-  report_plan(plan, shape, context,
-              imported.source ? audit(imported, shape) : std::vector<Finding>(), options.json);
+  if (!options.json)
+    return print_table(plan_table(plan, shape.name, context, as_edited(preset, shape).name));
+  print_json(plan_json(plan, shape, context,
+                       imported.source ? audit(options.overrides.apply(imported, shape), shape)
+                                       : std::vector<Finding>()));
 }
 
 void bench(const Options& options) {
@@ -146,13 +137,14 @@ void bench(const Options& options) {
   if (presets.empty()) {
     for (const char* name : kBenchPresets) presets.push_back(load_preset(name).preset);
   }
-  const Compute compute = choose_compute(options.device);
+  const std::shared_ptr<Backend> backend = make_compute(options.device)->backend();
   BenchmarkShape shape{.batch = options.batch};
-  if (!options.input.empty()) shape.follow(load_model_shape(options.input, console_progress()));
-  shape.tokens = options.tokens.value_or(
-      compute.backend->device() == Device::cuda ? shape.tokens : kCpuBenchTokens);
-  report_benchmark(run_benchmark(*compute.backend, presets, shape, console_progress()), shape,
-                   *compute.backend, options.json);
+  if (!options.input.empty()) shape.follow(options.open_shape()->shape());
+  shape.tokens =
+      options.tokens.value_or(backend->device() == Device::cuda ? shape.tokens : kCpuBenchTokens);
+  const Benchmark benchmark = run_benchmark(*backend, presets, shape, console_progress());
+  options.json ? print_json(benchmark_json(benchmark, shape, *backend))
+               : print_table(benchmark_table(benchmark, shape, backend->device_name()));
 }
 
 }  // namespace kvlens::cli

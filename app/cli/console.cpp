@@ -9,6 +9,7 @@
 #include <chrono>
 
 #include "core/base/text.h"
+#include "core/plan/preset/preset_library.h"
 
 namespace kvlens::cli {
 
@@ -90,19 +91,15 @@ void print_json(const nlohmann::ordered_json& value) {
   print_line(value.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
 }
 
-void print_table(const Table& rows, size_t text_columns) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      line += i < text_columns ? fmt::format("{:<{}}  ", row[i], widths[i])
-                               : fmt::format("{:>{}}  ", row[i], widths[i]);
-    }
-    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
+void print_table(const Table& table) { print_line(terminal_text(table)); }
+
+void print_tables(std::span<const Table> tables) { print_line(terminal_text(tables)); }
+
+std::vector<std::string> labels_of(std::span<const ResolvedPreset> presets,
+                                   const ModelShape& shape) {
+  std::vector<std::string> labels;
+  for (const ResolvedPreset& one : presets) labels.push_back(as_edited(one.preset, shape).name);
+  return labels;
 }
 
 }  // namespace kvlens::cli

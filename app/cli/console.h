@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "core/base/progress.h"
+#include "core/workbench/display/terminal.h"
+#include "core/workbench/preset_options.h"
 
 namespace kvlens::cli {
 
@@ -23,8 +25,11 @@ void print_status(const std::string& line);
 void print_line(const std::string& line);
 void print_json(const nlohmann::ordered_json& value);
 
-using Table = std::vector<std::vector<std::string>>;
-/// The first row is the heading. The first `text_columns` are set left, the rest right.
-void print_table(const Table& rows, size_t text_columns);
+void print_table(const Table& table);
+void print_tables(std::span<const Table> tables);
+
+/// What tables call each preset: an edited built-in is named as such.
+std::vector<std::string> labels_of(std::span<const ResolvedPreset> presets,
+                                   const ModelShape& shape);
 
 }  // namespace kvlens::cli

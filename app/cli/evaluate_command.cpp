@@ -1,12 +1,9 @@
-#include <fmt/core.h>
-#include <nlohmann/json.hpp>
-
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
-#include "app/cli/model_run.h"
-#include "app/cli/reports.h"
+#include "app/cli/json_results.h"
 #include "core/base/text.h"
-#include "core/measure/quality/evaluator.h"
+#include "core/measure/quality/kl_limit.h"
+#include "core/workbench/tables/quality_tables.h"
 
 namespace kvlens::cli {
 namespace {
@@ -19,6 +16,8 @@ ordered_json quality_json(const Quality& quality) {
     layers.push_back({{"index", quality.plan.layers[layer].shape.index},
                       {"quantized_values", quality.predictions.log.quantized_values[layer]}});
   }
+  ordered_json left_out = ordered_json::array();
+  for (const TokenRange range : quality.left_out) left_out.push_back({range.begin, range.end});
   return {{"preset", quality.plan.name},
           {"bits_per_value", quality.bits_per_value},
           {"quantized_values", quality.quantized_values},
@@ -30,73 +29,51 @@ ordered_json quality_json(const Quality& quality) {
           {"perplexity", quality.perplexity},
           {"baseline_perplexity", quality.baseline_perplexity},
           {"judged_from", quality.judged_from},
+          {"left_out", left_out},
           {"calibration", quality.fit_notes},
           {"warnings", quality.warnings},
           {"layers", layers},
           {"kl_by_position", quality.predictions.kl}};
 }
 
-void report_qualities(const ModelRun& run, std::span<const SharedQuality> qualities, bool json) {
+ordered_json evaluation_json(const Workbench& workbench, std::span<const SharedQuality> qualities) {
   const Baseline& baseline = *qualities.front()->baseline;
-  if (json) {
-    ordered_json report = run.provenance();
-    report.update({{"tokens", baseline.ids.size()},
-                   {"window_starts", baseline.window_starts},
-                   {"warnings", run.prepared.notes},
-                   {"results", ordered_json::array()}});
-    for (const SharedQuality& quality : qualities)
-      report["results"].push_back(quality_json(*quality));
-    return print_json(report);
-  }
-  print_line(fmt::format("Measured on {} tokens{}: {}.\n", baseline.ids.size(),
-                         baseline.window_starts.size() > 1
-                             ? fmt::format(" in {} windows", baseline.window_starts.size())
-                             : "",
-                         run.description()));
-  Table table{{"preset", "bits", "mean KL", "95% interval", "p99", "maximum", "top-1", "perplexity",
-               "exact model's", "values quantized"}};
-  for (const SharedQuality& quality : qualities) {
-    table.push_back(
-        {quality->plan.name, fmt::format("{:.2f}", quality->bits_per_value),
-         error_text(quality->kl_mean), interval_text(quality->kl_interval),
-         error_text(quality->kl_p99), error_text(quality->kl_max),
-         fmt::format("{:.1f}%", 100 * quality->top1_agreement),
-         fmt::format("{:.3f}", quality->perplexity),
-         fmt::format("{:.3f}", quality->baseline_perplexity),
-         quality->quantized_values == 0 ? "none" : std::to_string(quality->quantized_values)});
-  }
-  print_table(table, 1);
-  print_line("\nKL is in nats, from the exact model's next-token distribution.");
-  for (const SharedQuality& quality : qualities) {
-    if (!quality->fit_notes.empty())
-      print_line(fmt::format("{}: {}", quality->plan.name, joined(quality->fit_notes, " ")));
-  }
+  ordered_json report = run_json(workbench);
+  report.update({{"tokens", baseline.ids.size()},
+                 {"window_starts", baseline.window_starts},
+                 {"warnings", workbench.last_run().notes},
+                 {"results", ordered_json::array()}});
+  for (const SharedQuality& quality : qualities)
+    report["results"].push_back(quality_json(*quality));
+  return report;
 }
 
 }  // namespace
 
 void evaluate(const Options& options) {
-  const std::vector<Imported> presets = options.presets();
-  const ModelRun run(model_request(options, Reach::logits), compute_for_model(options));
-  print_warnings(run.prepared.notes);
-  const Passage& passage = run.prepared.passage;
-  Calibrator calibrator(*run.model, passage, run.prepared.tokens / 2);
-  Evaluator evaluator(*run.model, calibrator, passage, {0, run.prepared.tokens},
-                      options.context.value_or(run.model->shape().context));
-  const std::vector<SharedQuality> qualities =
-      evaluator.evaluate(run.plans(options, presets), console_progress());
+  const std::vector<Imported> imported = options.presets();
+  const Workbench::Shared workbench = options.open_model(Reach::logits);
+  const ModelShape& shape = workbench->shape();
+  const QualityRequest request{{}, options.usable(imported, shape), options.context.value_or(0)};
+  const Answer<QualityRequest> measured = workbench->run(request, console_progress());
+  print_warnings(workbench->last_run().notes);
 
-  std::vector<std::string> over_limit;
-  for (const SharedQuality& quality : qualities) {
-    print_warnings(quality->plan.name, quality->warnings);
-    if (options.max_kl && quality->kl_mean > *options.max_kl)
-      over_limit.push_back(
-          fmt::format("{} has {}", quality->plan.name, error_text(quality->kl_mean)));
+  std::vector<SharedQuality> qualities;
+  std::vector<std::string> failures;
+  for (const Checked& one : measured->by_preset) {
+    const Quality& quality = *qualities.emplace_back(one.quality);
+    print_warnings(quality.plan.name, quality.warnings);
+    if (!options.max_kl) continue;
+    if (const auto failure = kl_limit_failure(quality, *options.max_kl, shape.context))
+      failures.push_back(*failure);
   }
-  report_qualities(run, qualities, options.json);
-  if (!over_limit.empty())
-    throw LimitPassed(fmt::format("the mean KL is over {:g}: {}", options.max_kl.value_or(0),
-                                  joined(over_limit)));
+  options.json
+      ? print_json(evaluation_json(*workbench, qualities))
+      : print_table(quality_table(qualities, shape.name, labels_of(request.presets, shape)));
+  if (!failures.empty()) {
+    throw LimitPassed(fmt::format("--max-kl {:g} is not met: {}", options.max_kl.value_or(0),
+                                  joined(failures, "; ")));
+  }
 }
 
 }  // namespace kvlens::cli

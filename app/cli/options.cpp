@@ -1,11 +1,8 @@
 #include "app/cli/options.h"
 
-#include "core/base/error.h"
-#include "core/model/weights/weight_files.h"
+#include "app/cli/console.h"
 
 namespace kvlens::cli {
-
-namespace fs = std::filesystem;
 
 std::optional<Budget> Options::budget() const {
   if (gibibytes) return Budget{Budget::Kind::gibibytes, *gibibytes};
@@ -16,51 +13,55 @@ std::optional<Budget> Options::budget() const {
 std::vector<Imported> Options::presets() const {
   std::vector<Imported> all;
   all.reserve(preset_names.size());
-  for (const std::string& name : preset_names) all.push_back(for_model(load_preset(name), {}));
+  for (const std::string& name : preset_names)
+    all.push_back(overrides.apply(load_preset(name), {}));
   return all;
 }
 
-Imported Options::for_model(const Imported& preset, const ModelShape& shape) const {
-  Imported bound = kvlens::for_model(preset, shape);
-  Keep& keep = bound.preset.keep;
-  keep = {keep_first.value_or(keep.first), keep_last.value_or(keep.last)};
-  if (!ignore) return bound;
-  try {
-    bound.preset.ignore = parse_layer_list(*ignore);
-  } catch (const InputError& error) {
-    throw InputError("--ignore: {}", error.what());
-  }
-  std::erase_if(bound.findings, [](const Finding& finding) {
-    return finding.kind == Finding::Kind::about_ignoring;
-  });
-  return bound;
+std::vector<ResolvedPreset> Options::usable(std::span<const Imported> presets,
+                                            const ModelShape& shape) const {
+  std::vector<ResolvedPreset> all;
+  for (const Imported& preset : presets)
+    all.emplace_back(overrides.resolve(preset, shape)).plan.check_fits();
+  return all;
 }
 
-void Options::check_output() const {
-  const fs::path folder = fs::absolute(output).parent_path();
-  if (!fs::is_directory(folder))
-    throw InputError("{}: the folder {} does not exist", output, folder.string());
-  const fs::path model = input;
-  std::vector<fs::path> inputs{model / "config.json", model / kWeightsFile, text_file.value_or(""),
-                               token_ids_file.value_or("")};
-  if (!fs::is_directory(model))
-    inputs.push_back(model);  // an export may go into the model's folder
-  inputs.insert(inputs.end(), calibration_files.begin(), calibration_files.end());
-  for (const fs::path& file : inputs) check_differs(file);
+ModelRequest Options::model_request() const {
+  ModelRequest request{.model = input,
+                       .text = std::string(sample_text()),
+                       .text_name = kSampleName,
+                       .token_ids_file = token_ids_file,
+                       .tokens = tokens,
+                       .queries = queries,
+                       .dtype = dtype.value_or(DType::float32)};
+  if (!text_file) return request;
+  request.text = read_model_text(*text_file);
+  // The name alone, as it may go into a preset that is passed on.
+  request.text_name = std::filesystem::path(*text_file).filename();
+  return request;
 }
 
-void Options::check_output_file() const {
-  check_output();
-  if (fs::is_directory(output)) throw InputError("{}: this is a folder; name a file", output);
+Paths Options::inputs() const {
+  Paths all{input, text_file.value_or(""), token_ids_file.value_or("")};
+  for (const auto* files : {&preset_names, &candidates, &calibration_files})
+    all.insert(all.end(), files->begin(), files->end());
+  for (const std::string& pin : pins) all.emplace_back(pin.substr(pin.rfind('=') + 1));
+  return all;
 }
 
-void Options::check_differs(const fs::path& an_input) const {
-  if (std::error_code ignored; fs::equivalent(an_input, output, ignored))
-    throw InputError("{}: the output would overwrite an input", output);
+Workbench::Shared Options::open_model(Reach reach) const {
+  Workbench::Shared workbench =
+      Workbench::open_model(make_compute(device), model_request(), reach, console_progress());
+  print_warnings(workbench->notes());
+  return workbench;
 }
 
-void Options::check_spares(const Imported& preset) const {
-  if (preset.is_foreign()) check_differs(preset.source.value().path);
+Workbench::Shared Options::open_file() const {
+  return Workbench::open_file(make_compute(device), input, console_progress());
+}
+
+Workbench::Shared Options::open_shape() const {
+  return Workbench::open_shape(make_compute(device), input, console_progress());
 }
 
 }  // namespace kvlens::cli

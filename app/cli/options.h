@@ -5,9 +5,7 @@
 #include <vector>
 
 #include "app/compute.h"
-#include "core/deploy/import/import.h"
-#include "core/measure/quality/haystack.h"
-#include "core/measure/tuning/goal.h"
+#include "core/workbench/workbench.h"
 
 namespace kvlens::cli {
 
@@ -18,9 +16,7 @@ struct Options {
   std::string input;  ///< MODEL or CAPTURE
   std::string output;
   std::vector<std::string> preset_names;
-  std::optional<std::string> ignore;
-  std::optional<int64_t> keep_first;
-  std::optional<int64_t> keep_last;
+  PresetOverrides overrides;
   std::optional<std::string> text_file;
   std::optional<std::string> token_ids_file;
   std::optional<int64_t> tokens;
@@ -54,16 +50,20 @@ struct Options {
 
   /// The named presets, read before any model so that a bad one is found at once.
   std::vector<Imported> presets() const;
-  /// One of those for this model, with `ignore` and the kept tokens in place of its own.
-  Imported for_model(const Imported& preset, const ModelShape& shape) const;
+  /// Those presets on the open model. Throws `InputError` if one's saved scales cannot be used.
+  std::vector<ResolvedPreset> usable(std::span<const Imported> presets,
+                                     const ModelShape& shape) const;
+  /// With the model-written sample if no text is named.
+  ModelRequest model_request() const;
 
-  /// Finds a bad output path before the work, and one that would destroy an input.
-  void check_output() const;
-  /// The same where the output cannot be a folder.
-  void check_output_file() const;
-  void check_differs(const std::filesystem::path& an_input) const;
-  /// The same for a preset of ours that would replace another tool's file.
-  void check_spares(const Imported& preset) const;
+  /// Every file that the command may read.
+  Paths inputs() const;
+  Output checked_output(FileKind kind) const { return {output, std::move(kind), inputs()}; }
+
+  // Each opens MODEL; see `Workbench`.
+  Workbench::Shared open_model(Reach reach) const;
+  Workbench::Shared open_file() const;
+  Workbench::Shared open_shape() const;
 };
 
 }  // namespace kvlens::cli

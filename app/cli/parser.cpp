@@ -19,7 +19,8 @@ constexpr const char* kExamples = R"(Examples:
     kvlens-cli tune MODEL --preset turboquant_4bit_nc --bits 7 --target vllm -o plan.yaml
   Export it:
     kvlens-cli export MODEL --preset plan.yaml --to vllm -o serve.yaml
-MODEL is a folder or a Hub name. Each command has its own --help.)";
+MODEL is a folder or a Hub name. A count may end in k, as in --context 32k.
+Each command has its own --help.)";
 
 /// CLI11's own ranges let NaN through, which would pass every limit.
 CLI::Validator finite_from(double least) {
@@ -28,6 +29,19 @@ CLI::Validator finite_from(double least) {
             return std::isfinite(value) && value >= least
                        ? ""
                        : fmt::format("expected a number of at least {:g}, found {}", least, text);
+          },
+          ""};
+}
+
+/// CLI11 would read 010 as octal, and refuse 32k.
+CLI::Validator count_from(int64_t least, int64_t most) {
+  return {[=](std::string& text) {
+            const std::optional<int64_t> count = parse_count(text);
+            if (!count || *count < least || *count > most)
+              return fmt::format("expected a whole number from {} to {}, found {}", least, most,
+                                 text);
+            text = std::to_string(*count);
+            return std::string();
           },
           ""};
 }
@@ -100,17 +114,26 @@ class Parser {
   CLI::Option* add_presets(CLI::App& command, bool several) {
     CLI::Option* presets = command.add_option(
         "--preset", options_.preset_names,
-        several ? "A built-in name, or a file of ours or of an engine; repeat for several"
-                : "A built-in name, or a file of ours or of an engine");
+        several ? "A built-in preset, a preset file or an engine's config; repeat for several"
+                : "A built-in preset, a preset file or an engine's config");
     command.add_option_function<std::string>(
-        "--ignore", [this](const std::string& list) { options_.ignore = list; },
-        "Layers to leave unquantized, with commas; replaces the preset's list, and '' clears it");
+        "--ignore",
+        [this](const std::string& list) {
+          try {
+            options_.overrides.ignore = parse_layer_list(list);
+          } catch (const InputError& error) {
+            throw InputError("--ignore: {}", error.what());
+          }
+        },
+        "Comma-separated layers to leave unquantized; replaces the preset's list ('' clears it)");
     command
-        .add_option("--keep-first", options_.keep_first, "Leave this many first tokens unquantized")
-        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+        .add_option("--keep-first", options_.overrides.keep_first,
+                    "Leave this many first tokens unquantized")
+        ->transform(count_from(0, kMaxTokens));
     command
-        .add_option("--keep-last", options_.keep_last, "Leave this many last tokens unquantized")
-        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+        .add_option("--keep-last", options_.overrides.keep_last,
+                    "Leave this many last tokens unquantized")
+        ->transform(count_from(0, kMaxTokens));
     return several ? presets->allow_extra_args(false)
                    : presets->expected(1)->allow_extra_args(false);
   }
@@ -127,12 +150,12 @@ class Parser {
     command.add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of ids")
         ->excludes(text);
     command.add_option("--tokens", options_.tokens, tokens_help)
-        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+        ->transform(count_from(1, kMaxTokens));
   }
 
   CLI::Option* add_context(CLI::App& command, const char* help) {
     return command.add_option("--context", options_.context, help)
-        ->check(CLI::Range(int64_t{1}, kMaxTokens));
+        ->transform(count_from(1, kMaxTokens));
   }
 
   void add_engine_options(CLI::App& command) {
@@ -143,26 +166,30 @@ class Parser {
                                 "How FastDeploy's scales are named (default activation_scale)");
     command
         .add_option("--tensor-parallel", options_.engine.tensor_parallel,
-                    "Ranks, for scales that are listed by rank (default 1)")
-        ->check(CLI::Range(1, kMaxRanks));
+                    "The tensor-parallel size, for engines that list scales by rank (default 1)")
+        ->transform(count_from(1, kMaxRanks));
     command.add_flag("--vllm-fork", options_.engine.vllm_fork,
-                     "Allow turboquant_k8v4_spec_nc, which only a fork of vLLM serves");
+                     "Allow turboquant_k8v4_spec_nc, which upstream vLLM does not serve");
   }
 
   CLI::App& add_budget(CLI::App& command) {
-    CLI::Option* context =
-        add_context(command, "The length at which sizes count (default: that of a trial)");
+    CLI::Option* context = add_context(
+        command, "The sequence length that the budget is for (default: the tokens of one trial)");
     command
         .add_option("--trials", options_.trials,
-                    "At most this many, but one for each layer's keys and values (default 180)")
-        ->check(CLI::Range(1, 1000000));
+                    "The most model runs to try codecs in (default 180); each layer's keys and "
+                    "values get at least one")
+        ->transform(count_from(1, 1000000));
     CLI::App* budget = command.add_option_group("budget")->footer("");
-    budget->add_option("--bits", options_.bits, "At most this many bits a value")
+    budget->add_option("--bits", options_.bits, "At most this many bits per value")
         ->check(finite_from(0));
-    budget->add_option("--gib", options_.gibibytes, "At most this many GiB for one sequence")
+    budget
+        ->add_option("--gib", options_.gibibytes, "At most this many GiB of KV cache per sequence")
         ->check(finite_from(0))
         ->needs(context);
-    budget->add_option("--max-kl", options_.max_kl, "The smallest plan whose KL stays under this")
+    budget
+        ->add_option("--max-kl", options_.max_kl,
+                     "Find the smallest plan whose KL divergence stays under this")
         ->check(finite_from(0));
     return *budget;
   }
@@ -171,7 +198,7 @@ class Parser {
     command
         .add_option("--queries", options_.queries,
                     "Queries to keep for attention metrics (default 64)")
-        ->check(CLI::Range(int64_t{0}, kMaxTokens));
+        ->transform(count_from(0, kMaxTokens));
   }
 
   void add_dtype(CLI::App& command, const char* help) {
@@ -185,9 +212,10 @@ class Parser {
     CLI::App& capture =
         command("capture", "Run a model and save its keys, values and some queries", cli::capture,
                 "openai-community/gpt2 --text notes.txt -o gpt2.safetensors");
-    add_model_and_text(capture, "Use at most this many (default: 2048 of a text, all ids)");
+    add_model_and_text(capture,
+                       "The most tokens to use (default: 2048 of a text, or all token ids)");
     add_queries(capture);
-    add_dtype(capture, "The model's arithmetic and the saved type (default float32)");
+    add_dtype(capture, "The type that the model runs and is saved in (default float32)");
     capture.add_option("-o,--output", options_.output, "The .safetensors file to write")
         ->required();
   }
@@ -214,9 +242,10 @@ class Parser {
                              ->allow_extra_args(false);
     calibrate
         .add_option("--tokens", options_.tokens,
-                    "Use at most this many of each text (default 2048)")
-        ->check(CLI::Range(int64_t{1}, kMaxTokens));
-    add_dtype(calibrate, "The model's arithmetic, as it will be served (default float32)");
+                    "The most tokens to use of each text (default 2048)")
+        ->transform(count_from(1, kMaxTokens));
+    add_dtype(calibrate,
+              "The type that the model runs in; use the one that you serve (default float32)");
     add_choice<Observer>(calibrate, "--observer",
                          {{"min_max", Observer::min_max},
                           {"percentile", Observer::percentile},
@@ -236,57 +265,59 @@ class Parser {
 
   void declare_evaluate() {
     CLI::App& evaluate =
-        command("evaluate", "Measure what presets do to the model's predictions", cli::evaluate,
+        command("evaluate", "Measure each preset's KL divergence and perplexity", cli::evaluate,
                 "openai-community/gpt2 --preset fp8 --preset q4_0 --max-kl 0.05");
-    add_model_and_text(evaluate, "Use at most this many (default: 2048 of a text, all ids)");
+    add_model_and_text(evaluate,
+                       "The most tokens to use (default: 2048 of a text, or all token ids)");
     add_presets(evaluate, true)->required();
     add_context(evaluate, "Read the text in windows of this length (default: the model's limit)");
-    add_dtype(evaluate, "The model's arithmetic (default float32)");
+    add_dtype(evaluate, "The type that the model runs in (default float32)");
     evaluate
-        .add_option("--max-kl", options_.max_kl, "Exit with 3 if a preset's mean KL is over this")
+        .add_option("--max-kl", options_.max_kl,
+                    "Exit with 3 if a preset's mean KL is over this, or its codecs never ran")
         ->check(finite_from(0));
   }
 
   void declare_needle() {
-    CLI::App& needle =
-        command("needle", "Hide a number in a text, and see whether the model still finds it",
-                cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
-    add_model_and_text(
-        needle, "The longest of four lengths that double (default: 8192 on a GPU, else 1024)");
+    CLI::App& needle = command("needle", "Run a needle-in-a-haystack test with each preset",
+                               cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
+    add_model_and_text(needle,
+                       "The longest prompt; each shorter one has half the tokens (default: 8192 on "
+                       "a GPU, else 1024)");
     add_presets(needle, true)->required();
-    add_dtype(needle, "The model's arithmetic (default float32)");
+    add_dtype(needle, "The type that the model runs in (default float32)");
     NeedleGrid& grid = options_.needle_grid;
     needle.add_option("--lengths", grid.lengths, "The prompts' lengths in tokens, with commas")
         ->delimiter(',')
         ->allow_extra_args(false)
-        ->check(CLI::Range(int64_t{1}, kMaxTokens))
+        ->transform(count_from(1, kMaxTokens))
         ->excludes("--tokens");
     needle
         .add_option("--depths", grid.depths,
                     "Where the needle lies, in percent (default 0,25,50,75,100)")
         ->delimiter(',')
         ->allow_extra_args(false)
-        ->check(CLI::Range(0, 100));
+        ->transform(count_from(0, 100));
     needle
         .add_option("--repeats", grid.repeats,
                     "Trials in each cell (default: enough for 60 in all)")
-        ->check(CLI::Range(int64_t{1}, kMostNeedleTrials));
+        ->transform(count_from(1, kMostNeedleTrials));
   }
 
   void declare_tune() {
     CLI::App& tune = command("tune", "Find the plan with the least KL for a budget", cli::tune,
                              "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
-    add_model_and_text(tune,
-                       "For each trial (default: 2048 on a GPU, else 256); more are held out");
+    add_model_and_text(
+        tune, "Tokens per trial (default: 2048 on a GPU, else 256); later ones judge the plan");
     add_budget(tune).require_option(1);
-    tune.add_option(
-            "--target", options_.target,
-            "Search only what this engine serves (default: kvlens, whose own codecs none serves)")
+    tune.add_option("--target", options_.target,
+                    "Search only what this engine serves (default: kvlens, KV Lens's own codecs, "
+                    "which no engine serves)")
         ->check(CLI::IsMember(target_names()));
     add_engine_options(tune);
     add_presets(tune, false)
         ->description("Keep this preset's codecs, and choose only the layers to ignore");
-    tune.get_option("--ignore")->description("Layers that must stay unquantized, with commas");
+    tune.get_option("--ignore")->description("Comma-separated layers that must stay unquantized");
     tune.add_option("--candidate", options_.candidates,
                     "A codec or preset whose codecs each layer may take; repeat for several")
         ->allow_extra_args(false)
@@ -295,7 +326,8 @@ class Parser {
                     "LAYERS=PRESET: these layers must have its codecs; repeat for several")
         ->allow_extra_args(false);
     add_dtype(tune,
-              "The model's arithmetic (default float32, but float16 for a large model on a GPU)");
+              "The type that the model runs in (default float32, but float16 for a large model on "
+              "a GPU)");
     tune.add_option("-o,--output", options_.output, "The preset file to write")->required();
   }
 
@@ -315,7 +347,8 @@ class Parser {
                 "config.json --preset plan.yaml --to vllm -o serve.yaml");
     add_model(exporter);
     add_presets(exporter, false)->required();
-    exporter.add_option("--to", options_.target, "The format")
+    exporter
+        .add_option("--to", options_.target, "The engine to write for, or kvlens for a preset file")
         ->required()
         ->check(CLI::IsMember(target_names()));
     exporter.add_flag("--nearest", options_.nearest,
@@ -329,7 +362,8 @@ class Parser {
 
   void declare_estimate() {
     CLI::App& estimate = command(
-        "estimate", "Work out a cache's memory and time on a GPU, with no weights", cli::estimate,
+        "estimate", "Estimate KV-cache memory and attention time on a GPU; needs no weights",
+        cli::estimate,
         "config.json --preset none --preset fp8 --gpu h100 --context 32768 --batch 16");
     add_model(estimate);
     add_presets(estimate, true)->required();
@@ -337,20 +371,21 @@ class Parser {
     for (const GpuProfile& gpu : builtin_gpus()) gpus.push_back(gpu.name);
     estimate.add_option("--gpu", options_.gpu, joined(gpus) + ", or a profile's file")->required();
     add_context(estimate, "The sequence length (default: the model's limit)");
-    estimate.add_option("--batch", options_.batch, "Sequences (default 1)")
-        ->check(CLI::Range(1, kMaxBatch));
+    estimate.add_option("--batch", options_.batch, "The number of sequences (default 1)")
+        ->transform(count_from(1, kMaxBatch));
     estimate
         .add_option("--tensor-parallel", options_.engine.tensor_parallel,
-                    "GPUs that share each layer (default 1)")
-        ->check(CLI::Range(1, kMaxRanks));
+                    "The number of GPUs that each layer is split over (default 1)")
+        ->transform(count_from(1, kMaxRanks));
     estimate.add_flag("--mtp", options_.drafts, "Count the layers for multi-token prediction too");
     estimate
         .add_option("--memory-utilization", options_.utilization,
-                    "The share of each GPU for weights and cache (default 0.9)")
+                    "The share of each GPU's memory for weights and KV cache (default 0.9)")
         ->check(finite_from(0) & CLI::Range(0.0, 1.0));
     estimate
-        .add_option("--weights-gib", options_.weight_gibibytes,
-                    "The weights on all GPUs together (default: what the config implies)")
+        .add_option(
+            "--weights-gib", options_.weight_gibibytes,
+            "The size of the weights on all GPUs together (default: what the config implies)")
         ->check(finite_from(0) & CLI::Range(0.0, 1e6));
   }
 
@@ -358,11 +393,11 @@ class Parser {
     CLI::App& study = command(
         "study", "Measure presets, and save it all in one file that the window opens anywhere",
         cli::study, "openai-community/gpt2 --preset fp8 --preset q4_0 --bits 6 -o gpt2.kvstudy");
-    add_model_and_text(study, "Use at most this many (default: 2048 of a text, all ids)");
+    add_model_and_text(study, "The most tokens to use (default: 2048 of a text, or all token ids)");
     study.get_option("MODEL")->description("A folder, a Hub name or a capture");
     add_presets(study, true);
     add_queries(study);
-    add_dtype(study, "The model's arithmetic and the saved type (default float32)");
+    add_dtype(study, "The type that the model runs and is saved in (default float32)");
     add_budget(study).require_option(0, 1)->description("With one of these, a plan is tuned too");
     study.add_option("--target", options_.target, "The engine to tune and export for")
         ->check(CLI::IsMember(target_names()));
@@ -396,12 +431,12 @@ class Parser {
     bench
         .add_option("--tokens", options_.tokens,
                     "Cache length (default: 32768 on a GPU, else 1024)")
-        ->check(CLI::Range(int64_t{1}, int64_t{1} << 18));
+        ->transform(count_from(1, int64_t{1} << 18));
     bench
         .add_option("--batch", options_.batch,
                     "Attend over this many sequences of that length (default: one, 32 of a quarter "
                     "of it, and one of four times it)")
-        ->check(CLI::Range(1, 1024));
+        ->transform(count_from(1, 1024));
   }
 
   CLI::App app_{"KV Lens: explore KV-cache quantization", "kvlens-cli"};

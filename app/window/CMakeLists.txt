@@ -1,19 +1,6 @@
-add_library(kvlens_window STATIC
-  document.cpp
-  drafts.cpp
-  export_flow.cpp
-  file_commands.cpp
-  job_indicator.cpp
-  jobs.cpp
-  main_window.cpp
-  menus.cpp
-  preferences.cpp
-  quality_flow.cpp
-  result_tabs.cpp
-  status_bar.cpp
-  study_flow.cpp
-  tuning_flow.cpp
-  workbench.cpp)
+kvlens_find_sources(./)
+list(REMOVE_ITEM sources main.cpp)
+add_library(kvlens_window STATIC ${sources} tabs/tab.h)
 set_target_properties(kvlens_window PROPERTIES AUTOMOC ON)
 target_link_libraries(kvlens_window PUBLIC kvlens_compute kvlens_views)
 kvlens_compile_by_folder(kvlens_window)

@@ -3,6 +3,7 @@
 #include <QFileDialog>
 #include <QRegularExpression>
 
+#include "app/window/picture_kinds.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/model/capture/capture_file.h"
@@ -60,27 +61,24 @@ QString file_name_for(const std::string& name) {
   return text(name).left(80).replace(others, "-").remove(ends);
 }
 
-FileCommands::FileCommands(Workbench& workbench, QWidget* window)
-    : QObject(window),
-      workbench_(workbench),
-      window_(window),
-      model_dialog_(new ModelDialog(window)) {
+FileCommands::FileCommands(Session& session, QWidget* window)
+    : QObject(window), session_(session), window_(window), model_dialog_(new ModelDialog(window)) {
   connect(model_dialog_, &QDialog::accepted, this,
-          [this] { workbench_.open_model(model_dialog_->request()); });
+          [this] { session_.open_model(model_dialog_->request()); });
   connect(model_dialog_, &ModelDialog::config_requested, this,
-          [this] { workbench_.open_config(model_dialog_->request().model); });
+          [this] { session_.open_config(model_dialog_->request().model); });
   connect(model_dialog_, &ModelDialog::text_file_chosen, this, [this](const QString& file) {
     const std::filesystem::path path = file.toStdString();
-    workbench_.jobs().start(
+    session_.jobs().start(
         Jobs::Kind::read, [path](const Progress&) { return read_text(path); },
         [this, path](const std::string& content) {
           model_dialog_->set_text(content, path.filename());
         });
   });
-  connect(&workbench_.jobs(), &Jobs::failed, model_dialog_, [this](const QString& message) {
+  connect(&session_.jobs(), &Jobs::failed, model_dialog_, [this](const QString& message) {
     if (model_dialog_->isVisible()) model_dialog_->show_fault(message);
   });
-  connect(&workbench_, &Workbench::calibration_changed, this, &FileCommands::succeeded);
+  connect(&session_, &Session::calibration_changed, this, &FileCommands::succeeded);
 }
 
 QString FileCommands::ask_where_to_save(const QString& title, const QString& filter,
@@ -91,13 +89,15 @@ QString FileCommands::ask_where_to_save(const QString& title, const QString& fil
   return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().value(0) : QString();
 }
 
-void FileCommands::write(const QString& file,
-                         const std::function<void(const std::string&, const Progress&)>& writer) {
+void FileCommands::write(const QString& file, const FileKind& kind,
+                         const std::function<void(const Output&, const Progress&)>& writer) {
   if (file.isEmpty()) return;
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::write,
-      [file, writer](const Progress& progress) {
-        writer(file.toStdString(), progress);
+      [file, kind, writer,
+       inputs = session_.workbench() ? session_.workbench()->inputs()
+                                     : Paths()](const Progress& progress) {
+        writer(Output(file.toStdString(), kind, inputs), progress);
         return file;
       },
       [this](const QString& saved) { emit succeeded("Saved " + saved); });
@@ -106,7 +106,7 @@ void FileCommands::write(const QString& file,
 void FileCommands::load_model(const QString& model) {
   if (!model.isEmpty()) model_dialog_->set_model(model);
   model_dialog_->open();
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::hub_cache, [](const Progress&) { return cached_hub_models(); },
       [this](const std::vector<std::string>& names) {
         QStringList models;
@@ -116,9 +116,9 @@ void FileCommands::load_model(const QString& model) {
 }
 
 void FileCommands::load_same_model() {
-  if (const std::optional<Origin>& origin = workbench_.origin())
+  if (const std::optional<Origin>& origin = session_.workbench()->opened().origin)
     model_dialog_->set_request(origin->request);
-  load_model(text(workbench_.model()));
+  load_model(text(session_.workbench()->model_name()));
 }
 
 void FileCommands::ask_and_open() {
@@ -127,12 +127,12 @@ void FileCommands::ask_and_open() {
 
 void FileCommands::open(const QStringList& paths) {
   if (paths.isEmpty()) return;
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::read, [paths](const Progress&) { return sorted(paths); },
       [this](const SortedPaths& all) {
         if (!all.presets.isEmpty()) read_presets(all.presets, false);
-        if (!all.config.isEmpty()) workbench_.open_config(all.config.toStdString());
-        if (!all.tensors.isEmpty()) workbench_.open_file(all.tensors);
+        if (!all.config.isEmpty()) session_.open_config(all.config.toStdString());
+        if (!all.tensors.isEmpty()) session_.open_file(all.tensors);
         if (!all.model.isEmpty()) load_model(all.model);
       });
 }
@@ -140,13 +140,13 @@ void FileCommands::open(const QStringList& paths) {
 void FileCommands::save_capture() {
   const QString file =
       ask_where_to_save("Save the capture", kCaptureFiles,
-                        file_name_for(workbench_.capture().shape.name) + "-capture.safetensors");
+                        file_name_for(session_.shape().name) + "-capture.safetensors");
   if (file.isEmpty()) return;
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::save_capture,
-      [analyzer = workbench_.analyzer(), file](const Progress& progress) {
-        write_capture(Output(file.toStdString(), capture_kind()), analyzer->capture(),
-                      analyzer->backend(), progress);
+      [workbench = session_.workbench(), file](const Progress& progress) {
+        workbench->save_capture(Output(file.toStdString(), capture_kind(), workbench->inputs()),
+                                progress);
         return true;
       },
       [this, file](bool) {
@@ -158,15 +158,14 @@ void FileCommands::save_capture() {
 void FileCommands::ask_for_preset(bool replaces) {
   const QString file =
       QFileDialog::getOpenFileName(window_, "Open a preset, or an engine's settings",
-                                   workbench_.document().file(), kSettingsFiles);
+                                   session_.document().file(), kSettingsFiles);
   if (!file.isEmpty()) read_presets({file}, replaces);
 }
 
 void FileCommands::read_presets(const QStringList& files, bool replaces) {
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::read,
-      [files,
-       shape = workbench_.analyzer() ? workbench_.capture().shape : ModelShape()](const Progress&) {
+      [files, shape = session_.workbench() ? session_.shape() : ModelShape()](const Progress&) {
         std::vector<PresetText> presets;
         for (const QString& file : files) {
           // It refuses a pattern that runs away.
@@ -175,23 +174,23 @@ void FileCommands::read_presets(const QStringList& files, bool replaces) {
         return presets;
       },
       [this, files, replaces](const std::vector<PresetText>& presets) {
-        Document& document = workbench_.document();
+        Document& document = session_.document();
         for (const PresetText& preset : presets)
           replaces ? document.replace(preset) : document.add_or_replace(preset);
         emit succeeded({});
         for (const QString& file : files) emit file_used(file);
-        if (presets.back().foreign && workbench_.analyzer()) emit imported();
+        if (presets.back().foreign && session_.workbench()) emit imported();
       });
 }
 
 void FileCommands::save_preset() {
-  Document& document = workbench_.document();
+  Document& document = session_.document();
   const QString file =
       ask_where_to_save("Save the preset", kYamlFiles,
                         document.file().isEmpty() ? file_name_for(document.preset().name) + ".yaml"
                                                   : document.file());
   if (file.isEmpty()) return;
-  workbench_.jobs().start(
+  session_.jobs().start(
       Jobs::Kind::write, [save = document.saver(file)](const Progress&) { return save(); },
       [this, file](const std::function<void()>& note_saved) {
         note_saved();
@@ -206,21 +205,20 @@ void FileCommands::save_figure(Figure& figure, Figure::Format format) {
   const std::function<QByteArray()> encode = figure.encoder(format);
   write(ask_where_to_save("Save the plot", QString("%1 (*.%2)").arg(ending.toUpper(), ending),
                           file_name_for(figure.title().toLower().toStdString()) + "." + ending),
-        [encode](const std::string& path, const Progress&) {
-          Output(path, {"a plot", [](auto&) { return true; }}).write(encode().toStdString());
-        });
+        std::array{png_kind, pdf_kind, csv_kind}[static_cast<int>(format)](),
+        [encode](const Output& output, const Progress&) { output.write(encode().toStdString()); });
 }
 
 void FileCommands::calibrate() {
   const QStringList files =
       QFileDialog::getOpenFileNames(window_, "Calibrate on texts or captures");
-  if (!files.isEmpty()) workbench_.calibrate(files);
+  if (!files.isEmpty()) session_.calibrate(files);
 }
 
 void FileCommands::load_scales() {
   const QString folder =
       QFileDialog::getExistingDirectory(window_, "Load the scales of a checkpoint");
-  if (!folder.isEmpty()) workbench_.load_scales(folder);
+  if (!folder.isEmpty()) session_.load_scales(folder);
 }
 
 }  // namespace kvlens

@@ -2,7 +2,7 @@
 
 #include <QWidget>
 
-#include "app/window/workbench.h"
+#include "app/window/state/session.h"
 #include "views/panels/model_dialog.h"
 
 namespace kvlens {
@@ -10,13 +10,13 @@ namespace kvlens {
 /// A name from a file, made fit to be suggested as the start of another's.
 QString file_name_for(const std::string& name);
 
-/// The commands that ask for a file or a model and then act on the workbench. All reading and
+/// The commands that ask for a file or a model and then act on the session. All reading and
 /// writing happens in jobs.
 class FileCommands : public QObject {
   Q_OBJECT
 
  public:
-  FileCommands(Workbench& workbench, QWidget* window);
+  FileCommands(Session& session, QWidget* window);
 
   /// An empty `model` leaves the last one in the dialog.
   void load_model(const QString& model = {});
@@ -36,8 +36,8 @@ class FileCommands : public QObject {
   /// Empty if the person cancels.
   QString ask_where_to_save(const QString& title, const QString& filter, const QString& suggestion);
   /// Has `writer` write the file, unless that is empty.
-  void write(const QString& file,
-             const std::function<void(const std::string&, const Progress&)>& writer);
+  void write(const QString& file, const FileKind& kind,
+             const std::function<void(const Output&, const Progress&)>& writer);
 
  signals:
   /// The active preset now comes from another tool's file.
@@ -49,7 +49,7 @@ class FileCommands : public QObject {
   void ask_for_preset(bool replaces);
   void read_presets(const QStringList& files, bool replaces);
 
-  Workbench& workbench_;
+  Session& session_;
   QWidget* window_;
   ModelDialog* model_dialog_;
 };

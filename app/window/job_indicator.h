@@ -3,7 +3,7 @@
 #include <QProgressBar>
 #include <QTimer>
 
-#include "app/window/jobs.h"
+#include "app/window/state/jobs.h"
 #include "views/widgets.h"
 
 namespace kvlens {

@@ -1,11 +1,14 @@
 #include <CLI/CLI.hpp>
 
 #include <QApplication>
+#include <QBuffer>
 #include <QScreen>
 #include <QTimer>
 
+#include "app/compute.h"
 #include "app/exit_codes.h"
 #include "app/window/main_window.h"
+#include "app/window/picture_kinds.h"
 #include "app/window/preferences.h"
 #include "core/base/error.h"
 #include "core/base/output.h"
@@ -35,7 +38,7 @@ struct Arguments {
 
 void declare(CLI::App& parser, Arguments& arguments) {
   std::vector<std::string> views;
-  for (const QString& name : ResultTabs::kNames) views.push_back(name.toStdString());
+  for (const TabType& type : tab_types()) views.emplace_back(type.name);
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
                     "A study, a capture, a preset or an engine's settings, a model's folder, its "
@@ -49,7 +52,7 @@ void declare(CLI::App& parser, Arguments& arguments) {
   parser.add_option("--view", arguments.view, "The tab to open")->check(CLI::IsMember(views));
   parser.add_option("--device", arguments.device, "Where the work runs")
       ->check(CLI::IsMember(kDeviceChoices));
-  parser.add_option("--theme", arguments.theme, "In place of the last one used")
+  parser.add_option("--theme", arguments.theme, "The theme (default: the last one used)")
       ->check(CLI::IsMember({"light", "dark", "desktop"}));
   parser.add_option("--screenshot", arguments.screenshot,
                     "Wait for the results, save the window as this PNG, and exit");
@@ -77,43 +80,50 @@ int fail(const std::string& message, int status) {
   return status;
 }
 
+int save_screenshot(MainWindow& window, const Output& output) try {
+  QBuffer png;
+  window.grab().save(&png, "PNG");
+  output.write(png.data().toStdString());
+  return 0;
+} catch (const std::exception& error) {
+  return fail(error.what(), kFailure);
+}
+
 /// Saves the window and quits once all work is done, or quits with the first failure.
-void take_screenshot_when_ready(MainWindow& window, Jobs& jobs, const std::string& file) {
+void take_screenshot_when_ready(MainWindow& window, Jobs& jobs, const Output& output) {
   QObject::connect(&jobs, &Jobs::failed, &window, [](const QString& message, bool is_bad_input) {
     QApplication::exit(fail(message.toStdString(), is_bad_input ? kBadInput : kFailure));
   });
   // Polling also lets the layout and the queued replots settle.
   auto* poll = new QTimer(&window);
   QObject::connect(
-      poll, &QTimer::timeout, &window, [&window, &jobs, file, was_ready = false]() mutable {
+      poll, &QTimer::timeout, &window, [&window, &jobs, output, was_ready = false]() mutable {
         const bool ready =
             jobs.is_idle() && (window.tabs().is_current() || window.tabs().is_stalled());
         if (!std::exchange(was_ready, ready) || !ready) return;
-        QApplication::exit(window.grab().save(text(file), "PNG")
-                               ? 0
-                               : fail(file + ": cannot be written", kBadInput));
+        QApplication::exit(save_screenshot(window, output));
       });
   poll->start(50);
 }
 
-void open_input(Workbench& workbench, const Arguments& arguments,
+void open_input(Session& session, const Arguments& arguments,
                 const std::vector<PresetText>& presets) {
-  if (arguments.input.empty()) return workbench.open_sample();
+  if (arguments.input.empty()) return session.open_sample();
   if (is_capture_file(arguments.input)) {
     // A study brings its own presets, and those that were named join them.
-    const auto join = [&workbench, presets](const Loaded& loaded) {
-      if (loaded.study.presets.empty()) return;
-      for (const PresetText& preset : presets) workbench.document().add_or_replace(preset);
+    const auto join = [&session, presets](const Loaded& loaded) {
+      if (loaded.study().presets.empty()) return;
+      for (const PresetText& preset : presets) session.document().add_or_replace(preset);
     };
     if (!arguments.presets.empty())
-      QObject::connect(&workbench, &Workbench::opened, &workbench, join, Qt::SingleShotConnection);
-    return workbench.open_file(text(arguments.input));
+      QObject::connect(&session, &Session::opened, &session, join, Qt::SingleShotConnection);
+    return session.open_file(text(arguments.input));
   }
   if (std::error_code ignored; arguments.config_only ||
                                std::filesystem::is_regular_file(arguments.input, ignored) ||
                                holds_only_a_config(arguments.input))
-    return workbench.open_config(arguments.input);
-  workbench.open_model(
+    return session.open_config(arguments.input);
+  session.open_model(
       {.model = arguments.input, .text = std::string(sample_text()), .text_name = kSampleName});
 }
 
@@ -127,10 +137,11 @@ int run(int argc, char** argv) {
     return parser.exit(error) == 0 ? 0 : kBadInput;
   }
   const std::vector<PresetText> presets = load_presets(arguments);
+  std::optional<Output> screenshot;
+  if (!arguments.screenshot.empty()) screenshot.emplace(arguments.screenshot, png_kind());
   if (std::ranges::all_of(std::array{"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"},
                           qEnvironmentVariableIsEmpty)) {
-    if (arguments.screenshot.empty())
-      return fail("there is no display; use kvlens-cli or --screenshot", kFailure);
+    if (!screenshot) return fail("there is no display; use kvlens-cli or --screenshot", kFailure);
     qputenv("QT_QPA_PLATFORM", "offscreen");
   }
 
@@ -138,10 +149,10 @@ int run(int argc, char** argv) {
   const QApplication application(qt_argc, argv);
   QApplication::setDesktopFileName("kvlens");
   theme::apply(theme::Scheme::desktop);
-  Workbench workbench(choose_compute(kDeviceChoices.at(arguments.device)), presets);
-  MainWindow window(workbench);
+  Session session(make_compute(kDeviceChoices.at(arguments.device)), presets);
+  MainWindow window(session);
   if (!arguments.view.empty()) window.tabs().start_on(text(arguments.view));
-  const bool is_attended = arguments.screenshot.empty();
+  const bool is_attended = !screenshot;
   window.resize(is_attended
                     ? kWindowSize.boundedTo(window.screen()->availableSize() - kRoomForFrame)
                     : kWindowSize);
@@ -150,10 +161,10 @@ int run(int argc, char** argv) {
     const auto* preferences = new Preferences(window);
     window.welcome().setVisible(arguments.input.empty() && preferences->wants_welcome());
   } else {
-    take_screenshot_when_ready(window, workbench.jobs(), arguments.screenshot);
-    if (arguments.view == "tune")  // nobody is there to click
-      QObject::connect(&workbench, &Workbench::plans_changed, &window.tabs().tuning(),
-                       &TuningFlow::tune, Qt::SingleShotConnection);
+    take_screenshot_when_ready(window, session.jobs(), *screenshot);
+    QObject::connect(
+        &session, &Session::plans_changed, &window,
+        [&window] { window.tabs().current_tab().start_unattended(); }, Qt::SingleShotConnection);
   }
   if (!arguments.theme.empty()) window.findChild<QAction*>(text(arguments.theme))->trigger();
   window.show();
@@ -163,7 +174,7 @@ int run(int argc, char** argv) {
     window.studies().restore_orphan();
   } else {
     if (is_attended) window.offer_orphan();
-    open_input(workbench, arguments, presets);
+    open_input(session, arguments, presets);
   }
   return QApplication::exec();
 }

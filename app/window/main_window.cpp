@@ -46,17 +46,17 @@ void accept_as_copy(QDropEvent& event) {
 
 }  // namespace
 
-MainWindow::MainWindow(Workbench& workbench)
-    : workbench_(workbench),
-      files_(new FileCommands(workbench, this)),
-      studies_(new StudyFlow(workbench, *files_, this)),
-      tabs_(named("tabs", new ResultTabs(workbench))) {
+MainWindow::MainWindow(Session& session)
+    : session_(session),
+      files_(new FileCommands(session, this)),
+      studies_(new StudyCommands(session, *files_, this)),
+      tabs_(named("tabs", new ResultTabs(session))) {
   QPixmap icon;
   icon.loadFromData(QByteArray::fromStdString(std::string(embedded_icons().front().bytes)));
   setWindowIcon(icon);
   setWindowTitle("KV Lens");
   setAcceptDrops(true);
-  exporting_ = new ExportFlow(workbench, *files_, *export_, this);
+  exporting_ = new ExportCommands(session, *files_, *export_, this);
   lay_out();
   add_menus();
   connect_panels();
@@ -70,7 +70,7 @@ MainWindow::MainWindow(Workbench& workbench)
 
 void MainWindow::lay_out() {
   setCentralWidget(stacked({orphan_, sample_, news_, fault_, selection_, tabs_}, 2));
-  setStatusBar(new StatusBar(workbench_));
+  setStatusBar(new StatusBar(session_));
   file_tabs_->setDocumentMode(true);
   file_tabs_->addTab(yaml_, "Preset YAML");
   file_tabs_->addTab(export_, "Export");
@@ -117,7 +117,7 @@ void MainWindow::offer_orphan() {
 void MainWindow::trigger(const QString& action) { findChild<QAction*>(action)->trigger(); }
 
 void MainWindow::connect_panels() {
-  Document* document = &workbench_.document();
+  Document* document = &session_.document();
   connect(layers_, &LayerPanel::edit_requested, document, &Document::edit);
   connect(codecs_, &CodecEditor::edit_requested, document, &Document::edit);
   connect(yaml_, &YamlEditor::edit_requested, this,
@@ -139,24 +139,21 @@ void MainWindow::connect_panels() {
             [this, figure](Figure::Format format) { files_->save_figure(*figure, format); });
   }
   connect(welcome_, &Welcome::step_chosen, this, [this](const QString& step) {
-    ResultTabs::kNames.contains(step) ? tabs_->show_tab(step) : trigger(step);
+    ResultTabs::index_of(step) >= 0 ? tabs_->show_tab(step) : trigger(step);
   });
   connect(export_, &ExportPanel::export_requested, this, [this] { trigger("export"); });
-  connect(tabs_->scales(), &ScalesView::calibration_requested, this,
-          [this] { trigger("calibrate_action"); });
-  connect(tabs_->scales(), &ScalesView::loading_requested, this,
-          [this] { trigger("load_scales_action"); });
-  connect(tabs_->scales(), &ScalesView::forgetting_requested, &workbench_,
-          &Workbench::forget_calibration);
-  connect(selection_, &SelectionBar::selection_requested, &workbench_, &Workbench::select);
+  connect(tabs_, &ResultTabs::command_requested, this, &MainWindow::trigger);
+  connect(selection_, &SelectionBar::selection_requested, &session_, &Session::select);
   connect(layers_, &LayerPanel::layer_chosen, this, [this](int layer) {
-    Selection next = workbench_.selection();
+    Selection next = session_.selection();
     next.layer = layer;
-    workbench_.select(next);
+    session_.select(next);
   });
   connect(layers_, &LayerPanel::highlight_changed, this, &MainWindow::show_codecs);
-  connect(&workbench_, &Workbench::plans_changed, this, &MainWindow::show_presets);
-  connect(&workbench_, &Workbench::changed, this, &MainWindow::show_results);
+  connect(&session_, &Session::plans_changed, this, &MainWindow::show_presets);
+  connect(&session_, &Session::changed, this, &MainWindow::show_results);
+  connect(&session_, &Session::answered, this, &MainWindow::show_results);
+  connect(&session_, &Session::answered, this, &MainWindow::show_audit);
 }
 
 void MainWindow::connect_notices() {
@@ -168,27 +165,28 @@ void MainWindow::connect_notices() {
     fault_->set_message({});
     news_->set_message(message);
   };
-  connect(&workbench_.jobs(), &Jobs::failed, this, show_fault);
+  connect(&session_.jobs(), &Jobs::failed, this, show_fault);
   connect(files_, &FileCommands::file_used, this, &MainWindow::file_used);
-  connect(studies_, &StudyFlow::state_changed, this, &MainWindow::show_title);
-  connect(studies_, &StudyFlow::saved, this, [this, show_news](const QString& file) {
+  connect(studies_, &StudyCommands::state_changed, this, &MainWindow::show_title);
+  connect(studies_, &StudyCommands::saved, this, [this, show_news](const QString& file) {
     show_news("Saved " + file);
     emit file_used(file);
   });
-  connect(orphan_, &Notice::action_chosen, studies_, &StudyFlow::restore_orphan);
+  connect(orphan_, &Notice::action_chosen, studies_, &StudyCommands::restore_orphan);
   connect(files_, &FileCommands::succeeded, this, show_news);
-  connect(exporting_, &ExportFlow::exported, this, show_news);
+  connect(exporting_, &ExportCommands::exported, this, show_news);
   connect(files_, &FileCommands::imported, this, [this] {
-    audited_.reset();  // the files beside it may have changed
+    session_.workbench()->forget<AuditRequest>();  // the files beside it may have changed
+    session_.drop(Jobs::Kind::audit);
     show_audit();
     file_tabs_->setCurrentWidget(audit_);
     docks_.back()->raise();
   });
-  connect(&workbench_.document().history(), &QUndoStack::indexChanged, news_,
+  connect(&session_.document().history(), &QUndoStack::indexChanged, news_,
           [this] { news_->set_message({}); });
   connect(sample_, &Notice::action_chosen, files_, &FileCommands::load_same_model);
   connect(tabs_, &ResultTabs::weights_requested, files_, &FileCommands::load_same_model);
-  connect(&workbench_, &Workbench::opened, this, [this, show_news](const Loaded& loaded) {
+  connect(&session_, &Session::opened, this, [this, show_news](const Loaded& loaded) {
     show_news(text(joined(loaded.notes, " ")));
     show_model(loaded);
     if (QFileInfo::exists(text(loaded.name))) emit file_used(text(loaded.name));
@@ -198,11 +196,11 @@ void MainWindow::connect_notices() {
 void MainWindow::show_title() {
   const QString file = QFileInfo(studies_->file()).fileName();
   setWindowTitle((studies_->is_modified() ? "• " : "") + (file.isEmpty() ? "" : file + " – ") +
-                 text(workbench_.capture().shape.name) + " – KV Lens");
+                 text(session_.shape().name) + " – KV Lens");
 }
 
 void MainWindow::show_model(const Loaded& loaded) {
-  const QString model = text(workbench_.capture().shape.name);
+  const QString model = text(session_.shape().name);
   if (loaded.kind == Loaded::Kind::sample) {
     sample_->set_message(
         "This is a sample: " + model + " (Apache 2.0) reading a model-written text.",
@@ -210,9 +208,11 @@ void MainWindow::show_model(const Loaded& loaded) {
   } else {
     welcome_->hide();
     sample_->set_message(
-        workbench_.has_tensors() ? ""
-        : workbench_.has_text()
-            ? "Only results are here. Any ignore list works; other codecs need " + model + "."
+        session_.workbench()->has_tensors() ? ""
+        : session_.workbench()->has_text()
+            ? "This study holds only results. You can change the ignore list. To try other codecs, "
+              "load " +
+                  model + "."
             : "Only the config of " + model + " is open. Measuring error needs its weights.",
         "Load the model…");
   }
@@ -220,17 +220,16 @@ void MainWindow::show_model(const Loaded& loaded) {
     orphan_->set_message({});
     QTimer::singleShot(0, this, &MainWindow::offer_orphan);  // there may be another
   }
-  selection_->setVisible(workbench_.has_text());
-  audited_.reset();
-  if (workbench_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
+  selection_->setVisible(session_.workbench()->has_text());
+  if (session_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
   for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
   for (QAction* action : needing_capture_) action->setEnabled(true);
-  findChild<QAction*>("save_capture")->setEnabled(workbench_.has_tensors());
+  findChild<QAction*>("save_capture")->setEnabled(session_.workbench()->has_tensors());
 }
 
 void MainWindow::show_presets() {
-  const Document& document = workbench_.document();
-  const ModelShape& shape = workbench_.capture().shape;
+  const Document& document = session_.document();
+  const ModelShape& shape = session_.shape();
   presets_->present(document.labels(), document.active(), document.preset(), shape,
                     document.count() < kMaxCompared);
   layers_->present_preset(document.preset(), shape);
@@ -240,47 +239,33 @@ void MainWindow::show_presets() {
 }
 
 void MainWindow::show_audit() {
-  const Document& document = workbench_.document();
-  const ModelShape& shape = workbench_.capture().shape;
-  SourceFile source =
-      document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"});
-  // An edit leaves another tool's file as it was, and importing it may open a whole checkpoint.
-  if (std::exchange(audited_, source) == source) return;
-  workbench_.jobs().start(
-      Jobs::Kind::audit,
-      [source, shape](const Progress&) -> std::vector<Finding> {
-        try {
-          return audit(import_preset(source, shape), shape);
-        } catch (const InputError& error) {
-          return {{"", 0, error.what(), Finding::Kind::fault}};
-        }
-      },
-      [this, source](std::vector<Finding> findings) {
-        file_tabs_->setTabText(
-            file_tabs_->indexOf(audit_),
-            findings.empty() ? "Audit" : QString("Audit (%1)").arg(findings.size()));
-        audit_->present(source, std::move(findings));
-      });
+  const Document& document = session_.document();
+  const AuditRequest request{
+      {}, document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"})};
+  const Answer<AuditRequest> findings = session_.result(Jobs::Kind::audit, request);
+  if (!findings || std::exchange(shown_audit_, findings) == findings) return;
+  file_tabs_->setTabText(file_tabs_->indexOf(audit_),
+                         findings->empty() ? "Audit" : QString("Audit (%1)").arg(findings->size()));
+  audit_->present(request.source, *findings);
 }
 
 void MainWindow::show_codecs() {
-  codecs_->present(workbench_.document().preset(), workbench_.capture().shape, workbench_.plan(),
+  codecs_->present(session_.document().preset(), session_.shape(), session_.plan(),
                    layers_->highlighted_layers());
 }
 
 void MainWindow::show_results() {
-  const Capture& capture = workbench_.capture();
-  selection_->present(capture.shape, workbench_.selection(), workbench_.has_queries());
-  layers_->present_plan(workbench_.plan(), workbench_.tokens(),
-                        workbench_.analysis(workbench_.document().active()), workbench_.selection(),
-                        workbench_.has_text());
+  selection_->present(session_.shape(), session_.selection(), session_.workbench()->has_queries());
+  layers_->present_plan(session_.plan(), session_.tokens(),
+                        session_.errors(session_.document().active()).get(), session_.selection(),
+                        session_.workbench()->has_text());
 }
 
 bool MainWindow::settle_edits() {
   if (auto* box = qobject_cast<QAbstractSpinBox*>(focusWidget())) box->interpretText();
   const bool yaml_is_valid = yaml_->flush();
   if (yaml_is_valid && !layers_->has_fault()) return true;
-  fault_->set_message(QString("The %1 has an error. Mend it first.")
+  fault_->set_message(QString("The %1 has an error. Fix it first.")
                           .arg(yaml_is_valid ? "ignore list" : "preset's YAML"));
   return false;
 }
@@ -289,10 +274,10 @@ void MainWindow::closeEvent(QCloseEvent* event) {
   event->ignore();
   disconnect(awaited_save_);
   settle_edits();
-  if (workbench_.jobs().is_saving()) {
+  if (session_.jobs().is_saving()) {
     // If the save fails, the window stays to say so.
     awaited_save_ = connect(
-        &workbench_.jobs(), &Jobs::state_changed, this,
+        &session_.jobs(), &Jobs::state_changed, this,
         [this] { fault_->message().isEmpty() ? void(close()) : void(disconnect(awaited_save_)); },
         Qt::QueuedConnection);
     fault_->set_message({});

@@ -3,9 +3,9 @@
 #include <QActionGroup>
 #include <QMainWindow>
 
-#include "app/window/export_flow.h"
+#include "app/window/export_commands.h"
 #include "app/window/result_tabs.h"
-#include "app/window/study_flow.h"
+#include "app/window/study_commands.h"
 #include "views/panels/audit_panel.h"
 #include "views/panels/codec_editor.h"
 #include "views/panels/layer_panel.h"
@@ -16,16 +16,16 @@
 
 namespace kvlens {
 
-/// Lays the panels out and connects them to the workbench, which must outlive it.
+/// Lays the panels out and connects them to the session, which must outlive it.
 class MainWindow : public QMainWindow {
   Q_OBJECT
 
  public:
-  explicit MainWindow(Workbench& workbench);
+  explicit MainWindow(Session& session);
 
   ResultTabs& tabs() { return *tabs_; }
   FileCommands& files() { return *files_; }
-  StudyFlow& studies() { return *studies_; }
+  StudyCommands& studies() { return *studies_; }
   Welcome& welcome() { return *welcome_; }
   QMenu& recent_menu() { return *recent_; }
   QActionGroup& themes() { return *themes_; }
@@ -64,9 +64,9 @@ class MainWindow : public QMainWindow {
   /// Applies whatever is still being typed. False, with a message, if that has an error.
   bool settle_edits();
 
-  Workbench& workbench_;
+  Session& session_;
   FileCommands* files_;
-  StudyFlow* studies_;
+  StudyCommands* studies_;
   ResultTabs* tabs_;
   Welcome* welcome_ = named("welcome", new Welcome);
   SelectionBar* selection_ = new SelectionBar;
@@ -76,9 +76,9 @@ class MainWindow : public QMainWindow {
   YamlEditor* yaml_ = new YamlEditor;
   ExportPanel* export_ = named("export_panel", new ExportPanel);
   AuditPanel* audit_ = new AuditPanel;
-  std::optional<SourceFile> audited_;  // on the open capture
+  Answer<AuditRequest> shown_audit_;  // drawing it again would lose the chosen finding
   QTabWidget* file_tabs_ = named("file_tabs", new QTabWidget);
-  ExportFlow* exporting_ = nullptr;
+  ExportCommands* exporting_ = nullptr;
   Notice* orphan_ = named("orphan_notice", new Notice(Notice::Tone::warning, true));
   Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));
   Notice* news_ = named("news", new Notice(Notice::Tone::information, true));

@@ -61,7 +61,7 @@ void MainWindow::add_menus() {
   for (const char* name : {"load_model_action", "open", "save_study", "", "save_preset", "export",
                            "report", "", "undo", "redo"})
     *name == '\0' ? void(tools->addSeparator()) : tools->addAction(findChild<QAction*>(name));
-  tools->addWidget(new JobIndicator(workbench_.jobs()));
+  tools->addWidget(new JobIndicator(session_.jobs()));
   tools->toggleViewAction()->setVisible(false);  // Cancel must stay in reach
 }
 
@@ -103,7 +103,7 @@ void MainWindow::add_file_menu() {
 
 void MainWindow::add_edit_menu() {
   QMenu* menu = menuBar()->addMenu("&Edit");
-  Document& document = workbench_.document();
+  Document& document = session_.document();
   QAction* undo = named("undo", document.history().createUndoAction(this, "&Undo"));
   QAction* redo = named("redo", document.history().createRedoAction(this, "&Redo"));
   undo->setShortcuts(QKeySequence::Undo);
@@ -120,21 +120,21 @@ void MainWindow::add_edit_menu() {
                                   });
   menu->addSeparator();
   add_command(menu, "cancel_jobs", "&Cancel the running work", "Esc",
-              [this] { workbench_.jobs().cancel_all(); });
+              [this] { session_.jobs().cancel_all(); });
 }
 
 void MainWindow::add_view_menu() {
   QMenu* menu = menuBar()->addMenu("&View");
   for (int tab = 0; tab < tabs_->count(); ++tab) {
     add_command(menu, "", tabs_->tabText(tab), QString("Ctrl+%1").arg(tab + 1),
-                [this, tab] { tabs_->show_tab(ResultTabs::kNames[tab]); });
+                [this, tab] { tabs_->show_tab(tab_types()[tab].name); });
   }
   menu->addSeparator();
   for (QDockWidget* dock : docks_) menu->addAction(dock->toggleViewAction());
   add_command(menu, "reset_layout", "&Reset the layout", "", [this] { reset_layout(); });
   QMenu* themes = menu->addMenu("&Theme");
   for (const auto& [name, title, scheme] :
-       {std::tuple{"desktop", "As the de&sktop", theme::Scheme::desktop},
+       {std::tuple{"desktop", "Same as the de&sktop", theme::Scheme::desktop},
         {"light", "&Light", theme::Scheme::light},
         {"dark", "&Dark", theme::Scheme::dark}}) {
     QAction* action = themes_->addAction(
@@ -148,8 +148,8 @@ void MainWindow::add_go_menu() {
   QMenu* menu = menuBar()->addMenu("&Go");
   const auto add_move = [&](const char* name, const QString& title, const QString& keys,
                             const std::function<Selection(Selection)>& move) {
-    needing_capture_ << add_command(
-        menu, name, title, keys, [this, move] { workbench_.select(move(workbench_.selection())); });
+    needing_capture_ << add_command(menu, name, title, keys,
+                                    [this, move] { session_.select(move(session_.selection())); });
   };
   const auto by = [](int Selection::*field, int step) {
     return [=](Selection at) {
@@ -161,12 +161,12 @@ void MainWindow::add_go_menu() {
   add_move("next_layer", "Next layer", "Ctrl+Right", by(&Selection::layer, 1));
   add_move("previous_head", "Previous head", "Ctrl+Up", by(&Selection::head, -1));
   add_move("next_head", "Next head", "Ctrl+Down", by(&Selection::head, 1));
-  add_move("other_side", "Keys or values", "Ctrl+T",
+  add_move("other_side", "Switch between keys and values", "Ctrl+T",
            [](Selection at) { return at.with(at.side == Side::key ? Side::value : Side::key); });
   add_move("next_metric", "Next metric", "Ctrl+M", [](Selection at) {
     return at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % kMetrics.size()]);
   });
-  Document& document = workbench_.document();
+  Document& document = session_.document();
   add_command(menu, "next_preset", "Next preset", "Ctrl+N",
               [&document] { document.activate((document.active() + 1) % document.count()); });
 }

@@ -2,7 +2,7 @@
 
 #include <QStatusBar>
 
-#include "app/window/workbench.h"
+#include "app/window/state/session.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -12,12 +12,12 @@ class StatusBar : public QStatusBar {
   Q_OBJECT
 
  public:
-  explicit StatusBar(Workbench& workbench);
+  explicit StatusBar(Session& session);
 
  private:
   void show_plan();
 
-  Workbench& workbench_;
+  Session& session_;
   QLabel* model_ = named("model_status", plain_label());
   QLabel* size_ = named("size_status", plain_label());
 };

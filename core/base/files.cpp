@@ -1,9 +1,5 @@
 #include "core/base/files.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <system_error>
@@ -31,28 +27,6 @@ File open_file(const fs::path& path, const char* mode, const fs::path& shown_as)
   return file;
 }
 
-MappableFile::MappableFile(const fs::path& path)
-    : name_(path), file_(open_file(path, "rbe", path)) {
-  if (!fs::is_regular_file(path)) throw InputError("{}: not a regular file", name_);
-  size_ = fs::file_size(path);
-  if (size_ == 0) throw InputError("{}: the file is empty", name_);
-}
-
-SharedBytes MappableFile::map(size_t offset, size_t count) const {
-  if (count == 0) return {};
-  const size_t lead = offset % sysconf(_SC_PAGESIZE);
-  void* start = mmap(nullptr, lead + count, PROT_READ, MAP_PRIVATE, fileno(file_.get()),
-                     static_cast<off_t>(offset - lead));
-  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), name_);
-  return {{static_cast<const char*>(start) + lead, count},
-          std::shared_ptr<void>(start, [size = lead + count](void* data) { munmap(data, size); })};
-}
-
-SharedBytes map_file(const fs::path& path) {
-  const MappableFile file(path);
-  return file.map(0, file.size());
-}
-
 std::string read_text(const fs::path& path) {
   const File file = open_file(path, "rbe", path);
   std::string text;
@@ -76,7 +50,9 @@ std::string read_text(const fs::path& path) {
 }
 
 std::string read_start(const fs::path& path, size_t count) {
-  return std::string(map_file(path).bytes.substr(0, count));
+  std::string start(count, '\0');
+  start.resize(std::fread(start.data(), 1, count, open_file(path, "rbe", path).get()));
+  return start;
 }
 
 std::string ending_of(const fs::path& path) { return lower_case(path.extension().string()); }

@@ -28,16 +28,26 @@ class MappableFile {
  public:
   explicit MappableFile(const std::filesystem::path& path);
 
-  size_t size() const { return size_; }
+  size_t size() const;
   SharedBytes map(size_t offset, size_t count) const;
 
  private:
-  std::string name_;
-  std::shared_ptr<FILE> file_;
-  size_t size_ = 0;
+  std::shared_ptr<struct MappedSource> source_;
 };
 
 SharedBytes map_file(const std::filesystem::path& path);
+
+/// Watches the files that are mapped from now on. If another program cuts one short, reading it
+/// gives zeros in place of a SIGBUS, so no result may be used before `check` has passed.
+class MappedFileWatch {
+ public:
+  MappedFileWatch();
+  /// Throws `InputError`, with the name, if one of them has changed since it was opened.
+  void check() const;
+
+ private:
+  uint64_t first_serial_;
+};
 
 /// The text of a UTF-8 file, without a byte-order mark and with "\n" for each line end.
 std::string read_text(const std::filesystem::path& path);

@@ -127,6 +127,12 @@ void Output::check_replaceable() const {
       path_.string(), kind_.name, reason);
 }
 
+Output Output::only_if(std::function<void()> condition) const {
+  Output output = *this;
+  output.condition_ = std::move(condition);
+  return output;
+}
+
 void Output::write(std::string_view content) const {
   PendingWrite(*this, std::span(&content, 1)).commit();
 }
@@ -150,6 +156,7 @@ PendingWrite::PendingWrite(const Output& output, std::span<const std::string_vie
   if (output.is_stream()) {
     write_pieces(fs::is_other(path) ? open_file(path, "wbe", path).get() : stdout, pieces, path,
                  progress);
+    output.condition_();
     return;
   }
   target_ = fs::weakly_canonical(fs::absolute(path));
@@ -157,6 +164,7 @@ PendingWrite::PendingWrite(const Output& output, std::span<const std::string_vie
   const File file = open_file(part, "wbxe", path);
   if (fs::exists(target_)) fs::permissions(part, fs::status(target_).permissions());
   write_pieces(file.get(), pieces, path, progress);
+  output.condition_();
 }
 
 void PendingWrite::commit() {

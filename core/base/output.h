@@ -35,6 +35,8 @@ class Output {
 
   const std::filesystem::path& path() const { return path_; }
   bool is_stream() const { return kvlens::is_stream(path_); }
+  /// `condition` is called once the new content is complete. If it throws, nothing is replaced.
+  Output only_if(std::function<void()> condition) const;
   /// Replaces the file whole, or leaves it as it was.
   void write(std::string_view content) const;
 
@@ -46,6 +48,7 @@ class Output {
   std::filesystem::path path_;
   FileKind kind_;
   Paths inputs_;
+  std::function<void()> condition_ = [] {};
 };
 
 /// An output's new content, which waits in a file beside it until `commit`. A stream is written on

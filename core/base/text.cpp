@@ -46,6 +46,15 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   return value;
 }
 
+std::optional<int64_t> parse_count(std::string_view text) {
+  const std::string lower = lower_case(trimmed(text));
+  const int shift = lower.ends_with('k') ? 10 : lower.ends_with('m') ? 20 : 0;
+  const std::optional<int64_t> number =
+      parse_integer(std::string_view(lower).substr(0, lower.size() - (shift > 0 ? 1 : 0)));
+  if (!number || *number < 0 || *number > (INT64_MAX >> shift)) return std::nullopt;
+  return *number << shift;
+}
+
 size_t first_invalid_utf8(std::string_view text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
   for (size_t offset = 0; offset < text.size();) {

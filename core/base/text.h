@@ -17,6 +17,9 @@ std::string joined(std::span<const std::string> items, std::string_view separato
 /// The whole of `text` as a decimal integer.
 std::optional<int64_t> parse_integer(std::string_view text);
 
+/// The same for a count as people write it: "010" is 10, "32k" is 32,768 and "1M" is 1,048,576.
+std::optional<int64_t> parse_count(std::string_view text);
+
 /// The offset of the first byte that is not valid UTF-8, or `npos`.
 size_t first_invalid_utf8(std::string_view text);
 

@@ -133,8 +133,9 @@ TEST_P(Stages, FastDeployRoundsToAWholeNumberFirstAndStoresWithABias) {
   const Tensor input = vector_of({-300, 0.4F, 2.5F, 3.5F});
   const auto with_step_one = [&](const char* name, std::vector<float> zero_points = {}) {
     const Codec tested = codec(name);
-    const Fit fit{.scale = std::vector<float>(tested.per == Per::channel ? 4 : 1, 1),
-                  .zero_point = std::move(zero_points)};
+    Fit fit;
+    fit.scale = std::vector<float>(tested.per == Per::channel ? 4 : 1, 1);
+    fit.zero_point = std::move(zero_points);
     return FittedCodec(tested, {4}, fit);
   };
   EXPECT_EQ(hex_of(encode(with_step_one("fastdeploy_int8"), input)), "01808284");

@@ -74,15 +74,16 @@ void run(int64_t tokens) {
   Driver driver;
   const QString file = driver.folder.filePath("synthetic.safetensors");
   write_synthetic_capture(file.toStdString(), {.tokens = tokens});
-  driver.workbench.open_file(file);
+  driver.session.open_file(file);
   if (!driver.settle()) qFatal("the capture did not open");
   fmt::print("Measured on {}, with {} synthetic tokens and {} queries\n",
-             driver.workbench.device_name().toStdString(), tokens, kQueries);
+             driver.session.device_name().toStdString(), tokens, kQueries);
   for (const char* side : {"key_codec", "value_codec"}) {
     for (const int bits : {3, 2, 5, 6}) time_edit(driver, side, bits);
   }
-  const std::shared_ptr<Backend> backend = driver.workbench.compute().backend;
-  if (backend->device() == Device::cuda) time_streaming(backend, driver.workbench.capture());
+  const std::shared_ptr<Backend> backend = driver.session.compute().backend();
+  if (backend->device() == Device::cuda)
+    time_streaming(backend, driver.session.workbench()->capture());
 }
 
 }  // namespace

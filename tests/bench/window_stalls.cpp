@@ -78,7 +78,7 @@ class Workout {
   /// Cancels at several moments. A job that is queued behind the work shows when that has ended.
   void cancel(const QString& name, Jobs::Kind behind, const std::function<void()>& start) {
     qint64 longest = 0;
-    Jobs& jobs = driver.workbench.jobs();
+    Jobs& jobs = driver.session.jobs();
     for (const int wait : {150, 700, 1900}) {
       start();
       QTest::qWait(wait);
@@ -102,16 +102,16 @@ class Workout {
 
 void work_on_capture(Workout& workout, int64_t tokens) {
   Driver& driver = workout.driver;
-  Workbench& workbench = driver.workbench;
-  Document& document = workbench.document();
+  Session& session = driver.session;
+  Document& document = session.document();
   BenchmarkShape shape{.layers = 126, .tokens = tokens};
   shape.layer.heads = 128;
   const QString file = driver.folder.filePath("synthetic.safetensors");
   write_synthetic_capture(file.toStdString(), shape);
-  workout.step("Open the capture", [&] { workbench.open_file(file); });
+  workout.step("Open the capture", [&] { session.open_file(file); });
   for (const char* name : {"fp8", "q4_0", "lens4"})
     workout.step(QString("Add ") + name, [&] { document.add(PresetText::load(name)); });
-  workout.step("Calibrate it", [&] { workbench.calibrate({file}); });
+  workout.step("Calibrate it", [&] { session.calibrate({file}); });
   for (const char* tab : {"error", "compare", "codebook", "rotation", "latency", "scales", "error"})
     workout.visit(tab);
   workout.step("Undo", [&] { document.history().undo(); });
@@ -121,7 +121,7 @@ void work_on_capture(Workout& workout, int64_t tokens) {
   for (const auto format : {Figure::Format::png, Figure::Format::pdf, Figure::Format::csv})
     workout.step("Take a plot for a file",
                  [&] { driver.find<HeatMap>("error_map")->encoder(format); });
-  workout.step("Take the study for a file", [&] { workbench.study(); });
+  workout.step("Take the study for a file", [&] { session.study(); });
   int bits = 1;
   workout.cancel("an analysis", Jobs::Kind::nearest_plan, [&] {
     driver.find<QSpinBox>("bits", "key_codec")->setValue(bits += bits == 3 ? 2 : 1);
@@ -131,10 +131,9 @@ void work_on_capture(Workout& workout, int64_t tokens) {
 void work_on_model(Workout& workout, const std::string& model) {
   Driver& driver = workout.driver;
   const ModelRequest request{.model = model, .text = std::string(anthology_text())};
-  while (driver.workbench.document().count() > 1) driver.workbench.document().remove();
-  workout.cancel("loading a model", Jobs::Kind::load,
-                 [&] { driver.workbench.open_model(request); });
-  workout.step("Load the model", [&] { driver.workbench.open_model(request); });
+  while (driver.session.document().count() > 1) driver.session.document().remove();
+  workout.cancel("loading a model", Jobs::Kind::load, [&] { driver.session.open_model(request); });
+  workout.step("Load the model", [&] { driver.session.open_model(request); });
   driver.window.tabs().show_tab("quality");
   int layer = 3;
   workout.cancel("a run of it", Jobs::Kind::plan_check, [&] { driver.toggle_layer(++layer); });
@@ -142,7 +141,8 @@ void work_on_model(Workout& workout, const std::string& model) {
   workout.cancel("the needle test", Jobs::Kind::plan_check,
                  [&] { driver.find<QPushButton>("run_needle")->click(); });
   workout.step("Show tune", [&] { driver.window.tabs().show_tab("tune"); });
-  workout.cancel("tuning", Jobs::Kind::needle, [&] { driver.window.tabs().tuning().tune(); });
+  workout.cancel("tuning", Jobs::Kind::needle,
+                 [&] { driver.window.tabs().current_tab().start_unattended(); });
 }
 
 }  // namespace
@@ -152,7 +152,7 @@ int main(int argc, char** argv) {
   namespace test = kvlens::test;
   test::TimedApplication application(argc, argv);
   test::Workout workout(application);
-  fmt::print("Measured on {}\n", workout.driver.workbench.device_name().toStdString());
+  fmt::print("Measured on {}\n", workout.driver.session.device_name().toStdString());
   if (const int64_t tokens = argc > 1 ? std::stoll(argv[1]) : 128; tokens > 0)
     test::work_on_capture(workout, tokens);
   if (argc > 2) test::work_on_model(workout, argv[2]);

@@ -13,6 +13,15 @@ TEST(Timing, TakesQuartiles) {
   EXPECT_EQ(timing.gigabytes_per_second(), 2);
 }
 
+TEST(Timing, IsTakenAgainWhileItIsNoisy) {
+  int runs = 0;
+  const Timing settled = steadiest_timing([&] { return ++runs <= 5 ? runs : 2.0; }, 0, 0);
+  EXPECT_EQ(std::tuple(runs, settled.median, settled.is_noisy()), std::tuple(10, 2, false));
+  runs = 0;
+  EXPECT_TRUE(steadiest_timing([&] { return 1.0 + runs++ % 5; }, 0, 0).is_noisy());
+  EXPECT_EQ(runs, 15);
+}
+
 TEST(Latency, CountsEachLayersBytesAndTimesEachKindOnce) {
   ModelShape shape = model_shape(4, 64, 2, 1);
   shape.layers[0].attention.window = 32;

@@ -112,7 +112,7 @@ second: {<<: *shared, a: 2}
 
 def test_kept_settings_mean_the_same_to_pyyaml(cli, config, tmp_path):
     kept, out = yaml.safe_load(KEPT_SETTINGS), tmp_path / "out.yaml"
-    out.write_text(KEPT_SETTINGS)
+    out.write_text(KEPT_SETTINGS + "kv-cache-dtype: auto\n")
     cli("export", config, "--preset", "fp8", "--to", "vllm", "-o", out)
     assert yaml.safe_load(out.read_text()) == kept | {"kv-cache-dtype": "fp8"}
 

@@ -7,6 +7,7 @@
 #include <QProcess>
 #include <QWindow>
 
+#include "app/compute.h"
 #include "views/theme.h"
 
 namespace kvlens::test {
@@ -15,29 +16,29 @@ namespace {
 constexpr int kPatienceMilliseconds = 120'000;
 
 /// As the program does, but with drafts and preferences apart from the person's own.
-Compute start_up() {
+std::shared_ptr<Compute> start_up() {
   static const QTemporaryDir home;
   for (const char* variable : {"XDG_CONFIG_HOME", "XDG_DATA_HOME"})
     qputenv(variable, home.path().toUtf8());
   theme::apply(theme::Scheme::light);
-  return choose_compute(DeviceChoice::automatic);
+  return make_compute(DeviceChoice::automatic);
 }
 
 }  // namespace
 
 Driver::Driver(QSize size)
-    : workbench(start_up(), {PresetText::load("turboquant_4bit_nc")}), window(workbench) {
+    : session(start_up(), {PresetText::load("turboquant_4bit_nc")}), window(session) {
   window.resize(size);
   window.reset_layout();
   window.show();
-  workbench.open_sample();
+  session.open_sample();
   if (!QTest::qWaitForWindowActive(&window) || !settle()) qFatal("the window did not open");
 }
 
 bool Driver::settle() {
   const bool settled = QTest::qWaitFor(
       [&] {
-        return workbench.jobs().is_idle() &&
+        return session.jobs().is_idle() &&
                (window.tabs().is_current() || window.tabs().is_stalled());
       },
       kPatienceMilliseconds);
@@ -47,8 +48,7 @@ bool Driver::settle() {
 
 void Driver::show_tab(const QString& name) {
   QTabBar* bar = window.tabs().tabBar();
-  QTest::mouseClick(bar, Qt::LeftButton, {},
-                    bar->tabRect(static_cast<int>(ResultTabs::kNames.indexOf(name))).center());
+  QTest::mouseClick(bar, Qt::LeftButton, {}, bar->tabRect(ResultTabs::index_of(name)).center());
   QVERIFY(settle());
 }
 

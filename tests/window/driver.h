@@ -58,7 +58,7 @@ class Driver {
   void answer_with_file(const QString& file);
 
   QTemporaryDir folder;
-  Workbench workbench;
+  Session session;
   MainWindow window;
 };
 

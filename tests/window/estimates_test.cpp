@@ -37,7 +37,7 @@ class EstimatesTest : public QObject {
     driver.export_to("vLLM", driver.folder.filePath("serve.yaml"));
     QVERIFY(read_text(driver.folder.filePath("serve.yaml").toStdString()).ends_with("[7]\n"));
 
-    driver.workbench.open_sample();
+    driver.session.open_sample();
     QVERIFY(driver.settle());
     driver.show_tab("error");
     QVERIFY(!driver.find<HeatMap>("error_map")->map().values.empty());
@@ -55,6 +55,14 @@ class EstimatesTest : public QObject {
     QVERIFY(driver.settle());
     QCOMPARE(cell(driver, 0, 1), "17.4 GiB");
     Driver::choose(driver.find<QComboBox>("estimate_gpus"), "1 ×");
+    QVERIFY(driver.settle());
+    QVERIFY(driver.message("estimate_remarks").contains("do not fit"));
+
+    // Smaller weights fit, until the share of the memory is too small for them.
+    driver.find<QDoubleSpinBox>("estimate_weights")->setValue(40);
+    QVERIFY(driver.settle());
+    QVERIFY(!driver.message("estimate_remarks").contains("do not fit"));
+    driver.find<QDoubleSpinBox>("estimate_utilization")->setValue(0.4);
     QVERIFY(driver.settle());
     QVERIFY(driver.message("estimate_remarks").contains("do not fit"));
   }

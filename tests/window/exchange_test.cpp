@@ -52,11 +52,11 @@ class ExchangeTest : public QObject {
   void a_dropped_file_joins_the_comparison_unless_it_has_no_kv_settings() {
     Driver driver;
     driver.drop(saved(driver, "serve.txt", "kv-cache-dtype: fp8_e5m2\n"));
-    QCOMPARE(driver.workbench.document().count(), 2);
+    QCOMPARE(driver.session.document().count(), 2);
     QCOMPARE(driver.layer_cell(0, LayerTableModel::kKey), "fp8_e5m2");
     driver.drop(saved(driver, "other.yaml", "port: 1\n"));
     QVERIFY(driver.message("fault").contains("no KV settings"));
-    QCOMPARE(driver.workbench.document().count(), 2);
+    QCOMPARE(driver.session.document().count(), 2);
   }
 
   void a_plan_that_cannot_be_served_is_offered_the_nearest_with_its_error() {
@@ -75,7 +75,7 @@ class ExchangeTest : public QObject {
     QTest::mouseClick(driver.find<QPushButton>("use_nearest"), Qt::LeftButton);
     QVERIFY(driver.settle() && can_write(driver));
     QVERIFY(preview(driver).contains("--cache-type-k q4_0"));
-    const double measured = driver.workbench.analysis(0)->mean(kMetrics[0]).value();
+    const double measured = driver.session.errors(0)->mean(kMetrics[0]).value();
     QVERIFY(std::abs(offered / measured - 1) < 0.01);
     driver.find<QAction>("undo")->trigger();
     QVERIFY(!can_write(driver));

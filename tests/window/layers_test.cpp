@@ -24,9 +24,9 @@ class LayersTest : public QObject {
     QVERIFY(map.title.starts_with("Output error"));
     QVERIFY(map.hatched[0] && !map.hatched[2] && map.at(0, 0) > 0);
     QVERIFY(driver.message("sample_notice").contains("SmolLM2-135M-Instruct"));
-    const Compute& compute = driver.workbench.compute();
-    QCOMPARE(compute.cpu_reason.empty(), compute.model_device == Device::cuda);
-    QVERIFY(driver.find<QLabel>("device_status")->text().contains(compute.cpu_reason.c_str()));
+    Compute& compute = driver.session.compute();
+    QCOMPARE(compute.cpu_reason().empty(), compute.model_device() == Device::cuda);
+    QVERIFY(driver.find<QLabel>("device_status")->text().contains(compute.cpu_reason().c_str()));
   }
 
   void loads_unticks_saves_and_reopens() {
@@ -36,15 +36,15 @@ class LayersTest : public QObject {
       Driver driver;
       const QAbstractItemModelTester tester(driver.find<QTreeView>("layers")->model());
       driver.load_model(model_.path());
-      QCOMPARE(driver.workbench.capture().tokens, 20);
+      QCOMPARE(driver.session.workbench()->capture().tokens, 20);
       QCOMPARE(driver.find<HeatMap>("error_map")->map().columns(), 8);
 
       driver.toggle_layer(4);
       QVERIFY(!driver.is_ticked(4));
       QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 4");
-      QCOMPARE(driver.workbench.document().labels()[0], "A · turboquant_4bit_nc (edited)");
+      QCOMPARE(driver.session.document().labels()[0], "A · turboquant_4bit_nc (edited)");
       driver.run_with_file("save_preset", file);
-      QCOMPARE(driver.workbench.document().labels()[0], "A · mine");
+      QCOMPARE(driver.session.document().labels()[0], "A · mine");
     }
     Driver driver;
     driver.load_model(model_.path());
@@ -54,7 +54,7 @@ class LayersTest : public QObject {
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 4");
     QCOMPARE(driver.find<HeatMap>("error_map")->map().hatched,
              (std::vector{true, true, false, false, true, false, true, true}));
-    QCOMPARE(driver.workbench.document().preset().codecs,
+    QCOMPARE(driver.session.document().preset().codecs,
              load_preset("turboquant_4bit_nc").preset.codecs);
   }
 
@@ -63,7 +63,7 @@ class LayersTest : public QObject {
     driver.click_layer(0);
     QVERIFY(driver.settle());
     const QString size = driver.find<QLabel>("size_status")->text();
-    const QSignalSpy jobs(&driver.workbench.jobs(), &Jobs::state_changed);
+    const QSignalSpy jobs(&driver.session.jobs(), &Jobs::state_changed);
     driver.toggle_layer(0);
     QVERIFY(driver.window.tabs().is_current());
     QCOMPARE(jobs.count(), 0);
@@ -95,7 +95,7 @@ class LayersTest : public QObject {
     Driver::retype(ignore, "3-5, re:(");
     QVERIFY(driver.message("ignore_fault").contains("broken regex"));
     QCOMPARE(driver.ignore_text(), "3-5, re:(");
-    QCOMPARE(to_text(driver.workbench.document().preset().ignore), "3-5");
+    QCOMPARE(to_text(driver.session.document().preset().ignore), "3-5");
     driver.find<QAction>("save_preset")->trigger();
     QVERIFY(driver.message("fault").contains("ignore list has an error"));
   }
@@ -112,7 +112,7 @@ class LayersTest : public QObject {
 
     QTest::mouseMove(driver.window.windowHandle(),
                      map->mapTo(&driver.window, map->centre_of(5, 3)));
-    const double value = driver.workbench.analysis(0)->errors(5)[Metric::output_nmse][3];
+    const double value = driver.session.errors(0)->errors(5)[Metric::output_nmse][3];
     QTRY_VERIFY(QToolTip::text().contains("Layer 5, head 3"));
     QVERIFY(QToolTip::text().contains(QString::number(value, 'g', 6)));
 
@@ -120,7 +120,7 @@ class LayersTest : public QObject {
     QVERIFY(driver.settle());
     QCOMPARE(map->map().rows, 3);
     QVERIFY(map->map().selected == (MapCell{23, 2}));
-    QCOMPARE(driver.workbench.selection().side, Side::value);
+    QCOMPARE(driver.session.selection().side, Side::value);
   }
 
   void shortcuts_move_the_selection_and_edit() {
@@ -129,11 +129,11 @@ class LayersTest : public QObject {
     table->setFocus();
     for (const char* keys : {"Ctrl+Right", "Ctrl+Down", "Ctrl+T", "Ctrl+I", "Ctrl+D", "Ctrl+2"})
       QTest::keySequence(table, QKeySequence(keys));
-    const Selection at = driver.workbench.selection();
+    const Selection at = driver.session.selection();
     QCOMPARE(std::tuple(at.layer, at.head, at.side), std::tuple(16, 1, Side::value));
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 16");
-    QCOMPARE(driver.workbench.document().count(), 2);
-    QCOMPARE(driver.workbench.view(), "compare");
+    QCOMPARE(driver.session.document().count(), 2);
+    QCOMPARE(driver.session.view(), "compare");
   }
 
   void keeping_every_token_is_not_shown_as_lossless() {
@@ -161,7 +161,7 @@ class LayersTest : public QObject {
 
     driver.load_model(driver.folder.path());
     QVERIFY(driver.message("fault").contains("config.json"));
-    QCOMPARE(driver.workbench.capture().tokens, 256);
+    QCOMPARE(driver.session.workbench()->capture().tokens, 256);
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 9");
   }
 
@@ -186,7 +186,7 @@ class LayersTest : public QObject {
                       cached->visualItemRect(cached->item(0)).center());
     driver.find<QPushButton>("load_config")->click();
     QVERIFY(driver.settle());
-    QCOMPARE(driver.workbench.capture().shape.name, "me/small");
+    QCOMPARE(driver.session.shape().name, "me/small");
   }
 
   void a_saved_capture_opens_again() {
@@ -204,7 +204,7 @@ class LayersTest : public QObject {
   void cancelled_results_look_outdated_until_they_are_measured() {
     Driver driver;
     Driver::choose(driver.find<QComboBox>("preset_picker"), "turboquant_3bit_nc");
-    QVERIFY(!driver.workbench.jobs().is_idle());
+    QVERIFY(!driver.session.jobs().is_idle());
     driver.find<QPushButton>("cancel")->click();
     auto* resume = driver.find<QPushButton>("resume");
     QTRY_VERIFY(resume->isVisible());

@@ -18,7 +18,8 @@ class LayoutTest : public QObject {
     Driver driver(kRoom);
     driver.run_with_file("open", KVLENS_SOURCE_DIR "/tests/formats/study-1.kvstudy");
     driver.window.welcome().show();
-    for (const QString& tab : ResultTabs::kNames) {
+    for (const TabType& type : tab_types()) {
+      const QString tab = type.name;
       driver.show_tab(tab);
       QCOMPARE(driver.window.size(), kRoom);
       for (const QScrollArea* page : driver.window.findChildren<QScrollArea*>())
@@ -51,7 +52,7 @@ class LayoutTest : public QObject {
     QAction* recent = driver.window.recent_menu().actions().first();
     QVERIFY(recent->text().endsWith("a&&b.yaml"));
     recent->trigger();
-    QTRY_COMPARE(driver.workbench.document().preset().name, "a&b");
+    QTRY_COMPARE(driver.session.document().preset().name, "a&b");
   }
 };
 

@@ -20,7 +20,7 @@ class ScalesTest : public QObject {
     for (const char* name :
          {"q4_0", "kivi2", "lens3", "kvquant3", "nvfp4", "turboquant_split2", "fp8_attention"}) {
       Driver::choose(driver.find<QComboBox>("preset_picker"), name);
-      for (const QString& tab : ResultTabs::kNames) driver.show_tab(tab);
+      for (const TabType& tab : tab_types()) driver.show_tab(tab.name);
       QCOMPARE(driver.message("fault"), "");
       QVERIFY(driver.find<HeatMap>("error_map")->map().at(9, 4) > 0);
       QVERIFY(driver.find<Plot>("value_histogram")->chart().placeholder.empty());
@@ -44,8 +44,8 @@ class ScalesTest : public QObject {
     QCOMPARE(driver.layer_cell(5, LayerTableModel::kKey), "lloyd4_nc");
 
     Driver::choose(driver.find<QComboBox>("probability_type"), "INT8");
-    QVERIFY(driver.workbench.plan().layers[4].arithmetic.is_lossy());
-    QVERIFY(!driver.workbench.plan().layers[5].arithmetic.is_lossy());
+    QVERIFY(driver.session.plan().layers[4].arithmetic.is_lossy());
+    QVERIFY(!driver.session.plan().layers[5].arithmetic.is_lossy());
   }
 
   void calibrates_on_a_file_shows_clipping_saves_and_undoes() {
@@ -66,12 +66,12 @@ class ScalesTest : public QObject {
     QCOMPARE(clipped.rows, 3);
     QVERIFY(clipped.at(9, 2) > 1);
     Driver::click(driver.find<HeatMap>("clipped_map"), 9, 2);
-    QCOMPARE(driver.workbench.selection().head, 6);
+    QCOMPARE(driver.session.selection().head, 6);
 
     const QString file = driver.folder.filePath("mine.yaml");
     driver.run_with_file("save_preset", file);
     QVERIFY(load_preset(file.toStdString()).preset.calibrations ==
-            driver.workbench.document().preset().calibrations);
+            driver.session.document().preset().calibrations);
     QTest::mouseClick(driver.find<QPushButton>("forget_scales"), Qt::LeftButton);
     QCOMPARE(origin(driver), "calibrated on this text");
     driver.find<QAction>("undo")->trigger();
@@ -99,7 +99,7 @@ class ScalesTest : public QObject {
     Driver driver;
     Driver::choose(driver.find<QComboBox>("preset_picker"), "int8_channel");
     driver.run_with_file("calibrate_action", KVLENS_SAMPLE_CAPTURE);
-    const Document& document = driver.workbench.document();
+    const Document& document = driver.session.document();
     const std::vector<SharedCalibration> fits = document.preset().calibrations;
     auto* yaml = driver.find<QPlainTextEdit>("preset_yaml");
     QVERIFY(yaml->toPlainText().size() < 1000 && document.yaml().size() > 50'000);
@@ -119,7 +119,7 @@ class ScalesTest : public QObject {
 
   /// The sample at a quarter of its size, as if from another text.
   static QString quieter_capture(Driver& driver) {
-    Capture capture = driver.workbench.capture();
+    Capture capture = driver.session.workbench()->capture();
     std::ranges::reverse(capture.token_ids);
     for (CapturedLayer& layer : capture.layers) {
       const Tensor loud = layer.cache.key;
@@ -131,7 +131,7 @@ class ScalesTest : public QObject {
       }
     }
     QString file = driver.folder.filePath("quiet.safetensors");
-    write_capture(any_output(file.toStdString()), capture, *driver.workbench.compute().backend);
+    write_capture(any_output(file.toStdString()), capture, *driver.session.compute().backend());
     return file;
   }
 };

@@ -1,9 +1,10 @@
 // Saving, opening, losing and recovering studies, through the real widgets.
 
 #include "core/base/files.h"
+#include "core/workbench/charts/tuning_charts.h"
 #include "core/workbench/study/study_file.h"
 #include "tests/window/driver.h"
-#include "views/results/tune_charts.h"
+#include "views/results/token_text.h"
 
 namespace kvlens::test {
 
@@ -27,9 +28,9 @@ class StudyTest : public QObject {
 
     Driver second;
     second.drop(file);
-    QCOMPARE(second.workbench.document().labels(), first.workbench.document().labels());
-    QCOMPARE(second.workbench.selection(), first.workbench.selection());
-    QCOMPARE(second.workbench.view(), "compare");
+    QCOMPARE(second.session.document().labels(), first.session.document().labels());
+    QCOMPARE(second.session.selection(), first.session.selection());
+    QCOMPARE(second.session.view(), "compare");
     QCOMPARE(second.find<HeatMap>("difference_map")->map().values,
              first.find<HeatMap>("difference_map")->map().values);
     second.show_tab("codebook");
@@ -55,7 +56,7 @@ class StudyTest : public QObject {
     QVERIFY(!driver.find<QPushButton>("start_tuning")->isEnabled());
     auto* frontier = driver.find<Plot>("frontier");
     Driver::click(frontier, frontier->place_of(kBuiltIn, 0));
-    QCOMPARE(driver.workbench.document().preset().name, "fp8");
+    QCOMPARE(driver.session.document().preset().name, "fp8");
     QVERIFY(driver.find<FigureTable>("tune_figures")->item(0, 4)->text().toDouble() > 0);
   }
 
@@ -67,7 +68,7 @@ class StudyTest : public QObject {
     QVERIFY(QFileInfo(file).size() < 100'000);
     driver.run_with_file("open", file);
     driver.toggle_layer(0);
-    QVERIFY(driver.window.tabs().is_current() && !driver.workbench.has_tensors());
+    QVERIFY(driver.window.tabs().is_current() && !driver.session.workbench()->has_tensors());
     QCOMPARE(driver.find<HeatMap>("error_map")->map().values, errors);
     driver.show_tab("compare");
 
@@ -85,15 +86,15 @@ class StudyTest : public QObject {
     Driver driver;
     driver.load_model(model_.path());
     driver.show_tab("quality");
-    const SharedQuality measured = driver.workbench.results().qualities.at(0).quality;
+    const SharedQuality measured = driver.session.study().results.qualities.at(0).quality;
     driver.load_model(model_.path());
-    QCOMPARE(driver.workbench.results().quality_of(driver.workbench.plan()), measured);
+    QCOMPARE(driver.session.study().results.quality_of(driver.session.plan()), measured);
     driver.answer(QMessageBox::Cancel);
     driver.load_model(model_.path(), "Another text");
-    QCOMPARE(driver.workbench.capture().tokens, 20);
+    QCOMPARE(driver.session.workbench()->capture().tokens, 20);
     driver.answer(QMessageBox::Discard);
     driver.load_model(model_.path(), "Another text");
-    QCOMPARE(driver.workbench.results().quality_of(driver.workbench.plan())->baseline->ids.size(),
+    QCOMPARE(driver.session.study().results.quality_of(driver.session.plan())->baseline->ids.size(),
              12);
     driver.answer(QMessageBox::Discard);
     QVERIFY(driver.window.close());
@@ -112,7 +113,7 @@ class StudyTest : public QObject {
     QTest::mouseClick(driver.find<QPushButton>("", "orphan_notice"), Qt::LeftButton);
     QVERIFY(driver.settle());
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 9");
-    QVERIFY(driver.workbench.has_tensors() && driver.window.studies().is_modified());
+    QVERIFY(driver.session.workbench()->has_tensors() && driver.window.studies().is_modified());
     driver.answer(QMessageBox::Discard);
     QVERIFY(driver.window.close());
     QCOMPARE(drafts(), QStringList());
@@ -150,6 +151,36 @@ class StudyTest : public QObject {
     QVERIFY(page.contains("<td>" + driver.find<FigureTable>("comparison")->item(0, 6)->text() +
                           "</td>"));
     QVERIFY(page.contains("--cache-type-k q8_0"));
+  }
+
+  void no_save_replaces_a_file_of_another_kind() {
+    Driver driver;
+    const QString file = driver.folder.filePath("notes.txt");
+    write_file(file.toStdString(), "Mine");
+    for (const char* action :
+         {"save_study_as", "save_results", "save_capture", "save_preset", "report"}) {
+      driver.find<Notice>("fault")->set_message({});
+      driver.run_with_file(action, file);
+      QVERIFY2(driver.message("fault").contains("left as it is"), action);
+    }
+    QCOMPARE(read_text(file.toStdString()), "Mine");
+  }
+
+  void a_capture_that_is_cut_short_is_named_and_the_edits_can_be_saved() {
+    Driver driver;
+    const QString file = driver.folder.filePath("a.safetensors");
+    QVERIFY(QFile::copy(KVLENS_SAMPLE_CAPTURE, file));
+    driver.session.open_file(file);
+    QVERIFY(driver.settle());
+    QVERIFY(QFile::resize(file, 10'000));
+    driver.add_preset("q4_0");
+    QVERIFY(driver.message("fault").contains(file + ": another program changed this file"));
+
+    const QString saved = driver.folder.filePath("a.kvstudy");
+    driver.run_with_file("save_results", saved);
+    const Study study = read_study(saved.toStdString());
+    QCOMPARE(study.presets.size(), 2);
+    QCOMPARE(study.results.errors.size(), 1);  // none from after the cut
   }
 
  private:

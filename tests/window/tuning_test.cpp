@@ -1,8 +1,9 @@
 // The Quality and Tune tabs, on a small random model.
 
 #include "core/plan/preset/footprint.h"
+#include "core/workbench/charts/tuning_charts.h"
 #include "tests/window/driver.h"
-#include "views/results/tune_charts.h"
+#include "views/results/token_text.h"
 
 namespace kvlens::test {
 
@@ -33,7 +34,7 @@ class TuningTest : public QObject {
     QCOMPARE(table->item(1, 2)->text(), "0");
     QCOMPARE(driver.message("quality_warnings"), "B · Nothing was quantized.");
 
-    driver.workbench.document().activate(0);
+    driver.session.document().activate(0);
     driver.toggle_layer(3);
     QCOMPARE(table->item(0, 2)->text(), "…");  // never the figure of the plan before
     QVERIFY(driver.settle());
@@ -47,7 +48,7 @@ class TuningTest : public QObject {
     click(driver.find<Plot>("kl_by_position"), 0, 1);
     QCOMPARE(shown->textCursor().selectedText(), "<");
     const QString hover = shown->hover_text(shown->cursorRect().center() - QPoint(3, 0));
-    QVERIFY(hover.contains("<b>“&lt;”</b>, token 2") && hover.contains("Exact") &&
+    QVERIFY(hover.contains("<b>“&lt;”</b>, token 2") && hover.contains("Unquantized") &&
             hover.contains("A · turboquant_4bit_nc"));
     QCOMPARE(hover.count("<tr>"), 7);
   }
@@ -57,14 +58,14 @@ class TuningTest : public QObject {
     driver.load_model(model_.path(), "Too short for a haystack.");
     driver.show_tab("quality");
     driver.find<QTabWidget>("quality_pages")->setCurrentIndex(1);
-    driver.find<QSpinBox>("needle_length")->setValue(1200);
+    Driver::retype(driver.find<QLineEdit>("needle_lengths"), "150, 300, 600, 1200");
     QTest::mouseClick(driver.find<QPushButton>("run_needle"), Qt::LeftButton);
     QVERIFY(driver.settle());
     const QList<HeatMap*> grids = driver.window.findChildren<HeatMap*>("needle_grid");
     QVERIFY(grids[1]->isVisible() && !grids[2]->isVisible());
     QCOMPARE(grids[1]->map().legend, "0 of 60 found");
     QVERIFY(
-        grids[1]->map().hover(3, 4, 0).startsWith("1200 tokens, at a depth of 100%\nNo evidence"));
+        grids[1]->map().hover(3, 4, 0).starts_with("1200 tokens, at a depth of 100%\nNo evidence"));
     QCOMPARE(driver.find<FigureTable>("needle_contests")->item(0, 3)->text(), "1.00");
     QVERIFY(!driver.message("needle_warnings").contains("outdated"));
     driver.toggle_layer(3);
@@ -75,14 +76,14 @@ class TuningTest : public QObject {
     Driver driver;
     open_tune(driver);
     QVERIFY(status(driver).contains("3 of 115 trials are done. Tuning will take an estimated"));
-    QVERIFY(driver.find<Plot>("key_sensitivity")->chart().title.contains("attention error"));
+    QVERIFY(driver.find<Plot>("key_sensitivity")->title().contains("attention error"));
     tune(driver);
     auto* frontier = driver.find<Plot>("frontier");
     QCOMPARE(frontier->chart().series[kBuiltIn].x.size(), 14);
     QVERIFY(driver.find<Plot>("value_sensitivity")
                 ->chart()
                 .series.back()
-                .name.startsWith("noise floor"));
+                .name.starts_with("Noise floor"));
 
     const auto* table = driver.find<FigureTable>("tune_figures");
     QTest::mouseClick(driver.find<QPushButton>("use_tuned"), Qt::LeftButton);
@@ -90,15 +91,15 @@ class TuningTest : public QObject {
     QCOMPARE(table->item(0, 1)->text(), "4.50");
     for (const int column : {3, 4})
       QCOMPARE(table->item(0, column)->text(), table->item(1, column)->text());
-    QVERIFY(driver.workbench.document().is_edited(0));  // so closing asks first
+    QVERIFY(driver.session.document().is_edited(0));  // so closing asks first
 
     click(frontier, kPredicted, 0);
-    QCOMPARE(footprint(driver.workbench.plan(), 256).bits_per_value(), 1.5);
+    QCOMPARE(footprint(driver.session.plan(), 256).bits_per_value(), 1.5);
     driver.find<QAction>("undo")->trigger();
     QCOMPARE(table->item(0, 1)->text(), "4.50");
     QVERIFY(driver.settle());
     click(frontier, kBuiltIn, 0);
-    QCOMPARE(driver.workbench.document().labels()[0], "A · fp8");
+    QCOMPARE(driver.session.document().labels()[0], "A · fp8");
 
     driver.find<QSpinBox>("tune_tokens")->setValue(64);
     QTRY_VERIFY(status(driver).contains("3 of 115") && status(driver).contains("at 64 tokens"));
@@ -143,13 +144,74 @@ class TuningTest : public QObject {
       return QTest::qWaitFor([&] { return status(driver) != before; }, 60'000);
     };
     QVERIFY(start_and_wait_for_trials());
-    driver.workbench.jobs().cancel_all();
-    QVERIFY(driver.find<QPushButton>("start_tuning")->isEnabled());
+    driver.session.jobs().cancel_all();
+    QTRY_VERIFY(driver.find<QPushButton>("start_tuning")->isEnabled());
     QVERIFY(start_and_wait_for_trials());
-    driver.workbench.open_sample();
+    driver.session.open_sample();
     QVERIFY(driver.settle());
     QCOMPARE(driver.message("fault"), "");
     QVERIFY(!driver.find<Plot>("frontier")->isVisible());
+  }
+
+  void the_needle_test_takes_lengths_depths_and_repeats() {
+    Driver driver;
+    driver.load_model(model_.path());
+    driver.show_tab("quality");
+    driver.find<QTabWidget>("quality_pages")->setCurrentIndex(1);
+    const auto run_at = [&](const QString& depths) {
+      Driver::retype(driver.find<QLineEdit>("needle_depths"), depths);
+      QTest::mouseClick(driver.find<QPushButton>("run_needle"), Qt::LeftButton);
+      return driver.settle();
+    };
+    Driver::retype(driver.find<QLineEdit>("needle_lengths"), "256 1k");
+    driver.find<QSpinBox>("needle_repeats")->setValue(2);
+    QVERIFY(run_at("10%, 110%"));
+    QVERIFY(driver.message("fault").contains("Depths"));
+    QVERIFY(run_at("10%, 90%"));
+    QVERIFY(driver.session.study().results.needles->result.haystack.grid ==
+            (NeedleGrid{{256, 1024}, {10, 90}, 2}));
+  }
+
+  void token_ids_are_loaded_and_read_in_windows() {
+    Driver driver;
+    const QString ids = driver.folder.filePath("ids.json");
+    write_file(ids.toStdString(), "[1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9]");
+    driver.find<QLineEdit>("model_token_ids")->setText(ids);
+    driver.find<QSpinBox>("model_queries")->setValue(3);
+    driver.find<QAction>("load_model_action")->trigger();
+    Driver::retype(driver.find<QLineEdit>("model_name"), model_.path());
+    QTest::mouseClick(driver.find<QPushButton>("load_model"), Qt::LeftButton);
+    QVERIFY(driver.settle());
+    const Capture& capture = driver.session.workbench()->capture();
+    QCOMPARE(capture.token_ids, (std::vector<int64_t>{1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9}));
+    QCOMPARE(capture.layers[0].query_positions.size(), 3);
+
+    driver.show_tab("quality");
+    const auto* table = driver.find<FigureTable>("qualities");
+    const double whole = figure(table, 0, 2);
+    driver.find<QSpinBox>("quality_window")->setValue(4);
+    QVERIFY(driver.settle());
+    QVERIFY(figure(table, 0, 2) > 0 && figure(table, 0, 2) != whole);
+    driver.find<QSpinBox>("quality_window")->setValue(0);
+    QCOMPARE(figure(table, 0, 2), whole);  // at once, as it is the first request again
+  }
+
+  void a_search_takes_candidates_and_a_number_of_trials() {
+    Driver driver;
+    open_tune(driver);
+    Driver::choose(driver.find<QComboBox>("tune_codecs"), "these codecs:");
+    Driver::retype(driver.find<QLineEdit>("tune_candidates"), "q8_0, q9_0");
+    tune(driver);
+    QVERIFY(driver.message("tune_problem").contains("'q9_0' is no codec"));
+    Driver::retype(driver.find<QLineEdit>("tune_candidates"), "q8_0, q4_0");
+    driver.find<QDoubleSpinBox>("tune_limit")->setValue(13);
+    driver.find<QSpinBox>("tune_trials")->setValue(20);
+    Driver::retype(driver.find<QSpinBox>("tune_context"), "2k\n");
+    tune(driver);
+    const auto tuning = driver.session.study().results.tuning;
+    QCOMPARE(std::pair(tuning->trials, tuning->goal.context), std::pair(20, int64_t{2048}));
+    for (const LayerPlan& layer : tuning->chosen.value().quality->plan.layers)
+      QVERIFY(!layer.is_coded() || layer.codecs.key.bits == 4 || layer.codecs.key.bits == 8);
   }
 
  private:

@@ -88,7 +88,7 @@ class ViewsTest : public QObject {
     QCOMPARE(driver.layer_cell(5, LayerTableModel::kKey), "int4_minmax rotated signs 0");
 
     for (int step = 0; step < 2; ++step) driver.find<QAction>("undo")->trigger();
-    QCOMPARE(driver.workbench.document().labels()[0], "A · turboquant_4bit_nc");
+    QCOMPARE(driver.session.document().labels()[0], "A · turboquant_4bit_nc");
     QCOMPARE(driver.find<QComboBox>("code", "key_codec")->currentText(), "Lloyd-Max");
   }
 
@@ -174,7 +174,7 @@ class ViewsTest : public QObject {
     driver.add_preset("fp8");
     driver.show_tab("latency");
     const QString method = driver.find<QLabel>("latency_method")->text();
-    QVERIFY(method.contains(driver.workbench.device_name()) && method.contains("not an engine's"));
+    QVERIFY(method.contains(driver.session.device_name()) && method.contains("not an engine's"));
     const Chart& attend = driver.find<Plot>("attend_times")->chart();
     QStringList names;
     for (const Series& series : attend.series) {
@@ -183,11 +183,11 @@ class ViewsTest : public QObject {
     }
     QCOMPARE(names.first(4), QStringList({"bf16", "A", "B", "B at copy speed"}));
     QCOMPARE(names.contains("B, estimated"),
-             profile_of_device(driver.workbench.device_name().toStdString()) != nullptr);
+             profile_of_device(driver.session.device_name().toStdString()) != nullptr);
     QVERIFY(attend.series[1].low[0] <= attend.series[1].high[0]);
     QCOMPARE(
         driver.find<FigureTable>("latencies")->item(2, 6)->text(),
-        driver.workbench.compute().backend->device() == Device::cuda ? "fused" : "decodes first");
+        driver.session.compute().backend()->device() == Device::cuda ? "fused" : "decodes first");
 
     // Unchecking a layer moves its share to bf16, and times nothing anew.
     const double before = attend.series[2].y[0];

@@ -2,6 +2,7 @@
 
 #include <QAction>
 #include <QFileDialog>
+#include <cmath>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -20,7 +21,7 @@ DeploymentForm::DeploymentForm(const QString& device_name) {
   for (const GpuProfile& profile : builtin_gpus()) add_profile(profile);
   const GpuProfile* own = profile_of_device(device_name.toStdString());
   gpu_->setCurrentText(text((own != nullptr ? *own : load_gpu_profile("h100")).title));
-  gpus_->setToolTip("GPUs that share each layer, by tensor parallelism");
+  gpus_->setToolTip("The tensor-parallel size: the number of GPUs that each layer is split over");
   gpus_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
   context_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
   batch_->setRange(1, kMaxBatch);
@@ -38,11 +39,29 @@ DeploymentForm::DeploymentForm(const QString& device_name) {
   column->setContentsMargins(0, 0, 0, 0);
   column->addLayout(row_of({gpus_, gpu_, open, nullptr}));
   column->addLayout(row_of({batch_, context_, drafts_, nullptr}));
+  column->addLayout(row_of({new QLabel("Weights"), weights_, new QLabel("GPU memory utilization"),
+                            utilization_, nullptr}));
   column->addWidget(fault_);
+  set_up_memory_fields();
   for (QComboBox* box : {gpus_, gpu_, context_})
     connect(box, &QComboBox::currentIndexChanged, this, &DeploymentForm::changed);
   connect(batch_, &QSpinBox::valueChanged, this, &DeploymentForm::changed);
   connect(drafts_, &QCheckBox::toggled, this, &DeploymentForm::changed);
+}
+
+void DeploymentForm::set_up_memory_fields() {
+  weights_->setRange(0, 1e6);
+  weights_->setSuffix(" GiB");
+  weights_->setSpecialValueText("from the config");
+  weights_->setToolTip("The size of the weights on all GPUs together");
+  utilization_->setRange(0.01, 1);
+  utilization_->setSingleStep(0.05);
+  utilization_->setValue(Deployment().utilization);
+  utilization_->setToolTip("The share of each GPU's memory for the weights and the KV cache");
+  for (QDoubleSpinBox* box : {weights_, utilization_}) {
+    box->setKeyboardTracking(false);
+    connect(box, &QDoubleSpinBox::valueChanged, this, &DeploymentForm::changed);
+  }
 }
 
 void DeploymentForm::add_profile(const GpuProfile& profile) {
@@ -72,6 +91,7 @@ void DeploymentForm::set_model(const ModelShape& shape) {
   for (const qlonglong tokens : usual_contexts(shape))
     context_->addItem(in_kibi(tokens) + " tokens", tokens);
   context_->setCurrentIndex(context_->findData(qlonglong{std::min(kUsualContext, shape.context)}));
+  weights_->setValue(0);
   drafts_->setChecked(false);
   drafts_->setVisible(shape.bulk && shape.bulk->draft_layers > 0);
   gpus_->clear();
@@ -84,7 +104,11 @@ Deployment DeploymentForm::deployment() const {
           .context = context_->currentData().toLongLong(),
           .batch = batch_->value(),
           .gpus = gpus_->currentData().toInt(),
-          .drafts = drafts_->isChecked()};
+          .utilization = utilization_->value(),
+          .drafts = drafts_->isChecked(),
+          .weight_bytes = weights_->value() > 0
+                              ? std::optional<int64_t>(std::llround(weights_->value() * 0x1p30))
+                              : std::nullopt};
 }
 
 }  // namespace kvlens

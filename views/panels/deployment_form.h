@@ -26,12 +26,15 @@ class DeploymentForm : public QWidget {
  private:
   void add_profile(const GpuProfile& profile);
   void open_profile();
+  void set_up_memory_fields();
 
   std::vector<GpuProfile> profiles_;
   QComboBox* gpus_ = named("estimate_gpus", new QComboBox);
   QComboBox* gpu_ = named("estimate_gpu", new QComboBox);
   QSpinBox* batch_ = named("estimate_batch", new QSpinBox);
   QComboBox* context_ = named("estimate_context", new QComboBox);
+  QDoubleSpinBox* weights_ = named("estimate_weights", new QDoubleSpinBox);
+  QDoubleSpinBox* utilization_ = named("estimate_utilization", new QDoubleSpinBox);
   QCheckBox* drafts_ = named("estimate_drafts", new QCheckBox("With MTP layers"));
   Notice* fault_ = named("profile_fault", new Notice(Notice::Tone::fault, true));
 };

@@ -3,12 +3,13 @@
 #include <QDoubleSpinBox>
 #include <QLineEdit>
 
-#include "core/measure/tuning/goal.h"
+#include "core/workbench/requests.h"
+#include "views/panels/token_box.h"
 #include "views/widgets.h"
 
 namespace kvlens {
 
-/// What to search for: the codecs, the engine, the budget and the pinned layers.
+/// What to search for: the codecs, the engine, the budget, the trials and the pinned layers.
 class GoalForm : public QWidget {
   Q_OBJECT
 
@@ -16,12 +17,12 @@ class GoalForm : public QWidget {
   GoalForm();
 
   /// The kept tokens, and the codecs of pinned layers, are the active preset's. Throws `InputError`
-  /// if the list of pins cannot be read.
-  Goal goal(const Preset& active, const ModelShape& shape) const;
-  int64_t trial_tokens() const { return tokens_->value(); }
+  /// if the list of pins or of candidates cannot be read.
+  TuneRequest request(std::span<const Preset> compared, int active, const ModelShape& shape) const;
+  TrialSettings trial_settings() const;
   void set_trial_tokens(int64_t tokens) { tokens_->setValue(static_cast<int>(tokens)); }
   /// Shows the goal of a saved search. It emits nothing.
-  void set_goal(const Goal& goal);
+  void set_goal(const Goal& goal, std::span<const Preset> compared, const ModelShape& shape);
   /// As far as the list can be read.
   std::vector<int> pinned(const ModelShape& shape) const;
   void toggle_pin(int layer, const ModelShape& shape);
@@ -30,14 +31,19 @@ class GoalForm : public QWidget {
   void changed();
 
  private:
+  void explain();
+  void lay_out();
   void show_budget_kind();
 
   QComboBox* codecs_ = named("tune_codecs", new QComboBox);
   QComboBox* engine_ = named("tune_engine", new QComboBox);
-  QSpinBox* tokens_ = named("tune_tokens", new QSpinBox);
+  QLineEdit* candidates_ = named("tune_candidates", new QLineEdit);
+  QSpinBox* trials_ = named("tune_trials", new QSpinBox);
+  QComboBox* dtype_ = named("tune_dtype", new QComboBox);
+  TokenBox* tokens_ = named("tune_tokens", new TokenBox);
   QDoubleSpinBox* limit_ = named("tune_limit", new QDoubleSpinBox);
   QComboBox* kind_ = named("tune_budget", new QComboBox);
-  QSpinBox* context_ = named("tune_context", new QSpinBox);
+  TokenBox* context_ = named("tune_context", new TokenBox);
   QLineEdit* pins_ = named("tune_pins", new QLineEdit);
 };
 

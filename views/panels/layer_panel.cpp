@@ -54,6 +54,7 @@ LayerPanel::LayerPanel() {
   keep_first_->setPrefix("first ");
   keep_last_->setPrefix("last ");
   for (QSpinBox* keep : {keep_first_, keep_last_}) {
+    keep->setSuffix({});
     keep->setRange(0, kMaxTokens);
     keep->setKeyboardTracking(false);
     keep->setToolTip(

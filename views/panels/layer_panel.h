@@ -6,6 +6,7 @@
 
 #include "core/workbench/study/selection.h"
 #include "views/panels/layer_table_model.h"
+#include "views/panels/token_box.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -47,8 +48,8 @@ class LayerPanel : public QWidget {
   QLabel* matches_ = named("ignore_matches", plain_label());
   Notice* fault_ = named("ignore_fault", new Notice(Notice::Tone::fault));
   QPushButton* narrow_ = named("narrow_pattern", new QPushButton);
-  QSpinBox* keep_first_ = named("keep_first", new QSpinBox);
-  QSpinBox* keep_last_ = named("keep_last", new QSpinBox);
+  QSpinBox* keep_first_ = named("keep_first", new TokenBox);
+  QSpinBox* keep_last_ = named("keep_last", new TokenBox);
   LayerTableModel* model_ = new LayerTableModel(this);
   QTreeView* table_ = named("layers", new QTreeView);
   Notice* warnings_ = named("warnings", new Notice(Notice::Tone::warning));

@@ -13,43 +13,47 @@ constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float16};
 constexpr size_t kMostBytesShown = 50'000;
 constexpr qsizetype kCachedRows = 5;
 
+std::string path_in(const QLineEdit& box) {
+  QString path = box.text().trimmed();
+  if (path.startsWith("~/")) path.replace(0, 1, QDir::homePath());
+  return path.toStdString();
+}
+
 }  // namespace
 
 ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   setWindowTitle("Load a model");
-  model_->setPlaceholderText("A Hub name such as owner/model, or a folder");
-  text_->setPlaceholderText(
-      "Type or paste text like your real traffic. Left empty, a model-written sample is used.");
-  tokens_->setRange(1, kMaxTokens);
-  tokens_->setValue(kDefaultTokens);
-  for (const DType dtype : kTypes) dtype_->addItem(text(name_of(dtype)));
-  dtype_->setToolTip("The model's arithmetic; 16-bit types halve the capture's memory");
-
+  set_up_fields();
+  auto* ids = named("choose_token_ids", new QPushButton("File…"));
   auto* browse = new QPushButton("Folder…");
   auto* read = new QPushButton("Read a text file…");
   auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
   QPushButton* load = named("load_model", buttons->addButton("Load", QDialogButtonBox::AcceptRole));
   QPushButton* config =
       named("load_config", buttons->addButton("Config only", QDialogButtonBox::ActionRole));
-  config->setToolTip("Layers, memory, estimated latency and export, with no weights");
+  config->setToolTip(
+      "Open the model without its weights. You can still edit presets, estimate memory and "
+      "latency, and export.");
   form_->addRow("Model", row_of({model_, browse}));
   form_->addRow(
       "", new QLabel("Llama, Mistral, Qwen, GLM-4.5, DeepSeek, Gemma, Phi-3, gpt-oss or GPT-2.\n"
                      "A Hub model is downloaded unless it is cached."));
   form_->addRow("Cached", cached_);
   form_->addRow("Text", text_);
-  form_->addRow("", row_of({read, nullptr, new QLabel("At most"), tokens_, new QLabel("tokens, in"),
-                            dtype_}));
+  form_->addRow("", row_of({read, nullptr}));
+  form_->addRow("Or token ids", row_of({token_ids_, ids}));
+  form_->addRow("Run at most", row_of({tokens_, new QLabel("in"), dtype_, nullptr,
+                                       new QLabel("Queries to keep"), queries_}));
   auto* column = new QVBoxLayout(this);
   column->addLayout(form_, 1);
   column->addWidget(fault_);
   column->addWidget(buttons);
   load->setDefault(true);
-  for (QPushButton* other : {browse, read}) other->setAutoDefault(false);
+  for (QPushButton* other : {browse, read, ids}) other->setAutoDefault(false);
   text_->setTabChangesFocus(true);
   cached_->setToolTip("Models in the Hub's cache on this machine");
   offer_cached({});
-  resize(680, 460);
+  resize(680, 520);
   connect(cached_, &QListWidget::itemClicked, this,
           [this](QListWidgetItem* item) { set_model(item->text()); });
   connect(cached_, &QListWidget::itemSelectionChanged, this, [this] {
@@ -65,6 +69,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
     reject();
     emit config_requested();
   });
+  connect(ids, &QPushButton::clicked, this, &ModelDialog::choose_token_ids);
   connect(browse, &QPushButton::clicked, this, &ModelDialog::choose_folder);
   connect(read, &QPushButton::clicked, this, [this] {
     const QString file = QFileDialog::getOpenFileName(this, "A UTF-8 text");
@@ -74,10 +79,27 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
 }
 
+void ModelDialog::set_up_fields() {
+  model_->setPlaceholderText("A Hub name such as owner/model, or a folder");
+  text_->setPlaceholderText(
+      "Type or paste text like your real traffic. If you leave it empty, a model-written sample is "
+      "used.");
+  token_ids_->setPlaceholderText("A file with a JSON array of ids, in place of the text");
+  token_ids_->setClearButtonEnabled(true);
+  connect(token_ids_, &QLineEdit::textChanged, this,
+          [this](const QString& file) { text_->setEnabled(file.trimmed().isEmpty()); });
+  tokens_->setSpecialValueText("the default tokens");
+  tokens_->setToolTip(QString("The default is the first %1 tokens of a text, or all token ids.")
+                          .arg(kDefaultTokens));
+  queries_->setRange(0, kMaxTokens);
+  queries_->setValue(kDefaultQueries);
+  queries_->setToolTip("The attention metrics are measured at this many positions of the text");
+  for (const DType dtype : kTypes) dtype_->addItem(text(name_of(dtype)));
+  dtype_->setToolTip("The type that the model runs in. A 16-bit type halves the capture's memory.");
+}
+
 ModelRequest ModelDialog::request() const {
-  QString model = model_->text().trimmed();
-  if (model.startsWith("~/")) model.replace(0, 1, QDir::homePath());
-  ModelRequest request{.model = model.toStdString(),
+  ModelRequest request{.model = path_in(*model_),
                        .text = exact_text(*text_),
                        .dtype = kTypes[dtype_->currentIndex()]};
   if (!given_text_.empty() && !text_->document()->isModified()) {
@@ -88,8 +110,10 @@ ModelRequest ModelDialog::request() const {
     request.text = sample_text();
     request.text_name = kSampleName;
   }
-  // The default also gives way to a model with a shorter context.
-  if (tokens_->value() != kDefaultTokens) request.tokens = tokens_->value();
+  if (const std::string ids = path_in(*token_ids_); !ids.empty()) request.token_ids_file = ids;
+  if (tokens_->value() > 0) request.tokens = tokens_->value();
+  // The default gives way to a short text.
+  if (queries_->value() != kDefaultQueries) request.queries = queries_->value();
   return request;
 }
 
@@ -98,20 +122,29 @@ void ModelDialog::choose_folder() {
   if (!folder.isEmpty()) set_model(folder);
 }
 
+void ModelDialog::choose_token_ids() {
+  const QString file =
+      QFileDialog::getOpenFileName(this, "Token ids", {}, "JSON (*.json);;All files (*)");
+  if (!file.isEmpty()) token_ids_->setText(file);
+}
+
 void ModelDialog::set_request(const ModelRequest& request) {
   set_model(text(request.model));
   set_text(request.text == sample_text() ? "" : request.text, request.text_name);
-  tokens_->setValue(static_cast<int>(request.tokens.value_or(kDefaultTokens)));
+  tokens_->setValue(static_cast<int>(request.tokens.value_or(0)));
+  token_ids_->setText(text(request.token_ids_file.value_or("").string()));
+  queries_->setValue(static_cast<int>(request.queries.value_or(kDefaultQueries)));
   dtype_->setCurrentText(text(name_of(request.dtype)));
 }
 
 void ModelDialog::set_text(const std::string& content, const std::string& name) {
+  token_ids_->clear();
   given_text_ = content;
   given_name_ = name;
   text_->setPlainText(text(std::string_view(content).substr(0, kMostBytesShown)));
   if (content.size() > kMostBytesShown) {
     text_->appendPlainText("\n[All " + text(byte_size(std::ssize(content))) +
-                           " are used. Once you edit here, only this start of it is.]");
+                           " of the file are used. If you edit here, only the part shown is.]");
   }
   text_->document()->setModified(false);
   fault_->set_message({});

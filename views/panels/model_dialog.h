@@ -9,6 +9,7 @@
 #include <QSpinBox>
 
 #include "core/model/forward/model_request.h"
+#include "views/panels/token_box.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -34,7 +35,9 @@ class ModelDialog : public QDialog {
   void text_file_chosen(const QString& file);
 
  private:
+  void set_up_fields();
   void choose_folder();
+  void choose_token_ids();
 
   QLineEdit* model_ = named("model_name", new QLineEdit);
   QListWidget* cached_ = named("cached_models", new QListWidget);
@@ -42,7 +45,9 @@ class ModelDialog : public QDialog {
   std::string given_text_;  // all of it, while the box shows it unedited
   std::string given_name_;
   QPlainTextEdit* text_ = named("model_text", new QPlainTextEdit);
-  QSpinBox* tokens_ = named("model_tokens", new QSpinBox);
+  QLineEdit* token_ids_ = named("model_token_ids", new QLineEdit);
+  TokenBox* tokens_ = named("model_tokens", new TokenBox);
+  QSpinBox* queries_ = named("model_queries", new QSpinBox);
   QComboBox* dtype_ = named("model_dtype", new QComboBox);
   Notice* fault_ = new Notice(Notice::Tone::fault);
 };

@@ -7,14 +7,11 @@ namespace kvlens {
 namespace {
 
 constexpr int kGridsInARow = 3;
-constexpr int kMinLongestPrompt = 512;
 
 }  // namespace
 
 NeedlePanel::NeedlePanel() {
-  longest_->setSuffix(" tokens");
-  longest_->setToolTip("The test uses four prompt lengths, each twice the one before");
-  connect(run_, &QPushButton::clicked, this, [this] { emit run_requested(longest_->value()); });
+  connect(run_, &QPushButton::clicked, this, &NeedlePanel::run_requested);
 
   auto* grids = new QGridLayout;
   for (int i = 0; i < std::ssize(grids_); ++i) {
@@ -30,17 +27,11 @@ NeedlePanel::NeedlePanel() {
   results->addStretch(1);
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 8, 0, 0);
-  column->addLayout(row_of({new QLabel("Longest prompt"), longest_, run_, nullptr}));
+  column->addLayout(row_of({form_, run_}));
   column->addWidget(method_);
   column->addWidget(warnings_);
   column->addWidget(results_, 100);
   column->addStretch(1);
-}
-
-void NeedlePanel::set_lengths(int64_t suggested, int64_t longest) {
-  longest_->setRange(static_cast<int>(std::min<int64_t>(kMinLongestPrompt, longest)),
-                     static_cast<int>(longest));
-  longest_->setValue(static_cast<int>(suggested));
 }
 
 void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,

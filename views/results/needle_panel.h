@@ -6,6 +6,7 @@
 #include "core/measure/quality/needle.h"
 #include "core/workbench/study/selection.h"
 #include "views/figure_table.h"
+#include "views/panels/needle_form.h"
 #include "views/plots/heat_map.h"
 #include "views/widgets.h"
 
@@ -18,16 +19,16 @@ class NeedlePanel : public QWidget {
  public:
   NeedlePanel();
 
-  void set_lengths(int64_t suggested, int64_t longest);
+  NeedleForm& form() { return *form_; }
   /// `labels` name the result's plans. The result may be null.
   void present(const std::shared_ptr<const NeedleResult>& result, const QStringList& labels,
                bool is_outdated, bool is_running);
 
  signals:
-  void run_requested(qint64 longest_length);
+  void run_requested();
 
  private:
-  QSpinBox* longest_ = named("needle_length", new QSpinBox);
+  NeedleForm* form_ = new NeedleForm;
   QPushButton* run_ = named("run_needle", new QPushButton("Run the test"));
   QLabel* method_ = named("needle_method", plain_label());
   Notice* warnings_ = named("needle_warnings", new Notice(Notice::Tone::warning));

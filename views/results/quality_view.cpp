@@ -16,6 +16,9 @@ QualityView::QualityView() {
   auto* predictions = new QWidget;
   auto* parts = new QVBoxLayout(predictions);
   parts->setContentsMargins(0, 8, 0, 0);
+  window_->setSpecialValueText("the model's context");
+  window_->setToolTip("A longer text is cut into windows of this length, each with a new cache");
+  parts->addLayout(row_of({new QLabel("Read the text in windows of"), window_, nullptr}));
   for (QWidget* part : std::initializer_list<QWidget*>{table_, notes_, warnings_})
     parts->addWidget(part);
   parts->addLayout(charts, 1);
@@ -27,9 +30,17 @@ QualityView::QualityView() {
   pages->addTab(needles_, "Needle in a haystack");
   content()->addWidget(pages);
 
+  connect(window_, &QSpinBox::valueChanged, this, &QualityView::window_changed);
   connect(warnings_, &Notice::action_chosen, this, &QualityView::measuring_requested);
   connect(by_position_, &Plot::clicked, this,
           [this](double x) { text_->show_prediction_at(std::llround(x)); });
+}
+
+void QualityView::offer_windows(int64_t longest) {
+  const QSignalBlocker quiet(window_);
+  window_->setValue(0);
+  window_->setMaximum(static_cast<int>(longest));
+  window_->setEnabled(longest > 0);
 }
 
 void QualityView::present(const Subject& subject, std::vector<SharedQuality> qualities,

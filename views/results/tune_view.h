@@ -12,8 +12,8 @@ class TuneView : public ModelView {
 
  public:
   struct State {
-    std::shared_ptr<const Tuning> tuning;  ///< the latest; null before the first
-    QString problem;                       ///< why the form's goal cannot be searched
+    std::shared_ptr<const Tuning> tuning{};  ///< the latest; null before the first
+    QString problem{};                       ///< why the form's goal cannot be searched
     bool has_model = true;
     bool is_surveying = false;
     bool is_tuning = false;

@@ -69,6 +69,7 @@ class LatencyMeter {
   /// a CPU's name does not tell it apart. `backend` may be null.
   LatencyMeter(std::shared_ptr<Backend> backend, const Latency& saved, std::span<const Plan> plans);
 
+  Device device() const { return device_; }
   bool can_time() const { return backend_ != nullptr; }
   /// The plans are for one model.
   Latency measure(std::span<const Plan> plans, LatencyRequest request,

@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kFewestRuns = 5;
 constexpr size_t kMostRuns = 31;
+constexpr int kMostAttempts = 3;
 
 }  // namespace
 
@@ -23,16 +24,29 @@ Timing quartiles(std::vector<double> seconds, int64_t bytes) {
           seconds[last - last / 4], bytes};
 }
 
+Timing steadiest_timing(const std::function<double()>& run, double budget_seconds, int64_t bytes) {
+  std::optional<Timing> steadiest;
+  for (int attempt = 0; attempt < kMostAttempts && (!steadiest || steadiest->is_noisy());
+       ++attempt) {
+    std::vector<double> seconds;
+    double left = budget_seconds;
+    while (seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && left > 0)) {
+      seconds.push_back(run());
+      left -= seconds.back();
+    }
+    const Timing timing = quartiles(std::move(seconds), bytes);
+    if (!steadiest || timing.spread() < steadiest->spread()) steadiest = timing;
+  }
+  return *steadiest;
+}
+
 Timing Stopwatch::time(int64_t bytes, Traffic traffic, const std::function<void()>& work) const {
   backend.time(work, traffic);
-  std::vector<double> seconds;
-  double left = budget_seconds;
-  while (seconds.size() < kFewestRuns || (seconds.size() < kMostRuns && left > 0)) {
+  const auto run = [&] {
     if (stop.stop_requested()) throw Cancelled();
-    seconds.push_back(backend.time(work, traffic));
-    left -= seconds.back();
-  }
-  return quartiles(std::move(seconds), bytes);
+    return backend.time(work, traffic);
+  };
+  return steadiest_timing(run, budget_seconds, bytes);
 }
 
 Timing Stopwatch::time_copy() const {

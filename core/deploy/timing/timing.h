@@ -16,12 +16,20 @@ struct Timing {
   int64_t bytes = 0;  ///< that one run must read plus write
 
   double gigabytes_per_second() const { return static_cast<double>(bytes) / median / 1e9; }
+  /// The interquartile range, as a share of the median.
+  double spread() const { return (high - low) / median; }
+  /// Such a timing was probably disturbed by other work on the device.
+  bool is_noisy() const { return spread() > 0.25; }
   Timing& operator+=(const Timing& other);
 };
 
 Timing quartiles(std::vector<double> seconds, int64_t bytes);
 
-/// Warms up, then repeats work 31 times, or at least 5 times once `budget_seconds` are spent.
+/// Calls `run`, which gives its seconds, 31 times, or at least 5 times once the budget is spent. A
+/// noisy timing is taken again, twice at most, and the steadiest counts.
+Timing steadiest_timing(const std::function<double()>& run, double budget_seconds, int64_t bytes);
+
+/// Warms up, and then takes a `steadiest_timing` on the backend.
 struct Stopwatch {
   Backend& backend;
   double budget_seconds;

@@ -5,7 +5,7 @@
 
 #include "core/base/model_shape.h"
 #include "core/base/tensor.h"
-#include "core/runtime/codec/rope.h"
+#include "core/runtime/codec/format/rope.h"
 
 namespace kvlens {
 

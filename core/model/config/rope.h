@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/model/config/text_config.h"
-#include "core/runtime/codec/rope.h"
+#include "core/runtime/codec/format/rope.h"
 
 namespace kvlens {
 

@@ -58,10 +58,11 @@ Calibration read_side(const Tensors& tensors, const ModelShape& shape, Side side
   Calibration calibration{.side = side,
                           .codec = declared,
                           .origin = FitOrigin::loaded,
-                          .model = shape.name,
+                          .model = shape,
                           .source = "the checkpoint"};
   for (const LayerShape& layer : shape.layers) {
-    Fit fit{.scale = find_numbers(tensors, layer, side, "scale")};
+    Fit fit;
+    fit.scale = find_numbers(tensors, layer, side, "scale");
     if (fit.scale.empty()) continue;
     if (declared.zero_point) fit.zero_point = find_numbers(tensors, layer, side, "zero_point");
     calibration.layers[layer.index] = std::move(fit);

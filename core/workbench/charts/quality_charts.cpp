@@ -58,10 +58,10 @@ Chart kl_by_position_chart(const Focus& focus, std::span<const SharedQuality> qu
     if (starts.size() > 1)
       chart.lines.push_back(
           {"New context window", Colour::reference(), true, {starts.begin() + 1, starts.end()}});
-    if (quality->judged_from > 0)
-      chart.shades.push_back({"Used for calibration, not scored",
-                              Colour::reference(),
-                              {{0, static_cast<double>(quality->judged_from)}}});
+    ShadedRanges left_out{"Used for calibration, not scored", Colour::reference()};
+    for (const TokenRange range : quality->left_out)
+      left_out.ranges.push_back({static_cast<double>(range.begin), static_cast<double>(range.end)});
+    if (!quality->left_out.empty()) chart.shades.push_back(std::move(left_out));
   }
   for (size_t i = 0; i < qualities.size(); ++i) {
     if (!qualities[i] || qualities[i]->kl_max == 0) continue;

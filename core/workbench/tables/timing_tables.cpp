@@ -11,14 +11,10 @@ namespace {
 
 constexpr std::string_view kNoisyMark = " (noisy)";
 
-double relative_spread(const Timing& timing) { return (timing.high - timing.low) / timing.median; }
-
-bool is_noisy(const Timing& timing) { return relative_spread(timing) > 0.25; }
-
 Cell median_cell(const std::optional<Timing>& timing) {
   if (!timing) return {};
   Cell cell = duration_cell(timing->median);
-  if (is_noisy(*timing)) cell.text += kNoisyMark;
+  if (timing->is_noisy()) cell.text += kNoisyMark;
   return cell;
 }
 
@@ -91,7 +87,7 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
                        "The interquartile range of the attention time, relative to its median"),
             timed, [](const PlanLatency* plan) {
               const std::optional<Timing> attend = plan->total(Operation::attend);
-              return attend ? percent_cell(relative_spread(*attend)) : Cell();
+              return attend ? percent_cell(attend->spread()) : Cell();
             });
   const std::optional<Timing> baseline = latency.unquantized.total(Operation::attend);
   table.add({"Attention speedup", "Over bf16; below 1, it is slower"}, timed,

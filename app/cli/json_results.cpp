@@ -1,0 +1,156 @@
+#include "app/cli/json_results.h"
+
+#include <cmath>
+
+#include "core/deploy/engines/plan_warnings.h"
+#include "core/runtime/codec/codec_table.h"
+
+namespace kvlens::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+/// Byte counts are whole unless tokens are kept, and scripts expect them so.
+ordered_json whole_if_exact(double value) {
+  return value == std::floor(value) ? ordered_json(static_cast<int64_t>(value))
+                                    : ordered_json(value);
+}
+
+ordered_json scales_json(const ScaleReport& report) {
+  ordered_json json{{"origin", name_of(report.use.origin)},
+                    {"judged_from", report.use.judged_from}};
+  if (report.clipped.empty()) return json;
+  json.update({{"least", report.least_scale},
+               {"greatest", report.greatest_scale},
+               {"clipped", report.clipped},
+               {"flushed", report.flushed}});
+  return json;
+}
+
+/// JSON has no infinity, so a head that overflows is null.
+ordered_json errors_json(const LayerErrors& errors) {
+  ordered_json json{{"quantized_tokens", errors.quantized_tokens}};
+  for (const Metric metric : kMetrics) json[std::string(name_of(metric))] = errors[metric];
+  json.update({{"logit_bias", errors.logit_bias},
+               {"logit_variance", errors.logit_variance},
+               {"first_token_share", errors.first_token_share}});
+  for (const Side side : kSides)
+    json[fmt::format("{}_scales", name_of(side))] = scales_json(errors.scales[side]);
+  json["overflows"] = ordered_json::array();
+  for (const Overflow& overflow : errors.overflows) {
+    json["overflows"].push_back({{"side", name_of(overflow.side)},
+                                 {"head", overflow.head},
+                                 {"token", overflow.first_token},
+                                 {"count", overflow.count}});
+  }
+  return json;
+}
+
+ordered_json analysis_json(const Analysis& analysis) {
+  ordered_json layers = ordered_json::array();
+  for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
+    const LayerPlan& planned = analysis.plan.layers[i];
+    ordered_json layer{{"index", planned.shape.index}, {"quantized", planned.quantized()}};
+    if (planned.shape.mla) layer["mla"] = true;
+    layer.update(errors_json(analysis.errors(i)));
+    if (planned.ignored) layer["if_quantized"] = errors_json(analysis.if_quantized[i]);
+    layers.push_back(std::move(layer));
+  }
+  const Footprint size = footprint(analysis.plan, analysis.tokens);
+  return {{"preset", analysis.plan.name},
+          {"bits_per_value", size.bits_per_value()},
+          {"cache_bytes", size.bytes},
+          {"fitted_bytes", fitted_bytes(analysis.plan)},
+          {"calibration", analysis.fit_notes()},
+          {"warnings", analysis.warnings()},
+          {"layers", layers}};
+}
+
+}  // namespace
+
+ordered_json run_json(const Workbench& workbench) {
+  const RunInfo& run = workbench.last_run();
+  return {{"device", device_kind(run.device)},
+          {"device_name", run.device_name},
+          {"model", workbench.shape().name},
+          {"dtype", name_of(run.dtype)},
+          {"text", run.text_name}};
+}
+
+ordered_json plan_json(const Plan& plan, const ModelShape& shape, int64_t context,
+                       std::span<const Finding> findings) {
+  ordered_json layers = ordered_json::array();
+  for (const LayerPlan& layer : plan.layers) {
+    const BySide<Codec> codecs = layer.codecs_in_use();
+    layers.push_back(
+        {{"index", layer.shape.index},
+         {"quantized", layer.quantized()},
+         {"key", label_of(codecs.key)},
+         {"value", label_of(codecs.value)},
+         {"tokens_held", held_tokens(layer.shape, context).size()},
+         {"bytes_per_token", whole_if_exact(bytes_per_token(layer, plan.keep, context))}});
+  }
+  const Footprint size = footprint(plan, context);
+  ordered_json audit = ordered_json::array();
+  for (const Finding& finding : findings)
+    audit.push_back({{"file", finding.file}, {"line", finding.line}, {"text", finding.text}});
+  return {{"model", shape.name},
+          {"preset", plan.name},
+          {"context", context},
+          {"layers", layers},
+          {"bytes_per_token", whole_if_exact(bytes_per_token(plan, context))},
+          {"cache_bytes", size.bytes},
+          {"fitted_bytes", fitted_bytes(plan)},
+          {"bits_per_value", size.bits_per_value()},
+          {"audit", audit},
+          {"warnings", plan_warnings(plan, context)}};
+}
+
+ordered_json analyses_json(std::span<const Analysis> analyses, const Workbench& workbench) {
+  ordered_json results = ordered_json::array();
+  for (const Analysis& analysis : analyses) results.push_back(analysis_json(analysis));
+  const std::shared_ptr<Backend> backend = workbench.compute().backend();
+  return {{"device", device_kind(backend->device())},
+          {"device_name", backend->device_name()},
+          {"model", workbench.shape().name},
+          {"tokens", workbench.capture().tokens},
+          {"results", results}};
+}
+
+ordered_json calibrations_json(const Preset& preset) {
+  ordered_json entries = ordered_json::array();
+  for (const SharedCalibration& calibration : preset.calibrations) {
+    std::vector<int> layers;
+    for (const auto& [index, fit] : calibration->layers) layers.push_back(index);
+    entries.push_back({{"side", name_of(calibration->side)},
+                       {"codec", label_of(calibration->codec)},
+                       {"origin", name_of(calibration->origin)},
+                       {"source", calibration->source},
+                       {"layers", layers}});
+  }
+  return entries;
+}
+
+ordered_json benchmark_json(const Benchmark& benchmark, const BenchmarkShape& shape,
+                            const Backend& backend) {
+  ordered_json rows = ordered_json::array();
+  for (const auto& [op, preset, workload, timing, fused] : benchmark.rows) {
+    rows.push_back({{"op", op},
+                    {"preset", preset},
+                    {"batch", workload.batch},
+                    {"tokens", workload.tokens},
+                    {"microseconds", 1e6 * timing.median},
+                    {"quartiles_microseconds", {1e6 * timing.low, 1e6 * timing.high}},
+                    {"noisy", timing.is_noisy()},
+                    {"gb_per_s", timing.gigabytes_per_second()}});
+    if (fused) rows.back()["fused"] = *fused;
+  }
+  return {{"device", device_kind(backend.device())},
+          {"device_name", backend.device_name()},
+          {"data", fmt::format("synthetic Gaussian bfloat16 K and V: {} layers, {}", shape.layers,
+                               heads_text(shape.layer))},
+          {"copy_gb_per_s", benchmark.copy.gigabytes_per_second()},
+          {"rows", rows}};
+}
+
+}  // namespace kvlens::cli

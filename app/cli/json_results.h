@@ -1,0 +1,25 @@
+#pragma once
+
+// Results as the JSON of docs/command-line.md.
+
+#include <nlohmann/json.hpp>
+
+#include "core/workbench/workbench.h"
+
+namespace kvlens::cli {
+
+constexpr std::string_view device_kind(Device device) {
+  return device == Device::cuda ? "cuda" : "cpu";
+}
+
+/// The fields that start the result of each command that runs the model.
+nlohmann::ordered_json run_json(const Workbench& workbench);
+nlohmann::ordered_json plan_json(const Plan& plan, const ModelShape& shape, int64_t context,
+                                 std::span<const Finding> findings);
+nlohmann::ordered_json analyses_json(std::span<const Analysis> analyses,
+                                     const Workbench& workbench);
+nlohmann::ordered_json calibrations_json(const Preset& preset);
+nlohmann::ordered_json benchmark_json(const Benchmark& benchmark, const BenchmarkShape& shape,
+                                      const Backend& backend);
+
+}  // namespace kvlens::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "app/window/file_commands.h"
+#include "views/panels/export_dialog.h"
+
+namespace kvlens {
+
+/// Keeps the export panel and dialog in step with the active preset, and carries out what they ask.
+class ExportCommands : public QObject {
+  Q_OBJECT
+
+ public:
+  ExportCommands(Session& session, FileCommands& files, ExportPanel& panel, QWidget* window);
+  void open_dialog();
+
+ signals:
+  void exported(const QString& news);
+
+ private:
+  PreviewRequest request() const;
+  void refresh();
+  void write();
+
+  Session& session_;
+  FileCommands& files_;
+  ExportPanel& panel_;
+  ExportDialog* dialog_;
+  Answer<PreviewRequest> shown_;  // drawing it again would lose the place in its text
+};
+
+}  // namespace kvlens

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/base/files.h"
+#include "core/base/output.h"
+
+namespace kvlens {
+
+/// A kind of file that is known by its first bytes.
+inline FileKind kind_starting_with(std::string name, std::string_view signature) {
+  return {std::move(name), [signature](const std::filesystem::path& path) {
+            return read_start(path, signature.size()) == signature;
+          }};
+}
+
+inline FileKind png_kind() { return kind_starting_with("a PNG picture", "\x89PNG"); }
+inline FileKind pdf_kind() { return kind_starting_with("a PDF file", "%PDF-"); }
+
+inline FileKind csv_kind() {
+  return {"a CSV file", [](const std::filesystem::path& path) {
+            return ending_of(path) == ".csv" && !read_text(path).empty();
+          }};
+}
+
+}  // namespace kvlens

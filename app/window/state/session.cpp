@@ -1,0 +1,237 @@
+#include "app/window/state/session.h"
+
+#include <algorithm>
+
+#include "core/base/embedded.h"
+#include "core/base/text.h"
+#include "core/model/capture/capture_file.h"
+#include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/yaml_patch.h"
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+using SharedCompute = std::shared_ptr<Compute>;
+
+/// Their results belong to one workbench.
+constexpr std::array kRequestLanes{
+    Jobs::Kind::calibration, Jobs::Kind::nearest_plan, Jobs::Kind::analysis, Jobs::Kind::view,
+    Jobs::Kind::quality,     Jobs::Kind::needle,       Jobs::Kind::survey,   Jobs::Kind::tuning,
+    Jobs::Kind::plan_check,  Jobs::Kind::audit,        Jobs::Kind::preview};
+
+}  // namespace
+
+Session::Session(SharedCompute compute, const std::vector<PresetText>& presets)
+    : compute_(std::move(compute)),
+      device_name_(text(compute_->backend()->device_name())),
+      document_(presets) {
+  connect(&document_, &Document::changed, this, &Session::replan);
+}
+
+Capture sample_capture(const Progress& progress) {
+  const EmbeddedFile& sample = embedded_captures().front();
+  return read_capture({sample.bytes, nullptr}, std::string(sample.name), progress);
+}
+
+void Session::open_sample() {
+  load([](const SharedCompute& compute, const Progress& progress) {
+    const auto read = [&] { return Study{std::make_shared<Capture>(sample_capture(progress))}; };
+    return Loaded{Loaded::Kind::sample, std::make_shared<Workbench>(compute, read)};
+  });
+}
+
+void Session::open_file(const QString& file) {
+  load([path = file.toStdString()](const SharedCompute& compute, const Progress& progress) {
+    return Loaded{Loaded::Kind::file, Workbench::open_file(compute, path, progress), path};
+  });
+}
+
+void Session::open_model(const ModelRequest& request) {
+  load([request](const SharedCompute& compute, const Progress& progress) {
+    Loaded loaded{Loaded::Kind::model,
+                  Workbench::open_model(compute, request, Reach::cache, progress), request.model};
+    loaded.notes = loaded.workbench->notes();
+    if (request.text == sample_text() && !request.token_ids_file)
+      loaded.notes.emplace_back("The text is the model-written sample.");
+    return loaded;
+  });
+}
+
+void Session::open_config(const std::string& model) {
+  load([model](const SharedCompute& compute, const Progress& progress) {
+    return Loaded{Loaded::Kind::config, Workbench::open_shape(compute, model, progress), model};
+  });
+}
+
+void Session::load(const std::function<Loaded(const SharedCompute&, const Progress&)>& work) {
+  const auto checked_work = [work, compute = compute_,
+                             presets = document_.presets()](const Progress& progress) {
+    Loaded loaded = work(compute, progress);
+    // A pattern may run away on this model's names, and must do so before anything is replaced.
+    resolve_all(loaded.study().presets.empty() ? presets : loaded.study().compared(),
+                loaded.workbench->shape());
+    return loaded;
+  };
+  jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
+    loaded.continues = workbench_ && loaded.workbench->continue_from(*workbench_);
+    if (!load_guard_ || loaded.continues) return adopt(loaded);
+    load_guard_(!loaded.study().presets.empty(), [this, loaded] { adopt(loaded); });
+  });
+}
+
+void Session::adopt(const Loaded& loaded) {
+  const Study& study = loaded.study();
+  presets_.clear();
+  for (const Jobs::Kind lane : kRequestLanes) drop(lane);
+  jobs_.let_go(std::exchange(workbench_, loaded.workbench), Jobs::Kind::analysis);
+  if (!loaded.continues) selection_ = first_selection(workbench_->capture());
+  if (study.presets.empty()) {
+    document_.bind_to(shape());
+  } else {
+    document_.reset(study);
+    selection_ = study.selection;
+    export_ = {study.engine, study.engine_options};
+  }
+  selection_ = clamped(selection_);
+  emit opened(loaded);
+  replan();
+}
+
+void Session::start(Jobs::Kind lane, const Work& work) {
+  jobs_.start(
+      lane,
+      [workbench = workbench_, work](const Progress& progress) {
+        work(*workbench, progress);
+        return true;
+      },
+      [this](bool) {
+        emit answered();
+        measure_errors();
+      });
+}
+
+void Session::drop(Jobs::Kind lane) {
+  asked_in(lane).reset();
+  jobs_.cancel(lane);
+}
+
+void Session::retry() {
+  for (const Jobs::Kind lane : kRequestLanes) {
+    if (!jobs_.is_running(lane)) asked_in(lane).reset();
+  }
+  emit changed();
+  measure_errors();
+}
+
+Study Session::study() const {
+  Study study = workbench_->study(document_.written());
+  study.active = document_.active();
+  study.selection = selection_;
+  study.view = view_.toStdString();
+  study.engine = export_.engine;
+  study.engine_options = export_.options;
+  return study;
+}
+
+void Session::refit(const QString& description, const CalibrationRequest& request) {
+  jobs_.start(
+      Jobs::Kind::calibration,
+      [workbench = workbench_, request, yaml = document_.yaml()](const Progress& progress) {
+        const auto [fitted, notes] = workbench->calibrate(request, progress);
+        return std::pair(PresetText{fitted, patched_yaml(yaml, request.preset, fitted,
+                                                         builtin_presets(workbench->shape()))},
+                         text(joined(notes, " ")));
+      },
+      [this, description, asked = request.preset, index = document_.active()](const auto& result) {
+        if (index >= document_.count() || document_.preset(index) != asked) {
+          return emit calibration_changed(
+              "The preset changed meanwhile, so it was left as it is. Try again.");
+        }
+        document_.activate(index);
+        document_.edit_text(result.first, description, false);
+        emit calibration_changed(
+            ("The preset has new scales. Save it to keep them. " + result.second).trimmed());
+      });
+}
+
+void Session::calibrate(const QStringList& files) {
+  CalibrationRequest request{document_.preset()};
+  for (const QString& file : files) request.files.emplace_back(file.toStdString());
+  refit("Calibrate", request);
+}
+
+void Session::load_scales(const QString& checkpoint_folder) {
+  refit("Load scales",
+        {.preset = document_.preset(), .checkpoint = checkpoint_folder.toStdString()});
+}
+
+void Session::forget_calibration() {
+  Preset bare = document_.preset();
+  bare.calibrations.clear();
+  document_.edit(bare, "Forget the calibration", false);
+}
+
+Subject Session::subject() const {
+  return {plan(),       selection_, document_.labels(), document_.active(),
+          device_name_, tokens(),   text(shape().name)};
+}
+
+Selection Session::clamped(Selection selection) const {
+  const auto within = [](int value, auto count) {
+    return std::max(0, std::min(value, static_cast<int>(count) - 1));
+  };
+  const bool has_tensors = workbench_->has_tensors();
+  selection.layer = within(selection.layer, shape().layers.size());
+  selection.head = within(selection.head, shape().layers[selection.layer].heads);
+  selection.query = within(
+      selection.query,
+      has_tensors ? workbench_->capture().layers[selection.layer].query_positions.size() : 0);
+  const bool has_errors = has_tensors || !workbench_->opened().results.errors.empty();
+  return is_attention(selection.metric) && has_errors && !workbench_->has_queries()
+             ? selection.with(nmse_of(selection.side))
+             : selection;
+}
+
+void Session::select(Selection selection) {
+  if (!has_plans() || clamped(selection) == selection_) return;
+  selection_ = clamped(selection);
+  emit changed();
+}
+
+void Session::choose_export(const ExportChoice& choice) {
+  export_ = choice;
+  emit export_chosen();
+}
+
+void Session::plan_for(int64_t tokens) {
+  if (std::exchange(planned_tokens_, tokens) != tokens && has_plans() && !workbench_->has_text())
+    replan();
+}
+
+void Session::replan() {
+  if (!workbench_) return;
+  std::vector<ResolvedPreset> presets;
+  for (const Preset& preset : document_.presets()) presets.push_back(resolved(preset, shape()));
+  presets_ = std::move(presets);
+  emit plans_changed();
+  // The view's own request goes first, so that it need not wait for presets that it does not show.
+  emit changed();
+  measure_errors();
+}
+
+void Session::measure_errors() {
+  if (!has_plans() || !workbench_->has_tensors()) return;
+  std::optional<int> missing;
+  for (int preset = 0; preset < std::ssize(presets_); ++preset) {
+    if (!errors(preset) && (!missing || preset == document_.active())) missing = preset;
+  }
+  if (missing) {
+    result(Jobs::Kind::analysis, ErrorRequest{{}, presets_[*missing].plan});
+  } else if (asked_in(Jobs::Kind::analysis).has_value()) {
+    drop(Jobs::Kind::analysis);
+    emit answered();  // its job may have ended a moment ago, and not yet said so
+  }
+}
+
+}  // namespace kvlens

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <QObject>
+#include <any>
+
+#include "app/window/state/document.h"
+#include "app/window/state/jobs.h"
+#include "core/workbench/workbench.h"
+#include "views/panels/export_choice.h"
+#include "views/results/result_view.h"
+
+namespace kvlens {
+
+/// A workbench that is ready to replace the open one.
+struct Loaded {
+  enum class Kind { sample, file, model, config, draft };
+  Kind kind;
+  Workbench::Shared workbench;
+  std::string name{};  ///< the file, or the model as it was asked for
+  std::vector<std::string> notes{};
+  bool continues = false;  ///< it is the same work as before, and has kept its results
+
+  const Study& study() const { return workbench->opened(); }
+};
+
+/// What the person has chosen in the window: the presets, the selection and the engine. It puts
+/// their requests to the workbench off the GUI thread. A load that fails changes nothing.
+class Session : public QObject {
+  Q_OBJECT
+
+ public:
+  /// Is told whether a load would replace the presets too. It calls `proceed` when that may happen.
+  using LoadGuard =
+      std::function<void(bool replaces_presets, const std::function<void()>& proceed)>;
+  using Work = std::function<void(Workbench&, const Progress&)>;
+
+  Session(std::shared_ptr<Compute> compute, const std::vector<PresetText>& presets);
+
+  void load(const std::function<Loaded(const std::shared_ptr<Compute>&, const Progress&)>& work);
+  void open_sample();
+  /// A study or a capture.
+  void open_file(const QString& file);
+  /// The results stay if the same weights have read the same text.
+  void open_model(const ModelRequest& request);
+  /// Sizes, estimates and export work on it, and nothing is measured.
+  void open_config(const std::string& model);
+  void set_load_guard(LoadGuard guard) { load_guard_ = std::move(guard); }
+
+  /// The result, if the workbench has it. If not, it is measured in `lane`, and `answered` follows.
+  template <typename Request>
+  Answer<Request> result(Jobs::Kind lane, const Request& request) {
+    return result(lane, request, [request](Workbench& workbench, const Progress& progress) {
+      workbench.run(request, progress);
+    });
+  }
+
+  /// The same with other `work`. A request that failed or was cancelled waits for `retry`.
+  template <typename Request>
+  Answer<Request> result(Jobs::Kind lane, const Request& request, const Work& work) {
+    if (Answer<Request> known = workbench_->find(request)) {
+      drop(lane);
+      return known;
+    }
+    const auto* asked = std::any_cast<Request>(&asked_in(lane));
+    if (asked == nullptr || *asked != request) {
+      hold(lane, request);
+      start(lane, work);
+    }
+    return nullptr;
+  }
+
+  /// Ends the lane's work, and leaves this request waiting for `retry`.
+  template <typename Request>
+  void hold(Jobs::Kind lane, const Request& request) {
+    asked_in(lane) = request;
+    jobs_.cancel(lane);
+  }
+
+  void start(Jobs::Kind lane, const Work& work);
+  /// Ends the lane's work, as its result is no longer wanted.
+  void drop(Jobs::Kind lane);
+  void retry();
+
+  // Each of these changes the active preset's scales, as one step that can be undone.
+  void calibrate(const QStringList& files);
+  void load_scales(const QString& checkpoint_folder);
+  void forget_calibration();
+
+  void select(Selection selection);
+  void set_view(const QString& name) { view_ = name; }
+  void choose_export(const ExportChoice& choice);
+  /// Sets the length at which sizes are shown while only a config is open.
+  void plan_for(int64_t tokens);
+
+  Compute& compute() const { return *compute_; }
+  const QString& device_name() const { return device_name_; }
+  Document& document() { return document_; }
+  Jobs& jobs() { return jobs_; }
+  const QString& view() const { return view_; }
+  const ExportChoice& export_choice() const { return export_; }
+
+  /// Null until the first load; the members below need one.
+  const Workbench::Shared& workbench() const { return workbench_; }
+  const ModelShape& shape() const { return workbench_->shape(); }
+  /// All of the state, as it would be saved.
+  Study study() const;
+  /// The length that sizes are given at.
+  int64_t tokens() const {
+    return workbench_->has_text() ? workbench_->capture().tokens : planned_tokens_;
+  }
+  /// False for the moment between a new workbench and its plans.
+  bool has_plans() const { return !presets_.empty(); }
+  const std::vector<ResolvedPreset>& presets() const { return presets_; }
+  const Plan& plan() const { return presets_[document_.active()].plan; }
+  const Selection& selection() const { return selection_; }
+  Subject subject() const;
+  /// Null while that preset is being measured, or if it cannot be.
+  Answer<ErrorRequest> errors(int preset) const {
+    return workbench_->find(ErrorRequest{{}, presets_[preset].plan});
+  }
+
+ signals:
+  void opened(const kvlens::Loaded& loaded);
+  void calibration_changed(const QString& news);
+  /// The presets or the model changed, and with them the plans.
+  void plans_changed();
+  /// So did the selection.
+  void changed();
+  void export_chosen();
+  /// The workbench has a new result.
+  void answered();
+
+ private:
+  std::any& asked_in(Jobs::Kind lane) { return asked_[static_cast<size_t>(lane)]; }
+  void adopt(const Loaded& loaded);
+  void refit(const QString& description, const CalibrationRequest& request);
+  void replan();
+  void measure_errors();
+  Selection clamped(Selection selection) const;
+
+  std::shared_ptr<Compute> compute_;
+  QString device_name_;
+  Document document_;
+  LoadGuard load_guard_;
+  Workbench::Shared workbench_;
+  std::vector<ResolvedPreset> presets_;
+  int64_t planned_tokens_ = 1;
+  Selection selection_;
+  QString view_;
+  ExportChoice export_;
+  std::array<std::any, Jobs::kKinds> asked_;  // each lane's latest request that lacks its result
+  Jobs jobs_;                                 // last, so that its workers end before the rest goes
+};
+
+/// The built-in capture.
+Capture sample_capture(const Progress& progress);
+
+}  // namespace kvlens

@@ -1,0 +1,99 @@
+#include "app/window/tabs/capture_tabs.h"
+
+#include "views/wording.h"
+
+namespace kvlens {
+namespace {
+
+/// A study's errors were not measured here.
+Subject as_measured(Subject subject, std::span<const Analysis> analyses) {
+  QStringList devices;
+  for (const Analysis& analysis : analyses) devices << text(analysis.device);
+  devices.removeDuplicates();
+  subject.device = devices.join(" and ");
+  return subject;
+}
+
+HeadChoice selected_head(const Session& session) { return {session.plan(), session.selection()}; }
+
+}  // namespace
+
+Tab::State ErrorTab::refresh() {
+  const Subject subject = session().subject();
+  const Answer<ErrorRequest> errors = session().errors(subject.active);
+  if (!errors) return State::waiting;
+  if (const std::tuple now(errors, subject.selection, subject.labels, subject.active);
+      std::exchange(map_drawn_from_, now) != now)
+    view().present(as_measured(subject, std::span(errors.get(), 1)), *errors);
+  if (!workbench().has_tensors()) {
+    view().present_no_head();
+    return State::current;
+  }
+  const auto head =
+      session().result(Jobs::Kind::view, HeadErrorRequest{{}, selected_head(session())});
+  if (!head) return State::waiting;
+  view().present_head(subject, *head);
+  return State::current;
+}
+
+Tab::State CompareTab::refresh() {
+  std::vector<Analysis> analyses;
+  for (int preset = 0; preset < std::ssize(session().presets()); ++preset) {
+    const Answer<ErrorRequest> errors = session().errors(preset);
+    if (!errors) return State::waiting;
+    analyses.push_back(*errors);
+  }
+  const Subject subject = as_measured(session().subject(), analyses);
+  if (!workbench().has_tensors()) {
+    view().present(subject, std::move(analyses), std::nullopt, {});
+    return State::current;
+  }
+  const auto weights = session().result(
+      Jobs::Kind::view, AttentionRequest{{}, plans_of(session().presets()), subject.selection});
+  if (!weights) return State::waiting;
+  const CapturedLayer& layer = workbench().capture().layers[subject.selection.layer];
+  std::vector<int64_t> query_tokens = layer.query_positions;
+  for (int64_t& token : query_tokens) token += layer.first_token;
+  view().present(subject, std::move(analyses), *weights, query_tokens);
+  return State::current;
+}
+
+Tab::State CodebookTab::refresh() {
+  const auto usage =
+      session().result(Jobs::Kind::view, CodeUsageRequest{{}, selected_head(session())});
+  if (!usage) return State::waiting;
+  view().present(session().subject(), *usage);
+  return State::current;
+}
+
+Tab::State RotationTab::refresh() {
+  const Subject subject = session().subject();
+  if (!subject.codec().is_lossy()) {
+    view().present_nothing(subject);
+    return State::current;
+  }
+  const auto rotation =
+      session().result(Jobs::Kind::view, RotationRequest{{}, selected_head(session())});
+  if (!rotation) return State::waiting;
+  view().present(subject, rotation->first, rotation->second);
+  return State::current;
+}
+
+ScalesTab::ScalesTab(Session& session) : ViewTab(session) {
+  connect(&view(), &ScalesView::calibration_requested, this,
+          [this] { emit command_requested("calibrate_action"); });
+  connect(&view(), &ScalesView::loading_requested, this,
+          [this] { emit command_requested("load_scales_action"); });
+  connect(&view(), &ScalesView::forgetting_requested, &session, &Session::forget_calibration);
+}
+
+Tab::State ScalesTab::refresh() {
+  const Subject subject = session().subject();
+  const Answer<ErrorRequest> errors = session().errors(subject.active);
+  if (!errors && subject.plan.faults.empty()) return State::waiting;
+  view().present(as_measured(subject, std::span(errors.get(), errors ? 1 : 0)), errors.get(),
+                 !session().document().preset().calibrations.empty());
+  return State::current;
+}
+
+}  // namespace kvlens

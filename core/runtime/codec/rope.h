@@ -1,3 +1,0 @@
-#pragma once
-
-#include "core/runtime/codec/format/rope.h"

@@ -1,0 +1,58 @@
+#include "core/workbench/preset_options.h"
+
+#include <algorithm>
+
+#include "core/deploy/import/audit.h"
+
+namespace kvlens {
+
+ResolvedPreset resolved(const Preset& preset, const ModelShape& shape) {
+  return {preset, resolve(preset, shape)};
+}
+
+std::vector<Preset> presets_of(std::span<const ResolvedPreset> all) {
+  std::vector<Preset> presets(all.size());
+  std::ranges::transform(all, presets.begin(), &ResolvedPreset::preset);
+  return presets;
+}
+
+std::vector<Plan> plans_of(std::span<const ResolvedPreset> all) {
+  std::vector<Plan> plans(all.size());
+  std::ranges::transform(all, plans.begin(), &ResolvedPreset::plan);
+  return plans;
+}
+
+Imported PresetOverrides::apply(const Imported& preset, const ModelShape& shape) const {
+  Imported bound = for_model(preset, shape);
+  Keep& keep = bound.preset.keep;
+  keep = {keep_first.value_or(keep.first), keep_last.value_or(keep.last)};
+  if (!ignore) return bound;
+  bound.preset.ignore = *ignore;
+  std::erase_if(bound.findings, [](const Finding& finding) {
+    return finding.kind == Finding::Kind::about_ignoring;
+  });
+  return bound;
+}
+
+ResolvedPreset PresetOverrides::resolve(const Imported& preset, const ModelShape& shape) const {
+  const Imported bound = apply(preset, shape);
+  return {bound.preset, audited_plan(bound, shape)};
+}
+
+std::vector<std::string> add_pins(Scope& scope, std::span<const Pin> pins,
+                                  const ModelShape& shape) {
+  std::vector<std::string> warnings;
+  for (const Pin& pin : pins) {
+    for (const LayerSelector& selector : pin.layers) {
+      if (const auto doubt = doubt_about(selector, pin.role, shape)) warnings.push_back(*doubt);
+    }
+    const std::vector<int> pinned = matches(pin.layers, shape);
+    for (const LayerPlan& layer : resolve(pin.preset, shape).layers) {
+      if (std::ranges::binary_search(pinned, layer.shape.index))
+        scope.pins[layer.shape.index] = layer.codecs_in_use();
+    }
+  }
+  return warnings;
+}
+
+}  // namespace kvlens

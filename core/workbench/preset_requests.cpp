@@ -1,0 +1,143 @@
+// The requests that estimate, audit, calibrate and export a preset.
+
+#include "core/base/text.h"
+#include "core/deploy/engines/export.h"
+#include "core/deploy/import/audit.h"
+#include "core/measure/calibration/calibrate.h"
+#include "core/model/capture/capture_file.h"
+#include "core/model/weights/checkpoint_scales.h"
+#include "core/model/weights/model_source.h"
+#include "core/workbench/workbench.h"
+
+namespace kvlens {
+namespace {
+
+/// Opens each capture and runs the model on each text. Every file is checked before the first run.
+std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request,
+                                               ModelRequest model, Compute& compute,
+                                               std::vector<std::string>& notes,
+                                               const Progress& progress) {
+  std::vector<CalibrationText> texts;
+  std::vector<PreparedRun> runs;
+  const auto prepare = [&](const std::string& name, std::string text) {
+    model.text = std::move(text);
+    model.text_name = name;
+    for (const std::string& note :
+         runs.emplace_back(prepare_run(model, Reach::cache, progress)).notes)
+      notes.push_back(fmt::format("{}: {}", name, note));
+  };
+  for (const std::filesystem::path& file : request.files) {
+    // The name alone goes into the preset, which may be passed on.
+    if (request.uses_open_capture || looks_like_capture(file)) {
+      texts.push_back({file.filename(), read_capture(file, progress)});
+    } else {
+      prepare(file.filename(), read_model_text(file));
+    }
+  }
+  if (request.files.empty() && !request.uses_open_capture)
+    prepare(kSampleName, std::string(sample_text()));
+  for (const PreparedRun& run : runs)
+    texts.push_back({run.passage.name, compute.capture(run, progress)});
+  return texts;
+}
+
+}  // namespace
+
+std::string read_model_text(const std::filesystem::path& file) {
+  std::string text = read_text(file);
+  if (trimmed(text).empty()) throw InputError("{}: the text is empty", file.string());
+  return text;
+}
+
+Estimate Workbench::measure(const EstimateRequest& request, const Progress& /*progress*/) const {
+  return {request.preset, shape(), request.deployment};
+}
+
+Outlook Workbench::measure(const OutlookRequest& request, const Progress& /*progress*/) const {
+  return outlook_for(request.presets, shape(), request.deployment);
+}
+
+std::vector<Finding> Workbench::measure(const AuditRequest& request,
+                                        const Progress& /*progress*/) const {
+  try {
+    return audit(import_preset(request.source, shape()), shape());
+  } catch (const InputError& error) {
+    return {{"", 0, error.what(), Finding::Kind::fault}};
+  }
+}
+
+ExportPreview Workbench::measure(const PreviewRequest& request,
+                                 const Progress& /*progress*/) const {
+  return preview_export(request.preset, shape(), *request.engine, request.options);
+}
+
+Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progress& progress) {
+  Calibrated result;
+  guarded(DeviceUse::shared, progress, [&](const Progress& own) {
+    if (request.checkpoint) {
+      result.preset = with_checkpoint_scales(
+          request.preset, ModelSource(*request.checkpoint, own).weights_folder(), shape());
+      return;
+    }
+    check_calibratable(request.preset);
+    const std::shared_ptr<Backend> backend = compute_->backend();
+    const DType open_type =
+        has_tensors() ? capture().layers.front().cache.key.dtype : DType::float32;
+    std::vector<CalibrationText> texts =
+        calibration_texts(request,
+                          {.model = model_name_,
+                           .tokens = request.tokens,
+                           .dtype = request.dtype.value_or(open_type)},
+                          *compute_, result.notes, own);
+    if (request.uses_open_capture)
+      texts.insert(texts.begin(), {inputs_.at(0).filename(), analyzer()->capture()});
+    result.preset = calibrated(request.preset, texts, *backend, own);
+  });
+  return result;
+}
+
+std::string Workbench::compare_errors(const Plan& own, const Plan& nearest,
+                                      const Progress& progress) {
+  if (!has_tensors()) return "Give a capture as MODEL to have its error measured.";
+  const auto figures = [&](const Plan& plan) {
+    const Answer<ErrorRequest> errors = run(ErrorRequest{{}, plan}, progress);
+    const Metric metric =
+        errors->mean(Metric::output_nmse) ? Metric::output_nmse : Metric::key_nmse;
+    return fmt::format("{} {:.2e} at {:.2f} bits per value", name_of(metric),
+                       errors->mean(metric).value_or(0),
+                       footprint(plan, errors->tokens).bits_per_value());
+  };
+  return fmt::format("Measured on this capture: {}, against this plan's {}.", figures(nearest),
+                     figures(own));
+}
+
+Exported Workbench::export_plan(const ExportRequest& request, const Progress& progress) {
+  const Engine& engine = *request.engine;
+  Plan plan = request.subject.plan;
+  plan.check_fits();
+  ExportOptions options = request.options;
+  options.inputs.insert(options.inputs.end(), inputs_.begin(), inputs_.end());
+  check_export_output(engine, options, request.output);
+
+  std::vector<std::string> warnings = plan.warnings;
+  const Answer<PreviewRequest> preview =
+      run(PreviewRequest{{}, request.subject.preset, &engine, request.options}, progress);
+  // With no nearest plan, the export is either exact or refused with its reasons.
+  if (preview->nearest && preview->served) {
+    const std::string refusal =
+        fmt::format("{}\nThe nearest plan that it can serve has {}.",
+                    refusal_of(engine, preview->obstacles), summary_of(*preview->served));
+    if (!request.takes_nearest) {
+      const bool needs_fork = preview->is_for_fork && !options.vllm_fork;
+      throw InputError(
+          "{}\n{}\nTo write that one, add --nearest{}.", refusal,
+          compare_errors(plan, *preview->served, progress),
+          needs_fork ? "; or add --vllm-fork if you run the fork that has this type" : "");
+    }
+    warnings.push_back(refusal + " That was written.");
+    plan = *preview->served;
+  }
+  return {kvlens::export_plan(plan, engine, options, request.output), std::move(warnings)};
+}
+
+}  // namespace kvlens

@@ -1,0 +1,55 @@
+#include "core/workbench/whole_study.h"
+
+#include <algorithm>
+
+#include "core/plan/preset/preset_yaml.h"
+
+namespace kvlens {
+
+MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
+                            const Tuner::Publish& publish, const Progress& progress) {
+  MeasuredStudy result;
+  // Each step repeats the warnings about a plan.
+  const auto warn = [&](const std::string& preset, const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+      const std::string line = preset.empty() ? warning : fmt::format("{}: {}", preset, warning);
+      if (std::ranges::count(result.warnings, line) == 0) result.warnings.push_back(line);
+    }
+  };
+  bool has_results = false;
+  int active = 0;
+  try {
+    if (request.tuning) {
+      const auto keep_plan = [&](const Tuning& so_far) {
+        if (publish) publish(so_far);
+        if (!so_far.chosen || std::exchange(has_results, true)) return;
+        active = static_cast<int>(request.presets.size());
+        request.presets.push_back({so_far.chosen->preset, to_yaml(so_far.chosen->preset)});
+      };
+      const Answer<TuneRequest> tuning = workbench.tune(*request.tuning, true, keep_plan, progress);
+      warn("", workbench.last_run().notes);
+      warn(tuning->chosen.value().preset.name, tuning->warnings());
+      workbench.release_tuner();
+    }
+    std::vector<ResolvedPreset> presets;
+    for (const WrittenPreset& written : request.presets) {
+      const Plan& plan = presets.emplace_back(resolved(written.preset, workbench.shape())).plan;
+      warn(plan.name, workbench.run(ErrorRequest{{}, plan}, progress)->warnings());
+      has_results = true;
+    }
+    workbench.run(TimingRequest{{}, presets, workbench.timing_start().second}, progress);
+    if (workbench.has_weights()) {
+      const Answer<QualityRequest> qualities = workbench.run(QualityRequest{{}, presets}, progress);
+      for (const Checked& one : qualities->by_preset) warn(one.preset.name, one.quality->warnings);
+    }
+    if (request.with_needles) workbench.run(NeedleRequest{{}, presets}, progress);
+  } catch (const std::exception&) {
+    if (!has_results) throw;
+    result.failure = std::current_exception();
+  }
+  result.study = workbench.study(std::move(request.presets));
+  result.study.active = active;
+  return result;
+}
+
+}  // namespace kvlens

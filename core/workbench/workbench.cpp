@@ -1,0 +1,173 @@
+// Opening a workbench, and saving what it holds.
+
+#include "core/workbench/workbench.h"
+
+#include <algorithm>
+
+#include "core/model/capture/capture_file.h"
+#include "core/model/weights/weight_files.h"
+#include "core/workbench/model_runner.h"
+#include "core/workbench/study/study_file.h"
+
+namespace kvlens {
+namespace {
+
+Origin origin_of(ModelRequest request, const PreparedRun& run) {
+  // A study may be opened from another folder.
+  if (std::error_code ignored; std::filesystem::exists(request.model, ignored))
+    request.model = std::filesystem::absolute(request.model).lexically_normal();
+  if (request.token_ids_file) {
+    request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
+    request.text.clear();
+    request.text_name = run.passage.name;
+  }
+  return {std::move(request), weights_digest(run.model.folder)};
+}
+
+Study shape_alone(ModelShape shape) {
+  Capture bare;
+  bare.shape = std::move(shape);
+  return {std::make_shared<const Capture>(std::move(bare))};
+}
+
+}  // namespace
+
+Workbench::Workbench(std::shared_ptr<Compute> compute, const std::function<Study()>& read)
+    : compute_(std::move(compute)) {
+  checking_files([&] { opened_ = read(); });
+  model_name_ = opened_.origin ? opened_.origin->request.model : shape().name;
+  latest_tuning_ = finished_tuning_ = opened_.results.tuning;
+}
+
+Workbench::~Workbench() = default;
+
+Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
+                                        const ModelRequest& request, Reach reach,
+                                        const Progress& progress) {
+  if (is_capture_file(request.model))
+    throw InputError("{}: this is a capture, which holds no weights; name the model",
+                     request.model);
+  compute->backend();  // so that a device which cannot be had fails before any download
+  auto runner = std::make_unique<ModelRunner>(compute, request);
+  std::vector<std::string> notes;
+  auto workbench = std::make_shared<Workbench>(compute, [&]() -> Study {
+    if (reach == Reach::logits) return shape_alone(runner->prepare(progress).model.config.shape);
+    const PreparedRun run = prepare_run(request, reach, progress);
+    notes = run.notes;
+    Study study{nullptr, origin_of(request, run)};
+    compute->lock().run(DeviceUse::shared, progress, [&](const Progress& own) {
+      study.capture = std::make_shared<const Capture>(compute->capture(run, own));
+    });
+    return study;
+  });
+  workbench->model_name_ = request.model;
+  workbench->notes_ = std::move(notes);
+  workbench->runner_ = std::move(runner);
+  return workbench;
+}
+
+Workbench::Shared Workbench::open_file(std::shared_ptr<Compute> compute,
+                                       const std::filesystem::path& path,
+                                       const Progress& progress) {
+  auto workbench =
+      std::make_shared<Workbench>(std::move(compute), [&] { return read_study(path, progress); });
+  workbench->inputs_ = {path};
+  return workbench;
+}
+
+Workbench::Shared Workbench::open_shape(std::shared_ptr<Compute> compute, const std::string& model,
+                                        const Progress& progress) {
+  if (is_capture_file(model)) return open_file(std::move(compute), model, progress);
+  auto workbench = std::make_shared<Workbench>(
+      std::move(compute), [&] { return shape_alone(load_model_shape(model, progress)); });
+  workbench->model_name_ = model;
+  workbench->inputs_ = {model};
+  return workbench;
+}
+
+bool Workbench::continue_from(const Workbench& earlier) {
+  const std::optional<Origin>& before = earlier.opened_.origin;
+  const std::optional<Origin>& now = opened_.origin;
+  if (!has_weights() || !before || !now || before->weights != now->weights ||
+      before->request.text != now->request.text || before->request.dtype != now->request.dtype ||
+      earlier.capture().token_ids != capture().token_ids ||
+      earlier.shape().layers != shape().layers)
+    return false;
+  opened_.results = earlier.study({}).results;
+  latest_tuning_ = finished_tuning_ = opened_.results.tuning;
+  meter_ = earlier.meter();
+  revision_ = earlier.revision();
+  return true;
+}
+
+void Workbench::forget_saved_results() {
+  opened_.results = {};
+  latest_tuning_ = finished_tuning_ = nullptr;
+}
+
+bool Workbench::has_queries() const {
+  const auto& errors = opened_.results.errors;
+  if (!has_tensors()) return !errors.empty() && errors.front().second.mean(Metric::output_nmse);
+  return std::ranges::any_of(capture().layers, [](const CapturedLayer& layer) {
+    return static_cast<bool>(layer.queries);
+  });
+}
+
+void Workbench::checking_files(const std::function<void()>& work) {
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  try {
+    watch_.check();  // first, as a changed file explains whatever else went wrong
+  } catch (const InputError&) {
+    const std::scoped_lock lock(mutex_);
+    analyzer_.reset();  // it may remember what it measured on zeros
+    throw;
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Workbench::guarded(DeviceUse use, const Progress& progress, const DeviceLock::Work& work) {
+  if (use == DeviceUse::none) return work(progress);  // it reads no tensors
+  checking_files([&] { compute_->lock().run(use, progress, work); });
+}
+
+Study Workbench::study(std::vector<WrittenPreset> presets) const {
+  Study study{opened_.capture, opened_.origin, std::move(presets)};
+  study.selection = first_selection(capture());
+  Results& results = study.results = opened_.results;
+  for (const Preset& preset : study.compared()) {
+    if (const auto errors = find(ErrorRequest{{}, resolve(preset, shape())}))
+      results.add(preset, *errors);
+  }
+  for (const auto& qualities : store_.all<QualityRequest>()) {
+    for (const Checked& one : qualities->by_preset) {
+      if (one.quality) results.add(one.preset, one.quality);
+    }
+  }
+  results.needles = latest_needles();
+  if (const auto timed = store_.latest<TimingRequest>(); timed && meter()->can_time())
+    results.latency = timed;
+  const std::scoped_lock lock(mutex_);
+  results.tuning = finished_tuning_;
+  return study;
+}
+
+void Workbench::save_study(const Output& output, const Study& study, const Progress& progress) {
+  const bool has_tensors = !study.capture->layers.empty();
+  guarded(has_tensors ? DeviceUse::shared : DeviceUse::none, progress, [&](const Progress& own) {
+    write_study(has_tensors ? output.only_if([this] { watch_.check(); }) : output, study,
+                *compute_->backend(), own);
+  });
+}
+
+void Workbench::save_capture(const Output& output, const Progress& progress) {
+  guarded(DeviceUse::shared, progress, [&](const Progress& own) {
+    write_capture(output.only_if([this] { watch_.check(); }), capture(), *compute_->backend(), own);
+  });
+}
+
+}  // namespace kvlens
