@@ -21,7 +21,7 @@ QColor series(int index);
 QIcon swatch(int index);
 
 // These are the same in every theme.
-inline const QColor kFault(Colour::fault().rgb());
+inline const QColor kError(Colour::error().rgb());
 inline const QColor kWarning(Colour::warning().rgb());
 inline const QColor kReference(Colour::reference().rgb());
 

@@ -76,7 +76,7 @@ std::string exact_text(const QPlainTextEdit& box) {
 }
 
 Notice::Notice(Tone tone, bool closable)
-    : accent_(tone == Tone::fault     ? theme::kFault
+    : accent_(tone == Tone::error     ? theme::kError
               : tone == Tone::warning ? theme::kWarning
                                       : theme::series(0)) {
   auto* row = new QHBoxLayout(this);

@@ -40,7 +40,7 @@ class Notice : public QFrame {
   Q_OBJECT
 
  public:
-  enum class Tone { information, warning, fault };
+  enum class Tone { information, warning, error };
   explicit Notice(Tone tone, bool closable = false);
 
   void set_message(const QString& message, const QString& action = {});

@@ -34,7 +34,7 @@ constexpr std::array kBenchPresets{"none",
 
 void capture(const Options& options) {
   const Output output = options.checked_output(capture_kind());
-  const Workbench::Shared workbench = options.open_model(Reach::cache);
+  const Workbench::Shared workbench = options.open_model(ModelOutput::cache);
   workbench->save_capture(output, console_progress());
 
   const Capture& capture = workbench->capture();
@@ -121,13 +121,13 @@ void resolve(const Options& options) {
   const ModelShape& shape = workbench->shape();
   const auto [preset, plan] = options.overrides.resolve(imported, shape);
   const int64_t context = options.context.value_or(shape.context);
-  print_warnings(plan.faults.empty() ? plan_warnings(plan, context) : plan.warnings);
+  print_warnings(plan.fit_errors.empty() ? plan_warnings(plan, context) : plan.warnings);
   plan.check_fits();
   if (!options.json)
     return print_table(plan_table(plan, shape.name, context, as_edited(preset, shape).name));
   print_json(plan_json(plan, shape, context,
                        imported.source ? audit(options.overrides.apply(imported, shape), shape)
-                                       : std::vector<Finding>()));
+                                       : std::vector<Diagnostic>()));
 }
 
 void bench(const Options& options) {

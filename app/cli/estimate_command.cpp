@@ -38,9 +38,11 @@ ordered_json pass_json(const PassCost& pass) {
 
 ordered_json layers_json(const Estimate& estimate, const Deployment& deployment) {
   ordered_json layers = ordered_json::array();
-  for (const Cost& attention : estimate.decode_attention_by_layer()) {
-    const LayerPlan& layer = estimate.shard().layers[layers.size()];
-    layers.push_back({{"index", layer.shape.index},
+  const BySlot<Cost> costs = estimate.decode_attention_by_layer();
+  for (const CacheSlot slot : costs.indices()) {
+    const Cost& attention = costs[slot];
+    const LayerPlan& layer = estimate.shard().layers[slot];
+    layers.push_back({{"index", to_int(layer.shape.index)},
                       {"quantized", layer.quantized()},
                       {"tokens_held", held_tokens(layer.shape, deployment.context).size()},
                       {"attention_seconds", attention.seconds()},

@@ -12,9 +12,9 @@ using nlohmann::ordered_json;
 
 ordered_json quality_json(const Quality& quality) {
   ordered_json layers = ordered_json::array();
-  for (size_t layer = 0; layer < quality.plan.layers.size(); ++layer) {
-    layers.push_back({{"index", quality.plan.layers[layer].shape.index},
-                      {"quantized_values", quality.predictions.log.quantized_values[layer]}});
+  for (const CacheSlot slot : quality.plan.layers.indices()) {
+    layers.push_back({{"index", to_int(quality.plan.layers[slot].shape.index)},
+                      {"quantized_values", quality.predictions.log.quantized_values[slot]}});
   }
   ordered_json left_out = ordered_json::array();
   for (const TokenRange range : quality.left_out) left_out.push_back({range.begin, range.end});
@@ -52,7 +52,7 @@ ordered_json evaluation_json(const Workbench& workbench, std::span<const SharedQ
 
 void evaluate(const Options& options) {
   const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(Reach::logits);
+  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
   const ModelShape& shape = workbench->shape();
   const QualityRequest request{{}, options.usable(imported, shape), options.context.value_or(0)};
   const Answer<QualityRequest> measured = workbench->run(request, console_progress());
@@ -60,7 +60,7 @@ void evaluate(const Options& options) {
 
   std::vector<SharedQuality> qualities;
   std::vector<std::string> failures;
-  for (const Checked& one : measured->by_preset) {
+  for (const MeasuredPlan& one : measured->by_preset) {
     const Quality& quality = *qualities.emplace_back(one.quality);
     print_warnings(quality.plan.name, quality.warnings);
     if (!options.max_kl) continue;

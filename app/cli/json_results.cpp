@@ -48,12 +48,12 @@ ordered_json errors_json(const LayerErrors& errors) {
 
 ordered_json analysis_json(const Analysis& analysis) {
   ordered_json layers = ordered_json::array();
-  for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
-    const LayerPlan& planned = analysis.plan.layers[i];
-    ordered_json layer{{"index", planned.shape.index}, {"quantized", planned.quantized()}};
+  for (const CacheSlot slot : analysis.plan.layers.indices()) {
+    const LayerPlan& planned = analysis.plan.layers[slot];
+    ordered_json layer{{"index", to_int(planned.shape.index)}, {"quantized", planned.quantized()}};
     if (planned.shape.mla) layer["mla"] = true;
-    layer.update(errors_json(analysis.errors(i)));
-    if (planned.ignored) layer["if_quantized"] = errors_json(analysis.if_quantized[i]);
+    layer.update(errors_json(analysis.errors(slot)));
+    if (planned.ignored) layer["if_quantized"] = errors_json(analysis.if_quantized[slot]);
     layers.push_back(std::move(layer));
   }
   const Footprint size = footprint(analysis.plan, analysis.tokens);
@@ -78,12 +78,12 @@ ordered_json run_json(const Workbench& workbench) {
 }
 
 ordered_json plan_json(const Plan& plan, const ModelShape& shape, int64_t context,
-                       std::span<const Finding> findings) {
+                       std::span<const Diagnostic> diagnostics) {
   ordered_json layers = ordered_json::array();
   for (const LayerPlan& layer : plan.layers) {
     const BySide<Codec> codecs = layer.codecs_in_use();
     layers.push_back(
-        {{"index", layer.shape.index},
+        {{"index", to_int(layer.shape.index)},
          {"quantized", layer.quantized()},
          {"key", label_of(codecs.key)},
          {"value", label_of(codecs.value)},
@@ -92,8 +92,9 @@ ordered_json plan_json(const Plan& plan, const ModelShape& shape, int64_t contex
   }
   const Footprint size = footprint(plan, context);
   ordered_json audit = ordered_json::array();
-  for (const Finding& finding : findings)
-    audit.push_back({{"file", finding.file}, {"line", finding.line}, {"text", finding.text}});
+  for (const Diagnostic& diagnostic : diagnostics)
+    audit.push_back(
+        {{"file", diagnostic.file}, {"line", diagnostic.line}, {"text", diagnostic.text}});
   return {{"model", shape.name},
           {"preset", plan.name},
           {"context", context},
@@ -121,7 +122,7 @@ ordered_json calibrations_json(const Preset& preset) {
   ordered_json entries = ordered_json::array();
   for (const SharedCalibration& calibration : preset.calibrations) {
     std::vector<int> layers;
-    for (const auto& [index, fit] : calibration->layers) layers.push_back(index);
+    for (const auto& [index, fit] : calibration->layers) layers.push_back(to_int(index));
     entries.push_back({{"side", name_of(calibration->side)},
                        {"codec", label_of(calibration->codec)},
                        {"origin", name_of(calibration->origin)},

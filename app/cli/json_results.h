@@ -15,7 +15,7 @@ constexpr std::string_view device_kind(Device device) {
 /// The fields that start the result of each command that runs the model.
 nlohmann::ordered_json run_json(const Workbench& workbench);
 nlohmann::ordered_json plan_json(const Plan& plan, const ModelShape& shape, int64_t context,
-                                 std::span<const Finding> findings);
+                                 std::span<const Diagnostic> diagnostics);
 nlohmann::ordered_json analyses_json(std::span<const Analysis> analyses,
                                      const Workbench& workbench);
 nlohmann::ordered_json calibrations_json(const Preset& preset);

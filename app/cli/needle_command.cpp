@@ -39,7 +39,7 @@ ordered_json needle_json(const Workbench& workbench, const NeedleResult& result)
     report["results"].push_back(score_json(result, score));
   for (auto first = result.scores.begin(); first != result.scores.end(); ++first) {
     for (auto second = first + 1; second != result.scores.end(); ++second) {
-      const NeedleContest outcome = contest(*first, *second);
+      const PairedCounts outcome = paired_counts(*first, *second);
       report["mcnemar"].push_back({{"first", first->plan.name},
                                    {"second", second->plan.name},
                                    {"only_first", outcome.only_first},
@@ -60,7 +60,7 @@ ordered_json needle_json(const Workbench& workbench, const NeedleResult& result)
 
 void needle(const Options& options) {
   const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(Reach::logits);
+  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
   const ModelShape& shape = workbench->shape();
   const NeedleRequest request{
       {}, options.usable(imported, shape), options.needle_grid, options.tokens};

@@ -49,7 +49,7 @@ Paths Options::inputs() const {
   return all;
 }
 
-Workbench::Shared Options::open_model(Reach reach) const {
+Workbench::Shared Options::open_model(ModelOutput reach) const {
   Workbench::Shared workbench =
       Workbench::open_model(make_compute(device), model_request(), reach, console_progress());
   print_warnings(workbench->notes());

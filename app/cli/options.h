@@ -61,7 +61,7 @@ struct Options {
   Output checked_output(FileKind kind) const { return {output, std::move(kind), inputs()}; }
 
   // Each opens MODEL; see `Workbench`.
-  Workbench::Shared open_model(Reach reach) const;
+  Workbench::Shared open_model(ModelOutput reach) const;
   Workbench::Shared open_file() const;
   Workbench::Shared open_shape() const;
 };

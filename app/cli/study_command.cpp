@@ -15,7 +15,7 @@ namespace {
 using nlohmann::ordered_json;
 
 Workbench::Shared open_for_study(const Options& options) {
-  if (!is_capture_file(options.input)) return options.open_model(Reach::cache);
+  if (!is_capture_file(options.input)) return options.open_model(ModelOutput::cache);
   if (options.budget() || options.with_needles || options.text_file || options.token_ids_file ||
       options.tokens || options.queries || options.dtype)
     throw InputError("{}: this is a capture, and those options need the model", options.input);

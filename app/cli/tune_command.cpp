@@ -10,7 +10,7 @@ namespace kvlens::cli {
 void tune(const Options& options) {
   const Output output = options.checked_output(preset_kind());
   const SearchOptions search(options, options.presets());
-  const Workbench::Shared workbench = options.open_model(Reach::logits);
+  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
   const ModelShape& shape = workbench->shape();
   TuneRequest request = search.request(shape);
   request.trials.tokens = options.tokens;

@@ -10,10 +10,10 @@ constexpr size_t kPlacesNamed = 6;
 
 std::string most_sensitive(const Tuning& tuning) {
   std::vector<std::string> places;
-  for (const auto& [layer, side] : tuning.sensitivities.ranking()) {
+  for (const auto& [slot, side] : tuning.sensitivities.ranking()) {
     if (places.size() < kPlacesNamed)
       places.push_back(
-          fmt::format("{}s of layer {}", name_of(side), tuning.space->shape().layers[layer].index));
+          fmt::format("{}s of layer {}", name_of(side), tuning.space->shape().index_of(slot)));
   }
   return joined(places);
 }

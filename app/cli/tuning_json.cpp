@@ -11,7 +11,7 @@ std::string codec_text(const LayerPlan& layer, Side side) {
   return label_of(layer.codecs_in_use()[side]);
 }
 
-ordered_json checked_json(const Checked& checked, const Tuning& tuning) {
+ordered_json checked_json(const MeasuredPlan& checked, const Tuning& tuning) {
   const Quality& quality = *checked.quality;
   const Footprint size = footprint(quality.plan, tuning.goal.context);
   const std::optional<double> predicted = tuning.sensitivities.predicted_kl(quality.plan);
@@ -26,8 +26,8 @@ ordered_json checked_json(const Checked& checked, const Tuning& tuning) {
 
 ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workbench& workbench,
                          const Options& options, std::span<const std::string> warnings) {
-  const Checked& chosen = tuning.chosen.value();
-  const std::vector<LayerShape>& layers = tuning.space->shape().layers;
+  const MeasuredPlan& chosen = tuning.chosen.value();
+  const BySlot<LayerShape>& layers = tuning.space->shape().layers;
   ordered_json report = run_json(workbench);
   report.update({{"output", options.output}, {"context", tuning.goal.context}});
   report.update(checked_json(chosen, tuning));
@@ -40,17 +40,17 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
                  {"expected_seconds", log.expected_seconds},
                  {"seconds", log.seconds}});
   for (const LayerPlan& layer : chosen.quality->plan.layers) {
-    report["layers"].push_back({{"index", layer.shape.index},
+    report["layers"].push_back({{"index", to_int(layer.shape.index)},
                                 {"quantized", layer.quantized()},
                                 {"key", codec_text(layer, Side::key)},
                                 {"value", codec_text(layer, Side::value)}});
   }
-  for (const auto& [layer, kl] : tuning.sensitivities.null_trials)
-    report["noise_floor"].push_back({{"layer", layers[layer].index}, {"kl", kl}});
+  for (const auto& [slot, kl] : tuning.sensitivities.null_trials)
+    report["noise_floor"].push_back({{"layer", to_int(layers[slot].index)}, {"kl", kl}});
   report["sensitivities"] = ordered_json::array();
   for (const auto& [placement, entry] : tuning.sensitivities.entries) {
     report["sensitivities"].push_back(
-        {{"layer", layers[placement.layer].index},
+        {{"layer", to_int(layers[placement.slot].index)},
          {"side", name_of(placement.side)},
          {"codec", label_of(placement.codec)},
          {"attention_error", entry.attention_error},
@@ -58,11 +58,11 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
          {"measured_kl", entry.kl ? ordered_json(*entry.kl) : ordered_json()},
          {"predicted_kl", tuning.sensitivities.cost(placement)}});
   }
-  for (const Checked& step : tuning.refinements) {
+  for (const MeasuredPlan& step : tuning.refinements) {
     report["refinements"].push_back(checked_json(step, tuning));
     report["refinements"].back()["origin"] = step.origin;
   }
-  for (const Checked& built_in : tuning.built_ins) {
+  for (const MeasuredPlan& built_in : tuning.built_ins) {
     report["presets"].push_back({{"preset", built_in.preset.name}});
     report["presets"].back().update(checked_json(built_in, tuning));
   }

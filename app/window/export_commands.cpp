@@ -21,7 +21,7 @@ ExportCommands::ExportCommands(Session& session, FileCommands& files, ExportPane
     if (const auto preview = session_.workbench()->find(request()); preview && preview->nearest)
       session_.document().edit(*preview->nearest, "Use the nearest plan", false);
   });
-  connect(&session_.jobs(), &Jobs::failed, dialog_, &ExportDialog::present_fault);
+  connect(&session_.jobs(), &Jobs::failed, dialog_, &ExportDialog::show_error);
   connect(dialog_, &QDialog::finished, this, [this] { session_.drop(Jobs::Kind::nearest_plan); });
 }
 
@@ -51,7 +51,7 @@ void ExportCommands::refresh() {
   const auto own = session_.errors(session_.document().active());
   const auto nearest =
       session_.result(Jobs::Kind::nearest_plan, ErrorRequest{{}, *preview->served});
-  if (nearest && (own || !session_.plan().faults.empty()))
+  if (nearest && (own || !session_.plan().fit_errors.empty()))
     dialog_->present_errors(own.get(), *nearest);
 }
 
@@ -74,11 +74,11 @@ void ExportCommands::write() {
       [this](const Exported& done) {
         QStringList written;
         for (const ExportFile& one : done.written.files) written << text(one.path.string());
-        std::vector<std::string> remarks = done.warnings;
-        remarks.insert(remarks.end(), done.written.notes.begin(), done.written.notes.end());
+        std::vector<std::string> notes = done.warnings;
+        notes.insert(notes.end(), done.written.notes.begin(), done.written.notes.end());
         dialog_->accept();
         emit exported(
-            ("Exported " + written.join(" and ") + ". " + text(joined(remarks, " "))).trimmed());
+            ("Exported " + written.join(" and ") + ". " + text(joined(notes, " "))).trimmed());
       });
 }
 

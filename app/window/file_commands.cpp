@@ -76,7 +76,7 @@ FileCommands::FileCommands(Session& session, QWidget* window)
         });
   });
   connect(&session_.jobs(), &Jobs::failed, model_dialog_, [this](const QString& message) {
-    if (model_dialog_->isVisible()) model_dialog_->show_fault(message);
+    if (model_dialog_->isVisible()) model_dialog_->show_error(message);
   });
   connect(&session_, &Session::calibration_changed, this, &FileCommands::succeeded);
 }

@@ -69,7 +69,7 @@ MainWindow::MainWindow(Session& session)
 }
 
 void MainWindow::lay_out() {
-  setCentralWidget(stacked({orphan_, sample_, news_, fault_, selection_, tabs_}, 2));
+  setCentralWidget(stacked({orphan_, sample_, news_, error_notice_, selection_, tabs_}, 2));
   setStatusBar(new StatusBar(session_));
   file_tabs_->setDocumentMode(true);
   file_tabs_->addTab(yaml_, "Preset YAML");
@@ -144,9 +144,9 @@ void MainWindow::connect_panels() {
   connect(export_, &ExportPanel::export_requested, this, [this] { trigger("export"); });
   connect(tabs_, &ResultTabs::command_requested, this, &MainWindow::trigger);
   connect(selection_, &SelectionBar::selection_requested, &session_, &Session::select);
-  connect(layers_, &LayerPanel::layer_chosen, this, [this](int layer) {
+  connect(layers_, &LayerPanel::layer_chosen, this, [this](CacheSlot slot) {
     Selection next = session_.selection();
-    next.layer = layer;
+    next.slot = slot;
     session_.select(next);
   });
   connect(layers_, &LayerPanel::highlight_changed, this, &MainWindow::show_codecs);
@@ -157,15 +157,15 @@ void MainWindow::connect_panels() {
 }
 
 void MainWindow::connect_notices() {
-  const auto show_fault = [this](const QString& message) {
+  const auto show_error = [this](const QString& message) {
     news_->set_message({});
-    fault_->set_message(message);
+    error_notice_->set_message(message);
   };
   const auto show_news = [this](const QString& message) {
-    fault_->set_message({});
+    error_notice_->set_message({});
     news_->set_message(message);
   };
-  connect(&session_.jobs(), &Jobs::failed, this, show_fault);
+  connect(&session_.jobs(), &Jobs::failed, this, show_error);
   connect(files_, &FileCommands::file_used, this, &MainWindow::file_used);
   connect(studies_, &StudyCommands::state_changed, this, &MainWindow::show_title);
   connect(studies_, &StudyCommands::saved, this, [this, show_news](const QString& file) {
@@ -242,11 +242,12 @@ void MainWindow::show_audit() {
   const Document& document = session_.document();
   const AuditRequest request{
       {}, document.foreign_source().value_or(SourceFile{"preset.yaml", document.yaml(), "kvlens"})};
-  const Answer<AuditRequest> findings = session_.result(Jobs::Kind::audit, request);
-  if (!findings || std::exchange(shown_audit_, findings) == findings) return;
-  file_tabs_->setTabText(file_tabs_->indexOf(audit_),
-                         findings->empty() ? "Audit" : QString("Audit (%1)").arg(findings->size()));
-  audit_->present(request.source, *findings);
+  const Answer<AuditRequest> diagnostics = session_.result(Jobs::Kind::audit, request);
+  if (!diagnostics || std::exchange(shown_audit_, diagnostics) == diagnostics) return;
+  file_tabs_->setTabText(
+      file_tabs_->indexOf(audit_),
+      diagnostics->empty() ? "Audit" : QString("Audit (%1)").arg(diagnostics->size()));
+  audit_->present(request.source, *diagnostics);
 }
 
 void MainWindow::show_codecs() {
@@ -264,9 +265,9 @@ void MainWindow::show_results() {
 bool MainWindow::settle_edits() {
   if (auto* box = qobject_cast<QAbstractSpinBox*>(focusWidget())) box->interpretText();
   const bool yaml_is_valid = yaml_->flush();
-  if (yaml_is_valid && !layers_->has_fault()) return true;
-  fault_->set_message(QString("The %1 has an error. Fix it first.")
-                          .arg(yaml_is_valid ? "ignore list" : "preset's YAML"));
+  if (yaml_is_valid && !layers_->has_error()) return true;
+  error_notice_->set_message(QString("The %1 has an error. Fix it first.")
+                                 .arg(yaml_is_valid ? "ignore list" : "preset's YAML"));
   return false;
 }
 
@@ -278,9 +279,11 @@ void MainWindow::closeEvent(QCloseEvent* event) {
     // If the save fails, the window stays to say so.
     awaited_save_ = connect(
         &session_.jobs(), &Jobs::state_changed, this,
-        [this] { fault_->message().isEmpty() ? void(close()) : void(disconnect(awaited_save_)); },
+        [this] {
+          error_notice_->message().isEmpty() ? void(close()) : void(disconnect(awaited_save_));
+        },
         Qt::QueuedConnection);
-    fault_->set_message({});
+    error_notice_->set_message({});
     return news_->set_message("The window will close once the file is written.");
   }
   if (!studies_->confirm_closing([this] { QTimer::singleShot(0, this, &QWidget::close); })) return;

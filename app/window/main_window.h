@@ -82,7 +82,7 @@ class MainWindow : public QMainWindow {
   Notice* orphan_ = named("orphan_notice", new Notice(Notice::Tone::warning, true));
   Notice* sample_ = named("sample_notice", new Notice(Notice::Tone::information, true));
   Notice* news_ = named("news", new Notice(Notice::Tone::information, true));
-  Notice* fault_ = named("fault", new Notice(Notice::Tone::fault, true));
+  Notice* error_notice_ = named("fault", new Notice(Notice::Tone::error, true));
   QList<QDockWidget*> docks_;
   QMenu* recent_ = nullptr;
   QActionGroup* themes_ = new QActionGroup(this);

@@ -151,16 +151,22 @@ void MainWindow::add_go_menu() {
     needing_capture_ << add_command(menu, name, title, keys,
                                     [this, move] { session_.select(move(session_.selection())); });
   };
-  const auto by = [](int Selection::*field, int step) {
+  const auto by_layers = [](int step) {
     return [=](Selection at) {
-      at.*field += step;
+      at.slot = CacheSlot{to_int(at.slot) + step};
       return at;
     };
   };
-  add_move("previous_layer", "Previous layer", "Ctrl+Left", by(&Selection::layer, -1));
-  add_move("next_layer", "Next layer", "Ctrl+Right", by(&Selection::layer, 1));
-  add_move("previous_head", "Previous head", "Ctrl+Up", by(&Selection::head, -1));
-  add_move("next_head", "Next head", "Ctrl+Down", by(&Selection::head, 1));
+  const auto by_heads = [](int step) {
+    return [=](Selection at) {
+      at.head += step;
+      return at;
+    };
+  };
+  add_move("previous_layer", "Previous layer", "Ctrl+Left", by_layers(-1));
+  add_move("next_layer", "Next layer", "Ctrl+Right", by_layers(1));
+  add_move("previous_head", "Previous head", "Ctrl+Up", by_heads(-1));
+  add_move("next_head", "Next head", "Ctrl+Down", by_heads(1));
   add_move("other_side", "Switch between keys and values", "Ctrl+T",
            [](Selection at) { return at.with(at.side == Side::key ? Side::value : Side::key); });
   add_move("next_metric", "Next metric", "Ctrl+M", [](Selection at) {

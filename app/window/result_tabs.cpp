@@ -10,7 +10,7 @@
 namespace kvlens {
 namespace {
 
-/// Most results come sooner, and a veil over those would only flicker.
+/// Most results come sooner, and a overlay over those would only flicker.
 constexpr int kVeilDelayMilliseconds = 200;
 
 bool can_show(TabType::Needs needs, const Workbench& workbench) {
@@ -25,7 +25,7 @@ ResultTabs::ResultTabs(Session& session) : session_(session) {
   for (const TabType& type : tab_types()) add_tab(type);
   for (const ResultView* view : findChildren<ResultView*>())
     connect(view, &ResultView::selection_requested, &session_, &Session::select);
-  set_up_veil();
+  set_up_overlay();
 
   // Jobs start and end during a refresh too, so these wait for the next turn of the event loop.
   next_refresh_.setSingleShot(true);
@@ -34,7 +34,7 @@ ResultTabs::ResultTabs(Session& session) : session_(session) {
     if (state_ != Tab::State::current) next_refresh_.start();
   });
   connect(&session_.jobs(), &Jobs::state_changed, this,
-          [this] { state_ == Tab::State::live ? next_refresh_.start() : update_veil(); });
+          [this] { state_ == Tab::State::live ? next_refresh_.start() : update_overlay(); });
   connect(&session_, &Session::changed, this, &ResultTabs::refresh);
   connect(&session_, &Session::opened, this, &ResultTabs::follow);
   connect(this, &QTabWidget::currentChanged, this, [this] {
@@ -54,20 +54,20 @@ void ResultTabs::add_tab(const TabType& type) {
   connect(tab, &Tab::weights_requested, this, &ResultTabs::weights_requested);
 }
 
-void ResultTabs::set_up_veil() {
-  veil_->setAutoFillBackground(true);
-  (new QVBoxLayout(veil_))->addWidget(resume_, 0, Qt::AlignCenter);
-  veil_->hide();
-  veil_delay_.setSingleShot(true);
-  veil_delay_.setInterval(kVeilDelayMilliseconds);
-  connect(&veil_delay_, &QTimer::timeout, this, [this] {
+void ResultTabs::set_up_overlay() {
+  overlay_->setAutoFillBackground(true);
+  (new QVBoxLayout(overlay_))->addWidget(resume_, 0, Qt::AlignCenter);
+  overlay_->hide();
+  overlay_delay_.setSingleShot(true);
+  overlay_delay_.setInterval(kVeilDelayMilliseconds);
+  connect(&overlay_delay_, &QTimer::timeout, this, [this] {
     QPalette misty;
     misty.setColor(QPalette::Window, theme::translucent(palette().color(QPalette::Base), 0.72));
-    veil_->setPalette(misty);
+    overlay_->setPalette(misty);
     resume_->setPalette(palette());
-    place_veil();
-    veil_->show();
-    veil_->raise();
+    place_overlay();
+    overlay_->show();
+    overlay_->raise();
   });
   connect(resume_, &QPushButton::clicked, this,
           [this] { lacks_tensors() ? weights_requested() : session_.retry(); });
@@ -108,14 +108,15 @@ void ResultTabs::refresh() {
   state_ = Tab::State::waiting;
   Tab& tab = current_tab();
   // Nothing is measured with scales that cannot be used.
-  if (session_.has_plans() && (session_.plan().faults.empty() || tab.shows_faulty_plans()))
+  if (session_.has_plans() &&
+      (session_.plan().fit_errors.empty() || tab.shows_plans_with_fit_errors()))
     state_ = tab.refresh();
-  update_veil();
+  update_overlay();
 }
 
 void ResultTabs::resizeEvent(QResizeEvent* event) {
   QTabWidget::resizeEvent(event);
-  place_veil();
+  place_overlay();
 }
 
 bool ResultTabs::lacks_tensors() const {
@@ -123,22 +124,22 @@ bool ResultTabs::lacks_tensors() const {
          tab_types()[currentIndex()].needs != TabType::Needs::shape;
 }
 
-void ResultTabs::place_veil() {
-  veil_->setGeometry(
+void ResultTabs::place_overlay() {
+  overlay_->setGeometry(
       rect().adjusted(0, tabBar()->height() + current_tab().controls_height(), 0, 0));
 }
 
-void ResultTabs::update_veil() {
+void ResultTabs::update_overlay() {
   resume_->setText(lacks_tensors() ? "These results are outdated: the study has none for these "
                                      "settings.\nUndo, or click to load the model."
                                    : "These results are outdated. Measure again");
   resume_->setVisible(session_.has_plans() && !session_.jobs().is_busy() &&
                       !next_refresh_.isActive());
   if (state_ != Tab::State::waiting) {
-    veil_delay_.stop();
-    veil_->hide();
-  } else if (!veil_delay_.isActive()) {
-    veil_delay_.start();
+    overlay_delay_.stop();
+    overlay_->hide();
+  } else if (!overlay_delay_.isActive()) {
+    overlay_delay_.start();
   }
 }
 

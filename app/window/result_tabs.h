@@ -37,13 +37,13 @@ class ResultTabs : public QTabWidget {
 
  private:
   void add_tab(const TabType& type);
-  void set_up_veil();
+  void set_up_overlay();
   void follow(const Loaded& loaded);
   void refresh();
   /// Whether what the visible tab lacks could only be measured on tensors that are not here.
   bool lacks_tensors() const;
-  void place_veil();
-  void update_veil();
+  void place_overlay();
+  void update_overlay();
 
   Session& session_;
   std::vector<Tab*> tabs_;
@@ -51,9 +51,9 @@ class ResultTabs : public QTabWidget {
   bool follows_study_ = true;
   QTimer next_refresh_;
 
-  QWidget* veil_ = new QWidget(this);
+  QWidget* overlay_ = new QWidget(this);
   QPushButton* resume_ = named("resume", new QPushButton);
-  QTimer veil_delay_;
+  QTimer overlay_delay_;
 };
 
 }  // namespace kvlens

@@ -8,7 +8,7 @@
 
 namespace kvlens {
 
-/// A fault in something that the user supplied. The message names the file and the place.
+/// An error in something that the user supplied. The message names the file and the place.
 class InputError : public std::runtime_error {
  public:
   template <typename... Args>
@@ -16,7 +16,7 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// A fault at one line of a YAML text.
+/// An error at one line of a YAML text.
 class YamlError : public InputError {
  public:
   YamlError(const std::string& origin, int line, const std::string& problem)

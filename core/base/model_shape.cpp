@@ -5,29 +5,11 @@
 #include <algorithm>
 
 namespace kvlens {
-namespace {
-
-template <typename Index>
-std::vector<Index> indices_below(size_t count) {
-  std::vector<Index> all(count);
-  for (size_t i = 0; i < count; ++i) all[i] = static_cast<Index>(i);
-  return all;
-}
-
-}  // namespace
-
-std::vector<LayerIndex> ModelShape::layer_indices() const {
-  return indices_below<LayerIndex>(layer_count);
-}
-
-std::vector<CacheSlot> ModelShape::cache_slots() const {
-  return indices_below<CacheSlot>(layers.size());
-}
 
 std::optional<CacheSlot> ModelShape::slot_of(LayerIndex index) const {
-  const auto found = std::ranges::lower_bound(layers, to_int(index), {}, &LayerShape::index);
-  if (found == layers.end() || found->index != to_int(index)) return std::nullopt;
-  return static_cast<CacheSlot>(found - layers.begin());
+  const auto found = std::ranges::lower_bound(layers, index, {}, &LayerShape::index);
+  if (found == layers.end() || found->index != index) return std::nullopt;
+  return layers.index_at(found);
 }
 
 std::string heads_text(const LayerShape& layer) {

@@ -32,15 +32,15 @@ struct BySide {
 };
 
 /// What each query head of multi-head latent attention (MLA) makes of the latent; 0 if unknown.
-struct Expansion {
+struct MlaHeadDims {
   int key = 0;  ///< channels, beside those of the RoPE key
   int value = 0;
 
-  bool operator==(const Expansion&) const = default;
+  bool operator==(const MlaHeadDims&) const = default;
 };
 
 struct LayerShape {
-  int index = 0;            ///< the layer's place in the model, counting layers with no cache
+  LayerIndex index{};
   std::string module_name;  ///< of its attention, which `re:` patterns are matched against
   int heads = 0;
   int kv_heads = 0;
@@ -48,11 +48,11 @@ struct LayerShape {
   AttentionSpec attention;
   /// An MLA layer caches its latent as the key and its RoPE key as the value, in one KV head.
   /// Queries meet both, and the latent is what attention mixes.
-  std::optional<Expansion> mla{};
+  std::optional<MlaHeadDims> mla{};
   bool has_sinks = false;
 
   int query_dim() const { return mla ? dim.key + dim.value : dim.key; }
-  Side mixed_side() const { return mla ? Side::key : Side::value; }
+  Side attended_side() const { return mla ? Side::key : Side::value; }
   Side rotated_side() const { return mla ? Side::value : Side::key; }
   int kv_head_of(int head) const { return head / (heads / kv_heads); }
   bool operator==(const LayerShape&) const = default;
@@ -65,7 +65,7 @@ std::string heads_text(const LayerShape& layer);
 enum class KvScheme { none, fp8_tensor, fp8_head, other };
 
 /// What else a server keeps on its GPUs, where a config tells.
-struct Bulk {
+struct NonCacheMemory {
   std::optional<int64_t> weight_bytes{};  ///< nothing if their quantization is not understood
   int64_t state_bytes = 0;                ///< of one sequence, in all recurrent layers
   int draft_layers = 0;                   ///< for multi-token prediction; each is like the last
@@ -76,22 +76,20 @@ struct Bulk {
 struct ModelShape {
   std::string name;
   int layer_count = 0;
-  int64_t context = 0;             ///< the most tokens that the model takes
-  std::vector<LayerShape> layers;  ///< those with a cache, in order
-  std::string type{};              ///< the config's model_type; may be empty
+  int64_t context = 0;        ///< the most tokens that the model takes
+  BySlot<LayerShape> layers;  ///< those with a cache, in order
+  std::string type{};         ///< the config's model_type; may be empty
   KvScheme kv_scheme = KvScheme::none;
   int uncached_layers = 0;  ///< those that have no K and V of their own
   bool is_hybrid = false;   ///< whether some layers keep a recurrent state
-  std::optional<Bulk> bulk{};
+  std::optional<NonCacheMemory> non_cache{};
   std::string weights_id{};  ///< see `weights_id_of`; empty if the weights were not at hand
 
   /// Of all `layer_count` layers, ascending.
-  std::vector<LayerIndex> layer_indices() const;
-  std::vector<CacheSlot> cache_slots() const;
+  std::vector<LayerIndex> layer_indices() const { return indices_below<LayerIndex>(layer_count); }
   /// Nothing for a layer that has no cache.
   std::optional<CacheSlot> slot_of(LayerIndex index) const;
-  LayerIndex index_of(CacheSlot slot) const { return LayerIndex{layer_in(slot).index}; }
-  const LayerShape& layer_in(CacheSlot slot) const { return layers[to_int(slot)]; }
+  LayerIndex index_of(CacheSlot slot) const { return layers[slot].index; }
 
   /// Those that have a cache, but that a capture left out.
   int missing_layers() const {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/layer_index.h"
+
 namespace kvlens {
 
 std::string_view trimmed(std::string_view text);
@@ -29,11 +31,11 @@ std::string without_secrets(std::string_view text);
 /// Safe to show on a terminal, or to log: without secrets, and with no control character but "\n".
 std::string printable(std::string_view text);
 
-/// Ascending numbers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
-std::vector<std::string> as_ranges(std::span<const int> ascending);
+/// Ascending layers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
+std::vector<std::string> as_ranges(std::span<const LayerIndex> ascending);
 
 /// "layer 3" or "layers 1, 10-12".
-std::string layer_list(std::span<const int> ascending);
+std::string layer_list(std::span<const LayerIndex> ascending);
 
 /// "512 B", "1.50 KiB", "320 MiB".
 std::string byte_size(int64_t bytes);

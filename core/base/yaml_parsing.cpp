@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/regex.h"
+#include "core/base/text.h"
 #include "core/base/yaml_entry.h"
 
 namespace kvlens {
@@ -30,12 +31,12 @@ std::string_view likely_cause(const std::string& yaml, const std::string& messag
   return "";
 }
 
-struct Expanse {
+struct ExpandedSize {
   int64_t values = 0;
   size_t bytes = 0;
 };
 
-bool is_within_limits(const YAML::Node& node, int depth, Expanse& total) {
+bool is_within_limits(const YAML::Node& node, int depth, ExpandedSize& total) {
   total.bytes += node.Scalar().size();
   if (depth > kMaxYamlDepth || ++total.values > kMaxValues ||
       total.bytes > kMaxExpandedMebibytes << 20)
@@ -83,6 +84,24 @@ class DocumentCheck : public YAML::EventHandler {
   int documents_ = 0;
 };
 
+/// JSON escapes an emoji as two UTF-16 surrogates, and YAML as one code point.
+std::string with_yaml_escapes(std::string_view json) {
+  static const Regex escape(
+      R"(\\(?:u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\))");
+  std::string yaml;
+  auto rest = json.begin();
+  for (const std::string_view pair : escape.find_all(json)) {
+    if (pair == R"(\\)") continue;
+    const auto bits = [&](size_t at) {
+      return std::stoi(std::string(pair.substr(at, 4)), nullptr, 16) & 0x3FF;
+    };
+    yaml.append(rest, pair.begin()) +=
+        fmt::format(R"(\U{:08X})", 0x10000 + (bits(2) << 10) + bits(8));
+    rest = pair.end();
+  }
+  return yaml.append(rest, json.end());
+}
+
 std::vector<YAML::Node> documents_in(const std::string& yaml) {
   std::istringstream stream(yaml);
   YAML::Parser parser(stream);
@@ -105,9 +124,11 @@ YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
     throw YamlError(origin, 1, fmt::format("a preset may hold {} MiB at most", kMaxMebibytes));
   }
   if (rough_value_count(yaml) > kMaxValues) refuse_size(origin);
+  const bool has_json_escapes =
+      trimmed(yaml).starts_with('{') && yaml.find("\\u") != std::string::npos;
   std::vector<YAML::Node> documents;
   try {
-    documents = documents_in(yaml);
+    documents = documents_in(has_json_escapes ? with_yaml_escapes(yaml) : yaml);
   } catch (const YAML::Exception& error) {
     throw YamlError(origin, std::max(error.mark.line + 1, 1),
                     fmt::format("not valid YAML: {}{}", error.msg, likely_cause(yaml, error.msg)));
@@ -118,10 +139,13 @@ YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
     throw YamlError(origin, 1, "this file is empty, so it has no KV settings");
   if (const auto second = std::find_if(first + 1, documents.end(), is_filled);
       second != documents.end()) {
+    // A no-break space after a key makes the rest of the text look like another document.
     throw YamlError(origin, line_of(*second, 1),
-                    "a second document starts; a file holds one preset");
+                    yaml.find(":\u00A0") == std::string::npos
+                        ? "a second document starts; a file holds one preset"
+                        : "not valid YAML: the text has no-break spaces");
   }
-  if (Expanse total; !is_within_limits(*first, 0, total)) refuse_size(origin);
+  if (ExpandedSize total; !is_within_limits(*first, 0, total)) refuse_size(origin);
   return {&origin, "the preset", *first, line_of(*first, 1)};
 }
 

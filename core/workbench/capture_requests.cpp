@@ -6,16 +6,15 @@ namespace kvlens {
 namespace {
 
 HeadSample sample_of(Analyzer& analyzer, const HeadChoice& head) {
-  return analyzer.making_room([&] {
-    return head_sample(analyzer, head.plan, head.at.layer, head.at.side, head.kv_head());
-  });
+  return analyzer.retry_on_oom(
+      [&] { return head_sample(analyzer, head.plan, head.at.slot, head.at.side, head.kv_head()); });
 }
 
 }  // namespace
 
 bool HeadChoice::operator==(const HeadChoice& other) const {
   const Side side = at.side;
-  return at.layer == other.at.layer && side == other.at.side && kv_head() == other.kv_head() &&
+  return at.slot == other.at.slot && side == other.at.side && kv_head() == other.kv_head() &&
          plan.keep == other.plan.keep && layer().codecs[side] == other.layer().codecs[side] &&
          layer().calibrations[side] == other.layer().calibrations[side];
 }
@@ -58,8 +57,8 @@ RotationRequest::Result Workbench::measure(const RotationRequest& request,
   const HeadChoice& head = request.head;
   const Side side = head.at.side;
   const std::shared_ptr<Analyzer> own = analyzer();
-  return own->making_room([&] {
-    return std::pair(rotation_effect(*own, head.layer(), head.at.layer, side, head.kv_head()),
+  return own->retry_on_oom([&] {
+    return std::pair(rotation_effect(*own, head.layer(), head.at.slot, side, head.kv_head()),
                      rotation_trials(*own, head.plan, side,
                                      rotation_choice_of(head.layer().codecs[side]), progress));
   });
@@ -69,9 +68,9 @@ std::optional<AttentionWeights> Workbench::measure(const AttentionRequest& reque
                                                    const Progress& /*progress*/) {
   const Selection& at = request.at;
   const std::shared_ptr<Analyzer> own = analyzer();
-  if (!capture().layers[at.layer].queries) return std::nullopt;
-  return own->making_room(
-      [&] { return attention_weights(*own, request.plans, at.layer, at.head, at.query); });
+  if (!capture().layers[at.slot].queries) return std::nullopt;
+  return own->retry_on_oom(
+      [&] { return attention_weights(*own, request.plans, at.slot, at.head, at.query); });
 }
 
 std::shared_ptr<LatencyMeter> Workbench::meter() const {
@@ -100,7 +99,7 @@ Compared<Latency> Workbench::measure(const TimingRequest& request, const Progres
   const auto time = [&] {
     return meter()->measure(plans_of(request.presets), request.workloads, progress);
   };
-  return {presets_of(request.presets), has_tensors() ? analyzer()->making_room(time) : time()};
+  return {presets_of(request.presets), has_tensors() ? analyzer()->retry_on_oom(time) : time()};
 }
 
 }  // namespace kvlens

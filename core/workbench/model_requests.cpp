@@ -10,7 +10,7 @@ namespace {
 
 /// Using a tuned plan changes how the goal is spelled, but not what it asks.
 bool is_same_search(const Tuning& a, const Tuning& b) {
-  return a.space->menus() == b.space->menus() && a.space->keep() == b.space->keep() &&
+  return a.space->option_sets() == b.space->option_sets() && a.space->keep() == b.space->keep() &&
          a.goal.budget == b.goal.budget && a.goal.context == b.goal.context &&
          a.goal.trials == b.goal.trials;
 }
@@ -19,8 +19,8 @@ bool has_same_text(const Tuning& a, const Tuning& b) {
   return a.split.held_out == b.split.held_out && a.split.trials == b.split.trials;
 }
 
-SharedQuality quality_among(std::span<const Checked> measured, const Plan& plan) {
-  const auto found = std::ranges::find_if(measured, [&](const Checked& one) {
+SharedQuality quality_among(std::span<const MeasuredPlan> measured, const Plan& plan) {
+  const auto found = std::ranges::find_if(measured, [&](const MeasuredPlan& one) {
     return one.quality && one.quality->plan.acts_like(plan);
   });
   return found == measured.end() ? nullptr : found->quality;
@@ -49,7 +49,7 @@ std::optional<Qualities> Workbench::assemble(const QualityRequest& request) cons
   Qualities known{{}, request.window};
   for (const auto& [preset, plan] : request.presets) {
     known.by_preset.push_back({preset, quality_of(plan, request.window)});
-    if (!known.by_preset.back().quality && plan.faults.empty()) return std::nullopt;
+    if (!known.by_preset.back().quality && plan.fit_errors.empty()) return std::nullopt;
   }
   return known;
 }
@@ -60,7 +60,7 @@ Qualities Workbench::measure(const QualityRequest& request, const Progress& prog
   std::vector<size_t> places;
   for (const auto& [preset, plan] : request.presets) {
     result.by_preset.push_back({preset, quality_of(plan, request.window)});
-    if (result.by_preset.back().quality || !plan.faults.empty()) continue;
+    if (result.by_preset.back().quality || !plan.fit_errors.empty()) continue;
     plans.push_back(plan);
     places.push_back(result.by_preset.size() - 1);
   }

@@ -11,7 +11,7 @@ ModelRunner::ModelRunner(std::shared_ptr<Compute> compute, ModelRequest request)
 }
 
 const PreparedRun& ModelRunner::prepare(const Progress& progress) {
-  if (!run_) run_ = prepare_run(request_, Reach::logits, progress);
+  if (!run_) run_ = prepare_run(request_, ModelOutput::logits, progress);
   return *run_;
 }
 

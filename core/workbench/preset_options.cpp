@@ -28,8 +28,8 @@ Imported PresetOverrides::apply(const Imported& preset, const ModelShape& shape)
   keep = {keep_first.value_or(keep.first), keep_last.value_or(keep.last)};
   if (!ignore) return bound;
   bound.preset.ignore = *ignore;
-  std::erase_if(bound.findings, [](const Finding& finding) {
-    return finding.kind == Finding::Kind::about_ignoring;
+  std::erase_if(bound.diagnostics, [](const Diagnostic& diagnostic) {
+    return diagnostic.kind == Diagnostic::Kind::about_ignoring;
   });
   return bound;
 }
@@ -44,9 +44,10 @@ std::vector<std::string> add_pins(Scope& scope, std::span<const Pin> pins,
   std::vector<std::string> warnings;
   for (const Pin& pin : pins) {
     for (const LayerSelector& selector : pin.layers) {
-      if (const auto doubt = doubt_about(selector, pin.role, shape)) warnings.push_back(*doubt);
+      if (const auto doubt = selector_warning(selector, pin.role, shape))
+        warnings.push_back(*doubt);
     }
-    const std::vector<int> pinned = matches(pin.layers, shape);
+    const std::vector<LayerIndex> pinned = matches(pin.layers, shape);
     for (const LayerPlan& layer : resolve(pin.preset, shape).layers) {
       if (std::ranges::binary_search(pinned, layer.shape.index))
         scope.pins[layer.shape.index] = layer.codecs_in_use();

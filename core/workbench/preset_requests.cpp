@@ -23,7 +23,7 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
     model.text = std::move(text);
     model.text_name = name;
     for (const std::string& note :
-         runs.emplace_back(prepare_run(model, Reach::cache, progress)).notes)
+         runs.emplace_back(prepare_run(model, ModelOutput::cache, progress)).notes)
       notes.push_back(fmt::format("{}: {}", name, note));
   };
   for (const std::filesystem::path& file : request.files) {
@@ -53,16 +53,17 @@ Estimate Workbench::measure(const EstimateRequest& request, const Progress& /*pr
   return {request.preset, shape(), request.deployment};
 }
 
-Outlook Workbench::measure(const OutlookRequest& request, const Progress& /*progress*/) const {
-  return outlook_for(request.presets, shape(), request.deployment);
+EstimateCurves Workbench::measure(const EstimateCurvesRequest& request,
+                                  const Progress& /*progress*/) const {
+  return estimate_curves(request.presets, shape(), request.deployment);
 }
 
-std::vector<Finding> Workbench::measure(const AuditRequest& request,
-                                        const Progress& /*progress*/) const {
+std::vector<Diagnostic> Workbench::measure(const AuditRequest& request,
+                                           const Progress& /*progress*/) const {
   try {
     return audit(import_preset(request.source, shape()), shape());
   } catch (const InputError& error) {
-    return {{"", 0, error.what(), Finding::Kind::fault}};
+    return {{"", 0, error.what(), Diagnostic::Kind::error}};
   }
 }
 
@@ -126,9 +127,9 @@ Exported Workbench::export_plan(const ExportRequest& request, const Progress& pr
   if (preview->nearest && preview->served) {
     const std::string refusal =
         fmt::format("{}\nThe nearest plan that it can serve has {}.",
-                    refusal_of(engine, preview->obstacles), summary_of(*preview->served));
+                    refusal_of(engine, preview->blockers), summary_of(*preview->served));
     if (!request.takes_nearest) {
-      const bool needs_fork = preview->is_for_fork && !options.vllm_fork;
+      const bool needs_fork = preview->needs_fork && !options.vllm_fork;
       throw InputError(
           "{}\n{}\nTo write that one, add --nearest{}.", refusal,
           compare_errors(plan, *preview->served, progress),

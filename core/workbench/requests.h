@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/deploy/cost/outlook.h"
+#include "core/deploy/cost/estimate_curves.h"
 #include "core/deploy/engines/preview.h"
 #include "core/deploy/timing/benchmark.h"
 #include "core/measure/errors/attention_weights.h"
@@ -40,7 +40,7 @@ struct ErrorRequest : RequestFor<Analysis> {
 struct HeadChoice {
   Plan plan;
   Selection at;
-  const LayerPlan& layer() const { return plan.layers[at.layer]; }
+  const LayerPlan& layer() const { return plan.layers[at.slot]; }
   int kv_head() const { return layer().shape.kv_head_of(at.head); }
   /// Compares only what decides that head's bytes.
   bool operator==(const HeadChoice& other) const;
@@ -91,7 +91,7 @@ struct RunInfo {
 };
 
 struct Qualities {
-  std::vector<Checked> by_preset;  ///< with no quality for a plan that has faults
+  std::vector<MeasuredPlan> by_preset;  ///< with no quality for a plan that has errors
   int64_t window;
 };
 
@@ -148,14 +148,14 @@ struct EstimateRequest : RequestFor<Estimate, DeviceUse::none> {
 };
 
 /// The same for several side by side, and over a range of lengths.
-struct OutlookRequest : RequestFor<Outlook, DeviceUse::none> {
+struct EstimateCurvesRequest : RequestFor<EstimateCurves, DeviceUse::none> {
   std::vector<Preset> presets;
   Deployment deployment;
-  bool operator==(const OutlookRequest&) const = default;
+  bool operator==(const EstimateCurvesRequest&) const = default;
 };
 
 /// What is wrong with a preset's file.
-struct AuditRequest : RequestFor<std::vector<Finding>, DeviceUse::none> {
+struct AuditRequest : RequestFor<std::vector<Diagnostic>, DeviceUse::none> {
   SourceFile source;
   bool operator==(const AuditRequest&) const = default;
 };

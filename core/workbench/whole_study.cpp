@@ -40,7 +40,8 @@ MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
     workbench.run(TimingRequest{{}, presets, workbench.timing_start().second}, progress);
     if (workbench.has_weights()) {
       const Answer<QualityRequest> qualities = workbench.run(QualityRequest{{}, presets}, progress);
-      for (const Checked& one : qualities->by_preset) warn(one.preset.name, one.quality->warnings);
+      for (const MeasuredPlan& one : qualities->by_preset)
+        warn(one.preset.name, one.quality->warnings);
     }
     if (request.with_needles) workbench.run(NeedleRequest{{}, presets}, progress);
   } catch (const std::exception&) {

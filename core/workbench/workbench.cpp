@@ -21,7 +21,7 @@ Origin origin_of(ModelRequest request, const PreparedRun& run) {
     request.text.clear();
     request.text_name = run.passage.name;
   }
-  return {std::move(request), weights_digest(run.model.folder)};
+  return {std::move(request), study_weights_digest(run.model.folder)};
 }
 
 Study shape_alone(ModelShape shape) {
@@ -42,7 +42,7 @@ Workbench::Workbench(std::shared_ptr<Compute> compute, const std::function<Study
 Workbench::~Workbench() = default;
 
 Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
-                                        const ModelRequest& request, Reach reach,
+                                        const ModelRequest& request, ModelOutput reach,
                                         const Progress& progress) {
   if (is_capture_file(request.model))
     throw InputError("{}: this is a capture, which holds no weights; name the model",
@@ -51,7 +51,8 @@ Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
   auto runner = std::make_unique<ModelRunner>(compute, request);
   std::vector<std::string> notes;
   auto workbench = std::make_shared<Workbench>(compute, [&]() -> Study {
-    if (reach == Reach::logits) return shape_alone(runner->prepare(progress).model.config.shape);
+    if (reach == ModelOutput::logits)
+      return shape_alone(runner->prepare(progress).model.config.shape);
     const PreparedRun run = prepare_run(request, reach, progress);
     notes = run.notes;
     Study study{nullptr, origin_of(request, run)};
@@ -144,7 +145,7 @@ Study Workbench::study(std::vector<WrittenPreset> presets) const {
       results.add(preset, *errors);
   }
   for (const auto& qualities : store_.all<QualityRequest>()) {
-    for (const Checked& one : qualities->by_preset) {
+    for (const MeasuredPlan& one : qualities->by_preset) {
       if (one.quality) results.add(one.preset, one.quality);
     }
   }

@@ -22,10 +22,10 @@ class Workbench {
  public:
   using Shared = std::shared_ptr<Workbench>;
 
-  /// With `Reach::cache` it runs the model and keeps the capture. With `Reach::logits` it has none,
-  /// and takes a text of any length.
+  /// With `ModelOutput::cache` it runs the model and keeps the capture. With `ModelOutput::logits`
+  /// it has none, and takes a text of any length.
   static Shared open_model(std::shared_ptr<Compute> compute, const ModelRequest& request,
-                           Reach reach, const Progress& progress = {});
+                           ModelOutput reach, const Progress& progress = {});
   /// A study or a capture.
   static Shared open_file(std::shared_ptr<Compute> compute, const std::filesystem::path& path,
                           const Progress& progress = {});
@@ -153,7 +153,7 @@ class Workbench {
   NeedleRequest::Result measure(const NeedleRequest& request, const Progress& progress);
   HeldOutCheck measure(const HeldOutRequest& request, const Progress& progress);
   Estimate measure(const EstimateRequest& request, const Progress& progress) const;
-  Outlook measure(const OutlookRequest& request, const Progress& progress) const;
+  EstimateCurves measure(const EstimateCurvesRequest& request, const Progress& progress) const;
   AuditRequest::Result measure(const AuditRequest& request, const Progress& progress) const;
   ExportPreview measure(const PreviewRequest& request, const Progress& progress) const;
 

@@ -28,7 +28,7 @@ INSTANTIATE_TEST_SUITE_P(, FusedAttend, BackendTest::devices(), BackendTest::nam
 constexpr double kTolerance = 5e-3;
 
 LayerShape layer(int heads, int kv_heads, int dim) {
-  return {0, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
+  return {{}, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
 }
 
 /// For codecs that a GPU must run in a fused kernel. The CPU decodes them first.
@@ -192,8 +192,9 @@ TEST_P(Attend, MatchesOnARealModelsKeysValuesAndQueries) {
   const Capture capture = read_capture(KVLENS_SAMPLE_CAPTURE);
   for (const char* name : kFusedPresets) {
     double worst = 0;
-    for (size_t index = 0; index < capture.layers.size(); index += 4) {
-      AttendCase tested(*backend, name, capture.shape.layers[index], capture.layers[index]);
+    for (const CacheSlot slot : capture.layers.indices()) {
+      if (to_int(slot) % 4 != 0) continue;
+      AttendCase tested(*backend, name, capture.shape.layers[slot], capture.layers[slot]);
       worst = std::max(worst, error_of(tested));
     }
     EXPECT_LT(worst, kTolerance) << name;

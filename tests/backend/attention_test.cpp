@@ -46,7 +46,7 @@ QueryError reference(const AttentionProblem& problem, int64_t head, int64_t quer
     const TensorView& queries = lossy && problem.rounded_queries.data != nullptr
                                     ? problem.rounded_queries
                                     : problem.queries;
-    Pass pass{{}, std::vector<double>(problem.exact(problem.mixed_side()).extent.dim)};
+    Pass pass{{}, std::vector<double>(problem.exact(problem.attended_side()).extent.dim)};
     for (int64_t token = first; token <= position; ++token) {
       double score = 0;
       for (int64_t c = 0; c < queries.extent.dim; ++c) {
@@ -65,7 +65,7 @@ QueryError reference(const AttentionProblem& problem, int64_t head, int64_t quer
     for (const double score : pass.log_weights) total += std::exp(score - top);
     for (double& score : pass.log_weights) score -= top + std::log(total);
     for (int64_t token = first; token <= position; ++token) {
-      const TensorView values = read(problem.mixed_side(), token);
+      const TensorView values = read(problem.attended_side(), token);
       double weight = std::exp(pass.log_weights[token - first]);
       if (lossy && problem.probabilities.is_lossy()) {
         const double largest = std::exp(std::ranges::max(pass.scores) - top) / total;

@@ -122,7 +122,7 @@ TEST_P(Stages, ReportedBytesAreThoseOfTheBuffer) {
   EXPECT_EQ(block_size(codec("q4_0"), 80).bytes, 3 * 18);  // the padding counts
   for (Codec tested : table_codecs()) {
     tested.delay = 0;
-    const LayerPlan layer{model_shape(1).layers[0], {tested, {}}};
+    const LayerPlan layer{model_shape(1).layers[CacheSlot{0}], {tested, {}}};
     EXPECT_EQ(footprint(layer, Side::key, {}, 256).bytes,
               encode(fitted_on(tested, input), input).bytes())
         << label_of(tested);

@@ -87,9 +87,9 @@ class Streaming : public BackendTest {
     const Analysis actual = analyze(analyzer, yaml);
     Analyzer ample(capture_elsewhere(), std::make_shared<Cramped>(*backend, 10 * kLayers));
     const Analysis expected = analyze(ample, yaml);
-    for (int layer = 0; layer < kLayers; ++layer)
-      EXPECT_EQ(actual.if_quantized[layer].by_metric, expected.if_quantized[layer].by_metric)
-          << layer;
+    for (const CacheSlot slot : expected.if_quantized.indices())
+      EXPECT_EQ(actual.if_quantized[slot].by_metric, expected.if_quantized[slot].by_metric)
+          << to_int(slot);
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Streaming, BackendTest::devices(), BackendTest::name);

@@ -55,13 +55,13 @@ void time_edit(Driver& driver, const char* side, int bits) {
 }
 
 void time_streaming(const std::shared_ptr<Backend>& backend, const Capture& capture) {
-  const auto layer_bytes = static_cast<int64_t>(2 * capture.layers[0].cache.key.bytes());
+  const auto layer_bytes = static_cast<int64_t>(2 * capture.layers[CacheSlot{0}].cache.key.bytes());
   const int64_t room = (int64_t{1} << 30) + 4 * layer_bytes;
   const Tensor taken = backend->allocate(DType::uint8, {1, 1, backend->memory_at_hand() - room});
   for (const char* preset : {"turboquant_3bit_nc", "turboquant_4bit_nc", "q4_0", "q8_0", "fp8"}) {
     const double copying = milliseconds_of([&] {
-      LayerResidence residence(capture, *backend);
-      for (size_t layer = 0; layer < capture.layers.size(); ++layer) residence.fetch(layer);
+      DeviceLayers device_layers(capture, *backend);
+      for (const CacheSlot slot : capture.layers.indices()) device_layers.fetch(slot);
     });
     Analyzer analyzer(std::make_shared<Capture>(capture), backend);
     const Plan plan = resolve(*find_builtin(preset), capture.shape);

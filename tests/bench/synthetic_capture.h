@@ -24,7 +24,7 @@ inline void write_synthetic_capture(const std::filesystem::path& file,
   Capture capture{{"synthetic", shape.layers, shape.tokens, {}}, {}, shape.tokens, {}, {}};
   for (int index = 0; index < shape.layers; ++index) {
     LayerShape& added = capture.shape.layers.emplace_back(shape.layer);
-    added.index = index;
+    added.index = LayerIndex{index};
     added.module_name = fmt::format("model.layers.{}.self_attn", index);
     capture.layers.push_back(layer);
   }

@@ -14,42 +14,45 @@ using testing::Not;
 TEST(Analyzer, KeepingEveryTokenIsReportedAsNothingQuantized) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 64));
   const Analysis quantized = analyze(analyzer, "key: lloyd2\nvalue: int2_minmax\nkeep: {last: 0}");
-  EXPECT_EQ(quantized.errors(0).quantized_tokens, 64);
-  for (const Metric metric : kMetrics) EXPECT_THAT(quantized.errors(0)[metric], Each(Gt(0)));
+  EXPECT_EQ(quantized.errors(CacheSlot{0}).quantized_tokens, 64);
+  for (const Metric metric : kMetrics)
+    EXPECT_THAT(quantized.errors(CacheSlot{0})[metric], Each(Gt(0)));
   EXPECT_THAT(quantized.warnings(), testing::IsEmpty());
 
   const Analysis kept = analyze(analyzer, "key: lloyd2\nvalue: int2_minmax\nkeep: {last: 128}");
-  EXPECT_EQ(kept.errors(0).quantized_tokens, 0);
+  EXPECT_EQ(kept.errors(CacheSlot{0}).quantized_tokens, 0);
   EXPECT_THAT(kept.warnings(), Contains(mentions("nothing was quantized", "all 64 tokens")));
 }
 
 TEST(Analyzer, ALargeKeyBiasShowsInAttentionErrorAndByChannel) {
   Capture capture = synthetic_capture(4, 128, 128);
-  for (const int layer : {0, 3}) {  // a constant vector of norm 600, in nine channels
-    transform(capture.layers[layer].cache.key, [](float value, int64_t, int64_t, int64_t channel) {
+  for (const CacheSlot slot :
+       {CacheSlot{0}, CacheSlot{3}}) {  // a constant vector of norm 600, in nine channels
+    transform(capture.layers[slot].cache.key, [](float value, int64_t, int64_t, int64_t channel) {
       return value + (channel % 15 == 3 ? 200.0F : 0);
     });
   }
   Analyzer analyzer = cpu_analyzer(capture);
   const Analysis analysis = analyze(analyzer, "base: turboquant_4bit_nc\nignore: []");
-  for (const int biased : {0, 3}) {
+  for (const CacheSlot biased : {CacheSlot{0}, CacheSlot{3}}) {
     const auto ratio = [&](Metric metric) {
       return *analysis.errors(biased).mean(metric) /
-             std::max(*analysis.errors(1).mean(metric), *analysis.errors(2).mean(metric));
+             std::max(*analysis.errors(CacheSlot{1}).mean(metric),
+                      *analysis.errors(CacheSlot{2}).mean(metric));
     };
     EXPECT_GT(ratio(Metric::attention_kl), 20);
     EXPECT_GT(ratio(Metric::output_nmse), 10);
     EXPECT_LT(ratio(Metric::key_nmse), 2);
   }
   const Profile channels =
-      head_errors(head_sample(analyzer, analysis.plan, 3, Side::key, 0)).by_channel;
+      head_errors(head_sample(analyzer, analysis.plan, CacheSlot{3}, Side::key, 0)).by_channel;
   for (size_t channel = 0; channel < 128; ++channel)
     EXPECT_EQ(channels.signal[channel] > 100, channel % 15 == 3);
 }
 
 TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
   Capture capture = synthetic_capture(3, 40);
-  const Tensor values = capture.layers[1].cache.value =
+  const Tensor values = capture.layers[CacheSlot{1}].cache.value =
       random_normal(DType::bfloat16, {2, 40, 64}, 1);
   transform(values, [](float value, auto...) { return std::clamp(value, -1.0F, 4.0F); });
   values.set(1, 17, 5, -125000);
@@ -58,7 +61,7 @@ TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
   const Analysis analysis = analyze(analyzer, "base: turboquant_4bit_nc\nignore: []");
   EXPECT_THAT(analysis.warnings(),
               Contains(mentions("Overflow in layer 1, head 1, token 17: the value")));
-  const LayerErrors errors = analysis.errors(1);
+  const LayerErrors errors = analysis.errors(CacheSlot{1});
   EXPECT_THAT(errors[Metric::value_nmse], testing::ElementsAre(testing::Lt(1), INFINITY));
   EXPECT_THAT(errors[Metric::output_nmse],
               testing::ElementsAre(testing::Lt(1), testing::Lt(1), INFINITY, INFINITY));
@@ -75,7 +78,7 @@ TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
 
 TEST(Analyzer, AnErrorTooLargeToSumIsNamedToo) {
   const Capture capture = synthetic_capture(1, 40);
-  capture.layers[0].cache.key.set(0, 3, 5, 1e30F);
+  capture.layers[CacheSlot{0}].cache.key.set(0, 3, 5, 1e30F);
   Analyzer analyzer = cpu_analyzer(capture);
   EXPECT_THAT(analyze(analyzer, "base: fp8").warnings(),
               Contains(mentions("layer 0, head 0, token 3")));
@@ -86,8 +89,8 @@ TEST(Analyzer, AnIgnoredLayerHasNoErrorButShowsWhatItWouldCost) {
   const Analysis ignoring = analyze(analyzer, "base: fp8\nignore: [1]");
   const Analysis all = analyze(analyzer, "base: fp8");
   for (const Metric metric : kMetrics) {
-    EXPECT_THAT(ignoring.errors(1)[metric], Each(0));
-    EXPECT_EQ(ignoring.if_quantized[1][metric], all.errors(1)[metric]);
+    EXPECT_THAT(ignoring.errors(CacheSlot{1})[metric], Each(0));
+    EXPECT_EQ(ignoring.if_quantized[CacheSlot{1}][metric], all.errors(CacheSlot{1})[metric]);
   }
 }
 
@@ -123,39 +126,40 @@ TEST(Analyzer, CanBeCancelledAndResumed) {
 
 TEST(Analyzer, TakesLayersOfDifferentShapesAndWithoutQueries) {
   Capture capture = synthetic_capture(2, 32);
-  capture.layers[1] = {};
+  capture.layers[CacheSlot{1}] = {};
   for (const Side side : kSides)
-    capture.layers[1].cache[side] = random_normal(DType::float16, {1, 32, 80}, 1);
-  capture.shape.layers[1] = model_shape(2, 80, 1, 1).layers[1];
+    capture.layers[CacheSlot{1}].cache[side] = random_normal(DType::float16, {1, 32, 80}, 1);
+  capture.shape.layers[CacheSlot{1}] = model_shape(2, 80, 1, 1).layers[CacheSlot{1}];
   Analyzer analyzer = cpu_analyzer(capture);
   const Analysis analysis = analyze(analyzer, "key: lloyd4");
-  EXPECT_NEAR(analysis.errors(1)[Metric::key_nmse].at(0), 0.0095, 0.002);
-  EXPECT_THAT(analysis.errors(1)[Metric::value_nmse], testing::ElementsAre(0));
-  EXPECT_FALSE(analysis.errors(1).mean(Metric::attention_kl));
-  EXPECT_EQ(analysis.mean(Metric::attention_kl), analysis.errors(0).mean(Metric::attention_kl));
+  EXPECT_NEAR(analysis.errors(CacheSlot{1})[Metric::key_nmse].at(0), 0.0095, 0.002);
+  EXPECT_THAT(analysis.errors(CacheSlot{1})[Metric::value_nmse], testing::ElementsAre(0));
+  EXPECT_FALSE(analysis.errors(CacheSlot{1}).mean(Metric::attention_kl));
+  EXPECT_EQ(analysis.mean(Metric::attention_kl),
+            analysis.errors(CacheSlot{0}).mean(Metric::attention_kl));
   EXPECT_THAT(analysis.warnings(), Contains(mentions("layer 1 is no power of two")));
 }
 
 TEST(Analyzer, LaterTokensNeverReachAnEarlierQueryThroughAGroupsScale) {
   Capture capture = synthetic_capture(1, 128);
-  capture.layers[0].query_positions = {31, 40, 50, 63, 64, 70, 80, 94};
+  capture.layers[CacheSlot{0}].query_positions = {31, 40, 50, 63, 64, 70, 80, 94};
   const auto errors = [&] {
     Analyzer analyzer = cpu_analyzer(capture);
-    return analyze(analyzer, "base: kivi2").errors(0)[Metric::output_nmse];
+    return analyze(analyzer, "base: kivi2").errors(CacheSlot{0})[Metric::output_nmse];
   };
   const std::vector<double> before = errors();
   EXPECT_THAT(before, testing::Each(testing::Gt(0)));
-  transform(capture.layers[0].cache.key, [](float value, int64_t, int64_t token, int64_t) {
-    return token > 94 ? 50 * value : value;
-  });
+  transform(
+      capture.layers[CacheSlot{0}].cache.key,
+      [](float value, int64_t, int64_t token, int64_t) { return token > 94 ? 50 * value : value; });
   EXPECT_EQ(errors(), before);
 }
 
 TEST(Analyzer, AnIncompleteGroupIsNeitherQuantizedNorCountedSo) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 100));
   const Analysis grouped = analyze(analyzer, "key: kivi2_key\nkeep: {last: 10}");
-  EXPECT_EQ(grouped.errors(0).quantized_tokens, 64);
-  EXPECT_EQ(footprint(grouped.plan.layers[0], Side::key, grouped.plan.keep, 100).bytes,
+  EXPECT_EQ(grouped.errors(CacheSlot{0}).quantized_tokens, 64);
+  EXPECT_EQ(footprint(grouped.plan.layers[CacheSlot{0}], Side::key, grouped.plan.keep, 100).bytes,
             2 * (64 * 24 + 36 * 128));
   EXPECT_THAT(analyze(analyzer, "base: quanto2").warnings(),
               testing::ElementsAre(mentions("nothing was quantized", "still wait")));
@@ -177,9 +181,9 @@ TEST(Analyzer, ArithmeticIsAnOptionOfEachLayer) {
   const Analysis analysis = analyze(
       analyzer,
       "overrides: [{layers: [1, 2], attention: {queries: fp8, probabilities: int8}}]\nignore: [2]");
-  EXPECT_EQ(analysis.errors(0).mean(Metric::output_nmse), 0);
-  EXPECT_GT(analysis.errors(1).mean(Metric::output_nmse), 0);
-  EXPECT_EQ(analysis.errors(2).mean(Metric::output_nmse), 0);
+  EXPECT_EQ(analysis.errors(CacheSlot{0}).mean(Metric::output_nmse), 0);
+  EXPECT_GT(analysis.errors(CacheSlot{1}).mean(Metric::output_nmse), 0);
+  EXPECT_EQ(analysis.errors(CacheSlot{2}).mean(Metric::output_nmse), 0);
   EXPECT_EQ(footprint(analysis.plan, 50).bits_per_value(), 16);
   EXPECT_THAT(analysis.warnings(), testing::IsEmpty());
 }

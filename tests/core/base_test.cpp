@@ -53,7 +53,9 @@ TEST(Files, WritingGoesThroughALinkAndLeavesNoDraft) {
 }
 
 TEST(Text, FoldsRunsOfLayers) {
-  EXPECT_EQ(layer_list(std::vector{0, 1, 5, 10, 11, 12}), "layers 0, 1, 5, 10-12");
+  std::vector<LayerIndex> layers;
+  for (const int index : {0, 1, 5, 10, 11, 12}) layers.push_back(LayerIndex{index});
+  EXPECT_EQ(layer_list(layers), "layers 0, 1, 5, 10-12");
   EXPECT_EQ(byte_size(1536), "1.50 KiB");
 }
 

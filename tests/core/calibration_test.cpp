@@ -97,15 +97,15 @@ TEST(Calibration, EachLayerKeepsItsOwnStatisticsOverAllTexts) {
   std::vector<Capture> texts{scaled_capture(1, 3), scaled_capture(0.5F, 3)};
   for (Capture& text : texts) {
     text.shape.layer_count = 80;
-    text.shape.layers[2].index = 79;
+    text.shape.layers[CacheSlot{2}].index = LayerIndex{79};
   }
-  texts[0].layers[1].cache.key.set(0, 5, 5, 448);
-  texts[1].layers[2].cache.key.set(1, 5, 5, -896);
+  texts[0].layers[CacheSlot{1}].cache.key.set(0, 5, 5, 448);
+  texts[1].layers[CacheSlot{2}].cache.key.set(1, 5, 5, -896);
   const Preset fitted = calibrated_on("key: fp8_head\nignore: [0]", texts);
-  const std::map<int, Fit>& layers = fitted.calibrations.at(0)->layers;
-  EXPECT_EQ(layers.at(1).scale[0], 1);
-  EXPECT_EQ(layers.at(79).scale[1], 2);
-  EXPECT_THAT(layers.at(0).scale, Each(testing::Lt(0.02)));
+  const std::map<LayerIndex, Fit>& layers = fitted.calibrations.at(0)->layers;
+  EXPECT_EQ(layers.at(LayerIndex{1}).scale[0], 1);
+  EXPECT_EQ(layers.at(LayerIndex{79}).scale[1], 2);
+  EXPECT_THAT(layers.at(LayerIndex{0}).scale, Each(testing::Lt(0.02)));
   EXPECT_THAT(input_error([] {
                 calibrated_on("key: fp8_head", {scaled_capture(1, 2), scaled_capture(1, 3)});
               }),
@@ -136,20 +136,20 @@ TEST(Calibration, EachLayerWithABadScaleIsNamedAndNothingRunsOrExports) {
   const auto names_each =
       mentions("layer 1, the keys' scale is zero", "layer 2, the keys' scale is not finite",
                "layer 3, the keys' scale is missing");
-  EXPECT_EQ(plan.faults.size(), 3);
+  EXPECT_EQ(plan.fit_errors.size(), 3);
   EXPECT_THAT(input_error([&] { analyzer.analyze(plan); }), names_each);
   for (const Engine* engine : engines())
     EXPECT_THAT(input_error([&] { prepare_export(plan, *engine, {}, "a.yaml"); }), names_each);
   EXPECT_EQ(parse_preset(to_yaml(preset(yaml)), "test.yaml", {}), preset(yaml));
 
   const Analysis ignoring = analyze(analyzer, yaml + "ignore: [1-3]");
-  EXPECT_EQ(ignoring.errors(0).scales.key.use.origin, FitOrigin::loaded);
-  EXPECT_EQ(ignoring.errors(0).scales.key.least_scale, 0.02F);
+  EXPECT_EQ(ignoring.errors(CacheSlot{0}).scales.key.use.origin, FitOrigin::loaded);
+  EXPECT_EQ(ignoring.errors(CacheSlot{0}).scales.key.least_scale, 0.02F);
 }
 
 TEST(Calibration, ScalesOfAnotherShapeCodecOrModelAreNeverTakenInSilence) {
   Preset fitted = calibrated_on("key: int8_head", {scaled_capture(1)});
-  EXPECT_THAT(resolve(fitted, model_shape(2)).faults,
+  EXPECT_THAT(resolve(fitted, model_shape(2)).fit_errors,
               ElementsAre(mentions("layers 0, 1", "scale has 2 numbers, not 8")));
   ModelShape other = scaled_capture(1).shape;
   other.name = "other";
@@ -159,12 +159,12 @@ TEST(Calibration, ScalesOfAnotherShapeCodecOrModelAreNeverTakenInSilence) {
   fitted.codecs.key.bits = 4;
   const Analysis analysis = analysis_of(fitted, scaled_capture(2));
   EXPECT_THAT(analysis.warnings(), Contains(mentions("saved calibration is for other codecs")));
-  EXPECT_EQ(analysis.errors(0).scales.key.use.origin, FitOrigin::capture);
+  EXPECT_EQ(analysis.errors(CacheSlot{0}).scales.key.use.origin, FitOrigin::capture);
 }
 
 TEST(Calibration, ADefaultScaleShowsWhatItClipsAndFlushes) {
   Capture capture = synthetic_capture(1, 100);
-  transform(capture.layers[0].cache.key,
+  transform(capture.layers[CacheSlot{0}].cache.key,
             [](float value, int64_t head, int64_t token, int64_t channel) {
               const float peak = head == 0 ? 900 : 0.001F;
               return channel == 0 && token % 10 == 0 ? peak : peak * value / 10;
@@ -172,14 +172,14 @@ TEST(Calibration, ADefaultScaleShowsWhatItClipsAndFlushes) {
   Analyzer analyzer = cpu_analyzer(capture);
   for (const char* name : {"fp8", "{base: fp8, before_rope: true}"}) {  // fused and staged
     const Analysis assumed = analyze(analyzer, fmt::format("key: {}", name));
-    const ScaleReport report = assumed.errors(0).scales.key;
+    const ScaleReport report = assumed.errors(CacheSlot{0}).scales.key;
     EXPECT_EQ(report.use.origin, FitOrigin::assumed);
     EXPECT_THAT(report.clipped, ElementsAre(10.0 / 6400, 0));
     EXPECT_THAT(report.flushed, ElementsAre(0, 6390.0 / 6400));
     EXPECT_THAT(assumed.warnings(), ElementsAre(mentions("clipped", "head 0", "default of 1"),
                                                 mentions("flushed to zero", "head 1")));
   }
-  const ScaleReport fitted = analyze(analyzer, "key: fp8_head").errors(0).scales.key;
+  const ScaleReport fitted = analyze(analyzer, "key: fp8_head").errors(CacheSlot{0}).scales.key;
   EXPECT_THAT(fitted.clipped, Each(0));
   EXPECT_THAT(fitted.flushed, Each(testing::Lt(0.001)));
 }
@@ -187,7 +187,7 @@ TEST(Calibration, ADefaultScaleShowsWhatItClipsAndFlushes) {
 TEST(Calibration, ClippingOnLouderTrafficIsReported) {
   const Analysis analysis =
       analysis_of(calibrated_on("base: int8_tensor", {scaled_capture(1)}), scaled_capture(4));
-  const ScaleReport report = analysis.errors(1).scales.value;
+  const ScaleReport report = analysis.errors(CacheSlot{1}).scales.value;
   EXPECT_EQ(report.use, (FitUse{FitOrigin::calibrated, 0}));
   EXPECT_THAT(report.clipped, Each(DoubleNear(0.3, 0.08)));  // beyond a quarter of about 4 sigma
   EXPECT_THAT(analysis.warnings(), Contains(mentions("values are clipped", "calibrated")));
@@ -199,7 +199,7 @@ TEST(Calibration, ClippingOnLouderTrafficIsReported) {
 
 TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
   Capture capture = synthetic_capture(1, 200);
-  CapturedLayer& layer = capture.layers[0];
+  CapturedLayer& layer = capture.layers[CacheSlot{0}];
   transform(layer.cache.key, [](float value, int64_t, int64_t token, int64_t) {
     return token < 100 ? value : 4 * value;
   });
@@ -210,11 +210,11 @@ TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
   EXPECT_THAT(
       analysis.fit_notes(),
       ElementsAre("Keys: calibrated on this capture's first 100 tokens, and judged on the rest."));
-  EXPECT_THAT(analysis.errors(0).scales.key.clipped, Each(testing::Gt(0.2)));
-  const Tensor decoded =
-      analyzer.backend().round_trip(analyzer.fitted(0, plan.layers[0], Side::key), layer.cache.key);
+  EXPECT_THAT(analysis.errors(CacheSlot{0}).scales.key.clipped, Each(testing::Gt(0.2)));
+  const Tensor decoded = analyzer.backend().round_trip(
+      analyzer.fitted(CacheSlot{0}, plan.layers[CacheSlot{0}], Side::key), layer.cache.key);
   EXPECT_NEAR(
-      analysis.errors(0)[Metric::key_nmse][1],
+      analysis.errors(CacheSlot{0})[Metric::key_nmse][1],
       squared_error(layer.cache.key.tokens(100, 100), decoded.tokens(100, 100), 1, {0, 100}).nmse(),
       1e-6);
 
@@ -222,8 +222,9 @@ TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
   transform(layer.queries, [](float value, int64_t, int64_t query, int64_t) {
     return query == 0 ? 9 * value : value;
   });
-  EXPECT_EQ(analysis_of(preset("key: int8_head"), capture).errors(0)[Metric::attention_kl],
-            analysis.errors(0)[Metric::attention_kl]);
+  EXPECT_EQ(
+      analysis_of(preset("key: int8_head"), capture).errors(CacheSlot{0})[Metric::attention_kl],
+      analysis.errors(CacheSlot{0})[Metric::attention_kl]);
 }
 
 TEST(Calibration, ATextIsNeverJudgedByScalesThatSawIt) {
@@ -234,7 +235,7 @@ TEST(Calibration, ATextIsNeverJudgedByScalesThatSawIt) {
   };
   const Preset fitted = calibrated_on("key: fp8_tensor", {text(100, 100)});
   const auto use_on = [&](const Capture& capture) {
-    return analysis_of(fitted, capture).errors(0).scales.key.use;
+    return analysis_of(fitted, capture).errors(CacheSlot{0}).scales.key.use;
   };
   EXPECT_EQ(use_on(text(100, 100)), (FitUse{FitOrigin::capture, 50, true}));
   EXPECT_EQ(use_on(text(40, 40)), (FitUse{FitOrigin::capture, 20, true}));
@@ -243,8 +244,8 @@ TEST(Calibration, ATextIsNeverJudgedByScalesThatSawIt) {
 
   const Capture without_ids = scaled_capture(1);
   EXPECT_TRUE(analysis_of(calibrated_on("key: fp8_tensor", {without_ids}), without_ids)
-                  .errors(0)
-                  .scales.key.use.set_aside);
+                  .errors(CacheSlot{0})
+                  .scales.key.use.saved_fit_skipped);
 }
 
 using Ids = std::vector<int64_t>;
@@ -275,7 +276,7 @@ TEST(Overlap, EveryLongPieceIsFoundWhereverItLiesAndNoShortOneIs) {
     for (int64_t pieces = below(6); pieces > 0; --pieces) {
       const bool is_long = below(2) == 0;
       const int64_t length =
-          is_long ? TokenDigests::kSureRun + below(150) : 1 + below(TokenDigests::kNgram - 1);
+          is_long ? TextOverlap::kSureRun + below(150) : 1 + below(TextOverlap::kNgram - 1);
       const int64_t from = below(std::ssize(fitted) - length + 1);
       judged = concatenated(
           {judged, random_ids(1 + below(200), random), slice(fitted, from, from + length)});
@@ -284,25 +285,26 @@ TEST(Overlap, EveryLongPieceIsFoundWhereverItLiesAndNoShortOneIs) {
     judged = concatenated({judged, random_ids(below(2) * 100, random)});
 
     const std::vector<TokenRange> seen =
-        TokenDigests(judged).seen_by(std::array{TokenDigests(fitted).print()});
+        TextOverlap(judged).seen_by(std::array{TextOverlap(fitted).fingerprint()});
     for (const TokenRange piece : copied) ASSERT_EQ(tokens_in(seen, piece), piece.size()) << round;
-    constexpr int64_t kMargin = 2 * TokenDigests::kWindow + TokenDigests::kNgram;
+    constexpr int64_t kMargin = 2 * TextOverlap::kWindow + TextOverlap::kNgram;
     ASSERT_LE(tokens_in(seen), tokens_in(copied) + kMargin * std::ssize(copied)) << round;
   }
 }
 
 TEST(Overlap, APrintIsSmallEvenOfARepetitiveText) {
   std::mt19937 random(2);
-  EXPECT_LT(TokenDigests(random_ids(8000, random)).print().ngrams.size(), 1000);
-  const TokenDigests repetitive(Ids(8000, 7));
-  EXPECT_EQ(repetitive.print().ngrams.size(), 2);
-  EXPECT_THAT(repetitive.seen_by(std::array{repetitive.print()}), ElementsAre(TokenRange{0, 8000}));
+  EXPECT_LT(TextOverlap(random_ids(8000, random)).fingerprint().ngrams.size(), 1000);
+  const TextOverlap repetitive(Ids(8000, 7));
+  EXPECT_EQ(repetitive.fingerprint().ngrams.size(), 2);
+  EXPECT_THAT(repetitive.seen_by(std::array{repetitive.fingerprint()}),
+              ElementsAre(TokenRange{0, 8000}));
 }
 
 TEST(Overlap, TheHashesThatPresetsSaveNeverChange) {
   Ids ids(40);
   std::iota(ids.begin(), ids.end(), 0);
-  const TextPrint print = TokenDigests(ids).print();
+  const TextFingerprint print = TextOverlap(ids).fingerprint();
   EXPECT_THAT(print.digests, ElementsAre(0xc9ccf0fe5fbdeb1dU, 0xcc927f6ee23a0f61U));
   EXPECT_THAT(print.ngrams, ElementsAre(0x4a74170c748dU, 0x820d3a4b34daU));
 }
@@ -311,10 +313,10 @@ TEST(Overlap, PrefixDigestsAloneFindTheTextAtAnyOffset) {
   std::mt19937 random(3);
   const Ids fitted = concatenated({{1}, random_ids(1023, random)});
   const Ids other = concatenated({{1}, random_ids(499, random)});
-  TextPrint print = TokenDigests(fitted).print();
+  TextFingerprint print = TextOverlap(fitted).fingerprint();
   print.ngrams.clear();
   const auto seen = [&](std::initializer_list<Ids> parts) {
-    return TokenDigests(concatenated(parts)).seen_by(std::array{print});
+    return TextOverlap(concatenated(parts)).seen_by(std::array{print});
   };
   EXPECT_THAT(seen({fitted, other}), ElementsAre(TokenRange{0, 1024}));
   EXPECT_THAT(seen({{1, 9}, slice(fitted, 1, 1024), other}), ElementsAre(TokenRange{0, 1025}));
@@ -337,7 +339,7 @@ TEST(Calibration, AnOverlapAnywhereInACaptureIsNotJudged) {
   const Preset fitted = parse_preset(
       to_yaml(calibrated_on("key: fp8_tensor", {capture_of({text})})), "saved.yaml", {});
   const auto use_on = [&](std::initializer_list<Ids> parts) {
-    return analysis_of(fitted, capture_of(parts)).errors(0).scales.key.use;
+    return analysis_of(fitted, capture_of(parts)).errors(CacheSlot{0}).scales.key.use;
   };
   EXPECT_EQ(use_on({{5}, text, other}), (FitUse{FitOrigin::calibrated, 101}));
   EXPECT_EQ(use_on({slice(other, 0, 60), text, other}), (FitUse{FitOrigin::calibrated, 160}));
@@ -387,22 +389,23 @@ TEST(Calibration, NewScalesForTheSameCodecAreMeasuredAnew) {
 
 TEST(Calibration, AMeanFittedEarlyStillServesFarLaterUnderRope) {
   Capture capture = synthetic_capture(1, 4000);
-  CapturedLayer& layer = capture.layers[0];
+  CapturedLayer& layer = capture.layers[CacheSlot{0}];
   layer.rope.key = plain_rope(64);
   transform(layer.cache.key, [&](float noise, int64_t, int64_t token, int64_t channel) {
     const double angle = static_cast<double>(token) * layer.rope.key.frequencies[channel % 32];
     return static_cast<float>(noise + 30 * (channel < 32 ? std::cos(angle) : std::sin(angle)));
   });
   Capture start = capture;
-  start.tokens = start.layers[0].cache.key.extent.tokens =
-      start.layers[0].cache.value.extent.tokens = 200;
-  start.layers[0].queries = {};
+  start.tokens = start.layers[CacheSlot{0}].cache.key.extent.tokens =
+      start.layers[CacheSlot{0}].cache.value.extent.tokens = 200;
+  start.layers[CacheSlot{0}].queries = {};
   for (const char* name : {"balanced4", "kvquant4_key"}) {
     // The noise has 1/450 of the energy, and four bits leave about 1% of that.
     const Analysis analysis =
         analysis_of(calibrated_on(fmt::format("key: {}", name), {start}), capture);
-    EXPECT_EQ(analysis.errors(0).scales.key.use, (FitUse{FitOrigin::calibrated, 200}));
-    EXPECT_THAT(analysis.errors(0)[Metric::key_nmse], Each(testing::Lt(0.015 / 450))) << name;
+    EXPECT_EQ(analysis.errors(CacheSlot{0}).scales.key.use, (FitUse{FitOrigin::calibrated, 200}));
+    EXPECT_THAT(analysis.errors(CacheSlot{0})[Metric::key_nmse], Each(testing::Lt(0.015 / 450)))
+        << name;
   }
 }
 

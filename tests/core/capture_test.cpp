@@ -39,22 +39,22 @@ TEST_F(CaptureFile, NeedsNoMetadata) {
   put("layers.5.value", {1, 4, 32}, DType::bfloat16);
   const Capture capture = read();
   EXPECT_EQ(capture.shape.layer_count, 6);
-  EXPECT_EQ(capture.shape.layers[0],
-            (LayerShape{0, "model.layers.0.self_attn", 4, 2, {16, 8}, {0.25F}}));
-  EXPECT_THAT(capture.layers[0].query_positions, testing::ElementsAre(7, 8, 9));
+  EXPECT_EQ(capture.shape.layers[CacheSlot{0}],
+            (LayerShape{LayerIndex{0}, "model.layers.0.self_attn", 4, 2, {16, 8}, {0.25F}}));
+  EXPECT_THAT(capture.layers[CacheSlot{0}].query_positions, testing::ElementsAre(7, 8, 9));
   // A shorter layer is a sliding one that holds the last tokens.
-  EXPECT_EQ(capture.shape.layers[1].attention.window, 4);
-  EXPECT_EQ(capture.layers[1].first_token, 6);
-  EXPECT_EQ(capture.layers[1].quantized_tokens({7, 1}), (TokenRange{1, 3}));
+  EXPECT_EQ(capture.shape.layers[CacheSlot{1}].attention.window, 4);
+  EXPECT_EQ(capture.layers[CacheSlot{1}].first_token, 6);
+  EXPECT_EQ(capture.layers[CacheSlot{1}].quantized_tokens({7, 1}), (TokenRange{1, 3}));
 }
 
 TEST_F(CaptureFile, KeepsEverythingThroughASave) {
   Capture saved = synthetic_capture(2, 12);
   saved.shape.layer_count = 5;
-  saved.shape.layers[1].attention = {0.3F, 7, 50};
-  saved.shape.layers[1].has_sinks = true;
-  saved.layers[1].sinks = {1, 2, 3, 4};
-  saved.layers[1].rope.key = {{1, 0.1F}, true};
+  saved.shape.layers[CacheSlot{1}].attention = {0.3F, 7, 50};
+  saved.shape.layers[CacheSlot{1}].has_sinks = true;
+  saved.layers[CacheSlot{1}].sinks = {1, 2, 3, 4};
+  saved.layers[CacheSlot{1}].rope.key = {{1, 0.1F}, true};
   saved.token_ids.assign(12, 3);
   saved.shape.weights_id = "0123456789abcdef";
   saved.config = R"({"model_type":"llama"})";
@@ -65,11 +65,13 @@ TEST_F(CaptureFile, KeepsEverythingThroughASave) {
   EXPECT_EQ(opened.shape.weights_id, saved.shape.weights_id);
   EXPECT_EQ(std::tie(opened.shape.name, opened.shape.layer_count, opened.token_ids, opened.config),
             std::tie(saved.shape.name, saved.shape.layer_count, saved.token_ids, saved.config));
-  const CapturedLayer& layer = opened.layers[1];
+  const CapturedLayer& layer = opened.layers[CacheSlot{1}];
+  EXPECT_EQ(std::tie(layer.sinks, layer.rope.key, layer.query_positions),
+            std::tie(saved.layers[CacheSlot{1}].sinks, saved.layers[CacheSlot{1}].rope.key,
+                     saved.layers[CacheSlot{1}].query_positions));
   EXPECT_EQ(
-      std::tie(layer.sinks, layer.rope.key, layer.query_positions),
-      std::tie(saved.layers[1].sinks, saved.layers[1].rope.key, saved.layers[1].query_positions));
-  EXPECT_EQ(squared_error(saved.layers[1].cache.value, layer.cache.value, 1, {0, 12}).error, 0);
+      squared_error(saved.layers[CacheSlot{1}].cache.value, layer.cache.value, 1, {0, 12}).error,
+      0);
 }
 
 TEST_F(CaptureFile, NamesThePlaceOfANumberThatIsNotFinite) {
@@ -130,7 +132,7 @@ TEST_F(CaptureFile, ReadsTensorsAtOddAddresses) {
   read();
   const std::string shifted = "x" + std::string(map_file(file).bytes);
   const Tensor opened =
-      read_capture({std::string_view(shifted).substr(1), {}}, "odd").layers[0].cache.key;
+      read_capture({std::string_view(shifted).substr(1), {}}, "odd").layers[CacheSlot{0}].cache.key;
   EXPECT_EQ(reinterpret_cast<uintptr_t>(opened.data) % sizeof(float), 0);
   EXPECT_EQ(opened.at(1, 9, 15), keys.at(1, 9, 15));
 }

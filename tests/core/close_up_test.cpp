@@ -24,12 +24,13 @@ Plan plan_with(const Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
 }
 
 HeadSample keys_of(Analyzer& analyzer, const Codec& tested, Keep keep = {}) {
-  return head_sample(analyzer, plan_with(analyzer, tested, keep), 0, Side::key, 1);
+  return head_sample(analyzer, plan_with(analyzer, tested, keep), CacheSlot{0}, Side::key, 1);
 }
 
 RotationEffect effect_on_keys(const Capture& capture, const Codec& tested) {
   Analyzer analyzer = cpu_analyzer(capture);
-  return rotation_effect(analyzer, plan_with(analyzer, tested).layers[0], 0, Side::key, 0);
+  return rotation_effect(analyzer, plan_with(analyzer, tested).layers[CacheSlot{0}], CacheSlot{0},
+                         Side::key, 0);
 }
 
 double sum_of_squares(const std::vector<double>& values) {
@@ -38,8 +39,8 @@ double sum_of_squares(const std::vector<double>& values) {
 
 TEST(HeadErrors, BothProfilesAddUpToTheHeadsNmse) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 50));
-  const double nmse =
-      analyze(analyzer, "key: lloyd3_nc\nkeep: {first: 4}").errors(0)[Metric::key_nmse][1];
+  const double nmse = analyze(analyzer, "key: lloyd3_nc\nkeep: {first: 4}")
+                          .errors(CacheSlot{0})[Metric::key_nmse][1];
   const HeadErrors errors = head_errors(keys_of(analyzer, codec("lloyd3_nc"), {4, 0}));
   for (const Profile& profile : {errors.by_channel, errors.by_token}) {
     EXPECT_NEAR(sum_of_squares(profile.error) / sum_of_squares(profile.signal), nmse, 1e-6);
@@ -83,7 +84,7 @@ TEST(CodeUsage, CountsAndErrorsAddUpAndEqualTheEncodedBytes) {
 
 TEST(CloseUps, EveryCodecWorksInEveryView) {
   Capture capture = synthetic_capture(1, 260, 24);
-  capture.layers[0].rope.key = plain_rope(24);
+  capture.layers[CacheSlot{0}].rope.key = plain_rope(24);
   Analyzer analyzer = cpu_analyzer(capture);
   for (Codec tested : lossy_codecs()) {
     SCOPED_TRACE(label_of(tested));
@@ -91,7 +92,7 @@ TEST(CloseUps, EveryCodecWorksInEveryView) {
       tested.outliers = 0;  // or some would lie in the part that is not shown
     if (tested.token_group > 0) tested.batch = 0;  // together they could outlast the capture
     const Plan plan = plan_with(analyzer, tested, {3, 0});
-    const LayerErrors errors = analyzer.analyze(plan).errors(0);
+    const LayerErrors errors = analyzer.analyze(plan).errors(CacheSlot{0});
     const HeadSample sample = keys_of(analyzer, tested, plan.keep);
     const CodeUsage usage = code_usage(sample);
     int64_t counted = 0;
@@ -107,8 +108,10 @@ TEST(CloseUps, EveryCodecWorksInEveryView) {
     const double nmse = errors[Metric::key_nmse][1];
     ASSERT_NEAR(sum_of_squares(channels.error) / sum_of_squares(channels.signal), nmse,
                 1e-4 * nmse);
-    ASSERT_GT(attention_weights(analyzer, std::span(&plan, 1), 0, 2, 7).by_plan[0][100], 0);
-    ASSERT_EQ(rotation_effect(analyzer, plan.layers[0], 0, Side::key, 1).after.histogram.total(),
+    ASSERT_GT(attention_weights(analyzer, std::span(&plan, 1), CacheSlot{0}, 2, 7).by_plan[0][100],
+              0);
+    ASSERT_EQ(rotation_effect(analyzer, plan.layers[CacheSlot{0}], CacheSlot{0}, Side::key, 1)
+                  .after.histogram.total(),
               260 * 24);
     ASSERT_GE(rotation_trials(analyzer, plan, Side::key, rotation_choice_of(tested)).size(), 3);
   }
@@ -128,7 +131,7 @@ TEST(CodeUsage, TheHistogramIsWhatTheQuantizerSees) {
 
 TEST(CodeUsage, Fp8ClipsOnlyWithoutAScale) {
   Capture capture = synthetic_capture(1, 20);
-  capture.layers[0].cache.key.set(1, 2, 3, 900);
+  capture.layers[CacheSlot{0}].cache.key.set(1, 2, 3, 900);
   Analyzer analyzer = cpu_analyzer(capture);
   const CodeUsage usage = code_usage(keys_of(analyzer, codec("fp8")));
   EXPECT_EQ(usage.clipped.count, 1);
@@ -138,9 +141,10 @@ TEST(CodeUsage, Fp8ClipsOnlyWithoutAScale) {
 
 TEST(RotationEffect, APlantedOutlierChannelShowsBeforeAndIsSpreadAfter) {
   const Capture capture = synthetic_capture(1, 300);
-  transform(capture.layers[0].cache.key, [](float value, int64_t, int64_t, int64_t channel) {
-    return channel == 13 ? 40 + value : value;
-  });
+  transform(capture.layers[CacheSlot{0}].cache.key,
+            [](float value, int64_t, int64_t, int64_t channel) {
+              return channel == 13 ? 40 + value : value;
+            });
   const RotationEffect effect = effect_on_keys(capture, codec("lloyd4"));
   for (size_t channel = 0; channel < 64; ++channel) {
     EXPECT_NEAR(effect.before.channel_rms[channel], channel == 13 ? 40 : 1, 0.25);
@@ -156,8 +160,8 @@ TEST(RotationEffect, APlantedOutlierChannelShowsBeforeAndIsSpreadAfter) {
 
 TEST(RotationEffect, ALongMapIsReducedByMaximum) {
   const Capture capture = synthetic_capture(1, 5001);
-  capture.layers[0].cache.key.set(0, 5000, 9, -77);
-  const Spread spread = effect_on_keys(capture, codec("fp8")).before;
+  capture.layers[CacheSlot{0}].cache.key.set(0, 5000, 9, -77);
+  const ValueDistribution spread = effect_on_keys(capture, codec("fp8")).before;
   EXPECT_LE(spread.columns, kMaxMapColumns);
   EXPECT_EQ(spread.magnitudes[(spread.columns - 1) * 64 + 9], 77);
   EXPECT_NEAR(spread.kurtosis, 3, 0.15);
@@ -165,13 +169,14 @@ TEST(RotationEffect, ALongMapIsReducedByMaximum) {
 
 TEST(RotationEffect, TrialsShowThatOnlySignsHelpWithACommonMean) {
   Capture capture = synthetic_capture(1, 100, 128);
-  transform(capture.layers[0].cache.key, [](float value, auto...) { return value + 3; });
+  transform(capture.layers[CacheSlot{0}].cache.key, [](float value, auto...) { return value + 3; });
   Analyzer analyzer = cpu_analyzer(capture);
   const RotationTrials trials =
       rotation_trials(analyzer, resolve(preset("key: lloyd4_nc"), capture.shape), Side::key,
                       RotationChoice::hadamard);
   const auto change = [&](RotationChoice from, RotationChoice to) {
-    return change_in_decibels(trials.at(from).errors(0), trials.at(to).errors(0), Metric::key_nmse);
+    return change_in_decibels(trials.at(from).errors(CacheSlot{0}),
+                              trials.at(to).errors(CacheSlot{0}), Metric::key_nmse);
   };
   EXPECT_THAT(change(RotationChoice::none, RotationChoice::hadamard), Each(testing::Gt(10)));
   EXPECT_THAT(change(RotationChoice::hadamard, RotationChoice::seeded_signs),
@@ -180,14 +185,14 @@ TEST(RotationEffect, TrialsShowThatOnlySignsHelpWithACommonMean) {
 
 TEST(AttentionWeights, GiveTheKlThatTheBackendMeasures) {
   Capture capture = synthetic_capture(1, 60);
-  capture.shape.layers[0].attention = {0.2F, 25, 4};
+  capture.shape.layers[CacheSlot{0}].attention = {0.2F, 25, 4};
   Analyzer analyzer = cpu_analyzer(capture);
   const Analysis analysis = analyze(analyzer, "key: lloyd2\nkeep: {last: 3}");
   const std::vector<Plan> plans{analysis.plan,
                                 resolve(preset("key: lloyd2\nignore: [0]"), capture.shape)};
   double kl = 0;
   for (int query = 0; query < 8; ++query) {
-    const AttentionWeights weights = attention_weights(analyzer, plans, 0, 3, query);
+    const AttentionWeights weights = attention_weights(analyzer, plans, CacheSlot{0}, 3, query);
     EXPECT_EQ(weights.tokens, (TokenRange{28 + query, 53 + query}));
     EXPECT_NEAR(std::accumulate(weights.by_plan[0].begin(), weights.by_plan[0].end(), 0.0), 1,
                 1e-12);
@@ -195,7 +200,7 @@ TEST(AttentionWeights, GiveTheKlThatTheBackendMeasures) {
     for (size_t i = 0; i < weights.exact.size(); ++i)
       kl += weights.exact[i] * std::log(weights.exact[i] / weights.by_plan[0][i]) / 8;
   }
-  EXPECT_NEAR(kl / analysis.errors(0)[Metric::attention_kl][3], 1, 1e-4);
+  EXPECT_NEAR(kl / analysis.errors(CacheSlot{0})[Metric::attention_kl][3], 1, 1e-4);
 }
 
 TEST(AttentionWeights, AReductionKeepsWhatIsHeavyUnderAnyPlan) {
@@ -216,8 +221,10 @@ TEST(Comparison, RatesAreRealAndLieAboveTheBound) {
   EXPECT_DOUBLE_EQ(rate_distortion(half).nmse, keys.nmse / 4);
 
   const Analysis all = analyze(analyzer, "key: lloyd4");
-  EXPECT_THAT(difference(half.errors(0), all.errors(0), Metric::key_nmse), Each(testing::Lt(0)));
-  EXPECT_THAT(difference(half.errors(1), all.errors(1), Metric::key_nmse), Each(0));
+  EXPECT_THAT(difference(half.errors(CacheSlot{0}), all.errors(CacheSlot{0}), Metric::key_nmse),
+              Each(testing::Lt(0)));
+  EXPECT_THAT(difference(half.errors(CacheSlot{1}), all.errors(CacheSlot{1}), Metric::key_nmse),
+              Each(0));
 }
 
 }  // namespace

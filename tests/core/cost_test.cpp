@@ -1,7 +1,7 @@
 #include <random>
 
-#include "core/deploy/cost/outlook.h"
-#include "core/deploy/engines/verdict.h"
+#include "core/deploy/cost/estimate_curves.h"
+#include "core/deploy/engines/compatibility.h"
 #include "core/deploy/import/import.h"
 #include "core/model/config/config.h"
 #include "core/plan/preset/preset_library.h"
@@ -67,8 +67,9 @@ TEST(Cost, GivesTheFiguresThatTensorCastGives) {
 }
 
 TEST(Cost, MlaAbsorbsItsExpansionToDecodeAndAppliesItToPrefill) {
-  const LayerPlan plain = resolve({}, deepseek_v3()).layers[0];
-  const LayerPlan rounded = resolve(in_eight_bits("fp8", "fp8"), deepseek_v3()).layers[0];
+  const LayerPlan plain = resolve({}, deepseek_v3()).layers[CacheSlot{0}];
+  const LayerPlan rounded =
+      resolve(in_eight_bits("fp8", "fp8"), deepseek_v3()).layers[CacheSlot{0}];
   const auto extra = [&](Pass pass) {
     return attention_work(rounded, {}, pass).vector - attention_work(plain, {}, pass).vector;
   };
@@ -109,10 +110,10 @@ TEST(Cost, LargeGroupsReadTheCacheAgainOnlyIfTheProfileSaysSo) {
 TEST(Cost, EachLayerRunsInItsOwnArithmetic) {
   const Estimate mixed(preset("overrides: [{layers: [1], attention: {queries: int8}}]"),
                        model_shape(2), {test_device(), 64});
-  const std::vector<Cost> layers = mixed.decode_attention_by_layer();
+  const BySlot<Cost> layers = mixed.decode_attention_by_layer();
   constexpr double kProduct = 2 * 64 * 32 * 128;
-  EXPECT_THAT(layers[0].work.matrix, testing::ElementsAre(2 * kProduct, 0, 0));
-  EXPECT_THAT(layers[1].work.matrix, testing::ElementsAre(kProduct, kProduct, 0));
+  EXPECT_THAT(layers[CacheSlot{0}].work.matrix, testing::ElementsAre(2 * kProduct, 0, 0));
+  EXPECT_THAT(layers[CacheSlot{1}].work.matrix, testing::ElementsAre(kProduct, kProduct, 0));
 }
 
 TEST(Cost, AMissingRateIsAnErrorOnlyWhereItIsNeeded) {
@@ -121,9 +122,9 @@ TEST(Cost, AMissingRateIsAnErrorOnlyWhereItIsNeeded) {
   EXPECT_GT(Estimate(presets[0], model_shape(1), a100).decode(4096).attention.seconds(), 0);
   EXPECT_THAT(input_error([&] { Estimate(presets[1], model_shape(1), a100).decode(4096); }),
               mentions("A100", "no matrix rate for fp8"));
-  const Outlook outlook = outlook_for(presets, model_shape(1), a100);
-  EXPECT_TRUE(outlook.plans[1].chosen.decode && !outlook.plans[2].chosen.decode);
-  EXPECT_THAT(outlook.remarks, testing::Contains(mentions("fp8_attention cannot be estimated")));
+  const EstimateCurves curves = estimate_curves(presets, model_shape(1), a100);
+  EXPECT_TRUE(curves.plans[1].chosen.decode && !curves.plans[2].chosen.decode);
+  EXPECT_THAT(curves.notes, testing::Contains(mentions("fp8_attention cannot be estimated")));
 }
 
 TEST(GpuProfile, AllVariantsOfFp8ShareOneRate) {
@@ -153,7 +154,7 @@ TEST(Estimate, AnMlaCacheHasNoHeadsAndIsWholeOnEveryGpu) {
   EXPECT_EQ(cache_bytes({}, deepseek_v3(), deployment), 62 * 1152);
   const Plan drafting =
       Estimate(preset("base: fp8\nignore: [-1]"), deepseek_v3(), deployment).shard();
-  EXPECT_THAT(layers_where(drafting, &LayerPlan::ignored), testing::ElementsAre(60));
+  EXPECT_THAT(layers_where(drafting, &LayerPlan::ignored), testing::ElementsAre(LayerIndex{60}));
 }
 
 TEST(Estimate, SlidingLayersHoldOnlyTheirWindow) {
@@ -162,7 +163,7 @@ TEST(Estimate, SlidingLayersHoldOnlyTheirWindow) {
   EXPECT_EQ(cache_bytes({}, gpt_oss, {test_device(), 131072}), int64_t{12} * 2048 * (131072 + 128));
   EXPECT_EQ(cache_bytes({}, gpt_oss, {test_device(), 100}), 24 * 2048 * 100);
   const Estimate estimate({}, gpt_oss, {test_device(), 131072});
-  EXPECT_LT(estimate.decode_attention_by_layer()[0].work.bytes(), 150 * 2048);
+  EXPECT_LT(estimate.decode_attention_by_layer().front().work.bytes(), 150 * 2048);
 }
 
 TEST(Estimate, GpusBeyondTheKvHeadsHoldCopies) {
@@ -199,7 +200,7 @@ TEST(Estimate, WhatFitsIsTheMostThatFits) {
 TEST(Engines, VllmSkipsNoLayersOfAHybridModel) {
   const Preset served = for_model(load_preset("turboquant_4bit_nc"), hybrid()).preset;
   EXPECT_TRUE(served.ignore.empty());
-  EXPECT_TRUE(verdict_on(resolve(served, hybrid()), kVllm).can_serve());
+  EXPECT_TRUE(check_compatibility(resolve(served, hybrid()), kVllm).can_serve());
   for (const char* yaml : {"kvlens: 1\nbase: turboquant_k8v4", "kv-cache-dtype: turboquant_k8v4"}) {
     EXPECT_TRUE(import_preset({"a.yaml", yaml}, hybrid()).preset.ignore.empty());
     EXPECT_EQ(import_preset({"a.yaml", yaml}, model_shape(8)).preset.ignore.size(), 4);
@@ -210,13 +211,13 @@ TEST(Engines, VllmHasNoTurboQuantWithSinks) {
   const ModelShape gpt_oss = shape_of(R"("model_type": "gpt_oss", "num_hidden_layers": 8,
       "hidden_size": 2880, "num_attention_heads": 64)");
   const Preset full_layers = preset("base: turboquant_k8v4\nignore: [0, 1, -1, sliding_window]");
-  EXPECT_THAT(verdict_on(resolve(full_layers, gpt_oss), kVllm).differences,
+  EXPECT_THAT(check_compatibility(resolve(full_layers, gpt_oss), kVllm).differences,
               testing::ElementsAre(mentions("layers 3, 5", "sinks")));
 }
 
 TEST(Engines, FewSettingsServeMla) {
   const auto serves = [](const Engine& engine, const char* name) {
-    return verdict_on(resolve(*find_builtin(name), deepseek_v3()), engine).can_serve();
+    return check_compatibility(resolve(*find_builtin(name), deepseek_v3()), engine).can_serve();
   };
   EXPECT_TRUE(serves(kVllm, "fp8") && serves(kLlamaCpp, "q8_0_unrotated"));
   EXPECT_FALSE(serves(kVllm, "turboquant_k8v4") || serves(kVllm, "int8_per_token_head") ||

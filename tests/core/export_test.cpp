@@ -22,7 +22,7 @@ Plan planned(const std::string& yaml, const ModelShape& shape = llama(32)) {
 
 std::vector<std::string> differences(const Engine& engine, const std::string& yaml,
                                      const ModelShape& shape = llama(32)) {
-  return verdict_on(planned(yaml, shape), engine).differences;
+  return check_compatibility(planned(yaml, shape), engine).differences;
 }
 
 std::string file_for(const Engine& engine, const Plan& exported,
@@ -69,7 +69,7 @@ TEST(Vllm, NamesEachDifference) {
               ElementsAre(mentions("power of two")));
   EXPECT_THAT(differences(kVllm, "base: fp8_tensor"), ElementsAre(mentions("would use 1")));
   ModelShape sliding = model_shape(32);
-  sliding.layers[9].attention.window = 128;
+  sliding.layers[CacheSlot{9}].attention.window = 128;
   EXPECT_THAT(differences(kVllm, turboquant, sliding),
               ElementsAre(mentions("layer 9: ", "sliding")));
   EXPECT_THAT(differences(kVllm, "base: fp8", sliding), IsEmpty());
@@ -116,9 +116,9 @@ TEST(LlamaCpp, RotatesBothSidesOrNeitherAndSkipsNoLayer) {
 TEST(Sglang, ItsOneScaleALayerCoversKeysAndValues) {
   const Preset own = calibrated_preset("base: fp8_tensor");
   const ExportPreview preview = preview_export(own, small_capture().shape, kSglang, {});
-  EXPECT_THAT(preview.obstacles, ElementsAre(mentions("one for both")));
-  const LayerPlan layer = resolve(own, small_capture().shape).layers[0];
-  EXPECT_THAT(fit_in(preview.served.value().layers[0], Side::key).scale,
+  EXPECT_THAT(preview.blockers, ElementsAre(mentions("one for both")));
+  const LayerPlan layer = resolve(own, small_capture().shape).layers[CacheSlot{0}];
+  EXPECT_THAT(fit_in(preview.served.value().layers[CacheSlot{0}], Side::key).scale,
               ElementsAre(std::max(fit_in(layer, Side::key).scale[0],
                                    fit_in(layer, Side::value).scale[0])));
 }
@@ -159,7 +159,7 @@ TEST(Export, WhatIsWrittenImportsAsTheSamePlan) {
       const ExportPreview preview = preview_export(tried, shape, *engine, {});
       SCOPED_TRACE(fmt::format("{} to {}", tried.name, engine->name));
       const Plan served = preview.served.value();
-      EXPECT_EQ(preview.obstacles.empty(), !preview.nearest);
+      EXPECT_EQ(preview.blockers.empty(), !preview.nearest);
       seen.insert(summary_of(served));
       const Scratch scratch;
       const Export written = export_plan(served, *engine, {}, scratch.path());
@@ -188,9 +188,9 @@ TEST(Export, FastDeploysScalesComeBackInEitherConventionAndFromSeveralRanks) {
     EXPECT_EQ(written.files.size(), 1 + options.tensor_parallel);
     const Plan back = resolve(load_preset(scratch.path(), shape).preset, shape);
     EXPECT_EQ(codecs_in_effect(back), codecs_in_effect(own)) << name;
-    for (size_t layer = 0; layer < own.layers.size(); ++layer) {
+    for (const CacheSlot slot : own.layers.indices()) {
       for (const Side side : kSides)
-        EXPECT_EQ(fit_in(back.layers[layer], side), fit_in(own.layers[layer], side));
+        EXPECT_EQ(fit_in(back.layers[slot], side), fit_in(own.layers[slot], side));
     }
   }
   EXPECT_THAT(differences(kFastDeploy, "base: fastdeploy_fp8"), Contains(mentions("calibrate")));

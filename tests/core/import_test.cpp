@@ -49,7 +49,7 @@ TEST(Import, VllmsFileBringsItsImplicitSkips) {
   const Plan plan = plan_of(
       "port: 1\nkv_cache_dtype: TurboQuant_4bit_nc\nkv-cache-dtype-skip-layers: [1, '7', 9]");
   EXPECT_THAT(unquantized(plan), ElementsAre(0, 1, 7, 9, 30, 31));
-  EXPECT_EQ(plan.layers[2].codecs, preset("base: turboquant_4bit_nc").codecs);
+  EXPECT_EQ(plan.layers[CacheSlot{2}].codecs, preset("base: turboquant_4bit_nc").codecs);
   EXPECT_THAT(unquantized(plan_of("kv-cache-dtype: auto")), SizeIs(32));
   EXPECT_THAT(refusal("\nkv-cache-dtype: fp8_ds_mla"), mentions("in.yaml:2: ", "'fp8_ds_mla'"));
 }
@@ -58,23 +58,23 @@ TEST(Import, WhatVllmWouldNotSkipIsNotSkipped) {
   const std::string text =
       "kv-cache-dtype: int8_per_token_head\nkv-cache-dtype-skip-layers:\n- 0-3\n- -1\n- 5\n- 40\n";
   EXPECT_THAT(unquantized(plan_of(text)), ElementsAre(5));
-  EXPECT_THAT(findings(text), ElementsAre(mentions("in.yaml:3: '0-3' matches no layer in vLLM"),
-                                          mentions("in.yaml:4: '-1'"), mentions("in.yaml:6: ")));
+  EXPECT_THAT(diagnostics(text), ElementsAre(mentions("in.yaml:3: '0-3' matches no layer in vLLM"),
+                                             mentions("in.yaml:4: '-1'"), mentions("in.yaml:6: ")));
 }
 
 TEST(Import, Fp8MeansTheCheckpointsScalesIfItHasAnyAndElseOne) {
-  EXPECT_THAT(findings("\nkv-cache-dtype: fp8"),
+  EXPECT_THAT(diagnostics("\nkv-cache-dtype: fp8"),
               ElementsAre(mentions("in.yaml:2: ", "default scale of 1")));
   ModelShape scaled = llama(2);
   scaled.kv_scheme = KvScheme::fp8_head;
   for (const char* text : {"kv-cache-dtype: fp8", "kv-cache-dtype: auto"})
-    EXPECT_EQ(plan_of(text, scaled).layers[0].codecs.key, codec("fp8_head"));
+    EXPECT_EQ(plan_of(text, scaled).layers[CacheSlot{0}].codecs.key, codec("fp8_head"));
 }
 
 TEST(Import, ARepeatedKeyIsTheLastOneAndReported) {
   const std::string text = "kv-cache-dtype: fp8\nkv-cache-dtype: int8_per_token_head";
-  EXPECT_EQ(plan_of(text).layers[0].codecs, preset("base: int8_per_token_head").codecs);
-  EXPECT_THAT(findings(text), ElementsAre(mentions("in.yaml:2: ", "line 1", "dropped")));
+  EXPECT_EQ(plan_of(text).layers[CacheSlot{0}].codecs, preset("base: int8_per_token_head").codecs);
+  EXPECT_THAT(diagnostics(text), ElementsAre(mentions("in.yaml:2: ", "line 1", "dropped")));
 }
 
 TEST(Import, ACheckpointsConfigAloneSaysThatItsScalesAreMissing) {
@@ -82,8 +82,8 @@ TEST(Import, ACheckpointsConfigAloneSaysThatItsScalesAreMissing) {
        {R"({"quantization_config": {"ignore": ["visual.merger"], "kv_cache_scheme":
            {"num_bits": 8, "type": "float", "strategy": "tensor", "observer": "minmax"}}})",
         R"({"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}})"}) {
-    EXPECT_EQ(plan_of(text).layers[0].codecs.value, codec("fp8_tensor"));
-    EXPECT_THAT(findings(text), ElementsAre(mentions("in.yaml:1: The scales are missing")));
+    EXPECT_EQ(plan_of(text).layers[CacheSlot{0}].codecs.value, codec("fp8_tensor"));
+    EXPECT_THAT(diagnostics(text), ElementsAre(mentions("in.yaml:1: The scales are missing")));
   }
 }
 
@@ -132,7 +132,7 @@ TEST(Import, TheShapeTheImporterAndTheLoaderAgreeOnACheckpoint) {
         EXPECT_THAT(refusal(text), mentions("no KV settings"));
         EXPECT_EQ(declared_kv_codec(config), std::nullopt);
       } else {
-        EXPECT_EQ(plan_of(text, shape).layers[0].codecs.key, codec(codec_name));
+        EXPECT_EQ(plan_of(text, shape).layers[CacheSlot{0}].codecs.key, codec(codec_name));
         EXPECT_EQ(declared_kv_codec(config), codec(codec_name));
       }
     }
@@ -142,12 +142,13 @@ TEST(Import, TheShapeTheImporterAndTheLoaderAgreeOnACheckpoint) {
 TEST(Import, KvTunersWidthsAreByLayerAndItsQuantizerByTheFilesName) {
   const std::string text = "0: {nbits_key: 8, nbits_value: 4}\n'1': {nbits_key: 4, nbits_value: 2}";
   const Plan plan = plan_of(text, llama(2), "m_pertoken.yaml");
-  EXPECT_EQ(plan.layers[0].codecs, (BySide<Codec>{codec("kvtuner8"), codec("kvtuner4")}));
-  EXPECT_EQ(plan.layers[1].codecs.value, codec("kvtuner2"));
-  EXPECT_EQ(plan_of(text, llama(2), "m_kivi.yaml").layers[1].codecs.key,
+  EXPECT_EQ(plan.layers[CacheSlot{0}].codecs,
+            (BySide<Codec>{codec("kvtuner8"), codec("kvtuner4")}));
+  EXPECT_EQ(plan.layers[CacheSlot{1}].codecs.value, codec("kvtuner2"));
+  EXPECT_EQ(plan_of(text, llama(2), "m_kivi.yaml").layers[CacheSlot{1}].codecs.key,
             codec("kvtuner_kivi4_key"));
-  EXPECT_THAT(findings(text, llama(4)), Contains(mentions("lacks layers 2, 3")));
-  EXPECT_THAT(findings(text, llama(1)), Contains(mentions("in.yaml:2: ", "for 2 layers")));
+  EXPECT_THAT(diagnostics(text, llama(4)), Contains(mentions("lacks layers 2, 3")));
+  EXPECT_THAT(diagnostics(text, llama(1)), Contains(mentions("in.yaml:2: ", "for 2 layers")));
   EXPECT_THAT(
       refusal("0:\n  0: {nbits_key: 8, nbits_value: 4}\n  1: {nbits_key: 4, nbits_value: 4}"),
       mentions("in.yaml:3: per-head widths"));
@@ -160,21 +161,21 @@ TEST(Import, OtherBackendsOfTransformersAreRefusedByName) {
 
 TEST(Import, FastDeploysNewerScalesAreTheLargestMagnitudeOver448) {
   const Plan plan = plan_of(scale_json({{"activation_scale", "[0.5, 0.25]"}}), tiny());
-  EXPECT_EQ(plan.layers[1].codecs.key, codec("fastdeploy_fp8"));
-  EXPECT_THAT(fit_in(plan.layers[1], Side::value).scale, ElementsAre(0.5, 0.25));
+  EXPECT_EQ(plan.layers[CacheSlot{1}].codecs.key, codec("fastdeploy_fp8"));
+  EXPECT_THAT(fit_in(plan.layers[CacheSlot{1}], Side::value).scale, ElementsAre(0.5, 0.25));
 }
 
 TEST(Import, FastDeploysOlderScalesAreTheLargestMagnitudeAndMayListQueryHeads) {
   const Plan plan = plan_of(scale_json({{"activation_quanter", "[127, 127, 254, 254]"}}), tiny());
-  EXPECT_THAT(fit_in(plan.layers[0], Side::key).scale, ElementsAre(1, 2));
+  EXPECT_THAT(fit_in(plan.layers[CacheSlot{0}], Side::key).scale, ElementsAre(1, 2));
 
   const Plan four =
       plan_of(scale_json({{"activation_quanter", "[3, 3, 3, 3, 3, 3, 3, 3]"},
                           {"activation_quanter.zero_point", "[1, 1, 1, 1, 1, 1, 1, 1]"}}),
               tiny());
-  EXPECT_EQ(four.layers[0].codecs.key, codec("fastdeploy_int4_zp"));
-  EXPECT_THAT(fit_in(four.layers[0], Side::key).scale, Each(FloatEq(3)));
-  EXPECT_THAT(fit_in(four.layers[0], Side::key).zero_point, Each(FloatEq(1)));
+  EXPECT_EQ(four.layers[CacheSlot{0}].codecs.key, codec("fastdeploy_int4_zp"));
+  EXPECT_THAT(fit_in(four.layers[CacheSlot{0}], Side::key).scale, Each(FloatEq(3)));
+  EXPECT_THAT(fit_in(four.layers[CacheSlot{0}], Side::key).zero_point, Each(FloatEq(1)));
 }
 
 TEST(Import, FastDeploysConfigAndScalesFindEachOther) {
@@ -187,8 +188,8 @@ TEST(Import, FastDeploysConfigAndScalesFindEachOther) {
   for (const std::string& path : {config, scales, scratch.path().string()}) {
     const Imported read = load_preset(path, tiny());
     const Plan plan = resolve(read.preset, tiny());
-    EXPECT_EQ(plan.layers[0].codecs.key, codec("fastdeploy_int8"));
-    EXPECT_THAT(fit_in(plan.layers[0], Side::key).scale, Each(FloatEq(448)));
+    EXPECT_EQ(plan.layers[CacheSlot{0}].codecs.key, codec("fastdeploy_int8"));
+    EXPECT_THAT(fit_in(plan.layers[CacheSlot{0}], Side::key).scale, Each(FloatEq(448)));
     EXPECT_THAT(audit(read, tiny()), IsEmpty());
   }
 }
@@ -199,16 +200,16 @@ TEST(Audit, ZeroMissingAndDefaultScalesAreNamedAtTheirLines) {
       "ernie.layers.0.self_attn.cachev_matmul.activation_scale": [1, 1],
       "ernie.layers.1.self_attn.cachek_matmul.activation_scale": [NaN, 1]})";
   EXPECT_THAT(
-      findings(text, tiny()),
+      diagnostics(text, tiny()),
       testing::IsSupersetOf({mentions("in.yaml:2: ", "layer 0, the keys' scale is zero"),
                              mentions("in.yaml:3: ", "scale is 1, the default"),
                              mentions("in.yaml:4: ", "not finite"),
                              mentions("in.yaml:1: ", "layer 1, the values' scale is missing")}));
-  EXPECT_THAT(audited_plan(imported(text, tiny()), tiny()).faults, SizeIs(3));
+  EXPECT_THAT(audited_plan(imported(text, tiny()), tiny()).fit_errors, SizeIs(3));
 }
 
 TEST(Audit, OurOwnPresetsHaveLinesToo) {
-  EXPECT_THAT(findings("kvlens: 1\nkey: q8_0\nignore:\n- 0\n- 99\n"),
+  EXPECT_THAT(diagnostics("kvlens: 1\nkey: q8_0\nignore:\n- 0\n- 99\n"),
               ElementsAre(mentions("in.yaml:5: ", "99")));
 }
 

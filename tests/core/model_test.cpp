@@ -22,8 +22,8 @@ std::vector<int64_t> windows(const Json& json) {
 }
 
 TEST(Config, AbsentKeysTakeTheFamilysDefaults) {
-  EXPECT_EQ(read_model_shape(config("llama"), "m").layers[0].dim.key, 64);
-  EXPECT_EQ(read_model_shape(config("qwen3"), "m").layers[0].dim.key, 128);
+  EXPECT_EQ(read_model_shape(config("llama"), "m").layers[CacheSlot{0}].dim.key, 64);
+  EXPECT_EQ(read_model_shape(config("qwen3"), "m").layers[CacheSlot{0}].dim.key, 128);
   EXPECT_THAT(windows(config("mistral")), testing::Each(4096));
   EXPECT_THAT(windows(config("mistral", R"("sliding_window": null)")), testing::Each(0));
   EXPECT_THAT(windows(config("qwen2", R"("sliding_window": 64)")), testing::Each(0));

@@ -101,7 +101,7 @@ TEST(MappedFile, ThatIsCutShortGivesAMessageInPlaceOfASignal) {
   const MappedFileWatch later;
 
   EXPECT_EQ(std::ranges::count(mapped.bytes.substr(1 << 19), 'x'), 0);
-  mapped = {};  // the fault is still reported
+  mapped = {};  // the error is still reported
   EXPECT_NO_THROW(later.check());
   EXPECT_THAT(input_error([&] { watch.check(); }), mentions("weights", "cut it short"));
 }

@@ -11,7 +11,7 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 std::vector<int> named(std::string_view list, const ModelShape& shape = model_shape(32)) {
-  return matches(parse_layer_list(list), shape);
+  return to_ints(matches(parse_layer_list(list), shape));
 }
 
 Plan plan(const std::string& yaml, const ModelShape& shape = model_shape(32)) {
@@ -29,8 +29,9 @@ TEST(LayerSelector, TakesIndicesRangesAndPatterns) {
 
 TEST(LayerSelector, GoesByTrueIndicesWhereLayersHaveNoCache) {
   ModelShape shape = model_shape(8);
-  std::erase_if(shape.layers, [](const LayerShape& layer) { return layer.index % 2 == 1; });
-  shape.layers[1].attention.window = 128;
+  std::erase_if(shape.layers.items(),
+                [](const LayerShape& layer) { return to_int(layer.index) % 2 == 1; });
+  shape.layers[CacheSlot{1}].attention.window = 128;
   EXPECT_THAT(named("-2, -1, 3-4", shape), ElementsAre(4, 6));
   EXPECT_THAT(named("sliding_window", shape), ElementsAre(2));
 }
@@ -46,7 +47,7 @@ TEST(Plan, APatternMeantForLayer1ShowsAllElevenMatchesAndTheExactOne) {
   }
   EXPECT_THAT(
       LayerSelector("re:.*layers.(1|2)").narrowed(model_shape(32)).value().matches(model_shape(32)),
-      ElementsAre(1, 2));
+      ElementsAre(LayerIndex{1}, LayerIndex{2}));
 }
 
 TEST(Plan, WarnsOfAnEntryThatMatchesNothing) {
@@ -58,9 +59,9 @@ TEST(Plan, IgnoreBeatsOverridesAndLaterOverridesBeatEarlierOnes) {
   const Plan mixed = plan(
       "base: fp8\nignore: [3]\noverrides:\n- {layers: [2-7], key: lloyd2, value: lloyd2}\n- "
       "{layers: [7], key: lloyd3}");
-  EXPECT_EQ(mixed.layers[1].codecs.key, codec("fp8"));
-  EXPECT_FALSE(mixed.layers[3].quantized());
-  EXPECT_EQ(mixed.layers[7].codecs, (BySide<Codec>{codec("lloyd3"), codec("lloyd2")}));
+  EXPECT_EQ(mixed.layers[CacheSlot{1}].codecs.key, codec("fp8"));
+  EXPECT_FALSE(mixed.layers[CacheSlot{3}].quantized());
+  EXPECT_EQ(mixed.layers[CacheSlot{7}].codecs, (BySide<Codec>{codec("lloyd3"), codec("lloyd2")}));
 }
 
 TEST(Footprint, SlotsHaveVllmsSizes) {
@@ -75,23 +76,25 @@ TEST(Footprint, SlotsHaveVllmsSizes) {
   for (const auto& [name, bytes] : slots) {
     for (int i = 0; i < 3; ++i) {
       EXPECT_EQ(
-          bytes_per_token(plan("base: " + name, model_shape(8, 64 << i, 1, 1)).layers[4], {}, 100),
+          bytes_per_token(plan("base: " + name, model_shape(8, 64 << i, 1, 1)).layers[CacheSlot{4}],
+                          {}, 100),
           bytes[i])
           << name;
     }
   }
   // 27 + 2 and 36 + 4 bytes, padded to an even slot.
-  EXPECT_EQ(bytes_per_token(plan("base: turboquant_k3v4_nc", model_shape(8, 72, 1, 1)).layers[4],
-                            {}, 100),
-            70);
+  EXPECT_EQ(
+      bytes_per_token(
+          plan("base: turboquant_k3v4_nc", model_shape(8, 72, 1, 1)).layers[CacheSlot{4}], {}, 100),
+      70);
 }
 
 TEST(Footprint, CountsKeptTokensAndWindows) {
   ModelShape shape = model_shape(2, 128, 1, 1);
-  shape.layers[1].attention.window = 128;
+  shape.layers[CacheSlot{1}].attention.window = 128;
   const Plan kept = plan("base: fp8\nkeep: {first: 4, last: 28}", shape);
-  EXPECT_EQ(footprint(kept.layers[0], kept.keep, 1000).bytes, 968 * 256 + 32 * 512);
-  EXPECT_EQ(footprint(kept.layers[1], kept.keep, 1000).bytes, 100 * 256 + 28 * 512);
+  EXPECT_EQ(footprint(kept.layers[CacheSlot{0}], kept.keep, 1000).bytes, 968 * 256 + 32 * 512);
+  EXPECT_EQ(footprint(kept.layers[CacheSlot{1}], kept.keep, 1000).bytes, 100 * 256 + 28 * 512);
   EXPECT_EQ(footprint(kept, 20).bits_per_value(), 16);
 }
 
@@ -99,7 +102,7 @@ TEST(PresetEdits, TickingKeepsWhatThePersonWrote) {
   const ModelShape shape = model_shape(32);
   const Preset start = preset("key: fp8\nignore: [-1, 4-8, 're:.*layers\\.20\\.']");
   const auto toggled = [&](int layer, bool ignored) {
-    return to_text(with_ignored(start, shape, std::span(&layer, 1), ignored).ignore);
+    return to_text(with_ignored(start, shape, std::array{LayerIndex{layer}}, ignored).ignore);
   };
   EXPECT_EQ(toggled(5, false), R"(-1, 4, 6-8, re:.*layers\.20\.)");
   EXPECT_EQ(toggled(20, false), "-1, 4-8");
@@ -114,15 +117,16 @@ TEST(PresetEdits, AnEditChangesExactlyTheLayersThatItNames) {
   Plan expected = resolve(edited, shape);
   std::mt19937 generator(1);
   for (int trial = 0; trial < 300; ++trial) {
-    const std::vector<int> layers =
-        named(fmt::format("{}-{}", generator() % 6, 5 + generator() % 7), shape);
+    const std::vector<LayerIndex> layers =
+        LayerSelector(fmt::format("{}-{}", generator() % 6, 5 + generator() % 7)).matches(shape);
     const Side side = kSides[generator() % 2];
     const Codec chosen = codecs[generator() % codecs.size()];
     const bool ignored = generator() % 2 == 0;
     edited = with_ignored(with_codec(edited, side, chosen, shape, layers), shape, layers, ignored);
-    for (const int layer : layers) {
-      expected.layers[layer].codecs[side] = chosen;
-      expected.layers[layer].ignored = ignored;
+    for (const LayerIndex layer : layers) {
+      const CacheSlot slot = shape.slot_of(layer).value();
+      expected.layers[slot].codecs[side] = chosen;
+      expected.layers[slot].ignored = ignored;
     }
     ASSERT_EQ(resolve(edited, shape).layers, expected.layers) << trial;
   }

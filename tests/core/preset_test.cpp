@@ -160,6 +160,24 @@ TEST(Preset, WrittenAndPatchedTextReadsBackAndKeepsItsComments) {
   }
 }
 
+TEST(Preset, APatchKeepsACommentAfterAnyValue) {
+  for (const std::string value : {"bob's", "a#b", R"("x\"")", "'it''s # no comment'"}) {
+    const std::string yaml = "kvlens: 1\nkey: fp8\ndescription: " + value + "  # mine\n";
+    Preset after = parse(yaml);
+    after.description = "new";
+    const std::string patched = patched_yaml(yaml, parse(yaml), after);
+    EXPECT_THAT(patched, testing::StartsWith("kvlens: 1\nkey: fp8\n# mine\ndescription: "))
+        << value;
+    EXPECT_EQ(parse(patched), after);
+  }
+}
+
+TEST(Preset, WrittenAsJsonItMayEscapeAnEmoji) {
+  EXPECT_EQ(
+      parse(R"({"kvlens": 1, "key": "fp8", "description": "\ud83d\ude00 \\ud83d"})").description,
+      "\U0001F600 \\ud83d");
+}
+
 TEST(Preset, APatchTouchesOnlyWhatChanged) {
   const std::string yaml =
       "kvlens: 1\nbase: fp8  # to start\nignore:\n  - 0  # sinks\n  - 5\n\n# end\n";

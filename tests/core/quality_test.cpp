@@ -87,7 +87,8 @@ TEST(CacheAudit, ALayerWhoseCodecNeverRanIsAnError) {
 
 TEST(CacheAudit, NamesALayerByItsIndexInTheModel) {
   ModelShape hybrid = model_shape(8);
-  std::erase_if(hybrid.layers, [](const LayerShape& layer) { return layer.index % 4 != 3; });
+  std::erase_if(hybrid.layers.items(),
+                [](const LayerShape& layer) { return to_int(layer.index) % 4 != 3; });
   const Plan plan = resolve(preset("base: fp8\nignore: [3]"), hybrid);
   CacheAudit audit(plan);
   audit.add({{0, 0}, CacheOverflow{LayerIndex{7}, Side::key, 0, 4}}, plan, 10);
@@ -105,9 +106,10 @@ static_assert(kIndexes<FittedPlan, CacheSlot> && !kIndexes<FittedPlan, LayerInde
 
 TEST(CacheSlot, CountsOnlyTheLayersThatHaveACache) {
   ModelShape hybrid = model_shape(9);
-  std::erase_if(hybrid.layers, [](const LayerShape& layer) { return layer.index % 4 != 3; });
+  std::erase_if(hybrid.layers.items(),
+                [](const LayerShape& layer) { return to_int(layer.index) % 4 != 3; });
   EXPECT_EQ(hybrid.layer_indices().size(), 9);
-  EXPECT_THAT(hybrid.cache_slots(), ElementsAre(CacheSlot{0}, CacheSlot{1}));
+  EXPECT_THAT(hybrid.layers.indices(), ElementsAre(CacheSlot{0}, CacheSlot{1}));
   EXPECT_EQ(hybrid.slot_of(LayerIndex{7}), CacheSlot{1});
   for (const int uncached : {0, 1, 4, 8}) EXPECT_FALSE(hybrid.slot_of(LayerIndex{uncached}));
 

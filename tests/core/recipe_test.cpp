@@ -62,7 +62,7 @@ TEST(Recipe, TheSchemeIsFoundInAnyStageAndModifier) {
       "    GPTQModifier: {{kv_cache_scheme: {{type: float, observer: static_minmax}}}}\n",
       kWeights);
   EXPECT_EQ(plan_of(text).layers, plan_of(recipe()).layers);
-  EXPECT_THAT(findings(text), IsEmpty());
+  EXPECT_THAT(diagnostics(text), IsEmpty());
 }
 
 TEST(Recipe, ANestingThatTheToolDropsIsTakenAsMeantAndReported) {
@@ -71,22 +71,22 @@ TEST(Recipe, ANestingThatTheToolDropsIsTakenAsMeantAndReported) {
         "quant:\n  mods: {QuantizationModifier: {kv_cache_scheme: {type: float}}}",
         "a_stage:\n  QuantizationModifier: {kv_cache_scheme: {type: float}}"}) {
     EXPECT_EQ(plan_of(text).layers, plan_of(recipe()).layers);
-    EXPECT_THAT(findings(text), Contains(mentions("in.yaml:2: ", "silently drops this")));
+    EXPECT_THAT(diagnostics(text), Contains(mentions("in.yaml:2: ", "silently drops this")));
   }
 }
 
 TEST(Recipe, AnArgumentThatTheToolHasRetiredIsReported) {
-  EXPECT_THAT(findings(recipe("sequential_update: false")),
+  EXPECT_THAT(diagnostics(recipe("sequential_update: false")),
               ElementsAre(mentions("in.yaml:4: ", "sequential_update")));
 }
 
 TEST(Recipe, IgnoringTheEndsOfEightyLayersWarnsOnThirtyTwo) {
   EXPECT_THAT(unquantized(plan_of(recipe(kEnds), llama(80))), ElementsAre(0, 79));
-  EXPECT_THAT(findings(recipe(kEnds), llama(80)),
+  EXPECT_THAT(diagnostics(recipe(kEnds), llama(80)),
               ElementsAre(mentions("in.yaml:4: ", "layer 0 unquantized", "never sets"),
                           mentions("layer 79 unquantized")));
   EXPECT_THAT(unquantized(plan_of(recipe(kEnds))), ElementsAre(0));
-  EXPECT_THAT(findings(recipe(kEnds)), Contains(mentions("layers.79..*' matches no layer")));
+  EXPECT_THAT(diagnostics(recipe(kEnds)), Contains(mentions("layers.79..*' matches no layer")));
 }
 
 TEST(Recipe, ALayerAfterAnIgnoredOneKeepsItsOwnStatistics) {
@@ -94,7 +94,7 @@ TEST(Recipe, ALayerAfterAnIgnoredOneKeepsItsOwnStatistics) {
   const auto scale_of_layer_one = [&](const std::string& text) {
     return cpu_analyzer(capture)
         .analyze(plan_of(text, capture.shape))
-        .errors(1)
+        .errors(CacheSlot{1})
         .scales.key.least_scale;
   };
   EXPECT_GT(scale_of_layer_one(recipe(kEnds)), 0);
@@ -113,9 +113,9 @@ TEST(Recipe, IgnoreMatchesAsTheToolDoes) {
   for (const char* entry : {"re:layers.0", "model.layers.0", "*.layers.0.*", "0", "Linear",
                             "Qwen2Attention", "re:.*layers.0.self_attn.k_proj"})
     EXPECT_THAT(ignored(entry), IsEmpty()) << entry;
-  EXPECT_THAT(findings(recipe("ignore: ['re:.*layers.1..*']")),
+  EXPECT_THAT(diagnostics(recipe("ignore: ['re:.*layers.1..*']")),
               Contains(mentions("in.yaml:4: ", "1, 10-19", "For layer 1 alone")));
-  EXPECT_THAT(findings(recipe("ignore: [lm_head, 're:.*down_proj']")), IsEmpty());
+  EXPECT_THAT(diagnostics(recipe("ignore: [lm_head, 're:.*down_proj']")), IsEmpty());
 }
 
 TEST(Recipe, AnAttentionGroupQuantizesQueriesTooInTheLayersThatItTargets) {
@@ -125,8 +125,8 @@ TEST(Recipe, AnAttentionGroupQuantizesQueriesTooInTheLayersThatItTargets) {
       "\n  input_activations: {type: float, strategy: attn_head}}}}}}",
       llama(4));
   EXPECT_THAT(unquantized(plan), ElementsAre(0, 3));
-  EXPECT_EQ(plan.layers[1].codecs.value, codec("fp8_head"));
-  EXPECT_TRUE(plan.layers[1].arithmetic.is_lossy());
+  EXPECT_EQ(plan.layers[CacheSlot{1}].codecs.value, codec("fp8_head"));
+  EXPECT_TRUE(plan.layers[CacheSlot{1}].arithmetic.is_lossy());
 }
 
 TEST(Recipe, APythonTagIsReadAsDataAndNothingRuns) {
@@ -136,7 +136,7 @@ TEST(Recipe, APythonTagIsReadAsDataAndNothingRuns) {
       "type: float, group_size: null, observer_kwargs: {}, "
       "strategy: !!python/object/apply:some.Enum [attn_head]");
   EXPECT_EQ(imported(text).preset.codecs.key, codec("fp8_head"));
-  EXPECT_THAT(findings(text), Contains(mentions("in.yaml:5: strategy", "Python tag")));
+  EXPECT_THAT(diagnostics(text), Contains(mentions("in.yaml:5: strategy", "Python tag")));
   EXPECT_FALSE(std::filesystem::exists(scratch.path("ran")));
   EXPECT_EQ(codec_of("type: float, strategy: !!python/object/apply:some.Enum [tensor]"),
             codec("fp8_tensor"));
@@ -170,7 +170,7 @@ TEST(Recipe, AnExportOverItKeepsTheWeightsAndCalibratesEveryLayer) {
   EXPECT_THAT(written.files.at(1).content, mentions("kv-cache-dtype-skip-layers: [0]\n"));
   const Imported again = imported(written.files[0].content);
   EXPECT_EQ(resolve(again.preset, llama(32)).layers, resolve(changed, llama(32)).layers);
-  EXPECT_THAT(findings(written.files[0].content), Not(Contains(mentions("never sets"))));
+  EXPECT_THAT(diagnostics(written.files[0].content), Not(Contains(mentions("never sets"))));
   changed.name = again.preset.name;
   EXPECT_EQ(rewritten(again, changed).files[0].content, written.files[0].content);
 }
@@ -180,7 +180,7 @@ TEST(Recipe, ADroppedModifierIsRunOnceExported) {
       imported(fmt::format("GPTQModifier: {{{}, kv_cache_scheme: {{type: float}}}}", kWeights));
   const std::string text = rewritten(source, source.preset).files.at(0).content;
   EXPECT_THAT(text, mentions("group_size: 128"));
-  EXPECT_THAT(findings(text), IsEmpty());
+  EXPECT_THAT(diagnostics(text), IsEmpty());
 }
 
 }  // namespace

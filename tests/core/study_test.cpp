@@ -38,12 +38,13 @@ Study reopened(const Study& study, const Scratch& scratch) {
 TEST(Study, KeepsItsPresetsSelectionTensorsAndErrorsExactly) {
   const Scratch scratch;
   Capture capture = synthetic_capture(3, 24);
-  capture.layers[1].cache.value.set(1, 9, 3, -1e30F);  // an overflow, which JSON has no number for
+  capture.layers[CacheSlot{1}].cache.value.set(
+      1, 9, 3, -1e30F);  // an overflow, which JSON has no number for
   Analyzer analyzer = cpu_analyzer(capture);
   Study study = measured_study(
       analyzer, {"# mine\nkey: fp8_head\nvalue: int4_minmax\nignore: [0]", "key: q4_0"});
   study.active = 1;
-  study.selection = {2, 3, 5, Side::value, Metric::attention_kl};
+  study.selection = {CacheSlot{2}, 3, 5, Side::value, Metric::attention_kl};
   study.origin = {{.model = "owner/model", .text = "né\n\"quoted\"", .dtype = DType::bfloat16},
                   "0f"};
 
@@ -53,13 +54,15 @@ TEST(Study, KeepsItsPresetsSelectionTensorsAndErrorsExactly) {
   EXPECT_EQ(again.selection, study.selection);
   EXPECT_EQ(again.origin.value().request.text, study.origin->request.text);
   EXPECT_EQ(again.origin.value().request.dtype, DType::bfloat16);
-  EXPECT_EQ(differing_bytes(again.capture->layers[2].cache.key, capture.layers[2].cache.key), 0);
+  EXPECT_EQ(differing_bytes(again.capture->layers[CacheSlot{2}].cache.key,
+                            capture.layers[CacheSlot{2}].cache.key),
+            0);
   const Analysis& before = study.results.errors[0].second;
   const Analysis after =
       again.results.analysis_of(resolve(again.presets[0].preset, again.capture->shape)).value();
-  for (size_t layer = 0; layer < 3; ++layer)
-    EXPECT_EQ(after.if_quantized[layer].by_metric, before.if_quantized[layer].by_metric);
-  EXPECT_EQ(after.if_quantized[1][Metric::value_nmse][1], INFINITY);
+  for (const CacheSlot slot : before.if_quantized.indices())
+    EXPECT_EQ(after.if_quantized[slot].by_metric, before.if_quantized[slot].by_metric);
+  EXPECT_EQ(after.if_quantized[CacheSlot{1}][Metric::value_nmse][1], INFINITY);
   EXPECT_EQ(after.warnings(), before.warnings());
   EXPECT_EQ(after.fit_notes(), before.fit_notes());
   EXPECT_EQ(read_capture(scratch.path("a.kvstudy")).tokens, 24);
@@ -148,7 +151,7 @@ TEST(Format1, APresetOpens) {
   EXPECT_EQ(read.codecs.value.transforms.get<Rotate>().seed, 7);
   EXPECT_EQ(read.keep, (Keep{4, 16}));
   EXPECT_EQ(read.overrides.at(0).arithmetic.value().queries, (Operand{OperandType::int8, 0.25}));
-  EXPECT_THAT(read.calibrations.at(0)->layers.at(2).scale, testing::ElementsAre(1, 4));
+  EXPECT_THAT(read.calibrations.at(0)->layers.at(LayerIndex{2}).scale, testing::ElementsAre(1, 4));
 }
 
 TEST(Format1, AGpuProfileOpens) {
@@ -159,10 +162,10 @@ TEST(Format1, AGpuProfileOpens) {
 
 TEST(Format1, ACaptureOpens) {
   const Capture read = read_capture(kFormats / "capture-1.safetensors");
-  EXPECT_EQ(heads_text(read.shape.layers.at(1)), "6 heads on 2 KV heads of size 32");
+  EXPECT_EQ(heads_text(read.shape.layers[CacheSlot{1}]), "6 heads on 2 KV heads of size 32");
   EXPECT_EQ(read.token_ids.size(), 8);
-  EXPECT_EQ(read.layers[1].rope.key.pairs(), 16);
-  EXPECT_THAT(read.layers[1].query_positions, testing::ElementsAre(5, 7));
+  EXPECT_EQ(read.layers[CacheSlot{1}].rope.key.pairs(), 16);
+  EXPECT_THAT(read.layers[CacheSlot{1}].query_positions, testing::ElementsAre(5, 7));
 }
 
 TEST(Format1, AStudyOpensWholeAndSavesAsItWas) {
@@ -180,7 +183,7 @@ TEST(Format1, AStudyOpensWholeAndSavesAsItWas) {
   EXPECT_GT(results.latency->result.plans.at(2).total(Operation::attend).value().median, 0);
   const Tuning& tuning = *results.tuning;
   const Plan smallest =
-      resolve(tuning.space->preset(tuning.frontier.front().pick), read.capture->shape);
+      resolve(tuning.space->preset(tuning.frontier.front().assignment), read.capture->shape);
   EXPECT_EQ(footprint(smallest, tuning.goal.context).bytes, tuning.frontier.front().bytes);
   EXPECT_DOUBLE_EQ(tuning.sensitivities.predicted_kl(smallest).value(),
                    tuning.frontier.front().cost);

@@ -124,7 +124,7 @@ TEST(Tables, EstimatesAreMarkedAndAgreeInBriefAndInDetail) {
   const std::vector presets{load_preset("q4_0").preset};
   const std::vector<Table> detail =
       estimate_tables(std::vector{Estimate(presets[0], shape, deployment)}, deployment, "M");
-  const Table brief = outlook_table(outlook_for(presets, shape, deployment), {});
+  const Table brief = estimate_summary_table(estimate_curves(presets, shape, deployment), {});
   EXPECT_EQ(cell_under(detail.at(0), "KV cache per GPU", 0).value, 2 * 4096 * 4 * 8 * 2 * 72);
   EXPECT_THAT(cell_under(detail.at(1), "Attention", 0).text, testing::StartsWith("≈ "));
   EXPECT_EQ(cell_under(brief, "Decode attention", 1).value,
@@ -143,7 +143,8 @@ TEST(Tables, ANoisyTimeIsMarkedAndTheMarkExplained) {
   EXPECT_THAT(terminal_text(benchmark_table(benchmark, {}, "CPU")),
               mentions("1.00 ms (noisy)", "interquartile range"));
 
-  const Latency latency{.copy = steady, .unquantized = {0, {}, {{{steady, steady, noisy}}}}};
+  const Latency latency{.copy = steady,
+                        .unquantized = {CacheSlot{0}, {}, {{{steady, steady, noisy}}}}};
   const Table table = latency_table(latency, {});
   EXPECT_EQ(cell_under(table, "Decode", 0).text, "1.00 ms");
   EXPECT_EQ(cell_under(table, "Attend", 0).text, "1.00 ms (noisy)");

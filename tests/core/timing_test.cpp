@@ -24,29 +24,32 @@ TEST(Timing, IsTakenAgainWhileItIsNoisy) {
 
 TEST(Latency, CountsEachLayersBytesAndTimesEachKindOnce) {
   ModelShape shape = model_shape(4, 64, 2, 1);
-  shape.layers[0].attention.window = 32;
+  shape.layers[CacheSlot{0}].attention.window = 32;
   LatencyMeter meter(make_cpu_backend());
   const auto measure = [&](const std::string& yaml) {
     return meter.measure(std::array{resolve(preset(yaml), shape)}, kSmall);
   };
   const Latency latency = measure("key: lloyd4\nignore: [1]");
   const PlanLatency& plan = latency.plans.at(0);
-  const auto bytes = [&](int layer, Operation operation) {
-    return plan.layers[layer][operation].value().bytes;
+  const auto bytes = [&](int slot, Operation operation) {
+    return plan.layers[CacheSlot{slot}][operation].value().bytes;
   };
   EXPECT_EQ(bytes(0, Operation::attend), 2 * 32 * (34 + 128));
   EXPECT_EQ(bytes(1, Operation::attend), 2 * 256 * (128 + 128));
   EXPECT_EQ(bytes(2, Operation::encode), 2 * 256 * (256 + 34 + 128));
-  EXPECT_EQ(plan.typical_layer, 2);
-  EXPECT_TRUE(plan.layers[1].fused);
-  EXPECT_FALSE(plan.layers[2].fused);
+  EXPECT_EQ(plan.typical_slot, CacheSlot{2});
+  EXPECT_TRUE(plan.layers[CacheSlot{1}].fused);
+  EXPECT_FALSE(plan.layers[CacheSlot{2}].fused);
   ASSERT_EQ(plan.curve.size(), 5);
   EXPECT_EQ(plan.curve[4][Operation::attend].value().bytes, 8 * bytes(2, Operation::attend));
   EXPECT_EQ(latency.unquantized.total(Operation::attend).value().bytes, 2 * (32 + 3 * 256) * 256);
 
-  EXPECT_EQ(
-      measure("key: lloyd4\nignore: [2]").plans[0].layers[1][Operation::decode].value().median,
-      plan.layers[2][Operation::decode].value().median);
+  EXPECT_EQ(measure("key: lloyd4\nignore: [2]")
+                .plans[0]
+                .layers[CacheSlot{1}][Operation::decode]
+                .value()
+                .median,
+            plan.layers[CacheSlot{2}][Operation::decode].value().median);
 }
 
 TEST(Latency, SaysWhyItLeavesAPointOut) {

@@ -55,8 +55,8 @@ CostOf random_costs(const SearchSpace& space, int seed) {
 
 TEST(Frontier, IsWhatTryingEveryPlanFinds) {
   const SearchSpace space = space_of({.candidates = min_max({2, 3, 8}), .keep = {3, 50}}, 3);
-  const SearchSpace::Menu& menu = space.menus()[0];
-  const auto options = static_cast<int>(menu[0].size());
+  const SearchSpace::OptionSet& option_set = space.option_sets()[0];
+  const auto options = static_cast<int>(option_set.front().size());
   ASSERT_EQ(options, 16);
   for (int seed = 0; seed < 5; ++seed) {
     const CostOf cost = random_costs(space, seed);
@@ -64,15 +64,16 @@ TEST(Frontier, IsWhatTryingEveryPlanFinds) {
     size_t on_frontier = 0;
     for (int number = 0; number < options * options * options; ++number) {
       FrontierPoint plan;
-      for (size_t layer = 0, rest = number; layer < 3; ++layer, rest /= options) {
-        const BySide<Codec>& codecs = menu[layer][plan.pick.options.emplace_back(rest % options)];
-        plan.bytes += footprint(space.layer_plan(layer, codecs), space.keep(), kContext).bytes;
-        plan.cost +=
-            cost({layer, Side::key, codecs.key}) + cost({layer, Side::value, codecs.value});
+      for (int rest = number; const CacheSlot slot : option_set.indices()) {
+        const BySide<Codec>& codecs =
+            option_set[slot][plan.assignment.options.emplace_back(rest % options)];
+        rest /= options;
+        plan.bytes += footprint(space.layer_plan(slot, codecs), space.keep(), kContext).bytes;
+        plan.cost += cost({slot, Side::key, codecs.key}) + cost({slot, Side::value, codecs.value});
       }
       const FrontierPoint* best = best_within(frontier, plan.bytes);
       ASSERT_LE(best->cost, plan.cost * (1 + 1e-12));
-      if (best->pick != plan.pick) continue;
+      if (best->assignment != plan.assignment) continue;
       ++on_frontier;
       ASSERT_EQ(best->bytes, plan.bytes);
       ASSERT_DOUBLE_EQ(best->cost, plan.cost);
@@ -85,41 +86,46 @@ TEST(Frontier, IsWhatTryingEveryPlanFinds) {
 TEST(Frontier, LeavesOutWhatOverflows) {
   const SearchSpace space = space_of({.candidates = min_max({4})}, 2);
   const Frontier frontier = frontier_of(space, kContext, [](const Placement& placement) {
-    return !placement.codec.is_lossy()                             ? 0
-           : placement.layer == 1 && placement.side == Side::value ? INFINITY
-                                                                   : 1;
+    return !placement.codec.is_lossy()                                       ? 0
+           : placement.slot == CacheSlot{1} && placement.side == Side::value ? INFINITY
+                                                                             : 1;
   });
   EXPECT_EQ(frontier.front().cost, 3);
-  EXPECT_EQ(space.codecs(frontier.front().pick, 1).value, Codec());
+  EXPECT_EQ(space.codecs(frontier.front().assignment, CacheSlot{1}).value, Codec());
 }
 
 TEST(SearchSpace, EachPointIsAPresetOfItsSizeThatStandsAlone) {
-  const SearchSpace space =
-      space_of({.pins = {{1, on_both_sides("fp8_head")}, {3, {}}}, .keep = {4, 0}}, 5);
+  const SearchSpace space = space_of(
+      {.pins = {{LayerIndex{1}, on_both_sides("fp8_head")}, {LayerIndex{3}, {}}}, .keep = {4, 0}},
+      5);
   for (const FrontierPoint& point : frontier_of(space, kContext, random_costs(space, 1))) {
-    const Plan plan = resolve(
-        parse_preset(to_yaml(space.preset(point.pick)), "saved", builtin_presets()), space.shape());
+    const Plan plan =
+        resolve(parse_preset(to_yaml(space.preset(point.assignment)), "saved", builtin_presets()),
+                space.shape());
     ASSERT_EQ(footprint(plan, kContext).bytes, point.bytes);
-    ASSERT_THAT(plan.faults, testing::IsEmpty());
+    ASSERT_THAT(plan.fit_errors, testing::IsEmpty());
     ASSERT_THAT(plan.warnings, testing::IsEmpty());
-    ASSERT_EQ(plan.layers[1].codecs, on_both_sides("fp8_head"));
-    ASSERT_TRUE(plan.layers[3].ignored);
+    ASSERT_EQ(plan.layers[CacheSlot{1}].codecs, on_both_sides("fp8_head"));
+    ASSERT_TRUE(plan.layers[CacheSlot{3}].ignored);
   }
 }
 
 TEST(SearchSpace, ATunedLayerCanBeGivenAnotherLayersCodecByHand) {
-  const SearchSpace space =
-      space_of({.pins = {{0, on_both_sides("centred2")}, {1, on_both_sides("centred5")}}}, 2);
+  const SearchSpace space = space_of({.pins = {{LayerIndex{0}, on_both_sides("centred2")},
+                                               {LayerIndex{1}, on_both_sides("centred5")}}},
+                                     2);
   const Plan plan =
       resolve(with_codec(space.preset({0, {0, 0}}), Side::key, codec("centred5")), space.shape());
-  EXPECT_THAT(plan.faults, testing::IsEmpty());
+  EXPECT_THAT(plan.fit_errors, testing::IsEmpty());
   EXPECT_THAT(plan.warnings, ElementsAre(mentions("keys of layer 0", "calibrate again")));
-  EXPECT_TRUE(plan.layers[1].calibrations.key && !plan.layers[0].calibrations.key);
+  EXPECT_TRUE(plan.layers[CacheSlot{1}].calibrations.key &&
+              !plan.layers[CacheSlot{0}].calibrations.key);
 }
 
 TEST(SearchSpace, EachPlanKnowsItsModelThroughAPatchAndAsTheNearestPlan) {
   const SearchSpace space = space_of({.candidates = min_max({3})}, 6);
-  const Preset tuned = space.preset(frontier_of(space, kContext, random_costs(space, 1))[0].pick);
+  const Preset tuned =
+      space.preset(frontier_of(space, kContext, random_costs(space, 1))[0].assignment);
   ModelShape other = model_shape(8);
   other.name = "larger";
   const Preset plain = preset("name: test\nbase: fp8");
@@ -137,11 +143,11 @@ TEST(SearchSpace, EachPlanKnowsItsModelThroughAPatchAndAsTheNearestPlan) {
 TEST(SearchSpace, AnEngineServesEveryPlanOfItsSearch) {
   for (const Engine* engine : engines()) {
     const SearchSpace space = space_of({engine}, 6);
-    for (size_t menu = 0; menu < space.menus().size(); ++menu) {
+    for (size_t option_set = 0; option_set < space.option_sets().size(); ++option_set) {
       for (const FrontierPoint& point :
-           frontier_of(space, menu, kContext, random_costs(space, 2))) {
-        const Plan plan = resolve(space.preset(point.pick), space.shape());
-        ASSERT_THAT(export_obstacles(plan, *engine, {}), testing::IsEmpty())
+           frontier_of(space, option_set, kContext, random_costs(space, 2))) {
+        const Plan plan = resolve(space.preset(point.assignment), space.shape());
+        ASSERT_THAT(export_blockers(plan, *engine, {}), testing::IsEmpty())
             << engine->name << ": " << summary_of(plan);
       }
     }
@@ -153,8 +159,9 @@ TEST(SearchSpace, VllmsTurboQuantAlwaysSkipsTheOuterLayers) {
       space_of({.engine = &kVllm, .base = *find_builtin("turboquant_3bit_nc")}, 7);
   const Frontier frontier = frontier_of(space, kContext, random_costs(space, 3));
   EXPECT_EQ(frontier.size(), 4);
-  EXPECT_EQ(to_text(space.preset(frontier.front().pick).ignore), "0, 1, 5, 6");
-  EXPECT_EQ(space.preset(frontier.back().pick).codecs, find_builtin("turboquant_3bit_nc")->codecs);
+  EXPECT_EQ(to_text(space.preset(frontier.front().assignment).ignore), "0, 1, 5, 6");
+  EXPECT_EQ(space.preset(frontier.back().assignment).codecs,
+            find_builtin("turboquant_3bit_nc")->codecs);
 }
 
 /// Attention error that falls by four with each bit.
@@ -171,12 +178,12 @@ TEST(Sensitivities, ATrialSetsTheScaleOfItsPlaceAboveTheNoiseFloor) {
   const Plan plan = resolve(preset("key: int4_minmax\nignore: [0]"), space.shape());
   EXPECT_EQ(known.predicted_kl(plan), std::nullopt);
 
-  known.null_trials = {{0, 0.004}, {2, 0.002}};
-  known.entries.at({1, Side::key, codec("int2_minmax")}).kl = 0.16 + 0.003;
-  known.entries.at({2, Side::key, codec("int3_minmax")}).kl = 0.4 + 0.002;
-  EXPECT_NEAR(known.cost({1, Side::key, codec("int4_minmax")}), 0.01, 1e-12);
+  known.null_trials = {{CacheSlot{0}, 0.004}, {CacheSlot{2}, 0.002}};
+  known.entries.at({CacheSlot{1}, Side::key, codec("int2_minmax")}).kl = 0.16 + 0.003;
+  known.entries.at({CacheSlot{2}, Side::key, codec("int3_minmax")}).kl = 0.4 + 0.002;
+  EXPECT_NEAR(known.cost({CacheSlot{1}, Side::key, codec("int4_minmax")}), 0.01, 1e-12);
   EXPECT_NEAR(known.predicted_kl(plan).value_or(0), 0.01 + 0.1, 1e-12);
-  EXPECT_EQ(known.ranking().front(), std::pair(size_t{2}, Side::key));
+  EXPECT_EQ(known.ranking().front(), std::pair(CacheSlot{2}, Side::key));
   for (const char* unmeasured :
        {"key: q4_0", "key: int4_minmax\nkeep: {last: 1}", "attention: {queries: fp8}"})
     EXPECT_EQ(known.predicted_kl(resolve(preset(unmeasured), space.shape())), std::nullopt);
@@ -185,14 +192,16 @@ TEST(Sensitivities, ATrialSetsTheScaleOfItsPlaceAboveTheNoiseFloor) {
 TEST(Shortlist, TriesEveryPlaceAndThenWhatIsNearAndUnbeaten) {
   const SearchSpace space = space_of({.candidates = min_max({2, 3, 4, 5, 8})}, 2);
   Sensitivities known = ideal_errors(space);
-  known.entries.at({0, Side::key, codec("int5_minmax")}).attention_error = 1;
-  const auto four_bits = static_cast<uint16_t>(
-      std::ranges::find(space.menus()[0][0], min_max({4})[0]) - space.menus()[0][0].begin());
+  known.entries.at({CacheSlot{0}, Side::key, codec("int5_minmax")}).attention_error = 1;
+  const auto four_bits =
+      static_cast<uint16_t>(std::ranges::find(space.option_sets()[0].front(), min_max({4})[0]) -
+                            space.option_sets()[0].front().begin());
   const auto widths = [&](int count, Side side) {
     std::vector<int> tried;
     for (const Placement& placement :
          shortlist(space, known, {0, {four_bits, four_bits}}, kContext, count)) {
-      if (placement.layer == 0 && placement.side == side) tried.push_back(placement.codec.bits);
+      if (placement.slot == CacheSlot{0} && placement.side == side)
+        tried.push_back(placement.codec.bits);
     }
     return tried;
   };

@@ -60,7 +60,8 @@ TEST_F(WorkbenchTest, KeepsEachResultByItsRequest) {
 TEST_F(WorkbenchTest, ACloseUpDependsOnlyOnItsOwnHead) {
   const auto workbench = open_capture();
   const auto head = [&](const std::string& yaml, int query_head) {
-    return HeadErrorRequest{{}, {errors(*workbench, yaml).plan, {.layer = 1, .head = query_head}}};
+    return HeadErrorRequest{
+        {}, {errors(*workbench, yaml).plan, {.slot = CacheSlot{1}, .head = query_head}}};
   };
   const auto known = workbench->run(head("key: q4_0", 0));
   EXPECT_EQ(workbench->find(head("key: q4_0\nvalue: fp8\nignore: [1]", 1)), known);

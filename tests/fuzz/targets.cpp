@@ -1,7 +1,7 @@
 #include "tests/fuzz/targets.h"
 
 #include "core/base/text.h"
-#include "core/deploy/cost/outlook.h"
+#include "core/deploy/cost/estimate_curves.h"
 #include "core/deploy/engines/preview.h"
 #include "core/deploy/import/audit.h"
 #include "core/measure/errors/analyzer.h"
@@ -21,7 +21,7 @@ constexpr std::string_view kMixedText = "Hello,  wörld 123 <s>日本語</s>\n\t
 ModelShape small_model() {
   ModelShape shape{"small", 12, 256, {}};
   for (int index = 0; index < shape.layer_count; ++index) {
-    shape.layers.push_back({index,
+    shape.layers.push_back({LayerIndex{index},
                             fmt::format("model.layers.{}.self_attn", index),
                             4,
                             2,
@@ -98,11 +98,11 @@ void try_study(std::string_view bytes) {
   html_report(study);
   const ModelShape& shape = study.capture->shape;
   const Preset& preset = study.presets[study.active].preset;
-  outlook_for(std::span(&preset, 1), shape, {builtin_gpus().front(), shape.context});
+  estimate_curves(std::span(&preset, 1), shape, {builtin_gpus().front(), shape.context});
   if (const Tuning* tuning = study.results.tuning.get()) {
     tuning->warnings();
     tuning->sensitivities.predicted_kl(
-        resolve(tuning->space->preset(tuning->frontier.back().pick), shape));
+        resolve(tuning->space->preset(tuning->frontier.back().assignment), shape));
   }
 }
 

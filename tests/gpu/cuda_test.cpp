@@ -234,20 +234,20 @@ TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
     const Plan plan = resolve(builtin, capture->shape);
     const Analysis actual = on_gpu.analyze(plan);
     const Analysis expected = on_cpu.analyze(plan);
-    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-      EXPECT_EQ(actual.if_quantized[layer].scales.key.clipped,
-                expected.if_quantized[layer].scales.key.clipped);
-      EXPECT_EQ(actual.if_quantized[layer].scales.key.flushed,
-                expected.if_quantized[layer].scales.key.flushed);
+    for (const CacheSlot slot : plan.layers.indices()) {
+      EXPECT_EQ(actual.if_quantized[slot].scales.key.clipped,
+                expected.if_quantized[slot].scales.key.clipped);
+      EXPECT_EQ(actual.if_quantized[slot].scales.key.flushed,
+                expected.if_quantized[slot].scales.key.flushed);
       for (const Metric metric : kMetrics) {
-        const std::vector<double>& heads = expected.if_quantized[layer][metric];
+        const std::vector<double>& heads = expected.if_quantized[slot][metric];
         // Here each backend encodes for itself, so a tie can change a key that a query reads.
         const bool has_ties = is_attention(metric) && (builtin.codecs.key.code == Code::lloyd_max ||
                                                        builtin.arithmetic.is_lossy());
         for (size_t head = 0; head < heads.size(); ++head) {
-          EXPECT_NEAR(actual.if_quantized[layer][metric][head], heads[head],
+          EXPECT_NEAR(actual.if_quantized[slot][metric][head], heads[head],
                       (has_ties ? 2e-2 : 1e-3) * heads[head])
-              << builtin.name << ", layer " << layer << ", " << name_of(metric);
+              << builtin.name << ", layer " << to_int(slot) << ", " << name_of(metric);
         }
       }
     }
@@ -298,7 +298,7 @@ TEST_F(Cuda, AttentionReplaysInAGraphAsTheCacheGrows) {
   names.push_back("kvquant3");
   for (const char* name : names) {
     const std::unique_ptr<Backend> backend = make_cuda_backend(stream);
-    AttendCase tested(*backend, name, model_shape(1, 128, 4, 1).layers[0], {96, 64, 32});
+    AttendCase tested(*backend, name, model_shape(1, 128, 4, 1).layers[CacheSlot{0}], {96, 64, 32});
     tested.cache->set_lengths(std::vector<int64_t>{1, 1, 1});
 
     cudaGraph_t graph = nullptr;

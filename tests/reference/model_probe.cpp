@@ -22,9 +22,9 @@ namespace {
 
 /// Leaves the other layers with no attention, and so with no cache.
 void keep_attention_in(const std::string& layers, ModelShape& shape) {
-  const std::vector<int> kept = matches(parse_layer_list(layers), shape);
+  const std::vector<LayerIndex> kept = matches(parse_layer_list(layers), shape);
   shape.uncached_layers =
-      static_cast<int>(std::erase_if(shape.layers, [&](const LayerShape& layer) {
+      static_cast<int>(std::erase_if(shape.layers.items(), [&](const LayerShape& layer) {
         return !std::ranges::binary_search(kept, layer.index);
       }));
 }
@@ -46,12 +46,12 @@ nlohmann::json figures_of(LanguageModel& model, const Passage& passage, const Pr
   const Goal goal{.scope = {.candidates = {preset.codecs}}, .budget = {.limit = 12}};
   const Tuning tuning = Tuner(model, passage, 32).tune(goal, [](const Tuning&) {}, {});
   for (const auto& [placement, entry] : tuning.sensitivities.entries) {
-    figures["trials"][std::to_string(to_int(shape.index_of(placement.slot())))].push_back(
+    figures["trials"][std::to_string(to_int(shape.index_of(placement.slot)))].push_back(
         {entry.attention_error, entry.kl.value()});
   }
-  for (const CacheSlot slot : shape.cache_slots()) {
+  for (const CacheSlot slot : shape.layers.indices()) {
     figures["quantized"][std::to_string(to_int(shape.index_of(slot)))] =
-        quality->predictions.log.quantized_in(slot);
+        quality->predictions.log.quantized_values[slot];
   }
   return figures;
 }
@@ -66,7 +66,7 @@ int main(int argc, char** argv) try {
   PreparedRun run = prepare_run({.model = arguments.at(1),
                                  .token_ids_file = arguments.at(2),
                                  .dtype = times ? DType::bfloat16 : DType::float32},
-                                Reach::logits);
+                                ModelOutput::logits);
   const bool is_hybrid = arguments.at(0) == "hybrid";
   if (is_hybrid) keep_attention_in(arguments.at(5), run.model.config.shape);
   const std::unique_ptr<LanguageModel> model = make_language_model(

@@ -31,8 +31,8 @@ void encode(const std::vector<std::string>& arguments) {
   const Plan plan = resolve(load_preset(arguments.at(3)).preset, analyzer.capture().shape);
   Safetensors results;
   for (const Side side : kSides) {
-    const Tensor input = analyzer.resident(0).cache[side];
-    const FittedCodec codec = analyzer.fitted(0, plan.layers[0], side);
+    const Tensor input = analyzer.resident(CacheSlot{0}).cache[side];
+    const FittedCodec codec = analyzer.fitted(CacheSlot{0}, plan.layers[CacheSlot{0}], side);
     results.tensors[fmt::format("{}.packed", name_of(side))] =
         stored_tensor(backend->to_host(backend->encoded(codec, input)));
     results.tensors[fmt::format("{}.decoded", name_of(side))] =

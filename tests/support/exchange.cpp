@@ -18,10 +18,10 @@ Plan plan_of(const std::string& text, const ModelShape& shape, const std::string
   return resolve(imported(text, shape, name).preset, shape);
 }
 
-std::vector<std::string> findings(const std::string& text, const ModelShape& shape) {
+std::vector<std::string> diagnostics(const std::string& text, const ModelShape& shape) {
   std::vector<std::string> lines;
-  for (const Finding& finding : audit(imported(text, shape), shape))
-    lines.push_back(finding.located());
+  for (const Diagnostic& diagnostic : audit(imported(text, shape), shape))
+    lines.push_back(diagnostic.located());
   return lines;
 }
 
@@ -35,7 +35,7 @@ const Fit& fit_in(const LayerPlan& layer, Side side) {
 }
 
 std::vector<int> unquantized(const Plan& plan) {
-  return layers_where(plan, [](const LayerPlan& layer) { return !layer.quantized(); });
+  return to_ints(layers_where(plan, std::not_fn(&LayerPlan::quantized)));
 }
 
 std::vector<BySide<Codec>> codecs_in_effect(const Plan& plan) {

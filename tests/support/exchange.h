@@ -15,7 +15,7 @@ Imported imported(const std::string& text, const ModelShape& shape = llama(32),
 Plan plan_of(const std::string& text, const ModelShape& shape = llama(32),
              const std::string& name = "in.yaml");
 /// The audit's lines, each with its place.
-std::vector<std::string> findings(const std::string& text, const ModelShape& shape = llama(32));
+std::vector<std::string> diagnostics(const std::string& text, const ModelShape& shape = llama(32));
 std::string refusal(const std::string& text);
 
 /// Throws if the layer has none.

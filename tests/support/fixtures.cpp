@@ -47,7 +47,7 @@ Preset preset(const std::string& yaml) {
 ModelShape model_shape(int layers, int dim, int heads, int kv_heads) {
   ModelShape shape{"synthetic", layers, 4096, {}};
   for (int index = 0; index < layers; ++index) {
-    shape.layers.push_back({index,
+    shape.layers.push_back({LayerIndex{index},
                             fmt::format("model.layers.{}.self_attn", index),
                             heads,
                             kv_heads,
@@ -55,6 +55,12 @@ ModelShape model_shape(int layers, int dim, int heads, int kv_heads) {
                             {static_cast<float>(1 / std::sqrt(dim))}});
   }
   return shape;
+}
+
+std::vector<int> to_ints(std::span<const LayerIndex> layers) {
+  std::vector<int> numbers;
+  for (const LayerIndex layer : layers) numbers.push_back(to_int(layer));
+  return numbers;
 }
 
 Capture synthetic_capture(int layers, int64_t tokens, int dim) {

@@ -43,6 +43,9 @@ Preset preset(const std::string& yaml);
 /// Llama's names, with 8 KV heads of size 128 unless told otherwise.
 ModelShape model_shape(int layers, int dim = 128, int heads = 32, int kv_heads = 8);
 
+/// For matchers, which print plain numbers well.
+std::vector<int> to_ints(std::span<const LayerIndex> layers);
+
 /// Seeded Gaussian float32 tensors: 4 query heads on 2 KV heads, and queries at the last 8 tokens.
 Capture synthetic_capture(int layers, int64_t tokens, int dim = 64);
 Analyzer cpu_analyzer(Capture capture);

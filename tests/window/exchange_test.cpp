@@ -35,10 +35,10 @@ class ExchangeTest : public QObject {
     driver.run_with_file("open_preset", file);
     QVERIFY(driver.settle());
     QVERIFY(!driver.is_ticked(3) && driver.is_ticked(4));
-    auto* findings = driver.find<QListWidget>("findings");
-    QVERIFY(findings->isVisible());
-    QCOMPARE(findings->count(), 2);
-    QVERIFY(findings->item(1)->text().startsWith("Line 5 · ignore: 're:<b>x' matches no layer"));
+    auto* diagnostics = driver.find<QListWidget>("findings");
+    QVERIFY(diagnostics->isVisible());
+    QCOMPARE(diagnostics->count(), 2);
+    QVERIFY(diagnostics->item(1)->text().startsWith("Line 5 · ignore: 're:<b>x' matches no layer"));
     QCOMPARE(driver.find<QPlainTextEdit>("audited_text")->textCursor().blockNumber(), 4);
 
     driver.toggle_layer(9);

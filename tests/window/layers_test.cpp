@@ -5,8 +5,10 @@
 #include <QToolTip>
 
 #include "core/base/files.h"
+#include "core/model/capture/capture_file.h"
 #include "core/plan/preset/preset_library.h"
 #include "tests/window/driver.h"
+#include "views/results/tune_view.h"
 
 namespace kvlens::test {
 
@@ -112,7 +114,7 @@ class LayersTest : public QObject {
 
     QTest::mouseMove(driver.window.windowHandle(),
                      map->mapTo(&driver.window, map->centre_of(5, 3)));
-    const double value = driver.session.errors(0)->errors(5)[Metric::output_nmse][3];
+    const double value = driver.session.errors(0)->errors(CacheSlot{5})[Metric::output_nmse][3];
     QTRY_VERIFY(QToolTip::text().contains("Layer 5, head 3"));
     QVERIFY(QToolTip::text().contains(QString::number(value, 'g', 6)));
 
@@ -123,6 +125,47 @@ class LayersTest : public QObject {
     QCOMPARE(driver.session.selection().side, Side::value);
   }
 
+  void selecting_unchecking_and_pinning_go_by_the_index_in_the_model() {
+    Driver driver;
+    const Capture& sample = driver.session.workbench()->capture();
+    Capture part = sample;
+    part.layers = {};
+    part.shape.layers = {};
+    for (const CacheSlot slot : {CacheSlot{3}, CacheSlot{7}, CacheSlot{11}, CacheSlot{20}}) {
+      part.layers.push_back(sample.layers[slot]);
+      part.shape.layers.push_back(sample.shape.layers[slot]);
+    }
+    const QString file = driver.folder.filePath("part.safetensors");
+    write_capture(any_output(file.toStdString()), part, *driver.session.compute().backend());
+    driver.drop(file);
+
+    auto* selected = driver.find<QComboBox>("layer");
+    Driver::click(driver.find<HeatMap>("error_map"), 3, 0);
+    QCOMPARE(selected->currentText(), "20");
+    driver.click_layer(0);
+    QCOMPARE(selected->currentText(), "3");
+    Driver::choose(selected, "7");
+    QCOMPARE(driver.session.selection().slot, CacheSlot{1});
+
+    driver.find<QAction>("toggle_layers")->trigger();
+    driver.toggle_layer(3);
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 7, 20");
+    QCOMPARE(driver.find<HeatMap>("error_map")->map().hatched,
+             (std::vector{false, true, false, true}));
+
+    // The window's own Tune tab stays hidden without weights.
+    TuneView view;
+    view.ask_for_weights("", false);
+    view.present(driver.session.subject(), driver.session.shape(), {.has_model = true});
+    view.resize(1200, 900);
+    view.show();
+    QVERIFY(QTest::qWaitForWindowExposed(&view));
+    auto* allocation = view.findChild<Plot*>("allocation");
+    Driver::click(allocation, allocation->place_of(0, 2));
+    QCOMPARE(view.findChild<QLineEdit*>("tune_pins")->text(), "11");
+  }
+
   void shortcuts_move_the_selection_and_edit() {
     Driver driver;
     auto* table = driver.find<QTreeView>("layers");
@@ -130,7 +173,7 @@ class LayersTest : public QObject {
     for (const char* keys : {"Ctrl+Right", "Ctrl+Down", "Ctrl+T", "Ctrl+I", "Ctrl+D", "Ctrl+2"})
       QTest::keySequence(table, QKeySequence(keys));
     const Selection at = driver.session.selection();
-    QCOMPARE(std::tuple(at.layer, at.head, at.side), std::tuple(16, 1, Side::value));
+    QCOMPARE(std::tuple(at.slot, at.head, at.side), std::tuple(CacheSlot{16}, 1, Side::value));
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 16");
     QCOMPARE(driver.session.document().count(), 2);
     QCOMPARE(driver.session.view(), "compare");

@@ -44,8 +44,8 @@ class ScalesTest : public QObject {
     QCOMPARE(driver.layer_cell(5, LayerTableModel::kKey), "lloyd4_nc");
 
     Driver::choose(driver.find<QComboBox>("probability_type"), "INT8");
-    QVERIFY(driver.session.plan().layers[4].arithmetic.is_lossy());
-    QVERIFY(!driver.session.plan().layers[5].arithmetic.is_lossy());
+    QVERIFY(driver.session.plan().layers[CacheSlot{4}].arithmetic.is_lossy());
+    QVERIFY(!driver.session.plan().layers[CacheSlot{5}].arithmetic.is_lossy());
   }
 
   void calibrates_on_a_file_shows_clipping_saves_and_undoes() {

@@ -184,7 +184,7 @@ class TuningTest : public QObject {
     QVERIFY(driver.settle());
     const Capture& capture = driver.session.workbench()->capture();
     QCOMPARE(capture.token_ids, (std::vector<int64_t>{1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9}));
-    QCOMPARE(capture.layers[0].query_positions.size(), 3);
+    QCOMPARE(capture.layers[CacheSlot{0}].query_positions.size(), 3);
 
     driver.show_tab("quality");
     const auto* table = driver.find<FigureTable>("qualities");

@@ -46,32 +46,34 @@ AuditPanel::AuditPanel() {
   connect(list_, &QListWidget::currentRowChanged, this, &AuditPanel::mark);
 }
 
-void AuditPanel::present(const SourceFile& source, std::vector<Finding> findings) {
+void AuditPanel::present(const SourceFile& source, std::vector<Diagnostic> diagnostics) {
   if (source_.text != source.text) text_->setPlainText(with_short_lines(source.text));
   source_ = source;
   list_->clear();
-  findings_ = std::move(findings);
+  diagnostics_ = std::move(diagnostics);
   title_->setText((source.format == "kvlens"
                        ? "The preset's YAML"
                        : name_of(source.path) + ", read as a file for " + text(source.format)) +
-                  (findings_.empty() ? ": no problems found." : ":"));
-  for (const Finding& finding : findings_) {
-    const QString place = finding.file == source.path ? "Line" : name_of(finding.file) + ", line";
+                  (diagnostics_.empty() ? ": no problems found." : ":"));
+  for (const Diagnostic& diagnostic : diagnostics_) {
+    const QString place =
+        diagnostic.file == source.path ? "Line" : name_of(diagnostic.file) + ", line";
     auto* item = new QListWidgetItem(
-        (finding.line > 0 ? QString("%1 %2 · ").arg(place).arg(finding.line) : "") +
-            text(finding.text),
+        (diagnostic.line > 0 ? QString("%1 %2 · ").arg(place).arg(diagnostic.line) : "") +
+            text(diagnostic.text),
         list_);
-    if (finding.kind == Finding::Kind::fault)
-      item->setBackground(theme::translucent(theme::kFault, 0.15));
+    if (diagnostic.kind == Diagnostic::Kind::error)
+      item->setBackground(theme::translucent(theme::kError, 0.15));
   }
-  list_->setVisible(!findings_.empty());
-  mark(findings_.empty() ? -1 : 0);
+  list_->setVisible(!diagnostics_.empty());
+  mark(diagnostics_.empty() ? -1 : 0);
 }
 
 void AuditPanel::mark(int row) {
   const bool is_here =
-      row >= 0 && row < std::ssize(findings_) && findings_[row].file == source_.path;
-  const QTextCursor place = mark_line(*text_, is_here ? findings_[row].line : 0, theme::kWarning);
+      row >= 0 && row < std::ssize(diagnostics_) && diagnostics_[row].file == source_.path;
+  const QTextCursor place =
+      mark_line(*text_, is_here ? diagnostics_[row].line : 0, theme::kWarning);
   if (place.isNull()) return;
   text_->setTextCursor(place);
   text_->centerCursor();

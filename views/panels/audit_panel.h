@@ -13,13 +13,13 @@ class AuditPanel : public QWidget {
 
  public:
   AuditPanel();
-  void present(const SourceFile& source, std::vector<Finding> findings);
+  void present(const SourceFile& source, std::vector<Diagnostic> diagnostics);
 
  private:
   void mark(int row);
 
   SourceFile source_;
-  std::vector<Finding> findings_;
+  std::vector<Diagnostic> diagnostics_;
   QLabel* title_ = named("audit_title", plain_label());
   QListWidget* list_ = named("findings", new QListWidget);
   QPlainTextEdit* text_ = named("audited_text", code_box());

@@ -31,7 +31,7 @@ CodecEditor::CodecEditor() {
 }
 
 void CodecEditor::present(const Preset& preset, const ModelShape& shape, const Plan& plan,
-                          std::vector<int> highlighted) {
+                          std::vector<LayerIndex> highlighted) {
   preset_ = preset;
   shape_ = shape;
   plan_ = plan;
@@ -42,7 +42,7 @@ void CodecEditor::present(const Preset& preset, const ModelShape& shape, const P
 }
 
 void CodecEditor::show_codecs() {
-  std::vector<LayerPlan> layers = plan_.layers;
+  std::vector<LayerPlan> layers = plan_.layers.items();
   std::erase_if(layers, [&](const LayerPlan& layer) {
     return !edits_all() && !std::ranges::binary_search(highlighted_, layer.shape.index);
   });

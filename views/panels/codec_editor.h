@@ -13,7 +13,7 @@ class CodecEditor : public QWidget {
  public:
   CodecEditor();
   void present(const Preset& preset, const ModelShape& shape, const Plan& plan,
-               std::vector<int> highlighted);
+               std::vector<LayerIndex> highlighted);
 
  signals:
   void edit_requested(const kvlens::Preset& preset, const QString& description, bool continuous);
@@ -25,7 +25,7 @@ class CodecEditor : public QWidget {
   Preset preset_;
   ModelShape shape_;
   Plan plan_;
-  std::vector<int> highlighted_;
+  std::vector<LayerIndex> highlighted_;
   QComboBox* scope_ = named("codec_scope", new QComboBox);
   BySide<CodecForm*> forms_;
   ArithmeticForm* arithmetic_ = new ArithmeticForm;

@@ -6,7 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/deploy/cost/outlook.h"
+#include "core/deploy/cost/estimate_curves.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -41,7 +41,7 @@ DeploymentForm::DeploymentForm(const QString& device_name) {
   column->addLayout(row_of({batch_, context_, drafts_, nullptr}));
   column->addLayout(row_of({new QLabel("Weights"), weights_, new QLabel("GPU memory utilization"),
                             utilization_, nullptr}));
-  column->addWidget(fault_);
+  column->addWidget(error_notice_);
   set_up_memory_fields();
   for (QComboBox* box : {gpus_, gpu_, context_})
     connect(box, &QComboBox::currentIndexChanged, this, &DeploymentForm::changed);
@@ -79,9 +79,9 @@ void DeploymentForm::open_profile() {
   try {
     add_profile(load_gpu_profile(file.toStdString()));
     gpu_->setCurrentIndex(gpu_->count() - 1);
-    fault_->set_message({});
+    error_notice_->set_message({});
   } catch (const InputError& error) {
-    fault_->set_message(error.what());
+    error_notice_->set_message(error.what());
   }
 }
 
@@ -93,7 +93,7 @@ void DeploymentForm::set_model(const ModelShape& shape) {
   context_->setCurrentIndex(context_->findData(qlonglong{std::min(kUsualContext, shape.context)}));
   weights_->setValue(0);
   drafts_->setChecked(false);
-  drafts_->setVisible(shape.bulk && shape.bulk->draft_layers > 0);
+  drafts_->setVisible(shape.non_cache && shape.non_cache->draft_layers > 0);
   gpus_->clear();
   for (const int count : usual_gpu_counts(shape)) gpus_->addItem(QString("%1 ×").arg(count), count);
   gpus_->setCurrentIndex(gpus_->findData(fewest_gpus(shape, deployment())));

@@ -36,7 +36,7 @@ class DeploymentForm : public QWidget {
   QDoubleSpinBox* weights_ = named("estimate_weights", new QDoubleSpinBox);
   QDoubleSpinBox* utilization_ = named("estimate_utilization", new QDoubleSpinBox);
   QCheckBox* drafts_ = named("estimate_drafts", new QCheckBox("With MTP layers"));
-  Notice* fault_ = named("profile_fault", new Notice(Notice::Tone::fault, true));
+  Notice* error_notice_ = named("profile_fault", new Notice(Notice::Tone::error, true));
 };
 
 }  // namespace kvlens

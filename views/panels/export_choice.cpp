@@ -42,7 +42,7 @@ void ExportChoiceBar::present(const ExportChoice& choice, const ExportPreview& p
   const auto& [engine, options] = choice;
   target_->setCurrentText(text(engine->title));
   fork_->setChecked(options.vllm_fork);
-  fork_->setVisible(preview.is_for_fork);
+  fork_->setVisible(preview.needs_fork);
   convention_->setCurrentIndex(static_cast<int>(options.convention));
   convention_->setVisible(engine == &kFastDeploy);
   ranks_->setValue(options.tensor_parallel);

@@ -46,7 +46,7 @@ ExportDialog::ExportDialog(QWidget* parent) : QDialog(parent) {
   column->addLayout(previews, 1);
   column->addWidget(outcome_);
   column->addWidget(errors_);
-  column->addWidget(fault_);
+  column->addWidget(error_notice_);
   column->addLayout(row_of({nullptr, nearest_, write_, cancel}));
   resize(QSize(200 * fontMetrics().averageCharWidth(), 42 * fontMetrics().height())
              .boundedTo(0.9 * screen()->availableSize()));
@@ -80,15 +80,16 @@ void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
   errors_->setVisible(preview.nearest.has_value());
   nearest_->setVisible(preview.nearest.has_value());
   write_->setEnabled(preview.result.has_value());
-  fault_->set_message({});
+  error_notice_->set_message({});
 }
 
 void ExportDialog::show_layers(const Plan& plan, const std::optional<Plan>& served) {
   layers_->clear();
-  for (size_t i = 0; i < plan.layers.size(); ++i) {
-    auto* row = new QTreeWidgetItem(
-        layers_, {QString::number(plan.layers[i].shape.index), quantization_of(plan.layers[i]),
-                  served ? quantization_of(served->layers[i]) : "–"});
+  for (const CacheSlot slot : plan.layers.indices()) {
+    auto* row =
+        new QTreeWidgetItem(layers_, {QString::number(to_int(plan.layers[slot].shape.index)),
+                                      quantization_of(plan.layers[slot]),
+                                      served ? quantization_of(served->layers[slot]) : "–"});
     if (row->text(1) == row->text(2)) continue;
     row->setText(2, "≠ " + row->text(2));
     for (int column = 0; column < 3; ++column)

@@ -21,7 +21,7 @@ class ExportDialog : public QDialog {
   void present_errors(const Analysis* own, const Analysis& nearest);
   /// In place of those, where nothing can be measured.
   void hide_errors() { errors_->hide(); }
-  void present_fault(const QString& message) { fault_->set_message(message); }
+  void show_error(const QString& message) { error_notice_->set_message(message); }
 
  signals:
   void chosen(const kvlens::ExportChoice& choice);
@@ -36,7 +36,7 @@ class ExportDialog : public QDialog {
   QPlainTextEdit* files_ = named("export_files", code_box());
   QLabel* outcome_ = named("export_outcome", plain_label());
   FigureTable* errors_ = named("nearest_errors", new FigureTable(FigureTable::Sorting::off));
-  Notice* fault_ = named("export_fault", new Notice(Notice::Tone::fault));
+  Notice* error_notice_ = named("export_fault", new Notice(Notice::Tone::error));
   QPushButton* nearest_ = named("use_nearest", new QPushButton("Use the nearest plan"));
   QPushButton* write_ = named("write_export", new QPushButton("Export…"));
 };

@@ -23,7 +23,7 @@ void show_preview(QPlainTextEdit& box, const ExportPreview& preview, const Engin
                    (file.content.size() > kMostCharactersShown ? "…\n" : "");
     }
   } else {
-    parts << text(refusal_of(engine, preview.obstacles));
+    parts << text(refusal_of(engine, preview.blockers));
     colours.setColor(QPalette::Base, theme::translucent(theme::kWarning, 0.15));
   }
   box.setPlainText(parts.join('\n'));

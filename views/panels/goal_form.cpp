@@ -182,13 +182,13 @@ void GoalForm::set_goal(const Goal& goal, std::span<const Preset> compared,
   kind_->setCurrentIndex(static_cast<int>(goal.budget.kind));
   limit_->setValue(goal.budget.limit);
   context_->setValue(static_cast<int>(goal.context));
-  std::vector<int> layers;
+  std::vector<LayerIndex> layers;
   layers.reserve(goal.scope.pins.size());
   for (const auto& [layer, codecs] : goal.scope.pins) layers.push_back(layer);
   pins_->setText(text(to_text(layer_list_of(layers))));
 }
 
-std::vector<int> GoalForm::pinned(const ModelShape& shape) const {
+std::vector<LayerIndex> GoalForm::pinned(const ModelShape& shape) const {
   try {
     return matches(parse_layer_list(pins_->text().toStdString()), shape);
   } catch (const InputError&) {
@@ -196,8 +196,8 @@ std::vector<int> GoalForm::pinned(const ModelShape& shape) const {
   }
 }
 
-void GoalForm::toggle_pin(int layer, const ModelShape& shape) {
-  std::vector<int> layers = pinned(shape);
+void GoalForm::toggle_pin(LayerIndex layer, const ModelShape& shape) {
+  std::vector<LayerIndex> layers = pinned(shape);
   if (std::erase(layers, layer) == 0) layers.insert(std::ranges::upper_bound(layers, layer), layer);
   pins_->setText(text(to_text(layer_list_of(layers))));
 }

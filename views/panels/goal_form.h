@@ -24,8 +24,8 @@ class GoalForm : public QWidget {
   /// Shows the goal of a saved search. It emits nothing.
   void set_goal(const Goal& goal, std::span<const Preset> compared, const ModelShape& shape);
   /// As far as the list can be read.
-  std::vector<int> pinned(const ModelShape& shape) const;
-  void toggle_pin(int layer, const ModelShape& shape);
+  std::vector<LayerIndex> pinned(const ModelShape& shape) const;
+  void toggle_pin(LayerIndex layer, const ModelShape& shape);
 
  signals:
   void changed();

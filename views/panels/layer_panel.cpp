@@ -85,7 +85,7 @@ LayerPanel::LayerPanel() {
   column->addLayout(row_of({new QLabel("Unquantized tokens"), nullptr, keep_first_, keep_last_}));
   column->addLayout(row_of({ignore_label, ignore_}));
   column->addWidget(matches_);
-  column->addWidget(fault_);
+  column->addWidget(error_notice_);
   column->addWidget(narrow_);
   column->addWidget(table_, 1);
   column->addWidget(warnings_);
@@ -93,14 +93,14 @@ LayerPanel::LayerPanel() {
 
   connect(ignore_, &QLineEdit::textEdited, this, &LayerPanel::apply_text);
   connect(narrow_, &QPushButton::clicked, this, &LayerPanel::narrow_patterns);
-  connect(model_, &LayerTableModel::ignore_requested, this, [this](int layer, bool ignored) {
-    emit edit_requested(with_ignored(preset_, shape_, std::span(&layer, 1), ignored),
-                        QString(ignored ? "Ignore layer %1" : "Quantize layer %1").arg(layer),
-                        false);
+  connect(model_, &LayerTableModel::ignore_requested, this, [this](LayerIndex layer, bool ignored) {
+    emit edit_requested(
+        with_ignored(preset_, shape_, std::span(&layer, 1), ignored),
+        QString(ignored ? "Ignore layer %1" : "Quantize layer %1").arg(to_int(layer)), false);
   });
   connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
           [this](const QModelIndex& row) {
-            if (row.isValid()) emit layer_chosen(row.row());
+            if (row.isValid()) emit layer_chosen(CacheSlot{row.row()});
           });
   connect(table_->selectionModel(), &QItemSelectionModel::selectionChanged, this,
           &LayerPanel::highlight_changed);
@@ -121,9 +121,9 @@ void LayerPanel::present_plan(const Plan& plan, int64_t tokens, const Analysis* 
                               const Selection& selection, bool can_measure) {
   model_->present(plan, tokens, analysis,
                   can_measure ? std::optional(selection.metric) : std::nullopt);
-  if (table_->currentIndex().row() != selection.layer)
+  if (table_->currentIndex().row() != to_int(selection.slot))
     table_->selectionModel()->setCurrentIndex(
-        model_->index(selection.layer, 0),
+        model_->index(to_int(selection.slot), 0),
         QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
 
   const std::vector<std::string> all =
@@ -135,16 +135,17 @@ void LayerPanel::present_plan(const Plan& plan, int64_t tokens, const Analysis* 
   warnings_->setToolTip(all.size() > kWarningsShown ? tooltip(as_paragraphs(all)) : "");
 }
 
-std::vector<int> LayerPanel::highlighted_layers() const {
-  std::vector<int> layers;
-  for (int row = 0; row < std::ssize(shape_.layers); ++row) {
-    if (table_->selectionModel()->isRowSelected(row)) layers.push_back(shape_.layers[row].index);
+std::vector<LayerIndex> LayerPanel::highlighted_layers() const {
+  std::vector<LayerIndex> layers;
+  for (const CacheSlot slot : shape_.layers.indices()) {
+    if (table_->selectionModel()->isRowSelected(to_int(slot)))
+      layers.push_back(shape_.index_of(slot));
   }
   return layers;
 }
 
 void LayerPanel::toggle_highlighted() {
-  const std::vector<int> layers = highlighted_layers();
+  const std::vector<LayerIndex> layers = highlighted_layers();
   if (layers.empty()) return;
   const bool ignores = !std::ranges::includes(matches(preset_.ignore, shape_), layers);
   emit edit_requested(with_ignored(preset_, shape_, layers, ignores),
@@ -158,7 +159,8 @@ void LayerPanel::apply_text() {
     matches(edited.ignore, shape_);  // finds a pattern that runs away
   } catch (const InputError& error) {
     narrow_->hide();
-    return fault_->set_message(QString("%1. The last valid list still applies.").arg(error.what()));
+    return error_notice_->set_message(
+        QString("%1. The last valid list still applies.").arg(error.what()));
   }
   const QScopedValueRollback typing(typing_, true);
   emit edit_requested(edited, "Edit the ignore list", true);
@@ -166,8 +168,8 @@ void LayerPanel::apply_text() {
 }
 
 void LayerPanel::show_matches() {
-  fault_->set_message({});
-  const std::vector<int> matched = matches(preset_.ignore, shape_);
+  error_notice_->set_message({});
+  const std::vector<LayerIndex> matched = matches(preset_.ignore, shape_);
   matches_->setText(matched.empty() ? QString("No layer is ignored")
                                     : QString("Ignores %1 of %2 layers: %3")
                                           .arg(matched.size())

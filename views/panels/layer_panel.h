@@ -24,16 +24,16 @@ class LayerPanel : public QWidget {
                     const Selection& selection, bool can_measure);
 
   /// Whether the typed ignore list has an error, and so is not the preset's.
-  bool has_fault() const { return !fault_->message().isEmpty(); }
+  bool has_error() const { return !error_notice_->message().isEmpty(); }
   /// The indices of the highlighted rows' layers, ascending.
-  std::vector<int> highlighted_layers() const;
+  std::vector<LayerIndex> highlighted_layers() const;
   /// Asks to ignore them, or to quantize them if all are ignored.
   void toggle_highlighted();
 
  signals:
   /// Edits with the same `description` may merge into one undo step if `continuous`.
   void edit_requested(const kvlens::Preset& preset, const QString& description, bool continuous);
-  void layer_chosen(int position);
+  void layer_chosen(CacheSlot slot);
   void highlight_changed();
 
  private:
@@ -46,7 +46,7 @@ class LayerPanel : public QWidget {
   bool typing_ = false;
   QLineEdit* ignore_ = named("ignore", new QLineEdit);
   QLabel* matches_ = named("ignore_matches", plain_label());
-  Notice* fault_ = named("ignore_fault", new Notice(Notice::Tone::fault));
+  Notice* error_notice_ = named("ignore_fault", new Notice(Notice::Tone::error));
   QPushButton* narrow_ = named("narrow_pattern", new QPushButton);
   QSpinBox* keep_first_ = named("keep_first", new TokenBox);
   QSpinBox* keep_last_ = named("keep_last", new TokenBox);

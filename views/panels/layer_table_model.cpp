@@ -10,6 +10,12 @@
 
 namespace kvlens {
 
+namespace {
+
+CacheSlot slot_at(const QModelIndex& index) { return CacheSlot{index.row()}; }
+
+}  // namespace
+
 void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* analysis,
                               std::optional<Metric> metric) {
   // A reset would drop the view's selection and scroll position.
@@ -20,9 +26,10 @@ void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* 
   metric_ = metric;
   errors_.assign(plan.layers.size(), qQNaN());
   largest_error_ = 0;
-  for (size_t layer = 0; analysis != nullptr && metric && layer < errors_.size(); ++layer) {
-    errors_[layer] = analysis->if_quantized[layer].mean(*metric).value_or(qQNaN());
-    if (std::isfinite(errors_[layer])) largest_error_ = std::max(largest_error_, errors_[layer]);
+  for (const CacheSlot slot : errors_.indices()) {
+    if (analysis == nullptr || !metric) break;
+    errors_[slot] = analysis->if_quantized[slot].mean(*metric).value_or(qQNaN());
+    if (std::isfinite(errors_[slot])) largest_error_ = std::max(largest_error_, errors_[slot]);
   }
   if (!same_rows) return endResetModel();
   emit dataChanged(index(0, 0), index(rowCount({}) - 1, kColumnCount - 1));
@@ -37,24 +44,24 @@ int LayerTableModel::columnCount(const QModelIndex& parent) const {
   return parent.isValid() ? 0 : kColumnCount;
 }
 
-QString LayerTableModel::text_at(int row, int column) const {
-  const LayerPlan& layer = plan_.layers[row];
+QString LayerTableModel::text_at(CacheSlot slot, int column) const {
+  const LayerPlan& layer = plan_.layers[slot];
   switch (column) {
-    case kLayer: return QString::number(layer.shape.index);
+    case kLayer: return QString::number(to_int(layer.shape.index));
     case kKey: return text(label_of(layer.codecs.key));
     case kValue: return text(label_of(layer.codecs.value));
     case kError:
-      return metric_ ? text(number_text(errors_[row]))
+      return metric_ ? text(number_text(errors_[slot]))
                      : in_kibi(held_tokens(layer.shape, tokens_).size());
     default: return text(byte_size(footprint(layer, plan_.keep, tokens_).bytes));
   }
 }
 
 QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
-  const LayerPlan& layer = plan_.layers[index.row()];
-  const double error = errors_[index.row()];
+  const LayerPlan& layer = plan_.layers[slot_at(index)];
+  const double error = errors_[slot_at(index)];
   switch (role) {
-    case Qt::DisplayRole: return text_at(index.row(), index.column());
+    case Qt::DisplayRole: return text_at(slot_at(index), index.column());
     case Qt::CheckStateRole:
       return index.column() == kLayer ? QVariant(layer.ignored ? Qt::Unchecked : Qt::Checked)
                                       : QVariant();
@@ -68,8 +75,9 @@ QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
     case Qt::ToolTipRole:
       return tooltip(text(layer.shape.module_name + "\n" + heads_text(layer.shape)) +
                      (layer.shape.attention.window > 0 ? ", sliding window" : "") + "\n" +
-                     title_of(Side::key, layer.shape) + ": " + text_at(index.row(), kKey) + "\n" +
-                     title_of(Side::value, layer.shape) + ": " + text_at(index.row(), kValue) +
+                     title_of(Side::key, layer.shape) + ": " + text_at(slot_at(index), kKey) +
+                     "\n" + title_of(Side::value, layer.shape) + ": " +
+                     text_at(slot_at(index), kValue) +
                      (layer.arithmetic.is_lossy() ? "\nAttention uses 8-bit arithmetic." : "") +
                      (layer.ignored && metric_
                           ? "\nThis layer is ignored. The error is what quantizing it would cause."
@@ -101,7 +109,7 @@ Qt::ItemFlags LayerTableModel::flags(const QModelIndex& index) const {
 
 bool LayerTableModel::setData(const QModelIndex& index, const QVariant& value, int role) {
   if (role != Qt::CheckStateRole || index.column() != kLayer) return false;
-  emit ignore_requested(plan_.layers[index.row()].shape.index, value.toInt() == Qt::Unchecked);
+  emit ignore_requested(plan_.layers[slot_at(index)].shape.index, value.toInt() == Qt::Unchecked);
   return true;
 }
 

@@ -30,15 +30,15 @@ class LayerTableModel : public QAbstractTableModel {
   bool setData(const QModelIndex& index, const QVariant& value, int role) override;
 
  signals:
-  void ignore_requested(int layer_index, bool ignored);
+  void ignore_requested(LayerIndex layer, bool ignored);
 
  private:
-  QString text_at(int row, int column) const;
+  QString text_at(CacheSlot slot, int column) const;
 
   Plan plan_;
   int64_t tokens_ = 1;
   std::optional<Metric> metric_ = Metric::output_nmse;
-  std::vector<double> errors_;  // NaN where unknown
+  BySlot<double> errors_;  // NaN where unknown
   double largest_error_ = 0;
 };
 

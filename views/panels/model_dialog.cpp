@@ -46,7 +46,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
                                        new QLabel("Queries to keep"), queries_}));
   auto* column = new QVBoxLayout(this);
   column->addLayout(form_, 1);
-  column->addWidget(fault_);
+  column->addWidget(error_notice_);
   column->addWidget(buttons);
   load->setDefault(true);
   for (QPushButton* other : {browse, read, ids}) other->setAutoDefault(false);
@@ -147,7 +147,7 @@ void ModelDialog::set_text(const std::string& content, const std::string& name) 
                            " of the file are used. If you edit here, only the part shown is.]");
   }
   text_->document()->setModified(false);
-  fault_->set_message({});
+  error_notice_->set_message({});
 }
 
 void ModelDialog::offer_cached(const QStringList& models) {

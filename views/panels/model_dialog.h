@@ -26,7 +26,7 @@ class ModelDialog : public QDialog {
   void set_request(const ModelRequest& request);
   void set_text(const std::string& content, const std::string& name);
   void offer_cached(const QStringList& models);
-  void show_fault(const QString& message) { fault_->set_message(message); }
+  void show_error(const QString& message) { error_notice_->set_message(message); }
   ModelRequest request() const;
 
  signals:
@@ -49,7 +49,7 @@ class ModelDialog : public QDialog {
   TokenBox* tokens_ = named("model_tokens", new TokenBox);
   QSpinBox* queries_ = named("model_queries", new QSpinBox);
   QComboBox* dtype_ = named("model_dtype", new QComboBox);
-  Notice* fault_ = new Notice(Notice::Tone::fault);
+  Notice* error_notice_ = new Notice(Notice::Tone::error);
 };
 
 }  // namespace kvlens

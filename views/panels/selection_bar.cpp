@@ -24,15 +24,15 @@ SelectionBar::SelectionBar() {
                     new QLabel("Metric"), metric_}));
   layout()->setContentsMargins(4, 2, 4, 2);
 
-  const auto choose = [this](QComboBox* box, int Selection::*field) {
+  const auto choose = [this]<typename Row>(QComboBox* box, Row Selection::*field) {
     box->setSizeAdjustPolicy(QComboBox::AdjustToContents);
     connect(box, &QComboBox::activated, this, [this, field](int index) {
       Selection next = selection_;
-      next.*field = index;
+      next.*field = Row{index};
       emit selection_requested(next);
     });
   };
-  choose(layer_, &Selection::layer);
+  choose(layer_, &Selection::slot);
   choose(head_, &Selection::head);
   connect(sides_, &QButtonGroup::idClicked, this,
           [this](int side) { emit selection_requested(selection_.with(kSides[side])); });
@@ -42,16 +42,16 @@ SelectionBar::SelectionBar() {
 
 void SelectionBar::present(const ModelShape& shape, const Selection& selection, bool has_queries) {
   selection_ = selection;
-  const LayerShape& selected = shape.layers[selection.layer];
+  const LayerShape& selected = shape.layers[selection.slot];
   QStringList layers;
-  for (const LayerShape& layer : shape.layers) layers << QString::number(layer.index);
+  for (const LayerShape& layer : shape.layers) layers << QString::number(to_int(layer.index));
   QStringList heads;
   for (int head = 0; head < selected.heads; ++head) {
     heads << (selected.heads == selected.kv_heads || selected.mla
                   ? QString::number(head)
                   : QString("%1 (KV %2)").arg(head).arg(selected.kv_head_of(head)));
   }
-  set_items(layer_, layers, selection.layer);
+  set_items(layer_, layers, to_int(selection.slot));
   set_items(head_, heads, selection.head);
   for (const Side side : kSides)
     sides_->button(static_cast<int>(side))->setText(title_of(side, selected));

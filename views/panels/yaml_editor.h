@@ -28,14 +28,14 @@ class YamlEditor : public QWidget {
  private:
   void apply();
   /// `line` counts from 1; 0 marks none.
-  void show_fault(int line, const QString& message);
+  void show_error(int line, const QString& message);
 
   Preset preset_;
-  std::string bulk_;  // the end of the text, which is too long to edit here
+  std::string hidden_tail_;  // the end of the text, which is too long to edit here
   ModelShape shape_;
   QPlainTextEdit* text_ = named("preset_yaml", code_box());
-  QLabel* bulk_note_ = named("bulk_note", plain_label());
-  Notice* fault_ = named("yaml_fault", new Notice(Notice::Tone::fault));
+  QLabel* hidden_tail_note_ = named("bulk_note", plain_label());
+  Notice* error_notice_ = named("yaml_fault", new Notice(Notice::Tone::error));
   QTimer pause_;
 };
 

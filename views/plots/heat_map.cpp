@@ -150,7 +150,7 @@ void HeatMap::paint_cells(QCPPainter& painter) const {
   for (int i = 0; i < std::ssize(pixels); ++i) {
     const double value = pixels[i];
     image.setPixel(i % size.width(), i / size.width(),
-                   std::isinf(value)            ? theme::kFault.rgb()
+                   std::isinf(value)            ? theme::kError.rgb()
                    : map_.scale.is_blank(value) ? blank
                                                 : gradient.color(value, scale_->dataRange(), log));
   }

@@ -73,7 +73,7 @@ void paint_lines(QCPPainter& painter, const Canvas& canvas, const VerticalLines&
 
 /// An infinite value has no place on the axis, so it is marked at the top.
 void paint_overflows(QCPPainter& painter, const Canvas& canvas, const Series& series) {
-  painter.setPen(QPen(theme::kFault, 2));
+  painter.setPen(QPen(theme::kError, 2));
   for (size_t i = 0; i < series.y.size(); ++i) {
     if (!std::isinf(series.y[i])) continue;
     const QPointF at(canvas.xAxis->coordToPixel(series.x[i]), canvas.axisRect()->top() + 6);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/deploy/cost/outlook.h"
+#include "core/deploy/cost/estimate_curves.h"
 #include "views/panels/deployment_form.h"
 #include "views/results/result_view.h"
 
@@ -14,13 +14,13 @@ class EstimateView : public ResultView {
   explicit EstimateView(const QString& device_name);
 
   DeploymentForm& form() { return *form_; }
-  /// After the unquantized plan, the outlook has one for each preset being compared.
-  void present(const Subject& subject, const Outlook& outlook);
+  /// After the unquantized plan, `curves` has one for each preset being compared.
+  void present(const Subject& subject, const EstimateCurves& curves);
 
  private:
   DeploymentForm* form_;
   QLabel* method_ = named("estimate_method", plain_label());
-  Notice* remarks_ = named("estimate_remarks", new Notice(Notice::Tone::warning));
+  Notice* notes_ = named("estimate_remarks", new Notice(Notice::Tone::warning));
   FigureTable* table_ = named("estimates", new FigureTable(FigureTable::Sorting::on));
   Plot* memory_ = named("estimated_memory", new Plot);
   Plot* decode_ = named("estimated_decode", new Plot);

@@ -11,8 +11,8 @@ class ModelView : public ResultView {
  public:
   ModelView();
 
-  /// Offers to load the model: above saved results, or in place of the content. An empty name takes
-  /// the offer back.
+  /// Offers to load the model: above saved results, or in place of the content. An empty name
+  /// takes the offer back.
   void ask_for_weights(const QString& model, bool has_results);
 
  signals:

@@ -25,10 +25,10 @@ void ResultView::set_subject(const Subject& subject, const std::string& provenan
 }
 
 HeatMap* ResultView::selecting(HeatMap* map) {
-  connect(map, &HeatMap::clicked, this, [this](int layer, int row) {
+  connect(map, &HeatMap::clicked, this, [this](int column, int row) {
     Selection next = focus_.selection;
-    const LayerShape& shape = focus_.plan.layers[layer].shape;
-    next.layer = layer;
+    next.slot = CacheSlot{column};
+    const LayerShape& shape = focus_.plan.layers[next.slot].shape;
     if (map_selection().row_in(shape) != row) {
       next.head = is_attention(map_selection().metric) ? row : row * (shape.heads / shape.kv_heads);
     }
@@ -40,14 +40,14 @@ HeatMap* ResultView::selecting(HeatMap* map) {
 Plot* ResultView::selecting(Plot* plot) {
   connect(plot, &Plot::clicked, this, [this](double x) {
     Selection next = focus_.selection;
-    next.layer = nearest_layer(x);
+    next.slot = nearest_slot(x);
     emit selection_requested(next);
   });
   return plot;
 }
 
-int ResultView::nearest_layer(double x) const {
-  return static_cast<int>(nearest_index(layer_positions(focus_.plan), x));
+CacheSlot ResultView::nearest_slot(double x) const {
+  return static_cast<CacheSlot>(nearest_index(layer_positions(focus_.plan), x));
 }
 
 Chart ResultView::with_selected_layer(Chart chart) const {

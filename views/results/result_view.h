@@ -22,7 +22,7 @@ struct Subject {
   int64_t tokens = 0;
   QString model;
 
-  const LayerPlan& layer() const { return plan.layers[selection.layer]; }
+  const LayerPlan& layer() const { return plan.layers[selection.slot]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }
   /// The same without Qt.
   Focus focus() const {
@@ -48,7 +48,7 @@ class ResultView : public QScrollArea {
   HeatMap* selecting(HeatMap* map);
   Plot* selecting(Plot* plot);
   /// For a chart over layers: the layer at an x, and the chart with the selected one marked.
-  int nearest_layer(double x) const;
+  CacheSlot nearest_slot(double x) const;
   Chart with_selected_layer(Chart chart) const;
 
   QVBoxLayout* column() const { return column_; }

@@ -12,7 +12,7 @@ ScalesView::ScalesView() {
       "preset");
   load_->setToolTip("Reads k_scale and v_scale from a model's folder");
   column()->addLayout(row_of({calibrate_, load_, forget_, nullptr}));
-  column()->addWidget(faults_);
+  column()->addWidget(fit_errors_);
   column()->addWidget(notes_);
   column()->addLayout(row_of({clipped_, flushed_}), 100);
   column()->addWidget(table_);
@@ -32,7 +32,7 @@ void ScalesView::present(const Subject& subject, const Analysis* analysis, bool 
   calibrate_->setEnabled(any_codec(&Codec::needs_fit, kSides));
   load_->setEnabled(any_codec(&Codec::has_fixed_scale, kSides));
   forget_->setEnabled(has_saved);
-  faults_->set_message(text(joined(subject.plan.faults, "\n")));
+  fit_errors_->set_message(text(joined(subject.plan.fit_errors, "\n")));
 
   const bool has_fixed =
       analysis != nullptr && any_codec(&Codec::has_fixed_scale, std::array{subject.selection.side});

@@ -11,7 +11,7 @@ class ScalesView : public ResultView {
  public:
   ScalesView();
 
-  /// `analysis` is null if the plan has faults. `has_saved` says whether the preset holds a
+  /// `analysis` is null if the plan has errors. `has_saved` says whether the preset holds a
   /// calibration.
   void present(const Subject& subject, const Analysis* analysis, bool has_saved);
 
@@ -25,7 +25,7 @@ class ScalesView : public ResultView {
     return focus().selection.with(nmse_of(focus().selection.side));
   }
 
-  Notice* faults_ = named("scale_faults", new Notice(Notice::Tone::fault));
+  Notice* fit_errors_ = named("scale_faults", new Notice(Notice::Tone::error));
   QLabel* notes_ = named("fit_notes", plain_label());
   QPushButton* calibrate_ = named("calibrate", new QPushButton("Calibrate on files…"));
   QPushButton* load_ = named("load_scales", new QPushButton("Load from a checkpoint…"));

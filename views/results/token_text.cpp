@@ -58,7 +58,7 @@ void TokenText::lay_out(int64_t first_token) {
     const double share = std::clamp(1 + std::log10(kl / darkest_kl_) / 2, 0.0, 1.0);
     QTextCharFormat format;
     format.setBackground(theme::translucent(
-        theme::kFault, 0.6 * std::pow(std::round(share * kShades) / kShades, 2)));
+        theme::kError, 0.6 * std::pow(std::round(share * kShades) / kShades, 2)));
     cursor.insertText(piece, format);
     ends_.push_back(cursor.position());
     if (!piece.isEmpty()) kl = 0;

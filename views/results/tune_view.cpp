@@ -22,13 +22,14 @@ TuneView::TuneView() {
   connect(use_, &QPushButton::clicked, this, [this] { choose(kChosen, 0); });
   connect(frontier_, &Plot::point_clicked, this, &TuneView::choose);
   connect(allocation_, &Plot::clicked, this, [this](double x) {
-    if (form_->isEnabled()) form_->toggle_pin(shape_.layers[nearest_layer(x)].index, shape_);
+    if (form_->isEnabled()) form_->toggle_pin(shape_.index_of(nearest_slot(x)), shape_);
   });
 }
 
 void TuneView::choose(int series, int index) {
   const std::shared_ptr<const Tuning> tuning = state_.tuning;  // which the signal may replace
-  if (series == kPredicted) emit preset_chosen(tuning->space->preset(tuning->frontier[index].pick));
+  if (series == kPredicted)
+    emit preset_chosen(tuning->space->preset(tuning->frontier[index].assignment));
   if (series == kBuiltIn) emit preset_chosen(tuning->built_ins[index].preset);
   if (series == kChosen) emit preset_chosen(tuning->chosen.value().preset);
 }

@@ -44,7 +44,7 @@ class TuneView : public ModelView {
   QPushButton* start_ = named("start_tuning", new QPushButton("Tune"));
   QPushButton* use_ = named("use_tuned", new QPushButton("Use the tuned plan"));
   QLabel* status_ = named("tune_status", plain_label());
-  Notice* problem_ = named("tune_problem", new Notice(Notice::Tone::fault));
+  Notice* problem_ = named("tune_problem", new Notice(Notice::Tone::error));
   Notice* warnings_ = named("tune_warnings", new Notice(Notice::Tone::warning));
   FigureTable* table_ = named("tune_figures", new FigureTable(FigureTable::Sorting::off));
   Plot* frontier_ = named("frontier", new Plot);

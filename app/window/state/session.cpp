@@ -50,7 +50,8 @@ void Session::open_file(const QString& file) {
 void Session::open_model(const ModelRequest& request) {
   load([request](const SharedCompute& compute, const Progress& progress) {
     Loaded loaded{Loaded::Kind::model,
-                  Workbench::open_model(compute, request, Reach::cache, progress), request.model};
+                  Workbench::open_model(compute, request, ModelOutput::cache, progress),
+                  request.model};
     loaded.notes = loaded.workbench->notes();
     if (request.text == sample_text() && !request.token_ids_file)
       loaded.notes.emplace_back("The text is the model-written sample.");
@@ -182,11 +183,11 @@ Selection Session::clamped(Selection selection) const {
     return std::max(0, std::min(value, static_cast<int>(count) - 1));
   };
   const bool has_tensors = workbench_->has_tensors();
-  selection.layer = within(selection.layer, shape().layers.size());
-  selection.head = within(selection.head, shape().layers[selection.layer].heads);
-  selection.query = within(
-      selection.query,
-      has_tensors ? workbench_->capture().layers[selection.layer].query_positions.size() : 0);
+  selection.slot = CacheSlot{within(to_int(selection.slot), shape().layers.size())};
+  selection.head = within(selection.head, shape().layers[selection.slot].heads);
+  selection.query =
+      within(selection.query,
+             has_tensors ? workbench_->capture().layers[selection.slot].query_positions.size() : 0);
   const bool has_errors = has_tensors || !workbench_->opened().results.errors.empty();
   return is_attention(selection.metric) && has_errors && !workbench_->has_queries()
              ? selection.with(nmse_of(selection.side))

@@ -51,7 +51,7 @@ Tab::State CompareTab::refresh() {
   const auto weights = session().result(
       Jobs::Kind::view, AttentionRequest{{}, plans_of(session().presets()), subject.selection});
   if (!weights) return State::waiting;
-  const CapturedLayer& layer = workbench().capture().layers[subject.selection.layer];
+  const CapturedLayer& layer = workbench().capture().layers[subject.selection.slot];
   std::vector<int64_t> query_tokens = layer.query_positions;
   for (int64_t& token : query_tokens) token += layer.first_token;
   view().present(subject, std::move(analyses), *weights, query_tokens);
@@ -90,7 +90,7 @@ ScalesTab::ScalesTab(Session& session) : ViewTab(session) {
 Tab::State ScalesTab::refresh() {
   const Subject subject = session().subject();
   const Answer<ErrorRequest> errors = session().errors(subject.active);
-  if (!errors && subject.plan.faults.empty()) return State::waiting;
+  if (!errors && subject.plan.fit_errors.empty()) return State::waiting;
   view().present(as_measured(subject, std::span(errors.get(), errors ? 1 : 0)), errors.get(),
                  !session().document().preset().calibrations.empty());
   return State::current;

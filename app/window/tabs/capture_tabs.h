@@ -39,7 +39,7 @@ struct RotationTab : ViewTab<RotationView> {
 struct ScalesTab : ViewTab<ScalesView> {
   explicit ScalesTab(Session& session);
   State refresh() override;
-  bool shows_faulty_plans() const override { return true; }
+  bool shows_plans_with_fit_errors() const override { return true; }
 };
 
 }  // namespace kvlens

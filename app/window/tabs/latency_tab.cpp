@@ -49,10 +49,11 @@ int LatencyTab::controls_height() const {
 Tab::State LatencyTab::refresh() {
   const std::vector<ResolvedPreset>& presets = session().presets();
   if (estimates()) {
-    const auto outlook = session().result(
-        Jobs::Kind::view, OutlookRequest{{}, presets_of(presets), estimated_->form().deployment()});
-    if (outlook) estimated_->present(session().subject(), *outlook);
-    return outlook ? State::current : State::waiting;
+    const auto curves = session().result(
+        Jobs::Kind::view,
+        EstimateCurvesRequest{{}, presets_of(presets), estimated_->form().deployment()});
+    if (curves) estimated_->present(session().subject(), *curves);
+    return curves ? State::current : State::waiting;
   }
   const auto timed =
       session().result(Jobs::Kind::view, TimingRequest{{}, presets, measured_->request()});

@@ -16,7 +16,7 @@ class LatencyTab : public Tab {
   QWidget* page() override { return pages_; }
   State refresh() override;
   void follow(const Loaded& loaded) override;
-  bool shows_faulty_plans() const override { return estimates(); }
+  bool shows_plans_with_fit_errors() const override { return estimates(); }
   int controls_height() const override;
 
  private:

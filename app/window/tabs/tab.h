@@ -25,7 +25,7 @@ class Tab : public QObject {
   virtual State refresh() = 0;
   virtual void follow(const Loaded& /*loaded*/) {}
   /// Whether it can show a plan whose saved scales cannot be used.
-  virtual bool shows_faulty_plans() const { return false; }
+  virtual bool shows_plans_with_fit_errors() const { return false; }
   /// The controls down to this far from its top stay usable while it waits.
   virtual int controls_height() const { return 0; }
   /// Presses what a person would, for a screenshot.

@@ -12,7 +12,7 @@ constexpr int kTypingMilliseconds = 400;
 SharedQuality measured_by_search(const Tuning& tuning, const Plan& plan) {
   if (!tuning.chosen) return nullptr;
   if (tuning.chosen->quality->plan.acts_like(plan)) return tuning.chosen->quality;
-  for (const Checked& built_in : tuning.built_ins) {
+  for (const MeasuredPlan& built_in : tuning.built_ins) {
     if (built_in.quality->plan.acts_like(plan)) return built_in.quality;
   }
   return nullptr;

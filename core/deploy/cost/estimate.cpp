@@ -15,13 +15,13 @@ bool splits(const LayerShape& layer, int gpus) {
 
 /// They follow the model's own, and negative indices do not count them.
 ModelShape with_draft_layers(ModelShape shape) {
-  const int count = shape.bulk.value_or(Bulk()).draft_layers;
+  const int count = shape.non_cache.value_or(NonCacheMemory()).draft_layers;
   if (count == 0)
     throw InputError("{}: its config names no layers for multi-token prediction", shape.name);
   const LayerShape last = shape.layers.back();
   for (int index = shape.layer_count; index < shape.layer_count + count; ++index) {
     LayerShape& draft = shape.layers.emplace_back(last);
-    draft.index = index;
+    draft.index = LayerIndex{index};
     draft.module_name =
         replace_all(last.module_name, fmt::format(".{}.", last.index), fmt::format(".{}.", index));
   }
@@ -38,7 +38,7 @@ bool can_split(const ModelShape& shape, int gpus) {
 Estimate::Estimate(const Preset& preset, const ModelShape& shape, Deployment deployment)
     : deployment_(std::move(deployment)),
       model_context_(shape.context),
-      is_state_unknown_(shape.is_hybrid && !shape.bulk),
+      is_state_unknown_(shape.is_hybrid && !shape.non_cache),
       shard_(resolve(preset, deployment_.drafts ? with_draft_layers(shape) : shape)),
       weight_bytes_(deployment_.weight_bytes) {
   if (shape.missing_layers() > 0) {
@@ -54,10 +54,11 @@ Estimate::Estimate(const Preset& preset, const ModelShape& shape, Deployment dep
     layer.shape.heads /= gpus;
     layer.shape.kv_heads = std::max(layer.shape.kv_heads / gpus, 1);
   }
-  const Bulk bulk = shape.bulk.value_or(Bulk());
-  state_bytes_ = ceil_div<int64_t>(bulk.state_bytes, gpus);
-  if (!weight_bytes_ && bulk.weight_bytes)
-    weight_bytes_ = *bulk.weight_bytes + (deployment_.drafts ? bulk.draft_weight_bytes : 0);
+  const NonCacheMemory non_cache = shape.non_cache.value_or(NonCacheMemory());
+  state_bytes_ = ceil_div<int64_t>(non_cache.state_bytes, gpus);
+  if (!weight_bytes_ && non_cache.weight_bytes)
+    weight_bytes_ =
+        *non_cache.weight_bytes + (deployment_.drafts ? non_cache.draft_weight_bytes : 0);
 }
 
 int64_t Estimate::batch_bytes(int64_t tokens) const {
@@ -110,8 +111,8 @@ PassCost Estimate::decode(int64_t tokens) const {
   return cost_of(shard_, {deployment_.batch, tokens, 1}, deployment_.gpu);
 }
 
-std::vector<Cost> Estimate::decode_attention_by_layer() const {
-  std::vector<Cost> costs;
+BySlot<Cost> Estimate::decode_attention_by_layer() const {
+  BySlot<Cost> costs;
   costs.reserve(shard_.layers.size());
   for (const LayerPlan& layer : shard_.layers) {
     costs.push_back(

@@ -50,7 +50,7 @@ class Estimate {
   /// One new token in each sequence.
   PassCost decode(int64_t tokens) const;
   /// At the deployment's context.
-  std::vector<Cost> decode_attention_by_layer() const;
+  BySlot<Cost> decode_attention_by_layer() const;
   /// One whole prompt.
   PassCost prefill(int64_t tokens) const;
 

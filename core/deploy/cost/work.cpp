@@ -107,7 +107,7 @@ void add_standard_attention(const Arithmetic& arithmetic, const Sizes& sizes, Wo
 
 void add_latent_attention(const LayerShape& shape, const Arithmetic& arithmetic, Pass pass,
                           const Sizes& sizes, Work& work) {
-  const Expansion head = shape.mla.value();
+  const MlaHeadDims head = shape.mla.value();
   if (head.key == 0) {
     throw InputError(
         "layer {}: the capture does not give MLA's head sizes; use the model's config.json instead",

@@ -2,7 +2,7 @@
 
 // Whose config a file is, and so whether an export may replace it.
 
-#include "core/deploy/engines/engine.h"
+#include "core/deploy/engines/registry.h"
 
 namespace kvlens {
 

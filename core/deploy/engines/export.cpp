@@ -92,12 +92,13 @@ void check_name(const Engine& engine, const fs::path& output) {
   if (engine.check_name != nullptr && !is_stream(output)) engine.check_name(output);
 }
 
-Offer servable_offer(const Plan& plan, const Engine& engine, const ExportOptions& options) {
-  if (const std::vector<std::string> obstacles = export_obstacles(plan, engine, options);
-      !obstacles.empty()) {
-    throw InputError("{}", refusal_of(engine, obstacles));
+EngineSetting servable_setting(const Plan& plan, const Engine& engine,
+                               const ExportOptions& options) {
+  if (const std::vector<std::string> blockers = export_blockers(plan, engine, options);
+      !blockers.empty()) {
+    throw InputError("{}", refusal_of(engine, blockers));
   }
-  return verdict_on(plan, engine, options).offer;
+  return check_compatibility(plan, engine, options).setting;
 }
 
 void write_all(const Export& prepared, const ExportOptions& options, const fs::path& output) {
@@ -121,28 +122,28 @@ void write_all(const Export& prepared, const ExportOptions& options, const fs::p
 
 }  // namespace
 
-std::vector<std::string> export_obstacles(const Plan& plan, const Engine& engine,
-                                          const ExportOptions& options) {
-  std::vector<std::string> obstacles = plan.faults;
-  if (obstacles.empty()) obstacles = verdict_on(plan, engine, options).differences;
+std::vector<std::string> export_blockers(const Plan& plan, const Engine& engine,
+                                         const ExportOptions& options) {
+  std::vector<std::string> blockers = plan.fit_errors;
+  if (blockers.empty()) blockers = check_compatibility(plan, engine, options).differences;
   if (plan.missing_layers > 0) {
-    obstacles.push_back(
+    blockers.push_back(
         fmt::format("the capture has only {} of {} layers; export against the model's config.json",
                     plan.layers.size(), plan.layers.size() + plan.missing_layers));
   }
-  return obstacles;
+  return blockers;
 }
 
-std::string refusal_of(const Engine& engine, const std::vector<std::string>& obstacles) {
-  return fmt::format("{} cannot serve this plan:\n- {}", engine.title, joined(obstacles, "\n- "));
+std::string refusal_of(const Engine& engine, const std::vector<std::string>& blockers) {
+  return fmt::format("{} cannot serve this plan:\n- {}", engine.title, joined(blockers, "\n- "));
 }
 
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,
                       const fs::path& output) {
-  const Offer offer = servable_offer(plan, engine, options);
-  if (output.empty()) return engine.write({plan, offer, options, engine.file_name, true});
+  const EngineSetting setting = servable_setting(plan, engine, options);
+  if (output.empty()) return engine.write({plan, setting, options, engine.file_name, true});
   check_name(engine, output);
-  return engine.write({plan, offer, options, output});
+  return engine.write({plan, setting, options, output});
 }
 
 void check_export_output(const Engine& engine, const ExportOptions& options, fs::path output) {
@@ -156,13 +157,14 @@ void check_export_output(const Engine& engine, const ExportOptions& options, fs:
 }
 
 Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options, fs::path output) {
-  const Offer offer = servable_offer(plan, engine, options);
+  const EngineSetting setting = servable_setting(plan, engine, options);
   if (std::error_code ignored; fs::is_directory(output, ignored)) {
     const ExportOptions keeping_nothing{options.vllm_fork, options.convention,
                                         options.tensor_parallel};
-    output /= engine.write({plan, offer, keeping_nothing, engine.file_name, true}).files[0].path;
+    output /= engine.write({plan, setting, keeping_nothing, engine.file_name, true}).files[0].path;
   }
-  const bool names_scales = may_name_scales(engine, output) && offer.codecs.key.has_static_scale();
+  const bool names_scales =
+      may_name_scales(engine, output) && setting.codecs.key.has_static_scale();
   if (!names_scales) {
     config_output(engine, options, output);
     check_name(engine, output);
@@ -173,7 +175,7 @@ Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options
     return is_stream(output) ? std::nullopt
                              : read_existing(companion_output(owner, options, path).path());
   };
-  Export prepared = engine.write({plan, offer, options, output, false, read_companion});
+  Export prepared = engine.write({plan, setting, options, output, false, read_companion});
   write_all(prepared, options, output);
   if (options.replaced && options.source && options.source->format == engine.name &&
       !is_source(options, output)) {

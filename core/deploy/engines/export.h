@@ -1,15 +1,15 @@
 #pragma once
 
-#include "core/deploy/engines/verdict.h"
+#include "core/deploy/engines/compatibility.h"
 
 namespace kvlens {
 
-/// `verdict_on`, and what else must hold before files are written for a plan.
-std::vector<std::string> export_obstacles(const Plan& plan, const Engine& engine,
-                                          const ExportOptions& options);
+/// `check_compatibility`, and what else must hold before files are written for a plan.
+std::vector<std::string> export_blockers(const Plan& plan, const Engine& engine,
+                                         const ExportOptions& options);
 
 /// "vLLM cannot serve this plan:", and a line for each obstacle.
-std::string refusal_of(const Engine& engine, const std::vector<std::string>& obstacles);
+std::string refusal_of(const Engine& engine, const std::vector<std::string>& blockers);
 
 /// The files that would go to `output` and beside it; with no `output`, under the engine's default
 /// names. Throws `InputError`, with the obstacles, if the engine would not do what the plan says.

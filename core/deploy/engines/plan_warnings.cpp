@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/deploy/engines/verdict.h"
+#include "core/deploy/engines/compatibility.h"
 #include "core/plan/preset/footprint.h"
 
 namespace kvlens {
@@ -52,7 +52,7 @@ std::string why_nothing_is_quantized(const Plan& plan, int64_t length) {
 }  // namespace
 
 std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
-  std::vector<std::string> warnings = plan.faults;
+  std::vector<std::string> warnings = plan.fit_errors;
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
   if (footprint(plan, length).quantized_values == 0 &&
       std::ranges::none_of(plan.layers, &LayerPlan::rounds_operands)) {
@@ -60,7 +60,7 @@ std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
                                    why_nothing_is_quantized(plan, length)));
   }
   for (const Caution& caution : kCautions) {
-    const std::vector<int> layers = layers_where(plan, [&](const LayerPlan& layer) {
+    const std::vector<LayerIndex> layers = layers_where(plan, [&](const LayerPlan& layer) {
       return !layer.ignored && std::ranges::any_of(kSides, [&](Side side) {
         return caution.applies(layer.codecs[side], layer.shape.dim[side], side);
       });
@@ -69,8 +69,8 @@ std::vector<std::string> plan_warnings(const Plan& plan, int64_t length) {
       warnings.push_back(fmt::format(fmt::runtime(caution.words), layer_list(layers)));
   }
   // A plan that uses none of vLLM's formats is not meant for it, and static scales go another way.
-  if (const Verdict vllm = verdict_on(plan, kVllm);
-      vllm.uses_offer && !vllm.offer.codecs.key.has_static_scale()) {
+  if (const Compatibility vllm = check_compatibility(plan, kVllm);
+      vllm.uses_setting && !vllm.setting.codecs.key.has_static_scale()) {
     for (const std::string& difference : vllm.differences) {
       warnings.push_back(fmt::format("vLLM cannot serve this plan: {}.", difference));
     }

@@ -7,18 +7,18 @@ namespace kvlens {
 ExportPreview preview_export(const Preset& preset, const ModelShape& shape, const Engine& engine,
                              const ExportOptions& options) {
   Plan plan = resolve(preset, shape);
-  ExportPreview preview{export_obstacles(plan, engine, options), {}, {}, {}};
-  const Offer offer = verdict_on(plan, engine, options).offer;
-  preview.is_for_fork = offer.needs_fork;
-  if (preview.obstacles.empty()) {
+  ExportPreview preview{export_blockers(plan, engine, options), {}, {}, {}};
+  const EngineSetting setting = check_compatibility(plan, engine, options).setting;
+  preview.needs_fork = setting.needs_fork;
+  if (preview.blockers.empty()) {
     try {
       preview.result = prepare_export(plan, engine, options);
     } catch (const InputError& error) {  // the source's other settings cannot be kept
-      preview.obstacles.emplace_back(error.what());
+      preview.blockers.emplace_back(error.what());
       return preview;
     }
     for (LayerPlan& layer : plan.layers) {
-      if (offer.becomes && layer.has_codec()) layer.codecs = {*offer.becomes, *offer.becomes};
+      if (setting.becomes && layer.has_codec()) layer.codecs = {*setting.becomes, *setting.becomes};
     }
     preview.served = plan;
   } else if (plan.missing_layers == 0) {

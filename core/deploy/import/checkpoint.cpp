@@ -29,7 +29,7 @@ void import_saved_recipe(const ImportJob& job) {
                                   "vLLM uses them unless the layer is in its skip list.");
   }
   std::ranges::move(saved.preset.ignore, std::back_inserter(job.preset().ignore));
-  std::ranges::move(saved.findings, std::back_inserter(job.result.findings));
+  std::ranges::move(saved.diagnostics, std::back_inserter(job.result.diagnostics));
 }
 
 bool has_weights(const fs::path& folder) {
@@ -54,9 +54,9 @@ bool import_checkpoint(const ImportJob& job) {
     for (Calibration& loaded : read_checkpoint_scales(folder, job.shape, codec))
       job.preset().calibrations.emplace_back(std::move(loaded));
   } else {
-    job.result.findings.push_back({*root.origin, line,
-                                   "The scales are missing: this folder has no weights. KV Lens "
-                                   "calibrates substitute scales on the capture."});
+    job.result.diagnostics.push_back({*root.origin, line,
+                                      "The scales are missing: this folder has no weights. KV Lens "
+                                      "calibrates substitute scales on the capture."});
   }
   return true;
 }

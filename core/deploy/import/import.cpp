@@ -4,7 +4,6 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/deploy/engines/common/parse_config.h"
 #include "core/deploy/engines/config_files.h"
 #include "core/deploy/import/checkpoint.h"
 #include "core/plan/preset/preset_library.h"
@@ -70,7 +69,7 @@ fs::path settings_file_in(const fs::path& folder) {
 Imported import_preset(SourceFile file, const ModelShape& shape) {
   const fs::path path = file.path;
   if (ending_of(path) == ".md") file.text = front_matter(file.text);
-  const YamlEntry root = parse_config(file);
+  const YamlEntry root = YamlEntry::parse(file.text, file.path);
   Imported result;
   if (root.has("kvlens")) {
     result.preset = parse_preset(file.text, file.path, builtin_presets(shape), &result.lines);

@@ -12,7 +12,7 @@ namespace kvlens {
 /// A cache to fill with synthetic numbers; by default Llama-3-8B's.
 struct BenchmarkShape {
   int layers = 32;
-  LayerShape layer{0, "", 32, 8, {128, 128}, {0.088388348F}};
+  LayerShape layer{{}, "", 32, 8, {128, 128}, {0.088388348F}};
   int64_t tokens = 32768;
   std::optional<int> batch{};
 

@@ -81,10 +81,10 @@ LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend, const Latency& save
       device_name_(saved.device_name),
       copy_(saved.copy) {
   const auto learn = [&](const Plan& plan, const PlanLatency& times) {
-    for (size_t i = 0; i < plan.layers.size(); ++i)
-      known_[{kind_of(plan.layers[i]), saved.request.workload}] = times.layers[i];
+    for (const CacheSlot slot : plan.layers.indices())
+      known_[{kind_of(plan.layers[slot]), saved.request.workload}] = times.layers[slot];
     for (size_t i = 0; i < saved.curve.size(); ++i)
-      known_[{kind_of(plan.layers[times.typical_layer]), saved.curve[i]}] = times.curve[i];
+      known_[{kind_of(plan.layers[times.typical_slot]), saved.curve[i]}] = times.curve[i];
   };
   learn(all_ignored(plans.front()), saved.unquantized);
   for (size_t i = 0; i < plans.size(); ++i) learn(plans[i], saved.plans[i]);
@@ -112,7 +112,7 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
   const auto typical = std::ranges::max_element(plan.layers, {}, [&](const LayerPlan& layer) {
     return std::tuple(layer.is_coded(), layer.shape.attention.window == 0, counts[kind_of(layer)]);
   });
-  PlanLatency result{static_cast<size_t>(typical - plan.layers.begin()), {}, {}};
+  PlanLatency result{plan.layers.index_at(typical), {}, {}};
   for (const Workload workload : latency.curve)
     result.curve.push_back(timed(*typical, workload, progress));
   for (const LayerPlan& layer : plan.layers)
@@ -120,8 +120,8 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
   return result;
 }
 
-std::optional<std::string> LatencyMeter::obstacle(const LayerPlan& layer, Workload workload,
-                                                  const Progress& progress) {
+std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, Workload workload,
+                                                        const Progress& progress) {
   if (!can_time()) return "the study does not have them";
   const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
   if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
@@ -147,7 +147,7 @@ const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workloa
                                         const Progress& progress) {
   const Kind kind = kind_of(layer);
   if (const auto found = known_.find({kind, workload}); found != known_.end()) return found->second;
-  LayerLatency latency{.gap = obstacle(layer, workload, progress).value_or("")};
+  LayerLatency latency{.gap = why_untimeable(layer, workload, progress).value_or("")};
   progress.step({});
   try {
     if (latency.gap.empty()) {

@@ -37,9 +37,9 @@ struct LatencyRequest {
 };
 
 struct PlanLatency {
-  size_t typical_layer = 0;          ///< the first of the commonest kind that it quantizes
-  std::vector<LayerLatency> curve;   ///< of that layer
-  std::vector<LayerLatency> layers;  ///< at the request's workload; ignored ones hold bfloat16
+  CacheSlot typical_slot{};         ///< the first of the commonest kind that it quantizes
+  std::vector<LayerLatency> curve;  ///< of the layer in that slot
+  BySlot<LayerLatency> layers;      ///< at the request's workload; ignored ones hold bfloat16
 
   /// Each quartile and the bytes, summed over the layers; nothing if one of them is missing.
   std::optional<Timing> total(Operation operation) const;
@@ -82,8 +82,8 @@ class LatencyMeter {
 
   PlanLatency measure(const Plan& plan, const Latency& latency, const Progress& progress);
   const LayerLatency& timed(const LayerPlan& layer, Workload workload, const Progress& progress);
-  std::optional<std::string> obstacle(const LayerPlan& layer, Workload workload,
-                                      const Progress& progress);
+  std::optional<std::string> why_untimeable(const LayerPlan& layer, Workload workload,
+                                            const Progress& progress);
 
   std::shared_ptr<Backend> backend_;
   Device device_;

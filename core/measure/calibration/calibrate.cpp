@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/plan/fit/fitting.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 #include "core/plan/preset/plan.h"
 
 namespace kvlens {
@@ -43,7 +43,7 @@ Calibration provenance_of(std::span<const CalibrationText> texts) {
   std::vector<std::string> sources;
   for (const CalibrationText& text : texts) {
     sources.push_back(fmt::format("{} ({} tokens)", text.name, text.capture.tokens));
-    calibration.texts.push_back(TokenDigests(text.capture.text_identity()).print());
+    calibration.texts.push_back(TextOverlap(text.capture.text_identity()).fingerprint());
   }
   calibration.source = joined(sources);
   return calibration;
@@ -88,18 +88,18 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
   const Calibration provenance = provenance_of(texts);
   for (const Side side : kSides) {
     std::map<Codec, Calibration> by_codec;
-    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-      const Codec& codec = plan.layers[layer].codecs[side];
+    for (const CacheSlot slot : plan.layers.indices()) {
+      const Codec& codec = plan.layers[slot].codecs[side];
       if (!codec.needs_fit()) continue;
-      progress.step(fmt::format("Calibrating the {}s", name_of(side)), static_cast<int64_t>(layer),
+      progress.step(fmt::format("Calibrating the {}s", name_of(side)), to_int(slot),
                     std::ssize(plan.layers));
       std::vector<FitSample> samples;
       for (const CalibrationText& text : texts) {
-        const CapturedLayer& captured = text.capture.layers[layer];
+        const CapturedLayer& captured = text.capture.layers[slot];
         samples.push_back(sample_of(captured, side, captured.tokens(), backend));
       }
-      by_codec.try_emplace(codec, provenance).first->second.layers[plan.layers[layer].shape.index] =
-          fit_codec(codec, site_of(texts[0].capture.layers[layer], side), samples);
+      by_codec.try_emplace(codec, provenance).first->second.layers[plan.layers[slot].shape.index] =
+          fit_codec(codec, site_of(texts[0].capture.layers[slot], side), samples);
     }
     for (auto& [codec, calibration] : by_codec) {
       calibration.side = side;

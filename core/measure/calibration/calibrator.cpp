@@ -5,7 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/measure/calibration/calibrate.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
 namespace {
@@ -20,9 +20,10 @@ Passage truncated(Passage text, int64_t tokens, const ModelFiles& model) {
 /// The sample, unless the passage runs into that sooner than into the anthology.
 Passage text_to_fit_on(const ModelFiles& model, const Passage& passage, int64_t spare) {
   if (!model.tokenizer) return truncated(passage, spare, model);
-  const TokenDigests judged(passage.ids);
+  const TextOverlap judged(passage.ids);
   const auto first_overlap = [&](const Passage& text) {
-    const std::vector<TokenRange> seen = judged.seen_by(std::array{TokenDigests(text.ids).print()});
+    const std::vector<TokenRange> seen =
+        judged.seen_by(std::array{TextOverlap(text.ids).fingerprint()});
     return seen.empty() ? passage.size() : seen.front().begin;
   };
   Passage sample = truncated(model.tokenized(sample_text(), kSampleName), kMostTokens, model);
@@ -55,7 +56,8 @@ std::vector<SharedCalibration> calibrations_in_use(const Plan& plan) {
 Calibrator::Calibrator(LanguageModel& model, const Passage& passage, int64_t spare)
     : model_(model), text_(text_to_fit_on(model.files(), passage, spare)) {}
 
-const SharedCalibration& Calibrator::of(Side side, const Codec& codec, const Progress& progress) {
+const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& codec,
+                                                     const Progress& progress) {
   if (const auto found = made_.find({side, codec}); found != made_.end()) return found->second;
   for (const auto& [key, known] : made_) {
     if (key.first != side || fitted_like(key.second) != fitted_like(codec)) continue;
@@ -79,20 +81,20 @@ Plan Calibrator::completed(Plan plan, const Progress& progress) {
   for (LayerPlan& layer : plan.layers) {
     for (const Side side : kSides) {
       if (!layer.ignored && layer.codecs[side].needs_fit() && !layer.calibrations[side])
-        layer.calibrations[side] = of(side, layer.codecs[side], progress);
+        layer.calibrations[side] = calibration_for(side, layer.codecs[side], progress);
     }
   }
   return plan;
 }
 
-std::vector<TextPrint> calibration_texts_of(const Plan& plan) {
-  std::set<TextPrint> texts;
+std::vector<TextFingerprint> calibration_texts_of(const Plan& plan) {
+  std::set<TextFingerprint> texts;
   for (const SharedCalibration& saved : calibrations_in_use(plan))
     texts.insert(saved->texts.begin(), saved->texts.end());
   return {texts.begin(), texts.end()};
 }
 
-bool set_aside(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text) {
+bool skip_calibrations(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text) {
   std::vector<SharedCalibration> unfair = calibrations_in_use(plan);
   std::erase_if(unfair, [&](const SharedCalibration& saved) { return !saw_the_text(*saved); });
   for (LayerPlan& layer : plan.layers) {

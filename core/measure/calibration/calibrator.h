@@ -15,7 +15,7 @@ class Calibrator {
   Calibrator(LanguageModel& model, const Passage& passage, int64_t spare);
 
   /// For every layer. Throws `InputError` if there are no tokens to fit on.
-  const SharedCalibration& of(Side side, const Codec& codec, const Progress& progress);
+  const SharedCalibration& calibration_for(Side side, const Codec& codec, const Progress& progress);
 
   /// Gives each quantized side that needs a calibration, and has none, this one's.
   Plan completed(Plan plan, const Progress& progress);
@@ -31,11 +31,11 @@ class Calibrator {
 };
 
 /// What the layers that are not ignored were calibrated on.
-std::vector<TextPrint> calibration_texts_of(const Plan& plan);
+std::vector<TextFingerprint> calibration_texts_of(const Plan& plan);
 
 /// Removes from the plan the calibrations that pass the test. Returns whether any did.
-bool set_aside(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text);
-constexpr const char* kSetAsideNote =
+bool skip_calibrations(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text);
+constexpr const char* kSkippedCalibrationNote =
     "The saved calibration is set aside, as it saw this very text.";
 
 /// A sentence for each source of the calibrations that the plan's quantized layers use.

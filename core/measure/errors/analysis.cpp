@@ -26,12 +26,12 @@ template <typename Tolerated>
 void warn_of_loss(const Analysis& analysis, std::vector<double> ScaleReport::*shares,
                   std::string_view loss, Tolerated tolerated, std::vector<std::string>& warnings) {
   for (const Side side : kSides) {
-    std::vector<int> layers;
+    std::vector<LayerIndex> layers;
     double most = 0;
     std::string worst;
-    for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
-      const LayerPlan& layer = analysis.plan.layers[i];
-      const ScaleReport& report = analysis.if_quantized[i].scales[side];
+    for (const CacheSlot slot : analysis.plan.layers.indices()) {
+      const LayerPlan& layer = analysis.plan.layers[slot];
+      const ScaleReport& report = analysis.if_quantized[slot].scales[side];
       const auto head = std::ranges::max_element(report.*shares);
       if (layer.ignored || head == (report.*shares).end() || *head <= tolerated(layer.codecs[side]))
         continue;
@@ -93,19 +93,19 @@ std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErr
   return heads;
 }
 
-LayerErrors Analysis::errors(size_t layer) const {
-  if (plan.layers[layer].quantized()) return if_quantized[layer];
+LayerErrors Analysis::errors(CacheSlot slot) const {
+  if (plan.layers[slot].quantized()) return if_quantized[slot];
   LayerErrors none;
-  for (const Metric metric : kMetrics) none[metric].resize(if_quantized[layer][metric].size());
-  none.first_token_share = if_quantized[layer].first_token_share;
+  for (const Metric metric : kMetrics) none[metric].resize(if_quantized[slot][metric].size());
+  none.first_token_share = if_quantized[slot].first_token_share;
   none.logit_bias = none.logit_variance = std::vector<double>(none.first_token_share.size());
   return none;
 }
 
 std::optional<double> Analysis::mean(Metric metric) const {
   std::vector<double> layers;
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (const auto mean = errors(layer).mean(metric)) layers.push_back(*mean);
+  for (const CacheSlot slot : plan.layers.indices()) {
+    if (const auto mean = errors(slot).mean(metric)) layers.push_back(*mean);
   }
   return mean_of(layers);
 }
@@ -113,21 +113,21 @@ std::optional<double> Analysis::mean(Metric metric) const {
 std::optional<double> Analysis::mean_where_quantized(
     std::vector<double> LayerErrors::*figure) const {
   std::vector<double> heads;
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (plan.layers[layer].quantized())
-      std::ranges::copy(if_quantized[layer].*figure, std::back_inserter(heads));
+  for (const CacheSlot slot : plan.layers.indices()) {
+    if (plan.layers[slot].quantized())
+      std::ranges::copy(if_quantized[slot].*figure, std::back_inserter(heads));
   }
   return mean_of(heads);
 }
 
 std::vector<std::string> Analysis::warnings() const {
   std::vector<std::string> all;
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    for (const Overflow& overflow : errors(layer).overflows) {
+  for (const CacheSlot slot : plan.layers.indices()) {
+    for (const Overflow& overflow : errors(slot).overflows) {
       all.push_back(fmt::format(
           "Overflow in layer {}, head {}, token {}{}: the {} is too large for its codec to "
           "store, so its error is infinite.",
-          plan.layers[layer].shape.index, overflow.head, overflow.first_token,
+          plan.layers[slot].shape.index, overflow.head, overflow.first_token,
           overflow.count > 1 ? fmt::format(" and {} more", overflow.count - 1) : "",
           name_of(overflow.side)));
     }
@@ -146,19 +146,21 @@ std::vector<std::string> Analysis::warnings() const {
 }
 
 std::vector<std::string> Analysis::fit_notes() const {
-  std::map<std::string, BySide<std::vector<int>>> layers_by_note;
-  for (size_t i = 0; i < plan.layers.size(); ++i) {
+  std::map<std::string, BySide<std::vector<LayerIndex>>> layers_by_note;
+  for (const CacheSlot slot : plan.layers.indices()) {
     for (const Side side : kSides) {
-      const std::string note = describe(if_quantized[i].scales[side].use, plan.layers[i], side);
-      if (!note.empty() && !plan.layers[i].ignored)
-        layers_by_note[note][side].push_back(plan.layers[i].shape.index);
+      const std::string note =
+          describe(if_quantized[slot].scales[side].use, plan.layers[slot], side);
+      if (!note.empty() && !plan.layers[slot].ignored)
+        layers_by_note[note][side].push_back(plan.layers[slot].shape.index);
     }
   }
-  const std::vector<int> all =
+  const std::vector<LayerIndex> all =
       layers_where(plan, [](const LayerPlan& layer) { return layer.quantized(); });
   std::vector<std::string> notes;
   for (const auto& [note, layers] : layers_by_note) {
-    const auto add = [&, &words = note](std::string_view sides, const std::vector<int>& some) {
+    const auto add = [&, &words = note](std::string_view sides,
+                                        const std::vector<LayerIndex>& some) {
       if (!some.empty())
         notes.push_back(
             fmt::format("{}{}: {}.", sides, some == all ? "" : " of " + layer_list(some), words));
@@ -172,11 +174,11 @@ std::vector<std::string> Analysis::fit_notes() const {
 std::optional<RateDistortion> rate_distortion(const Analysis& analysis, Side side) {
   Footprint size;
   std::vector<double> errors;
-  for (size_t i = 0; i < analysis.plan.layers.size(); ++i) {
-    const LayerPlan& layer = analysis.plan.layers[i];
+  for (const CacheSlot slot : analysis.plan.layers.indices()) {
+    const LayerPlan& layer = analysis.plan.layers[slot];
     if (layer.ignored || !layer.codecs[side].is_lossy()) continue;
     size += footprint(layer, side, analysis.plan.keep, analysis.tokens);
-    errors.push_back(analysis.if_quantized[i].mean(nmse_of(side)).value_or(0));
+    errors.push_back(analysis.if_quantized[slot].mean(nmse_of(side)).value_or(0));
   }
   if (errors.empty()) return std::nullopt;
   return RateDistortion{size.bits_per_value(), mean_of(errors).value_or(0)};

@@ -64,11 +64,11 @@ std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErr
 struct Analysis {
   Plan plan;
   int64_t tokens = 0;
-  std::vector<LayerErrors> if_quantized;  ///< in step with `plan.layers`, ignored ones included
-  std::string device{};                   ///< that measured it
+  BySlot<LayerErrors> if_quantized;  ///< ignored layers included
+  std::string device{};              ///< that measured it
 
   /// What the plan really does: zero for an ignored layer.
-  LayerErrors errors(size_t layer) const;
+  LayerErrors errors(CacheSlot slot) const;
   /// The mean of `errors` over the layers.
   std::optional<double> mean(Metric metric) const;
   /// Of a figure such as `logit_bias`, over the heads of all quantized layers.

@@ -92,38 +92,38 @@ Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backe
       backend_(std::move(backend)),
       device_(backend_->device_name()),
       text_(capture_->text_identity()),
-      residence_(*capture_, *backend_) {}
+      device_layers_(*capture_, *backend_) {}
 
-FitUse Analyzer::fit_use(size_t layer, const LayerPlan& plan, Side side) const {
-  return kvlens::fit_use(plan, side, capture_->layers[layer], text_);
+FitUse Analyzer::fit_use(CacheSlot slot, const LayerPlan& plan, Side side) const {
+  return kvlens::fit_use(plan, side, capture_->layers[slot], text_);
 }
 
-const Fit& Analyzer::fit(size_t layer, const LayerPlan& plan, Side side) {
+const Fit& Analyzer::fit(CacheSlot slot, const LayerPlan& plan, Side side) {
   static const Fit nothing;
   const Codec& codec = plan.codecs[side];
   if (!codec.needs_fit()) return nothing;
-  const FitUse use = fit_use(layer, plan, side);
+  const FitUse use = fit_use(slot, plan, side);
   if (use.origin != FitOrigin::capture) return plan.calibrations[side]->layers.at(plan.shape.index);
   if (use.judged_from == 0)
     throw InputError("layer {} has too few tokens to calibrate a codec and still measure its error",
                      plan.shape.index);
-  const std::tuple key{layer, side, codec};
+  const std::tuple key{slot, side, codec};
   if (const auto found = own_fits_.find(key); found != own_fits_.end()) return found->second;
   return own_fits_[key] =
-             fit_on_start(codec, capture_->layers[layer], side, use.judged_from, *backend_);
+             fit_on_start(codec, capture_->layers[slot], side, use.judged_from, *backend_);
 }
 
-FittedCodec Analyzer::fitted(size_t layer, const LayerPlan& plan, Side side) {
-  const Fit& frozen = fit(layer, plan, side);
+FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
+  const Fit& frozen = fit(slot, plan, side);
   try {
-    return {plan.codecs[side], site_of(capture_->layers[layer], side), frozen};
+    return {plan.codecs[side], site_of(capture_->layers[slot], side), frozen};
   } catch (const InputError& error) {
     throw InputError("layer {}, {}s: {}", plan.shape.index, name_of(side), error.what());
   }
 }
 
-Tensor Analyzer::rounded_queries(size_t layer, Operand operand) {
-  const Tensor queries = backend_->to_host(capture_->layers[layer].queries);
+Tensor Analyzer::rounded_queries(CacheSlot slot, Operand operand) {
+  const Tensor queries = backend_->to_host(capture_->layers[slot].queries);
   const auto [heads, count, dim] = queries.extent;
   Tensor rounded = host_tensor(DType::float32, queries.extent);
   for (int64_t row = 0; row < heads * count; ++row) {
@@ -138,100 +138,103 @@ Tensor Analyzer::rounded_queries(size_t layer, Operand operand) {
   return rounded;
 }
 
-Analyzer::TensorKey Analyzer::tensor_key(size_t layer, const Plan& plan, Side side) const {
-  const LayerPlan& planned = plan.layers[layer];
+Analyzer::TensorKey Analyzer::tensor_key(CacheSlot slot, const Plan& plan, Side side) const {
+  const LayerPlan& planned = plan.layers[slot];
   const SharedCalibration& saved = planned.calibrations[side];
   return {
-      layer,
+      slot,
       side,
-      {planned.codecs[side], keep_of(planned.codecs[side], plan.keep),
-       fit_use(layer, planned, side), saved ? saved->layers.at(planned.shape.index).digest() : 0}};
+      {planned.codecs[side], keep_of(planned.codecs[side], plan.keep), fit_use(slot, planned, side),
+       saved ? saved->layers.at(planned.shape.index).digest() : 0}};
 }
 
-Analyzer::AttentionKey Analyzer::attention_key(size_t layer, const Plan& plan) const {
-  return {layer, std::get<SideKey>(tensor_key(layer, plan, Side::key)),
-          std::get<SideKey>(tensor_key(layer, plan, Side::value)), plan.layers[layer].arithmetic};
+Analyzer::AttentionKey Analyzer::attention_key(CacheSlot slot, const Plan& plan) const {
+  return {slot, std::get<SideKey>(tensor_key(slot, plan, Side::key)),
+          std::get<SideKey>(tensor_key(slot, plan, Side::value)), plan.layers[slot].arithmetic};
 }
 
 Analysis Analyzer::analyze(const Plan& plan, const Progress& progress) {
   plan.check_fits();
-  making_room([&] { measure(plan, progress); });
+  retry_on_oom([&] { measure(plan, progress); });
   return remembered(plan).value();
 }
 
 /// Finishes one layer before the next, so that a layer that streams is copied once.
 void Analyzer::measure(const Plan& plan, const Progress& progress) {
-  std::vector<size_t> unknown;
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (!attention_errors_.contains(attention_key(layer, plan))) unknown.push_back(layer);
+  std::vector<CacheSlot> unknown;
+  for (const CacheSlot slot : plan.layers.indices()) {
+    if (!attention_errors_.contains(attention_key(slot, plan))) unknown.push_back(slot);
   }
   for (int64_t i = 0; i < std::ssize(unknown); ++i) {
-    const size_t layer = unknown[i];
-    const Progress step = progress.within("Measuring the error", static_cast<int64_t>(layer),
-                                          std::ssize(plan.layers));
-    resident(layer);
-    if (i + 1 < std::ssize(unknown)) residence_.expect(unknown[i + 1]);
-    for (const Side side : kSides) sweep(plan, layer, side, step);
+    const CacheSlot slot = unknown[i];
+    const Progress step =
+        progress.within("Measuring the error", to_int(slot), std::ssize(plan.layers));
+    resident(slot);
+    if (i + 1 < std::ssize(unknown)) device_layers_.prefetch(unknown[i + 1]);
+    for (const Side side : kSides) sweep(plan, slot, side, step);
     step.step({});
-    LayerErrors errors = attention_errors(layer, plan.layers[layer], plan.keep);
+    LayerErrors errors = attention_errors(slot, plan.layers[slot], plan.keep);
     const std::scoped_lock lock(mutex_);
-    attention_errors_[attention_key(layer, plan)] = std::move(errors);
+    attention_errors_[attention_key(slot, plan)] = std::move(errors);
   }
 }
 
 /// Later layers of the same kind go through the backend along with `first`, if they are at hand.
-void Analyzer::sweep(const Plan& plan, size_t first, Side side, const Progress& progress) {
-  const auto is_known = [&](size_t layer) {
-    return tensor_errors_.contains(tensor_key(layer, plan, side));
+void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress) {
+  const auto is_known = [&](CacheSlot slot) {
+    return tensor_errors_.contains(tensor_key(slot, plan, side));
   };
-  const auto kind_of = [&](size_t layer) {
-    const Tensor& tensor = capture_->layers[layer].cache[side];
-    const Codec& codec = plan.layers[layer].codecs[side];
+  const auto kind_of = [&](CacheSlot slot) {
+    const Tensor& tensor = capture_->layers[slot].cache[side];
+    const Codec& codec = plan.layers[slot].codecs[side];
     // A fit or a layer's own RoPE would give the layers different tables.
     const bool is_shared = !codec.needs_fit() && !has_transform_besides_rotation(codec);
-    return std::tuple(codec, tensor.dtype, tensor.extent, is_shared ? 0 : layer + 1);
+    return std::tuple(codec, tensor.dtype, tensor.extent,
+                      is_shared ? std::nullopt : std::optional(slot));
   };
   if (is_known(first)) return;
   progress.step({});
   const LayerPlan& planned = plan.layers[first];
   const Codec& codec = planned.codecs[side];
-  const auto part_of = [&](size_t layer) {
-    return JudgedPart(resident(layer), side, keep_of(codec, plan.keep),
+  const auto part_of = [&](CacheSlot slot) {
+    return JudgedPart(resident(slot), side, keep_of(codec, plan.keep),
                       fit_use(first, planned, side));
   };
 
   const JudgedPart part = part_of(first);
   const Extent extent = capture_->layers[first].cache[side].extent;
   std::vector<TensorView> batch{part.view};
-  for (size_t layer = first + 1;
-       layer < plan.layers.size() && residence_.stays(layer) && kind_of(layer) == kind_of(first) &&
-       !is_known(layer) && std::ssize(batch) * extent.elements() < kValuesPerSweep;
-       ++layer) {
-    batch.push_back(part_of(layer).view);
+  for (CacheSlot slot = next_slot(first);
+       slot < plan.layers.end_index() && device_layers_.stays(slot) &&
+       kind_of(slot) == kind_of(first) && !is_known(slot) &&
+       std::ssize(batch) * extent.elements() < kValuesPerSweep;
+       slot = next_slot(slot)) {
+    batch.push_back(part_of(slot).view);
   }
   const std::vector<HeadSums> sums =
       codec.is_lossy()
           ? backend_->sweep(fitted(first, planned, side).from(0, part.first), batch, part.quantized)
           : std::vector<HeadSums>(batch.size() * extent.heads);
   for (size_t i = 0; i < batch.size(); ++i) {
-    TensorErrors errors = tensor_errors(first + i, side, plan,
-                                        std::span(sums).subspan(i * extent.heads, extent.heads));
+    const auto slot = static_cast<CacheSlot>(to_int(first) + i);
+    TensorErrors errors =
+        tensor_errors(slot, side, plan, std::span(sums).subspan(i * extent.heads, extent.heads));
     const std::scoped_lock lock(mutex_);
-    tensor_errors_[tensor_key(first + i, plan, side)] = std::move(errors);
+    tensor_errors_[tensor_key(slot, plan, side)] = std::move(errors);
   }
 }
 
-Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Plan& plan,
+Analyzer::TensorErrors Analyzer::tensor_errors(CacheSlot slot, Side side, const Plan& plan,
                                                std::span<const HeadSums> sums) {
-  const LayerPlan& planned = plan.layers[layer];
+  const LayerPlan& planned = plan.layers[slot];
   const Codec& codec = planned.codecs[side];
-  TensorErrors errors{{}, {}, {fit_use(layer, planned, side)}};
+  TensorErrors errors{{}, {}, {fit_use(slot, planned, side)}};
   if (codec.has_fixed_scale()) {
     const auto [least, greatest] = std::ranges::minmax(
-        codec.observes_range() ? fit(layer, planned, side).scale : std::vector{1.0F});
+        codec.observes_range() ? fit(slot, planned, side).scale : std::vector{1.0F});
     errors.scales.least_scale = least;
     errors.scales.greatest_scale = greatest;
-    const JudgedPart part(resident(layer), side, keep_of(codec, plan.keep), errors.scales.use);
+    const JudgedPart part(resident(slot), side, keep_of(codec, plan.keep), errors.scales.use);
     const auto values =
         static_cast<double>(std::max<int64_t>(part.quantized.size(), 1) * part.view.extent.dim);
     for (const HeadSums& head : sums) {
@@ -242,42 +245,41 @@ Analyzer::TensorErrors Analyzer::tensor_errors(size_t layer, Side side, const Pl
   // Attention reads the fitted tokens too, so an overflow among them must be named as well.
   std::vector<HeadSums> unjudged(sums.size());
   if (const int64_t count = errors.scales.use.judged_from; count > 0) {
-    unjudged = backend_->sweep(fitted(layer, planned, side),
-                               std::array{resident(layer).cache[side].tokens(0, count)},
-                               resident(layer).quantized_tokens(keep_of(codec, plan.keep)));
+    unjudged = backend_->sweep(fitted(slot, planned, side),
+                               std::array{resident(slot).cache[side].tokens(0, count)},
+                               resident(slot).quantized_tokens(keep_of(codec, plan.keep)));
   }
   for (int head = 0; head < std::ssize(sums); ++head) {
     errors.nmse.push_back(infinite_if_nan(sums[head].nmse()));
     if (std::isfinite(sums[head].error + unjudged[head].error)) continue;
     // Rare, so the sweep does not track places; look again at this head alone.
     const std::vector<double> by_token =
-        head_errors(head_sample(*this, plan, layer, side, head)).by_token.error;
+        head_errors(head_sample(*this, plan, slot, side, head)).by_token.error;
     const auto overflows = [](double error) { return error > kLargestSummable; };
     const auto first = std::ranges::find_if(by_token, overflows);
     if (first == by_token.end()) continue;
-    errors.overflows.push_back({side, head,
-                                resident(layer).first_token + (first - by_token.begin()),
+    errors.overflows.push_back({side, head, resident(slot).first_token + (first - by_token.begin()),
                                 std::ranges::count_if(by_token, overflows)});
   }
   return errors;
 }
 
-LayerErrors Analyzer::attention_errors(size_t layer, const LayerPlan& plan, Keep keep) {
-  const CapturedLayer captured = resident(layer);
+LayerErrors Analyzer::attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep) {
+  const CapturedLayer captured = resident(slot);
   if (!captured.queries) return {};
   BySide<Keep> kept;
   BySide<Tensor> decoded = captured.cache;
   int64_t judged_from = 0;
   for (const Side side : kSides) {
     kept[side] = captured.local(keep_of(plan.codecs[side], keep));
-    judged_from = std::max(judged_from, fit_use(layer, plan, side).judged_from);
+    judged_from = std::max(judged_from, fit_use(slot, plan, side).judged_from);
     if (plan.codecs[side].is_lossy())
-      decoded[side] = backend_->round_trip(fitted(layer, plan, side), decoded[side]);
+      decoded[side] = backend_->round_trip(fitted(slot, plan, side), decoded[side]);
   }
   AttentionProblem problem = attention_problem(captured, plan.shape, decoded, kept);
   problem.probabilities = plan.arithmetic.probabilities;
   const Tensor queries = plan.arithmetic.queries.is_lossy()
-                             ? backend_->to_device(rounded_queries(layer, plan.arithmetic.queries))
+                             ? backend_->to_device(rounded_queries(slot, plan.arithmetic.queries))
                              : Tensor();
   problem.rounded_queries = queries;
 
@@ -288,32 +290,32 @@ LayerErrors Analyzer::attention_errors(size_t layer, const LayerPlan& plan, Keep
   return errors;
 }
 
-std::optional<LayerErrors> Analyzer::remembered(size_t layer, const Plan& plan) const {
-  const auto attention = attention_errors_.find(attention_key(layer, plan));
+std::optional<LayerErrors> Analyzer::remembered(CacheSlot slot, const Plan& plan) const {
+  const auto attention = attention_errors_.find(attention_key(slot, plan));
   if (attention == attention_errors_.end()) return std::nullopt;
   LayerErrors errors = attention->second;
   for (const Side side : kSides) {
-    const TensorErrors& tensor = tensor_errors_.at(tensor_key(layer, plan, side));
+    const TensorErrors& tensor = tensor_errors_.at(tensor_key(slot, plan, side));
     errors[nmse_of(side)] = tensor.nmse;
     errors.scales[side] = tensor.scales;
     errors.overflows.insert(errors.overflows.end(), tensor.overflows.begin(),
                             tensor.overflows.end());
-    if (const Codec& codec = plan.layers[layer].codecs[side]; codec.is_lossy()) {
+    if (const Codec& codec = plan.layers[slot].codecs[side]; codec.is_lossy()) {
       errors.quantized_tokens =
           std::max(errors.quantized_tokens,
-                   capture_->layers[layer].quantized_tokens(keep_of(codec, plan.keep)).size());
+                   capture_->layers[slot].quantized_tokens(keep_of(codec, plan.keep)).size());
     }
   }
-  spread_overflows(errors, plan.layers[layer].shape);
+  spread_overflows(errors, plan.layers[slot].shape);
   return errors;
 }
 
 std::optional<Analysis> Analyzer::remembered(const Plan& plan) const {
-  if (!plan.faults.empty()) return std::nullopt;
+  if (!plan.fit_errors.empty()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   Analysis analysis{plan, capture_->tokens, {}, device_};
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    std::optional<LayerErrors> errors = remembered(layer, plan);
+  for (const CacheSlot slot : plan.layers.indices()) {
+    std::optional<LayerErrors> errors = remembered(slot, plan);
     if (!errors) return std::nullopt;
     analysis.if_quantized.push_back(std::move(*errors));
   }

@@ -7,7 +7,7 @@
 
 #include "core/base/progress.h"
 #include "core/measure/errors/analysis.h"
-#include "core/measure/errors/layer_residence.h"
+#include "core/measure/errors/device_layers.h"
 #include "core/model/capture/capture.h"
 #include "core/runtime/backend/backend.h"
 
@@ -35,23 +35,23 @@ class Analyzer {
   std::optional<Analysis> remembered(const Plan& plan) const;
 
   /// A layer with its tensors on the backend's device.
-  CapturedLayer resident(size_t layer) { return residence_.fetch(layer); }
+  CapturedLayer resident(CacheSlot slot) { return device_layers_.fetch(slot); }
   /// If `work` runs out of device memory, tries once more without the layers that were kept there.
   template <typename Work>
-  auto making_room(Work work) {
+  auto retry_on_oom(Work work) {
     try {
       return work();
     } catch (const OutOfMemory&) {
-      if (!residence_.vacate()) throw;
+      if (!device_layers_.evict_all()) throw;
       return work();
     }
   }
 
-  FitUse fit_use(size_t layer, const LayerPlan& plan, Side side) const;
+  FitUse fit_use(CacheSlot slot, const LayerPlan& plan, Side side) const;
   /// A side's lossy codec, frozen as `fit_use` says.
-  FittedCodec fitted(size_t layer, const LayerPlan& plan, Side side);
+  FittedCodec fitted(CacheSlot slot, const LayerPlan& plan, Side side);
   /// A layer's queries on the host, as its arithmetic rounds them.
-  Tensor rounded_queries(size_t layer, Operand operand);
+  Tensor rounded_queries(CacheSlot slot, Operand operand);
 
  private:
   struct TensorErrors {
@@ -68,25 +68,25 @@ class Analyzer {
 
     auto operator<=>(const SideKey&) const = default;
   };
-  using TensorKey = std::tuple<size_t, Side, SideKey>;
-  using AttentionKey = std::tuple<size_t, SideKey, SideKey, Arithmetic>;
+  using TensorKey = std::tuple<CacheSlot, Side, SideKey>;
+  using AttentionKey = std::tuple<CacheSlot, SideKey, SideKey, Arithmetic>;
 
-  TensorKey tensor_key(size_t layer, const Plan& plan, Side side) const;
-  AttentionKey attention_key(size_t layer, const Plan& plan) const;
-  const Fit& fit(size_t layer, const LayerPlan& plan, Side side);
+  TensorKey tensor_key(CacheSlot slot, const Plan& plan, Side side) const;
+  AttentionKey attention_key(CacheSlot slot, const Plan& plan) const;
+  const Fit& fit(CacheSlot slot, const LayerPlan& plan, Side side);
   void measure(const Plan& plan, const Progress& progress);
-  void sweep(const Plan& plan, size_t first, Side side, const Progress& progress);
-  TensorErrors tensor_errors(size_t layer, Side side, const Plan& plan,
+  void sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress);
+  TensorErrors tensor_errors(CacheSlot slot, Side side, const Plan& plan,
                              std::span<const HeadSums> sums);
-  LayerErrors attention_errors(size_t layer, const LayerPlan& plan, Keep keep);
-  std::optional<LayerErrors> remembered(size_t layer, const Plan& plan) const;
+  LayerErrors attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep);
+  std::optional<LayerErrors> remembered(CacheSlot slot, const Plan& plan) const;
 
   std::shared_ptr<const Capture> capture_;
   std::shared_ptr<Backend> backend_;
   std::string device_;
-  TokenDigests text_;
-  LayerResidence residence_;
-  std::map<std::tuple<size_t, Side, Codec>, Fit> own_fits_;
+  TextOverlap text_;
+  DeviceLayers device_layers_;
+  std::map<std::tuple<CacheSlot, Side, Codec>, Fit> own_fits_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write
   std::map<TensorKey, TensorErrors> tensor_errors_;

@@ -33,10 +33,10 @@ std::vector<size_t> AttentionWeights::heaviest(size_t count) const {
   return offsets;
 }
 
-AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
+AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, CacheSlot slot,
                                    int head, int query) {
-  const CapturedLayer captured = analyzer.resident(layer);
-  const LayerShape& shape = analyzer.capture().shape.layers[layer];
+  const CapturedLayer captured = analyzer.resident(slot);
+  const LayerShape& shape = analyzer.capture().shape.layers[slot];
   const AttentionSpec& spec = shape.attention;
   const TokenRange visible = spec.visible(captured.query_positions[query]);
 
@@ -44,8 +44,8 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
 
   // The plan is null for the exact weights.
   const auto weights_with = [&](const Plan* plan) {
-    const Arithmetic arithmetic = plan != nullptr ? plan->layers[layer].arithmetic : Arithmetic();
-    const Tensor queries = analyzer.rounded_queries(layer, arithmetic.queries);
+    const Arithmetic arithmetic = plan != nullptr ? plan->layers[slot].arithmetic : Arithmetic();
+    const Tensor queries = analyzer.rounded_queries(slot, arithmetic.queries);
     std::vector<double> scores(visible.size());
     for (const Side side : kSides) {
       const Tensor part = captured.queries_for(side, queries);
@@ -55,8 +55,8 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
       if (plan == nullptr) {
         keys.exact = analyzer.backend().to_host(captured.cache[side].head(kv_head));
       } else {
-        keys = head_sample(analyzer, *plan, layer, side, kv_head);
-        quantized = captured.local(keep_of(plan->layers[layer].codecs[side], plan->keep))
+        keys = head_sample(analyzer, *plan, slot, side, kv_head);
+        quantized = captured.local(keep_of(plan->layers[slot].codecs[side], plan->keep))
                         .quantized(visible.end);
       }
       for (int64_t token = visible.begin; token < visible.end; ++token) {
@@ -83,7 +83,7 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
       weights_with(nullptr),
       {}};
   for (const Plan& plan : plans)
-    weights.by_plan.push_back(plan.layers[layer].ignored ? weights.exact : weights_with(&plan));
+    weights.by_plan.push_back(plan.layers[slot].ignored ? weights.exact : weights_with(&plan));
   return weights;
 }
 

@@ -19,7 +19,7 @@ struct AttentionWeights {
 };
 
 /// `query` counts the captured queries. The layer must have some.
-AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, size_t layer,
+AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> plans, CacheSlot slot,
                                    int head, int query);
 
 }  // namespace kvlens

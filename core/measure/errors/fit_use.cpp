@@ -7,7 +7,7 @@
 namespace kvlens {
 
 FitUse fit_use(const LayerPlan& plan, Side side, const CapturedLayer& layer,
-               const TokenDigests& text) {
+               const TextOverlap& text) {
   const Codec& codec = plan.codecs[side];
   if (!codec.needs_fit()) return {codec.has_fixed_scale() ? FitOrigin::assumed : FitOrigin::none};
   // The judged tokens start on the edge of a group, so that they are scaled as within the whole.
@@ -28,7 +28,8 @@ std::string describe(FitUse use, const LayerPlan& plan, Side side) {
   if (use.origin == FitOrigin::capture) {
     return fmt::format(
         "calibrated on this capture's first {} tokens, and judged on the rest{}", use.judged_from,
-        use.set_aside ? "; the saved calibration is set aside, as it saw this very text" : "");
+        use.saved_fit_skipped ? "; the saved calibration is set aside, as it saw this very text"
+                              : "");
   }
   const std::string& source = plan.calibrations[side]->source;
   if (use.origin == FitOrigin::loaded)

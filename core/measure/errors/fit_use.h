@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/model/capture/capture.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 #include "core/plan/preset/plan.h"
 
 namespace kvlens {
@@ -12,14 +12,14 @@ namespace kvlens {
 /// Which frozen numbers a side of a layer runs with on a capture, and so which tokens may judge it.
 struct FitUse {
   FitOrigin origin = FitOrigin::none;
-  int64_t judged_from = 0;  ///< counted among the tokens that the layer holds
-  bool set_aside = false;   ///< the preset's own were calibrated on tokens of the later half
+  int64_t judged_from = 0;         ///< counted among the tokens that the layer holds
+  bool saved_fit_skipped = false;  ///< the preset's own were calibrated on tokens of the later half
 
   auto operator<=>(const FitUse&) const = default;
 };
 
 FitUse fit_use(const LayerPlan& plan, Side side, const CapturedLayer& layer,
-               const TokenDigests& text);
+               const TextOverlap& text);
 
 /// One side's frozen numbers, and what they cost on the judged tokens.
 struct ScaleReport {

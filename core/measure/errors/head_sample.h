@@ -24,6 +24,7 @@ struct HeadSample {
 };
 
 /// Under the plan's codec, even if the layer is ignored.
-HeadSample head_sample(Analyzer& analyzer, const Plan& plan, size_t layer, Side side, int kv_head);
+HeadSample head_sample(Analyzer& analyzer, const Plan& plan, CacheSlot slot, Side side,
+                       int kv_head);
 
 }  // namespace kvlens

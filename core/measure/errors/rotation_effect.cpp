@@ -11,11 +11,11 @@ constexpr size_t kBins = 96;
 constexpr std::array kRotationOfChoice{Rotation::none,  Rotation::hadamard, Rotation::hadamard,
                                        Rotation::dense, Rotation::ggml,     Rotation::vllm};
 
-Spread spread_of(const TensorView& head) {
+ValueDistribution spread_of(const TensorView& head) {
   const auto [heads, tokens, dim] = head.extent;
   // No coordinate of a vector with an RMS of 1 can exceed this.
   const double reach = std::sqrt(static_cast<double>(dim));
-  Spread spread;
+  ValueDistribution spread;
   spread.tokens_per_column = ceil_div(tokens, kMaxMapColumns);
   spread.columns = ceil_div(tokens, spread.tokens_per_column);
   spread.magnitudes.resize(spread.columns * dim);
@@ -53,17 +53,17 @@ Spread spread_of(const TensorView& head) {
 
 }  // namespace
 
-RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer, Side side,
+RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, CacheSlot slot, Side side,
                                int kv_head) {
   if (rotation_of(plan.codecs[side]) == Rotation::none) {
     plan.codecs[side] = with_rotation(plan.codecs[side], Rotation::hadamard);
     plan.calibrations[side] = {};
   }
-  FittedCodec codec = analyzer.fitted(layer, plan, side).from(kv_head);
+  FittedCodec codec = analyzer.fitted(slot, plan, side).from(kv_head);
   // So that vLLM's rotation keeps lengths too.
   for (PartRotation& part : codec.stages.transforms.of<Rotate>().parts)
     part.gain = static_cast<float>(1 / std::sqrt(part.block));
-  const CapturedLayer& captured = analyzer.capture().layers[layer];
+  const CapturedLayer& captured = analyzer.capture().layers[slot];
   const Tensor head = analyzer.backend().to_host(captured.cache[side].head(kv_head));
   return {spread_of(head), spread_of(cpu::transformed(codec, head)), captured.first_token,
           head.extent.tokens};

@@ -9,7 +9,7 @@
 namespace kvlens {
 
 /// How one head's magnitude is spread over tokens and channels.
-struct Spread {
+struct ValueDistribution {
   /// [column, channel]. A column is the largest magnitude of its tokens, so outliers stay visible.
   std::vector<float> magnitudes;
   int64_t tokens_per_column = 1;
@@ -23,8 +23,8 @@ struct Spread {
 };
 
 struct RotationEffect {
-  Spread before;
-  Spread after;
+  ValueDistribution before;
+  ValueDistribution after;
   int64_t first_token = 0;
   int64_t tokens = 0;
 };
@@ -33,7 +33,7 @@ constexpr int64_t kMaxMapColumns = 256;
 
 /// Before and after all of the codec's transforms. If it has no rotation, this adds a plain
 /// Hadamard.
-RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, size_t layer, Side side,
+RotationEffect rotation_effect(Analyzer& analyzer, LayerPlan plan, CacheSlot slot, Side side,
                                int kv_head);
 
 enum class RotationChoice { none, hadamard, seeded_signs, dense, ggml, vllm };

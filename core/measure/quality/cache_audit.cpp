@@ -12,7 +12,7 @@ namespace kvlens {
 CacheAudit::CacheAudit(const Plan& plan) : counted_(plan.layers.size()), due_(plan.layers.size()) {}
 
 void CacheAudit::add(const CacheLog& log, const Plan& plan, int64_t length, int64_t offset) {
-  for (size_t slot = 0; slot < counted_.size(); ++slot) {
+  for (const CacheSlot slot : counted_.indices()) {
     counted_[slot] += log.quantized_values[slot];
     due_[slot] += footprint(plan.layers[slot], plan.keep, length).quantized_values;
   }
@@ -23,7 +23,7 @@ void CacheAudit::add(const CacheLog& log, const Plan& plan, int64_t length, int6
 }
 
 void CacheAudit::check(const Plan& plan) const {
-  for (size_t slot = 0; slot < counted_.size(); ++slot) {
+  for (const CacheSlot slot : counted_.indices()) {
     // A sliding layer quantizes more than it holds at the end.
     if (counted_[slot] >= due_[slot]) continue;
     throw std::runtime_error(fmt::format("{}: layer {} quantized {} values where the plan says {}",

@@ -22,14 +22,13 @@ class CacheAudit {
   /// `plan_warnings`, and any overflow.
   std::vector<std::string> warnings(const Plan& plan) const;
 
-  const std::vector<int64_t>& by_slot() const { return counted_; }
+  const BySlot<int64_t>& by_slot() const { return counted_; }
   int64_t quantized_values() const;
   int64_t longest_run() const { return longest_run_; }
 
  private:
-  // By cache slot.
-  std::vector<int64_t> counted_;
-  std::vector<int64_t> due_;
+  BySlot<int64_t> counted_;
+  BySlot<int64_t> due_;
   int64_t longest_run_ = 1;
   std::optional<CacheOverflow> overflow_;
 };

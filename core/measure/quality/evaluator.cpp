@@ -32,7 +32,7 @@ double perplexity_of(const Predictions& predictions, std::span<const TokenRange>
 /// An overlap that crosses the end of the part shows only with some of the tokens after it.
 std::span<const int64_t> tokens_to_search(const Passage& passage, TokenRange part) {
   return std::span(passage.ids)
-      .first(std::min(passage.size(), part.end + 2 * TokenDigests::kSureRun));
+      .first(std::min(passage.size(), part.end + 2 * TextOverlap::kSureRun));
 }
 
 std::string left_out_note(const Quality& quality, int64_t positions) {
@@ -110,10 +110,10 @@ void Evaluator::leave_out_fitted_tokens(const Plan& calibrated, Quality& quality
 Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) {
   Quality quality{plan, {}, {}};
   Plan usable = plan;
-  if (set_aside(usable, [&](const Calibration& saved) {
+  if (skip_calibrations(usable, [&](const Calibration& saved) {
         return tokens_in(positions_of(digests_.seen_by(saved.texts))) > positions_ / 2;
       }))
-    quality.fit_notes = {kSetAsideNote};
+    quality.fit_notes = {kSkippedCalibrationNote};
   usable = calibrator_.completed(usable, progress);
   std::ranges::move(calibration_notes(usable), std::back_inserter(quality.fit_notes));
   leave_out_fitted_tokens(usable, quality);

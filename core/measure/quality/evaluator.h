@@ -5,7 +5,7 @@
 
 #include "core/measure/calibration/calibrator.h"
 #include "core/measure/quality/statistics.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
 
@@ -92,7 +92,7 @@ class Evaluator {
   LanguageModel& model_;
   Calibrator& calibrator_;
   std::string text_name_;
-  TokenDigests digests_;
+  TextOverlap digests_;
   std::vector<Window> windows_;
   int64_t positions_ = 0;
   std::shared_ptr<const Baseline> baseline_;

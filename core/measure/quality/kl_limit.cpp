@@ -24,7 +24,7 @@ std::optional<std::string> kl_limit_failure(const Quality& quality, double limit
   if (!(quality.kl_mean <= limit))  // NaN fails too
     return fmt::format("{} has a mean KL of {:.2e}", plan.name, quality.kl_mean);
   const int64_t length = longest_window(*quality.baseline);
-  const std::vector<int> untested = layers_where(plan, [&](const LayerPlan& layer) {
+  const std::vector<LayerIndex> untested = layers_where(plan, [&](const LayerPlan& layer) {
     return std::ranges::any_of(kSides, [&](Side side) {
       const Codec codec = layer.codecs_in_use()[side];
       const auto quantizes_within = [&](int64_t tokens) {

@@ -7,17 +7,17 @@
 #include "core/measure/quality/cache_audit.h"
 #include "core/measure/quality/statistics.h"
 #include "core/model/tokenizer/tokenizer.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
 namespace {
 
 /// The share of the prompts' tokens that overlap these texts.
-double share_seen(const Haystack& haystack, std::span<const TextPrint> texts) {
+double share_seen(const Haystack& haystack, std::span<const TextFingerprint> texts) {
   double seen = 0;
   double all = 0;
   for (const NeedleTrial& trial : haystack.trials) {
-    seen += static_cast<double>(tokens_in(TokenDigests(trial.prompt).seen_by(texts)));
+    seen += static_cast<double>(tokens_in(TextOverlap(trial.prompt).seen_by(texts)));
     all += static_cast<double>(trial.prompt.size());
   }
   return seen / all;
@@ -31,11 +31,11 @@ struct CalibratedPlan {
 /// No calibration has seen a needle, so some overlap with the text around them is only noted.
 CalibratedPlan calibrated_for(const Haystack& haystack, Plan plan, Calibrator& calibrator,
                               const Progress& progress) {
-  const bool is_set_aside = set_aside(
+  const bool is_skipped = skip_calibrations(
       plan, [&](const Calibration& saved) { return share_seen(haystack, saved.texts) > 0.5; });
   CalibratedPlan result{calibrator.completed(std::move(plan), progress)};
   result.fit_notes = calibration_notes(result.plan);
-  if (is_set_aside) result.fit_notes.insert(result.fit_notes.begin(), kSetAsideNote);
+  if (is_skipped) result.fit_notes.insert(result.fit_notes.begin(), kSkippedCalibrationNote);
   if (const double share = share_seen(haystack, calibration_texts_of(result.plan)); share > 0) {
     result.fit_notes.push_back(
         fmt::format("{:.3g}% of the prompts' tokens overlap the calibration text.", 100 * share));
@@ -72,8 +72,8 @@ NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const H
 
 }  // namespace
 
-NeedleContest contest(const NeedleScore& first, const NeedleScore& second) {
-  NeedleContest result;
+PairedCounts paired_counts(const NeedleScore& first, const NeedleScore& second) {
+  PairedCounts result;
   for (size_t i = 0; i < first.found.size(); ++i) {
     if (first.found[i] != second.found[i])
       ++(first.found[i] ? result.only_first : result.only_second);

@@ -16,12 +16,12 @@ struct NeedleScore {
 };
 
 /// Two plans on the same trials.
-struct NeedleContest {
+struct PairedCounts {
   int64_t only_first = 0;
   int64_t only_second = 0;
   double p = 1;  ///< McNemar's
 };
-NeedleContest contest(const NeedleScore& first, const NeedleScore& second);
+PairedCounts paired_counts(const NeedleScore& first, const NeedleScore& second);
 
 struct NeedleResult {
   std::string provenance;

@@ -41,15 +41,16 @@ void thin(std::vector<Partial>& points) {
 
 }  // namespace
 
-Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, const CostOf& cost) {
-  const SearchSpace::Menu& layers = space.menus()[menu];
+Frontier frontier_of(const SearchSpace& space, size_t option_set, int64_t context,
+                     const CostOf& cost) {
+  const SearchSpace::OptionSet& layers = space.option_sets()[option_set];
   std::vector<std::vector<Partial>> steps{{Partial{}}};
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
+  for (const CacheSlot slot : layers.indices()) {
     std::vector<Partial> options;
-    for (uint16_t number = 0; const BySide<Codec>& codecs : layers[layer]) {
+    for (uint16_t number = 0; const BySide<Codec>& codecs : layers[slot]) {
       options.push_back(
-          {footprint({space.shape().layers[layer], codecs}, space.keep(), context).bytes,
-           cost({layer, Side::key, codecs.key}) + cost({layer, Side::value, codecs.value}), 0,
+          {footprint({space.shape().layers[slot], codecs}, space.keep(), context).bytes,
+           cost({slot, Side::key, codecs.key}) + cost({slot, Side::value, codecs.value}), 0,
            number++});
       merge_unbeaten(options, options.size() - 1);
     }
@@ -69,10 +70,10 @@ Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, con
 
   Frontier frontier;
   for (const Partial& end : steps.back()) {
-    FrontierPoint point{end.bytes, end.cost, {menu, std::vector<uint16_t>(layers.size())}};
+    FrontierPoint point{end.bytes, end.cost, {option_set, BySlot<uint16_t>(layers.size())}};
     const Partial* at = &end;
-    for (size_t layer = layers.size(); layer-- > 0; at = &steps[layer][at->previous])
-      point.pick.options[layer] = at->option;
+    for (size_t step = layers.size(); step-- > 0; at = &steps[step][at->previous])
+      point.assignment.options[static_cast<CacheSlot>(step)] = at->option;
     frontier.push_back(std::move(point));
   }
   return frontier;
@@ -80,9 +81,9 @@ Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, con
 
 Frontier frontier_of(const SearchSpace& space, int64_t context, const CostOf& cost) {
   Frontier all;
-  for (size_t menu = 0; menu < space.menus().size(); ++menu) {
+  for (size_t option_set = 0; option_set < space.option_sets().size(); ++option_set) {
     const size_t sorted = all.size();
-    std::ranges::move(frontier_of(space, menu, context, cost), std::back_inserter(all));
+    std::ranges::move(frontier_of(space, option_set, context, cost), std::back_inserter(all));
     merge_unbeaten(all, sorted);
   }
   return all;

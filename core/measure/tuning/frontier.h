@@ -7,7 +7,7 @@ namespace kvlens {
 struct FrontierPoint {
   int64_t bytes = 0;
   double cost = 0;
-  Pick pick;
+  Assignment assignment;
 };
 
 /// The plans that no other beats in both bytes and summed cost, the smallest first.
@@ -15,10 +15,11 @@ using Frontier = std::vector<FrontierPoint>;
 
 using CostOf = std::function<double(const Placement&)>;
 
-/// Of one menu, with bytes at this length. It is exact up to 4,096 points, and thinned beyond. A
-/// placement of infinite cost is left out, so the result may be empty.
-Frontier frontier_of(const SearchSpace& space, size_t menu, int64_t context, const CostOf& cost);
-/// Of all menus.
+/// Of one option set, with bytes at this length. It is exact up to 4,096 points, and thinned
+/// beyond. A placement of infinite cost is left out, so the result may be empty.
+Frontier frontier_of(const SearchSpace& space, size_t option_set, int64_t context,
+                     const CostOf& cost);
+/// Of all option sets.
 Frontier frontier_of(const SearchSpace& space, int64_t context, const CostOf& cost);
 
 /// The best point of at most this size; null if there is none.

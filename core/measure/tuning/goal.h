@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "core/deploy/engines/engine.h"
+#include "core/deploy/engines/registry.h"
 
 namespace kvlens {
 
@@ -28,7 +28,7 @@ struct Scope {
   /// In their place: each layer has the codecs that this gives it, or is ignored.
   std::optional<Preset> base{};
   /// By index in the model. Two codecs `none` leave a layer unquantized.
-  std::map<int, BySide<Codec>> pins{};
+  std::map<LayerIndex, BySide<Codec>> pins{};
   Keep keep{};
 
   bool operator==(const Scope&) const = default;

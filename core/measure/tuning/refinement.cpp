@@ -6,7 +6,7 @@
 namespace kvlens {
 namespace {
 
-constexpr size_t kRivalMenus = 4;
+constexpr size_t kRivalOptionSets = 4;
 constexpr size_t kRunnersUp = 3;
 constexpr int kMostStepsOneWay = 2;
 // The search for a limit of KL ends after this many plans, or at one with this share of the limit.
@@ -14,16 +14,17 @@ constexpr int kMostSteps = 8;
 constexpr double kNearEnough = 0.9;
 
 struct Step {
-  double Tilt::*along;
+  double CostBias::*along;
   double size;
   const char* origin;
 };
-constexpr auto kSteps = std::to_array<Step>({{&Tilt::keys, 0.75, "more weight on the keys"},
-                                             {&Tilt::keys, -0.75, "more weight on the values"},
-                                             {&Tilt::depth, 1.5, "more weight on late layers"},
-                                             {&Tilt::depth, -1.5, "more weight on early layers"},
-                                             {&Tilt::contrast, -0.3, "less trust in the trials"},
-                                             {&Tilt::contrast, 0.3, "more trust in the trials"}});
+constexpr auto kSteps =
+    std::to_array<Step>({{&CostBias::keys, 0.75, "more weight on the keys"},
+                         {&CostBias::keys, -0.75, "more weight on the values"},
+                         {&CostBias::depth, 1.5, "more weight on late layers"},
+                         {&CostBias::depth, -1.5, "more weight on early layers"},
+                         {&CostBias::contrast, -0.3, "less trust in the trials"},
+                         {&CostBias::contrast, 0.3, "more trust in the trials"}});
 
 /// The smallest point of at most this cost, or else the largest.
 Frontier::const_iterator smallest_costing(const Frontier& frontier, double cost) {
@@ -53,82 +54,84 @@ Refiner::Refiner(const SearchSpace& space, const Sensitivities& known, int64_t c
   for (const Placement& placement : space.placements()) costs_[placement] = known.cost(placement);
 }
 
-CostOf Refiner::tilted(Tilt tilt) const {
-  return [this, tilt](const Placement& placement) {
+CostOf Refiner::biased(CostBias bias) const {
+  return [this, bias](const Placement& placement) {
     const double cost = placement.codec.is_lossy() ? costs_.at(placement) : 0;
     if (cost == 0 || std::isinf(cost)) return cost;
     const double error = known_.entries.at(placement).attention_error;
-    const double depth = static_cast<double>(to_int(space_.shape().index_of(placement.slot()))) /
+    const double depth = static_cast<double>(to_int(space_.shape().index_of(placement.slot))) /
                          space_.shape().layer_count;
-    return cost * std::exp2((placement.side == Side::key ? tilt.keys : 0) + tilt.depth * depth) *
-           (error > 0 ? std::pow(cost / error, tilt.contrast) : 1);
+    return cost * std::exp2((placement.side == Side::key ? bias.keys : 0) + bias.depth * depth) *
+           (error > 0 ? std::pow(cost / error, bias.contrast) : 1);
   };
 }
 
-const Quality& Refiner::measure(const Pick& pick, const std::string& origin) {
-  if (const auto found = measured_.find(pick); found != measured_.end()) return *found->second;
-  const Preset preset = space_.preset(pick);
+const Quality& Refiner::measure(const Assignment& assignment, const std::string& origin) {
+  if (const auto found = measured_.find(assignment); found != measured_.end())
+    return *found->second;
+  const Preset preset = space_.preset(assignment);
   const SharedQuality quality = judge_.evaluate(
       resolve(preset, space_.shape()),
       progress_.within("Refining the plan", std::ssize(history_),
                        std::max<int64_t>(kExpectedRefinements, std::ssize(history_) + 1)));
   history_.push_back({preset, quality, origin});
-  return *(measured_[pick] = quality);
+  return *(measured_[assignment] = quality);
 }
 
-Pick Refiner::best_within(int64_t bytes) {
+Assignment Refiner::best_within(int64_t bytes) {
   Frontier rivals;
-  for (size_t menu = 0; menu < space_.menus().size(); ++menu) {
-    const Frontier frontier = frontier_of(space_, menu, context_, tilted({}));
+  for (size_t option_set = 0; option_set < space_.option_sets().size(); ++option_set) {
+    const Frontier frontier = frontier_of(space_, option_set, context_, biased({}));
     if (const FrontierPoint* point = kvlens::best_within(frontier, bytes)) rivals.push_back(*point);
   }
   std::ranges::stable_sort(rivals, {}, &FrontierPoint::cost);
-  Pick best = rivals.front().pick;
+  Assignment best = rivals.front().assignment;
   const Quality* to_beat = &measure(best, "the least predicted KL");
-  for (size_t i = 1; i < std::min(rivals.size(), kRivalMenus); ++i) {
-    const Quality& rival = measure(rivals[i].pick, "another of the engine's settings");
+  for (size_t i = 1; i < std::min(rivals.size(), kRivalOptionSets); ++i) {
+    const Quality& rival = measure(rivals[i].assignment, "another of the engine's settings");
     if (rival.kl_mean >= to_beat->kl_mean) continue;
-    best = rivals[i].pick;
+    best = rivals[i].assignment;
     to_beat = &rival;
   }
 
-  const auto wins = [&](const Pick& pick, const std::string& origin) {
-    const Quality& quality = measure(pick, origin);
+  const auto wins = [&](const Assignment& assignment, const std::string& origin) {
+    const Quality& quality = measure(assignment, origin);
     if (!is_surely_better(quality, *to_beat)) return false;
-    best = pick;
+    best = assignment;
     to_beat = &quality;
     return true;
   };
   const size_t before = history_.size();
   for (const Step& step : kSteps) {
     for (int taken = 0; taken < kMostStepsOneWay; ++taken) {
-      Tilt next = tilt_;
+      CostBias next = bias_;
       next.*step.along += step.size;
-      const Frontier frontier = frontier_of(space_, best.menu, context_, tilted(next));
-      if (!wins(kvlens::best_within(frontier, bytes)->pick, step.origin)) break;
-      tilt_ = next;
+      const Frontier frontier = frontier_of(space_, best.option_set, context_, biased(next));
+      if (!wins(kvlens::best_within(frontier, bytes)->assignment, step.origin)) break;
+      bias_ = next;
     }
   }
-  // A short skip list hardly moves with any tilt.
+  // A short skip list hardly moves with any bias.
   if (history_.size() < before + kRunnersUp) {
     for (const FrontierPoint& other : runners_up(best, bytes))
-      wins(other.pick, "the next best in one layer");
+      wins(other.assignment, "the next best in one layer");
   }
   return best;
 }
 
-Frontier Refiner::runners_up(const Pick& best, int64_t bytes) const {
-  const CostOf cost = tilted(tilt_);
+Frontier Refiner::runners_up(const Assignment& best, int64_t bytes) const {
+  const CostOf cost = biased(bias_);
   Frontier others;
-  for (size_t layer = 0; layer < best.options.size(); ++layer) {
+  for (const CacheSlot slot : best.options.indices()) {
     progress_.step("Refining the plan");
-    const Placement barred{layer, Side::key, space_.codecs(best, layer).key};
+    const Placement barred{slot, Side::key, space_.codecs(best, slot).key};
     const Frontier frontier =
-        frontier_of(space_, best.menu, context_, [&](const Placement& placement) {
+        frontier_of(space_, best.option_set, context_, [&](const Placement& placement) {
           return placement == barred ? INFINITY : cost(placement);
         });
     const FrontierPoint* other = kvlens::best_within(frontier, bytes);
-    if (other != nullptr && std::ranges::count(others, other->pick, &FrontierPoint::pick) == 0)
+    if (other != nullptr &&
+        std::ranges::count(others, other->assignment, &FrontierPoint::assignment) == 0)
       others.push_back(*other);
   }
   std::ranges::stable_sort(others, {}, &FrontierPoint::cost);
@@ -136,12 +139,12 @@ Frontier Refiner::runners_up(const Pick& best, int64_t bytes) const {
   return others;
 }
 
-Pick Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
-  best_within(smallest_costing(frontier_of(space_, context_, tilted({})), kl_limit)
-                  ->bytes);  // for its tilt
-  const Frontier frontier = frontier_of(space_, context_, tilted(tilt_));
-  const auto highest_kl = [&](const Pick& pick) {
-    const Quality& quality = measure(pick, "nearer to the limit");
+Assignment Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
+  best_within(smallest_costing(frontier_of(space_, context_, biased({})), kl_limit)
+                  ->bytes);  // for its bias
+  const Frontier frontier = frontier_of(space_, context_, biased(bias_));
+  const auto highest_kl = [&](const Assignment& assignment) {
+    const Quality& quality = measure(assignment, "nearer to the limit");
     if (quality.kl_interval.high > kl_limit) return quality.kl_interval.high;
     return std::max(quality.kl_interval.high,
                     last_judge.evaluate(quality.plan, progress_.renamed("Checking the plan"))
@@ -154,7 +157,7 @@ Pick Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
   auto next = smallest_costing(frontier, kl_limit);
   for (int step = 0; open < passing && (step < kMostSteps || passing == frontier.end()); ++step) {
     const auto at = next >= open && next < passing ? next : open + (passing - open) / 2;
-    const double kl = highest_kl(at->pick);
+    const double kl = highest_kl(at->assignment);
     if (kl <= kl_limit) {
       passing = at;
       if (kl >= kNearEnough * kl_limit) break;
@@ -164,7 +167,7 @@ Pick Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
     if (kl > 0)
       next = smallest_costing(frontier, at->cost * std::sqrt(kNearEnough) * kl_limit / kl);
   }
-  return (passing == frontier.end() ? frontier.back() : *passing).pick;
+  return (passing == frontier.end() ? frontier.back() : *passing).assignment;
 }
 
 }  // namespace kvlens

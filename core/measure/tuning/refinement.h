@@ -9,7 +9,7 @@
 namespace kvlens {
 
 /// A plan that was measured as a whole.
-struct Checked {
+struct MeasuredPlan {
   Preset preset;
   SharedQuality quality;
   std::string origin{};  ///< how the search came to it
@@ -19,7 +19,7 @@ struct Checked {
 constexpr int kExpectedRefinements = 10;
 
 /// Ways in which errors tend not to add up. Each scales some costs against the others.
-struct Tilt {
+struct CostBias {
   double keys = 0;      ///< their costs double with each unit
   double depth = 0;     ///< so do the last layer's, against the first's
   double contrast = 0;  ///< a further power of the KL that attention error causes
@@ -32,19 +32,19 @@ class Refiner {
           const Progress& progress);
 
   /// The best plan of at most this size. There must be one.
-  Pick best_within(int64_t bytes);
+  Assignment best_within(int64_t bytes);
   /// The smallest plan whose KL stays under the limit, even at the upper end of its interval, for
   /// both this one's judge and `last_judge`. Else the largest that there is.
-  Pick smallest_under(double kl_limit, Evaluator& last_judge);
+  Assignment smallest_under(double kl_limit, Evaluator& last_judge);
 
   /// Each plan that was measured, in turn.
-  const std::vector<Checked>& history() const { return history_; }
+  const std::vector<MeasuredPlan>& history() const { return history_; }
 
  private:
-  CostOf tilted(Tilt tilt) const;
+  CostOf biased(CostBias bias) const;
   /// The best few that differ from `best` in some layer's keys.
-  Frontier runners_up(const Pick& best, int64_t bytes) const;
-  const Quality& measure(const Pick& pick, const std::string& origin);
+  Frontier runners_up(const Assignment& best, int64_t bytes) const;
+  const Quality& measure(const Assignment& assignment, const std::string& origin);
 
   const SearchSpace& space_;
   const Sensitivities& known_;
@@ -52,9 +52,9 @@ class Refiner {
   Evaluator& judge_;
   const Progress& progress_;
   std::map<Placement, double> costs_;
-  Tilt tilt_;  // the best so far
-  std::map<Pick, SharedQuality> measured_;
-  std::vector<Checked> history_;
+  CostBias bias_;  // the best so far
+  std::map<Assignment, SharedQuality> measured_;
+  std::vector<MeasuredPlan> history_;
 };
 
 }  // namespace kvlens

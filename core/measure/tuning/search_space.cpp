@@ -65,16 +65,16 @@ SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& 
   // A saved calibration serves if no layer lacks it.
   for (const SharedCalibration& saved : scope.base.value_or(Preset()).calibrations) {
     if (std::ranges::none_of(shape_.layers, [&](const LayerShape& layer) {
-          return saved_fit_fault(*saved, layer).has_value();
+          return saved_fit_error(*saved, layer).has_value();
         }))
       calibrations_.push_back(saved);
   }
   if (scope.engine == nullptr) {
-    add(open_menu(scope));
+    add(open_option_set(scope));
     return;
   }
   if (keep_ != Keep()) throw InputError("{} has no setting for kept tokens", scope.engine->title);
-  add_engine_menus(scope, calibrate);
+  add_engine_option_sets(scope, calibrate);
   if (placements().empty()) {
     throw InputError("{} serves no quantized plan on this model{}", scope.engine->title,
                      scope.base || !scope.candidates.empty() || !scope.pins.empty()
@@ -84,64 +84,66 @@ SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& 
 }
 
 SearchSpace::SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base,
-                         std::vector<Menu> menus, std::vector<SharedCalibration> calibrations)
+                         std::vector<OptionSet> option_sets,
+                         std::vector<SharedCalibration> calibrations)
     : shape_(std::move(shape)),
       keep_(keep),
       base_(std::move(base)),
-      menus_(std::move(menus)),
+      option_sets_(std::move(option_sets)),
       calibrations_(std::move(calibrations)) {}
 
-SearchSpace::Menu SearchSpace::open_menu(const Scope& scope) const {
-  Menu menu(shape_.layers.size(),
-            all_pairs(scope.candidates.empty() ? own_candidates() : scope.candidates));
+SearchSpace::OptionSet SearchSpace::open_option_set(const Scope& scope) const {
+  OptionSet option_set(shape_.layers.size(),
+                       all_pairs(scope.candidates.empty() ? own_candidates() : scope.candidates));
   const Plan base = resolve(scope.base.value_or(Preset()), shape_);
-  for (size_t layer = 0; layer < menu.size(); ++layer) {
-    if (scope.base) menu[layer] = {{}, base.layers[layer].codecs};
-    if (const auto pin = scope.pins.find(shape_.layers[layer].index); pin != scope.pins.end())
-      menu[layer] = {pin->second};
+  for (const CacheSlot slot : option_set.indices()) {
+    if (scope.base) option_set[slot] = {{}, base.layers[slot].codecs};
+    if (const auto pin = scope.pins.find(shape_.layers[slot].index); pin != scope.pins.end())
+      option_set[slot] = {pin->second};
   }
-  return menu;
+  return option_set;
 }
 
-void SearchSpace::add_engine_menus(const Scope& scope, const Calibrate& calibrate) {
+void SearchSpace::add_engine_option_sets(const Scope& scope, const Calibrate& calibrate) {
   const Engine& engine = *scope.engine;
-  const Menu wanted = open_menu(scope);
-  const auto is_wanted = [&](size_t layer, const BySide<Codec>& codecs) {
+  const OptionSet wanted = open_option_set(scope);
+  const auto is_wanted = [&](CacheSlot slot, const BySide<Codec>& codecs) {
     return (!scope.base && scope.candidates.empty() &&
-            !scope.pins.contains(shape_.layers[layer].index)) ||
-           std::ranges::count(wanted[layer], codecs) > 0;
+            !scope.pins.contains(shape_.layers[slot].index)) ||
+           std::ranges::count(wanted[slot], codecs) > 0;
   };
   const Plan base = resolve(scope.base.value_or(Preset()), shape_);
-  std::map<int, Menu> by_family;
-  int lone_offers = 0;
-  for (const Offer& offer : engine.offers(base, scope.engine_options)) {
-    Menu& menu = by_family[offer.family != 0 ? offer.family : --lone_offers];
-    menu.resize(wanted.size());
-    for (size_t layer = 0; layer < menu.size(); ++layer) {
-      if (offer.skips && is_wanted(layer, {})) menu[layer].emplace_back();
-      if (!is_wanted(layer, offer.codecs)) continue;
-      const bool lacked_scales = !find_calibration(calibrations_, Side::key, offer.codecs.key);
-      fetch(offer.codecs, calibrate);
-      if (offer.shares_scales && lacked_scales) {
+  std::map<int, OptionSet> by_family;
+  int lone_settings = 0;
+  for (const EngineSetting& setting : engine.settings(base, scope.engine_options)) {
+    OptionSet& option_set = by_family[setting.family != 0 ? setting.family : --lone_settings];
+    option_set.resize(wanted.size());
+    for (const CacheSlot slot : option_set.indices()) {
+      if (setting.can_skip_layers && is_wanted(slot, {})) option_set[slot].emplace_back();
+      if (!is_wanted(slot, setting.codecs)) continue;
+      const bool lacked_scales = !find_calibration(calibrations_, Side::key, setting.codecs.key);
+      fetch(setting.codecs, calibrate);
+      if (setting.shares_scales && lacked_scales) {
         const auto last_two = std::span(calibrations_).last(2);
         std::ranges::copy(with_shared_scales(last_two), last_two.begin());
       }
-      const LayerPlan planned = layer_plan(layer, offer.codecs);
+      const LayerPlan planned = layer_plan(slot, setting.codecs);
       if (!planned.has_codec() ||
-          engine.objection(base, planned, offer, scope.engine_options).empty())
-        menu[layer].push_back(offer.codecs);
+          engine.why_unsupported(base, planned, setting, scope.engine_options).empty())
+        option_set[slot].push_back(setting.codecs);
     }
   }
-  for (auto& [family, menu] : by_family) add(std::move(menu));
+  for (auto& [family, option_set] : by_family) add(std::move(option_set));
 }
 
-void SearchSpace::add(Menu menu) {
-  for (std::vector<BySide<Codec>>& options : menu) {
+void SearchSpace::add(OptionSet option_set) {
+  for (std::vector<BySide<Codec>>& options : option_set) {
     if (options.empty()) return;
     std::ranges::sort(options);
     options.erase(std::unique(options.begin(), options.end()), options.end());
   }
-  if (std::ranges::count(menus_, menu) == 0) menus_.push_back(std::move(menu));
+  if (std::ranges::count(option_sets_, option_set) == 0)
+    option_sets_.push_back(std::move(option_set));
 }
 
 void SearchSpace::fetch(const BySide<Codec>& codecs, const Calibrate& calibrate) {
@@ -157,11 +159,11 @@ void SearchSpace::calibrate(const Calibrate& calibrate) {
 
 std::set<Placement> SearchSpace::placements() const {
   std::set<Placement> all;
-  for (const Menu& menu : menus_) {
-    for (size_t layer = 0; layer < menu.size(); ++layer) {
-      for (const BySide<Codec>& option : menu[layer]) {
+  for (const OptionSet& option_set : option_sets_) {
+    for (const CacheSlot slot : option_set.indices()) {
+      for (const BySide<Codec>& option : option_set[slot]) {
         for (const Side side : kSides) {
-          if (option[side].is_lossy()) all.insert({layer, side, option[side]});
+          if (option[side].is_lossy()) all.insert({slot, side, option[side]});
         }
       }
     }
@@ -169,21 +171,21 @@ std::set<Placement> SearchSpace::placements() const {
   return all;
 }
 
-LayerPlan SearchSpace::layer_plan(size_t layer, const BySide<Codec>& codecs) const {
-  LayerPlan plan{shape_.layers[layer], codecs};
+LayerPlan SearchSpace::layer_plan(CacheSlot slot, const BySide<Codec>& codecs) const {
+  LayerPlan plan{shape_.layers[slot], codecs};
   for (const Side side : kSides)
     plan.calibrations[side] = find_calibration(calibrations_, side, codecs[side]);
   return plan;
 }
 
-Preset SearchSpace::preset(const Pick& pick) const {
+Preset SearchSpace::preset(const Assignment& assignment) const {
   std::map<BySide<Codec>, int> counts;
-  std::vector<int> ignored;
-  for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
-    if (codecs(pick, layer) == BySide<Codec>()) {
-      ignored.push_back(shape_.layers[layer].index);
+  std::vector<LayerIndex> ignored;
+  for (const CacheSlot slot : shape_.layers.indices()) {
+    if (codecs(assignment, slot) == BySide<Codec>()) {
+      ignored.push_back(shape_.layers[slot].index);
     } else {
-      ++counts[codecs(pick, layer)];
+      ++counts[codecs(assignment, slot)];
     }
   }
   Preset preset;
@@ -198,11 +200,11 @@ Preset SearchSpace::preset(const Pick& pick) const {
   preset.keep = keep_;
   const Plan so_far = resolve(preset, shape_);
   for (const Side side : kSides) {
-    std::map<Codec, std::vector<int>> others;
-    for (size_t layer = 0; layer < shape_.layers.size(); ++layer) {
-      const BySide<Codec>& own = codecs(pick, layer);
-      if (own != BySide<Codec>() && own[side] != so_far.layers[layer].codecs[side])
-        others[own[side]].push_back(shape_.layers[layer].index);
+    std::map<Codec, std::vector<LayerIndex>> others;
+    for (const CacheSlot slot : shape_.layers.indices()) {
+      const BySide<Codec>& own = codecs(assignment, slot);
+      if (own != BySide<Codec>() && own[side] != so_far.layers[slot].codecs[side])
+        others[own[side]].push_back(shape_.layers[slot].index);
     }
     for (const auto& [codec, layers] : others) {
       preset.overrides.push_back({layer_list_of(layers), {}});

@@ -9,11 +9,10 @@ namespace kvlens {
 
 /// One codec on one side of one layer.
 struct Placement {
-  size_t layer;  ///< its cache slot, as everywhere in a search, and not its index in the model
+  CacheSlot slot;
   Side side;
   Codec codec;
 
-  CacheSlot slot() const { return static_cast<CacheSlot>(layer); }
   /// With the other side unquantized.
   BySide<Codec> codecs() const {
     return side == Side::key ? BySide<Codec>{codec, {}} : BySide<Codec>{{}, codec};
@@ -22,18 +21,18 @@ struct Placement {
 };
 
 /// One plan of a search space.
-struct Pick {
-  size_t menu = 0;
-  std::vector<uint16_t> options;  ///< for each layer
+struct Assignment {
+  size_t option_set = 0;
+  BySlot<uint16_t> options;
 
-  auto operator<=>(const Pick&) const = default;
+  auto operator<=>(const Assignment&) const = default;
 };
 
 /// The plans of a `Scope`. An engine's layers cannot mix its settings freely, so there are several
-/// menus; a plan takes one menu, and from it one option for each layer.
+/// option sets; a plan takes one option set, and from it one option for each layer.
 class SearchSpace {
  public:
-  using Menu = std::vector<std::vector<BySide<Codec>>>;
+  using OptionSet = BySlot<std::vector<BySide<Codec>>>;
   using Calibrate = std::function<SharedCalibration(Side, const Codec&)>;
 
   /// `calibrate` is called here only for an engine's static scales, which decide what it serves.
@@ -41,39 +40,39 @@ class SearchSpace {
   SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& calibrate);
 
   /// As a study has saved it.
-  SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base, std::vector<Menu> menus,
-              std::vector<SharedCalibration> calibrations);
+  SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base,
+              std::vector<OptionSet> option_sets, std::vector<SharedCalibration> calibrations);
 
   /// Fetches the remaining calibrations; the members that give plans and presets need them.
   void calibrate(const Calibrate& calibrate);
 
   const ModelShape& shape() const { return shape_; }
   Keep keep() const { return keep_; }
-  const std::vector<Menu>& menus() const { return menus_; }
+  const std::vector<OptionSet>& option_sets() const { return option_sets_; }
   const std::vector<SharedCalibration>& calibrations() const { return calibrations_; }
-  const BySide<Codec>& codecs(const Pick& pick, size_t layer) const {
-    return menus_[pick.menu][layer][pick.options[layer]];
+  const BySide<Codec>& codecs(const Assignment& assignment, CacheSlot slot) const {
+    return option_sets_[assignment.option_set][slot][assignment.options[slot]];
   }
   /// Each lossy one that some plan has.
   std::set<Placement> placements() const;
 
-  LayerPlan layer_plan(size_t layer, const BySide<Codec>& codecs) const;
+  LayerPlan layer_plan(CacheSlot slot, const BySide<Codec>& codecs) const;
   LayerPlan layer_plan(const Placement& alone) const {
-    return layer_plan(alone.layer, alone.codecs());
+    return layer_plan(alone.slot, alone.codecs());
   }
   /// With the calibrations that it needs, so it stands alone.
-  Preset preset(const Pick& pick) const;
+  Preset preset(const Assignment& assignment) const;
 
  private:
-  Menu open_menu(const Scope& scope) const;
-  void add_engine_menus(const Scope& scope, const Calibrate& calibrate);
+  OptionSet open_option_set(const Scope& scope) const;
+  void add_engine_option_sets(const Scope& scope, const Calibrate& calibrate);
   void fetch(const BySide<Codec>& codecs, const Calibrate& calibrate);
-  void add(Menu menu);
+  void add(OptionSet option_set);
 
   ModelShape shape_;
   Keep keep_;
   std::optional<Preset> base_;
-  std::vector<Menu> menus_;
+  std::vector<OptionSet> option_sets_;
   std::vector<SharedCalibration> calibrations_;
 };
 

@@ -21,15 +21,15 @@ bool Sensitivities::has_trials() const {
                              [](const auto& entry) { return entry.second.kl.has_value(); });
 }
 
-double Sensitivities::noise_floor(size_t layer) const {
+double Sensitivities::noise_floor(CacheSlot slot) const {
   if (null_trials.empty()) return 0;
-  const auto above = null_trials.lower_bound(layer);
+  const auto above = null_trials.lower_bound(slot);
   if (above == null_trials.begin()) return above->second;
   const auto below = std::prev(above);
   if (above == null_trials.end()) return below->second;
-  return std::lerp(
-      below->second, above->second,
-      static_cast<double>(layer - below->first) / static_cast<double>(above->first - below->first));
+  return std::lerp(below->second, above->second,
+                   static_cast<double>(to_int(slot) - to_int(below->first)) /
+                       static_cast<double>(to_int(above->first) - to_int(below->first)));
 }
 
 std::optional<double> Sensitivities::kl_per_error(const Placement& near, bool anywhere) const {
@@ -37,13 +37,13 @@ std::optional<double> Sensitivities::kl_per_error(const Placement& near, bool an
   double sum = 0;
   double weights = 0;
   // No codec sorts before `none`.
-  for (auto at = anywhere ? entries.begin() : entries.lower_bound({near.layer, near.side, {}});
+  for (auto at = anywhere ? entries.begin() : entries.lower_bound({near.slot, near.side, {}});
        at != entries.end(); ++at) {
     const auto& [placement, entry] = *at;
-    if (!anywhere && (placement.layer != near.layer || placement.side != near.side)) break;
+    if (!anywhere && (placement.slot != near.slot || placement.side != near.side)) break;
     if (!is_usable(entry.kl.value_or(0)) || !is_usable(entry.attention_error)) continue;
     // A trial near the floor says only that the cost is small.
-    const double floor = noise_floor(placement.layer);
+    const double floor = noise_floor(placement.slot);
     const double net = std::max(entry.kl.value_or(0) - floor, floor / 8);
     const double weight =
         std::exp(-std::abs(std::log(entry.attention_error / own_error)) / kPoolingWidth) *
@@ -66,11 +66,11 @@ double Sensitivities::cost(const Placement& placement) const {
 std::optional<double> Sensitivities::predicted_kl(const Plan& plan) const {
   if (!has_trials() || plan.keep != keep) return std::nullopt;
   double sum = 0;
-  for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    if (!plan.layers[layer].quantized()) continue;
-    if (plan.layers[layer].arithmetic.is_lossy()) return std::nullopt;
+  for (const CacheSlot slot : plan.layers.indices()) {
+    if (!plan.layers[slot].quantized()) continue;
+    if (plan.layers[slot].arithmetic.is_lossy()) return std::nullopt;
     for (const Side side : kSides) {
-      const Placement placement{layer, side, plan.layers[layer].codecs[side]};
+      const Placement placement{slot, side, plan.layers[slot].codecs[side]};
       if (placement.codec.is_lossy() && !entries.contains(placement)) return std::nullopt;
       sum += cost(placement);
     }
@@ -78,7 +78,7 @@ std::optional<double> Sensitivities::predicted_kl(const Plan& plan) const {
   return sum;
 }
 
-std::vector<std::pair<size_t, Side>> Sensitivities::ranking() const {
+std::vector<std::pair<CacheSlot, Side>> Sensitivities::ranking() const {
   // Keys and values have different codecs, so like is matched with like by width.
   std::map<int, std::vector<double>> by_width;
   std::map<Placement, double> log_costs;
@@ -87,12 +87,12 @@ std::vector<std::pair<size_t, Side>> Sensitivities::ranking() const {
     if (own > 0) log_costs[placement] = std::log(own);
     if (is_usable(own)) by_width[placement.codec.bits].push_back(std::log(own));
   }
-  std::map<std::pair<size_t, Side>, std::vector<double>> excess;
+  std::map<std::pair<CacheSlot, Side>, std::vector<double>> excess;
   for (const auto& [placement, log_cost] : log_costs) {
-    excess[{placement.layer, placement.side}].push_back(
+    excess[{placement.slot, placement.side}].push_back(
         std::isinf(log_cost) ? log_cost : log_cost - mean_of(by_width[placement.codec.bits]));
   }
-  std::vector<std::pair<size_t, Side>> places;
+  std::vector<std::pair<CacheSlot, Side>> places;
   places.reserve(excess.size());
   for (const auto& [place, figures] : excess) places.push_back(place);
   std::ranges::stable_sort(places, std::greater(),

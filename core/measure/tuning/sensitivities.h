@@ -16,11 +16,12 @@ class Sensitivities {
 
   Keep keep;  ///< that all of it was measured with
   std::map<Placement, Entry> entries;
-  std::map<size_t, double> null_trials;  ///< the KL of rounding alone, by the slot where it starts
+  std::map<CacheSlot, double>
+      null_trials;  ///< the KL of rounding alone, by the slot where it starts
 
   bool has_trials() const;
   /// Between the null trials.
-  double noise_floor(size_t layer) const;
+  double noise_floor(CacheSlot slot) const;
 
   /// The KL above the noise floor: the placement's attention error, times the KL that such error
   /// caused in the trials at the same place. Before any trial, the attention error alone.
@@ -31,7 +32,7 @@ class Sensitivities {
 
   /// The layers' keys and values, the most sensitive first: by how their costs compare with those
   /// of the same codecs elsewhere.
-  std::vector<std::pair<size_t, Side>> ranking() const;
+  std::vector<std::pair<CacheSlot, Side>> ranking() const;
 
  private:
   std::optional<double> kl_per_error(const Placement& near, bool anywhere) const;

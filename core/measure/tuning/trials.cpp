@@ -27,7 +27,7 @@ double attention_error(const CapturedLayer& captured, const LayerShape& shape, S
 
 }  // namespace
 
-TrialBench::TrialBench(LanguageModel& model, const Passage& passage, TokenRange part)
+TrialRunner::TrialRunner(LanguageModel& model, const Passage& passage, TokenRange part)
     : model_(model) {
   for (const TokenRange window : passage.windows(part, model.shape().context)) {
     if (passes_.empty()) first_window_ = passage.part(window);
@@ -35,25 +35,25 @@ TrialBench::TrialBench(LanguageModel& model, const Passage& passage, TokenRange 
   }
 }
 
-void TrialBench::set_keep(Keep keep) {
+void TrialRunner::set_keep(Keep keep) {
   if (std::exchange(results_.keep, keep) != keep) results_.entries.clear();
 }
 
-void TrialBench::measure_attention(size_t layer, const LayerPlan& plan, const Progress& progress) {
+void TrialRunner::measure_attention(CacheSlot slot, const LayerPlan& plan,
+                                    const Progress& progress) {
   for (const Side side : kSides) {
-    const Placement placement{layer, side, plan.codecs[side]};
+    const Placement placement{slot, side, plan.codecs[side]};
     if (!placement.codec.is_lossy() || results_.entries.contains(placement)) continue;
     if (!capture_) capture_ = model_.capture(first_window_, progress);
-    progress.step("Measuring attention error", static_cast<int64_t>(layer),
-                  std::ssize(capture_->layers));
+    progress.step("Measuring attention error", to_int(slot), std::ssize(capture_->layers));
     const double error =
-        attention_error(capture_->layers[layer], plan.shape, side,
+        attention_error(capture_->layers[slot], plan.shape, side,
                         fitted_layer(plan, results_.keep, model_.files()), model_.backend());
     results_.entries[placement] = {error};
   }
 }
 
-double TrialBench::work_from(LayerIndex first_layer) const {
+double TrialRunner::work_from(LayerIndex first_layer) const {
   const ModelFiles& files = model_.files();
   double work = kHeadWork * static_cast<double>(files.config.vocabulary * files.config.hidden);
   for (const LayerIndex index : model_.shape().layer_indices()) {
@@ -63,15 +63,15 @@ double TrialBench::work_from(LayerIndex first_layer) const {
   return work;
 }
 
-double TrialBench::expected_seconds(LayerIndex first_layer) const {
+double TrialRunner::expected_seconds(LayerIndex first_layer) const {
   return seconds_per_work_ * work_from(first_layer);
 }
 
-size_t TrialBench::batch_size() const {
+size_t TrialRunner::batch_size() const {
   return model_.backend().device() == Device::cuda ? 24 : 12;
 }
 
-std::vector<double> TrialBench::run(std::span<const FittedPlan> plans, const Progress& progress) {
+std::vector<double> TrialRunner::run(std::span<const FittedPlan> plans, const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
   std::vector<double> means(plans.size());
   double positions = 0;
@@ -91,27 +91,30 @@ std::vector<double> TrialBench::run(std::span<const FittedPlan> plans, const Pro
   return means;
 }
 
-void TrialBench::run_null_trials(const Progress& progress) {
+void TrialRunner::run_null_trials(const Progress& progress) {
   if (!results_.null_trials.empty()) return;
   const size_t count = model_.shape().layers.size();
-  const auto null_trial = [&](size_t slot) {
+  const auto null_trial = [&](CacheSlot slot) {
     FittedPlan plan(count);
-    plan[static_cast<CacheSlot>(slot)].is_null_trial = true;
+    plan[slot].is_null_trial = true;
     return plan;
   };
   // The first run also prepares the exact states, so it would time the device badly.
   const Progress named = progress.renamed("Measuring the noise floor");
-  const double last = run(std::array{null_trial(count - 1)}, named).front();
-  const std::vector<double> others = run(std::array{null_trial(0), null_trial(count / 2)}, named);
-  results_.null_trials = {{0, others[0]}, {count / 2, others[1]}, {count - 1, last}};
+  const CacheSlot first{0};
+  const auto middle = static_cast<CacheSlot>(count / 2);
+  const auto last = static_cast<CacheSlot>(count - 1);
+  const double last_kl = run(std::array{null_trial(last)}, named).front();
+  const std::vector<double> others = run(std::array{null_trial(first), null_trial(middle)}, named);
+  results_.null_trials = {{first, others[0]}, {middle, others[1]}, {last, last_kl}};
 }
 
-void TrialBench::run_trials(std::span<const Placement> placements,
-                            const std::function<LayerPlan(const Placement&)>& plan_of,
-                            const Progress& progress) {
+void TrialRunner::run_trials(std::span<const Placement> placements,
+                             const std::function<LayerPlan(const Placement&)>& plan_of,
+                             const Progress& progress) {
   std::vector<FittedPlan> plans;
   for (const Placement& placement : placements) {
-    plans.emplace_back(model_.shape().layers.size())[placement.slot()] =
+    plans.emplace_back(model_.shape().layers.size())[placement.slot] =
         fitted_layer(plan_of(placement), results_.keep, model_.files());
   }
   const std::vector<double> means = run(plans, progress);
@@ -119,7 +122,7 @@ void TrialBench::run_trials(std::span<const Placement> placements,
 }
 
 std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& known,
-                                 const Pick& likely, int64_t context, int count) {
+                                 const Assignment& likely, int64_t context, int count) {
   struct Option {
     Placement placement;
     int64_t bytes;
@@ -128,12 +131,11 @@ std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& 
   const auto bytes_of = [&](const Placement& placement) {
     return footprint(space.layer_plan(placement), placement.side, space.keep(), context).bytes;
   };
-  std::map<std::pair<size_t, Side>, std::vector<Option>> by_place;
+  std::map<std::pair<CacheSlot, Side>, std::vector<Option>> by_place;
   for (const Placement& placement : space.placements()) {
     const double error = known.entries.at(placement).attention_error;
     if (std::isfinite(error))
-      by_place[{placement.layer, placement.side}].push_back(
-          {placement, bytes_of(placement), error});
+      by_place[{placement.slot, placement.side}].push_back({placement, bytes_of(placement), error});
   }
 
   std::multimap<std::pair<size_t, double>, Placement> queue;  // by round, the largest error first

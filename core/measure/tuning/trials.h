@@ -6,17 +6,17 @@
 namespace kvlens {
 
 /// Measures placements on one text, and remembers what it found.
-class TrialBench {
+class TrialRunner {
  public:
   /// The model must outlive it. A text longer than the model's context is read in windows.
-  TrialBench(LanguageModel& model, const Passage& passage, TokenRange part);
+  TrialRunner(LanguageModel& model, const Passage& passage, TokenRange part);
 
   const Sensitivities& results() const { return results_; }
   /// Forgets all results if they were for other kept tokens.
   void set_keep(Keep keep);
 
   /// Of the layer's lossy sides, each apart.
-  void measure_attention(size_t layer, const LayerPlan& plan, const Progress& progress);
+  void measure_attention(CacheSlot slot, const LayerPlan& plan, const Progress& progress);
   /// At the first, the middle and the last layer. They also time the device.
   void run_null_trials(const Progress& progress);
   /// Their attention errors must be known. They run as one batch.
@@ -45,6 +45,6 @@ class TrialBench {
 /// whose size is nearest to what `likely` has there; one that a smaller codec beats in attention
 /// error comes last. The result is in the order of the layers.
 std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& known,
-                                 const Pick& likely, int64_t context, int count);
+                                 const Assignment& likely, int64_t context, int count);
 
 }  // namespace kvlens

@@ -20,7 +20,7 @@ constexpr double kGibibyte = 1 << 30;
 /// Where the trials centre for a KL limit, whose size is not known before them.
 constexpr double kTypicalBits = 4.5;
 
-/// The landmarks beside the frontier.
+/// The built-in presets that are shown beside the frontier.
 constexpr std::array kBuiltIns{"fp8",
                                "int8_per_token_head",
                                "int4_per_token_head",
@@ -123,7 +123,7 @@ DType default_tuning_dtype(const ModelFiles& model, Device device) {
 
 std::vector<std::string> Tuning::warnings() const {
   std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();
-  if (chosen && std::ranges::count(chosen->quality->fit_notes, kSetAsideNote) > 0) {
+  if (chosen && std::ranges::count(chosen->quality->fit_notes, kSkippedCalibrationNote) > 0) {
     all.emplace_back(
         "The preset was calibrated on the text that judges this plan, so the KL was measured with "
         "another calibration. Tune on a different text to measure the saved one.");
@@ -145,7 +145,7 @@ std::vector<std::string> Tuning::warnings() const {
         split.trials.size(), goal.context));
   }
   const auto drowned = std::ranges::count_if(sensitivities.entries, [&](const auto& entry) {
-    return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.layer);
+    return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.slot);
   });
   if (2 * drowned > trials)
     all.push_back(
@@ -162,7 +162,7 @@ Tuner::Tuner(LanguageModel& model, const Passage& passage, int64_t tokens)
       window_(std::min(split_.trials.size(), model.shape().context)),
       trial_tokens_(passage.part(split_.trials)),
       calibrator_(model, passage, split_.trials.size()),
-      bench_(model, passage, split_.trials),
+      runner_(model, passage, split_.trials),
       refinement_(model, calibrator_, passage, split_.refinement,
                   std::min(window_ + passage.bos_prefix, model.shape().context)),
       held_out_(model, calibrator_, passage, split_.held_out,
@@ -179,7 +179,7 @@ std::shared_ptr<const SearchSpace> Tuner::space_for(const Goal& goal, const Prog
       loaded = with_checkpoint_scales(loaded, model_.files().folder, shape);
       if (SharedCalibration own = find_calibration(loaded.calibrations, side, codec)) return own;
     }
-    return calibrator_.of(side, codec, progress);
+    return calibrator_.calibration_for(side, codec, progress);
   };
   auto space = std::make_shared<SearchSpace>(goal.scope, shape, calibrate);
   check_reachable(goal, shape,
@@ -194,26 +194,27 @@ LayerPlan Tuner::for_trials(LayerPlan layer, const Progress& progress) {
     SharedCalibration& saved = layer.calibrations[side];
     if (!saved || trial_tokens_.seen_by(saved->texts).empty()) continue;
     // Without a tokenizer, the calibrator has no other text either.
-    if (calibrator_.tokens_taken() == 0) saved = calibrator_.of(side, layer.codecs[side], progress);
+    if (calibrator_.tokens_taken() == 0)
+      saved = calibrator_.calibration_for(side, layer.codecs[side], progress);
   }
   return layer;
 }
 
 void Tuner::update_progress(Tuning& tuning) const {
-  const Sensitivities& known = tuning.sensitivities = bench_.results();
+  const Sensitivities& known = tuning.sensitivities = runner_.results();
   tuning.trials = kNullTrials + static_cast<int>(shortlist_.size());
   tuning.trials_done = tuning.trials;
   const double plan_tokens =
       static_cast<double>(split_.held_out.size()) / static_cast<double>(split_.trials.size());
   tuning.expected_seconds = (kExpectedRefinements + kBuiltIns.size() + 3) * plan_tokens *
-                            bench_.expected_seconds(LayerIndex{0});
-  std::map<std::pair<size_t, Side>, bool> was_tried;
+                            runner_.expected_seconds(LayerIndex{0});
+  std::map<std::pair<CacheSlot, Side>, bool> was_tried;
   for (const Placement& placement : shortlist_) {
     const bool is_done = known.entries.at(placement).kl.has_value();
-    was_tried[{placement.layer, placement.side}] |= is_done;
+    was_tried[{placement.slot, placement.side}] |= is_done;
     if (is_done) continue;
     --tuning.trials_done;
-    tuning.expected_seconds += bench_.expected_seconds(model_.shape().index_of(placement.slot()));
+    tuning.expected_seconds += runner_.expected_seconds(model_.shape().index_of(placement.slot));
   }
   if (std::ranges::all_of(was_tried, [](const auto& place) { return place.second; }))
     tuning.frontier = frontier_of(*tuning.space, tuning.goal.context, costs_in(known));
@@ -227,11 +228,11 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
                 .split = split_,
                 .space = space_for(goal, progress)};
   const SearchSpace& space = *tuning.space;
-  bench_.set_keep(goal.scope.keep);
+  runner_.set_keep(goal.scope.keep);
   for (const Placement& placement : space.placements())
-    bench_.measure_attention(placement.layer, for_trials(space.layer_plan(placement), progress),
-                             progress);
-  tuning.sensitivities = bench_.results();
+    runner_.measure_attention(placement.slot, for_trials(space.layer_plan(placement), progress),
+                              progress);
+  tuning.sensitivities = runner_.results();
   publish(tuning);
 
   // By attention error alone, so that what was tried before does not change what is tried now.
@@ -241,10 +242,10 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
   });
   check_reachable(goal, space.shape(), rough);
   const FrontierPoint* likely = best_within(rough, byte_limit(goal, space.shape()));
-  shortlist_ =
-      shortlist(space, tuning.sensitivities, (likely != nullptr ? *likely : rough.front()).pick,
-                goal.context, goal.trials - kNullTrials);
-  bench_.run_null_trials(progress);
+  shortlist_ = shortlist(space, tuning.sensitivities,
+                         (likely != nullptr ? *likely : rough.front()).assignment, goal.context,
+                         goal.trials - kNullTrials);
+  runner_.run_null_trials(progress);
   tuning.stage = Tuning::Stage::timed;
   update_progress(tuning);
   publish(tuning);
@@ -274,9 +275,9 @@ void Tuner::refine(Tuning& tuning, const Progress& progress) {
     }
   }
   if (const Engine* engine = goal.scope.engine) {
-    const std::vector<std::string> obstacles =
-        export_obstacles(plan, *engine, goal.scope.engine_options);
-    if (!obstacles.empty()) throw InputError("{}", refusal_of(*engine, obstacles));
+    const std::vector<std::string> blockers =
+        export_blockers(plan, *engine, goal.scope.engine_options);
+    if (!blockers.empty()) throw InputError("{}", refusal_of(*engine, blockers));
   }
 }
 
@@ -293,9 +294,9 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
   std::ranges::copy_if(shortlist_, std::back_inserter(pending), [&](const Placement& placement) {
     return !tuning.sensitivities.entries.at(placement).kl;
   });
-  for (size_t first = 0; first < pending.size(); first += bench_.batch_size()) {
-    bench_.run_trials(
-        std::span(pending).subspan(first, std::min(bench_.batch_size(), pending.size() - first)),
+  for (size_t first = 0; first < pending.size(); first += runner_.batch_size()) {
+    runner_.run_trials(
+        std::span(pending).subspan(first, std::min(runner_.batch_size(), pending.size() - first)),
         plan_of, progress.within("Trying each layer", tuning.trials_done, tuning.trials));
     update_progress(tuning);
     reach(Tuning::Stage::trying);
@@ -318,14 +319,14 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
 }
 
 const Sensitivities& Tuner::cover(const Plan& plan, const Progress& progress) {
-  if (plan.keep != bench_.results().keep || !plan.faults.empty()) return bench_.results();
+  if (plan.keep != runner_.results().keep || !plan.fit_errors.empty()) return runner_.results();
   // Ignored layers too, so that ticking one is predicted at once.
   Plan whole = plan;
   for (LayerPlan& layer : whole.layers) layer.ignored = false;
   whole = calibrator_.completed(whole, progress);
-  for (size_t layer = 0; layer < whole.layers.size(); ++layer)
-    bench_.measure_attention(layer, for_trials(whole.layers[layer], progress), progress);
-  return bench_.results();
+  for (const CacheSlot slot : whole.layers.indices())
+    runner_.measure_attention(slot, for_trials(whole.layers[slot], progress), progress);
+  return runner_.results();
 }
 
 }  // namespace kvlens

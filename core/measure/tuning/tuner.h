@@ -40,9 +40,9 @@ struct Tuning {
   int trials = 0;
   double expected_seconds = 0;  ///< for all that is left
 
-  std::vector<Checked> refinements{};
-  std::optional<Checked> chosen{};   ///< measured on the held-out text
-  std::vector<Checked> built_ins{};  ///< likewise
+  std::vector<MeasuredPlan> refinements{};
+  std::optional<MeasuredPlan> chosen{};   ///< measured on the held-out text
+  std::vector<MeasuredPlan> built_ins{};  ///< likewise
 
   double bits_per_value(int64_t bytes) const { return Footprint{bytes, values}.bits_per_value(); }
   /// About the search, and about the chosen plan.
@@ -81,9 +81,9 @@ class Tuner {
   std::string text_name_;
   TextSplit split_;
   int64_t window_;
-  TokenDigests trial_tokens_;
+  TextOverlap trial_tokens_;
   Calibrator calibrator_;
-  TrialBench bench_;
+  TrialRunner runner_;
   Evaluator refinement_;
   Evaluator held_out_;
   std::vector<Placement> shortlist_;  // of the latest survey

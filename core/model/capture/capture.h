@@ -36,7 +36,7 @@ struct CapturedLayer {
 /// The K and V that a model cached for one text. Tensors may lie on the host or on the GPU.
 struct Capture {
   ModelShape shape;
-  std::vector<CapturedLayer> layers;  ///< in step with `shape.layers`
+  BySlot<CapturedLayer> layers;
   int64_t tokens = 0;
   std::vector<int64_t> token_ids;  ///< may be empty
   std::string config;              ///< the model's config.json; may be empty

@@ -16,9 +16,10 @@ namespace {
 
 using LayerTensors = std::map<std::string, StoredTensor>;  // by the last part of the name
 
-std::map<int, LayerTensors> group_by_layer(const Safetensors& file, const std::string& origin) {
+std::map<LayerIndex, LayerTensors> group_by_layer(const Safetensors& file,
+                                                  const std::string& origin) {
   constexpr std::string_view kPrefix = "layers.";
-  std::map<int, LayerTensors> layers;
+  std::map<LayerIndex, LayerTensors> layers;
   for (const auto& [name, tensor] : file.tensors) {
     if (!name.starts_with(kPrefix)) continue;
     const size_t dot = std::min(name.find('.', kPrefix.size()), name.size() - 1);
@@ -29,7 +30,7 @@ std::map<int, LayerTensors> group_by_layer(const Safetensors& file, const std::s
       tensor.fail(fmt::format("expected layers.N.key, .value, .query or .sinks, with N below {}",
                               kMaxLayers));
     }
-    if (!layers[static_cast<int>(*index)].emplace(part, tensor).second) {
+    if (!layers[static_cast<LayerIndex>(*index)].emplace(part, tensor).second) {
       tensor.fail("another name already gave this layer that tensor");
     }
   }
@@ -106,7 +107,7 @@ std::vector<int64_t> integer_list(const StoredTensor& stored) {
   return values;
 }
 
-CapturedLayer read_layer(int index, const LayerTensors& tensors, bool is_mla) {
+CapturedLayer read_layer(LayerIndex index, const LayerTensors& tensors, bool is_mla) {
   CapturedLayer layer;
   for (const Side side : kSides) {
     const auto found = tensors.find(std::string(name_of(side)));
@@ -171,7 +172,7 @@ void place_queries(CapturedLayer& layer, const StoredTensor& queries, const Safe
 }
 
 /// What a layer is taken to be when no metadata says otherwise.
-LayerShape default_shape(int index, const CapturedLayer& layer) {
+LayerShape default_shape(LayerIndex index, const CapturedLayer& layer) {
   const Extent keys = layer.cache.key.extent;
   return {.index = index,
           .module_name = fmt::format("model.layers.{}.self_attn", index),
@@ -220,8 +221,8 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
                   fmt::format("{}: metadata '{}'", origin, kCaptureMetadataKey));
   check_capture_version(metadata);
 
-  const std::map<int, LayerTensors> stored = group_by_layer(content, origin);
-  const std::set<int64_t> latent = mla_layers(metadata);
+  const std::map<LayerIndex, LayerTensors> stored = group_by_layer(content, origin);
+  const std::set<LayerIndex> latent = mla_layers(metadata);
   Capture capture;
   for (const auto& [index, tensors] : stored) {
     progress.step("Reading the capture", std::ssize(capture.layers), std::ssize(stored));
@@ -229,9 +230,9 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
     capture.tokens = std::max(capture.tokens, capture.layers.back().tokens());
   }
   capture.shape = {
-      std::filesystem::path(origin).stem(), stored.rbegin()->first + 1, capture.tokens, {}};
+      std::filesystem::path(origin).stem(), to_int(stored.rbegin()->first) + 1, capture.tokens, {}};
   for (const auto& [index, tensors] : stored) {
-    CapturedLayer& layer = capture.layers[capture.shape.layers.size()];
+    CapturedLayer& layer = capture.layers[capture.shape.layers.end_index()];
     layer.first_token = capture.tokens - layer.tokens();
     if (layer.queries) place_queries(layer, tensors.at("query"), content);
     capture.shape.layers.push_back(default_shape(index, layer));
@@ -261,10 +262,10 @@ Safetensors stored_capture(const Capture& capture, Backend& backend, const Progr
   if (!capture.token_ids.empty()) {
     content.tensors["token_ids"] = stored_list(DType::int64, capture.token_ids);
   }
-  for (size_t i = 0; i < capture.layers.size(); ++i) {
+  for (const CacheSlot slot : capture.layers.indices()) {
     progress.step("Saving");
-    const CapturedLayer& layer = capture.layers[i];
-    const std::string prefix = fmt::format("layers.{}.", capture.shape.layers[i].index);
+    const CapturedLayer& layer = capture.layers[slot];
+    const std::string prefix = fmt::format("layers.{}.", capture.shape.layers[slot].index);
     content.tensors[prefix + "key"] = stored_tensor(backend.to_host(layer.cache.key));
     content.tensors[prefix + "value"] = stored_tensor(backend.to_host(layer.cache.value));
     if (!layer.queries) continue;

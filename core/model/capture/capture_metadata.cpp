@@ -24,6 +24,10 @@ Rope read_captured_rope(const Json& entry) {
   return rope;
 }
 
+LayerIndex layer_index_in(const Json& entry) {
+  return static_cast<LayerIndex>(entry["index"].integer(0, kMaxLayers));
+}
+
 void apply_mla(const Json& entry, LayerShape& shape) {
   const auto size = [&](const char* key) {
     return entry.dump() == "true" ? 0 : static_cast<int>(entry[key].integer(1, kMaxHeadDim));
@@ -77,13 +81,13 @@ void check_capture_version(const Json& metadata) {
   }
 }
 
-std::set<int64_t> mla_layers(const Json& metadata) {
-  std::set<int64_t> marked;
+std::set<LayerIndex> mla_layers(const Json& metadata) {
+  std::set<LayerIndex> marked;
   if (!metadata["layers"].is_set()) return marked;
   if (metadata["layers"].size() > kMaxLayers)
     metadata["layers"].fail(fmt::format("there may be {} at most", kMaxLayers));
   for (const Json& entry : metadata["layers"].items()) {
-    if (entry["mla"].is_on()) marked.insert(entry["index"].integer(0, kMaxLayers));
+    if (entry["mla"].is_on()) marked.insert(layer_index_in(entry));
   }
   return marked;
 }
@@ -103,30 +107,31 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
   shape.type = text_type.text(metadata["config"]["model_type"].text(""));
   if (const std::optional<ModelShape> whole = shape_in(metadata["config"])) {
     shape.type = whole->type;
-    shape.bulk = whole->bulk;
+    shape.non_cache = whole->non_cache;
   }
   shape.kv_scheme = kv_scheme_of(metadata["config"]);
   if (!metadata["layers"].is_set()) return;
-  std::set<int64_t> described;
+  std::set<LayerIndex> described;
   for (const Json& entry : metadata["layers"].items()) {
-    const int64_t index = entry["index"].integer(0, kMaxLayers);
+    const LayerIndex index = layer_index_in(entry);
     if (!described.insert(index).second) entry["index"].fail("this layer is described twice");
     const auto found = std::ranges::find(shape.layers, index, &LayerShape::index);
     if (found == shape.layers.end()) continue;  // its tensors were left out
-    apply_layer(entry, *found, capture.layers[found - shape.layers.begin()]);
+    apply_layer(entry, *found, capture.layers[shape.layers.index_at(found)]);
   }
 }
 
 std::string capture_metadata(const Capture& capture) {
   using nlohmann::ordered_json;
   ordered_json layers = ordered_json::array();
-  for (size_t i = 0; i < capture.layers.size(); ++i) {
-    const LayerShape& shape = capture.shape.layers[i];
-    ordered_json layer{
-        {"index", shape.index}, {"module", shape.module_name}, {"scale", shape.attention.scale}};
+  for (const CacheSlot slot : capture.layers.indices()) {
+    const LayerShape& shape = capture.shape.layers[slot];
+    ordered_json layer{{"index", to_int(shape.index)},
+                       {"module", shape.module_name},
+                       {"scale", shape.attention.scale}};
     if (shape.attention.window > 0) layer["window"] = shape.attention.window;
     if (shape.attention.cap > 0) layer["cap"] = shape.attention.cap;
-    if (const Rope& rope = capture.layers[i].rope[shape.rotated_side()]; rope.pairs() > 0) {
+    if (const Rope& rope = capture.layers[slot].rope[shape.rotated_side()]; rope.pairs() > 0) {
       layer["rope"] = {{"frequencies", rope.frequencies}};
       if (rope.adjacent_pairs) layer["rope"]["adjacent_pairs"] = true;
     }

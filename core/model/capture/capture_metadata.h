@@ -14,7 +14,7 @@ constexpr size_t kLongestModuleName = 256;
 
 /// Throws if a newer KV Lens wrote the capture.
 void check_capture_version(const Json& metadata);
-std::set<int64_t> mla_layers(const Json& metadata);
+std::set<LayerIndex> mla_layers(const Json& metadata);
 /// Replaces the defaults in `capture` with what the metadata states.
 void apply_capture_metadata(const Json& metadata, Capture& capture);
 std::string capture_metadata(const Capture& capture);

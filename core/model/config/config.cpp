@@ -7,8 +7,8 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/model/config/bulk.h"
 #include "core/model/config/kv_quantization.h"
+#include "core/model/config/non_cache_memory.h"
 #include "core/model/config/rope.h"
 #include "core/runtime/codec/codec.h"
 
@@ -21,7 +21,8 @@ enum class LayerKind { full, sliding, recurrent };
 void refuse_other_layouts(const TextConfig& config) {
   const Family& family = *config.family;
   const bool is_mimo = family.heads == Heads::more_if_sliding;
-  const bool slides = family.layering != Layering::none && family.layering != Layering::most_recur;
+  const bool slides = family.layer_pattern != LayerPattern::none &&
+                      family.layer_pattern != LayerPattern::most_recur;
   for (const auto& [key, is_understood] :
        {std::pair{"add_cross_attention", false},
         {"cross_attention_layers", false},
@@ -33,8 +34,8 @@ void refuse_other_layouts(const TextConfig& config) {
         {"v_head_dim", family.heads == Heads::latent || is_mimo},
         {"per_layer_config", family.heads == Heads::wider_if_full},
         {"sliding_window", slides},
-        {"sliding_window_pattern", family.layering == Layering::most_slide},
-        {"full_attention_interval", family.layering == Layering::most_recur}}) {
+        {"sliding_window_pattern", family.layer_pattern == LayerPattern::most_slide},
+        {"full_attention_interval", family.layer_pattern == LayerPattern::most_recur}}) {
     if (!is_understood) refuse_if_on(config[key]);
   }
 }
@@ -48,15 +49,15 @@ LayerKind implied_kind(const TextConfig& config, int layer) {
     return (layer + 1) % config[key].integer(1, kMaxLayers) == 0;
   };
   const bool is_used = config["use_sliding_window"].flag(false);
-  switch (config.family->layering) {
-    case Layering::none: return LayerKind::full;
-    case Layering::all_slide: return sliding_if(true);
-    case Layering::all_slide_if_used: return sliding_if(is_used);
-    case Layering::later_ones_slide:
+  switch (config.family->layer_pattern) {
+    case LayerPattern::none: return LayerKind::full;
+    case LayerPattern::all_slide: return sliding_if(true);
+    case LayerPattern::all_slide_if_used: return sliding_if(is_used);
+    case LayerPattern::later_ones_slide:
       return sliding_if(is_used && layer >= config["max_window_layers"].integer(0, kMaxLayers));
-    case Layering::most_recur:
+    case LayerPattern::most_recur:
       return ends_period("full_attention_interval") ? LayerKind::full : LayerKind::recurrent;
-    case Layering::most_slide: break;
+    case LayerPattern::most_slide: break;
   }
   if (config.family->heads != Heads::more_if_sliding)
     return sliding_if(!ends_period("sliding_window_pattern"));
@@ -66,13 +67,13 @@ LayerKind implied_kind(const TextConfig& config, int layer) {
 }
 
 LayerKind kind_of(const TextConfig& config, int layer) {
-  const Layering layering = config.family->layering;
+  const LayerPattern layer_pattern = config.family->layer_pattern;
   if (config.family->heads == Heads::wider_if_full && layer + 1 == config.layer_count())
     return LayerKind::full;
   if (!config["layer_types"].is_set()) return implied_kind(config, layer);
 
   const Json type = config["layer_types"][layer];
-  const bool recurs = layering == Layering::most_recur;
+  const bool recurs = layer_pattern == LayerPattern::most_recur;
   if (type.text() != "full_attention" &&
       type.text() != (recurs ? "linear_attention" : "sliding_attention")) {
     type.fail(fmt::format("'{}' is not supported", type.text()));
@@ -81,9 +82,9 @@ LayerKind kind_of(const TextConfig& config, int layer) {
                            : recurs                        ? LayerKind::recurrent
                                                            : LayerKind::sliding;
   const bool may_slide =
-      config["sliding_window"].is_set() &&
-      (layering == Layering::most_slide ||
-       (layering == Layering::later_ones_slide && config["use_sliding_window"].flag(false)));
+      config["sliding_window"].is_set() && (layer_pattern == LayerPattern::most_slide ||
+                                            (layer_pattern == LayerPattern::later_ones_slide &&
+                                             config["use_sliding_window"].flag(false)));
   if (!recurs && !may_slide && listed != implied_kind(config, layer))
     type.fail("this contradicts the model's sliding-window settings");
   return listed;
@@ -109,7 +110,7 @@ void widen_if_full(const TextConfig& config, LayerShape& layer) {
     return;
   }
   for (const auto& [index, own] : config["per_layer_config"].members()) {
-    if (parse_integer(index) != layer.index) continue;
+    if (parse_integer(index) != to_int(layer.index)) continue;
     for (const auto& [key, value] : own.members()) {
       if (key != "head_dim" && key != "num_key_value_heads") refuse_if_on(value);
     }
@@ -152,12 +153,12 @@ double score_scale(const TextConfig& config, const LayerShape& layer) {
   double scale = 1 / std::sqrt(layer.dim.key);
   if (config.family->model_type == "gpt2") {
     if (!config["scale_attn_weights"].flag(true)) scale = 1;
-    if (config["scale_attn_by_inverse_layer_idx"].flag(false)) scale /= layer.index + 1;
+    if (config["scale_attn_by_inverse_layer_idx"].flag(false)) scale /= to_int(layer.index) + 1;
   }
   return scale;
 }
 
-LayerShape layer_shape(const TextConfig& config, int index, bool slides) {
+LayerShape layer_shape(const TextConfig& config, LayerIndex index, bool slides) {
   const Architecture::Names& names = config.architecture().names;
   LayerShape layer;
   layer.index = index;
@@ -193,8 +194,8 @@ ModelShape read_model_shape(const Json& file, std::string name) {
                    .layers = {},
                    .type = std::string(config.family->model_type),
                    .kv_scheme = kv_scheme_of(file)};
-  for (int index = 0; index < shape.layer_count; ++index) {
-    const LayerKind kind = kind_of(config, index);
+  for (const LayerIndex index : shape.layer_indices()) {
+    const LayerKind kind = kind_of(config, to_int(index));
     if (kind == LayerKind::recurrent) {
       ++shape.uncached_layers;
     } else {
@@ -203,7 +204,7 @@ ModelShape read_model_shape(const Json& file, std::string name) {
   }
   if (shape.layers.empty()) file.fail("no layer of this model has a KV cache");
   shape.is_hybrid = shape.uncached_layers > 0;
-  shape.bulk = read_bulk(config, shape);
+  shape.non_cache = read_non_cache_memory(config, shape);
   return shape;
 }
 

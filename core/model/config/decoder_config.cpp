@@ -117,7 +117,7 @@ DecoderConfig read_decoder_config(const Json& file, std::string name) {
   decoder.mlp_bias = is_present(family.mlp_bias, config["mlp_bias"]);
   decoder.query_key_norm = is_present(family.query_key_norm, config["use_qk_norm"]);
   decoder.ties_embeddings = config.ties_embeddings();
-  decoder.mixture = read_mixture(config);
+  decoder.moe = read_moe_config(config);
   if (architecture.names.position_embedding == nullptr) {
     const LayerShape& layer = decoder.shape.layers.front();
     decoder.full_rope = read_rope(config, layer.dim[layer.rotated_side()], false);

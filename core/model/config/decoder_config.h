@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/model/config/config.h"
-#include "core/model/config/mixture.h"
+#include "core/model/config/moe_config.h"
 #include "core/model/config/rope.h"
 
 namespace kvlens {
@@ -27,7 +27,7 @@ struct DecoderConfig {
   bool mlp_bias = false;
   bool query_key_norm = false;
   bool ties_embeddings = false;
-  Mixture mixture;
+  MoeConfig moe;
   RopeScheme full_rope;
   RopeScheme sliding_rope;
   std::array<int64_t, 2> fp8_block{};  ///< rows and columns that share a scale; 0 without FP8

@@ -81,7 +81,7 @@ constexpr Family kQwen2{.model_type = "qwen2",
                         .defaults = R"({"num_key_value_heads": 32, "sliding_window": 4096,
                             "max_window_layers": 28, "vocab_size": 151936})",
                         .qkv_bias = Presence::always,
-                        .layering = Layering::later_ones_slide};
+                        .layer_pattern = LayerPattern::later_ones_slide};
 
 constexpr Family kQwen3{.model_type = "qwen3",
                         .architecture = &kLlama,
@@ -90,7 +90,7 @@ constexpr Family kQwen3{.model_type = "qwen3",
                         .qkv_bias = Presence::from_config,
                         .output_bias = Presence::from_config,
                         .query_key_norm = Presence::always,
-                        .layering = Layering::later_ones_slide};
+                        .layer_pattern = LayerPattern::later_ones_slide};
 
 constexpr Family kQwen3Moe{
     .model_type = "qwen3_moe",
@@ -99,7 +99,7 @@ constexpr Family kQwen3Moe{
     .qkv_bias = Presence::from_config,
     .output_bias = Presence::from_config,
     .query_key_norm = Presence::always,
-    .layering = Layering::all_slide_if_used,
+    .layer_pattern = LayerPattern::all_slide_if_used,
     .routing = Routing::qwen};
 
 constexpr Family kGlm4Moe{
@@ -131,7 +131,7 @@ constexpr Family kQwen3Next{
     .model_type = "qwen3_next",
     .architecture = &kLlama,
     .defaults = R"({"num_key_value_heads": 2, "head_dim": 256, "full_attention_interval": 4})",
-    .layering = Layering::most_recur,
+    .layer_pattern = LayerPattern::most_recur,
     .routing = Routing::qwen,
     .runs = false};
 
@@ -163,7 +163,7 @@ constexpr std::array kFamilies{
            .defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
                "sliding_window": 4096, "vocab_size": 32000, "hidden_size": 4096,
                "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32})",
-           .layering = Layering::all_slide},
+           .layer_pattern = LayerPattern::all_slide},
     kQwen2,
     kQwen3,
     kQwen3Moe,
@@ -188,7 +188,7 @@ constexpr std::array kFamilies{
                "final_logit_softcapping": 30})",
            .qkv_bias = Presence::from_config,
            .output_bias = Presence::from_config,
-           .layering = Layering::most_slide,
+           .layer_pattern = LayerPattern::most_slide,
            .caps_scores = true},
     Family{.model_type = "gemma3_text",
            .architecture = &kGemma,
@@ -196,13 +196,13 @@ constexpr std::array kFamilies{
            .qkv_bias = Presence::from_config,
            .output_bias = Presence::from_config,
            .query_key_norm = Presence::always,
-           .layering = Layering::most_slide,
+           .layer_pattern = LayerPattern::most_slide,
            .rope = RopeUse::by_layer_kind},
     Family{.model_type = "phi3",
            .architecture = &kPhi3,
            .defaults = R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
                "original_max_position_embeddings": 4096})",
-           .layering = Layering::all_slide,
+           .layer_pattern = LayerPattern::all_slide,
            .rope = RopeUse::long_only,
            .own_code = "modeling_phi3"},
     Family{.model_type = "gpt_oss",
@@ -214,7 +214,7 @@ constexpr std::array kFamilies{
                "truncate": false, "original_max_position_embeddings": 4096}})",
            .qkv_bias = Presence::from_config,
            .output_bias = Presence::from_config,
-           .layering = Layering::most_slide,
+           .layer_pattern = LayerPattern::most_slide,
            .routing = Routing::gpt_oss,
            .has_sinks = true},
     Family{.model_type = "gpt2",
@@ -242,13 +242,13 @@ constexpr std::array kFamilies{
         .model_type = "qwen3_5_text",
         .architecture = &kLlama,
         .defaults = R"({"num_key_value_heads": 4, "head_dim": 256, "full_attention_interval": 4})",
-        .layering = Layering::most_recur,
+        .layer_pattern = LayerPattern::most_recur,
         .runs = false},
     Family{.model_type = "gemma4_text",
            .architecture = &kGemma,
            .defaults = R"({"num_hidden_layers": 30, "vocab_size": 262144, "sliding_window": 512,
                "global_head_dim": 512, "query_pre_attn_scalar": 1})",
-           .layering = Layering::most_slide,
+           .layer_pattern = LayerPattern::most_slide,
            .heads = Heads::wider_if_full,
            .runs = false},
     Family{.model_type = "mimo_v2_flash",
@@ -256,7 +256,7 @@ constexpr std::array kFamilies{
            .defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 4,
                "head_dim": 192, "v_head_dim": 128, "sliding_window": 128,
                "sliding_window_pattern": 6, "first_k_dense_replace": 1})",
-           .layering = Layering::most_slide,
+           .layer_pattern = LayerPattern::most_slide,
            .heads = Heads::more_if_sliding,
            .routing = Routing::deepseek_v3,
            .runs = false},

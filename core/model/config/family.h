@@ -47,7 +47,7 @@ struct Architecture {
 enum class Presence { never, always, from_config };
 
 /// Which layers do not attend to all tokens, where the config has no `layer_types`.
-enum class Layering {
+enum class LayerPattern {
   none,
   all_slide,          ///< unless `sliding_window` is null
   all_slide_if_used,  ///< with `use_sliding_window`
@@ -82,7 +82,7 @@ struct Family {
   Presence output_bias = Presence::never;
   Presence mlp_bias = Presence::never;
   Presence query_key_norm = Presence::never;
-  Layering layering = Layering::none;
+  LayerPattern layer_pattern = LayerPattern::none;
   Heads heads = Heads::alike;
   Routing routing = Routing::none;
   RopeUse rope = RopeUse::whole;

@@ -7,7 +7,7 @@
 namespace kvlens {
 
 LayerIndex first_lossy_layer(const FittedPlan& plan, const ModelShape& shape) {
-  for (const CacheSlot slot : shape.cache_slots()) {
+  for (const CacheSlot slot : shape.layers.indices()) {
     if (!plan[slot].is_exact()) return shape.index_of(slot);
   }
   return LayerIndex{shape.layer_count};

@@ -37,11 +37,8 @@ struct CacheOverflow {
 
 /// What really went through the codecs' bytes on its way to attention.
 struct CacheLog {
-  std::vector<int64_t> quantized_values;    ///< by cache slot; those that some query reads
+  BySlot<int64_t> quantized_values;         ///< those that some query reads
   std::optional<CacheOverflow> overflow{};  ///< the first
-
-  int64_t& quantized_in(CacheSlot slot) { return quantized_values[to_int(slot)]; }
-  int64_t quantized_in(CacheSlot slot) const { return quantized_values[to_int(slot)]; }
 };
 
 /// One run's next-token distributions, position by position.

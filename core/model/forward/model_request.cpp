@@ -22,7 +22,7 @@ std::shared_ptr<const Tokenizer> tokenizer_of(const ModelSource& source) {
   return std::make_shared<const Tokenizer>(Json::read(source.tokenizer_file()));
 }
 
-Passage passage_of(const ModelRequest& request, const ModelSource& source, Reach reach,
+Passage passage_of(const ModelRequest& request, const ModelSource& source, ModelOutput reach,
                    ModelFiles& model, const Progress& progress) {
   if (!request.token_ids_file) {
     if (trimmed(request.text).empty()) throw InputError("the text is empty");
@@ -31,7 +31,7 @@ Passage passage_of(const ModelRequest& request, const ModelSource& source, Reach
   }
   Passage passage{request.token_ids_file->filename(),
                   read_token_ids(*request.token_ids_file, model.config.vocabulary)};
-  if (reach == Reach::cache) return passage;
+  if (reach == ModelOutput::cache) return passage;
   try {
     model.tokenizer = tokenizer_of(source);
     const std::vector<int64_t>& prefix = model.tokenizer->prefix();
@@ -81,7 +81,7 @@ std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count
   return positions;
 }
 
-PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress& progress) {
+PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach, const Progress& progress) {
   const ModelSource source(request.model, progress);
   const Json config = Json::read(source.config_file());
   PreparedRun run;
@@ -92,7 +92,7 @@ PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress
 
   run.passage = passage_of(request, source, reach, model, progress);
   const int64_t available = run.passage.size();
-  const int64_t most = reach == Reach::cache ? model.config.shape.context : kMaxTokens;
+  const int64_t most = reach == ModelOutput::cache ? model.config.shape.context : kMaxTokens;
   const int64_t wanted = request.tokens.value_or(
       request.token_ids_file ? available : std::min({available, kDefaultTokens, most}));
   run.tokens = std::min(wanted, available);

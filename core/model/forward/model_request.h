@@ -51,9 +51,10 @@ struct PreparedRun {
   std::vector<std::string> notes;  ///< where the run differs from what was asked
 };
 
-/// Finds every fault that can be found before the weights are read, the cheapest first. A capture
+/// Finds every error that can be found before the weights are read, the cheapest first. A capture
 /// must fit the model's context; logits can be had for any length, window by window.
-PreparedRun prepare_run(const ModelRequest& request, Reach reach, const Progress& progress = {});
+PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach,
+                        const Progress& progress = {});
 
 /// Evenly spaced up to the last token: over the second half, or further back if they need the room.
 std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count);

@@ -100,8 +100,8 @@ class AttentionTile {
   }
 
   at::Tensor weighted_values(const at::Tensor& weights) const {
-    const at::Tensor values = visible_cache(shape_.mixed_side());
-    const UnquantizedBand band(cache_[shape_.mixed_side()], positions_, visible_);
+    const at::Tensor values = visible_cache(shape_.attended_side());
+    const UnquantizedBand band(cache_[shape_.attended_side()], positions_, visible_);
     if (band.tokens.size() == 0) return grouped_matmul(weights.to(values.scalar_type()), values);
     const at::Tensor of_exact =
         grouped_matmul(band.columns_of(weights).mul(band.is_exact), band.exact);
@@ -136,7 +136,7 @@ at::Tensor attend_in_tiles(const Queries& queries, int64_t sequence,
   const TokenRange all = queries.positions();
   const at::Tensor grouped = rounded(queries.vectors[sequence].to(at::kFloat), arithmetic.queries)
                                  .unflatten(0, {shape.kv_heads, -1});
-  at::Tensor output = at::empty({shape.heads, all.size(), shape.dim[shape.mixed_side()]},
+  at::Tensor output = at::empty({shape.heads, all.size(), shape.dim[shape.attended_side()]},
                                 queries.vectors.options());
   const int64_t rows = std::max<int64_t>(scores_per_tile(grouped) / (shape.heads * all.end), 16);
   for (int64_t first = 0; first < all.size(); first += rows) {

@@ -84,7 +84,7 @@ Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
   for (const LayerIndex index : shape.layer_indices()) {
     std::optional<CapturingCache> cache;
     if (const std::optional<CacheSlot> slot = shape.slot_of(index))
-      cache.emplace(shape.layer_in(*slot), capture.tokens, query_positions, transformer.options());
+      cache.emplace(shape.layers[*slot], capture.tokens, query_positions, transformer.options());
     transformer.block(index)->forward(hidden, 0, cache ? &*cache : nullptr, [&] {
       progress.step("Running the model", to_int(index), shape.layer_count);
     });

@@ -27,7 +27,7 @@ DecoderBlock::DecoderBlock(const DecoderConfig& config, LayerIndex index,
   if (const std::optional<CacheSlot> slot = config.shape.slot_of(index)) {
     attention_norm_ = {weights.attention_norm, config, options};
     attention_output_norm_ = {weights.attention_output_norm, config, options};
-    attention_.emplace(config, config.shape.layer_in(*slot), weights, options);
+    attention_.emplace(config, config.shape.layers[*slot], weights, options);
   }
   if (weights.mlp) mlp_.emplace(*weights.mlp, config.activation, options);
   if (weights.router) experts_.emplace(config, weights, options, keeps_experts);

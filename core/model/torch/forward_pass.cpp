@@ -105,7 +105,7 @@ class TorchForwardPass final : public ForwardPass {
   };
 
   std::vector<Predictions> empty_predictions(size_t count) const {
-    return {count, {{}, {}, {}, {std::vector<int64_t>(shape_.layers.size())}}};
+    return {count, {{}, {}, {}, {BySlot<int64_t>(shape_.layers.size())}}};
   }
 
   at::Tensor embedded() const { return transformer_.embed(at::tensor(ids_).unsqueeze(0), 0); }

@@ -51,7 +51,7 @@ class TorchModel final : public LanguageModel {
                                      const Progress& progress) override {
     const int64_t bytes = transformer_->cache_bytes(std::ssize(prompts.front()) + count);
     const size_t batch = std::max<int64_t>(kCacheBytesPerBatch / bytes, 1);
-    std::vector<Continuation> results(prompts.size(), {{}, {std::vector<int64_t>(plan.size())}});
+    std::vector<Continuation> results(prompts.size(), {{}, {BySlot<int64_t>(plan.size())}});
     for (size_t first = 0; first < prompts.size(); first += batch) {
       const size_t size = std::min(batch, prompts.size() - first);
       with_torch([&] {
@@ -71,7 +71,7 @@ class TorchModel final : public LanguageModel {
     std::vector<QuantizingCache::Sequence> sequences;
     for (Continuation& result : results) sequences.push_back({&plan, &result.log});
     BySlot<QuantizingCache> caches;
-    for (const CacheSlot slot : shape().cache_slots())
+    for (const CacheSlot slot : shape().layers.indices())
       caches.push_back({*transformer_, slot, sequences, ids.size(1) + count, *backend_});
     for (int64_t step = 0, start = 0; step < count; ++step) {
       const at::Tensor hidden = transformer_->embed(ids, start);

@@ -32,13 +32,13 @@ at::Tensor clamped_swiglu(const at::Tensor& pairs) {
 }
 
 /// Leaves only the scores of the best groups.
-at::Tensor mask_to_top_groups(const at::Tensor& scores, const Mixture& mixture) {
-  if (mixture.chosen_groups == mixture.groups) return scores;
-  const at::Tensor grouped = scores.unflatten(1, {mixture.groups, -1});
-  const at::Tensor choice_scores = std::get<0>(grouped.topk(mixture.by_sigmoid ? 2 : 1)).sum(-1);
+at::Tensor mask_to_top_groups(const at::Tensor& scores, const MoeConfig& moe) {
+  if (moe.top_groups == moe.groups) return scores;
+  const at::Tensor grouped = scores.unflatten(1, {moe.groups, -1});
+  const at::Tensor choice_scores = std::get<0>(grouped.topk(moe.by_sigmoid ? 2 : 1)).sum(-1);
   const at::Tensor is_dropped =
       at::ones_like(choice_scores, at::kBool)
-          .scatter_(1, std::get<1>(choice_scores.topk(mixture.chosen_groups)), 0);
+          .scatter_(1, std::get<1>(choice_scores.topk(moe.top_groups)), 0);
   return grouped.masked_fill(is_dropped.unsqueeze(-1), -INFINITY).flatten(1);
 }
 
@@ -83,15 +83,14 @@ Mlp Experts::expert(int64_t index) const {
 }
 
 std::pair<at::Tensor, at::Tensor> Experts::route(const at::Tensor& x) const {
-  const Mixture& mixture = config_.mixture;
+  const MoeConfig& moe = config_.moe;
   const at::Tensor logits = router_(x.to(at::kFloat));
-  const at::Tensor scores = mixture.by_sigmoid ? logits.sigmoid() : logits.softmax(-1);
-  const at::Tensor choice_scores = mixture.by_sigmoid ? scores.add(score_correction_bias_) : scores;
-  const at::Tensor chosen =
-      std::get<1>(mask_to_top_groups(choice_scores, mixture).topk(mixture.chosen));
+  const at::Tensor scores = moe.by_sigmoid ? logits.sigmoid() : logits.softmax(-1);
+  const at::Tensor choice_scores = moe.by_sigmoid ? scores.add(score_correction_bias_) : scores;
+  const at::Tensor chosen = std::get<1>(mask_to_top_groups(choice_scores, moe).topk(moe.top_k));
   const at::Tensor routing_weights = scores.gather(1, chosen);
-  if (mixture.normalises) routing_weights.div_(routing_weights.sum(-1, true).add_(1e-20));
-  return {chosen, routing_weights.mul_(mixture.gain)};
+  if (moe.normalizes) routing_weights.div_(routing_weights.sum(-1, true).add_(1e-20));
+  return {chosen, routing_weights.mul_(moe.gain)};
 }
 
 at::Tensor Experts::operator()(const at::Tensor& x,
@@ -107,7 +106,7 @@ at::Tensor Experts::operator()(const at::Tensor& x,
     for (const at::Tensor& chunk : choices[index].split(rows_per_pass(x.device()))) {
       before_chunk();
       // No row chooses an expert twice, so these sums have one order.
-      const at::Tensor rows = chunk.floor_divide(config_.mixture.chosen);
+      const at::Tensor rows = chunk.floor_divide(config_.moe.top_k);
       sum.index_add_(0, rows,
                      mlp(x.index_select(0, rows)).mul(routing_weights.take(chunk).unsqueeze(1)));
     }

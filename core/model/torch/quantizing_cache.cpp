@@ -10,7 +10,7 @@ QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
                                  std::vector<Sequence> sequences, int64_t capacity,
                                  Backend& backend)
     : slot_(slot),
-      shape_(transformer.shape().layer_in(slot)),
+      shape_(transformer.shape().layers[slot]),
       rope_(transformer.files().config.rope_of(shape_).at_length(capacity)),
       sequences_(std::move(sequences)),
       backend_(backend) {
@@ -44,11 +44,11 @@ DecodingCache QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRa
   backend_.decode(codec, backend_.encoded(codec, view_of(exact)), view_of(decoded));
   const at::Tensor stored = tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
 
-  log.quantized_in(slot_) +=
+  log.quantized_values[slot_] +=
       tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
   if (!log.overflow && !is_finite(stored)) {
     const at::Tensor place = stored.isfinite().logical_not().any(2).t().nonzero()[0];
-    log.overflow = {LayerIndex{shape_.index}, side, place[1].item<int64_t>(),
+    log.overflow = {shape_.index, side, place[1].item<int64_t>(),
                     replaced.begin + place[0].item<int64_t>()};
   }
   return state;
@@ -76,7 +76,7 @@ at::Tensor QuantizingCache::store_and_attend(const Queries& queries,
   at::Tensor output = decoded_stepwise.size() < sequences_.size()
                           ? attend(queries, cache_, shape_)
                           : at::empty({std::ssize(sequences_), shape_.heads, positions.size(),
-                                       shape_.dim[shape_.mixed_side()]},
+                                       shape_.dim[shape_.attended_side()]},
                                       queries.vectors.options());
   for (const auto& [i, own] : decoded_stepwise) output[i].copy_(own);
   return output;

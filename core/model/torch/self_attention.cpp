@@ -93,7 +93,7 @@ at::Tensor SelfAttention::multi_head_attention(const at::Tensor& x, const Rotary
 /// itself.
 at::Tensor SelfAttention::latent_attention(const at::Tensor& x, const RotaryEmbedding& rope,
                                            int64_t start, KvCache& cache) const {
-  const Expansion head = shape_.mla.value();
+  const MlaHeadDims head = shape_.mla.value();
   const std::vector<at::Tensor> kv_b = kv_b_proj_.weight.unflatten(0, {shape_.heads, -1})
                                            .split_with_sizes({head.key, head.value}, 1);
   const std::vector<at::Tensor> query =

@@ -53,7 +53,7 @@ class WeightResolver {
     };
     LayerWeights layer;
     if (const std::optional<CacheSlot> slot = config_.shape.slot_of(index)) {
-      const LayerShape& shape = config_.shape.layer_in(*slot);
+      const LayerShape& shape = config_.shape.layers[*slot];
       layer.attention_norm = norm(names_.attention_norm, config_.hidden);
       shape.mla ? add_latent_attention(shape, layer) : add_attention(shape, layer);
       layer.attention_output =
@@ -65,11 +65,11 @@ class WeightResolver {
     layer.mlp_norm = norm(names_.mlp_norm, config_.hidden);
     layer.mlp_output_norm = norm_if_named(names_.mlp_output_norm);
 
-    const Mixture& mixture = config_.mixture;
+    const MoeConfig& moe = config_.moe;
     int64_t idle = 0;
-    if (mixture.has_experts(index)) {
-      add_mixture(layer);
-      idle = (mixture.experts - mixture.chosen) * 3 * mixture.width * config_.hidden;
+    if (moe.has_experts[index]) {
+      add_moe(layer);
+      idle = (moe.experts - moe.top_k) * 3 * moe.expert_width * config_.hidden;
     } else {
       layer.mlp = dense_mlp();
     }
@@ -105,7 +105,7 @@ class WeightResolver {
   }
 
   void add_latent_attention(const LayerShape& shape, LayerWeights& layer) {
-    const Expansion head = shape.mla.value();
+    const MlaHeadDims head = shape.mla.value();
     const int64_t queries = int64_t{shape.heads} * (head.key + shape.dim.value);
     const int64_t rank = config_.query_rank;
     MlaWeights& latent = layer.latent.emplace();
@@ -137,27 +137,27 @@ class WeightResolver {
             linear(place + "down_proj", width, config_.hidden, has_bias)};
   }
 
-  void add_mixture(LayerWeights& layer) {
-    const Mixture& mixture = config_.mixture;
+  void add_moe(LayerWeights& layer) {
+    const MoeConfig& moe = config_.moe;
     const bool is_gpt_oss = config_.family->routing == Routing::gpt_oss;
     layer.router =
-        linear(is_gpt_oss ? "mlp.router" : "mlp.gate", config_.hidden, mixture.experts, is_gpt_oss);
-    if (mixture.by_sigmoid) {
+        linear(is_gpt_oss ? "mlp.router" : "mlp.gate", config_.hidden, moe.experts, is_gpt_oss);
+    if (moe.by_sigmoid) {
       layer.score_correction_bias =
-          pool_.floats(prefix_ + "mlp.gate.e_score_correction_bias", {mixture.experts});
+          pool_.floats(prefix_ + "mlp.gate.e_score_correction_bias", {moe.experts});
     }
-    if (mixture.shared_width > 0)
-      layer.mlp = gated_mlp("mlp.shared_experts.", mixture.shared_width, config_.mlp_bias);
+    if (moe.shared_width > 0)
+      layer.mlp = gated_mlp("mlp.shared_experts.", moe.shared_width, config_.mlp_bias);
     if (first_under(pool_.remaining(), prefix_ + "mlp.experts.gate_up_proj") != nullptr)
       return add_stacked_experts(is_gpt_oss, layer);
-    for (int64_t expert = 0; expert < mixture.experts; ++expert)
+    for (int64_t expert = 0; expert < moe.experts; ++expert)
       layer.experts.push_back(
-          gated_mlp(fmt::format("mlp.experts.{}.", expert), mixture.width, false));
+          gated_mlp(fmt::format("mlp.experts.{}.", expert), moe.expert_width, false));
   }
 
   void add_stacked_experts(bool is_gpt_oss, LayerWeights& layer) {
-    const int64_t experts = config_.mixture.experts;
-    const int64_t width = config_.mixture.width;
+    const int64_t experts = config_.moe.experts;
+    const int64_t width = config_.moe.expert_width;
     const int64_t hidden = config_.hidden;
     const std::string up = prefix_ + "mlp.experts.gate_up_proj";
     const std::string down = prefix_ + "mlp.experts.down_proj";
@@ -208,7 +208,7 @@ class WeightResolver {
 }  // namespace
 
 Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config,
-                           Reach reach) {
+                           ModelOutput reach) {
   const Architecture::Names& names = config.family->architecture->names;
   WeightResolver resolver(folder, config);
   Checkpoint checkpoint{resolver.embedding(names.token_embedding, config.vocabulary), {}, {}};
@@ -218,7 +218,7 @@ Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderCon
   }
   for (const LayerIndex index : config.shape.layer_indices())
     checkpoint.layers.push_back(resolver.layer(index));
-  if (reach == Reach::logits) checkpoint.head = resolver.head(checkpoint.token_embedding);
+  if (reach == ModelOutput::logits) checkpoint.head = resolver.head(checkpoint.token_embedding);
   return checkpoint;
 }
 

@@ -77,17 +77,17 @@ struct HeadWeights {
 };
 
 /// A capture ends with the last layer, so it takes a checkpoint that has no head.
-enum class Reach { cache, logits };
+enum class ModelOutput { cache, logits };
 
 /// A model's tensors, not yet read, each checked against the config.
 struct Checkpoint {
   StoredTensor token_embedding;
   std::optional<StoredTensor> position_embedding;
   ByLayer<LayerWeights> layers;
-  std::optional<HeadWeights> head{};  ///< with `Reach::logits`
+  std::optional<HeadWeights> head{};  ///< with `ModelOutput::logits`
 };
 
 Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config,
-                           Reach reach = Reach::cache);
+                           ModelOutput reach = ModelOutput::cache);
 
 }  // namespace kvlens

@@ -120,7 +120,7 @@ Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder
   }
   if (!has_scales) {
     throw InputError("{}: the checkpoint has no KV scales, such as {}.k_scale", folder.string(),
-                     shape.layers[0].module_name);
+                     shape.layers.front().module_name);
   }
   if (loaded.empty()) {
     throw InputError("{}: its scales are for {}, which {} does not use", folder.string(),

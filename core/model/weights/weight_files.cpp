@@ -6,7 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
 
@@ -97,7 +97,7 @@ std::string weights_id_of(const fs::path& folder) {
   return fmt::format("{:016x}", digest);
 }
 
-std::string weights_digest(const fs::path& folder) {
+std::string study_weights_digest(const fs::path& folder) {
   const Tensors tensors = read_weights(folder);
   const size_t stride = ceil_div(tensors.size(), kTensorsDigested);
   uint64_t digest = kFnvOffsetBasis;

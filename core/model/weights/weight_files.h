@@ -32,7 +32,7 @@ Tensors read_weights(const std::filesystem::path& folder);
 /// tied head is stored make no difference.
 std::string weights_id_of(const std::filesystem::path& folder);
 /// The coarser digest that a study's `origin` holds: of the first 4 KiB of up to 64 tensors.
-std::string weights_digest(const std::filesystem::path& folder);
+std::string study_weights_digest(const std::filesystem::path& folder);
 
 /// How these files spell a module that transformers calls `model.language_model.…`. Any other name
 /// is its own spelling.

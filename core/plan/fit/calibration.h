@@ -24,15 +24,15 @@ constexpr std::string_view name_of(FitOrigin of) {
   return kFitOriginNames[static_cast<size_t>(of)];
 }
 
-/// Enough of a calibration text to know it again, but not to restore it; see `TokenDigests`.
-struct TextPrint {
+/// Enough of a calibration text to know it again, but not to restore it; see `TextOverlap`.
+struct TextFingerprint {
   static constexpr int kNgramBytes = 6;
 
   int64_t tokens = 0;
   std::vector<uint64_t> digests;   ///< of all its tokens, of the first half, the first quarter, ...
   std::vector<uint64_t> ngrams{};  ///< 48-bit hashes, in order; empty in presets of version 0.1
 
-  auto operator<=>(const TextPrint&) const = default;
+  auto operator<=>(const TextFingerprint&) const = default;
 };
 
 /// The fits that a preset saves for one codec on one side.
@@ -42,8 +42,8 @@ struct Calibration {
   FitOrigin origin = FitOrigin::loaded;
   ModelIdentity model{};
   std::string source{};  ///< the texts or the checkpoint, for people
-  std::vector<TextPrint> texts{};
-  std::map<int, Fit> layers{};  ///< by index in the model
+  std::vector<TextFingerprint> texts{};
+  std::map<LayerIndex, Fit> layers{};
 
   bool operator==(const Calibration&) const = default;
 };

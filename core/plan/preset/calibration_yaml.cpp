@@ -49,9 +49,9 @@ class CalibrationReader {
       const std::optional<int64_t> index = parse_integer(layer.key);
       if (!index || *index < 0 || *index >= kMaxLayers)
         layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.key));
-      if (!read.layers.emplace(*index, fit(layer)).second)
+      if (!read.layers.emplace(static_cast<LayerIndex>(*index), fit(layer)).second)
         layer.fail(fmt::format("layer {} is given twice", *index));
-      lines_.scales[side][static_cast<int>(*index)] = layer.line;
+      lines_.scales[side][static_cast<LayerIndex>(*index)] = layer.line;
     }
     lines_.calibration[side] = item.line;
     return read;
@@ -66,11 +66,11 @@ class CalibrationReader {
     return items;
   }
 
-  TextPrint text_print(const YamlEntry& text) {
+  TextFingerprint text_print(const YamlEntry& text) {
     const YamlEntry::Map found = text.members({"tokens", "digests", "ngrams"});
     if (!found.contains("tokens") || !found.contains("digests"))
       text.fail("a text needs tokens and digests");
-    TextPrint print{found.at("tokens").integer(0, kMaxTokens), {}};
+    TextFingerprint print{found.at("tokens").integer(0, kMaxTokens), {}};
     for (const YamlEntry& digest : counted(text, found.at("digests").items())) {
       const std::string digits = digest.text();
       const char* end = digits.data() + digits.size();
@@ -83,11 +83,12 @@ class CalibrationReader {
 
   static std::vector<uint64_t> ngrams(const YamlEntry& entry) {
     const std::vector<unsigned char> bytes = YAML::DecodeBase64(entry.text());
-    if (bytes.empty() || bytes.size() % TextPrint::kNgramBytes != 0)
+    if (bytes.empty() || bytes.size() % TextFingerprint::kNgramBytes != 0)
       entry.fail("ngrams: expected 48-bit hashes in base64");
-    std::vector<uint64_t> hashes(bytes.size() / TextPrint::kNgramBytes);
+    std::vector<uint64_t> hashes(bytes.size() / TextFingerprint::kNgramBytes);
     for (size_t i = 0; i < hashes.size(); ++i)
-      std::memcpy(&hashes[i], &bytes[i * TextPrint::kNgramBytes], TextPrint::kNgramBytes);
+      std::memcpy(&hashes[i], &bytes[i * TextFingerprint::kNgramBytes],
+                  TextFingerprint::kNgramBytes);
     return hashes;
   }
 
@@ -136,14 +137,15 @@ void write_numbers(YAML::Emitter& out, const std::vector<float>& numbers) {
   out << YAML::EndSeq;
 }
 
-void write_text_print(YAML::Emitter& out, const TextPrint& text) {
+void write_text_print(YAML::Emitter& out, const TextFingerprint& text) {
   out << YAML::Flow << YAML::BeginMap << "tokens" << text.tokens << "digests" << YAML::BeginSeq;
   for (const uint64_t digest : text.digests)
     out << YAML::SingleQuoted << fmt::format("{:016x}", digest);
   out << YAML::EndSeq;
-  std::vector<unsigned char> bytes(text.ngrams.size() * TextPrint::kNgramBytes);
+  std::vector<unsigned char> bytes(text.ngrams.size() * TextFingerprint::kNgramBytes);
   for (size_t i = 0; i < text.ngrams.size(); ++i)
-    std::memcpy(&bytes[i * TextPrint::kNgramBytes], &text.ngrams[i], TextPrint::kNgramBytes);
+    std::memcpy(&bytes[i * TextFingerprint::kNgramBytes], &text.ngrams[i],
+                TextFingerprint::kNgramBytes);
   if (!bytes.empty()) out << "ngrams" << YAML::Binary(bytes.data(), bytes.size());
   out << YAML::EndMap;
 }
@@ -157,12 +159,12 @@ void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
   if (!calibration.source.empty()) write_text(out << "source", calibration.source);
   if (!calibration.texts.empty()) {
     out << "texts" << YAML::BeginSeq;
-    for (const TextPrint& text : calibration.texts) write_text_print(out, text);
+    for (const TextFingerprint& text : calibration.texts) write_text_print(out, text);
     out << YAML::EndSeq;
   }
   out << "layers" << YAML::BeginMap;
   for (const auto& [index, fit] : calibration.layers) {
-    out << index << YAML::Flow << YAML::BeginMap;
+    out << to_int(index) << YAML::Flow << YAML::BeginMap;
     for (const FitArray& array : fit_arrays()) {
       if (!(fit.*array.member).empty())
         write_numbers(out << std::string(array.key), fit.*array.member);

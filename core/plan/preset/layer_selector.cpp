@@ -74,11 +74,12 @@ bool LayerSelector::selects(const LayerShape& layer, int layer_count) const {
   if (pattern_) return pattern_->matches_start(layer.module_name);
   if (!range_) return layer.attention.window > 0;
   const auto from_start = [&](int64_t index) { return index < 0 ? index + layer_count : index; };
-  return from_start(range_->first) <= layer.index && layer.index <= from_start(range_->second);
+  return from_start(range_->first) <= to_int(layer.index) &&
+         to_int(layer.index) <= from_start(range_->second);
 }
 
-std::vector<int> LayerSelector::matches(const ModelShape& shape) const {
-  std::vector<int> indices;
+std::vector<LayerIndex> LayerSelector::matches(const ModelShape& shape) const {
+  std::vector<LayerIndex> indices;
   try {
     for (const LayerShape& layer : shape.layers) {
       if (selects(layer, shape.layer_count)) indices.push_back(layer.index);
@@ -92,10 +93,10 @@ std::vector<int> LayerSelector::matches(const ModelShape& shape) const {
 std::optional<LayerSelector> LayerSelector::narrowed(const ModelShape& shape) const {
   if (!pattern_) return std::nullopt;
   const std::set<int64_t> spelled = spelled_numbers(text_);
-  const std::vector<int> matched = matches(shape);
+  const std::vector<LayerIndex> matched = matches(shape);
   std::vector<std::string> meant;
-  for (const int index : matched) {
-    if (spelled.contains(index)) meant.push_back(std::to_string(index));
+  for (const LayerIndex index : matched) {
+    if (spelled.contains(to_int(index))) meant.push_back(std::to_string(to_int(index)));
   }
   if (meant.empty() || meant.size() == matched.size()) return std::nullopt;
 
@@ -141,14 +142,14 @@ std::string to_text(const LayerList& list) {
   return joined(entries);
 }
 
-LayerList layer_list_of(std::span<const int> ascending) {
+LayerList layer_list_of(std::span<const LayerIndex> ascending) {
   return parse_layer_list(joined(as_ranges(ascending)));
 }
 
-std::vector<int> matches(const LayerList& list, const ModelShape& shape) {
-  std::set<int> all;
+std::vector<LayerIndex> matches(const LayerList& list, const ModelShape& shape) {
+  std::set<LayerIndex> all;
   for (const LayerSelector& selector : list) {
-    for (const int index : selector.matches(shape)) all.insert(index);
+    for (const LayerIndex index : selector.matches(shape)) all.insert(index);
   }
   return {all.begin(), all.end()};
 }

@@ -21,7 +21,7 @@ class LayerSelector {
   bool is_pattern() const { return pattern_.has_value(); }
 
   /// The indices of the layers that it names, ascending.
-  std::vector<int> matches(const ModelShape& shape) const;
+  std::vector<LayerIndex> matches(const ModelShape& shape) const;
 
   /// For a pattern that spells out some layers but matches others too, as `layers.1.*` takes
   /// 10 to 19: the pattern for just those that it spells out.
@@ -54,9 +54,9 @@ LayerList parse_layer_list(std::string_view text);
 std::string to_text(const LayerList& list);
 
 /// The shortest list of indices and ranges for these layers.
-LayerList layer_list_of(std::span<const int> ascending);
+LayerList layer_list_of(std::span<const LayerIndex> ascending);
 
 /// The layers that any entry names, ascending.
-std::vector<int> matches(const LayerList& list, const ModelShape& shape);
+std::vector<LayerIndex> matches(const LayerList& list, const ModelShape& shape);
 
 }  // namespace kvlens

@@ -17,19 +17,20 @@ template <typename Change>
 void apply(const LayerList& list, std::string_view role, const ModelShape& shape, Plan& plan,
            Change change) {
   for (const LayerSelector& selector : list) {
-    const std::vector<int> matched = selector.matches(shape);
+    const std::vector<LayerIndex> matched = selector.matches(shape);
     for (LayerPlan& layer : plan.layers) {
       if (std::ranges::binary_search(matched, layer.shape.index)) change(layer);
     }
-    if (auto doubt = doubt_about(selector, role, shape)) plan.warnings.push_back(std::move(*doubt));
+    if (auto doubt = selector_warning(selector, role, shape))
+      plan.warnings.push_back(std::move(*doubt));
   }
 }
 
 /// Gives each layer the calibration that was saved for its codec, and names the layers that it
 /// fails.
 void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
-  std::map<std::string, std::vector<int>> faults;
-  std::vector<int> uncovered;
+  std::map<std::string, std::vector<LayerIndex>> fit_errors;
+  std::vector<LayerIndex> uncovered;
   for (LayerPlan& layer : plan.layers) {
     const Codec& codec = layer.codecs[side];
     const SharedCalibration saved = calibration_for(preset, layer, side);
@@ -37,12 +38,12 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
       if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
       continue;
     }
-    const auto fault = saved_fit_fault(*saved, layer.shape);
-    if (!fault) layer.calibrations[side] = saved;
-    if (fault && !layer.ignored) faults[*fault].push_back(layer.shape.index);
+    const auto problem = saved_fit_error(*saved, layer.shape);
+    if (!problem) layer.calibrations[side] = saved;
+    if (problem && !layer.ignored) fit_errors[*problem].push_back(layer.shape.index);
   }
-  for (const auto& [fault, layers] : faults) {
-    plan.faults.push_back(scale_remark(layers, side, fault));
+  for (const auto& [problem, layers] : fit_errors) {
+    plan.fit_errors.push_back(scale_message(layers, side, problem));
   }
   if (!uncovered.empty() && !preset.calibrations.empty()) {
     plan.warnings.push_back(fmt::format(
@@ -76,13 +77,13 @@ void warn_of_unloaded_scales(const ModelShape& shape, Plan& plan) {
 
 }  // namespace
 
-std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
-                                       const ModelShape& shape) {
-  const std::vector<int> matched = selector.matches(shape);
+std::optional<std::string> selector_warning(const LayerSelector& selector, std::string_view role,
+                                            const ModelShape& shape) {
+  const std::vector<LayerIndex> matched = selector.matches(shape);
   if (matched.empty()) {
     return fmt::format("{}: '{}' matches no layer of this model{}.", role, selector.text(),
                        selector.is_pattern() && !shape.layers.empty()
-                           ? ", whose names are like " + shape.layers[0].module_name
+                           ? ", whose names are like " + shape.layers.front().module_name
                            : "");
   }
   const std::optional<LayerSelector> exact = selector.narrowed(shape);
@@ -95,27 +96,27 @@ std::optional<std::string> doubt_about(const LayerSelector& selector, std::strin
 SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side) {
   const Codec& codec = layer.codecs[side];
   const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
-  // A layer that is given another layer's codec needs fitting, but a missing scale is a fault.
+  // A layer that is given another layer's codec needs fitting, but a missing scale is an error.
   return saved && (codec.observes_range() || saved->layers.contains(layer.shape.index))
              ? saved
              : SharedCalibration();
 }
 
-std::optional<std::string> saved_fit_fault(const Calibration& calibration,
+std::optional<std::string> saved_fit_error(const Calibration& calibration,
                                            const LayerShape& layer) {
   const auto fit = calibration.layers.find(layer.index);
-  return fit_fault(fit == calibration.layers.end() ? Fit() : fit->second, calibration.codec,
+  return fit_error(fit == calibration.layers.end() ? Fit() : fit->second, calibration.codec,
                    layer.kv_heads, layer.dim[calibration.side]);
 }
 
-std::string scale_remark(std::span<const int> layers, Side side, std::string_view words) {
+std::string scale_message(std::span<const LayerIndex> layers, Side side, std::string_view words) {
   return fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), words);
 }
 
 void Plan::check_fits() const {
-  if (faults.empty()) return;
+  if (fit_errors.empty()) return;
   // A warning often gives the cause, such as a calibration for another model.
-  throw InputError("{}: its scales cannot be used.\n- {}{}{}", name, joined(faults, "\n- "),
+  throw InputError("{}: its scales cannot be used.\n- {}{}{}", name, joined(fit_errors, "\n- "),
                    warnings.empty() ? "" : "\n", joined(warnings, "\n"));
 }
 

@@ -31,15 +31,15 @@ struct Plan {
   std::string name;
   int layer_count = 0;
   Keep keep;
-  std::vector<LayerPlan> layers;      ///< in step with the model's `ModelShape::layers`
-  std::vector<std::string> warnings;  ///< about entries that do not do what they seem to
-  std::vector<std::string> faults;    ///< saved fits that quantized layers need and cannot use
+  BySlot<LayerPlan> layers;
+  std::vector<std::string> warnings;    ///< about entries that do not do what they seem to
+  std::vector<std::string> fit_errors;  ///< saved fits that quantized layers need and cannot use
   std::string model_type;
   KvScheme kv_scheme = KvScheme::none;
   bool is_hybrid = false;
   int missing_layers = 0;  ///< that have a cache, but that a capture left out
 
-  /// Throws `InputError` with the faults, if there are any. Nothing runs or exports a plan before
+  /// Throws `InputError` with the errors, if there are any. Nothing runs or exports a plan before
   /// this.
   void check_fits() const;
   /// Whether the two do the same to the cache, whatever they are called.
@@ -51,18 +51,18 @@ Plan resolve(const Preset& preset, const ModelShape& shape);
 
 // What `resolve` says of single parts, for those who also know where these stand in a file.
 /// A warning, if an entry of `ignore` or `overrides` does not do what it seems to.
-std::optional<std::string> doubt_about(const LayerSelector& selector, std::string_view role,
-                                       const ModelShape& shape);
+std::optional<std::string> selector_warning(const LayerSelector& selector, std::string_view role,
+                                            const ModelShape& shape);
 /// The one that is meant for this layer, usable or not; null if none is.
 SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side);
-std::optional<std::string> saved_fit_fault(const Calibration& calibration, const LayerShape& layer);
+std::optional<std::string> saved_fit_error(const Calibration& calibration, const LayerShape& layer);
 /// "In layer 3, the keys' scale is zero."
-std::string scale_remark(std::span<const int> layers, Side side, std::string_view words);
+std::string scale_message(std::span<const LayerIndex> layers, Side side, std::string_view words);
 
 /// The indices of the plan's layers that pass a test.
 template <typename Test>
-std::vector<int> layers_where(const Plan& plan, Test test) {
-  std::vector<int> indices;
+std::vector<LayerIndex> layers_where(const Plan& plan, Test test) {
+  std::vector<LayerIndex> indices;
   for (const LayerPlan& layer : plan.layers) {
     if (std::invoke(test, layer)) indices.push_back(layer.shape.index);
   }

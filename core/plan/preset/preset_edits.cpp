@@ -8,61 +8,62 @@
 namespace kvlens {
 namespace {
 
-std::vector<int> without(std::span<const int> layers, std::span<const int> removed) {
-  std::vector<int> rest;
+std::vector<LayerIndex> without(std::span<const LayerIndex> layers,
+                                std::span<const LayerIndex> removed) {
+  std::vector<LayerIndex> rest;
   std::ranges::set_difference(layers, removed, std::back_inserter(rest));
   return rest;
 }
 
-void append(LayerList& list, std::span<const int> layers) {
+void append(LayerList& list, std::span<const LayerIndex> layers) {
   std::ranges::move(layer_list_of(layers), std::back_inserter(list));
 }
 
-// `slot` picks the setting that is being edited out of a preset, an override or a layer's plan.
-auto codec_slot(Side side) {
+// `field` picks the setting that is being edited out of a preset, an override or a layer's plan.
+auto codec_field(Side side) {
   return [side](auto& holder) -> auto& { return holder.codecs[side]; };
 }
-constexpr auto kArithmeticSlot = [](auto& holder) -> auto& { return holder.arithmetic; };
+constexpr auto kArithmeticField = [](auto& holder) -> auto& { return holder.arithmetic; };
 
-template <typename Slot, typename Test>
-void end_overrides(Preset& preset, Slot slot, Test test) {
+template <typename Field, typename Test>
+void end_overrides(Preset& preset, Field field, Test test) {
   for (Override& override : preset.overrides) {
-    if (test(override)) slot(override).reset();
+    if (test(override)) field(override).reset();
   }
   std::erase_if(preset.overrides, [](const Override& override) {
     return !override.codecs.key && !override.codecs.value && !override.arithmetic;
   });
 }
 
-template <typename Slot, typename Setting>
-Preset set_everywhere(Preset preset, Slot slot, const Setting& setting) {
-  slot(preset) = setting;
-  end_overrides(preset, slot, [](const Override&) { return true; });
+template <typename Field, typename Setting>
+Preset set_everywhere(Preset preset, Field field, const Setting& setting) {
+  field(preset) = setting;
+  end_overrides(preset, field, [](const Override&) { return true; });
   return preset;
 }
 
-template <typename Slot, typename Setting>
-Preset set_in_layers(Preset preset, Slot slot, const Setting& setting, const ModelShape& shape,
-                     std::span<const int> layers) {
-  end_overrides(preset, slot, [&](const Override& override) {
-    const std::vector<int> matched = matches(override.layers, shape);
+template <typename Field, typename Setting>
+Preset set_in_layers(Preset preset, Field field, const Setting& setting, const ModelShape& shape,
+                     std::span<const LayerIndex> layers) {
+  end_overrides(preset, field, [&](const Override& override) {
+    const std::vector<LayerIndex> matched = matches(override.layers, shape);
     return !matched.empty() && std::ranges::includes(layers, matched);
   });
-  const std::vector<int> having_it = layers_where(
-      resolve(preset, shape), [&](const LayerPlan& layer) { return slot(layer) == setting; });
+  const std::vector<LayerIndex> having_it = layers_where(
+      resolve(preset, shape), [&](const LayerPlan& layer) { return field(layer) == setting; });
   if (std::ranges::includes(having_it, layers)) return preset;
 
   if (preset.overrides.empty() ||
       !std::ranges::equal(matches(preset.overrides.back().layers, shape), layers)) {
     preset.overrides.push_back({layer_list_of(layers), {}});
   }
-  slot(preset.overrides.back()) = setting;
+  field(preset.overrides.back()) = setting;
   return preset;
 }
 
 }  // namespace
 
-Preset with_ignored(Preset preset, const ModelShape& shape, std::span<const int> layers,
+Preset with_ignored(Preset preset, const ModelShape& shape, std::span<const LayerIndex> layers,
                     bool ignored) {
   if (ignored) {
     append(preset.ignore, without(layers, matches(preset.ignore, shape)));
@@ -70,8 +71,8 @@ Preset with_ignored(Preset preset, const ModelShape& shape, std::span<const int>
   }
   LayerList kept;
   for (const LayerSelector& selector : preset.ignore) {
-    const std::vector<int> matched = selector.matches(shape);
-    const std::vector<int> rest = without(matched, layers);
+    const std::vector<LayerIndex> matched = selector.matches(shape);
+    const std::vector<LayerIndex> rest = without(matched, layers);
     if (rest == matched) {
       kept.push_back(selector);
     } else {
@@ -83,21 +84,21 @@ Preset with_ignored(Preset preset, const ModelShape& shape, std::span<const int>
 }
 
 Preset with_codec(Preset preset, Side side, const Codec& codec) {
-  return set_everywhere(std::move(preset), codec_slot(side), codec);
+  return set_everywhere(std::move(preset), codec_field(side), codec);
 }
 
 Preset with_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
-                  std::span<const int> layers) {
-  return set_in_layers(std::move(preset), codec_slot(side), codec, shape, layers);
+                  std::span<const LayerIndex> layers) {
+  return set_in_layers(std::move(preset), codec_field(side), codec, shape, layers);
 }
 
 Preset with_arithmetic(Preset preset, Arithmetic arithmetic) {
-  return set_everywhere(std::move(preset), kArithmeticSlot, arithmetic);
+  return set_everywhere(std::move(preset), kArithmeticField, arithmetic);
 }
 
 Preset with_arithmetic(Preset preset, Arithmetic arithmetic, const ModelShape& shape,
-                       std::span<const int> layers) {
-  return set_in_layers(std::move(preset), kArithmeticSlot, arithmetic, shape, layers);
+                       std::span<const LayerIndex> layers) {
+  return set_in_layers(std::move(preset), kArithmeticField, arithmetic, shape, layers);
 }
 
 Preset with_observer(Preset preset, std::optional<Observer> observer,

@@ -21,8 +21,8 @@ struct SourceLines {
   BySide<int> codec;
   std::map<std::string, int> selectors;  ///< by their text
   BySide<int> calibration;               ///< stands for the layers that it lacks
-  BySide<std::map<int, int>> scales;     ///< by layer
-  std::string scales_file;               ///< if they stand in another file
+  BySide<std::map<LayerIndex, int>> scales;
+  std::string scales_file;  ///< if they stand in another file
 };
 
 }  // namespace kvlens

@@ -52,13 +52,16 @@ std::string patch(const std::string& yaml, const Preset& before, const Preset& a
 
 }  // namespace
 
+// A quote opens a string only at the start of a value, and # opens a comment only after a space.
 std::string comment_in(const std::string& line) {
-  static const Regex comment(R"(^(?:[^'"#]++|'[^']*+'|"[^"]*+")*+(?<=\s)\K#.*)");
-  const auto found = comment.find_all(line);
+  static const Regex comment(
+      R"(^(?:(?:^|[-:,\[{])\s*+(?:'(?:[^']++|'')*+'|"(?:[^"\\]++|\\.)*+")|[^#]|(?<=\S)#)*+\K#.*)");
+  if (line.find('#') == std::string::npos) return "";
+  const std::vector<std::string_view> found = comment.find_all(line);
   return found.empty() ? "" : std::string(found[0]) + "\n";
 }
 
-size_t start_of_bulk(const std::string& yaml, const Preset& preset) {
+size_t start_of_long_calibration(const std::string& yaml, const Preset& preset) {
   constexpr std::string_view kKey = "\ncalibration:\n";
   constexpr size_t kLongText = 16384;
   const size_t key = yaml.find(kKey);
@@ -77,12 +80,12 @@ size_t start_of_bulk(const std::string& yaml, const Preset& preset) {
 
 std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after,
                          std::span<const Preset> bases) {
-  if (const size_t bulk = start_of_bulk(yaml, before);
-      bulk < yaml.size() && before.calibrations == after.calibrations) {
+  if (const size_t tail = start_of_long_calibration(yaml, before);
+      tail < yaml.size() && before.calibrations == after.calibrations) {
     Preset bare_before = before;
     Preset bare_after = after;
     bare_before.calibrations = bare_after.calibrations = {};
-    return patched_yaml(yaml.substr(0, bulk), bare_before, bare_after, bases) + yaml.substr(bulk);
+    return patched_yaml(yaml.substr(0, tail), bare_before, bare_after, bases) + yaml.substr(tail);
   }
   try {
     std::string patched = patch(yaml, before, after);

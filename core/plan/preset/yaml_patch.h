@@ -14,7 +14,7 @@ std::string patched_yaml(const std::string& yaml, const Preset& before, const Pr
 
 /// Where the long calibration that ends a preset's text starts, if the rest means the same without
 /// it and it means the same after any edit of the rest. Else the text's size.
-size_t start_of_bulk(const std::string& yaml, const Preset& preset);
+size_t start_of_long_calibration(const std::string& yaml, const Preset& preset);
 
 /// The comment that ends a line of YAML, as a line of its own; empty if there is none.
 std::string comment_in(const std::string& line);

@@ -37,7 +37,7 @@ struct AttentionProblem {
 
   TensorView exact(Side side) const { return side == Side::key ? keys : values; }
   TensorView decoded(Side side) const { return side == Side::key ? decoded_keys : decoded_values; }
-  Side mixed_side() const { return is_latent ? Side::key : Side::value; }
+  Side attended_side() const { return is_latent ? Side::key : Side::value; }
 };
 
 /// Over the tokens that a query sees, with s the exact score and d what quantization adds to it.

@@ -67,7 +67,7 @@ std::span<const FitArray> fit_arrays() {
   return arrays;
 }
 
-std::optional<std::string> fit_fault(const Fit& fit, const Codec& codec, int heads, int dim) {
+std::optional<std::string> fit_error(const Fit& fit, const Codec& codec, int heads, int dim) {
   for (const FitArray& array : fit_arrays()) {
     const std::vector<float>& numbers = fit.*array.member;
     if (const int size = array.size(codec, heads, dim); std::ssize(numbers) != size) {

@@ -34,6 +34,6 @@ std::span<const FitArray> fit_arrays();
 int scale_count(const Codec& codec, int heads, int dim);
 
 /// Why `fit` cannot serve this codec on a layer of this shape, if it cannot.
-std::optional<std::string> fit_fault(const Fit& fit, const Codec& codec, int heads, int dim);
+std::optional<std::string> fit_error(const Fit& fit, const Codec& codec, int heads, int dim);
 
 }  // namespace kvlens

@@ -99,7 +99,7 @@ void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
   if (site.dim < 1 || site.dim > kMaxHeadDim) {
     throw InputError("head size {} is outside the supported 1 to {}", site.dim, kMaxHeadDim);
   }
-  if (const auto fault = fit_fault(fit, codec, site.heads, site.dim))
+  if (const auto fault = fit_error(fit, codec, site.heads, site.dim))
     throw InputError("{}", *fault);
   features = features_of(codec);
   fitted_heads = codec.needs_fit() ? site.heads : 0;

@@ -14,17 +14,17 @@ std::vector<double> layer_positions(const Plan& plan);
 ShadedRanges selected_layer_shade(const Focus& focus);
 
 /// Hover text for the layer nearest the pointer. `text_of` takes a position in the plan's layers.
-std::function<std::string(double, double)> layer_hover(const Plan& plan,
-                                                       std::function<std::string(size_t)> text_of);
+std::function<std::string(double, double)> layer_hover(
+    const Plan& plan, std::function<std::string(CacheSlot)> text_of);
 
 /// A bar for each layer: in the active preset's colour if `is_quantized`, and else as bf16.
 std::vector<Series> layer_bars(const Focus& focus, Series::Style style,
                                bool (LayerPlan::*is_quantized)() const,
-                               const std::function<double(size_t)>& height_of);
+                               const std::function<double(CacheSlot)>& height_of);
 
 /// A layer × head map; `values_of` gives a layer's numbers, head by head. The selection's metric
 /// decides whether the rows are query heads or KV heads. Ignored layers are hatched.
 Map layer_head_map(const std::string& title, const Plan& plan, const Selection& selection,
-                   const std::function<std::vector<double>(size_t)>& values_of);
+                   const std::function<std::vector<double>(CacheSlot)>& values_of);
 
 }  // namespace kvlens

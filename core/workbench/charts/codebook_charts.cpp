@@ -78,7 +78,7 @@ Chart value_histogram_chart(const Focus& focus, const CodeUsage& usage, Axis::Sc
     chart.lines.push_back({"Decision boundaries", Colour::reference(), true, usage.boundaries});
   if (usage.clipped.count > 0) {
     chart.shades = {{"Clipped",
-                     Colour::fault(),
+                     Colour::error(),
                      {{-INFINITY, usage.reach.first}, {usage.reach.second, INFINITY}}}};
   }
   chart.hover = [usage](double x, double) {

@@ -22,7 +22,7 @@ std::vector<Map> comparison_maps(const Focus& focus, std::span<const Analysis> a
   for (size_t i = 0; i < analyses.size(); ++i) {
     Map& map = maps.emplace_back(
         layer_head_map(focus.labels[i], analyses[i].plan, focus.selection,
-                       [&](size_t layer) { return analyses[i].errors(layer)[metric]; }));
+                       [&](CacheSlot slot) { return analyses[i].errors(slot)[metric]; }));
     map.legend = focus.title(metric) + ", measured.";
     if (!std::ranges::all_of(analyses[i].plan.layers, &LayerPlan::quantized))
       map.legend += " Grey layers are unquantized.";
@@ -37,14 +37,14 @@ Map difference_map(const Focus& focus, std::span<const Analysis> analyses, int f
     return {.title = "Difference", .placeholder = "Add a second preset on the left to compare."};
   const Metric metric = focus.selection.metric;
   Plan both = analyses[first].plan;  // a layer is hatched only if both presets ignore it
-  for (size_t layer = 0; layer < both.layers.size(); ++layer)
-    both.layers[layer].ignored &= analyses[second].plan.layers[layer].ignored;
+  for (const CacheSlot slot : both.layers.indices())
+    both.layers[slot].ignored &= analyses[second].plan.layers[slot].ignored;
   const std::string first_letter = preset_letter(first);
   const std::string second_letter = preset_letter(second);
   Map map = layer_head_map(
       fmt::format("{}, {} minus {}", focus.title(metric), first_letter, second_letter), both,
-      focus.selection, [&](size_t layer) {
-        return difference(analyses[first].errors(layer), analyses[second].errors(layer), metric);
+      focus.selection, [&](CacheSlot slot) {
+        return difference(analyses[first].errors(slot), analyses[second].errors(slot), metric);
       });
   map.legend = fmt::format("Red: {} is worse. Blue: {} is worse.", first_letter, second_letter);
   return scaled(std::move(map), ColourScale::Kind::diverging);
@@ -58,9 +58,9 @@ Chart layer_error_chart(const Focus& focus, std::span<const Analysis> analyses) 
   for (size_t i = 0; i < analyses.size(); ++i) {
     Series& series = chart.series.emplace_back(Series{
         preset_letter(i), Colour::preset(i), Series::Style::line, layer_positions(focus.plan)});
-    for (size_t layer = 0; layer < series.x.size(); ++layer) {
-      series.y.push_back(analyses[i].plan.layers[layer].quantized()
-                             ? analyses[i].if_quantized[layer].mean(metric).value_or(NAN)
+    for (const CacheSlot slot : focus.plan.layers.indices()) {
+      series.y.push_back(analyses[i].plan.layers[slot].quantized()
+                             ? analyses[i].if_quantized[slot].mean(metric).value_or(NAN)
                              : NAN);
     }
   }

@@ -36,9 +36,9 @@ Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_vie
                    std::vector<double> ScaleReport::*shares) {
   const Side side = focus.selection.side;
   Map map = layer_head_map(fmt::format("{} {} (%)", focus.title(side), loss), analysis.plan,
-                           focus.selection.with(nmse_of(side)), [&](size_t layer) {
+                           focus.selection.with(nmse_of(side)), [&](CacheSlot slot) {
                              std::vector<double> heads =
-                                 analysis.if_quantized[layer].scales[side].*shares;
+                                 analysis.if_quantized[slot].scales[side].*shares;
                              for (double& share : heads) share *= 100;
                              return heads;
                            });
@@ -53,7 +53,7 @@ Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_vie
 Map error_map(const Focus& focus, const Analysis& analysis) {
   const Metric metric = focus.selection.metric;
   Map map = layer_head_map(focus.title(metric), analysis.plan, focus.selection,
-                           [&](size_t layer) { return analysis.if_quantized[layer][metric]; });
+                           [&](CacheSlot slot) { return analysis.if_quantized[slot][metric]; });
   map.title += " of " + focus.label();
   if (quantizes_nothing(analysis)) {
     map.placeholder =
@@ -68,7 +68,7 @@ Map error_map(const Focus& focus, const Analysis& analysis) {
 }
 
 std::string head_summary(const Focus& focus, const Analysis& analysis) {
-  const LayerErrors& errors = analysis.if_quantized[focus.selection.layer];
+  const LayerErrors& errors = analysis.if_quantized[focus.selection.slot];
   const LayerShape& shape = focus.layer().shape;
   const int head = focus.selection.head;
   std::vector<std::string> figures;

@@ -19,16 +19,16 @@ double attention_milliseconds(const std::optional<PassCost>& pass) {
 }
 
 Chart context_chart(const char* title, const char* y_label, Series::Style style,
-                    const Outlook& outlook, double (*value_of)(const OutlookPoint&)) {
+                    const EstimateCurves& curves, double (*value_of)(const EstimatePoint&)) {
   Chart chart{.title = title,
               .x = {"Context length", Axis::Scale::log2},
               .y = {y_label, Axis::Scale::log},
-              .placeholder = outlook.plans.empty() ? kNoEstimate : ""};
-  const std::vector<double> x(outlook.contexts.begin(), outlook.contexts.end());
-  for (size_t i = 0; i < outlook.plans.size(); ++i) {
+              .placeholder = curves.plans.empty() ? kNoEstimate : ""};
+  const std::vector<double> x(curves.contexts.begin(), curves.contexts.end());
+  for (size_t i = 0; i < curves.plans.size(); ++i) {
     Series series = i == 0 ? Series{kUnquantizedName, Colour::reference(), style, x}
                            : Series{preset_letter(i - 1), Colour::preset(i - 1), style, x};
-    for (const OutlookPoint& point : outlook.plans[i].curve) series.y.push_back(value_of(point));
+    for (const EstimatePoint& point : curves.plans[i].curve) series.y.push_back(value_of(point));
     chart.series.push_back(std::move(series));
   }
   return chart;
@@ -36,11 +36,11 @@ Chart context_chart(const char* title, const char* y_label, Series::Style style,
 
 }  // namespace
 
-Chart cache_size_chart(const Outlook& outlook) {
-  Chart chart = context_chart("KV cache per GPU", "GiB", Series::Style::line, outlook,
-                              [](const OutlookPoint& point) { return in_gibibytes(point.bytes); });
+Chart cache_size_chart(const EstimateCurves& curves) {
+  Chart chart = context_chart("KV cache per GPU", "GiB", Series::Style::line, curves,
+                              [](const EstimatePoint& point) { return in_gibibytes(point.bytes); });
   const int64_t room =
-      outlook.plans.empty() ? 0 : outlook.plans.front().capacity.value_or(Capacity()).room_bytes;
+      curves.plans.empty() ? 0 : curves.plans.front().capacity.value_or(Capacity()).room_bytes;
   if (room == 0) return chart;
   const std::vector<double> x = chart.series.front().x;
   chart.series.push_back({"Available, estimated", Colour::text(), Series::Style::dashes, x,
@@ -48,39 +48,39 @@ Chart cache_size_chart(const Outlook& outlook) {
   return chart;
 }
 
-Chart decode_estimate_chart(const Outlook& outlook) {
+Chart decode_estimate_chart(const EstimateCurves& curves) {
   return context_chart(
-      "Decode attention, estimated", "Time (ms)", Series::Style::dashes, outlook,
-      [](const OutlookPoint& point) { return attention_milliseconds(point.decode); });
+      "Decode attention, estimated", "Time (ms)", Series::Style::dashes, curves,
+      [](const EstimatePoint& point) { return attention_milliseconds(point.decode); });
 }
 
-Chart prefill_estimate_chart(const Outlook& outlook) {
+Chart prefill_estimate_chart(const EstimateCurves& curves) {
   return context_chart(
-      "Prefill attention, estimated", "Time (ms)", Series::Style::dashes, outlook,
-      [](const OutlookPoint& point) { return attention_milliseconds(point.prefill); });
+      "Prefill attention, estimated", "Time (ms)", Series::Style::dashes, curves,
+      [](const EstimatePoint& point) { return attention_milliseconds(point.prefill); });
 }
 
-Chart layer_estimate_chart(const Focus& focus, const Outlook& outlook) {
+Chart layer_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
   const std::string title =
       fmt::format("Decode attention by layer with {}, estimated at {}", focus.label(),
-                  workload_text(outlook.deployment.batch, outlook.deployment.context));
-  if (outlook.plans.empty() || outlook.plans[focus.active + 1].layers.empty())
+                  workload_text(curves.deployment.batch, curves.deployment.context));
+  if (curves.plans.empty() || curves.plans[focus.active + 1].layers.empty())
     return {.title = title, .placeholder = kNoEstimate};
-  const std::vector<Cost>& costs = outlook.plans[focus.active + 1].layers;
-  std::vector<bool> dequantizes;
+  const BySlot<Cost>& costs = curves.plans[focus.active + 1].layers;
+  BySlot<bool> dequantizes;
   dequantizes.reserve(costs.size());
   for (const LayerPlan& layer : focus.plan.layers) dequantizes.push_back(layer.is_coded());
   return {.title = title,
           .x = layer_axis(),
           .y = {"Time (µs)"},
           .series = layer_bars(focus, Series::Style::hatched_bars, &LayerPlan::quantized,
-                               [&](size_t layer) { return 1e6 * costs[layer].seconds(); }),
-          .hover = layer_hover(focus.plan, [costs, dequantizes](size_t layer) {
-            const Cost& cost = costs[layer];
+                               [&](CacheSlot slot) { return 1e6 * costs[slot].seconds(); }),
+          .hover = layer_hover(focus.plan, [costs, dequantizes](CacheSlot slot) {
+            const Cost& cost = costs[slot];
             return fmt::format(
                 "About {}, limited by {}\n{} matrix operations, {} vector operations, {} of memory "
                 "traffic",
-                duration_text(cost.seconds()), limit_text(cost.bound(), dequantizes[layer]),
+                duration_text(cost.seconds()), limit_text(cost.bound(), dequantizes[slot]),
                 number_text(cost.work.matrix_total()), number_text(cost.work.vector),
                 byte_size(static_cast<int64_t>(cost.work.bytes())));
           })};

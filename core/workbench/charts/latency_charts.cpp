@@ -89,19 +89,19 @@ Chart latency_share_chart(const Focus& focus, const Latency& latency) {
           .x = layer_axis(),
           .y = {"Share of total (%)"},
           .series = layer_bars(focus, Series::Style::bars, &LayerPlan::is_coded,
-                               [&](size_t layer) {
-                                 return 100 * plan.layers[layer][Operation::attend].value().median /
+                               [&](CacheSlot slot) {
+                                 return 100 * plan.layers[slot][Operation::attend].value().median /
                                         total->median;
                                }),
-          .hover = layer_hover(focus.plan, [plan](size_t layer) {
+          .hover = layer_hover(focus.plan, [plan](CacheSlot slot) {
             std::vector<std::string> lines;
             for (const Operation operation : kOperations) {
               const std::optional<Timing> sum = plan.total(operation);
               if (!sum) continue;
               lines.push_back(fmt::format(
                   "{}: {} of the total; {}", sentence_case(name_of(operation)),
-                  percent_text(plan.layers[layer][operation].value().median / sum->median),
-                  timing_details(plan.layers[layer], operation)));
+                  percent_text(plan.layers[slot][operation].value().median / sum->median),
+                  timing_details(plan.layers[slot], operation)));
             }
             return joined(lines, "\n");
           })};

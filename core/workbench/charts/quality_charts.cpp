@@ -76,14 +76,14 @@ Chart kl_by_position_chart(const Focus& focus, std::span<const SharedQuality> qu
 Chart quantized_values_chart(const Focus& focus, const Quality* quality) {
   Chart chart{.title = "Values quantized in each layer", .x = layer_axis(), .y = {"Thousands"}};
   if (quality == nullptr) return {.title = chart.title, .placeholder = "Not counted yet."};
-  const std::vector<int64_t>& counts = quality->predictions.log.quantized_values;
+  const BySlot<int64_t>& counts = quality->predictions.log.quantized_values;
   Series bars{fmt::format("{}: {} in total, counted as the model ran", preset_letter(focus.active),
                           count_text(quality->quantized_values)),
               Colour::preset(focus.active), Series::Style::bars, layer_positions(focus.plan)};
   for (const int64_t count : counts) bars.y.push_back(static_cast<double>(count) / 1000);
   chart.series.push_back(std::move(bars));
-  chart.hover = layer_hover(focus.plan, [counts](size_t layer) {
-    return count_text(counts[layer]) + " values quantized";
+  chart.hover = layer_hover(focus.plan, [counts](CacheSlot slot) {
+    return count_text(counts[slot]) + " values quantized";
   });
   return chart;
 }

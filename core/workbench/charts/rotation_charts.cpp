@@ -18,7 +18,8 @@ std::string title_after_transforms(const Codec& codec) {
              : "After rotation";
 }
 
-Map magnitude_map(const std::string& title, const Spread& spread, const RotationEffect& effect) {
+Map magnitude_map(const std::string& title, const ValueDistribution& spread,
+                  const RotationEffect& effect) {
   const auto first_token = [width = spread.tokens_per_column, first = effect.first_token](
                                int column) { return first + column * width; };
   const int64_t end = effect.first_token + effect.tokens;
@@ -105,10 +106,10 @@ std::array<Map, 2> rotation_gain_maps(const Focus& focus, const RotationTrials& 
   const Metric metric = focus.selection.metric;
   const auto gain_of = [&](RotationChoice choice) {
     Map map = layer_head_map(rotation_title(choice) + " vs. no rotation (dB)", focus.plan,
-                             focus.selection, [&](size_t layer) {
+                             focus.selection, [&](CacheSlot slot) {
                                return change_in_decibels(
-                                   trials.at(RotationChoice::none).if_quantized[layer],
-                                   trials.at(choice).if_quantized[layer], metric);
+                                   trials.at(RotationChoice::none).if_quantized[slot],
+                                   trials.at(choice).if_quantized[slot], metric);
                              });
     map.legend = focus.title(metric) + ", measured. Blue: rotation helps. Red: it hurts.";
     return map;

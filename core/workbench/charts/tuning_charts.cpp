@@ -28,9 +28,10 @@ std::vector<Codec> searched_codecs(const SearchSpace& space, Side side) {
 
 Series noise_floor_series(const Tuning& tuning) {
   const Sensitivities& known = tuning.sensitivities;
-  Series floor{"Noise floor, " + number_text(known.noise_floor(0), 2), Colour::reference()};
-  for (const auto& [layer, kl] : known.null_trials) {
-    const int index = tuning.space->shape().layers[layer].index;
+  Series floor{"Noise floor, " + number_text(known.noise_floor(CacheSlot{0}), 2),
+               Colour::reference()};
+  for (const auto& [slot, kl] : known.null_trials) {
+    const int index = to_int(tuning.space->shape().index_of(slot));
     floor.x.push_back(index);
     floor.y.push_back(kl);
     floor.tooltips.push_back(
@@ -44,7 +45,7 @@ Series noise_floor_series(const Tuning& tuning) {
 Chart sensitivity_chart(const Tuning& tuning, Side side) {
   const Sensitivities& known = tuning.sensitivities;
   const bool in_kl = known.has_trials();
-  const std::vector<LayerShape>& layers = tuning.space->shape().layers;
+  const BySlot<LayerShape>& layers = tuning.space->shape().layers;
   const std::vector<Codec> codecs = searched_codecs(*tuning.space, side);
   Chart chart{
       .title = side_title(side, layers.front()) + (in_kl ? ": KL by layer (● measured, ╍ predicted)"
@@ -58,13 +59,13 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
                                        static_cast<double>(std::max<size_t>(codecs.size() - 1, 1)));
     Series line{label_of(codecs[i]), colour, in_kl ? Series::Style::dashes : Series::Style::line};
     Series measured{{}, colour, Series::Style::circles};
-    for (size_t layer = 0; layer < layers.size(); ++layer) {
-      const auto found = known.entries.find({layer, side, codecs[i]});
+    for (const CacheSlot slot : layers.indices()) {
+      const auto found = known.entries.find({slot, side, codecs[i]});
       const bool is_known = found != known.entries.end();
-      line.x.push_back(layers[layer].index);
+      line.x.push_back(to_int(layers[slot].index));
       line.y.push_back(is_known ? known.cost(found->first) : NAN);
       if (line.y.back() > 0) smallest = std::min(smallest, line.y.back());
-      const std::string place = fmt::format("Layer {}, {}", layers[layer].index, line.name);
+      const std::string place = fmt::format("Layer {}, {}", layers[slot].index, line.name);
       line.tooltips.push_back(fmt::format("{}\n{}: {}", place,
                                           in_kl ? "Predicted KL" : "Attention error",
                                           number_text(line.y.back())));
@@ -94,7 +95,7 @@ Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_ind
   }
   chart.series = {{"Best plan of each size, predicted", Colour::reference(), dashes},
                   {"Built-in presets, measured", Colour::warning(), squares},
-                  {"Tuned, measured", Colour::fault(), diamonds}};
+                  {"Tuned, measured", Colour::error(), diamonds}};
   const auto add = [&](FrontierSeries to, int64_t bytes, double kl, const std::string& name) {
     Series& series = chart.series[to];
     series.x.push_back(tuning.bits_per_value(bytes));
@@ -109,7 +110,7 @@ Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_ind
   };
   for (const FrontierPoint& point : tuning.frontier)
     add(kPredicted, point.bytes, point.cost, "The best plan of this size");
-  for (const Checked& built_in : tuning.built_ins) {
+  for (const MeasuredPlan& built_in : tuning.built_ins) {
     add_measured(kBuiltIn, *built_in.quality, built_in.preset.name);
     chart.series[kBuiltIn].point_labels.push_back(built_in.preset.name);
   }
@@ -126,7 +127,7 @@ Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_ind
   return chart;
 }
 
-Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const int> pinned) {
+Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const LayerIndex> pinned) {
   Chart chart{
       .title = "The active preset's bits by layer", .x = layer_axis(), .y = {"Bits per value"}};
   for (const Side side : kSides) {
@@ -138,7 +139,8 @@ Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const in
     chart.series.push_back(std::move(series));
   }
   ShadedRanges pins{"Pinned (click a layer)", Colour::warning()};
-  for (const int layer : pinned) pins.ranges.push_back({layer - 0.5, layer + 0.5});
+  for (const LayerIndex layer : pinned)
+    pins.ranges.push_back({to_int(layer) - 0.5, to_int(layer) + 0.5});
   chart.shades.push_back(std::move(pins));
   return chart;
 }

@@ -14,6 +14,6 @@ enum FrontierSeries { kPredicted, kBuiltIn, kChosen, kActive };
 Chart frontier_chart(const Tuning& tuning, const Quality* active = nullptr, int active_index = 0);
 
 /// The bits that a plan spends on each layer's keys and values.
-Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const int> pinned);
+Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const LayerIndex> pinned);
 
 }  // namespace kvlens

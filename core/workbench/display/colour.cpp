@@ -14,7 +14,7 @@ Rgb Colour::rgb(bool on_dark) const {
       return interpolated(kViridis, on_dark ? 0.39 + 0.6 * position : 0.71 * position);
     case Role::reference: return 0x8A8F98;
     case Role::warning: return 0xE69F00;
-    case Role::fault: return 0xD32F2F;
+    case Role::error: return 0xD32F2F;
     case Role::text: break;
   }
   return on_dark ? 0xE4E6EA : 0x1B1D21;

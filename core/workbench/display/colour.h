@@ -12,7 +12,7 @@ using Rgb = uint32_t;  ///< 0xRRGGBB
 
 /// A colour by what it means. It becomes RGB only when it is drawn, so it suits any theme.
 struct Colour {
-  enum class Role { preset, ramp, reference, warning, fault, text };
+  enum class Role { preset, ramp, reference, warning, error, text };
 
   Role role = Role::text;
   double position = 0;  ///< the preset's index, or the place on the ramp
@@ -26,7 +26,7 @@ struct Colour {
   /// For what a result is compared against: unquantized values, a bound, the state before.
   static constexpr Colour reference() { return {Role::reference}; }
   static constexpr Colour warning() { return {Role::warning}; }
-  static constexpr Colour fault() { return {Role::fault}; }
+  static constexpr Colour error() { return {Role::error}; }
   static constexpr Colour text() { return {Role::text}; }
 
   constexpr Colour faded(double share) const { return {role, position, opacity * share}; }

@@ -15,7 +15,7 @@ struct Focus {
   int64_t tokens = 0;
 
   const std::string& label() const { return labels[active]; }
-  const LayerPlan& layer() const { return plan.layers[selection.layer]; }
+  const LayerPlan& layer() const { return plan.layers[selection.slot]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }
   // As the selected layer has them.
   std::string title(Side side) const { return side_title(side, layer().shape); }

@@ -164,7 +164,7 @@ class Report {
     std::string html = html_element("h2", "The chosen preset: " + focus_.label()) +
                        html_element("pre", yaml) +
                        html_element("h2", fmt::format("Settings for {}", engine.title));
-    if (!preview.result) return html + html_element("p", refusal_of(engine, preview.obstacles));
+    if (!preview.result) return html + html_element("p", refusal_of(engine, preview.blockers));
     for (const ExportFile& file : preview.result->files)
       html += html_element("p", file.path.string()) + html_element("pre", file.content);
     return html + html_element("pre", preview.result->command) +

@@ -131,7 +131,7 @@ class ChartDrawing {
       if (std::isinf(series.y[i]))
         path += fmt::format("M{:.1f} 2l8 8m0 -8l-8 8", x_of(series.x[i]) - 4);
     }
-    return stroked(path, Colour::fault(), 2);
+    return stroked(path, Colour::error(), 2);
   }
 
   /// To the right of their points, where they fit and cover no other label.

@@ -25,7 +25,7 @@ std::vector<svg::Tick> cell_ticks(int count, const std::function<std::string(int
 }
 
 Rgb cell_colour(const ColourScale& scale, double value) {
-  if (std::isinf(value)) return Colour::fault().rgb();
+  if (std::isinf(value)) return Colour::error().rgb();
   return interpolated(scale.stops(), std::round(scale.share_of(value) * kMapColours) / kMapColours);
 }
 

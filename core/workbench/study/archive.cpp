@@ -104,7 +104,7 @@ void Archive::preset(Preset& value) const {
 void Archive::plan(Preset& preset, Plan& plan) const {
   this->preset(preset);
   if (is_reading()) plan = resolve(preset, store_->shape);
-  require(plan.faults.empty(), "a preset whose scales can be used");
+  require(plan.fit_errors.empty(), "a preset whose scales can be used");
 }
 
 void Archive::codec(Codec& value) const { pooled(value, store_->codecs); }

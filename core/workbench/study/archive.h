@@ -55,11 +55,12 @@ class Archive {
   void choice(Choice& value, std::span<const std::string_view> names) const {
     value = static_cast<Choice>(any_choice(static_cast<size_t>(value), names));
   }
+  void slot(CacheSlot& value) const { whole(value, 0, static_cast<int64_t>(layers()) - 1); }
   /// Null for no engine.
   void engine(const Engine*& value) const;
   void preset(Preset& value) const;
   void preset(WrittenPreset& value) const;
-  /// A preset whose plan has no faults, and that plan.
+  /// A preset whose plan has no errors, and that plan.
   void plan(Preset& preset, Plan& plan) const;
   void codec(Codec& value) const;
 
@@ -85,6 +86,11 @@ class Archive {
     const size_t count = any_size(items.size(), least, most);
     for (size_t i = 0; i < count; ++i)
       record(at(i), is_reading() && i == items.size() ? items.emplace_back() : items[i]);
+  }
+  /// One item for each layer that has a cache.
+  template <typename Item, typename Record>
+  void by_slot(BySlot<Item>& items, Record record) const {
+    list(items.items(), layers(), layers(), record);
   }
   template <typename Key, typename Value, typename Record>
   void map(std::map<Key, Value>& entries, Record record) const {

@@ -22,7 +22,7 @@ void record_scales(const Archive& a, ScaleReport& report, const LayerPlan& layer
       report.use.origin == FitOrigin::loaded || report.use.origin == FitOrigin::calibrated;
   a["origin"].require(!is_saved || layer.calibrations[side], "an origin that the preset has");
   a["judged_from"].whole(report.use.judged_from, 0, kMaxTokens);
-  a["set_aside"].flag(report.use.set_aside);
+  a["set_aside"].flag(report.use.saved_fit_skipped);
   a["least"].real(report.least_scale);
   a["greatest"].real(report.greatest_scale);
   a["clipped"].reals(report.clipped, layer.shape.kv_heads, true);
@@ -56,11 +56,10 @@ void record_analysis(const Archive& a, std::pair<Preset, Analysis>& entry) {
   a["preset"].plan(entry.first, analysis.plan);
   a["device"].text(analysis.device);
   a["tokens"].whole(analysis.tokens, 1, kMaxTokens);
-  size_t layer = 0;
-  a["layers"].list(analysis.if_quantized, a.layers(), a.layers(),
-                   [&](const Archive& item, LayerErrors& errors) {
-                     record_layer(item, errors, analysis.plan.layers[layer++]);
-                   });
+  auto planned = analysis.plan.layers.begin();
+  a["layers"].by_slot(analysis.if_quantized, [&](const Archive& item, LayerErrors& errors) {
+    record_layer(item, errors, *planned++);
+  });
 }
 
 void record_predictions(const Archive& a, Predictions& predictions, size_t positions) {
@@ -98,7 +97,8 @@ void record_bytes(const Archive& a, std::string& bytes) {
 }
 
 /// With the spelling of each token that it, or one of `qualities`, has.
-void record_baseline(const Archive& a, Baseline& baseline, std::span<const Checked> qualities) {
+void record_baseline(const Archive& a, Baseline& baseline,
+                     std::span<const MeasuredPlan> qualities) {
   a["provenance"].text(baseline.provenance);
   a["perplexity"].real(baseline.perplexity);
   a["ids"].wholes(baseline.ids, 0, kLargestId);
@@ -117,7 +117,7 @@ void record_baseline(const Archive& a, Baseline& baseline, std::span<const Check
       }
     };
     add(baseline.predictions);
-    for (const Checked& checked : qualities) add(checked.quality->predictions);
+    for (const MeasuredPlan& checked : qualities) add(checked.quality->predictions);
     for (const int64_t id : used) spellings[id] = baseline.bytes_of(id);
   }
   a["spellings"].map(spellings, [](const Archive& item, int64_t& id, std::string& bytes) {
@@ -129,9 +129,9 @@ void record_baseline(const Archive& a, Baseline& baseline, std::span<const Check
   };
 }
 
-void record_qualities(const Archive& a, std::vector<Checked>& qualities) {
+void record_qualities(const Archive& a, std::vector<MeasuredPlan>& qualities) {
   std::vector<std::shared_ptr<const Baseline>> baselines;
-  for (const Checked& checked : qualities) {
+  for (const MeasuredPlan& checked : qualities) {
     if (std::ranges::count(baselines, checked.quality->baseline) == 0)
       baselines.push_back(checked.quality->baseline);
   }
@@ -140,23 +140,25 @@ void record_qualities(const Archive& a, std::vector<Checked>& qualities) {
                [&](const Archive&, Baseline& one) { record_baseline(item, one, qualities); });
     item.require(shared != nullptr, "a baseline");
   });
-  a["qualities"].list(qualities, 0, Results::kMostKept, [&](const Archive& item, Checked& checked) {
-    Quality quality = checked.quality ? *checked.quality : Quality();
-    record_figures(item, checked.preset, quality);
-    size_t index = std::ranges::find(baselines, quality.baseline) - baselines.begin();
-    item["baseline"].whole(index, 0, std::ssize(baselines) - 1);
-    quality.baseline = baselines[index];
-    Predictions& predictions = quality.predictions;
-    item["kl"].reals(predictions.kl, quality.baseline->ids.size());
-    record_predictions(item, predictions, predictions.kl.size());
-    item.require(merged(quality.left_out) == quality.left_out &&
-                     tokens_in(quality.left_out, {std::ssize(predictions.kl), kMaxTokens}) == 0,
-                 "left-out positions that ascend within the text");
-    item["quantized_by_layer"].wholes(predictions.log.quantized_values, 0, Archive::kAny);
-    item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
-                                       "a count for each layer");
-    checked.quality = std::make_shared<const Quality>(std::move(quality));
-  });
+  a["qualities"].list(
+      qualities, 0, Results::kMostKept, [&](const Archive& item, MeasuredPlan& checked) {
+        Quality quality = checked.quality ? *checked.quality : Quality();
+        record_figures(item, checked.preset, quality);
+        size_t index = std::ranges::find(baselines, quality.baseline) - baselines.begin();
+        item["baseline"].whole(index, 0, std::ssize(baselines) - 1);
+        quality.baseline = baselines[index];
+        Predictions& predictions = quality.predictions;
+        item["kl"].reals(predictions.kl, quality.baseline->ids.size());
+        record_predictions(item, predictions, predictions.kl.size());
+        item.require(merged(quality.left_out) == quality.left_out &&
+                         tokens_in(quality.left_out, {std::ssize(predictions.kl), kMaxTokens}) == 0,
+                     "left-out positions that ascend within the text");
+        item["quantized_by_layer"].wholes(predictions.log.quantized_values.items(), 0,
+                                          Archive::kAny);
+        item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
+                                           "a count for each layer");
+        checked.quality = std::make_shared<const Quality>(std::move(quality));
+      });
 }
 
 std::vector<Plan> record_presets(const Archive& a, std::vector<Preset>& presets) {
@@ -233,9 +235,9 @@ void record_latency(const Archive& a, Compared<Latency>& timed) {
   });
   record_timing(a["copy"], latency.copy);
   const auto record_plan = [&](const Archive& item, PlanLatency& plan) {
-    item["typical_layer"].whole(plan.typical_layer, 0, static_cast<int64_t>(a.layers()) - 1);
+    item["typical_layer"].slot(plan.typical_slot);
     item["curve"].list(plan.curve, latency.curve.size(), latency.curve.size(), record_layer_times);
-    item["layers"].list(plan.layers, a.layers(), a.layers(), record_layer_times);
+    item["layers"].by_slot(plan.layers, record_layer_times);
   };
   record_plan(a["unquantized"], latency.unquantized);
   a["plans"].list(latency.plans, timed.presets.size(), timed.presets.size(), record_plan);

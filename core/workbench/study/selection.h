@@ -8,7 +8,7 @@ constexpr int kMaxCompared = 4;
 
 /// What every view looks at.
 struct Selection {
-  int layer = 0;  ///< a position in the plan's layers, not the layer's index in the model
+  CacheSlot slot{};
   int head = 0;   ///< a query head
   int query = 0;  ///< a position in the captured queries
   Side side = Side::key;

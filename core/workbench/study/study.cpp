@@ -13,9 +13,9 @@ void add_latest(std::vector<Entry>& entries, Entry entry, IsReplaced is_replaced
 }
 
 /// Ignored layers are measured too.
-bool has_errors_of(const Analysis& known, const Plan& plan, size_t layer) {
-  const LayerPlan& a = known.plan.layers[layer];
-  const LayerPlan& b = plan.layers[layer];
+bool has_errors_of(const Analysis& known, const Plan& plan, CacheSlot slot) {
+  const LayerPlan& a = known.plan.layers[slot];
+  const LayerPlan& b = plan.layers[slot];
   return known.plan.keep == plan.keep && a.codecs == b.codecs && a.arithmetic == b.arithmetic &&
          a.calibrations == b.calibrations;
 }
@@ -29,20 +29,20 @@ void Results::add(const Preset& preset, const Analysis& analysis) {
 
 void Results::add(const Preset& preset, const SharedQuality& quality) {
   add_latest(qualities, {preset, quality},
-             [&](const Checked& old) { return old.quality->plan.acts_like(quality->plan); });
+             [&](const MeasuredPlan& old) { return old.quality->plan.acts_like(quality->plan); });
 }
 
 std::optional<Analysis> Results::analysis_of(const Plan& plan) const {
-  if (!plan.faults.empty()) return std::nullopt;
+  if (!plan.fit_errors.empty()) return std::nullopt;
   // One analysis names one device.
   for (const auto& [preset, lead] : errors) {
     Analysis whole{plan, lead.tokens, {}, lead.device};
-    for (size_t layer = 0; layer == whole.if_quantized.size(); ++layer) {
-      if (layer == plan.layers.size()) return whole;
+    for (CacheSlot slot{}; slot == whole.if_quantized.end_index(); slot = next_slot(slot)) {
+      if (slot == plan.layers.end_index()) return whole;
       const auto known = std::ranges::find_if(errors, [&](const auto& entry) {
-        return entry.second.device == whole.device && has_errors_of(entry.second, plan, layer);
+        return entry.second.device == whole.device && has_errors_of(entry.second, plan, slot);
       });
-      if (known != errors.end()) whole.if_quantized.push_back(known->second.if_quantized[layer]);
+      if (known != errors.end()) whole.if_quantized.push_back(known->second.if_quantized[slot]);
     }
   }
   return std::nullopt;
@@ -50,7 +50,7 @@ std::optional<Analysis> Results::analysis_of(const Plan& plan) const {
 
 SharedQuality Results::quality_of(const Plan& plan) const {
   const auto found = std::ranges::find_if(
-      qualities, [&](const Checked& known) { return known.quality->plan.acts_like(plan); });
+      qualities, [&](const MeasuredPlan& known) { return known.quality->plan.acts_like(plan); });
   return found == qualities.end() ? nullptr : found->quality;
 }
 
@@ -62,7 +62,7 @@ std::vector<Preset> Study::compared() const {
 
 Selection first_selection(const Capture& capture) {
   // A middle layer, since the built-in presets ignore the outer ones; and the last query.
-  return {.layer = static_cast<int>(capture.shape.layers.size() / 2), .query = kMaxTokens};
+  return {.slot = static_cast<CacheSlot>(capture.shape.layers.size() / 2), .query = kMaxTokens};
 }
 
 std::vector<Plan> resolve_all(std::span<const Preset> presets, const ModelShape& shape) {

@@ -24,7 +24,7 @@ struct Results {
   static constexpr size_t kMostKept = 16;
 
   std::vector<std::pair<Preset, Analysis>> errors;
-  std::vector<Checked> qualities;
+  std::vector<MeasuredPlan> qualities;
   std::shared_ptr<const Compared<NeedleResult>> needles;
   std::shared_ptr<const Compared<Latency>> latency;
   std::shared_ptr<const Tuning> tuning;  ///< of a search that has chosen a plan
@@ -41,7 +41,7 @@ struct Results {
 /// Which model read which text.
 struct Origin {
   ModelRequest request;
-  std::string weights;  ///< see `weights_digest`
+  std::string weights;  ///< see `study_weights_digest`
 };
 
 /// A preset with the text that it was written as, comments and all.

@@ -41,7 +41,7 @@ void record_layer_shape(const Archive& a, LayerShape& layer) {
   a["cap"].real(layer.attention.cap);
   a.require(std::isfinite(layer.attention.scale + layer.attention.cap), "a finite scale and cap");
   a["sinks"].flag(layer.has_sinks);
-  a["mla"].maybe(layer.mla, [](const Archive& item, Expansion& expansion) {
+  a["mla"].maybe(layer.mla, [](const Archive& item, MlaHeadDims& expansion) {
     item["key_dim"].whole(expansion.key, 0, kMaxHeadDim);
     item["value_dim"].whole(expansion.value, 0, kMaxHeadDim);
   });
@@ -57,20 +57,22 @@ void record_model(const Archive& a, Capture& outline) {
   a["hybrid"].flag(shape.is_hybrid);
   a["kv_scheme"].choice(shape.kv_scheme, Words{"none", "fp8_tensor", "fp8_head", "other"});
   int previous = -1;
-  a["layers"].list(shape.layers, 1, kMaxLayers, [&](const Archive& item, LayerShape& layer) {
-    record_layer_shape(item, layer);
-    item.require(layer.index > std::exchange(previous, layer.index), "layers in ascending order");
-  });
+  a["layers"].list(
+      shape.layers.items(), 1, kMaxLayers, [&](const Archive& item, LayerShape& layer) {
+        record_layer_shape(item, layer);
+        item.require(to_int(layer.index) > std::exchange(previous, to_int(layer.index)),
+                     "layers in ascending order");
+      });
   a["layer_count"].whole(shape.layer_count, previous + 1, kMaxLayers);
   a["uncached_layers"].whole(shape.uncached_layers, 0,
                              shape.layer_count - std::ssize(shape.layers));
-  a["bulk"].maybe(shape.bulk, [](const Archive& item, Bulk& bulk) {
-    item["weight_bytes"].maybe(bulk.weight_bytes, [](const Archive& size, int64_t& bytes) {
+  a["bulk"].maybe(shape.non_cache, [](const Archive& item, NonCacheMemory& non_cache) {
+    item["weight_bytes"].maybe(non_cache.weight_bytes, [](const Archive& size, int64_t& bytes) {
       size.whole(bytes, 0, Archive::kAny);
     });
-    item["state_bytes"].whole(bulk.state_bytes, 0, Archive::kAny);
-    item["draft_layers"].whole(bulk.draft_layers, 0, kMaxLayers);
-    item["draft_weight_bytes"].whole(bulk.draft_weight_bytes, 0, Archive::kAny);
+    item["state_bytes"].whole(non_cache.state_bytes, 0, Archive::kAny);
+    item["draft_layers"].whole(non_cache.draft_layers, 0, kMaxLayers);
+    item["draft_weight_bytes"].whole(non_cache.draft_weight_bytes, 0, Archive::kAny);
   });
   a["tokens"].whole(outline.tokens, 0, kMaxTokens);
   a["token_ids"].wholes(outline.token_ids, -Archive::kAny, Archive::kAny);
@@ -94,7 +96,7 @@ void record_selection(const Archive& a, Study& study) {
   std::ranges::transform(kMetrics, std::back_inserter(metrics),
                          [](Metric of) { return name_of(of); });
   a["preset"].whole(study.active, 0, std::ssize(study.presets) - 1);
-  a["layer"].whole(at.layer, 0, kMaxLayers);
+  a["layer"].whole(at.slot, 0, kMaxLayers);
   a["head"].whole(at.head, 0, kMaxHeads);
   a["query"].whole(at.query, 0, kMaxTokens);
   a["side"].choice(at.side, Words{"key", "value"});

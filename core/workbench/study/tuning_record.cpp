@@ -22,44 +22,44 @@ void record_goal(const Archive& a, Goal& goal) {
   a["engine"].engine(goal.scope.engine);
   record_keep(a["keep"], goal.scope.keep);
   a["base"].maybe(goal.scope.base, [](const Archive& item, Preset& base) { item.preset(base); });
-  a["pins"].map(goal.scope.pins, [](const Archive& item, int& layer, BySide<Codec>& codecs) {
+  a["pins"].map(goal.scope.pins, [](const Archive& item, LayerIndex& layer, BySide<Codec>& codecs) {
     item["layer"].whole(layer, 0, kMaxLayers - 1);
     record_codecs(item, codecs);
   });
 }
 
 void record_space(const Archive& a, Tuning& tuning) {
-  std::vector<SearchSpace::Menu> menus;
+  std::vector<SearchSpace::OptionSet> option_sets;
   Preset fits;
   fits.name = "fits";
   if (tuning.space) {
-    menus = tuning.space->menus();
+    option_sets = tuning.space->option_sets();
     fits.calibrations = tuning.space->calibrations();
   }
   a["calibrations"].preset(fits);
-  a["menus"].list(menus, 1, Archive::kAny, [](const Archive& item, SearchSpace::Menu& menu) {
-    item.list(menu, item.layers(), item.layers(), [](const Archive& layer, auto& options) {
-      layer.list(options, 1, std::numeric_limits<uint16_t>::max(), record_codecs);
-    });
-  });
+  a["menus"].list(option_sets, 1, Archive::kAny,
+                  [](const Archive& item, SearchSpace::OptionSet& option_set) {
+                    item.by_slot(option_set, [](const Archive& layer, auto& options) {
+                      layer.list(options, 1, std::numeric_limits<uint16_t>::max(), record_codecs);
+                    });
+                  });
   const Scope& scope = tuning.goal.scope;
   tuning.space = std::make_shared<const SearchSpace>(a.store().shape, scope.keep, scope.base,
-                                                     std::move(menus), fits.calibrations);
+                                                     std::move(option_sets), fits.calibrations);
 }
 
 void record_sensitivities(const Archive& a, Sensitivities& known) {
-  const int64_t last_layer = static_cast<int64_t>(a.layers()) - 1;
   record_keep(a["keep"], known.keep);
   a["entries"].map(
       known.entries, [&](const Archive& item, Placement& at, Sensitivities::Entry& entry) {
-        item["layer"].whole(at.layer, 0, last_layer);
+        item["layer"].slot(at.slot);
         item["side"].choice(at.side, kPlacementSides);
         item["codec"].codec(at.codec);
         item["attention_error"].real(entry.attention_error);
         item["kl"].maybe(entry.kl, [](const Archive& figure, double& kl) { figure.real(kl); });
       });
-  a["null_trials"].map(known.null_trials, [&](const Archive& item, size_t& layer, double& kl) {
-    item["layer"].whole(layer, 0, last_layer);
+  a["null_trials"].map(known.null_trials, [&](const Archive& item, CacheSlot& slot, double& kl) {
+    item["layer"].slot(slot);
     item["kl"].real(kl);
   });
 }
@@ -67,16 +67,16 @@ void record_sensitivities(const Archive& a, Sensitivities& known) {
 void record_point(const Archive& a, FrontierPoint& point, const SearchSpace& space) {
   a["bytes"].whole(point.bytes, 0, Archive::kAny);
   a["kl"].real(point.cost);
-  a["menu"].whole(point.pick.menu, 0, std::ssize(space.menus()) - 1);
-  a["options"].wholes(point.pick.options, 0, std::numeric_limits<uint16_t>::max());
-  a["options"].require(std::ranges::equal(point.pick.options, space.menus()[point.pick.menu],
-                                          [](size_t option, const auto& options) {
-                                            return option < options.size();
-                                          }),
-                       "one of its menu's options for each layer");
+  a["menu"].whole(point.assignment.option_set, 0, std::ssize(space.option_sets()) - 1);
+  a["options"].wholes(point.assignment.options.items(), 0, std::numeric_limits<uint16_t>::max());
+  a["options"].require(
+      std::ranges::equal(
+          point.assignment.options, space.option_sets()[point.assignment.option_set],
+          [](size_t option, const auto& options) { return option < options.size(); }),
+      "one of its menu's options for each layer");
 }
 
-void record_checked(const Archive& a, Checked& checked) {
+void record_checked(const Archive& a, MeasuredPlan& checked) {
   Quality quality = checked.quality ? *checked.quality : Quality();
   record_figures(a, checked.preset, quality);
   a["origin"].text(checked.origin);

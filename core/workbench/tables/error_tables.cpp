@@ -100,7 +100,7 @@ Table comparison_table(std::span<const Analysis> analyses, Labels labels) {
 
 Table layer_error_table(const Analysis& analysis, const std::string& model,
                         const std::string& label) {
-  const std::vector<LayerPlan>& layers = analysis.plan.layers;
+  const BySlot<LayerPlan>& layers = analysis.plan.layers;
   Table table{.title = fmt::format("{} on {}", label.empty() ? analysis.plan.name : label, model),
               .caption = fmt::format(
                   "{}\nErrors (NMSE, or KL in nats) are means over heads, measured on {}.",
@@ -111,9 +111,9 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
   });
   std::vector<Cell> means{{"mean"}};
   for (const Metric metric : kMetrics) {
-    table.add_by_row(metric_column(metric, layers.front().shape), layers.size(), [&](size_t i) {
-      Cell cell = number_cell(analysis.if_quantized[i].mean(metric));
-      if (layers[i].ignored) cell.text = "(" + cell.text + ")";
+    table.add(metric_column(metric, layers.front().shape), layers.indices(), [&](CacheSlot slot) {
+      Cell cell = number_cell(analysis.if_quantized[slot].mean(metric));
+      if (layers[slot].ignored) cell.text = "(" + cell.text + ")";
       return cell;
     });
     means.push_back(number_cell(analysis.mean(metric)));
@@ -143,24 +143,23 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
 
 Table scale_table(const Focus& focus, const Analysis& analysis) {
   const Side side = focus.selection.side;
-  const std::vector<LayerPlan>& layers = analysis.plan.layers;
+  const BySlot<LayerPlan>& layers = analysis.plan.layers;
   Table table{.caption = focus.provenance(), .notes = analysis.fit_notes()};
   if (table.notes.empty())
     table.notes = {
         "All scales of this plan are dynamic, so there is nothing to calibrate or load."};
   table.add(Column::of_text("Layer"), layers,
-            [](const LayerPlan& layer) { return count_cell(layer.shape.index); });
+            [](const LayerPlan& layer) { return count_cell(to_int(layer.shape.index)); });
   table.add(Column::of_text(focus.title(side), "The layer's codec"), layers,
             [&](const LayerPlan& layer) {
               return Cell{label_of(layer.codecs[side]) + (layer.ignored ? " (ignored)" : "")};
             });
-  table.add_by_row(
-      Column::of_text("Scale source",
-                      "A dynamic scale is computed as tokens arrive. The others are fixed."),
-      layers.size(), [&](size_t i) {
-        if (!layers[i].codecs[side].is_lossy()) return Cell();
-        return Cell{scale_source(analysis.if_quantized[i].scales[side].use.origin)};
-      });
+  table.add(Column::of_text("Scale source",
+                            "A dynamic scale is computed as tokens arrive. The others are fixed."),
+            layers.indices(), [&](CacheSlot slot) {
+              if (!layers[slot].codecs[side].is_lossy()) return Cell();
+              return Cell{scale_source(analysis.if_quantized[slot].scales[side].use.origin)};
+            });
   const auto add_scale = [&](Column column, float ScaleReport::*which) {
     table.add(std::move(column), analysis.if_quantized, [&](const LayerErrors& errors) {
       const float scale = errors.scales[side].*which;
@@ -180,7 +179,7 @@ std::string rotation_title(RotationChoice choice) {
 }
 
 Table outlier_table(const Focus& focus, const RotationEffect& effect) {
-  const auto row = [](const char* name, const Spread& spread) {
+  const auto row = [](const char* name, const ValueDistribution& spread) {
     return std::vector{Cell{name}, number_cell(spread.kurtosis), number_cell(spread.peak_to_rms)};
   };
   return {.caption = focus.provenance(),
@@ -203,7 +202,7 @@ Table rotation_error_table(const Focus& focus, const RotationTrials& trials) {
   for (const Metric metric : {nmse_of(focus.selection.side), Metric::output_nmse}) {
     const int head = focus.selection.with(metric).row_in(focus.layer().shape);
     table.add(metric_column(metric, focus.layer().shape), trials, [&](const auto& trial) {
-      const std::vector<double>& errors = trial.second.if_quantized[focus.selection.layer][metric];
+      const std::vector<double>& errors = trial.second.if_quantized[focus.selection.slot][metric];
       return errors.empty() ? Cell() : number_cell(errors[head]);
     });
   }

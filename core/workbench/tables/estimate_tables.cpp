@@ -10,12 +10,12 @@ namespace {
 struct EstimateRow {
   Cell name;
   std::optional<Capacity> capacity;
-  OutlookPoint point;
+  EstimatePoint point;
 };
 using EstimateRows = std::span<const EstimateRow>;
 
 /// Decode or prefill.
-using Phase = std::optional<PassCost> OutlookPoint::*;
+using Phase = std::optional<PassCost> EstimatePoint::*;
 
 Table table_of_presets(EstimateRows rows) {
   Table table;
@@ -70,7 +70,7 @@ void add_limit(Table& table, EstimateRows rows, Phase phase) {
               const std::optional<PassCost>& pass = row.point.*phase;
               if (!pass) return Cell();
               const bool dequantizes =
-                  phase == &OutlookPoint::decode && pass->quantize.seconds() > 0;
+                  phase == &EstimatePoint::decode && pass->quantize.seconds() > 0;
               return Cell{limit_text(pass->attention.bound(), dequantizes)};
             });
 }
@@ -131,30 +131,30 @@ std::vector<Table> estimate_tables(std::span<const Estimate> estimates,
   }
   return {
       memory,
-      phase_table(rows, &OutlookPoint::decode,
+      phase_table(rows, &EstimatePoint::decode,
                   "One decode step (a new token for each sequence), estimated over all layers."),
-      phase_table(rows, &OutlookPoint::prefill,
+      phase_table(rows, &EstimatePoint::prefill,
                   "The prefill of one sequence, estimated over all layers.")};
 }
 
-Table outlook_table(const Outlook& outlook, Labels labels) {
+Table estimate_summary_table(const EstimateCurves& curves, Labels labels) {
   std::vector<EstimateRow> rows;
-  rows.reserve(outlook.plans.size());
-  for (const PlanOutlook& plan : outlook.plans) {
+  rows.reserve(curves.plans.size());
+  for (const PlanCurve& plan : curves.plans) {
     rows.push_back({rows.empty() ? Cell{kUnquantizedName} : preset_cell(labels, rows.size() - 1),
                     plan.capacity, plan.chosen});
   }
   Table table = table_of_presets(rows);
-  table.caption = estimate_method(outlook.deployment) + " Times cover all layers.";
-  add_memory(table, rows, outlook.deployment);
+  table.caption = estimate_method(curves.deployment) + " Times cover all layers.";
+  add_memory(table, rows, curves.deployment);
   add_time(table, rows, "Quantize and write",
            "Quantizing one new token of each sequence, and writing it to the cache",
-           &OutlookPoint::decode, {&PassCost::quantize, &PassCost::cache_write});
+           &EstimatePoint::decode, {&PassCost::quantize, &PassCost::cache_write});
   add_time(table, rows, "Decode attention", "Attention for one new token of each sequence",
-           &OutlookPoint::decode, {&PassCost::attention});
-  add_limit(table, rows, &OutlookPoint::decode);
+           &EstimatePoint::decode, {&PassCost::attention});
+  add_limit(table, rows, &EstimatePoint::decode);
   add_time(table, rows, "Prefill attention", "Attention for one whole sequence",
-           &OutlookPoint::prefill, {&PassCost::attention});
+           &EstimatePoint::prefill, {&PassCost::attention});
   return table;
 }
 

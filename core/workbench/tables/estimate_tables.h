@@ -2,7 +2,7 @@
 
 // Memory and time on a GPU that need not be at hand.
 
-#include "core/deploy/cost/outlook.h"
+#include "core/deploy/cost/estimate_curves.h"
 #include "core/workbench/tables/columns.h"
 
 namespace kvlens {
@@ -19,6 +19,6 @@ std::vector<Table> estimate_tables(std::span<const Estimate> estimates,
                                    Labels labels = {});
 
 /// In brief, with the unquantized cache in the first row.
-Table outlook_table(const Outlook& outlook, Labels labels);
+Table estimate_summary_table(const EstimateCurves& curves, Labels labels);
 
 }  // namespace kvlens

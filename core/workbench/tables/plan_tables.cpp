@@ -26,7 +26,7 @@ Table plan_table(const Plan& plan, const std::string& model, int64_t context,
               .caption = "Sizes are computed from the encoded format.",
               .notes = {size_summary(plan, context)}};
   table.add(Column::of_text("Layer"), plan.layers, [](const LayerPlan& layer) {
-    return Cell{std::to_string(layer.shape.index), layer.shape.index};
+    return Cell{std::to_string(to_int(layer.shape.index)), to_int(layer.shape.index)};
   });
   table.add(Column::of_text("Quantized"), plan.layers,
             [](const LayerPlan& layer) { return Cell{layer.quantized() ? "yes" : "no"}; });
@@ -49,7 +49,7 @@ Table calibration_table(const Preset& preset) {
   Table table{.columns = {Column::of_text("Tensor"), Column::of_text("Layers"),
                           Column::of_text("Codec"), Column::of_text("Source")}};
   for (const SharedCalibration& calibration : preset.calibrations) {
-    std::vector<int> layers;
+    std::vector<LayerIndex> layers;
     for (const auto& [index, fit] : calibration->layers) layers.push_back(index);
     table.rows.push_back({{fmt::format("{}s", name_of(calibration->side))},
                           {joined(as_ranges(layers))},

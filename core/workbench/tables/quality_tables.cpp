@@ -118,7 +118,7 @@ Table mcnemar_table(const NeedleResult& result, Labels labels) {
       table.notes.push_back(fmt::format("{}: {}", label, note));
     for (size_t second = first + 1; second < result.scores.size(); ++second) {
       const auto [only_first, only_second, p] =
-          contest(result.scores[first], result.scores[second]);
+          paired_counts(result.scores[first], result.scores[second]);
       table.rows.push_back({{label + " vs. " + needle_label(result, second, labels)},
                             count_cell(only_first),
                             count_cell(only_second),

@@ -14,7 +14,7 @@ std::vector<Analysis> study_analyses(const Study& study) {
   for (const WrittenPreset& written : study.presets) {
     const Plan plan = resolve(as_edited(written.preset, shape), shape);
     analyses.push_back(study.results.analysis_of(plan).value_or(
-        Analysis{plan, tokens, std::vector<LayerErrors>(plan.layers.size())}));
+        Analysis{plan, tokens, BySlot<LayerErrors>(plan.layers.size())}));
   }
   return analyses;
 }
@@ -34,7 +34,7 @@ Table study_table(const Study& study, Labels labels) {
   std::vector<std::vector<std::string>> notes;
   for (const Analysis& one : analyses) {
     std::vector<std::string>& own = notes.emplace_back();
-    if (const std::vector<int> ignored = layers_where(one.plan, &LayerPlan::ignored);
+    if (const std::vector<LayerIndex> ignored = layers_where(one.plan, &LayerPlan::ignored);
         !ignored.empty())
       own.push_back("Ignores " + layer_list(ignored) + ".");
     if (const SharedQuality quality = study.results.quality_of(one.plan))

@@ -32,7 +32,7 @@ void explain_noisy_marks(Table& table) {
 Cell attention_kernel_cell(const PlanLatency* plan) {
   if (!plan->total(Operation::attend)) return {};
   if (std::ranges::all_of(plan->layers, &LayerLatency::fused)) return {"fused"};
-  return {plan->layers[plan->typical_layer].fused ? "fused in some layers" : "decodes first"};
+  return {plan->layers[plan->typical_slot].fused ? "fused in some layers" : "decodes first"};
 }
 
 bool has_untimed_features(const Plan& plan) {
@@ -47,7 +47,7 @@ std::string latency_method(const Latency& latency, std::span<const Plan> plans) 
   std::vector<std::string> shapes;
   shapes.reserve(plans.size());
   for (size_t i = 0; i < plans.size(); ++i)
-    shapes.push_back(heads_text(plans[i].layers[latency.plans[i].typical_layer].shape));
+    shapes.push_back(heads_text(plans[i].layers[latency.plans[i].typical_slot].shape));
   return fmt::format(
       "{} Times are medians summed over all layers, for a batch of {}. The cache is paged, with "
       "the model's shape: {}. {} A memory copy measured {} GB/s; a line \"at copy speed\" is the "
@@ -111,7 +111,7 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
 std::string untimed_note(const Latency& latency) {
   std::vector<std::string> reasons;
   for (const PlanLatency& plan : latency.plans) {
-    for (const auto* layers : {&plan.layers, &plan.curve}) {
+    for (const auto* layers : {&plan.layers.items(), &plan.curve}) {
       for (const LayerLatency& layer : *layers) reasons.push_back(layer.gap);
     }
   }

@@ -44,7 +44,7 @@ Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
       .title = title_for("The tuned plan", model),
       .columns = {Column::of_text("Tensor"), Column::of_text("Codec"), Column::of_text("Layers")}};
   for (const Side side : kSides) {
-    std::map<Codec, std::vector<int>> layers_by_codec;
+    std::map<Codec, std::vector<LayerIndex>> layers_by_codec;
     for (const LayerPlan& layer : plan.layers)
       layers_by_codec[layer.codecs_in_use()[side]].push_back(layer.shape.index);
     for (const auto& [codec, layers] : layers_by_codec) {
@@ -59,7 +59,7 @@ Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
 Table tuning_comparison_table(const Tuning& tuning) {
   std::vector<TuningRow> rows;
   rows.reserve(tuning.built_ins.size() + 1);
-  for (const Checked& built_in : tuning.built_ins)
+  for (const MeasuredPlan& built_in : tuning.built_ins)
     rows.push_back(tuning_row(tuning, *built_in.quality, built_in.preset.name));
   rows.push_back(tuning_row(tuning, *tuning.chosen.value().quality, "* the tuned plan"));
   std::ranges::stable_sort(rows, {}, [&](const TuningRow& row) {
@@ -73,7 +73,7 @@ Table tuning_comparison_table(const Tuning& tuning) {
           "Predicted KL is a sum over layers, from {} trials on the text's first {} tokens. "
           "Rounding alone causes a KL of {} there (the noise floor).",
           tuning.trials, tuning.split.trials.size(),
-          number_text(tuning.sensitivities.noise_floor(0))),
+          number_text(tuning.sensitivities.noise_floor(CacheSlot{0}))),
       fmt::format("The search then measured {} whole plan{} on the next {} tokens. The held-out "
                   "tokens follow those.",
                   refinements, refinements == 1 ? "" : "s", tuning.split.refinement.size())};

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
 /// How a problem is cut into bands, and the scratch floats of each array.
 struct BandSizes {
   explicit BandSizes(const AttentionProblem& problem) {
-    const Extent values = problem.exact(problem.mixed_side()).extent;
+    const Extent values = problem.exact(problem.attended_side()).extent;
     all_rows = problem.queries.extent.heads / values.heads * problem.queries.extent.tokens;
     const int64_t fitting =
         kBandScores / (values.heads * std::max<int64_t>({values.tokens, values.dim, kTile}));
@@ -172,7 +172,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
                                    const float* sinks, float* scratch, QueryError* results,
                                    cudaStream_t stream) {
   const BandSizes sizes(problem);
-  const Side mixed = problem.mixed_side();
+  const Side mixed = problem.attended_side();
   const Extent values = problem.exact(mixed).extent;
   Band band{.queries = problem.queries,
             .rounded_queries = problem.rounded_queries,

@@ -40,11 +40,11 @@ struct ExportOptions {
 };
 
 /// One setting of an engine, and the codecs that it gives a layer.
-struct Offer {
-  std::string setting;  ///< as the engine spells it
+struct EngineSetting {
+  std::string name;  ///< as the engine spells it
   BySide<Codec> codecs;
-  bool skips = false;  ///< whether some layers can stay unquantized beside it
-  /// Offers of one family can be mixed from layer to layer; those of family 0 cannot.
+  bool can_skip_layers = false;  ///< whether some layers can stay unquantized beside it
+  /// Settings of one family can be mixed from layer to layer; those of family 0 cannot.
   int family = 0;
   bool shares_scales = false;      ///< between keys and values
   std::optional<Codec> becomes{};  ///< on both sides, where the tool is there to supply the scales
@@ -64,10 +64,10 @@ struct Export {
   std::vector<std::string> notes{};  ///< what else the engine needs, or does
 };
 
-/// A plan that an engine can serve with `offer`, and where it goes.
+/// A plan that an engine can serve with `setting`, and where it goes.
 struct ExportJob {
   const Plan& plan;
-  const Offer& offer;
+  const EngineSetting& setting;
   const ExportOptions& options;
   std::filesystem::path output;
   bool may_rename = false;  ///< the user has chosen no name, so the engine may suggest one
@@ -84,9 +84,10 @@ struct Engine {
   std::string_view file_name;  ///< the default name of its config
 
   /// What it can do on this model. Where that is too much to list, what is near the plan.
-  std::vector<Offer> (*offers)(const Plan&, const ExportOptions&);
-  /// Why a layer cannot have an offer; empty if it can.
-  std::string (*objection)(const Plan&, const LayerPlan&, const Offer&, const ExportOptions&);
+  std::vector<EngineSetting> (*settings)(const Plan&, const ExportOptions&);
+  /// Why a layer cannot have a setting; empty if it can.
+  std::string (*why_unsupported)(const Plan&, const LayerPlan&, const EngineSetting&,
+                                 const ExportOptions&);
   /// Its config comes first. Throws `InputError` if an existing setting cannot be kept.
   Export (*write)(const ExportJob&);
 

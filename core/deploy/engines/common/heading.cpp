@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/regex.h"
+#include "core/plan/preset/yaml_patch.h"
 
 namespace kvlens {
 namespace {
@@ -18,15 +19,6 @@ std::string checksum_of(std::string_view content) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const unsigned char byte : content) hash = (hash ^ byte) * 0x100000001b3;
   return fmt::format("checksum {:016x}", hash);
-}
-
-/// A quote opens a string only at the start of a value, and # opens a comment only after a space.
-std::string trailing_comment(const std::string& line) {
-  static const Regex comment(
-      R"(^(?:(?:^|[-:,\[{])\s*+(?:'(?:[^']++|'')*+'|"(?:[^"\\]++|\\.)*+")|[^#]|(?<=\S)#)*+\K#.*)");
-  if (line.find('#') == std::string::npos) return "";
-  const std::vector<std::string_view> found = comment.find_all(line);
-  return found.empty() ? "" : std::string(found[0]) + "\n";
 }
 
 }  // namespace
@@ -70,7 +62,7 @@ std::string user_comments(const std::string& yaml) {
     in_heading = is_mark || (in_heading && line.starts_with('#'));
     const bool is_ours = is_mark || (in_heading && line.starts_with(kNotePrefix)) ||
                          (follows_mark && command.matches_start(line));
-    if (!is_ours) comments += trailing_comment(line);
+    if (!is_ours) comments += comment_in(line);
     follows_mark = is_mark;
   }
   return comments;

@@ -14,7 +14,7 @@ struct ImportJob {
     SelectorCount selectors;
     int module_patterns = 0;
   };
-  static constexpr size_t kMostFindings = 4096;
+  static constexpr size_t kMaxDiagnostics = 4096;
 
   const YamlEntry& root;
   const ModelShape& shape;
@@ -27,10 +27,10 @@ struct ImportJob {
     return std::filesystem::path(*root.origin).parent_path() / name;
   }
   void warn(const YamlEntry& at, std::string text,
-            Finding::Kind kind = Finding::Kind::warning) const {
-    if (result.findings.size() == kMostFindings)
-      at.fail(fmt::format("a file may have {} findings at most", kMostFindings));
-    result.findings.push_back({*at.origin, at.line, std::move(text), kind});
+            Diagnostic::Kind kind = Diagnostic::Kind::warning) const {
+    if (result.diagnostics.size() == kMaxDiagnostics)
+      at.fail(fmt::format("a file may have {} findings at most", kMaxDiagnostics));
+    result.diagnostics.push_back({*at.origin, at.line, std::move(text), kind});
   }
   void set_codecs(const YamlEntry& at, const BySide<Codec>& codecs) const {
     preset().codecs = codecs;

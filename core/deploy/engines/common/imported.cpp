@@ -4,7 +4,7 @@
 
 namespace kvlens {
 
-std::string Finding::located() const {
+std::string Diagnostic::located() const {
   return file.empty() ? text
          : line > 0   ? fmt::format("{}:{}: {}", file, line, text)
                       : fmt::format("{}: {}", file, text);

@@ -8,11 +8,11 @@
 namespace kvlens {
 
 /// A problem that the audit reports in an imported file.
-struct Finding {
+struct Diagnostic {
   enum class Kind {
     warning,
     about_ignoring,  ///< a warning that another ignore list makes moot
-    fault,           ///< nothing can be measured or exported
+    error,           ///< nothing can be measured or exported
   };
 
   std::string file;
@@ -30,7 +30,7 @@ struct Imported {
   std::optional<SourceFile> source{};  ///< nothing for a built-in
   SourceLines lines{};
   /// Those of its format; `audit` adds those that any preset can have.
-  std::vector<Finding> findings{};
+  std::vector<Diagnostic> diagnostics{};
 
   bool is_foreign() const { return source && source->format != "kvlens"; }
 };

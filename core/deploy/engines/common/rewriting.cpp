@@ -7,7 +7,6 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/common/flags.h"
 #include "core/deploy/engines/common/heading.h"
-#include "core/deploy/engines/common/parse_config.h"
 
 namespace kvlens {
 namespace {
@@ -48,7 +47,7 @@ std::optional<SourceFile> existing_companion(const ExportJob& job, const Engine&
 
 std::optional<YamlEntry> settings_in(const SourceFile* file) {
   if (file == nullptr) return std::nullopt;
-  YamlEntry root = parse_config(*file);
+  YamlEntry root = YamlEntry::parse(file->text, file->path);
   check_rewritable(root);
   return root;
 }

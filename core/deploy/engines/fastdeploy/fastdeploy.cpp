@@ -22,24 +22,25 @@ bool uses_quanter(const ExportOptions& options) {
   return options.convention == ScaleConvention::activation_quanter;
 }
 
-std::vector<Offer> offers(const Plan& /*plan*/, const ExportOptions& options) {
-  std::vector<Offer> all{
+std::vector<EngineSetting> settings(const Plan& /*plan*/, const ExportOptions& options) {
+  std::vector<EngineSetting> all{
       {"bfloat16", {}},
       {"int8", on_both_sides("fastdeploy_int8")},
       {"float8_e4m3fn", on_both_sides("fastdeploy_fp8")},
       {uses_quanter(options) ? "int4" : "int4_zp", on_both_sides("fastdeploy_int4_zp")}};
   Codec by_head = all[1].codecs.key;
   by_head.per = Per::head;
-  all.push_back(uses_quanter(options) ? Offer{"int8", {by_head, by_head}}
-                                      : Offer{"block_wise_fp8", on_both_sides("block_wise_fp8")});
+  all.push_back(uses_quanter(options)
+                    ? EngineSetting{"int8", {by_head, by_head}}
+                    : EngineSetting{"block_wise_fp8", on_both_sides("block_wise_fp8")});
   return all;
 }
 
-std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& options) {
+std::string why_unsupported(const Plan& /*plan*/, const LayerPlan& layer,
+                            const EngineSetting& setting, const ExportOptions& options) {
   if (layer.shape.mla) return "FastDeploy is not known to quantize the cache of MLA";
-  if (!offer.codecs.key.has_static_scale()) return {};
-  if (offer.codecs.key.zero_point && !uses_quanter(options))
+  if (!setting.codecs.key.has_static_scale()) return {};
+  if (setting.codecs.key.zero_point && !uses_quanter(options))
     return "FastDeploy reads zero points from a file only in the activation_quanter convention";
   if (uses_quanter(options) && layer.shape.kv_heads % options.tensor_parallel != 0) {
     return fmt::format("{} KV heads cannot be split evenly over {} tensor-parallel ranks",
@@ -73,10 +74,10 @@ std::string scale_file(const ExportJob& job, int rank, int ranks) {
 }
 
 std::string settings_of(const ExportJob& job, const SourceFile* kept) {
-  const Codec& codec = job.offer.codecs.key;
+  const Codec& codec = job.setting.codecs.key;
   if (uses_quanter(job.options)) {
     return fmt::format("cachekv_dtype: {}\nhas_zero_point: {}\nis_channel_wise: {}\n",
-                       job.offer.setting, codec.zero_point, codec.per == Per::channel);
+                       job.setting.name, codec.zero_point, codec.per == Per::channel);
   }
   // Any types that the replaced file gives the weights stay.
   ordered_json quantization{{"quantization", "mix_quant"}};
@@ -93,7 +94,7 @@ std::string settings_of(const ExportJob& job, const SourceFile* kept) {
   }
   for (const char* key : {"kv_cache_quant_type", "is_channel_wise", "has_zero_point"})
     quantization.erase(key);
-  if (codec.is_lossy()) quantization["kv_cache_quant_type"] = job.offer.setting;
+  if (codec.is_lossy()) quantization["kv_cache_quant_type"] = job.setting.name;
   YAML::Emitter out;
   out << YAML::BeginMap << "quantization" << YAML::SingleQuoted << quantization.dump()
       << YAML::EndMap;
@@ -101,7 +102,7 @@ std::string settings_of(const ExportJob& job, const SourceFile* kept) {
 }
 
 Export write(const ExportJob& job) {
-  const bool has_scales = job.offer.codecs.key.has_static_scale();
+  const bool has_scales = job.setting.codecs.key.has_static_scale();
   const bool names_scales = has_scales && job.output.extension() == ".json";
   Export result{
       {{names_scales ? std::filesystem::path(job.output).replace_extension(".yaml") : job.output,
@@ -176,8 +177,8 @@ double zero_point_factor(ScaleConvention convention) {
 const kvlens::Engine kvlens::kFastDeploy{.name = "fastdeploy",
                                          .title = "FastDeploy",
                                          .file_name = "fastdeploy.yaml",
-                                         .offers = fastdeploy::offers,
-                                         .objection = fastdeploy::objection,
+                                         .settings = fastdeploy::settings,
+                                         .why_unsupported = fastdeploy::why_unsupported,
                                          .write = fastdeploy::write,
                                          .read = fastdeploy::read,
                                          .recognize = fastdeploy::recognize,

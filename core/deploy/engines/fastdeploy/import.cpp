@@ -72,7 +72,7 @@ struct ScaleLists {
     for (const YamlEntry& entry : root.last_members()) {
       const std::vector<std::string_view> index = index_of_layer.find_all(entry.key);
       if (!is_scale_key(entry) || index.empty()) continue;
-      const auto layer = static_cast<int>(
+      const auto layer = static_cast<LayerIndex>(
           std::min<int64_t>(parse_integer(index[0]).value_or(kMaxLayers), kMaxLayers));
       const Side side =
           entry.key.find("cachek_matmul") != std::string::npos ? Side::key : Side::value;
@@ -99,8 +99,8 @@ struct ScaleLists {
 
   ScaleConvention convention = ScaleConvention::activation_scale;
   bool has_zero_points = false;
-  BySide<std::map<int, std::vector<double>>> scales;
-  BySide<std::map<int, std::vector<double>>> zero_points;
+  BySide<std::map<LayerIndex, std::vector<double>>> scales;
+  BySide<std::map<LayerIndex, std::vector<double>>> zero_points;
 };
 
 /// A list for all query heads is thinned to the first of each group.
@@ -211,9 +211,9 @@ class Importer {
       job_.preset().calibrations.emplace_back(std::move(loaded));
     }
     if (const auto& keys = lists_.scales.key;
-        !keys.empty() && keys.rbegin()->first >= job_.shape.layer_count) {
+        !keys.empty() && to_int(keys.rbegin()->first) >= job_.shape.layer_count) {
       job_.warn(job_.root, fmt::format("The scales are for {} layers, and this model has {}.",
-                                       keys.rbegin()->first + 1, job_.shape.layer_count));
+                                       to_int(keys.rbegin()->first) + 1, job_.shape.layer_count));
     }
   }
 

@@ -60,20 +60,20 @@ bool read(const ImportJob& job) {
              "KVTuner chooses its quantizer by the file's name. This name does not contain 'kivi', "
              "so the scales are per token.");
   }
-  std::map<int, const YamlEntry*> by_index;
+  std::map<LayerIndex, const YamlEntry*> by_index;
   for (const YamlEntry& layer : layers) {
     const std::optional<int64_t> index = parse_integer(layer.key);
     if (!index || *index < 0 || *index >= kMaxLayers)
       layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.spelling));
-    by_index[static_cast<int>(*index)] = &layer;
+    by_index[static_cast<LayerIndex>(*index)] = &layer;
   }
-  std::map<BySide<int>, std::vector<int>> by_widths;
+  std::map<BySide<int>, std::vector<LayerIndex>> by_widths;
   for (const auto& [index, layer] : by_index) by_widths[widths_in(*layer)].push_back(index);
   for (const auto& [widths, indices] : by_widths) {
     const BySide<Codec> codecs = codecs_for(kivi, widths);
     job.preset().overrides.push_back({layer_list_of(indices), {codecs.key, codecs.value}});
   }
-  std::vector<int> missing;
+  std::vector<LayerIndex> missing;
   for (const LayerShape& layer : job.shape.layers) {
     if (!by_index.contains(layer.index)) missing.push_back(layer.index);
   }
@@ -83,9 +83,9 @@ bool read(const ImportJob& job) {
         fmt::format(
             "The file lacks {}, so KVTuner would fail. KV Lens leaves missing layers unquantized.",
             layer_list(missing)));
-  if (const auto [last, entry] = *by_index.rbegin(); last >= job.shape.layer_count) {
-    job.warn(*entry, fmt::format("The file is for {} layers, and this model has {}.", last + 1,
-                                 job.shape.layer_count));
+  if (const auto [last, entry] = *by_index.rbegin(); to_int(last) >= job.shape.layer_count) {
+    job.warn(*entry, fmt::format("The file is for {} layers, and this model has {}.",
+                                 to_int(last) + 1, job.shape.layer_count));
   }
   return true;
 }

@@ -12,9 +12,9 @@ namespace {
 constexpr int kPerTokenFamily = 1;
 constexpr int kKiviFamily = 2;
 
-std::vector<Offer> offers(const Plan& /*plan*/, const ExportOptions& /*options*/) {
+std::vector<EngineSetting> settings(const Plan& /*plan*/, const ExportOptions& /*options*/) {
   const auto [least, most] = widths_of(Code::integer, ScaleRule::kvtuner);
-  std::vector<Offer> all;
+  std::vector<EngineSetting> all;
   for (const int family : {kPerTokenFamily, kKiviFamily}) {
     for (int key = most; key >= least; --key) {
       for (int value = most; value >= least; --value) {
@@ -26,17 +26,17 @@ std::vector<Offer> offers(const Plan& /*plan*/, const ExportOptions& /*options*/
   return all;
 }
 
-std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& /*plan*/, const LayerPlan& layer,
+                            const EngineSetting& setting, const ExportOptions& /*options*/) {
   if (layer.shape.mla) return "KVTuner is not known to quantize the cache of MLA";
-  const int group = offer.codecs.value.group;
+  const int group = setting.codecs.value.group;
   return group > 0 && layer.shape.dim.value % group != 0
              ? "the group size does not divide the head size, so KVTuner's groups would span tokens"
              : "";
 }
 
 Export write(const ExportJob& job) {
-  const bool kivi = job.offer.family == kKiviFamily;
+  const bool kivi = job.setting.family == kKiviFamily;
   if (names_kivi_mode(job.output) != kivi && !job.may_rename && !is_stream(job.output)) {
     throw InputError(
         "{}: KVTuner chooses its quantizer by the file's name; for this plan, the name must "
@@ -75,8 +75,8 @@ BySide<Codec> codecs_for(bool kivi_mode, BySide<int> bits) {
 const kvlens::Engine kvlens::kKvTuner{.name = "kvtuner",
                                       .title = "KVTuner",
                                       .file_name = "kvtuner.yaml",
-                                      .offers = kvtuner::offers,
-                                      .objection = kvtuner::objection,
+                                      .settings = kvtuner::settings,
+                                      .why_unsupported = kvtuner::why_unsupported,
                                       .write = kvtuner::write,
                                       .read = kvtuner::read,
                                       .recognize = kvtuner::recognize};

@@ -30,8 +30,8 @@ std::string_view type_of(const Codec& codec) {
       kTypes, codec, [&](std::string_view type) { return codec_of(type, rotation_of(codec)); });
 }
 
-std::vector<Offer> offers(const Plan& /*plan*/, const ExportOptions& /*options*/) {
-  std::vector<Offer> all;
+std::vector<EngineSetting> settings(const Plan& /*plan*/, const ExportOptions& /*options*/) {
+  std::vector<EngineSetting> all;
   for (const Rotation rotation : {Rotation::ggml, Rotation::none}) {
     for (const std::string_view key : kTypes) {
       for (const std::string_view value : kTypes) {
@@ -43,8 +43,8 @@ std::vector<Offer> offers(const Plan& /*plan*/, const ExportOptions& /*options*/
   return all;
 }
 
-std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& /*offer*/,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& /*plan*/, const LayerPlan& layer,
+                            const EngineSetting& /*setting*/, const ExportOptions& /*options*/) {
   if (layer.shape.mla &&
       (layer.codecs.key != layer.codecs.value || rotation_of(layer.codecs.key) != Rotation::none))
     return "with MLA, llama.cpp needs the same type for keys and values, and does not rotate them";
@@ -67,16 +67,16 @@ std::optional<std::string> build_note(std::string_view key, std::string_view val
       key, value);
 }
 
-/// The script is `start`, and then lines that depend on the offer alone.
-Export script_for(const Offer& offer, std::string start) {
-  const BySide<Codec>& codecs = offer.codecs;
+/// The script is `start`, and then lines that depend on the setting alone.
+Export script_for(const EngineSetting& setting, std::string start) {
+  const BySide<Codec>& codecs = setting.codecs;
   const bool unrotated = std::ranges::any_of(kSides, [&](Side side) {
     return codecs[side].is_lossy() && rotation_of(codecs[side]) == Rotation::none;
   });
   // Quantized values need flash attention.
   const std::string line =
-      fmt::format("{}llama-server {}{}", unrotated ? "LLAMA_ATTN_ROT_DISABLE=1 " : "",
-                  offer.setting, codecs.value.is_lossy() ? " --flash-attn on" : "");
+      fmt::format("{}llama-server {}{}", unrotated ? "LLAMA_ATTN_ROT_DISABLE=1 " : "", setting.name,
+                  codecs.value.is_lossy() ? " --flash-attn on" : "");
   Export result{{}, line + " -m MODEL"};
   if (const auto note = build_note(type_of(codecs.key), type_of(codecs.value)))
     result.notes.push_back(*note);
@@ -87,7 +87,7 @@ Export script_for(const Offer& offer, std::string start) {
 }
 
 Export write(const ExportJob& job) {
-  Export result = script_for(job.offer, std::string(kShebang) + mark_line(job.plan));
+  Export result = script_for(job.setting, std::string(kShebang) + mark_line(job.plan));
   result.files[0].path = job.output;
   return result;
 }
@@ -103,8 +103,8 @@ void check_existing(const SourceFile& file) {
   }
   const std::string start = text.substr(0, text.find('\n', kShebang.size()) + 1);
   auto first_edit = text.begin();
-  for (const Offer& offer : offers({}, {})) {
-    const std::string script = script_for(offer, start).files[0].content;
+  for (const EngineSetting& setting : settings({}, {})) {
+    const std::string script = script_for(setting, start).files[0].content;
     if (script == text) return;
     first_edit = std::max(first_edit, std::ranges::mismatch(text, script).in1);
   }
@@ -120,7 +120,7 @@ void check_existing(const SourceFile& file) {
 const kvlens::Engine kvlens::kLlamaCpp{.name = "llama.cpp",
                                        .title = "llama.cpp",
                                        .file_name = "llama-server.sh",
-                                       .offers = llama_cpp::offers,
-                                       .objection = llama_cpp::objection,
+                                       .settings = llama_cpp::settings,
+                                       .why_unsupported = llama_cpp::why_unsupported,
                                        .write = llama_cpp::write,
                                        .check_existing = llama_cpp::check_existing};

@@ -72,9 +72,9 @@ std::set<std::string> weight_modules(const ModelShape& shape) {
   return modules;
 }
 
-std::vector<int> attention_layers(const ModulePattern& pattern, const YamlEntry& at,
-                                  const ModelShape& shape) {
-  std::vector<int> layers;
+std::vector<LayerIndex> attention_layers(const ModulePattern& pattern, const YamlEntry& at,
+                                         const ModelShape& shape) {
+  std::vector<LayerIndex> layers;
   for (const LayerShape& layer : shape.layers) {
     if (at.at_line([&] { return pattern.matches_attention(layer, shape.type); }))
       layers.push_back(layer.index);
@@ -115,12 +115,12 @@ void import_attention_group(const ImportJob& job, const AttentionGroup& group, b
 
 void import_ignore(const ImportJob& job, std::span<const YamlEntry> ignore, bool is_recipe,
                    std::string_view consequence) {
-  constexpr auto kKind = Finding::Kind::about_ignoring;
+  constexpr auto kKind = Diagnostic::Kind::about_ignoring;
   if (ignore.empty()) return;
   const std::set<std::string> weights = weight_modules(job.shape);
   for (const YamlEntry& item : ignore) {
     const ModulePattern pattern = read_pattern(job, item);
-    if (const std::vector<int> layers = attention_layers(pattern, item, job.shape);
+    if (const std::vector<LayerIndex> layers = attention_layers(pattern, item, job.shape);
         !layers.empty()) {
       job.ignore(item, pattern.selector());
       job.warn(item,

@@ -29,29 +29,29 @@ std::optional<Codec> expressible(const Codec& codec) {
                .bits = codec.bits};
 }
 
-std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
-  std::vector<Offer> all{{"no kv_cache_scheme", {}},
-                         {"per-tensor FP8", on_both_sides("fp8_tensor"), true},
-                         {"per-head FP8", on_both_sides("fp8_head"), true}};
+std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*options*/) {
+  std::vector<EngineSetting> all{{"no kv_cache_scheme", {}},
+                                 {"per-tensor FP8", on_both_sides("fp8_tensor"), true},
+                                 {"per-head FP8", on_both_sides("fp8_head"), true}};
   for (const LayerPlan& layer : plan.layers) {
     if (!layer.quantized()) continue;
     const Codec own = expressible(layer.codecs.key).value_or(Codec());
     if (layer.codecs == on_both_sides("fp8"))
       all.push_back({"per-tensor FP8", layer.codecs, true, 0, false, find_codec("fp8_tensor")});
-    if (std::ranges::count(all, BySide<Codec>{own, own}, &Offer::codecs) == 0)
+    if (std::ranges::count(all, BySide<Codec>{own, own}, &EngineSetting::codecs) == 0)
       all.push_back({label_of(own) + ", which vLLM does not serve", {own, own}});
     break;
   }
   return all;
 }
 
-std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& /*plan*/, const LayerPlan& layer,
+                            const EngineSetting& setting, const ExportOptions& /*options*/) {
   if (!is_observed(layer.shape))
     return "llm-compressor silently skips this model's attention modules";
-  if (layer.shape.mla && offer.codecs.key.per == Per::head)
+  if (layer.shape.mla && setting.codecs.key.per == Per::head)
     return "llm-compressor fails on MLA with per-head scales";
-  const int group = offer.codecs.key.group;
+  const int group = setting.codecs.key.group;
   return group > 0 && (layer.shape.dim.key % group != 0 || layer.shape.dim.value % group != 0)
              ? "the group size does not divide the head size"
              : "";
@@ -61,7 +61,7 @@ class RecipeWriter {
  public:
   RecipeWriter(const Plan& plan, const Codec& codec) : plan_(plan), codec_(codec) {}
 
-  std::string write(const std::optional<YamlEntry>& old, std::span<const int> skipped) {
+  std::string write(const std::optional<YamlEntry>& old, std::span<const LayerIndex> skipped) {
     const std::vector<RecipeModifier> modifiers =
         old ? modifiers_in(*old) : std::vector<RecipeModifier>();
     auto holder = std::ranges::find_if(modifiers, [](const RecipeModifier& modifier) {
@@ -86,8 +86,11 @@ class RecipeWriter {
       out_ << YAML::EndMap;
     }
     out_ << YAML::EndMap << YAML::EndMap;
-    if (!skipped.empty())
-      out_ << kRecipeSkipKey << YAML::Flow << std::vector(skipped.begin(), skipped.end());
+    if (!skipped.empty()) {
+      out_ << kRecipeSkipKey << YAML::Flow << YAML::BeginSeq;
+      for (const LayerIndex layer : skipped) out_ << to_int(layer);
+      out_ << YAML::EndSeq;
+    }
     return std::string((out_ << YAML::EndMap).c_str()) + "\n";
   }
 
@@ -241,20 +244,20 @@ Export serving(const ExportJob& job, const Codec& codec) {
   const std::filesystem::path path =
       std::filesystem::path(job.output).replace_extension(".vllm.yaml");
   const ExportOptions options{.replaced = existing_companion(job, kVllm, path)};
-  const Offer offer{"fp8", {codec, codec}, true};
+  const EngineSetting setting{"fp8", {codec, codec}, true};
   for (const LayerPlan& layer : served.layers) {
-    if (const std::string why = kVllm.objection(served, layer, offer, options);
+    if (const std::string why = kVllm.why_unsupported(served, layer, setting, options);
         !layer.ignored && !why.empty())
       throw InputError("vLLM cannot serve the checkpoint that this recipe makes: {}", why);
   }
-  return kVllm.write({served, offer, options, path});
+  return kVllm.write({served, setting, options, path});
 }
 
 Export write(const ExportJob& job) {
-  const Codec codec = job.offer.becomes.value_or(job.offer.codecs.key);
+  const Codec codec = job.setting.becomes.value_or(job.setting.codecs.key);
   Export result{{{job.output, {}, &kLlmCompressor}},
                 "llmcompressor.oneshot(model=MODEL, dataset=TEXTS, recipe=FILE)"};
-  if (job.offer.becomes)
+  if (job.setting.becomes)
     result.notes.emplace_back(
         "The plan has FP8's default scale of 1. The recipe calibrates the scales instead, as "
         "fp8_tensor does.");
@@ -265,8 +268,8 @@ Export write(const ExportJob& job) {
         "llm-compressor calibrates its own scales. With the same texts and model dtype, they equal "
         "the preset's.");
   }
-  std::vector<int> skipped;
-  if (job.offer.skips) {
+  std::vector<LayerIndex> skipped;
+  if (job.setting.can_skip_layers) {
     skipped = layers_where(job.plan, [](const LayerPlan& layer) { return !layer.quantized(); });
     const Export served = serving(job, codec);
     result.files.push_back(served.files[0]);
@@ -309,8 +312,8 @@ void check_name(const std::filesystem::path& path) {
 const kvlens::Engine kvlens::kLlmCompressor{.name = "llm-compressor",
                                             .title = "llm-compressor",
                                             .file_name = "recipe.yaml",
-                                            .offers = llm_compressor::offers,
-                                            .objection = llm_compressor::objection,
+                                            .settings = llm_compressor::settings,
+                                            .why_unsupported = llm_compressor::why_unsupported,
                                             .write = llm_compressor::write,
                                             .read = llm_compressor::read,
                                             .recognize = llm_compressor::recognize,

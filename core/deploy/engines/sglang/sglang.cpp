@@ -18,24 +18,24 @@ namespace {
 constexpr auto kLoadScaleFiles =
     std::to_array<std::string_view>({"llama", "mistral", "qwen2", "qwen3"});
 
-std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
+std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*options*/) {
   // With `auto`, a checkpoint's own scheme would apply.
-  std::vector<Offer> all{{plan.kv_scheme == KvScheme::none ? "auto" : "bfloat16", {}}};
+  std::vector<EngineSetting> all{{plan.kv_scheme == KvScheme::none ? "auto" : "bfloat16", {}}};
   if (plan.kv_scheme == KvScheme::none) {
     all.push_back({"fp8_e4m3", on_both_sides("fp8")});
     all.push_back({"fp8_e5m2", on_both_sides("fp8_e5m2")});
   }
   if (plan.kv_scheme == KvScheme::none || plan.kv_scheme == KvScheme::fp8_tensor)
-    all.push_back({.setting = "fp8_e4m3",
+    all.push_back({.name = "fp8_e4m3",
                    .codecs = on_both_sides("fp8_tensor"),
                    .shares_scales = plan.kv_scheme == KvScheme::none});
   return all;
 }
 
-std::string objection(const Plan& plan, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const EngineSetting& setting,
+                            const ExportOptions& /*options*/) {
   if (has_two_mla_scales(layer)) return kTwoMlaScales;
-  if (!offer.shares_scales) return unreadable_scales(layer);
+  if (!setting.shares_scales) return unreadable_scales(layer);
   if (std::ranges::count(kLoadScaleFiles, plan.model_type) == 0 ||
       layer.shape.module_name.starts_with("model.language_model."))
     return "SGLang does not load a scale file for this model family";
@@ -50,7 +50,7 @@ std::string objection(const Plan& plan, const LayerPlan& layer, const Offer& off
 std::string scale_file(const ExportJob& job) {
   nlohmann::ordered_json layers;
   for (const LayerPlan& layer : job.plan.layers)
-    layers[std::to_string(layer.shape.index)] = saved_fit(layer, Side::key)->scale[0];
+    layers[std::to_string(to_int(layer.shape.index))] = saved_fit(layer, Side::key)->scale[0];
   nlohmann::ordered_json ranks;
   for (int rank = 0; rank < job.options.tensor_parallel; ++rank)
     ranks[std::to_string(rank)] = layers;
@@ -80,8 +80,8 @@ Export write(const ExportJob& job) {
                 "python -m sglang.launch_server --model-path MODEL --config FILE"};
   std::vector<std::string_view> replaced{"kv-cache-dtype", "quantization-param-path"};
   YAML::Emitter flags;
-  flags << YAML::BeginMap << "kv-cache-dtype" << job.offer.setting;
-  if (job.offer.shares_scales) {
+  flags << YAML::BeginMap << "kv-cache-dtype" << job.setting.name;
+  if (job.setting.shares_scales) {
     result.files.push_back(
         {std::filesystem::path(job.output).replace_extension(".scales.json"), scale_file(job)});
     flags << "quantization-param-path" << YAML::DoubleQuoted
@@ -125,8 +125,8 @@ const kvlens::Engine kvlens::kSglang{
     .name = "sglang",
     .title = "SGLang",
     .file_name = "sglang.yaml",
-    .offers = sglang::offers,
-    .objection = sglang::objection,
+    .settings = sglang::settings,
+    .why_unsupported = sglang::why_unsupported,
     .write = sglang::write,
     .read = vllm::read,  // its KV flag is the same
     .recognize = sglang::recognize,

@@ -8,20 +8,20 @@
 namespace kvlens::tensorrt_llm {
 namespace {
 
-std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
+std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*options*/) {
   if (plan.kv_scheme == KvScheme::none) return {{"auto", {}}, {"fp8", on_both_sides("fp8")}};
   if (plan.kv_scheme == KvScheme::fp8_tensor) return {{"fp8", on_both_sides("fp8_tensor")}};
   return {};
 }
 
-std::string objection(const Plan& /*plan*/, const LayerPlan& layer, const Offer& /*offer*/,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& /*plan*/, const LayerPlan& layer,
+                            const EngineSetting& /*setting*/, const ExportOptions& /*options*/) {
   return has_two_mla_scales(layer) ? kTwoMlaScales : unreadable_scales(layer);
 }
 
 Export write(const ExportJob& job) {
   Export result{{}, "trtllm-serve MODEL --config FILE"};
-  if (job.offer.codecs.key.has_static_scale())
+  if (job.setting.codecs.key.has_static_scale())
     result.notes.emplace_back(
         "TensorRT-LLM is documented to load KV scales only from checkpoints that ModelOpt made.");
   const SourceFile* kept = file_to_keep(job.options, kTensorRtLlm);
@@ -35,7 +35,7 @@ Export write(const ExportJob& job) {
       if (setting.key != "dtype") write_as_read(out << setting.spelling, setting);
     }
   }
-  out << "dtype" << job.offer.setting << YAML::EndMap << YAML::EndMap;
+  out << "dtype" << job.setting.name << YAML::EndMap << YAML::EndMap;
   result.files = {
       {job.output,
        flag_file(job.plan, result, kept, std::array<std::string_view, 1>{"kv-cache-config"},
@@ -62,8 +62,8 @@ int recognize(const YamlEntry& root, std::string_view /*text*/) {
 const kvlens::Engine kvlens::kTensorRtLlm{.name = "tensorrt-llm",
                                           .title = "TensorRT-LLM",
                                           .file_name = "trtllm-serve.yaml",
-                                          .offers = tensorrt_llm::offers,
-                                          .objection = tensorrt_llm::objection,
+                                          .settings = tensorrt_llm::settings,
+                                          .why_unsupported = tensorrt_llm::why_unsupported,
                                           .write = tensorrt_llm::write,
                                           .read = tensorrt_llm::read,
                                           .recognize = tensorrt_llm::recognize};

@@ -19,11 +19,11 @@ constexpr int kDefaultGroup = 64;
 /// The cache is filled at the second new token at the earliest.
 constexpr int kSmallestBatch = 2;
 
-std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
-  std::vector<Offer> all{{"no cache_config", {}}};
+std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*options*/) {
+  std::vector<EngineSetting> all{{"no cache_config", {}}};
   for (const char* name : {"quanto4", "quanto2"}) {
     Codec codec = on_both_sides(name).key;
-    codec.group = std::gcd(kDefaultGroup, plan.layers[0].shape.dim.key);
+    codec.group = std::gcd(kDefaultGroup, plan.layers.front().shape.dim.key);
     all.push_back({"quanto", {codec, codec}});
     const auto own = std::ranges::find_if(plan.layers, &LayerPlan::quantized);
     if (own == plan.layers.end() || own->codecs.key.scale != ScaleRule::range) continue;
@@ -34,11 +34,11 @@ std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
   return all;
 }
 
-std::string objection(const Plan& plan, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& /*options*/) {
+std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const EngineSetting& setting,
+                            const ExportOptions& /*options*/) {
   if (layer.shape.attention.window > 0 || plan.is_hybrid)
     return "transformers' quantized cache does not support sliding windows or hybrid models";
-  const int group = offer.codecs.key.group > 0 ? offer.codecs.key.group : layer.shape.dim.key;
+  const int group = setting.codecs.key.group > 0 ? setting.codecs.key.group : layer.shape.dim.key;
   return layer.shape.dim.key % group == 0 && layer.shape.dim.value % group == 0
              ? ""
              : "the group size does not divide the head size, so quanto's groups would span tokens";
@@ -54,14 +54,14 @@ Export write(const ExportJob& job) {
   config.erase("cache_config");
   config["cache_implementation"] = "dynamic";
   Export result{{}, "model.generate(**inputs, **json.load(open(FILE)))"};
-  if (const Codec& codec = job.offer.codecs.key; codec.is_lossy()) {
+  if (const Codec& codec = job.setting.codecs.key; codec.is_lossy()) {
     config["cache_implementation"] = "quantized";
     config["cache_config"] = {
         {"backend", "quanto"},
         {"nbits", codec.bits},
         {"axis_key", 0},
         {"axis_value", 0},
-        {"q_group_size", codec.group > 0 ? codec.group : job.plan.layers[0].shape.dim.key},
+        {"q_group_size", codec.group > 0 ? codec.group : job.plan.layers.front().shape.dim.key},
         {"residual_length", codec.batch}};
     result.notes.emplace_back(
         "This needs optimum-quanto. Prefill attends to unquantized keys and values. "
@@ -97,8 +97,8 @@ const kvlens::Engine kvlens::kTransformers{
     .name = "transformers",
     .title = "transformers",
     .file_name = "cache_config.json",
-    .offers = transformers::offers,
-    .objection = transformers::objection,
+    .settings = transformers::settings,
+    .why_unsupported = transformers::why_unsupported,
     .write = transformers::write,
     .read = transformers::read,
     .recognize = transformers::recognize,

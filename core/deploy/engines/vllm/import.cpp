@@ -34,8 +34,9 @@ void import_dtype(const ImportJob& job, const YamlEntry& at, std::string dtype) 
 
 /// vLLM compares each entry, as text, with each layer's index.
 void import_skipped(const ImportJob& job, const YamlEntry& list) {
-  const std::vector<int> implied = matches(job.preset().ignore, job.shape);
-  std::set<int64_t> skipped(implied.begin(), implied.end());
+  const std::vector<LayerIndex> implied = matches(job.preset().ignore, job.shape);
+  std::set<int64_t> skipped;
+  for (const LayerIndex layer : implied) skipped.insert(to_int(layer));
   for (const YamlEntry& item : list.one_or_more()) {
     const std::string entry = lower_case(item.text());
     const std::optional<int64_t> index = parse_integer(entry);
@@ -44,7 +45,7 @@ void import_skipped(const ImportJob& job, const YamlEntry& list) {
                fmt::format("'{}' matches no layer in vLLM, so it skips none. Each entry must be "
                            "one index from 0, not a range, a pattern or a list.",
                            item.text()),
-               Finding::Kind::about_ignoring);
+               Diagnostic::Kind::about_ignoring);
       continue;
     }
     if (!index || skipped.insert(*index).second)

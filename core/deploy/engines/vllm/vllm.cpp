@@ -20,9 +20,10 @@ bool awaits_checkpoint(const Plan& plan, const ExportOptions& options) {
          (options.source->format == "llm-compressor" || options.source->format == "checkpoint");
 }
 
-std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
+std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*options*/) {
   if (plan.kv_scheme == KvScheme::other) return {};
-  std::vector<Offer> all{{"auto", {}, true}, {"fp8", {served_fp8(plan), served_fp8(plan)}, true}};
+  std::vector<EngineSetting> all{{"auto", {}, true},
+                                 {"fp8", {served_fp8(plan), served_fp8(plan)}, true}};
   for (const std::string_view dtype : std::span(kDtypes).subspan(1)) {
     if (dtype == "fp8_e5m2" && plan.kv_scheme != KvScheme::none) continue;
     all.push_back({std::string(dtype), find_builtin(dtype)->codecs, true});
@@ -34,10 +35,10 @@ std::vector<Offer> offers(const Plan& plan, const ExportOptions& /*options*/) {
   return all;
 }
 
-std::string turboquant_objection(const Plan& plan, const LayerPlan& layer) {
+std::string why_turboquant_unsupported(const Plan& plan, const LayerPlan& layer) {
   const LayerShape& shape = layer.shape;
   const int edge = plan.is_hybrid ? 0 : std::min(2, plan.layer_count / 2);
-  if (shape.index < edge || shape.index >= plan.layer_count - edge) {
+  if (to_int(shape.index) < edge || to_int(shape.index) >= plan.layer_count - edge) {
     return "quantized here, but vLLM's TurboQuant always skips the first two and last two layers";
   }
   if (shape.attention.window > 0 || shape.attention.cap > 0 || shape.has_sinks) {
@@ -53,15 +54,15 @@ std::string turboquant_objection(const Plan& plan, const LayerPlan& layer) {
   return {};
 }
 
-std::string objection(const Plan& plan, const LayerPlan& layer, const Offer& offer,
-                      const ExportOptions& options) {
-  if (offer.needs_fork && !options.vllm_fork) {
+std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const EngineSetting& setting,
+                            const ExportOptions& options) {
+  if (setting.needs_fork && !options.vllm_fork) {
     return fmt::format("{} exists only in a fork of vLLM, amd-dlimpus/vllm", kForkDtype);
   }
-  if (layer.shape.mla && offer.setting != "fp8")
+  if (layer.shape.mla && setting.name != "fp8")
     return "vLLM does not support this dtype with MLA; use fp8";
-  if (offer.setting.starts_with("turboquant_")) return turboquant_objection(plan, layer);
-  if (!offer.codecs.key.has_static_scale()) return {};
+  if (setting.name.starts_with("turboquant_")) return why_turboquant_unsupported(plan, layer);
+  if (!setting.codecs.key.has_static_scale()) return {};
   if (has_two_mla_scales(layer)) return kTwoMlaScales;
   if (plan.kv_scheme != KvScheme::none || awaits_checkpoint(plan, options))
     return unreadable_scales(layer);
@@ -72,17 +73,17 @@ std::string objection(const Plan& plan, const LayerPlan& layer, const Offer& off
 Export write(const ExportJob& job) {
   const Plan& plan = job.plan;
   // With `auto`, a checkpoint's own scheme would apply unless every layer is skipped.
-  const std::vector<int> skipped = layers_where(plan, [&](const LayerPlan& layer) {
-    return !layer.quantized() && (job.offer.setting != "auto" || plan.kv_scheme != KvScheme::none);
+  const std::vector<LayerIndex> skipped = layers_where(plan, [&](const LayerPlan& layer) {
+    return !layer.quantized() && (job.setting.name != "auto" || plan.kv_scheme != KvScheme::none);
   });
-  Export result{{}, "vllm serve MODEL --kv-cache-dtype " + job.offer.setting};
-  std::string flags = fmt::format("kv-cache-dtype: {}\n", job.offer.setting);
+  Export result{{}, "vllm serve MODEL --kv-cache-dtype " + job.setting.name};
+  std::string flags = fmt::format("kv-cache-dtype: {}\n", job.setting.name);
   if (!skipped.empty()) {
     result.command += fmt::format(" --kv-cache-dtype-skip-layers {}", fmt::join(skipped, " "));
     flags += fmt::format("kv-cache-dtype-skip-layers: [{}]\n", fmt::join(skipped, ", "));
   }
-  const Codec& codec = job.offer.codecs.key;
-  if (job.offer.needs_fork)
+  const Codec& codec = job.setting.codecs.key;
+  if (job.setting.needs_fork)
     result.notes.emplace_back("This dtype needs the vLLM fork amd-dlimpus/vllm.");
   if (codec.has_static_scale() && awaits_checkpoint(plan, job.options)) {
     result.notes.emplace_back(
@@ -122,8 +123,8 @@ const kvlens::Engine kvlens::kVllm{
     .name = "vllm",
     .title = "vLLM",
     .file_name = "vllm-serve.yaml",
-    .offers = vllm::offers,
-    .objection = vllm::objection,
+    .settings = vllm::settings,
+    .why_unsupported = vllm::why_unsupported,
     .write = vllm::write,
     .read = vllm::read,
     .recognize = vllm::recognize,

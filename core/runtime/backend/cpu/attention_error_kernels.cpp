@@ -265,7 +265,7 @@ class RowBlock {
 
   /// Forms the exact output and its error, and sums their squares.
   void mix(const Registers& weights, const Registers& gains, std::array<QueryError, kLanes>& rows) {
-    const Side side = problem_.mixed_side();
+    const Side side = problem_.attended_side();
     const int64_t dim = problem_.exact(side).extent.dim;
     Registers outputs(dim);
     Registers errors(dim);

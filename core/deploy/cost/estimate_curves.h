@@ -5,29 +5,29 @@
 namespace kvlens {
 
 /// One plan at one context length. The times are missing if the GPU's profile lacks a rate.
-struct OutlookPoint {
+struct EstimatePoint {
   int64_t bytes = 0;  ///< of the batch on each GPU
   std::optional<PassCost> decode{};
   std::optional<PassCost> prefill{};
 };
 
-struct PlanOutlook {
+struct PlanCurve {
   std::optional<Capacity> capacity;
-  OutlookPoint chosen;  ///< at the deployment's context
-  std::vector<OutlookPoint> curve{};
-  std::vector<Cost> layers{};  ///< decode attention there
+  EstimatePoint chosen;  ///< at the deployment's context
+  std::vector<EstimatePoint> curve{};
+  BySlot<Cost> layers{};  ///< decode attention there
 };
 
 /// Estimates for several plans side by side, and over a range of lengths.
-struct Outlook {
+struct EstimateCurves {
   Deployment deployment;
   std::vector<int64_t> contexts;
-  std::vector<PlanOutlook> plans{};  ///< the first quantizes nothing; none if nothing can be said
-  std::vector<std::string> remarks{};
+  std::vector<PlanCurve> plans{};  ///< the first quantizes nothing; none if nothing can be said
+  std::vector<std::string> notes{};
 };
 
-Outlook outlook_for(std::span<const Preset> presets, const ModelShape& shape,
-                    const Deployment& deployment);
+EstimateCurves estimate_curves(std::span<const Preset> presets, const ModelShape& shape,
+                               const Deployment& deployment);
 
 /// Lengths that double up to the model's limit, and that limit.
 std::vector<int64_t> usual_contexts(const ModelShape& shape);

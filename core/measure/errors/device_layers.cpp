@@ -1,4 +1,4 @@
-#include "core/measure/errors/layer_residence.h"
+#include "core/measure/errors/device_layers.h"
 
 #include <algorithm>
 #include <utility>
@@ -23,44 +23,43 @@ int64_t working_bytes(const CapturedLayer& layer) {
 
 }  // namespace
 
-LayerResidence::LayerResidence(const Capture& capture, Backend& backend)
+DeviceLayers::DeviceLayers(const Capture& capture, Backend& backend)
     : capture_(capture), backend_(backend) {
   for (const CapturedLayer& layer : capture.layers)
     working_room_ = std::max(working_room_, working_bytes(layer) + kSpareBytes);
 }
 
-bool LayerResidence::stays(size_t layer) const {
-  return staying_.contains(layer) || capture_.layers[layer].cache.key.device == backend_.device();
+bool DeviceLayers::stays(CacheSlot slot) const {
+  return staying_.contains(slot) || capture_.layers[slot].cache.key.device == backend_.device();
 }
 
-void LayerResidence::expect(size_t layer) {
-  if (stays(layer) || (passing_ && passing_->first == layer) ||
-      (coming_ && coming_->layer == layer))
+void DeviceLayers::prefetch(CacheSlot slot) {
+  if (stays(slot) || (passing_ && passing_->first == slot) || (coming_ && coming_->slot == slot))
     return;
   drop_coming();
-  const CapturedLayer& captured = capture_.layers[layer];
-  Transfer transfer{layer, {}, {}};
+  const CapturedLayer& captured = capture_.layers[slot];
+  Transfer transfer{slot, {}, {}};
   for (const Side side : kSides) transfer.cache[side] = backend_.send_ahead(captured.cache[side]);
   if (captured.queries) transfer.queries = backend_.send_ahead(captured.queries);
   coming_ = std::move(transfer);
 }
 
-CapturedLayer LayerResidence::fetch(size_t layer) {
-  if (const auto found = staying_.find(layer); found != staying_.end()) return found->second;
-  if (stays(layer)) return capture_.layers[layer];
-  if (passing_ && passing_->first == layer) return passing_->second;
+CapturedLayer DeviceLayers::fetch(CacheSlot slot) {
+  if (const auto found = staying_.find(slot); found != staying_.end()) return found->second;
+  if (stays(slot)) return capture_.layers[slot];
+  if (passing_ && passing_->first == slot) return passing_->second;
 
   passing_.reset();
-  expect(layer);
+  prefetch(slot);
   Transfer transfer = std::exchange(coming_, std::nullopt).value();
-  CapturedLayer moved = capture_.layers[layer];
+  CapturedLayer moved = capture_.layers[slot];
   for (const Side side : kSides) moved.cache[side] = transfer.cache[side].get();
   if (moved.queries) moved.queries = transfer.queries.get();
-  if (backend_.memory_at_hand() >= working_room_) return staying_[layer] = moved;
-  return passing_.emplace(layer, moved).second;
+  if (backend_.memory_at_hand() >= working_room_) return staying_[slot] = moved;
+  return passing_.emplace(slot, moved).second;
 }
 
-bool LayerResidence::vacate() {
+bool DeviceLayers::evict_all() {
   const bool held_any = !staying_.empty() || passing_ || coming_;
   staying_.clear();
   passing_.reset();
@@ -69,7 +68,7 @@ bool LayerResidence::vacate() {
 }
 
 /// Waits, so that the memory is free when it returns.
-void LayerResidence::drop_coming() {
+void DeviceLayers::drop_coming() {
   if (!coming_) return;
   for (const Side side : kSides) coming_->cache[side].wait();
   coming_.reset();

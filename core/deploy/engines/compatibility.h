@@ -1,19 +1,20 @@
 #pragma once
 
-#include "core/deploy/engines/engine.h"
+#include "core/deploy/engines/registry.h"
 
 namespace kvlens {
 
 /// How a plan compares with what an engine would do.
-struct Verdict {
-  Offer offer;              ///< the one that is nearest to most layers
-  bool uses_offer = false;  ///< whether any layer has exactly its codecs
+struct Compatibility {
+  EngineSetting setting;      ///< the one that is nearest to most layers
+  bool uses_setting = false;  ///< whether any layer has exactly its codecs
   std::vector<std::string> differences;
 
   bool can_serve() const { return differences.empty(); }
 };
 
-Verdict verdict_on(const Plan& plan, const Engine& engine, const ExportOptions& options = {});
+Compatibility check_compatibility(const Plan& plan, const Engine& engine,
+                                  const ExportOptions& options = {});
 
 /// The preset nearest to this one that the engine serves exactly, with any static scales carried
 /// over. Nothing if it serves none on this model.

@@ -1,9 +1,9 @@
-#include "core/model/config/bulk.h"
+#include "core/model/config/non_cache_memory.h"
 
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/model/config/mixture.h"
+#include "core/model/config/moe_config.h"
 
 namespace kvlens {
 namespace {
@@ -84,20 +84,19 @@ double attention_weights(const TextConfig& config, const LayerShape& layer) {
            hidden * (layer.query_dim() + heads * layer.mla->value) +
            layer.dim.key * heads * (layer.mla->key + layer.mla->value);
   }
-  const bool gates_output = config.family->layering == Layering::most_recur;
+  const bool gates_output = config.family->layer_pattern == LayerPattern::most_recur;
   const bool values_are_keys = config["attention_k_eq_v"].is_on() && layer.attention.window == 0;
   return hidden * ((gates_output ? 2 : 1) * heads * layer.dim.key + heads * layer.dim.value +
                    layer.kv_heads * (layer.dim.key + (values_are_keys ? 0 : layer.dim.value)));
 }
 
-void add_mlp(const TextConfig& config, const Mixture& mixture, int layer, Weights& weights) {
+void add_mlp(const TextConfig& config, const MoeConfig& moe, LayerIndex layer, Weights& weights) {
   const double channels =
       (config.architecture().layer_norm ? 2 : 3) * static_cast<double>(config.hidden());
-  const bool is_mixture = mixture.in_layer[layer];
+  const bool is_moe = moe.has_experts[layer];
   weights.linear +=
-      channels * static_cast<double>(is_mixture ? mixture.shared_width : config.intermediate());
-  if (is_mixture)
-    weights.experts += channels * static_cast<double>(mixture.experts * mixture.width);
+      channels * static_cast<double>(is_moe ? moe.shared_width : config.intermediate());
+  if (is_moe) weights.experts += channels * static_cast<double>(moe.experts * moe.expert_width);
   if (config["enable_moe_block"].is_on()) {  // Gemma 4 has experts beside its MLP
     weights.experts +=
         channels * size_at(config["num_experts"]) * size_at(config["moe_intermediate_size"]);
@@ -111,10 +110,10 @@ double vision_weights(const Json& vision) {
   return 12 * width * width * depth;
 }
 
-void add_weights(const TextConfig& config, const ModelShape& shape, Bulk& bulk) {
+void add_weights(const TextConfig& config, const ModelShape& shape, NonCacheMemory& non_cache) {
   const std::optional<Weights> each = bytes_of_each(config.quantization());
   if (!each) return;
-  const Mixture mixture = read_mixture(config);
+  const MoeConfig moe = read_moe_config(config);
   const auto hidden = static_cast<double>(config.hidden());
   const bool learns_positions = config.architecture().names.position_embedding != nullptr;
   const int64_t embedded = (config.ties_embeddings() ? 1 : 2) * config.vocabulary() +
@@ -126,30 +125,30 @@ void add_weights(const TextConfig& config, const ModelShape& shape, Bulk& bulk) 
                size_at(config["hidden_size_per_layer_input"], 0);
   all.linear += shape.uncached_layers * hidden * DeltaNet(config).weights_per_channel();
   for (const LayerShape& layer : shape.layers) all.linear += attention_weights(config, layer);
-  for (int layer = 0; layer < shape.layer_count; ++layer) add_mlp(config, mixture, layer, all);
-  bulk.weight_bytes = whole(all.bytes(*each));
+  for (const LayerIndex layer : shape.layer_indices()) add_mlp(config, moe, layer, all);
+  non_cache.weight_bytes = whole(all.bytes(*each));
 
   // A draft layer also projects the hidden state and the next token's embedding into one.
   Weights draft{2 * hidden * hidden, attention_weights(config, shape.layers.back())};
-  add_mlp(config, mixture, shape.layer_count - 1, draft);
-  bulk.draft_weight_bytes = whole(bulk.draft_layers * draft.bytes(*each));
+  add_mlp(config, moe, LayerIndex{shape.layer_count - 1}, draft);
+  non_cache.draft_weight_bytes = whole(non_cache.draft_layers * draft.bytes(*each));
 }
 
 }  // namespace
 
-Bulk read_bulk(const TextConfig& config, const ModelShape& shape) {
-  Bulk bulk;
+NonCacheMemory read_non_cache_memory(const TextConfig& config, const ModelShape& shape) {
+  NonCacheMemory non_cache;
   if (shape.is_hybrid)
-    bulk.state_bytes = whole(shape.uncached_layers * DeltaNet(config).state_bytes());
+    non_cache.state_bytes = whole(shape.uncached_layers * DeltaNet(config).state_bytes());
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers"}) {
-    if (config[key].is_set()) bulk.draft_layers = static_cast<int>(config[key].integer(0, 64));
+    if (config[key].is_set()) non_cache.draft_layers = static_cast<int>(config[key].integer(0, 64));
   }
   try {
-    add_weights(config, shape, bulk);
+    add_weights(config, shape, non_cache);
   } catch (const InputError&) {  // a config may say enough for the cache, and not for the weights
-    bulk.weight_bytes.reset();
+    non_cache.weight_bytes.reset();
   }
-  return bulk;
+  return non_cache;
 }
 
 }  // namespace kvlens

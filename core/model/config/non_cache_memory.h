@@ -6,6 +6,6 @@
 namespace kvlens {
 
 /// Counts matrices, which are nearly all of the weights. Unquantized numbers take 16 bits.
-Bulk read_bulk(const TextConfig& config, const ModelShape& shape);
+NonCacheMemory read_non_cache_memory(const TextConfig& config, const ModelShape& shape);
 
 }  // namespace kvlens

@@ -9,22 +9,22 @@ namespace kvlens {
 
 /// Brings a capture's layers to a backend's device. They stay there while that leaves room to
 /// work; the others stream through. The capture and the backend must outlive it.
-class LayerResidence {
+class DeviceLayers {
  public:
-  LayerResidence(const Capture& capture, Backend& backend);
+  DeviceLayers(const Capture& capture, Backend& backend);
 
   /// The layer on the device. One that streams is there for as long as the result lives.
-  CapturedLayer fetch(size_t layer);
+  CapturedLayer fetch(CacheSlot slot);
   /// Starts a layer's copy, so that it overlaps the work on the one before.
-  void expect(size_t layer);
+  void prefetch(CacheSlot slot);
   /// Whether the layer is on the device for good.
-  bool stays(size_t layer) const;
+  bool stays(CacheSlot slot) const;
   /// Frees all that was copied, after the device has run out of memory. Returns if there was any.
-  bool vacate();
+  bool evict_all();
 
  private:
   struct Transfer {
-    size_t layer;
+    CacheSlot slot;
     BySide<std::future<Tensor>> cache;
     std::future<Tensor> queries;
   };
@@ -34,8 +34,8 @@ class LayerResidence {
   const Capture& capture_;
   Backend& backend_;
   int64_t working_room_ = 0;
-  std::map<size_t, CapturedLayer> staying_;
-  std::optional<std::pair<size_t, CapturedLayer>> passing_;
+  std::map<CacheSlot, CapturedLayer> staying_;
+  std::optional<std::pair<CacheSlot, CapturedLayer>> passing_;
   std::optional<Transfer> coming_;
 };
 

@@ -1,4 +1,4 @@
-#include "core/plan/fit/token_digests.h"
+#include "core/plan/fit/text_overlap.h"
 
 #include <algorithm>
 #include <numeric>
@@ -10,8 +10,8 @@ namespace {
 
 using Ids = std::span<const int64_t>;
 
-constexpr int64_t kNgram = TokenDigests::kNgram;
-constexpr int64_t kWindow = TokenDigests::kWindow;
+constexpr int64_t kNgram = TextOverlap::kNgram;
+constexpr int64_t kWindow = TextOverlap::kWindow;
 /// Different texts often share a shorter start than this.
 constexpr int64_t kShortestPrefix = 16;
 
@@ -42,7 +42,9 @@ std::vector<uint64_t> ngram_hashes(Ids ids) {
 }
 
 /// The low bits, since those that winnowing picks have small high ones.
-uint64_t saved_bits(uint64_t hash) { return hash % (uint64_t{1} << 8 * TextPrint::kNgramBytes); }
+uint64_t saved_bits(uint64_t hash) {
+  return hash % (uint64_t{1} << 8 * TextFingerprint::kNgramBytes);
+}
 
 std::vector<uint64_t> winnowed(std::span<const uint64_t> hashes) {
   if (hashes.empty()) return {};
@@ -56,7 +58,7 @@ std::vector<uint64_t> winnowed(std::span<const uint64_t> hashes) {
   return chosen;
 }
 
-std::vector<TokenRange> find_by_ngrams(Ids ids, const TextPrint& text) {
+std::vector<TokenRange> find_by_ngrams(Ids ids, const TextFingerprint& text) {
   const std::unordered_set<uint64_t> saved(text.ngrams.begin(), text.ngrams.end());
   const std::vector<uint64_t> hashes = ngram_hashes(ids);
   std::vector<TokenRange> runs;
@@ -80,7 +82,7 @@ struct Prefix {
 };
 
 /// Ascending from the empty one, without those too short to be told from a common phrase.
-std::vector<Prefix> telling_prefixes(const TextPrint& text) {
+std::vector<Prefix> telling_prefixes(const TextFingerprint& text) {
   std::vector<Prefix> prefixes{{0, kFnvOffsetBasis}};
   for (size_t halvings = std::min<size_t>(text.digests.size(), 32); halvings-- > 0;) {
     const int64_t length = text.tokens >> halvings;
@@ -91,7 +93,7 @@ std::vector<Prefix> telling_prefixes(const TextPrint& text) {
 }
 
 /// By the longest start of `text` that `ids` has room for.
-bool starts_alike(Ids ids, const TextPrint& text) {
+bool starts_alike(Ids ids, const TextFingerprint& text) {
   size_t halvings = 0;
   while (text.tokens >> halvings > std::ssize(ids)) ++halvings;
   return halvings < text.digests.size() &&
@@ -100,7 +102,7 @@ bool starts_alike(Ids ids, const TextPrint& text) {
 
 /// A prefix's digest is also the hash's state at its end. So each segment between two prefixes,
 /// such as the text's second half or second quarter, can be looked for on its own, at any offset.
-std::vector<TokenRange> find_by_prefixes(Ids ids, const TextPrint& text) {
+std::vector<TokenRange> find_by_prefixes(Ids ids, const TextFingerprint& text) {
   // A segment that would take more steps is tried only where shorter ones have placed the text.
   constexpr int64_t kMostSteps = int64_t{1} << 26;
   constexpr size_t kMostOrigins = 64;
@@ -132,18 +134,18 @@ std::vector<TokenRange> find_by_prefixes(Ids ids, const TextPrint& text) {
 
 }  // namespace
 
-TextPrint TokenDigests::print() const {
-  TextPrint print{std::ssize(ids_), {digest_of(ids_)}, winnowed(ngram_hashes(ids_))};
+TextFingerprint TextOverlap::fingerprint() const {
+  TextFingerprint print{std::ssize(ids_), {digest_of(ids_)}, winnowed(ngram_hashes(ids_))};
   for (int64_t length = print.tokens / 2; length >= kShortestPrefix; length /= 2)
     print.digests.push_back(digest_of(Ids(ids_).first(length)));
   return print;
 }
 
-std::vector<TokenRange> TokenDigests::seen_by(std::span<const TextPrint> texts) const {
+std::vector<TokenRange> TextOverlap::seen_by(std::span<const TextFingerprint> texts) const {
   const int64_t size = std::ssize(ids_);
   const std::scoped_lock lock(found_->mutex);
   std::vector<TokenRange> all;
-  for (const TextPrint& text : texts) {
+  for (const TextFingerprint& text : texts) {
     const auto [entry, is_new] = found_->by_text.try_emplace(text);
     if (is_new) {
       entry->second = text.ngrams.empty() || size < kNgram ? find_by_prefixes(ids_, text)

@@ -1,0 +1,76 @@
+#include "core/deploy/cost/estimate_curves.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+
+namespace kvlens {
+namespace {
+
+void add_note(std::string words, EstimateCurves& curves) {
+  if (std::ranges::count(curves.notes, words) == 0) curves.notes.push_back(std::move(words));
+}
+
+void add_plan(const Estimate& estimate, EstimateCurves& curves) {
+  const int64_t context = curves.deployment.context;
+  PlanCurve plan{estimate.capacity(), {estimate.batch_bytes(context)}};
+  for (std::string& warning : estimate.warnings()) add_note(std::move(warning), curves);
+  try {
+    plan.layers = estimate.decode_attention_by_layer();
+  } catch (const InputError& error) {
+    add_note(fmt::format("The latency of {} cannot be estimated: {}.", estimate.shard().name,
+                         error.what()),
+             curves);
+  }
+  const auto point_at = [&](int64_t tokens) {
+    EstimatePoint point{estimate.batch_bytes(tokens)};
+    if (plan.layers.empty()) return point;
+    return EstimatePoint{point.bytes, estimate.decode(tokens), estimate.prefill(tokens)};
+  };
+  plan.chosen = point_at(context);
+  for (const int64_t tokens : curves.contexts) plan.curve.push_back(point_at(tokens));
+  curves.plans.push_back(std::move(plan));
+}
+
+}  // namespace
+
+EstimateCurves estimate_curves(std::span<const Preset> presets, const ModelShape& shape,
+                               const Deployment& deployment) {
+  EstimateCurves curves{deployment, usual_contexts(shape)};
+  Preset unquantized;
+  unquantized.name = "bf16";
+  try {
+    add_plan({unquantized, shape, deployment}, curves);
+  } catch (const InputError& error) {
+    add_note(error.what(), curves);
+    return curves;
+  }
+  for (const Preset& preset : presets) add_plan({preset, shape, deployment}, curves);
+  return curves;
+}
+
+std::vector<int64_t> usual_contexts(const ModelShape& shape) {
+  std::vector<int64_t> contexts;
+  for (int64_t tokens = shape.context > 8192 ? 1024 : 128; tokens < shape.context; tokens *= 2)
+    contexts.push_back(tokens);
+  contexts.push_back(shape.context);
+  return contexts;
+}
+
+std::vector<int> usual_gpu_counts(const ModelShape& shape) {
+  std::vector<int> counts{1, 2, 4, 8, 16, 32};
+  std::erase_if(counts, [&](int gpus) { return !can_split(shape, gpus); });
+  return counts;
+}
+
+int fewest_gpus(const ModelShape& shape, Deployment deployment) {
+  if (shape.missing_layers() > 0) return 1;
+  for (const int gpus : usual_gpu_counts(shape)) {
+    deployment.gpus = gpus;
+    const std::optional<Capacity> fit = Estimate({}, shape, deployment).capacity();
+    if (!fit || fit->sequences > 0) break;
+  }
+  return deployment.gpus;
+}
+
+}  // namespace kvlens

@@ -1,0 +1,199 @@
+#include "core/deploy/engines/compatibility.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+
+#include "core/base/text.h"
+#include "core/plan/preset/carry_over.h"
+#include "core/plan/preset/preset_edits.h"
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/staged_layout.h"
+
+namespace kvlens {
+namespace {
+
+/// 0 for equal codecs, and else at least 1. Size counts most, then the kind of code and scale.
+double distance(const Codec& a, const Codec& b, int dim) {
+  if (a == b) return 0;
+  const auto unless = [](bool same, double cost) { return same ? 0 : cost; };
+  return 1 +
+         std::abs(std::log2(block_size(a, dim).bytes_per_token() /
+                            block_size(b, dim).bytes_per_token())) +
+         unless(a.code == b.code, 0.1) + unless(a.needs_fit() == b.needs_fit(), 0.1) +
+         unless(a.scale == b.scale, 0.02) + unless(a.per == b.per, 0.01) +
+         unless(a.token_group == b.token_group, 0.05) +
+         unless(rotation_of(a) == rotation_of(b) || rotation_of(b) != Rotation::none, 0.05);
+}
+
+double distance(const LayerPlan& layer, const EngineSetting& setting) {
+  return distance(layer.codecs.key, setting.codecs.key, layer.shape.dim.key) +
+         distance(layer.codecs.value, setting.codecs.value, layer.shape.dim.value);
+}
+
+/// An engine's settings, ranked for one plan.
+class RankedSettings {
+ public:
+  RankedSettings(const Plan& plan, const Engine& engine, const ExportOptions& options)
+      : settings_(engine.settings(plan, options)) {
+    const bool quantizes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
+    std::vector<double> distances(settings_.size());
+    for (size_t i = 0; i < settings_.size(); ++i) {
+      for (const LayerPlan& layer : plan.layers) {
+        const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+        if (layer.is_coded() || !quantizes_any)
+          distances[i] += distance(wanted, for_layer(settings_[i], wanted));
+      }
+      // To quantize nothing is never near a plan that does.
+      if (quantizes_any && settings_[i].codecs == BySide<Codec>()) distances[i] = INFINITY;
+      ranked_.push_back(&settings_[i]);
+    }
+    std::ranges::stable_sort(ranked_, {}, [&](const EngineSetting* setting) {
+      return distances[setting - settings_.data()];
+    });
+  }
+
+  std::span<const EngineSetting* const> ranked() const { return ranked_; }
+
+  /// `setting` itself, or the member of its family that is nearest to the layer.
+  const EngineSetting& for_layer(const EngineSetting& setting, const LayerPlan& layer) const {
+    const EngineSetting* best = &setting;
+    for (const EngineSetting& other : settings_) {
+      if (setting.family != 0 && other.family == setting.family &&
+          distance(layer, other) < distance(layer, *best))
+        best = &other;
+    }
+    return *best;
+  }
+
+ private:
+  std::vector<EngineSetting> settings_;
+  std::vector<const EngineSetting*> ranked_;
+};
+
+std::string pair_of(const BySide<Codec>& codecs) {
+  return fmt::format("keys {} with values {}", label_of(codecs.key), label_of(codecs.value));
+}
+
+std::string layer_difference(const Plan& plan, const LayerPlan& layer, const EngineSetting& setting,
+                             bool setting_in_use, const Engine& engine,
+                             const ExportOptions& options) {
+  if (layer.rounds_operands())
+    return fmt::format(
+        "{} has no setting for the precision of attention's queries and probabilities",
+        engine.title);
+  if (!layer.is_coded()) {
+    return setting.can_skip_layers || setting.codecs == BySide<Codec>()
+               ? ""
+               : fmt::format("unquantized here, but {} cannot skip a layer{}", engine.title,
+                             setting_in_use ? " with " + setting.name : "");
+  }
+  if (layer.codecs == setting.codecs) return engine.why_unsupported(plan, layer, setting, options);
+  return setting_in_use && setting.family == 0
+             ? fmt::format("{} is not {}, and {} takes one dtype for all layers",
+                           pair_of(layer.codecs), setting.name, engine.title)
+             : fmt::format("{} is none of the settings that {} supports for this model",
+                           pair_of(layer.codecs), engine.title);
+}
+
+/// The preset with a setting's codecs, and without the settings that no engine has. All else stays.
+Preset with_setting(Preset preset, const Plan& plan, const ModelShape& shape,
+                    const RankedSettings& settings, const EngineSetting& setting) {
+  preset.keep = {};
+  preset.arithmetic = {};
+  preset.overrides.clear();
+  preset.codecs = setting.codecs;
+  preset.calibrations = carried_over(plan, setting.codecs);
+  if (setting.shares_scales) preset.calibrations = with_shared_scales(preset.calibrations);
+  if (!setting.can_skip_layers) preset.ignore.clear();
+  std::map<BySide<Codec>, std::vector<LayerIndex>> mixed;
+  for (const LayerPlan& layer : plan.layers) {
+    const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+    mixed[settings.for_layer(setting, wanted).codecs].push_back(layer.shape.index);
+  }
+  for (const auto& [codecs, layers] : mixed) {
+    if (codecs != setting.codecs)
+      preset.overrides.push_back({layer_list_of(layers), {codecs.key, codecs.value}});
+  }
+  return setting.can_skip_layers
+             ? with_ignored(preset, shape, layers_where(plan, std::not_fn(&LayerPlan::is_coded)),
+                            true)
+             : preset;
+}
+
+}  // namespace
+
+Compatibility check_compatibility(const Plan& plan, const Engine& engine,
+                                  const ExportOptions& options) {
+  const RankedSettings settings(plan, engine, options);
+  if (settings.ranked().empty())
+    return {
+        {},
+        false,
+        {fmt::format("{} does not support the KV quantization that this model's config declares",
+                     engine.title)}};
+  Compatibility compatibility{*settings.ranked().front(), false, {}};
+  compatibility.uses_setting = std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
+    return layer.is_coded() &&
+           layer.codecs == settings.for_layer(compatibility.setting, layer).codecs;
+  });
+  std::map<std::string, std::vector<LayerIndex>> layers_by_difference;
+  for (const LayerPlan& layer : plan.layers) {
+    const std::string difference =
+        layer_difference(plan, layer, settings.for_layer(compatibility.setting, layer),
+                         compatibility.uses_setting, engine, options);
+    if (!difference.empty()) layers_by_difference[difference].push_back(layer.shape.index);
+  }
+  for (const auto& [difference, layers] : layers_by_difference) {
+    compatibility.differences.push_back(fmt::format("{}: {}", layer_list(layers), difference));
+  }
+  if (plan.keep != Keep() && std::ranges::any_of(plan.layers, &LayerPlan::is_coded)) {
+    compatibility.differences.push_back(fmt::format(
+        "this plan keeps the first {} and last {} tokens unquantized, but {} has no such setting",
+        plan.keep.first, plan.keep.last, engine.title));
+  }
+  return compatibility;
+}
+
+std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& shape,
+                                     const Engine& engine, const ExportOptions& options) {
+  const Plan plan = resolve(preset, shape);
+  const RankedSettings settings(plan, engine, options);
+  for (const EngineSetting* setting : settings.ranked()) {
+    Preset near = with_setting(preset, plan, shape, settings, *setting);
+    Plan served = resolve(near, shape);
+    if (setting->can_skip_layers) {
+      const std::vector<LayerIndex> refused = layers_where(served, [&](const LayerPlan& layer) {
+        return layer.is_coded() &&
+               !engine.why_unsupported(served, layer, *setting, options).empty();
+      });
+      served = resolve(near = with_ignored(near, shape, refused, true), shape);
+      if (!refused.empty() && std::ranges::none_of(served.layers, &LayerPlan::is_coded)) continue;
+    }
+    if (!served.fit_errors.empty() || !check_compatibility(served, engine, options).can_serve())
+      continue;
+    near.name = "near-" + preset.name;
+    near.description.clear();
+    return near;
+  }
+  return std::nullopt;
+}
+
+std::string summary_of(const Plan& plan) {
+  std::map<BySide<Codec>, std::vector<LayerIndex>> layers_by_codecs;
+  for (const LayerPlan& layer : plan.layers)
+    layers_by_codecs[layer.codecs_in_use()].push_back(layer.shape.index);
+  std::vector<std::string> parts;
+  for (const auto& [codecs, layers] : layers_by_codecs) {
+    parts.insert(
+        parts.begin(),
+        fmt::format("{} in {}", codecs == BySide<Codec>() ? "no quantization" : pair_of(codecs),
+                    layer_list(layers)));
+  }
+  return joined(parts, "; ");
+}
+
+}  // namespace kvlens
