@@ -18,7 +18,7 @@ constexpr int kSharedFloats = 48 * 1024 / sizeof(float);
 
 static_assert(stages::kPartialSums == kWarp);
 
-/// A warp; see team.h. Min teams would not gain, as they would take turns at each wait.
+/// A warp; see team.h. Smaller teams would not gain, as they would take turns at each wait.
 struct Team {
   __device__ static int lane() { return lane_index(); }
 

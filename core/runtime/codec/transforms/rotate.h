@@ -19,6 +19,27 @@ constexpr std::string_view name_of(Rotation of) { return kRotationNames[static_c
 
 constexpr int kMaxSignSeed = 0x7FFFFFFF;
 
+/// x ← gain · H x, for `size` channels. Each pass combines neighbours, and puts sums in the first
+/// half and differences in the second. That rounds as the fused kernels' butterflies do, and keeps
+/// the stride constant.
+template <typename Team>
+KVLENS_PORTABLE void apply_hadamard(const Team& team, float* x, float* scratch, int size,
+                                    float gain) {
+  float* from = x;
+  float* to = scratch;
+  for (int span = 1; span < size; span *= 2) {
+    team.each(size / 2, [=, half = size / 2](int i) {
+      const float first = from[2 * i];
+      const float second = from[2 * i + 1];
+      to[i] = first + second;
+      to[half + i] = first - second;
+    });
+    to = from;
+    from = from == x ? scratch : x;
+  }
+  team.each(size, [=](int i) { x[i] = from[i] * gain; });
+}
+
 /// The rotation of one part's channels.
 struct PartRotation {
   int first_channel = 0;
@@ -33,27 +54,10 @@ struct PartRotation {
                            bool inverse) const {
     float* x = vector + first_channel;
     for (int first = 0; block > 1 && first < dim; first += block)
-      hadamard(team, x + first, at.scratch, inverse ? inverse_gain : gain);
+      apply_hadamard(team, x + first, at.scratch, block, inverse ? inverse_gain : gain);
     if (matrix == kNoTable) return;
     stages::copy(team, x, at.scratch, dim);
     stages::multiply(team, at.scratch, at.tables + matrix + (inverse ? dim * dim : 0), x, dim);
-  }
-
-  /// Each pass combines neighbours, and puts sums in the first half and differences in the second.
-  /// That rounds as the fused kernels' butterflies do, and keeps the stride constant.
-  template <typename Team>
-  KVLENS_PORTABLE void hadamard(const Team& team, float* x, float* scratch, float factor) const {
-    float* from = x;
-    float* to = scratch;
-    for (int span = 1; span < block; span *= 2) {
-      team.each(block / 2, [=, half = block / 2](int i) {
-        to[i] = from[2 * i] + from[2 * i + 1];
-        to[half + i] = from[2 * i] - from[2 * i + 1];
-      });
-      to = from;
-      from = from == x ? scratch : x;
-    }
-    team.each(block, [=](int i) { x[i] = from[i] * factor; });
   }
 };
 
