@@ -24,7 +24,7 @@ std::string usable_device_name() {
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, 0);
   if (status == cudaErrorInsufficientDriver) {
-    throw CudaUnavailable(fmt::format("the NVIDIA driver supports CUDA {}, and CUDA {} is needed",
+    throw CudaUnavailable(fmt::format("the NVIDIA driver supports CUDA {}, but CUDA {} is needed",
                                       driver / 1000, CUDART_VERSION / 1000));
   }
   if (status != cudaSuccess) throw CudaUnavailable(cudaGetErrorString(status));

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes a KV Lens capture of any causal model of transformers 5, hybrids included.
+"""Writes a KV Lens capture of any causal model that transformers 5 runs, hybrids included.
 
 Example: python capture.py Qwen/Qwen3-Next-80B-A3B-Instruct --text notes.txt -o next.safetensors
 """
@@ -23,7 +23,11 @@ from torch import Tensor
 
 
 def attention_weights(
-    query: Tensor, key: Tensor, positions: Tensor, layer_metadata: dict[str, Any], sinks: Tensor | None
+    query: Tensor,
+    key: Tensor,
+    positions: Tensor,
+    layer_metadata: dict[str, Any],
+    sinks: Tensor | None,
 ) -> Tensor:
     """What KV Lens will make of a layer's tensors and metadata."""
     scores: Tensor = query.float() @ key.float().repeat_interleave(len(query) // len(key), 0).mT
@@ -183,13 +187,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder or a Hub name")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--text", type=Path, help="a UTF-8 file")
-    source.add_argument("--token-ids", type=Path, help="a file with a JSON array of ids")
-    parser.add_argument("--tokens", type=int, default=2048, help="at most (default 2048)")
-    parser.add_argument("--queries", type=int, default=64, help="to keep (default 64)")
-    parser.add_argument("--dtype", default="auto", help="default: the checkpoint's")
+    source.add_argument("--text", type=Path, help="a UTF-8 text file")
+    source.add_argument("--token-ids", type=Path, help="a file with a JSON array of token ids")
+    parser.add_argument("--tokens", type=int, default=2048, help="the most to use (default 2048)")
+    parser.add_argument("--queries", type=int, default=64, help="how many to save (default 64)")
+    parser.add_argument("--dtype", default="auto", help="the model's dtype (default: as saved)")
     parser.add_argument("--device-map", help="such as auto or cuda; this needs accelerate")
-    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the capture to write")
     options = parser.parse_args()
     if problem := output_problem(options.output):
         parser.error(f"{options.output}: {problem}; choose another name")

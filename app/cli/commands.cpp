@@ -87,7 +87,7 @@ void calibrate(const Options& options) {
   if (!options.from_checkpoint) check_calibratable(imported.preset);
   const bool is_capture = is_capture_file(options.input);
   if (options.from_checkpoint && is_capture)
-    throw InputError("--from-checkpoint needs a model, and {} is a capture", options.input);
+    throw InputError("--from-checkpoint needs a model, but {} is a capture", options.input);
   const Workbench::Shared workbench = options.open_shape();
   const ModelShape& shape = workbench->shape();
   auto [fitted, warnings] = workbench->calibrate(

@@ -60,7 +60,7 @@ class Parser {
     app_.fallthrough()->footer(kExamples);
     app_.add_flag("--json", options_.json, "Print the result as JSON");
     add_choice(app_, "--device", kDeviceChoices, options_.device,
-               "Where the work runs (default auto)");
+               "The device to run on (default auto)");
     declare_capture();
     declare_analyze();
     declare_calibrate();
@@ -128,11 +128,11 @@ class Parser {
         "Comma-separated layers to leave unquantized; replaces the preset's list ('' clears it)");
     command
         .add_option("--keep-first", options_.overrides.keep_first,
-                    "Leave this many first tokens unquantized")
+                    "Leave the first N tokens unquantized")
         ->transform(count_from(0, kMaxTokens));
     command
         .add_option("--keep-last", options_.overrides.keep_last,
-                    "Leave this many last tokens unquantized")
+                    "Leave the last N tokens unquantized")
         ->transform(count_from(0, kMaxTokens));
     return several ? presets->allow_extra_args(false)
                    : presets->expected(1)->allow_extra_args(false);
@@ -145,9 +145,11 @@ class Parser {
 
   void add_model_and_text(CLI::App& command, const char* tokens_help) {
     command.add_option("MODEL", options_.input, "A folder or a Hub name")->required();
-    CLI::Option* text = command.add_option("--text", options_.text_file,
-                                           "A UTF-8 file (default: a model-written text)");
-    command.add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of ids")
+    CLI::Option* text =
+        command.add_option("--text", options_.text_file,
+                           "A UTF-8 text file (default: a built-in, model-written text)");
+    command
+        .add_option("--token-ids", options_.token_ids_file, "A file with a JSON array of token ids")
         ->excludes(text);
     command.add_option("--tokens", options_.tokens, tokens_help)
         ->transform(count_from(1, kMaxTokens));
@@ -168,8 +170,9 @@ class Parser {
         .add_option("--tensor-parallel", options_.engine.tensor_parallel,
                     "The tensor-parallel size, for engines that list scales by rank (default 1)")
         ->transform(count_from(1, kMaxRanks));
-    command.add_flag("--vllm-fork", options_.engine.vllm_fork,
-                     "Allow turboquant_k8v4_spec_nc, which upstream vLLM does not serve");
+    command.add_flag(
+        "--vllm-fork", options_.engine.vllm_fork,
+        "Allow turboquant_k8v4_spec_nc, which only the vLLM fork amd-dlimpus/vllm serves");
   }
 
   CLI::App& add_budget(CLI::App& command) {
@@ -177,8 +180,8 @@ class Parser {
         command, "The sequence length that the budget is for (default: the tokens of one trial)");
     command
         .add_option("--trials", options_.trials,
-                    "The most model runs to try codecs in (default 180); each layer's keys and "
-                    "values get at least one")
+                    "The maximum number of trials (default 180). A trial runs the model with one "
+                    "layer's keys or values quantized; each gets at least one")
         ->transform(count_from(1, 1000000));
     CLI::App* budget = command.add_option_group("budget")->footer("");
     budget->add_option("--bits", options_.bits, "At most this many bits per value")
@@ -197,7 +200,7 @@ class Parser {
   void add_queries(CLI::App& command) {
     command
         .add_option("--queries", options_.queries,
-                    "Queries to keep for attention metrics (default 64)")
+                    "How many queries to save for the attention metrics (default 64)")
         ->transform(count_from(0, kMaxTokens));
   }
 
@@ -212,17 +215,20 @@ class Parser {
     CLI::App& capture =
         command("capture", "Run a model and save its keys, values and some queries", cli::capture,
                 "openai-community/gpt2 --text notes.txt -o gpt2.safetensors");
-    add_model_and_text(capture,
-                       "The most tokens to use (default: 2048 of a text, or all token ids)");
+    add_model_and_text(
+        capture, "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
     add_queries(capture);
-    add_dtype(capture, "The type that the model runs and is saved in (default float32)");
+    add_dtype(
+        capture,
+        "The dtype to run the model in, and to save its keys and values in (default float32)");
     capture.add_option("-o,--output", options_.output, "The .safetensors file to write")
         ->required();
   }
 
   void declare_analyze() {
-    CLI::App& analyze = command("analyze", "Measure each head's error under presets", cli::analyze,
-                                "gpt2.safetensors --preset fp8 --preset turboquant_4bit_nc");
+    CLI::App& analyze =
+        command("analyze", "Measure each preset's quantization error by layer and head",
+                cli::analyze, "gpt2.safetensors --preset fp8 --preset turboquant_4bit_nc");
     analyze.add_option("CAPTURE", options_.input, "A capture file")->required();
     add_presets(analyze, true)->required();
   }
@@ -230,35 +236,37 @@ class Parser {
   void declare_calibrate() {
     CLI::App& calibrate =
         command("calibrate",
-                "Fit a preset's scales on texts, or load a checkpoint's, and save them with it",
+                "Calibrate a preset's scales on texts, or load them from a checkpoint, and save "
+                "them in a preset file",
                 cli::calibrate,
                 "openai-community/gpt2 --preset fp8_head --text a.txt --text b.txt -o plan.yaml");
     calibrate.add_option("MODEL", options_.input, "A folder, a Hub name or a capture")->required();
     add_presets(calibrate, false)->required();
     CLI::Option* files = calibrate
                              .add_option("--text,--capture", options_.calibration_files,
-                                         "A UTF-8 file or a .safetensors capture; repeat for "
+                                         "A UTF-8 text file or a .safetensors capture; repeat for "
                                          "several (default: a model-written sample)")
                              ->allow_extra_args(false);
     calibrate
         .add_option("--tokens", options_.tokens,
-                    "The most tokens to use of each text (default 2048)")
+                    "The maximum number of tokens to use from each text (default 2048)")
         ->transform(count_from(1, kMaxTokens));
     add_dtype(calibrate,
-              "The type that the model runs in; use the one that you serve (default float32)");
-    add_choice<Observer>(calibrate, "--observer",
-                         {{"min_max", Observer::min_max},
-                          {"percentile", Observer::percentile},
-                          {"mse", Observer::mse}},
-                         options_.observer,
-                         "How static scales pick their range (default: as in the preset)");
+              "The dtype to run the model in; use the one that you serve in (default float32)");
+    add_choice<Observer>(
+        calibrate, "--observer",
+        {{"min_max", Observer::min_max},
+         {"percentile", Observer::percentile},
+         {"mse", Observer::mse}},
+        options_.observer,
+        "How calibration picks the range of static scales (default: as in the preset)");
     calibrate
         .add_option("--percentile", options_.percentile,
                     "The percentage of values that the range covers")
         ->check(CLI::Range(50.0, 100.0));
     calibrate
         .add_flag("--from-checkpoint", options_.from_checkpoint,
-                  "Load the model's own k_scale and v_scale instead")
+                  "Load the checkpoint's k_scale and v_scale instead of calibrating")
         ->excludes(files, "--observer", "--percentile");
     calibrate.add_option("-o,--output", options_.output, "The preset file to write")->required();
   }
@@ -267,14 +275,18 @@ class Parser {
     CLI::App& evaluate =
         command("evaluate", "Measure each preset's KL divergence and perplexity", cli::evaluate,
                 "openai-community/gpt2 --preset fp8 --preset q4_0 --max-kl 0.05");
-    add_model_and_text(evaluate,
-                       "The most tokens to use (default: 2048 of a text, or all token ids)");
+    add_model_and_text(
+        evaluate,
+        "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
     add_presets(evaluate, true)->required();
-    add_context(evaluate, "Read the text in windows of this length (default: the model's limit)");
-    add_dtype(evaluate, "The type that the model runs in (default float32)");
+    add_context(evaluate,
+                "Split the text into windows of this many tokens, each with a new cache (default: "
+                "the model's maximum context)");
+    add_dtype(evaluate, "The dtype to run the model in (default float32)");
     evaluate
         .add_option("--max-kl", options_.max_kl,
-                    "Exit with 3 if a preset's mean KL is over this, or its codecs never ran")
+                    "Exit with status 3 if a preset's mean KL is over this, or if the text is too "
+                    "short for its codecs to run")
         ->check(finite_from(0));
   }
 
@@ -282,69 +294,74 @@ class Parser {
     CLI::App& needle = command("needle", "Run a needle-in-a-haystack test with each preset",
                                cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
     add_model_and_text(needle,
-                       "The longest prompt; each shorter one has half the tokens (default: 8192 on "
-                       "a GPU, else 1024)");
+                       "The longest prompt; 1/2, 1/4 and 1/8 of it are tested too (default: 8192 "
+                       "on a GPU, else 1024)");
     add_presets(needle, true)->required();
-    add_dtype(needle, "The type that the model runs in (default float32)");
+    add_dtype(needle, "The dtype to run the model in (default float32)");
     NeedleGrid& grid = options_.needle_grid;
-    needle.add_option("--lengths", grid.lengths, "The prompts' lengths in tokens, with commas")
+    needle.add_option("--lengths", grid.lengths, "Comma-separated prompt lengths in tokens")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->transform(count_from(1, kMaxTokens))
         ->excludes("--tokens");
     needle
-        .add_option("--depths", grid.depths,
-                    "Where the needle lies, in percent (default 0,25,50,75,100)")
+        .add_option(
+            "--depths", grid.depths,
+            "Comma-separated needle positions, in percent of the prompt (default 0,25,50,75,100)")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->transform(count_from(0, 100));
     needle
         .add_option("--repeats", grid.repeats,
-                    "Trials in each cell (default: enough for 60 in all)")
+                    "Trials for each length and depth (default: enough for 60 in total)")
         ->transform(count_from(1, kMostNeedleTrials));
   }
 
   void declare_tune() {
-    CLI::App& tune = command("tune", "Find the plan with the least KL for a budget", cli::tune,
-                             "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
+    CLI::App& tune =
+        command("tune", "Find the plan with the lowest KL divergence within a budget", cli::tune,
+                "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
     add_model_and_text(
-        tune, "Tokens per trial (default: 2048 on a GPU, else 256); later ones judge the plan");
+        tune,
+        "Tokens per trial (default: 2048 on a GPU, else 256); the plan is scored on later tokens");
     add_budget(tune).require_option(1);
     tune.add_option("--target", options_.target,
-                    "Search only what this engine serves (default: kvlens, KV Lens's own codecs, "
-                    "which no engine serves)")
+                    "Search only plans that this engine can serve. The default, kvlens, uses KV "
+                    "Lens's own codecs, which no engine serves")
         ->check(CLI::IsMember(target_names()));
     add_engine_options(tune);
     add_presets(tune, false)
         ->description("Keep this preset's codecs, and choose only the layers to ignore");
     tune.get_option("--ignore")->description("Comma-separated layers that must stay unquantized");
     tune.add_option("--candidate", options_.candidates,
-                    "A codec or preset whose codecs each layer may take; repeat for several")
+                    "A codec, or a preset's codecs, that the search may give to any layer; repeat "
+                    "for several")
         ->allow_extra_args(false)
         ->excludes("--preset");
     tune.add_option("--pin", options_.pins,
-                    "LAYERS=PRESET: these layers must have its codecs; repeat for several")
+                    "LAYERS=PRESET, as in 0-1=fp8: these layers always get that preset's codecs; "
+                    "repeat for several")
         ->allow_extra_args(false);
-    add_dtype(tune,
-              "The type that the model runs in (default float32, but float16 for a large model on "
-              "a GPU)");
+    add_dtype(
+        tune,
+        "The dtype to run the model in (default float32, but float16 for a large model on a GPU)");
     tune.add_option("-o,--output", options_.output, "The preset file to write")->required();
   }
 
   void declare_resolve() {
-    CLI::App& resolve = command(
-        "resolve",
-        "Show what a preset does to each layer, its memory, and what is wrong with its file",
-        cli::resolve, "config.json --preset turboquant_4bit_nc --context 32768");
+    CLI::App& resolve =
+        command("resolve",
+                "Show each layer's codecs and memory under a preset, and any problems in its file",
+                cli::resolve, "config.json --preset turboquant_4bit_nc --context 32768");
     add_model(resolve);
     add_presets(resolve, false)->required();
-    add_context(resolve, "The sequence length (default: the model's limit)");
+    add_context(resolve, "The sequence length (default: the model's maximum context)");
   }
 
   void declare_export() {
     CLI::App& exporter =
-        command("export", "Write a preset for KV Lens or for an engine", export_preset,
-                "config.json --preset plan.yaml --to vllm -o serve.yaml");
+        command("export", "Write a preset as an engine's config, or as a KV Lens preset file",
+                export_preset, "config.json --preset plan.yaml --to vllm -o serve.yaml");
     add_model(exporter);
     add_presets(exporter, false)->required();
     exporter
@@ -355,8 +372,9 @@ class Parser {
                       "If the engine cannot serve the plan, write the nearest one that it can");
     add_engine_options(exporter);
     exporter
-        .add_option("-o,--output", options_.output,
-                    "The file to write, or a folder; any others go beside it")
+        .add_option(
+            "-o,--output", options_.output,
+            "The file or folder to write; extra files, such as scales, go in the same folder")
         ->required();
   }
 
@@ -369,8 +387,9 @@ class Parser {
     add_presets(estimate, true)->required();
     std::vector<std::string> gpus;
     for (const GpuProfile& gpu : builtin_gpus()) gpus.push_back(gpu.name);
-    estimate.add_option("--gpu", options_.gpu, joined(gpus) + ", or a profile's file")->required();
-    add_context(estimate, "The sequence length (default: the model's limit)");
+    estimate.add_option("--gpu", options_.gpu, joined(gpus) + ", or a GPU profile file")
+        ->required();
+    add_context(estimate, "The sequence length (default: the model's maximum context)");
     estimate.add_option("--batch", options_.batch, "The number of sequences (default 1)")
         ->transform(count_from(1, kMaxBatch));
     estimate
@@ -383,21 +402,25 @@ class Parser {
                     "The share of each GPU's memory for weights and KV cache (default 0.9)")
         ->check(finite_from(0) & CLI::Range(0.0, 1.0));
     estimate
-        .add_option(
-            "--weights-gib", options_.weight_gibibytes,
-            "The size of the weights on all GPUs together (default: what the config implies)")
+        .add_option("--weights-gib", options_.weight_gibibytes,
+                    "The total size of the weights on all GPUs (default: computed from the config)")
         ->check(finite_from(0) & CLI::Range(0.0, 1e6));
   }
 
   void declare_study() {
     CLI::App& study = command(
-        "study", "Measure presets, and save it all in one file that the window opens anywhere",
+        "study",
+        "Measure presets, and save the results in one file that the window can open without the "
+        "model",
         cli::study, "openai-community/gpt2 --preset fp8 --preset q4_0 --bits 6 -o gpt2.kvstudy");
-    add_model_and_text(study, "The most tokens to use (default: 2048 of a text, or all token ids)");
+    add_model_and_text(
+        study, "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
     study.get_option("MODEL")->description("A folder, a Hub name or a capture");
     add_presets(study, true);
     add_queries(study);
-    add_dtype(study, "The type that the model runs and is saved in (default float32)");
+    add_dtype(
+        study,
+        "The dtype to run the model in, and to save its keys and values in (default float32)");
     add_budget(study).require_option(0, 1)->description("With one of these, a plan is tuned too");
     study.add_option("--target", options_.target, "The engine to tune and export for")
         ->check(CLI::IsMember(target_names()));
@@ -405,17 +428,17 @@ class Parser {
     study.add_flag("--needle", options_.with_needles, "Run the needle test too");
     study.add_flag(
         "--results-only", options_.results_only,
-        "Leave out the keys and values: a small file, in which no new codec can be tried");
+        "Leave out the keys and values. The file is small, but you cannot try new codecs on it");
     study.add_option("-o,--output", options_.output, "The .kvstudy file to write")->required();
   }
 
   void declare_report() {
-    CLI::App& report = command("report", "Write a study as one page of HTML", cli::report,
+    CLI::App& report = command("report", "Write a study as a one-page HTML report", cli::report,
                                "gpt2.kvstudy -o gpt2.html");
-    report.add_option("STUDY", options_.input, "A study's file")->required();
+    report.add_option("STUDY", options_.input, "A .kvstudy file")->required();
     report
         .add_option("--to", options_.target,
-                    "The engine whose settings it shows (default: the study's)")
+                    "The engine whose settings the report shows (default: the study's)")
         ->check(CLI::IsMember(target_names()) & !CLI::IsMember({"kvlens"}));
     report.add_option("-o,--output", options_.output, "The .html file to write")->required();
   }
@@ -433,9 +456,10 @@ class Parser {
                     "Cache length (default: 32768 on a GPU, else 1024)")
         ->transform(count_from(1, int64_t{1} << 18));
     bench
-        .add_option("--batch", options_.batch,
-                    "Attend over this many sequences of that length (default: one, 32 of a quarter "
-                    "of it, and one of four times it)")
+        .add_option(
+            "--batch", options_.batch,
+            "The number of sequences to time attention on (default: three runs, with 1 sequence of "
+            "--tokens, 32 of a quarter of that length, and 1 of four times that length)")
         ->transform(count_from(1, 1024));
   }
 

@@ -18,10 +18,14 @@ Workbench::Shared open_for_study(const Options& options) {
   if (!is_capture_file(options.input)) return options.open_model(ModelOutput::cache);
   if (options.budget() || options.with_needles || options.text_file || options.token_ids_file ||
       options.tokens || options.queries || options.dtype)
-    throw InputError("{}: this is a capture, and those options need the model", options.input);
+    throw InputError(
+        "{}: this is a capture, but --text, --token-ids, --tokens, --queries, --dtype, --needle "
+        "and tuning need the model; give its folder or Hub name",
+        options.input);
   Workbench::Shared workbench = options.open_file();
   if (!workbench->has_tensors())
-    throw InputError("{}: this study has only results; name the model", options.input);
+    throw InputError("{}: this study has only results; give the model's folder or Hub name",
+                     options.input);
   workbench->forget_saved_results();
   return workbench;
 }
@@ -62,7 +66,7 @@ void study(const Options& options) {
   const std::vector<Imported> imported = options.presets();
   if (const size_t count = imported.size() + (options.budget() ? 1 : 0);
       count < 1 || count > kMaxCompared)
-    throw InputError("a study compares from 1 to {} presets, a tuned one included", kMaxCompared);
+    throw InputError("a study needs 1 to {} presets, counting the tuned plan", kMaxCompared);
   const SearchOptions search(options, {});
   const Workbench::Shared workbench = open_for_study(options);
 
@@ -83,7 +87,8 @@ void study(const Options& options) {
   if (options.results_only) study.capture = outline_of(*study.capture);
   workbench->save_study(output, study, console_progress());
   if (!failure) return summarize(study, options);
-  print_status(fmt::format("Wrote {} with what was measured before this:", options.output));
+  print_status(fmt::format("Wrote {} with the results that were measured before this error:",
+                           options.output));
   std::rethrow_exception(failure);
 }
 
@@ -91,7 +96,7 @@ void report(const Options& options) {
   const Output output = options.checked_output(report_kind());
   Study study = options.open_file()->opened();
   if (study.presets.empty())
-    throw InputError("{}: this is a capture; `kvlens-cli study` makes a study of it",
+    throw InputError("{}: this is a capture; make a study of it first with `kvlens-cli study`",
                      options.input);
   if (const Engine* engine = find_engine(options.target)) study.engine = engine;
   output.write(html_report(study));

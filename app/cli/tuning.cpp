@@ -68,7 +68,7 @@ void TuningLog::add(const Tuning& tuning) {
     seconds["noise_floor"] = now;
     expected_seconds = tuning.expected_seconds;
     print_status(
-        fmt::format("Running {} trials of {} tokens each, and then comparing whole plans, will "
+        fmt::format("Running {} trials of {} tokens each, then comparing whole plans. This will "
                     "take an estimated {}.",
                     tuning.trials, tuning.split.trials.size(), rough_duration(expected_seconds)));
   } else if (tuning.stage == refining) {

@@ -156,9 +156,8 @@ void FileCommands::save_capture() {
 }
 
 void FileCommands::ask_for_preset(bool replaces) {
-  const QString file =
-      QFileDialog::getOpenFileName(window_, "Open a preset, or an engine's settings",
-                                   session_.document().file(), kSettingsFiles);
+  const QString file = QFileDialog::getOpenFileName(window_, "Open a preset or an engine's config",
+                                                    session_.document().file(), kSettingsFiles);
   if (!file.isEmpty()) read_presets({file}, replaces);
 }
 

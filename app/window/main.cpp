@@ -41,16 +41,16 @@ void declare(CLI::App& parser, Arguments& arguments) {
   for (const TabType& type : tab_types()) views.emplace_back(type.name);
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
-                    "A study, a capture, a preset or an engine's settings, a model's folder, its "
+                    "A study, a capture, a preset, an engine's config, a model's folder, its "
                     "config.json or a Hub name");
   parser.add_flag("--config-only", arguments.config_only,
                   "Open a folder or a Hub model without its weights");
   parser
       .add_option("--preset", arguments.presets,
-                  "A built-in name or a file; repeat to compare up to four")
+                  "A built-in preset or a file; repeat to compare up to four")
       ->allow_extra_args(false);
   parser.add_option("--view", arguments.view, "The tab to open")->check(CLI::IsMember(views));
-  parser.add_option("--device", arguments.device, "Where the work runs")
+  parser.add_option("--device", arguments.device, "The device to run on")
       ->check(CLI::IsMember(kDeviceChoices));
   parser.add_option("--theme", arguments.theme, "The theme (default: the last one used)")
       ->check(CLI::IsMember({"light", "dark", "desktop"}));

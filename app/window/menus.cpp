@@ -78,7 +78,7 @@ void MainWindow::add_file_menu() {
               [this] { files_->load_model(); });
   add_command(menu, "open", "&Open…", "Ctrl+O", [this] {
     files_->ask_and_open();
-  })->setToolTip("A study, a capture, a preset, an engine's settings or a config.json");
+  })->setToolTip("A study, a capture, a preset, an engine's config or a config.json");
   recent_ = menu->addMenu("Open &recent");
   recent_->setEnabled(false);
   menu->addSeparator();
@@ -119,7 +119,7 @@ void MainWindow::add_edit_menu() {
                                     if (document.count() < kMaxCompared) document.add_copy();
                                   });
   menu->addSeparator();
-  add_command(menu, "cancel_jobs", "&Cancel the running work", "Esc",
+  add_command(menu, "cancel_jobs", "&Cancel running jobs", "Esc",
               [this] { session_.jobs().cancel_all(); });
 }
 

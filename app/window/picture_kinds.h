@@ -12,7 +12,7 @@ inline FileKind kind_starting_with(std::string name, std::string_view signature)
           }};
 }
 
-inline FileKind png_kind() { return kind_starting_with("a PNG picture", "\x89PNG"); }
+inline FileKind png_kind() { return kind_starting_with("a PNG image", "\x89PNG"); }
 inline FileKind pdf_kind() { return kind_starting_with("a PDF file", "%PDF-"); }
 
 inline FileKind csv_kind() {

@@ -52,7 +52,7 @@ void Preferences::list_recent_files() {
   }
   menu.setEnabled(!menu.isEmpty());
   menu.addSeparator();
-  const QAction* forget = menu.addAction("&Forget these");
+  const QAction* forget = menu.addAction("&Clear this list");
   connect(
       forget, &QAction::triggered, this,
       [this] {

@@ -130,9 +130,10 @@ void ResultTabs::place_overlay() {
 }
 
 void ResultTabs::update_overlay() {
-  resume_->setText(lacks_tensors() ? "These results are outdated: the study has none for these "
-                                     "settings.\nUndo, or click to load the model."
-                                   : "These results are outdated. Measure again");
+  resume_->setText(
+      lacks_tensors() ? "These results are outdated: the study has no results for these settings.\n"
+                        "Undo, or click to load the model."
+                      : "These results are outdated. Measure again");
   resume_->setVisible(session_.has_plans() && !session_.jobs().is_busy() &&
                       !next_refresh_.isActive());
   if (state_ != Tab::State::waiting) {

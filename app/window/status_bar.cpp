@@ -39,8 +39,8 @@ void StatusBar::show_plan() {
                      .arg(100 * size.saved(), 0, 'f', 0)
                      .arg(text(byte_size(size.bytes)), text(byte_size(size.unquantized_bytes()))));
   size_->setToolTip(
-      "The KV cache of one sequence at this length, against 16 bits per value. It counts scales, "
-      "unquantized tokens and ignored layers.");
+      "The KV cache of one sequence at this length, compared with 16 bits per value. It includes "
+      "scales, unquantized tokens and ignored layers.");
 }
 
 }  // namespace kvlens

@@ -34,7 +34,7 @@ std::string read_text(const fs::path& path) {
   while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
     text.append(block, 0, count);
     if (text.size() > kMaxTextBytes) {
-      throw InputError("{}: a text file may hold {} MiB at most", path.string(),
+      throw InputError("{}: this text file is larger than the limit of {} MiB", path.string(),
                        kMaxTextBytes >> 20);
     }
   }

@@ -27,9 +27,9 @@ void check_limits(std::string_view text, const std::string& origin, int64_t most
     const bool opens = letter == '[' || letter == '{';
     if (letter == ']' || letter == '}') --depth;
     if (opens && ++depth > kMaxDepth)
-      throw InputError("{}: the JSON is nested more than {} deep", origin, kMaxDepth);
+      throw InputError("{}: the JSON is nested more than {} levels deep", origin, kMaxDepth);
     if ((opens || letter == ',') && ++values > most_values)
-      throw InputError("{}: the JSON may hold {} values at most", origin, most_values);
+      throw InputError("{}: the JSON has too many values; the limit is {}", origin, most_values);
   }
 }
 

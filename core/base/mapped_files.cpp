@@ -138,7 +138,7 @@ void MappedFileWatch::check() const {
     const std::string name = file->second.name;
     if (!source) all.files.erase(file);
     throw InputError(
-        "{}: another program changed this file or cut it short while it was open; open it again",
+        "{}: another program changed or truncated this file while it was open; open it again",
         name);
   }
 }

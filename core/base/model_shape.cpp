@@ -14,11 +14,11 @@ std::optional<CacheSlot> ModelShape::slot_of(LayerIndex index) const {
 
 std::string heads_text(const LayerShape& layer) {
   if (layer.mla) {
-    return fmt::format("{} heads on a latent of {} and a RoPE key of {}", layer.heads,
+    return fmt::format("{} query heads, a latent of size {} and a RoPE key of size {}", layer.heads,
                        layer.dim.key, layer.dim.value);
   }
   return fmt::format(
-      "{} heads on {} KV heads of size {}{}", layer.heads, layer.kv_heads, layer.dim.key,
+      "{} query heads and {} KV heads of size {}{}", layer.heads, layer.kv_heads, layer.dim.key,
       layer.dim.key == layer.dim.value ? "" : fmt::format(" and {}", layer.dim.value));
 }
 

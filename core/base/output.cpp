@@ -83,7 +83,7 @@ bool is_stream(const fs::path& path) {
 
 Output::Output(fs::path path, FileKind kind, Paths inputs)
     : path_(std::move(path)), kind_(std::move(kind)), inputs_(std::move(inputs)) {
-  if (path_.empty()) throw InputError("the output has no name");
+  if (path_.empty()) throw InputError("the output's file name is empty");
   check();
   // Permission bits do not tell of a read-only mount, so the test is a real file.
   if (!is_stream()) PendingWrite(*this, {});  // NOLINT(bugprone-unused-raii)
@@ -92,7 +92,8 @@ Output::Output(fs::path path, FileKind kind, Paths inputs)
 void Output::check() const {
   const std::string name = path_.string();
   std::error_code error;
-  if (fs::is_directory(path_, error)) throw InputError("{}: this is a folder; name a file", name);
+  if (fs::is_directory(path_, error))
+    throw InputError("{}: this is a folder; give a file name", name);
   const fs::path target = fs::weakly_canonical(fs::absolute(path_), error);
   if (std::ranges::any_of(inputs_, [&](const fs::path& input) {
         std::error_code ignored;

@@ -60,7 +60,7 @@ Regex::Regex(std::string_view pattern) {
       pcre2_compile(code_units(pattern), pattern.size(),
                     PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
       &pcre2_code_free);
-  if (!code_) throw InputError("broken regex at character {}: {}", offset, error_text(error));
+  if (!code_) throw InputError("invalid regex at character {}: {}", offset, error_text(error));
 }
 
 bool Regex::matches_start(std::string_view text) const {

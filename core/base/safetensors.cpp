@@ -48,7 +48,7 @@ StoredTensor read_entry(const Json& entry, int64_t available) {
   tensor.type = entry["dtype"].text();
   double elements = 1;  // cannot overflow, and is exact wherever it could match a size
   if (entry["shape"].size() > kMaxRank)
-    entry.fail(fmt::format("a tensor may have {} axes at most", kMaxRank));
+    entry.fail(fmt::format("this tensor has too many dimensions; the limit is {}", kMaxRank));
   for (const Json& size : entry["shape"].items()) {
     tensor.shape.push_back(size.integer(0, kMaxBytes));
     elements *= static_cast<double>(tensor.shape.back());
@@ -56,13 +56,14 @@ StoredTensor read_entry(const Json& entry, int64_t available) {
   const int64_t begin = entry["data_offsets"][0].integer(0, kMaxBytes);
   const int64_t end = entry["data_offsets"][1].integer(begin, kMaxBytes);
   if (end > available) {
-    entry.fail(fmt::format("the file is truncated: this tensor ends {} bytes past its end",
-                           end - available));
+    entry.fail(
+        fmt::format("the file is truncated: this tensor ends {} bytes past the end of the file",
+                    end - available));
   }
   const int width = bytes_per_element(tensor.type);
   if (width > 0 && elements * width != static_cast<double>(end - begin)) {
-    entry.fail(fmt::format("{} bytes do not make a {} tensor of shape {}", end - begin, tensor.type,
-                           shape_text(tensor.shape)));
+    entry.fail(fmt::format("{} bytes is the wrong size for a {} tensor of shape {}", end - begin,
+                           tensor.type, shape_text(tensor.shape)));
   }
   tensor.offset = begin;
   tensor.size = end - begin;
@@ -77,9 +78,8 @@ size_t header_size(std::string_view start, const std::string& origin) {
   start.copy(reinterpret_cast<char*>(&size), kLengthBytes);
   if (start.size() > kLengthBytes && start[kLengthBytes] == '{') {
     if (size <= kMaxHeaderBytes) return size;
-    throw InputError(
-        "{}: not a safetensors file: its header claims {} bytes, and may have {} at most", origin,
-        size, kMaxHeaderBytes);
+    throw InputError("{}: not a safetensors file: its header claims {} bytes, but the limit is {}",
+                     origin, size, kMaxHeaderBytes);
   }
   const bool is_pickle = start.starts_with("PK\3\4") || start.starts_with("\x80\2");
   throw InputError("{}: not a safetensors file: it does not start with a header{}", origin,
@@ -100,7 +100,7 @@ Safetensors read_header(const std::shared_ptr<const ByteSource>& source, size_t 
   size_t claimed = data_start;
   const std::vector<std::pair<std::string, Json>> members = header.members();
   if (members.size() > kMaxTensors)
-    header.fail(fmt::format("a file may hold {} tensors at most", kMaxTensors));
+    header.fail(fmt::format("this file has too many tensors; the limit is {}", kMaxTensors));
   for (const auto& [name, entry] : members) {
     if (name != "__metadata__") {
       StoredTensor& tensor = content.tensors[name] =
@@ -146,7 +146,7 @@ StoredTensor stored_tensor(const Tensor& tensor) {
 
 DType StoredTensor::float_type() const {
   const std::optional<DType> dtype = dtype_of(type);
-  if (!dtype || !is_float(*dtype)) fail(fmt::format("its type is {}, not F32, F16 or BF16", type));
+  if (!dtype || !is_float(*dtype)) fail(fmt::format("its dtype is {}, not F32, F16 or BF16", type));
   return *dtype;
 }
 

@@ -12,7 +12,7 @@ int YamlEntry::line_of(const YAML::Node& node, int fallback) {
 }
 
 std::vector<YamlEntry> YamlEntry::members() const {
-  if (!node.IsMap()) fail(key + ": expected keys with values");
+  if (!node.IsMap()) fail(key + ": expected a mapping of keys to values");
   std::vector<YamlEntry> found;
   for (const auto& pair : node) {
     found.push_back({origin, lower_case(pair.first.Scalar()), pair.second,
@@ -26,7 +26,8 @@ YamlEntry::Map YamlEntry::members(const std::vector<std::string>& known) const {
   Map found;
   for (const YamlEntry& entry : node["<<"] ? last_members() : members()) {
     if (std::ranges::count(known, entry.key) == 0) {
-      entry.fail(fmt::format("unknown key '{}'; {} takes {}", entry.key, key, joined(known)));
+      entry.fail(
+          fmt::format("unknown key '{}'; the keys of {} are {}", entry.key, key, joined(known)));
     }
     if (!found.emplace(entry.key, entry).second)
       entry.fail(fmt::format("'{}' is given twice", entry.key));

@@ -112,8 +112,8 @@ std::vector<YAML::Node> documents_in(const std::string& yaml) {
 
 [[noreturn]] void refuse_size(const std::string& origin) {
   throw YamlError(origin, 1,
-                  fmt::format("a file may hold {} values and {} MiB at most, with its aliases "
-                              "spelled out, nested {} deep",
+                  fmt::format("this file is too large; with aliases expanded, the limits are {} "
+                              "values, {} MiB and {} levels of nesting",
                               kMaxValues, kMaxExpandedMebibytes, kMaxYamlDepth));
 }
 
@@ -121,7 +121,8 @@ std::vector<YAML::Node> documents_in(const std::string& yaml) {
 
 YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
   if (yaml.size() > kMaxMebibytes << 20) {
-    throw YamlError(origin, 1, fmt::format("a preset may hold {} MiB at most", kMaxMebibytes));
+    throw YamlError(origin, 1,
+                    fmt::format("this file is larger than the limit of {} MiB", kMaxMebibytes));
   }
   if (rough_value_count(yaml) > kMaxValues) refuse_size(origin);
   const bool has_json_escapes =
@@ -140,13 +141,14 @@ YamlEntry YamlEntry::parse(const std::string& yaml, const std::string& origin) {
   if (const auto second = std::find_if(first + 1, documents.end(), is_filled);
       second != documents.end()) {
     // A no-break space after a key makes the rest of the text look like another document.
-    throw YamlError(origin, line_of(*second, 1),
-                    yaml.find(":\u00A0") == std::string::npos
-                        ? "a second document starts; a file holds one preset"
-                        : "not valid YAML: the text has no-break spaces");
+    throw YamlError(
+        origin, line_of(*second, 1),
+        yaml.find(":\u00A0") == std::string::npos
+            ? "a second document starts here, but KV Lens reads only files with one YAML document"
+            : "not valid YAML: the text has no-break spaces");
   }
   if (ExpandedSize total; !is_within_limits(*first, 0, total)) refuse_size(origin);
-  return {&origin, "the preset", *first, line_of(*first, 1)};
+  return {&origin, "the file", *first, line_of(*first, 1)};
 }
 
 }  // namespace kvlens

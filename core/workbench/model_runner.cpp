@@ -66,7 +66,7 @@ Tuner& ModelRunner::tuner(DType dtype, int64_t tokens) {
   Instance& own = instance(dtype, text);
   if (borrows_text) {
     last_run_.notes.push_back(
-        fmt::format("Tuning needs {} tokens and {} has only {}, so it ran on {}.",
+        fmt::format("Tuning needs {} tokens, but {} has only {}, so it ran on {}.",
                     3 * kFewestTrialTokens, run_->passage.name, run_->passage.size(), text.name));
   }
   if (own.tuner.first != tokens)

@@ -99,7 +99,7 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
 
 std::string Workbench::compare_errors(const Plan& own, const Plan& nearest,
                                       const Progress& progress) {
-  if (!has_tensors()) return "Give a capture as MODEL to have its error measured.";
+  if (!has_tensors()) return "To measure the error of both plans, give a capture as MODEL.";
   const auto figures = [&](const Plan& plan) {
     const Answer<ErrorRequest> errors = run(ErrorRequest{{}, plan}, progress);
     const Metric metric =
@@ -108,8 +108,8 @@ std::string Workbench::compare_errors(const Plan& own, const Plan& nearest,
                        errors->mean(metric).value_or(0),
                        footprint(plan, errors->tokens).bits_per_value());
   };
-  return fmt::format("Measured on this capture: {}, against this plan's {}.", figures(nearest),
-                     figures(own));
+  return fmt::format("Measured on this capture, the nearest plan has {}. Your plan has {}.",
+                     figures(nearest), figures(own));
 }
 
 Exported Workbench::export_plan(const ExportRequest& request, const Progress& progress) {
@@ -131,11 +131,11 @@ Exported Workbench::export_plan(const ExportRequest& request, const Progress& pr
     if (!request.takes_nearest) {
       const bool needs_fork = preview->needs_fork && !options.vllm_fork;
       throw InputError(
-          "{}\n{}\nTo write that one, add --nearest{}.", refusal,
+          "{}\n{}\nTo export the nearest plan, add --nearest.{}", refusal,
           compare_errors(plan, *preview->served, progress),
-          needs_fork ? "; or add --vllm-fork if you run the fork that has this type" : "");
+          needs_fork ? " If you run the fork amd-dlimpus/vllm, add --vllm-fork instead." : "");
     }
-    warnings.push_back(refusal + " That was written.");
+    warnings.push_back(refusal + " The nearest plan was exported instead.");
     plan = *preview->served;
   }
   return {kvlens::export_plan(plan, engine, options, request.output), std::move(warnings)};

@@ -45,8 +45,9 @@ Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
                                         const ModelRequest& request, ModelOutput reach,
                                         const Progress& progress) {
   if (is_capture_file(request.model))
-    throw InputError("{}: this is a capture, which holds no weights; name the model",
-                     request.model);
+    throw InputError(
+        "{}: this is a capture, which holds no weights; give the model's folder or Hub name",
+        request.model);
   compute->backend();  // so that a device which cannot be had fails before any download
   auto runner = std::make_unique<ModelRunner>(compute, request);
   std::vector<std::string> notes;

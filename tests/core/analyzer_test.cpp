@@ -137,7 +137,7 @@ TEST(Analyzer, TakesLayersOfDifferentShapesAndWithoutQueries) {
   EXPECT_FALSE(analysis.errors(CacheSlot{1}).mean(Metric::attention_kl));
   EXPECT_EQ(analysis.mean(Metric::attention_kl),
             analysis.errors(CacheSlot{0}).mean(Metric::attention_kl));
-  EXPECT_THAT(analysis.warnings(), Contains(mentions("layer 1 is no power of two")));
+  EXPECT_THAT(analysis.warnings(), Contains(mentions("layer 1 is not a power of two")));
 }
 
 TEST(Analyzer, LaterTokensNeverReachAnEarlierQueryThroughAGroupsScale) {
@@ -162,7 +162,7 @@ TEST(Analyzer, AnIncompleteGroupIsNeitherQuantizedNorCountedSo) {
   EXPECT_EQ(footprint(grouped.plan.layers[CacheSlot{0}], Side::key, grouped.plan.keep, 100).bytes,
             2 * (64 * 24 + 36 * 128));
   EXPECT_THAT(analyze(analyzer, "base: quanto2").warnings(),
-              testing::ElementsAre(mentions("nothing was quantized", "still wait")));
+              testing::ElementsAre(mentions("nothing was quantized", "still buffered")));
 }
 
 TEST(Analyzer, QjlTradesTheLogitsBiasForVarianceAtEqualBits) {

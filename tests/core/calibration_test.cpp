@@ -109,7 +109,7 @@ TEST(Calibration, EachLayerKeepsItsOwnStatisticsOverAllTexts) {
   EXPECT_THAT(input_error([] {
                 calibrated_on("key: fp8_head", {scaled_capture(1, 2), scaled_capture(1, 3)});
               }),
-              mentions("differ in their layers"));
+              mentions("have different layers"));
   EXPECT_THAT(input_error([] { calibrated_on("key: fp8", {scaled_capture(1)}); }),
               mentions("nothing to calibrate"));
 }
@@ -154,11 +154,12 @@ TEST(Calibration, ScalesOfAnotherShapeCodecOrModelAreNeverTakenInSilence) {
   ModelShape other = scaled_capture(1).shape;
   other.name = "other";
   EXPECT_THAT(resolve(fitted, other).warnings,
-              ElementsAre(mentions("made on synthetic, and this is other")));
+              ElementsAre(mentions("made on synthetic, but this model is other")));
 
   fitted.codecs.key.bits = 4;
   const Analysis analysis = analysis_of(fitted, scaled_capture(2));
-  EXPECT_THAT(analysis.warnings(), Contains(mentions("saved calibration is for other codecs")));
+  EXPECT_THAT(analysis.warnings(),
+              Contains(mentions("saved calibration does not match the codecs")));
   EXPECT_EQ(analysis.errors(CacheSlot{0}).scales.key.use.origin, FitOrigin::capture);
 }
 
@@ -194,7 +195,7 @@ TEST(Calibration, ClippingOnLouderTrafficIsReported) {
   EXPECT_THAT(
       analysis.fit_notes(),
       ElementsAre(
-          "Keys and values: calibrated on text0 (200 tokens), and judged on this separate text."));
+          "Keys and values: calibrated on text0 (200 tokens), and scored on this separate text."));
 }
 
 TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
@@ -209,7 +210,7 @@ TEST(Calibration, WithoutASeparateTextTheLaterHalfJudges) {
   const Analysis analysis = analyzer.analyze(plan);
   EXPECT_THAT(
       analysis.fit_notes(),
-      ElementsAre("Keys: calibrated on this capture's first 100 tokens, and judged on the rest."));
+      ElementsAre("Keys: calibrated on this capture's first 100 tokens, and scored on the rest."));
   EXPECT_THAT(analysis.errors(CacheSlot{0}).scales.key.clipped, Each(testing::Gt(0.2)));
   const Tensor decoded = analyzer.backend().round_trip(
       analyzer.fitted(CacheSlot{0}, plan.layers[CacheSlot{0}], Side::key), layer.cache.key);

@@ -88,14 +88,14 @@ TEST_F(CaptureFile, NamesThePlaceOfANumberThatIsNotFinite) {
 
 TEST_F(CaptureFile, NamesATensorThatDoesNotFit) {
   put("layers.0.query", {3, 3, 16});
-  EXPECT_THAT(refusal(), mentions("layers.0.query", "a multiple of the heads"));
+  EXPECT_THAT(refusal(), mentions("layers.0.query", "a multiple of the key's heads"));
   put("layers.0.value", {2, 9, 8});
   EXPECT_THAT(refusal(),
               mentions("layers.0.value: its shape is [2, 9, 8] and the key's is [2, 10, 16]"));
   content.tensors["layers.0.key"].shape = {1, 2, 10, 16};
   EXPECT_THAT(refusal(), mentions("layers.0.key", "no batch axis"));
   content.tensors["layers.0.key"].shape = {2, 10, 17};
-  EXPECT_THAT(refusal(), mentions("layers.0.key", "640 bytes do not make"));
+  EXPECT_THAT(refusal(), mentions("layers.0.key", "640 bytes is the wrong size"));
   content.tensors.erase("layers.0.key");
   EXPECT_THAT(refusal(), mentions("layers.0.key is missing"));
   put("layers.0.keys", {2, 10, 16});
@@ -111,7 +111,7 @@ TEST_F(CaptureFile, RefusesAQueryOutsideTheCache) {
 
 TEST_F(CaptureFile, RefusesMetadataThatItDoesNotUnderstand) {
   content.metadata["kvlens"] = R"({"version": 2})";
-  EXPECT_THAT(refusal(), mentions("format 2; update KV Lens"));
+  EXPECT_THAT(refusal(), mentions("format version 2", "update KV Lens"));
   content.metadata["kvlens"] = R"({"layers": [{"index": 0, "windw": 4}]})";
   EXPECT_THAT(refusal(), mentions("layers[0].windw: unknown key"));
 }

@@ -121,7 +121,7 @@ TEST(Cost, AMissingRateIsAnErrorOnlyWhereItIsNeeded) {
   const std::array presets{*find_builtin("fp8"), *find_builtin("fp8_attention")};
   EXPECT_GT(Estimate(presets[0], model_shape(1), a100).decode(4096).attention.seconds(), 0);
   EXPECT_THAT(input_error([&] { Estimate(presets[1], model_shape(1), a100).decode(4096); }),
-              mentions("A100", "no matrix rate for fp8"));
+              mentions("A100", "no tensor-core throughput for fp8"));
   const EstimateCurves curves = estimate_curves(presets, model_shape(1), a100);
   EXPECT_TRUE(curves.plans[1].chosen.decode && !curves.plans[2].chosen.decode);
   EXPECT_THAT(curves.notes, testing::Contains(mentions("fp8_attention cannot be estimated")));

@@ -64,7 +64,7 @@ TEST(Vllm, NamesEachDifference) {
       differences(kVllm, turboquant + "overrides: [{layers: [4-6], key: fp8}]\nkeep: {first: 4}"),
       ElementsAre(mentions("layers 4-6: keys fp8", "one dtype"), mentions("first 4")));
   EXPECT_THAT(differences(kVllm, "key: lloyd2"),
-              ElementsAre(mentions("layers 0-31: keys lloyd2 with values none is none of")));
+              ElementsAre(mentions("layers 0-31: keys lloyd2 with values none is not among")));
   EXPECT_THAT(differences(kVllm, turboquant, model_shape(32, 80)),
               ElementsAre(mentions("power of two")));
   EXPECT_THAT(differences(kVllm, "base: fp8_tensor"), ElementsAre(mentions("would use 1")));

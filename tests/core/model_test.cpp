@@ -36,12 +36,14 @@ TEST(Config, AbsentKeysTakeTheFamilysDefaults) {
 TEST(Config, WhatIsUnsupportedIsRefusedByName) {
   const std::vector<std::pair<Json, std::string>> cases{
       {config("falcon"), "model_type: 'falcon' is not supported"},
-      {config("qwen3_next"), "model_type: 'qwen3_next' can be sized and exported for, but not run"},
+      {config("qwen3_next"),
+       "model_type: KV Lens can estimate memory and export configs for 'qwen3_next' models, but "
+       "cannot run them"},
       {config("phi3", R"("rope_scaling": {"type": "longrope", "short_factor": [1]})"),
        "rope_scaling.short_factor: expected 32 numbers"},
       {config("deepseek_v3", R"("scoring_func": "softmax")"), "scoring_func: 'softmax'"},
       {config("deepseek_v3", R"("n_routed_experts": 20, "moe_intermediate_size": 8)"),
-       "n_group: 20 experts do not make 8 equal groups"},
+       "n_group: 20 experts cannot be split into 8 equal groups"},
       {config("deepseek_v3", R"("auto_map": {"AutoModel": "own.Code"})"), "auto_map"},
       {config("gemma3_text", R"("attn_logit_softcapping": 50.0)"), "attn_logit_softcapping"},
       {config("llama", R"("quantization_config": {"quant_method": "fp8"})"), "quantization_config"},
@@ -125,7 +127,7 @@ TEST(Checkpoint, AShardCannotLieOutsideTheFolder) {
   EXPECT_THAT(input_error([&] { weight_files(scratch.path()); }), mentions("only safetensors"));
   scratch.write(kShardIndexFile, R"({"weight_map": {"w": "a/../../other.safetensors"}})");
   EXPECT_THAT(input_error([&] { weight_files(scratch.path()); }),
-              mentions("weight_map.w: a shard must lie inside"));
+              mentions("weight_map.w: a shard must be inside"));
 }
 
 TEST(ModelSource, APathThatIsMissingIsNotTakenForAHubName) {

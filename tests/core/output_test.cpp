@@ -103,7 +103,7 @@ TEST(MappedFile, ThatIsCutShortGivesAMessageInPlaceOfASignal) {
   EXPECT_EQ(std::ranges::count(mapped.bytes.substr(1 << 19), 'x'), 0);
   mapped = {};  // the error is still reported
   EXPECT_NO_THROW(later.check());
-  EXPECT_THAT(input_error([&] { watch.check(); }), mentions("weights", "cut it short"));
+  EXPECT_THAT(input_error([&] { watch.check(); }), mentions("weights", "changed or truncated"));
 }
 
 TEST(MappedFile, ThatIsReplacedWholeStaysValid) {

@@ -75,7 +75,7 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
       {"key: {code: int, bits: 4, norm_correction: true}",
        "test.yaml:2: key: norm_correction needs"},
       {"key: {code: int, bits: 4, sign_seed: 1}", "sign_seed needs a rotation"},
-      {"key: {code: fp8_e4m3, scale: norm}", "does not go with scale 'norm'"},
+      {"key: {code: fp8_e4m3, scale: norm}", "cannot be used with scale 'norm'"},
       {"key: {base: q4_0, token_group: 32}", "token_group needs scale 'range'"},
       {"key: {base: int8_head, percentile: 99}", "percentile needs observer 'percentile'"},
       {"key: {base: int8_head, observer: percentile, percentile: 0.99}", "from 50 to 100"},
@@ -83,8 +83,8 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
       {"attention: {queries: int8, query_scale: 0}", "above zero"},
       {"attention: {probability_scale: 1}", "needs probabilities"},
       {"key: fp8\ncalibration: [{side: key, layers: {}}]",
-       "test.yaml:3: this calibration's codec takes none"},
-      {"key: fp8_head\ncalibration: [{side: key, layers: {-1: {}}}]", "a layer's index"},
+       "test.yaml:3: this codec has nothing to calibrate"},
+      {"key: fp8_head\ncalibration: [{side: key, layers: {-1: {}}}]", "a layer index"},
       {"key: fp8_head\ncalibration: [{side: key, layers: {1: {}, 01: {}}}]",
        "layer 1 is given twice"},
       {"key: fp8_head\ncalibration: [{side: key, layers: {7: {scale: [x]}}}]",
@@ -96,10 +96,10 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
       {"base: turbo", "test.yaml:2: unknown base 'turbo'"},
       {"key: fp8\nkey: none", "test.yaml:3: 'key' is given twice"},
       {"key: fp8\nignore:\n  - 0\n  - 're:layers(1'",
-       "test.yaml:5: ignore: 're:layers(1': broken regex"},
+       "test.yaml:5: ignore: 're:layers(1': invalid regex"},
       {"key: fp8\nignore: ['re:(.*)*(.*)*(.*)*\\d{9}']", "test.yaml:3: ignore: 're:(.*)*"},
       {"key: fp8\nignore: [12-10]", "runs backwards"},
-      {"key: fp8\nignore: [0 1]", "with commas"},
+      {"key: fp8\nignore: [0 1]", "comma-separated"},
       {"key: fp8\nkeep: {first: -1}", "test.yaml:3: first: expected"},
       {"overrides:\n  - layers: [1]", "test.yaml:3: an override needs"},
       {"name: only", "has no KV settings"},
@@ -114,7 +114,7 @@ TEST(Preset, ErrorsNameTheLineAndTheCause) {
     EXPECT_THAT(input_error([text = yaml] { preset(text); }), mentions(message));
   }
   EXPECT_THAT(input_error([] { parse("kvlens: 2\nfuture: 1"); }),
-              mentions("format 2; update KV Lens"));
+              mentions("format version 2", "update KV Lens"));
   EXPECT_THAT(input_error([] { parse("kv-cache-dtype: fp8"); }), mentions("not a KV Lens preset"));
   EXPECT_THAT(input_error([] { parse("# nothing\n"); }), mentions("empty"));
 }

@@ -81,8 +81,8 @@ TEST(CacheAudit, ALayerWhoseCodecNeverRanIsAnError) {
   EXPECT_NO_THROW(honest.check(plan));
   CacheAudit bypassed(plan);
   bypassed.add({{0, kValues, 0}}, plan, 10);
-  EXPECT_THAT([&] { bypassed.check(plan); },
-              testing::ThrowsMessage<std::runtime_error>(mentions("layer 2 quantized 0 values")));
+  EXPECT_THAT([&] { bypassed.check(plan); }, testing::ThrowsMessage<std::runtime_error>(
+                                                 mentions("layer 2 quantized only 0 values")));
 }
 
 TEST(CacheAudit, NamesALayerByItsIndexInTheModel) {
@@ -92,8 +92,8 @@ TEST(CacheAudit, NamesALayerByItsIndexInTheModel) {
   const Plan plan = resolve(preset("base: fp8\nignore: [3]"), hybrid);
   CacheAudit audit(plan);
   audit.add({{0, 0}, CacheOverflow{LayerIndex{7}, Side::key, 0, 4}}, plan, 10);
-  EXPECT_THAT([&] { audit.check(plan); },
-              testing::ThrowsMessage<std::runtime_error>(mentions("layer 7 quantized 0 values")));
+  EXPECT_THAT([&] { audit.check(plan); }, testing::ThrowsMessage<std::runtime_error>(
+                                              mentions("layer 7 quantized only 0 values")));
   EXPECT_THAT(audit.warnings(plan), testing::Contains(mentions("Overflow in layer 7")));
 }
 

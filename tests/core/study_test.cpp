@@ -162,7 +162,7 @@ TEST(Format1, AGpuProfileOpens) {
 
 TEST(Format1, ACaptureOpens) {
   const Capture read = read_capture(kFormats / "capture-1.safetensors");
-  EXPECT_EQ(heads_text(read.shape.layers[CacheSlot{1}]), "6 heads on 2 KV heads of size 32");
+  EXPECT_EQ(heads_text(read.shape.layers[CacheSlot{1}]), "6 query heads and 2 KV heads of size 32");
   EXPECT_EQ(read.token_ids.size(), 8);
   EXPECT_EQ(read.layers[CacheSlot{1}].rope.key.pairs(), 16);
   EXPECT_THAT(read.layers[CacheSlot{1}].query_positions, testing::ElementsAre(5, 7));

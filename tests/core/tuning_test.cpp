@@ -117,7 +117,7 @@ TEST(SearchSpace, ATunedLayerCanBeGivenAnotherLayersCodecByHand) {
   const Plan plan =
       resolve(with_codec(space.preset({0, {0, 0}}), Side::key, codec("centred5")), space.shape());
   EXPECT_THAT(plan.fit_errors, testing::IsEmpty());
-  EXPECT_THAT(plan.warnings, ElementsAre(mentions("keys of layer 0", "calibrate again")));
+  EXPECT_THAT(plan.warnings, ElementsAre(mentions("keys in layer 0", "Calibrate again")));
   EXPECT_TRUE(plan.layers[CacheSlot{1}].calibrations.key &&
               !plan.layers[CacheSlot{0}].calibrations.key);
 }
@@ -133,8 +133,9 @@ TEST(SearchSpace, EachPlanKnowsItsModelThroughAPatchAndAsTheNearestPlan) {
   EXPECT_TRUE(patched.starts_with("# mine"));
   for (const Preset& carried :
        {parse_preset(patched, "saved", {}), nearest_preset(tuned, other, kVllm, {}).value()}) {
-    EXPECT_THAT(resolve(carried, other).warnings,
-                ElementsAre(mentions("tuned for synthetic (6 layers", "this is larger (8 layers")));
+    EXPECT_THAT(
+        resolve(carried, other).warnings,
+        ElementsAre(mentions("tuned for synthetic (6 layers", "this model is larger (8 layers")));
     EXPECT_THAT(resolve(carried, space.shape()).warnings,
                 testing::Not(testing::Contains(mentions("tuned for"))));
   }

@@ -98,7 +98,7 @@ TEST_F(WorkbenchTest, NothingIsMeasuredOrSavedFromACaptureThatWasCutShort) {
 
   const ErrorRequest request = errors(*workbench, "key: q4_0");
   EXPECT_THAT(input_error([&] { workbench->run(request); }),
-              mentions(file.string(), "cut it short"));
+              mentions(file.string(), "changed or truncated"));
   EXPECT_EQ(workbench->find(request), nullptr);
   EXPECT_THAT(input_error([&] { workbench->save_capture(saved); }), mentions(file.string()));
   EXPECT_EQ(map_file(saved.path()).bytes, before);

@@ -57,9 +57,9 @@ def test_scales_cover_every_text_and_judge_another(cli, model, tmp_path, device)
 
     assert result(texts[2])["layers"][5]["key_scales"]["origin"] == "calibrated"
     assert (
-        "b.txt (162 tokens), and judged on this separate text" in result(texts[2])["calibration"][0]
+        "b.txt (162 tokens), and scored on this separate text" in result(texts[2])["calibration"][0]
     )
-    assert "saw this very text" in result(texts[1])["calibration"][0]
+    assert "was made on this same text" in result(texts[1])["calibration"][0]
     assert "overwrite an input" in cli.refusal(
         "calibrate", model, *choice, "--text", texts[0], "-o", texts[0]
     )
@@ -85,7 +85,7 @@ def test_a_calibration_knows_its_model_by_the_weights(cli, model, tmp_path):
         cli("capture", folder, "--tokens", 50, "-o", capture)
         cli("study", folder, "--preset", "fp8", "--tokens", 50, "-o", study)
         for used_on in (folder, folder / "config.json", capture, study):
-            assert ("this is final with different weights" in warnings(used_on)) == differs
+            assert ("this model is final, with different weights" in warnings(used_on)) == differs
             assert ("calibration was made on" in warnings(used_on)) == differs
 
     # Without weights that can be read, the shape decides.
@@ -117,7 +117,7 @@ def test_a_checkpoints_scales_are_loaded_and_labelled(cli, model, tmp_path):
     refusal = cli.refusal(
         "calibrate", model, "--preset", "int8_head", "--from-checkpoint", "-o", preset
     )
-    assert "its scales are for fp8_tensor" in refusal
+    assert "its scales are for 8-bit fp8_e4m3" in refusal
 
     # The checkpoint is a preset itself, and vLLM would apply it unless told to skip every layer.
     assert (

@@ -82,8 +82,8 @@ def test_a_missing_or_truncated_shard_is_named(cli, capture, tmp_path):
     [
         ("mlp.up_proj.weight", torch.zeros(70, 47), "[70, 47], but config.json implies [70, 48]"),
         ("mlp.up_proj.weight", torch.full((70, 48), torch.nan), "NaN"),
-        ("mlp.up_proj.weight", torch.zeros(70, 48, dtype=torch.int8), "its type is I8"),
-        ("self_attn.q_norm.weight", torch.ones(8), "has no use for it"),
+        ("mlp.up_proj.weight", torch.zeros(70, 48, dtype=torch.int8), "its dtype is I8"),
+        ("self_attn.q_norm.weight", torch.ones(8), "does not use it"),
     ],
 )
 def test_a_bad_tensor_is_named(cli, capture, tmp_path, name, tensor, problem):
@@ -111,13 +111,15 @@ def test_bad_token_ids_are_named(cli, capture, tmp_path):
         "capture", folder, *capture
     )
     capture[1].write_text(json.dumps([1] * 701))
-    assert "more than the 700 that the model takes" in cli.refusal("capture", folder, *capture)
+    assert "exceed the model's maximum context of 700" in cli.refusal("capture", folder, *capture)
 
 
 def test_a_hub_model_is_downloaded_once_and_then_found_offline(cli, tmp_path, hub_model):
     arguments = ["resolve", hub_model[0], "--preset", "fp8"]
     cache = {"HF_HUB_CACHE": str(tmp_path)}
-    assert "did not deliver config.json" in cli.refusal(*arguments, **cache, HF_HUB_OFFLINE="1")
+    assert "config.json could not be downloaded" in cli.refusal(
+        *arguments, **cache, HF_HUB_OFFLINE="1"
+    )
     assert cli.attempt(*arguments, **cache).returncode == 0
     assert not list(tmp_path.glob("*/snapshots/*/*.safetensors"))
     assert cli.attempt(*arguments, **cache, HF_HUB_OFFLINE="1").returncode == 0

@@ -206,7 +206,7 @@ def test_bench_refuses_shapes_that_do_not_fit(cli):
     ("arguments", "message"),
     [
         (["--preset", "turboquant"], "no such built-in preset"),
-        (["--preset", "fp8", "--ignore", "re:("], "--ignore: 're:(': broken regex at character 1"),
+        (["--preset", "fp8", "--ignore", "re:("], "--ignore: 're:(': invalid regex at character 1"),
         (["--preset", "fp8", "--context", "0"], "--context"),
         (["--preset", "fp8", "--preset", "none"], "--preset"),
         ([], "--preset is required"),

@@ -93,4 +93,4 @@ def test_a_profile_of_ones_own(cli, sample_capture, tmp_path):
     found = cli.json(*arguments, "none")["results"][0]
     assert found["attention_seconds"] == pytest.approx(found["cache_bytes"] / 100e9, rel=1e-2)
     assert "Nothing here is measured" in cli(*arguments, "q4_0")
-    assert "no matrix rate for int8" in cli.refusal(*arguments, "int8_attention")
+    assert "no tensor-core throughput for int8" in cli.refusal(*arguments, "int8_attention")

@@ -188,7 +188,7 @@ def test_a_lossy_plan_that_changes_nothing_is_an_error(cli, model, tmp_path):
         "evaluate", model, "--preset", "q4_0", "--ignore", "0-1,3-7", "--tokens", 64
     )
     assert (result.returncode, result.stdout) == (1, "")
-    assert "8192 values were quantized, yet no prediction changed" in result.stderr
+    assert "8192 values were quantized, but no prediction changed" in result.stderr
 
 
 def test_an_overflow_is_named_and_passes_every_limit(cli, model, device):
@@ -228,7 +228,7 @@ def test_no_codec_is_judged_on_the_tokens_that_it_was_fitted_on(
     saved = tmp_path / "saved.yaml"
     cli("calibrate", model, "--preset", "lens4", "--tokens", 100, "-o", saved)
     assert fit_of(saved, "--text", sample_text, "--tokens", 300)[0] == 100
-    assert "set aside" in fit_of(saved, "--text", sample_text, "--tokens", 150)[1]
+    assert "was not used" in fit_of(saved, "--text", sample_text, "--tokens", 150)[1]
 
     (model / "tokenizer.json").unlink()
     (result,) = evaluate(model, "lens4")
@@ -266,7 +266,7 @@ def test_the_calibration_text_is_left_out_wherever_it_lies(
         assert result["judged_from"] == judged[0]
         assert result["kl_mean"] == pytest.approx(np.array(result["kl_by_position"])[judged].mean())
         assert len(result["calibration"]) == (2 if left_out else 1)
-    assert "set aside" in evaluate(model, saved, ids=fitted[25:110])[0]["calibration"][0]
+    assert "was not used" in evaluate(model, saved, ids=fitted[25:110])[0]["calibration"][0]
 
 
 def test_the_built_in_calibration_text_is_never_one_that_the_text_quotes(

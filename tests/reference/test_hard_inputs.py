@@ -43,16 +43,22 @@ def study(text):
 
 
 CAPTURES = {
-    "may have 100000000 at most": lambda: struct.pack("<Q", 1 << 40) + b"{}",
-    "4194304 values at most": lambda: safetensors(b'{"a":[' + b"{}," * 30_000_000 + b"0]}"),
+    "the limit is 100000000": lambda: struct.pack("<Q", 1 << 40) + b"{}",
+    "too many values; the limit is 4194304": lambda: safetensors(
+        b'{"a":[' + b"{}," * 30_000_000 + b"0]}"
+    ),
     "nested more than 64": lambda: safetensors(b'{"a":' + b"[" * 90_000_000),
-    "262144 tensors at most": lambda: safetensors({i: entry([0]) for i in range(262_145)}),
-    "8 axes at most": lambda: safetensors({"n" * 1_000_000: entry([1] * 1_000_000)}),
+    "too many tensors; the limit is 262144": lambda: safetensors(
+        {i: entry([0]) for i in range(262_145)}
+    ),
+    "too many dimensions; the limit is 8": lambda: safetensors(
+        {"n" * 1_000_000: entry([1] * 1_000_000)}
+    ),
     "overlaps": lambda: safetensors({i: entry([1024], 4096) for i in range(9)}, bytes(4096)),
     "N below 4096": lambda: safetensors({"layers.4096.key": entry([0])}),
     "each size must be": lambda: safetensors({"layers.0.key": entry([0, 1 << 40, 64])}),
     "model.name: missing": lambda: study(b"{}"),
-    "values at most": lambda: study(b"[" + b"0," * 40_000_000 + b"0]"),
+    "too many values": lambda: study(b"[" + b"0," * 40_000_000 + b"0]"),
 }
 
 
@@ -68,19 +74,19 @@ def laughs(leaf):
 
 
 PRESETS = {
-    "16 MiB at most": lambda: "#" * (17 << 20),
+    "limit of 16 MiB": lambda: "#" * (17 << 20),
     "1048576 values": lambda: "ignore: [" + "1," * 7_000_000 + "1]",
-    "aliases spelled out": lambda: laughs("x"),
-    "32 MiB at most": lambda: laughs("x" * 1_000_000),
-    "nested 32 deep": lambda: "ignore: &loop [*loop]",
+    "with aliases expanded": lambda: laughs("x"),
+    "values, 32 MiB": lambda: laughs("x" * 1_000_000),
+    "32 levels of nesting": lambda: "ignore: &loop [*loop]",
     "not valid YAML": lambda: "ignore: " + "[" * 500_000,
     "out of place": lambda: "---\n,",
     "too many documents": lambda: "---\n" * 100_000,
-    "16384 times at most": lambda: "ignore: '" + "1," * 20_000 + "'",
-    "256 patterns at most": lambda: "ignore:\n" + "- re:.*a\n" * 300,
-    "4096 bytes long at most": lambda: "ignore: re:" + "a" * 1_000_000,
+    "too many layer selectors; the limit is 16384": lambda: "ignore: '" + "1," * 20_000 + "'",
+    "too many patterns; the limit is 256": lambda: "ignore:\n" + "- re:.*a\n" * 300,
+    "limit of 4096 bytes": lambda: "ignore: re:" + "a" * 1_000_000,
     "match limit": lambda: "ignore: 're:(.*)*(.*)*\\d{9}'",
-    "names no layers": lambda: "ignore: [0-99999999999999999999]",
+    "is not a layer selector": lambda: "ignore: [0-99999999999999999999]",
 }
 
 
@@ -91,9 +97,9 @@ def test_presets(cli, sample_capture, tmp_path, message):
 
 
 RECIPES = {
-    "256 patterns at most": ["re:.*self_attn"] * 300,
-    "1024 patterns at most": ["re:.*mlp"] * 2000,
-    "4096 findings at most": ["typo"] * 200_000,
+    "too many patterns; the limit is 256": ["re:.*self_attn"] * 300,
+    "too many patterns; the limit is 1024": ["re:.*mlp"] * 2000,
+    "too many findings; the limit is 4096": ["typo"] * 200_000,
 }
 
 
@@ -128,9 +134,9 @@ def splitting(pattern, count=1):
 
 TOKENIZERS = {
     "times as long": doubling(16),
-    "16 steps at most": splitting("a", 100_000),
+    "too many steps; the limit is 16": splitting("a", 100_000),
     "match limit": splitting(r"([\s\S]*)*\d{30}"),
-    "65536 tokens at most": {"added_tokens": [{"id": 1, "content": "a"}] * 70_000},
+    "too many tokens; the limit is 65536": {"added_tokens": [{"id": 1, "content": "a"}] * 70_000},
 }
 
 
@@ -144,7 +150,7 @@ def test_tokenizers(cli, model, tmp_path, message):
 def test_tokens(cli, model, tmp_path):
     (tmp_path / "ids.json").write_text("[" + "1," * 2**24 + "1]")
     ids = ["--token-ids", tmp_path / "ids.json", "-o", tmp_path / "c.safetensors"]
-    assert "16777216 values at most" in capped(cli, "capture", model, *ids)
+    assert "too many values; the limit is 16777216" in capped(cli, "capture", model, *ids)
 
 
 def test_shards_stay_in_the_folder_but_for_the_hubs_links(cli, model, tmp_path):

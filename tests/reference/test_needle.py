@@ -27,7 +27,7 @@ def test_cells_that_the_baseline_fails_are_no_evidence(cli, model):
     report = cli.json("needle", model, "--preset", "none", "--lengths", "150,130")
     assert len(report["trials"]) == 60
     assert [cell["evidence"] for cell in report["results"][0]["cells"]] == [False] * 10
-    assert "fails 10 of 10 cells" in report["warnings"][0]
+    assert "fails in 10 of 10 cells" in report["warnings"][0]
     assert "nothing was quantized" in report["results"][0]["warnings"][0]
     for trial in report["trials"]:
         place = trial["prompt"].index(trial["number"]) / len(trial["prompt"])
@@ -71,10 +71,10 @@ def test_any_length_with_room_for_one_prompt_runs(cli, model):
     assert lengths(256) == [128, 256]
     for few in (1, 4, 50):
         message = cli.refusal(*command, few)
-        assert f"a length of {few} tokens" in message
-    least = int(re.search(r"the least that works is (\d+)", message)[1])
+        assert f"a prompt of {few} tokens" in message
+    least = int(re.search(r"the minimum length is (\d+)", message)[1])
     assert lengths(least) == [least]
-    assert f"a length of {least - 1} tokens" in cli.refusal(*command, least - 1)
+    assert f"a prompt of {least - 1} tokens" in cli.refusal(*command, least - 1)
 
 
 def test_a_calibration_that_saw_the_haystack_is_set_aside(cli, model, sample_text, tmp_path):
@@ -86,7 +86,7 @@ def test_a_calibration_that_saw_the_haystack_is_set_aside(cli, model, sample_tex
 
     cli("calibrate", model, "--preset", "fp8_head", "--tokens", 1000, "-o", tmp_path / "p.yaml")
     sample, numbers = sample_text.read_text(), " ".join(map(str, range(100)))
-    assert "set aside" in notes(sample[200:900])
+    assert "was not used" in notes(sample[200:900])
     assert "% of the prompts' tokens overlap" in notes(numbers + sample[200:270])
     assert notes(numbers) == "Calibrated on the model-written sample text (1000 tokens)."
 
@@ -95,7 +95,7 @@ def test_a_grid_that_cannot_be_run_is_refused(cli, model):
     def refusal(*flags):
         return cli.refusal("needle", model, "--preset", "fp8", *flags)
 
-    assert "more than the 2048" in refusal("--lengths", 4096)
-    assert "no room for a haystack" in refusal("--lengths", 50)
+    assert "maximum context of 2048" in refusal("--lengths", 4096)
+    assert "too short for the needle" in refusal("--lengths", 50)
     assert "10000" in refusal("--lengths", "200,300", "--repeats", 5000)
     refusal("--depths", 101)

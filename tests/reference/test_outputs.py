@@ -81,7 +81,9 @@ def test_an_input_is_never_the_output(cli, model, tmp_path):
     cli("export", model, "--preset", "q4_0", "--to", "kvlens", "-o", plan)
     assert "q4_0" in plan.read_text()
     plan.chmod(0o444)
-    assert "read-only" in cli.refusal("export", model, "--preset", "fp8", "--to", "kvlens", "-o", plan)
+    assert "read-only" in cli.refusal(
+        "export", model, "--preset", "fp8", "--to", "kvlens", "-o", plan
+    )
 
 
 @pytest.mark.skipif(not (BIN / "kvlens").exists(), reason="the window is not built")
@@ -100,7 +102,9 @@ def test_a_screenshot_replaces_only_a_picture(tmp_path):
 def test_a_full_disk_under_stdout_is_a_failure(cli, untokenized, form):
     with open("/dev/full", "w") as full:
         command = [cli.path, "resolve", untokenized, "--preset", "fp8", *form]
-        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+        result = subprocess.run(
+            command, stdout=full, stderr=subprocess.PIPE, text=True, check=False
+        )
     assert result.returncode == 1
     assert "stdout" in result.stderr
 
@@ -128,7 +132,7 @@ def test_a_file_cut_short_during_a_run_is_named(cli, model, tmp_path, victim):
         file.write_bytes(b"cut")
         message, output = process.stderr.read(), process.stdout.read()
     assert (process.returncode, output) == (2, "")
-    assert f"{file}: another program changed this file" in message
+    assert f"{file}: another program changed or truncated this file" in message
     assert not (tmp_path / "plan.yaml").exists()
 
 

@@ -146,7 +146,7 @@ def test_a_plan_tuned_for_one_model_warns_on_another(cli, model, arguments, tmp_
     ):
         result = cli.attempt(command, other, *plan, *flags)
         assert result.returncode == 0, result.stderr
-        assert re.search(r"tuned for model \(llama.*this is other \(gpt2", result.stderr)
+        assert re.search(r"tuned for model \(llama.*this model is other \(gpt2", result.stderr)
 
 
 def test_no_trial_or_plan_is_judged_by_a_calibration_that_saw_the_text(
@@ -160,7 +160,7 @@ def test_no_trial_or_plan_is_judged_by_a_calibration_that_saw_the_text(
     )
     assert fitted["sensitivities"] == fresh["sensitivities"]
     assert fitted["measured_kl"] == fresh["measured_kl"]
-    assert "calibrated on the text that judges" in " ".join(fitted["warnings"])
+    assert "the same text that this plan is scored on" in " ".join(fitted["warnings"])
 
 
 def test_pins_hold(cli, arguments):
@@ -204,7 +204,7 @@ def test_an_impossible_budget_names_the_nearest_that_is_possible(cli, arguments,
     arguments = [*arguments, *rest, "--trials", 20]
     output = arguments[arguments.index("-o") + 1]
     nearest = float(
-        re.search(r"nearest possible \w+ is (\S+)", cli.refusal(*arguments, flag, limit))[1]
+        re.search(r"smallest possible \w+ is (\S+)", cli.refusal(*arguments, flag, limit))[1]
     )
     assert not output.exists()
     cli(*arguments, flag, nearest)
@@ -229,10 +229,10 @@ def test_bad_requests_are_refused(cli, arguments, tmp_path):
     cli.refusal(*arguments, "--bits", 4, "--max-kl", 1)
     assert "LAYERS=PRESET" in cli.refusal(*arguments, "--bits", 4, "--pin", "3")
     vllm = [*arguments, "--bits", 12, "--target", "vllm"]
-    assert "no setting for kept tokens" in cli.refusal(*vllm, "--keep-last", 4)
-    assert "serves no quantized plan" in cli.refusal(*vllm, "--candidate", "lens4")
+    assert "no setting to keep the first or last" in cli.refusal(*vllm, "--keep-last", 4)
+    assert "cannot serve any quantized plan" in cli.refusal(*vllm, "--candidate", "lens4")
     long_kept = ["--bits", 4, "--keep-last", 40, "--context", 2048]
     assert "48 tokens would quantize only 8" in cli.refusal(*arguments, *long_kept)
     assert "overwrite an input" in cli.refusal(*arguments[:-1], tmp_path / "text", "--bits", 4)
     (tmp_path / "text").write_text("Too short.")
-    assert "this one has 10" in cli.refusal(*arguments, "--bits", 4)
+    assert "this text has 10" in cli.refusal(*arguments, "--bits", 4)

@@ -76,7 +76,8 @@ class EstimatesTest : public QObject {
     QVERIFY(driver.message("profile_fault").contains("memory_gib is missing"));
     driver.run_with_file("open_gpu_profile", write(driver, "mine.yaml", kProfile));
     QVERIFY(driver.settle());
-    QVERIFY(driver.message("estimate_remarks").contains("mine has no matrix rate for fp8"));
+    QVERIFY(
+        driver.message("estimate_remarks").contains("mine has no tensor-core throughput for fp8"));
     QVERIFY(cell(driver, 1, 5).startsWith("≈"));
     QCOMPARE(cell(driver, 2, 5), "–");
   }

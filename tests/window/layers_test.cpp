@@ -95,7 +95,7 @@ class LayersTest : public QObject {
     Driver driver;
     auto* ignore = driver.find<QLineEdit>("ignore");
     Driver::retype(ignore, "3-5, re:(");
-    QVERIFY(driver.message("ignore_fault").contains("broken regex"));
+    QVERIFY(driver.message("ignore_fault").contains("invalid regex"));
     QCOMPARE(driver.ignore_text(), "3-5, re:(");
     QCOMPARE(to_text(driver.session.document().preset().ignore), "3-5");
     driver.find<QAction>("save_preset")->trigger();

@@ -61,7 +61,7 @@ class ScalesTest : public QObject {
     QCOMPARE(origin(driver), "calibrated");
     QVERIFY(driver.find<QLabel>("fit_notes")
                 ->text()
-                .contains("quiet.safetensors (256 tokens), and judged on this separate text"));
+                .contains("quiet.safetensors (256 tokens), and scored on this separate text"));
     const Map& clipped = driver.find<HeatMap>("clipped_map")->map();
     QCOMPARE(clipped.rows, 3);
     QVERIFY(clipped.at(9, 2) > 1);

@@ -74,7 +74,7 @@ class StudyTest : public QObject {
 
     Driver::retype(driver.find<QSpinBox>("bits", "key_codec"), "3\n");
     QTRY_VERIFY(driver.find<QPushButton>("resume")->isVisible());
-    QVERIFY(driver.find<QPushButton>("resume")->text().contains("the study has none"));
+    QVERIFY(driver.find<QPushButton>("resume")->text().contains("the study has no results"));
     driver.find<QAction>("save_study")->trigger();
     QVERIFY(driver.settle());
     driver.run_with_file("open", file);
@@ -174,7 +174,8 @@ class StudyTest : public QObject {
     QVERIFY(driver.settle());
     QVERIFY(QFile::resize(file, 10'000));
     driver.add_preset("q4_0");
-    QVERIFY(driver.message("fault").contains(file + ": another program changed this file"));
+    QVERIFY(driver.message("fault").contains(file +
+                                             ": another program changed or truncated this file"));
 
     const QString saved = driver.folder.filePath("a.kvstudy");
     driver.run_with_file("save_results", saved);

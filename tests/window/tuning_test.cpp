@@ -17,7 +17,7 @@ class TuningTest : public QObject {
     Driver driver;
     driver.show_tab("quality");
     QVERIFY(driver.message("weights_notice")
-                .contains("SmolLM2-135M-Instruct, and a capture holds no weights"));
+                .contains("SmolLM2-135M-Instruct, but a capture holds no weights"));
     QVERIFY(!driver.find<FigureTable>("qualities")->isVisible());
     QTest::mouseClick(driver.find<QPushButton>("", "weights_notice"), Qt::LeftButton);
     QCOMPARE(driver.find<QLineEdit>("model_name")->text(), "HuggingFaceTB/SmolLM2-135M-Instruct");
@@ -112,7 +112,7 @@ class TuningTest : public QObject {
     Driver::choose(driver.find<QComboBox>("tune_codecs"), "the preset's codecs");
     Driver::choose(driver.find<QComboBox>("tune_engine"), "for vLLM");
     tune(driver);
-    QVERIFY(driver.message("tune_problem").contains("the nearest possible budget is 10.38 bits"));
+    QVERIFY(driver.message("tune_problem").contains("the smallest possible budget is 10.38 bits"));
     driver.find<QDoubleSpinBox>("tune_limit")->setValue(12);
     click(driver.find<Plot>("allocation"), 0, 4);
     QCOMPARE(driver.find<QLineEdit>("tune_pins")->text(), "4");
@@ -202,7 +202,7 @@ class TuningTest : public QObject {
     Driver::choose(driver.find<QComboBox>("tune_codecs"), "these codecs:");
     Driver::retype(driver.find<QLineEdit>("tune_candidates"), "q8_0, q9_0");
     tune(driver);
-    QVERIFY(driver.message("tune_problem").contains("'q9_0' is no codec"));
+    QVERIFY(driver.message("tune_problem").contains("'q9_0' is not a codec"));
     Driver::retype(driver.find<QLineEdit>("tune_candidates"), "q8_0, q4_0");
     driver.find<QDoubleSpinBox>("tune_limit")->setValue(13);
     driver.find<QSpinBox>("tune_trials")->setValue(20);

@@ -18,7 +18,7 @@ class ViewsTest : public QObject {
     driver.add_preset("A copy of the active preset");
     Driver::retype(driver.find<QSpinBox>("bits", "key_codec"), "3\n");
     QCOMPARE(driver.find<QLabel>("codec_size", "key_codec")->text(),
-             "3.25 bits a value, 26 bytes a vector");
+             "3.25 bits per value, 26 bytes per vector");
     QVERIFY(yaml(driver)->toPlainText().contains("bits: 3"));
 
     driver.show_tab("compare");
@@ -81,7 +81,7 @@ class ViewsTest : public QObject {
     auto* bits = driver.find<QSpinBox>("bits", "key_codec");
     QVERIFY(!driver.find<QSpinBox>("sign_seed", "key_codec")->isEnabled());
     Driver::choose(driver.find<QComboBox>("code", "key_codec"), "Integer");
-    QVERIFY(scale->findText("Largest magnitude") >= 0 && scale->findText("Vector norm") < 0);
+    QVERIFY(scale->findText("Absmax") >= 0 && scale->findText("Vector norm") < 0);
     QCOMPARE(bits->minimum(), 2);
     QVERIFY(!driver.find<QCheckBox>("norm_correction", "key_codec")->isEnabled());
     Driver::choose(driver.find<QComboBox>("rotation", "key_codec"), "Signs + Hadamard");
@@ -185,9 +185,9 @@ class ViewsTest : public QObject {
     QCOMPARE(names.contains("B, estimated"),
              profile_of_device(driver.session.device_name().toStdString()) != nullptr);
     QVERIFY(attend.series[1].low[0] <= attend.series[1].high[0]);
-    QCOMPARE(
-        driver.find<FigureTable>("latencies")->item(2, 6)->text(),
-        driver.session.compute().backend()->device() == Device::cuda ? "fused" : "decodes first");
+    QCOMPARE(driver.find<FigureTable>("latencies")->item(2, 6)->text(),
+             driver.session.compute().backend()->device() == Device::cuda ? "fused"
+                                                                          : "dequantizes first");
 
     // Unchecking a layer moves its share to bf16, and times nothing anew.
     const double before = attend.series[2].y[0];

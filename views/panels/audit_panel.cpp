@@ -53,7 +53,7 @@ void AuditPanel::present(const SourceFile& source, std::vector<Diagnostic> diagn
   diagnostics_ = std::move(diagnostics);
   title_->setText((source.format == "kvlens"
                        ? "The preset's YAML"
-                       : name_of(source.path) + ", read as a file for " + text(source.format)) +
+                       : name_of(source.path) + ", read as a config for " + text(source.format)) +
                   (diagnostics_.empty() ? ": no problems found." : ":"));
   for (const Diagnostic& diagnostic : diagnostics_) {
     const QString place =

@@ -19,7 +19,7 @@ const QStringList kCodeTitles{"None",     "Integer", "FP8 E4M3",   "Lloyd-Max", 
 const QStringList kScaleTitles{"None",
                                "Vector norm",
                                "Min-max",
-                               "Largest magnitude",
+                               "Absmax",
                                "Least squares",
                                "Min-max (KIVI, quanto)",
                                "KVTuner min-max",
@@ -141,7 +141,7 @@ void CodecForm::present(const Codec& codec, int dim, bool mixed) {
 
   const double bytes = block_size(codec, dim).bytes_per_token();
   size_->setText(
-      QString("%1 bits a value, %2 bytes a vector")
+      QString("%1 bits per value, %2 bytes per vector")
           .arg(8 * bytes / dim, 0, 'f', 2)
           .arg(bytes, 0, 'g', 4) +
       (mixed ? "\nThese layers have different codecs. An edit changes all of them." : ""));

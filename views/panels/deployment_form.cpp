@@ -53,7 +53,7 @@ void DeploymentForm::set_up_memory_fields() {
   weights_->setRange(0, 1e6);
   weights_->setSuffix(" GiB");
   weights_->setSpecialValueText("from the config");
-  weights_->setToolTip("The size of the weights on all GPUs together");
+  weights_->setToolTip("The total size of the weights on all GPUs");
   utilization_->setRange(0.01, 1);
   utilization_->setSingleStep(0.05);
   utilization_->setValue(Deployment().utilization);

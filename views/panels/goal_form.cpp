@@ -52,8 +52,9 @@ std::vector<BySide<Codec>> read_candidates(const QString& list, std::span<const 
       return item.compare(text(name.first), Qt::CaseInsensitive) == 0;
     });
     if (found == names.end()) {
-      throw InputError("Codecs: '{}' is no codec, built-in preset or letter of a compared preset.",
-                       item.toStdString());
+      throw InputError(
+          "Codecs: '{}' is not a codec, a built-in preset or the letter of a compared preset.",
+          item.toStdString());
     }
     candidates.push_back(found->second);
   }
@@ -69,14 +70,14 @@ GoalForm::GoalForm() {
   for (const Engine* engine : engines()) engine_->addItem("for " + text(engine->title));
   for (const BudgetField& field : kBudgetFields) kind_->addItem(field.title);
   limit_->setStepType(QAbstractSpinBox::AdaptiveDecimalStepType);
-  context_->setSpecialValueText("one trial's tokens");
+  context_->setSpecialValueText("the trial length");
   trials_->setRange(1, kMostTrials);
   trials_->setValue(kDefaultTrials);
   trials_->setSuffix(" trials");
   trials_->setKeyboardTracking(false);
   tokens_->setRange(kFewestTrialTokens, kMostTrialTokens);
   tokens_->setSingleStep(256);
-  dtype_->addItem("the default type");
+  dtype_->addItem("the default dtype");
   for (const DType dtype : kTrialTypes) dtype_->addItem(text(name_of(dtype)));
   candidates_->setPlaceholderText("q8_0, q4_0");
   pins_->setPlaceholderText("none");
@@ -101,21 +102,21 @@ void GoalForm::explain() {
       "Which codecs a layer may get. With the active preset's codecs, the search chooses only the "
       "layers to ignore.");
   candidates_->setToolTip(
-      "Codecs, built-in presets or the letters of compared presets, with commas");
+      "A comma-separated list of codecs, built-in presets or letters of compared presets");
   engine_->setToolTip(
-      "The engine that must be able to serve the plan. With none, the search uses KV Lens's own "
-      "codecs, which have the least error for their size but which no engine serves.");
+      "The engine that must be able to serve the plan. Without an engine, the search uses KV "
+      "Lens's own codecs. They have the lowest error for their size, but no engine serves them.");
   context_->setToolTip("The sequence length that the budget is for");
   trials_->setToolTip(
       "A trial runs the model with one layer's keys or values quantized. Each layer's keys and "
       "values get at least one.");
-  tokens_->setToolTip("The length of each trial. Changing it starts all measurements anew.");
+  tokens_->setToolTip("The length of each trial. Changing it restarts all measurements.");
   dtype_->setToolTip(
-      "The type that the model runs in. The default is the one that it was loaded in, but float16 "
-      "in place of float32 for a large model on a GPU.");
+      "The dtype to run the model in. The default is the dtype that it was loaded in, except that "
+      "a large model on a GPU uses float16 instead of float32.");
   pins_->setToolTip(
-      "Layers that stay as the active preset has them, such as 0, -1, 10-12. You can also click a "
-      "layer in the chart of bits per layer.");
+      "Layers that keep the active preset's codecs, such as 0, -1, 10-12. You can also click a "
+      "layer in the chart of bits by layer.");
 }
 
 void GoalForm::lay_out() {

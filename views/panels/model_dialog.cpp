@@ -84,18 +84,19 @@ void ModelDialog::set_up_fields() {
   text_->setPlaceholderText(
       "Type or paste text like your real traffic. If you leave it empty, a model-written sample is "
       "used.");
-  token_ids_->setPlaceholderText("A file with a JSON array of ids, in place of the text");
+  token_ids_->setPlaceholderText(
+      "A file with a JSON array of token ids, to use instead of the text");
   token_ids_->setClearButtonEnabled(true);
   connect(token_ids_, &QLineEdit::textChanged, this,
           [this](const QString& file) { text_->setEnabled(file.trimmed().isEmpty()); });
-  tokens_->setSpecialValueText("the default tokens");
+  tokens_->setSpecialValueText("the default length");
   tokens_->setToolTip(QString("The default is the first %1 tokens of a text, or all token ids.")
                           .arg(kDefaultTokens));
   queries_->setRange(0, kMaxTokens);
   queries_->setValue(kDefaultQueries);
   queries_->setToolTip("The attention metrics are measured at this many positions of the text");
   for (const DType dtype : kTypes) dtype_->addItem(text(name_of(dtype)));
-  dtype_->setToolTip("The type that the model runs in. A 16-bit type halves the capture's memory.");
+  dtype_->setToolTip("The dtype to run the model in. A 16-bit dtype halves the capture's memory.");
 }
 
 ModelRequest ModelDialog::request() const {
@@ -144,7 +145,8 @@ void ModelDialog::set_text(const std::string& content, const std::string& name) 
   text_->setPlainText(text(std::string_view(content).substr(0, kMostBytesShown)));
   if (content.size() > kMostBytesShown) {
     text_->appendPlainText("\n[All " + text(byte_size(std::ssize(content))) +
-                           " of the file are used. If you edit here, only the part shown is.]");
+                           " of the file will be used. If you edit this text, only the part shown "
+                           "here will be used.]");
   }
   text_->document()->setModified(false);
   error_notice_->set_message({});

@@ -35,13 +35,14 @@ std::vector<Number> read_list(const QLineEdit& box, const char* name, Number lea
 }  // namespace
 
 NeedleForm::NeedleForm() {
-  lengths_->setToolTip("The prompts' lengths in tokens, with commas, such as 1k, 4k, 16k");
+  lengths_->setToolTip("Comma-separated prompt lengths in tokens, such as 1k, 4k, 16k");
   depths_->setText(list_text(NeedleGrid().depths));
-  depths_->setToolTip("How far into the prompt the needle lies, in percent, with commas");
+  depths_->setToolTip("Comma-separated needle positions, in percent of the prompt");
   repeats_->setRange(0, kMostNeedleTrials);
   repeats_->setSpecialValueText("auto");
-  repeats_->setToolTip(QString("Trials for each length and depth. “auto” makes at least %1 in all.")
-                           .arg(kFewestNeedleTrials));
+  repeats_->setToolTip(
+      QString("Trials for each length and depth. “auto” gives at least %1 trials in total.")
+          .arg(kFewestNeedleTrials));
   setLayout(row_of({new QLabel("Lengths"), lengths_, new QLabel("Depths (%)"), depths_,
                     new QLabel("Repeats"), repeats_}));
   layout()->setContentsMargins(0, 0, 0, 0);

@@ -27,12 +27,12 @@ Welcome::Welcome() {
         "model</a> with your text, <a href='open'>open</a> or drop a file, or try everything on "
         "the "
         "sample below.",
-        "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads are worst. "
-        "Uncheck their layers on the left, or use <a href='tune'>Tune</a>.",
+        "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads have the most "
+        "error. Uncheck their layers on the left, or use <a href='tune'>Tune</a>.",
         "<b>2. Compare codecs</b><br>Add presets on the left or edit codecs on the right, then see "
         "<a href='compare'>Compare</a> and <a href='quality'>Quality</a>.",
-        "<b>3. Export</b><br><a href='export'>Write the settings</a> for your engine. You are "
-        "told if it cannot run your plan."}) {
+        "<b>3. Export</b><br><a href='export'>Write the settings</a> for your engine. KV Lens "
+        "warns you if the engine cannot serve your plan."}) {
     row->addWidget(paragraph(html), 1);
   }
   row->addWidget(close);

@@ -20,7 +20,7 @@ constexpr int kFewestLines = 13;  // with less room, the page rather scrolls
 Figure::Figure() : canvas_(new Canvas(this)) {
   setMinimumHeight(kFewestLines * fontMetrics().height());
   auto* menu = new QMenu(this);
-  named("copy_image", menu->addAction("&Copy the picture", this,
+  named("copy_image", menu->addAction("&Copy the image", this,
                                       [this] { QGuiApplication::clipboard()->setImage(image()); }));
   named("copy_data", menu->addAction("Copy the &data", this,
                                      [this] { QGuiApplication::clipboard()->setText(csv()); }));

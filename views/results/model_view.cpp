@@ -17,7 +17,7 @@ void ModelView::ask_for_weights(const QString& model, bool has_results) {
       model.isEmpty() ? ""
       : has_results
           ? "These results were saved with the study. To measure more, load " + model + "."
-          : "This tab runs " + model + ", and a capture holds no weights.",
+          : "This tab runs " + model + ", but a capture holds no weights.",
       "Load the model…");
   page_->setVisible(model.isEmpty() || has_results);
 }

@@ -29,7 +29,7 @@ class ScalesView : public ResultView {
   QLabel* notes_ = named("fit_notes", plain_label());
   QPushButton* calibrate_ = named("calibrate", new QPushButton("Calibrate on files…"));
   QPushButton* load_ = named("load_scales", new QPushButton("Load from a checkpoint…"));
-  QPushButton* forget_ = named("forget_scales", new QPushButton("Forget the saved calibration"));
+  QPushButton* forget_ = named("forget_scales", new QPushButton("Remove the saved calibration"));
   HeatMap* clipped_ = named("clipped_map", selecting(new HeatMap));
   HeatMap* flushed_ = named("flushed_map", selecting(new HeatMap));
   FigureTable* table_ = named("scale_table", new FigureTable(FigureTable::Sorting::on, 1));

@@ -147,7 +147,8 @@ void Session::refit(const QString& description, const CalibrationRequest& reques
       [this, description, asked = request.preset, index = document_.active()](const auto& result) {
         if (index >= document_.count() || document_.preset(index) != asked) {
           return emit calibration_changed(
-              "The preset changed meanwhile, so it was left as it is. Try again.");
+              "The preset was edited while this was running, so the new scales were not applied. "
+              "Try again.");
         }
         document_.activate(index);
         document_.edit_text(result.first, description, false);
@@ -170,7 +171,7 @@ void Session::load_scales(const QString& checkpoint_folder) {
 void Session::forget_calibration() {
   Preset bare = document_.preset();
   bare.calibrations.clear();
-  document_.edit(bare, "Forget the calibration", false);
+  document_.edit(bare, "Remove the calibration", false);
 }
 
 Subject Session::subject() const {

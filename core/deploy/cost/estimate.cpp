@@ -17,7 +17,7 @@ bool splits(const LayerShape& layer, int gpus) {
 ModelShape with_draft_layers(ModelShape shape) {
   const int count = shape.non_cache.value_or(NonCacheMemory()).draft_layers;
   if (count == 0)
-    throw InputError("{}: its config names no layers for multi-token prediction", shape.name);
+    throw InputError("{}: its config has no multi-token prediction layers", shape.name);
   const LayerShape last = shape.layers.back();
   for (int index = shape.layer_count; index < shape.layer_count + count; ++index) {
     LayerShape& draft = shape.layers.emplace_back(last);

@@ -57,16 +57,17 @@ std::string letters_and_digits(std::string_view text) {
 
 double GpuProfile::matrix_rate(OperandType type) const {
   if (const auto found = matrix_rates.find(type); found != matrix_rates.end()) return found->second;
-  throw InputError("the profile of {} has no matrix rate for {}, which this attention needs", title,
-                   spelling_of(type));
+  throw InputError(
+      "the profile of {} has no tensor-core throughput for {}, which this attention needs", title,
+      spelling_of(type));
 }
 
 GpuProfile parse_gpu_profile(const std::string& yaml, const std::string& origin) {
   const YamlEntry root = YamlEntry::parse(yaml, origin);
   if (!root.has("kvlens_gpu")) root.fail("not a GPU profile: it has no 'kvlens_gpu: 1'");
   if (const YamlEntry version = root.at("kvlens_gpu"); version.integer(1, INT32_MAX) > kVersion)
-    version.fail(
-        fmt::format("this profile is too new; update KV Lens, which reads version {}", kVersion));
+    version.fail(fmt::format(
+        "this profile is too new: this KV Lens reads up to version {}; update KV Lens", kVersion));
   const YamlEntry::Map found =
       root.members({"kvlens_gpu", "title", "device", "sources", "memory_gib", "bandwidth_gb_per_s",
                     "matrix_tops", "vector_tops", "compute_efficiency", "memory_efficiency",
@@ -123,8 +124,8 @@ GpuProfile load_gpu_profile(const std::string& name_or_path) {
   }
   if (std::error_code ignored; std::filesystem::exists(name_or_path, ignored))
     return parse_gpu_profile(read_text(name_or_path), name_or_path);
-  throw InputError("{}: no such file, and no such built-in GPU; those are {}", name_or_path,
-                   joined(names));
+  throw InputError("{}: no such file, and no such built-in GPU; the built-in GPUs are {}",
+                   name_or_path, joined(names));
 }
 
 const GpuProfile* profile_of_device(std::string_view device_name) {

@@ -95,7 +95,7 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Eng
   return setting_in_use && setting.family == 0
              ? fmt::format("{} is not {}, and {} takes one dtype for all layers",
                            pair_of(layer.codecs), setting.name, engine.title)
-             : fmt::format("{} is none of the settings that {} supports for this model",
+             : fmt::format("{} is not among the settings that {} supports for this model",
                            pair_of(layer.codecs), engine.title);
 }
 

@@ -180,8 +180,8 @@ Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options
   if (options.replaced && options.source && options.source->format == engine.name &&
       !is_source(options, output)) {
     prepared.notes.push_back(
-        fmt::format("{} kept its own other settings. None were copied from {}.", output.string(),
-                    options.source->path));
+        fmt::format("The other settings in {} were kept. None were copied from {}.",
+                    output.string(), options.source->path));
   }
   return prepared;
 }

@@ -18,8 +18,8 @@ struct Caution {
 };
 
 constexpr auto kCautions = std::to_array<Caution>({
-    {"The head size of {} is no power of two, so the Hadamard rotation mixes channels only within "
-     "smaller blocks.",
+    {"The head size of {} is not a power of two, so the Hadamard rotation mixes channels only "
+     "within smaller blocks.",
      [](const Codec& codec, int dim, Side side) {
        return rotation_of(codec) == Rotation::hadamard &&
               codec.transforms.get<Rotate>().block(dim, side) != dim;
@@ -29,8 +29,8 @@ constexpr auto kCautions = std::to_array<Caution>({
        return rotation_of(codec) == Rotation::ggml &&
               codec.transforms.get<Rotate>().block(dim, side) == 1;
      }},
-    {"The head size of {} is not a multiple of 32. llama.cpp refuses that; here the last block is "
-     "padded.",
+    {"The head size of {} is not a multiple of 32. llama.cpp refuses that. KV Lens pads the last "
+     "block.",
      [](const Codec& codec, int dim, Side) {
        return storage_of(codec.scale).ggml_blocks && dim % kGgmlBlock != 0;
      }},
@@ -46,7 +46,8 @@ std::string why_nothing_is_quantized(const Plan& plan, int64_t length) {
   if (std::ranges::none_of(plan.layers, &LayerPlan::quantized)) return "every layer is ignored";
   if (plan.keep.quantized(length).size() == 0)
     return fmt::format("keep.first and keep.last cover all {} tokens", length);
-  return fmt::format("all {} tokens still wait for their group, batch or delay", length);
+  return fmt::format("all {} tokens are still buffered, because of token_group, batch or delay",
+                     length);
 }
 
 }  // namespace

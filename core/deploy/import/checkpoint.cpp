@@ -25,8 +25,8 @@ void import_saved_recipe(const ImportJob& job) {
     if (!ignore || !modifier.arguments.find("kv_cache_scheme")) continue;
     llm_compressor::import_ignore({recipe, job.shape, saved, job.counts}, ignore->one_or_more(),
                                   false,
-                                  "The scales of such a layer were never set in this checkpoint. "
-                                  "vLLM uses them unless the layer is in its skip list.");
+                                  "This checkpoint never set the scales of ignored layers. vLLM "
+                                  "still uses those scales, unless the layer is in its skip list.");
   }
   std::ranges::move(saved.preset.ignore, std::back_inserter(job.preset().ignore));
   std::ranges::move(saved.diagnostics, std::back_inserter(job.result.diagnostics));

@@ -35,7 +35,7 @@ void check_room(const Backend& backend, const BenchmarkShape& shape) {
   for (const Workload workload : shape.attended())
     bytes = std::max(bytes, SyntheticLayer::bytes_for(layer, workload));
   if (const int64_t room = backend.memory_at_hand(); bytes > room) {
-    throw InputError("these shapes take {}, and {} has {} to spare; use fewer --tokens",
+    throw InputError("this benchmark needs {}, but {} has only {} available; use fewer --tokens",
                      byte_size(bytes), backend.device_name(), byte_size(room));
   }
 }
@@ -59,7 +59,7 @@ Benchmark run_benchmark(Backend& backend, std::span<const Preset> presets,
                         const BenchmarkShape& shape, const Progress& progress) {
   check_room(backend, shape);
   const Stopwatch stopwatch{backend, kSecondsPerRow, progress.stop};
-  progress.step("Timing a copy");
+  progress.step("Timing a memory copy");
   Benchmark benchmark{stopwatch.time_copy(), {}};
   int64_t done = 0;
   for (const Preset& preset : presets) {

@@ -122,9 +122,9 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
 
 std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, Workload workload,
                                                         const Progress& progress) {
-  if (!can_time()) return "the study does not have them";
+  if (!can_time()) return "they were not saved in the study";
   const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
-  if (bytes > backend_->memory_at_hand() / 4 * 3) return "too large for the free memory";
+  if (bytes > backend_->memory_at_hand() / 4 * 3) return "there is not enough free memory";
   const Workload least{1, LatencyRequest::contexts_on(backend_->device()).front()};
   if (workload <= least) return std::nullopt;
 

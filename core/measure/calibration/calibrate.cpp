@@ -30,8 +30,10 @@ void check_same_model(std::span<const CalibrationText> texts) {
   };
   for (const CalibrationText& text : texts) {
     if (!std::ranges::equal(text.capture.shape.layers, texts[0].capture.shape.layers, same_cache)) {
-      throw InputError("{} and {} differ in their layers or heads; calibrate on one model",
-                       texts[0].name, text.name);
+      throw InputError(
+          "{} and {} have different layers or heads; all calibration inputs must come from one "
+          "model",
+          texts[0].name, text.name);
     }
   }
 }
@@ -74,7 +76,7 @@ void check_calibratable(const Preset& preset) {
     }
   }
   throw InputError(
-      "{}: its codecs have nothing to calibrate; choose one with a static scale, such as "
+      "{}: its codecs have nothing to calibrate; choose a codec with a static scale, such as "
       "fp8_tensor",
       preset.name);
 }

@@ -66,7 +66,9 @@ const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& cod
     return made_[{side, codec}] = SharedCalibration(std::move(same));
   }
   if (text_.ids.empty())
-    throw InputError("there are too few tokens to both calibrate a codec and judge it");
+    throw InputError(
+        "there are too few tokens to calibrate a codec and still measure its error; use more "
+        "tokens");
   if (!capture_) capture_ = model_.capture(text_.ids, progress);
   Preset alone;
   alone.codecs[side] = codec;

@@ -36,7 +36,7 @@ std::vector<TextFingerprint> calibration_texts_of(const Plan& plan);
 /// Removes from the plan the calibrations that pass the test. Returns whether any did.
 bool skip_calibrations(Plan& plan, const std::function<bool(const Calibration&)>& saw_the_text);
 constexpr const char* kSkippedCalibrationNote =
-    "The saved calibration is set aside, as it saw this very text.";
+    "The saved calibration was not used, because it was made on this same text.";
 
 /// A sentence for each source of the calibrations that the plan's quantized layers use.
 std::vector<std::string> calibration_notes(const Plan& plan);

@@ -38,15 +38,16 @@ void warn_of_loss(const Analysis& analysis, std::vector<double> ScaleReport::*sh
       layers.push_back(layer.shape.index);
       if (*head <= most) continue;
       most = *head;
-      worst = fmt::format("head {} of layer {} loses {:.3g}%, and its scale is {}",
-                          head - (report.*shares).begin(), layer.shape.index, 100 * most,
-                          report.use.origin == FitOrigin::assumed  ? "the default of 1"
-                          : report.use.origin == FitOrigin::loaded ? "loaded"
-                                                                   : "calibrated");
+      worst =
+          fmt::format("head {} of layer {}, with {:.3g}% of its values affected. Its scale is {}",
+                      head - (report.*shares).begin(), layer.shape.index, 100 * most,
+                      report.use.origin == FitOrigin::assumed  ? "the default of 1"
+                      : report.use.origin == FitOrigin::loaded ? "loaded"
+                                                               : "calibrated");
     }
     if (!layers.empty())
-      warnings.push_back(
-          fmt::format("In {}, {}s are {}: {}.", layer_list(layers), name_of(side), loss, worst));
+      warnings.push_back(fmt::format("In {}, {}s are {}. The worst is {}.", layer_list(layers),
+                                     name_of(side), loss, worst));
   }
 }
 
@@ -66,10 +67,11 @@ std::string metric_title(Metric metric, const LayerShape& layer) {
 
 std::string_view metric_explanation(Metric metric) {
   constexpr std::array kExplanations{
-      "Squared error of a head's keys, relative to their energy (nmse)",
-      "Squared error of a head's values, relative to their energy (nmse)",
-      "KL from the exact attention weights to the quantized ones, in nats, averaged over queries",
-      "Squared error of a head's attention output, relative to its energy (nmse)"};
+      "Normalized mean squared error (NMSE) of a head's keys",
+      "Normalized mean squared error (NMSE) of a head's values",
+      "KL divergence from the unquantized attention weights to the quantized ones, in nats, "
+      "averaged over queries",
+      "Normalized mean squared error (NMSE) of a head's attention output"};
   return kExplanations[static_cast<size_t>(metric)];
 }
 

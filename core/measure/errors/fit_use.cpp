@@ -27,14 +27,15 @@ std::string describe(FitUse use, const LayerPlan& plan, Side side) {
   if (use.origin == FitOrigin::assumed) return "default scale of 1, neither loaded nor calibrated";
   if (use.origin == FitOrigin::capture) {
     return fmt::format(
-        "calibrated on this capture's first {} tokens, and judged on the rest{}", use.judged_from,
-        use.saved_fit_skipped ? "; the saved calibration is set aside, as it saw this very text"
-                              : "");
+        "calibrated on this capture's first {} tokens, and scored on the rest{}", use.judged_from,
+        use.saved_fit_skipped
+            ? "; the saved calibration was not used, because it was made on this same text"
+            : "");
   }
   const std::string& source = plan.calibrations[side]->source;
   if (use.origin == FitOrigin::loaded)
     return fmt::format("scales loaded from {}", source.empty() ? "the preset" : source);
-  return fmt::format("calibrated on {}, and judged on {}", source.empty() ? "another text" : source,
+  return fmt::format("calibrated on {}, and scored on {}", source.empty() ? "another text" : source,
                      use.judged_from == 0
                          ? "this separate text"
                          : fmt::format("the tokens after the first {}", use.judged_from));

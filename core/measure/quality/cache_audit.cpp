@@ -26,9 +26,9 @@ void CacheAudit::check(const Plan& plan) const {
   for (const CacheSlot slot : counted_.indices()) {
     // A sliding layer quantizes more than it holds at the end.
     if (counted_[slot] >= due_[slot]) continue;
-    throw std::runtime_error(fmt::format("{}: layer {} quantized {} values where the plan says {}",
-                                         plan.name, plan.layers[slot].shape.index, counted_[slot],
-                                         due_[slot]));
+    throw std::runtime_error(
+        fmt::format("{}: layer {} quantized only {} values, but the plan requires {}", plan.name,
+                    plan.layers[slot].shape.index, counted_[slot], due_[slot]));
   }
 }
 
@@ -36,8 +36,8 @@ std::vector<std::string> CacheAudit::warnings(const Plan& plan) const {
   std::vector<std::string> all = plan_warnings(plan, longest_run_);
   if (overflow_) {
     all.push_back(
-        fmt::format("Overflow in layer {}, KV head {}: the {} of token {} does not decode to "
-                    "finite numbers. Ignore the layer or keep the token.",
+        fmt::format("Overflow in layer {}, KV head {}: the {} of token {} decodes to infinity or "
+                    "NaN. Ignore this layer, or leave this token unquantized.",
                     overflow_->layer, overflow_->head, name_of(overflow_->side), overflow_->token));
   }
   return all;

@@ -38,7 +38,7 @@ std::span<const int64_t> tokens_to_search(const Passage& passage, TokenRange par
 std::string left_out_note(const Quality& quality, int64_t positions) {
   const std::vector<TokenRange>& ranges = quality.left_out;
   if (ranges.back().end == quality.judged_from)
-    return fmt::format("Judged on the tokens after the first {}.", quality.judged_from);
+    return fmt::format("Scored on the tokens after the first {}.", quality.judged_from);
   return fmt::format(
       "The figures leave out {} of {} tokens that overlap the calibration text, {} {} to {}.",
       tokens_in(ranges), positions,
@@ -63,12 +63,12 @@ Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Passage
       digests_(tokens_to_search(passage, part)) {
   const ModelShape& shape = model.shape();
   if (window > shape.context) {
-    throw InputError("{}: a window of {} tokens is longer than the {} that the model takes",
+    throw InputError("{}: a window of {} tokens is longer than the model's maximum context of {}",
                      shape.name, window, shape.context);
   }
   if (std::min(part.size(), window - passage.bos_prefix) < 2)
     throw InputError(
-        "a window needs at least two tokens of text, or attention has nothing to weigh");
+        "each window needs at least two tokens of text to measure the effect of the KV cache");
   for (const TokenRange source : passage.windows(part, window)) {
     windows_.push_back({source, passage.part(source)});
     positions_ += std::ssize(windows_.back().ids);
@@ -102,7 +102,9 @@ void Evaluator::leave_out_fitted_tokens(const Plan& calibrated, Quality& quality
   }
   if (quality.left_out.empty()) return;
   if (tokens_in(quality.left_out) >= positions_ - 1)
-    throw InputError("there are too few tokens to both calibrate a codec and judge it");
+    throw InputError(
+        "there are too few tokens to calibrate a codec and still measure its error; use more "
+        "tokens");
   if (quality.left_out.front().begin == 0) quality.judged_from = quality.left_out.front().end;
   quality.fit_notes.push_back(left_out_note(quality, positions_));
 }
@@ -180,9 +182,9 @@ Quality Evaluator::summary_of(Task task) const {
       quality.quantized_values > 0 || std::ranges::any_of(plan.layers, &LayerPlan::rounds_operands);
   if (is_lossy && std::ranges::max(quality.predictions.kl) == 0) {
     throw std::runtime_error(
-        fmt::format("{}: {} values were quantized, yet no prediction changed at all. That is no "
-                    "proof of a lossless codec: "
-                    "on this input the model makes no use of what the codec loses",
+        fmt::format("{}: {} values were quantized, but no prediction changed at all. This does not "
+                    "show that the codec is lossless: on this input, the model's output does not "
+                    "depend on what the codec loses",
                     plan.name, quality.quantized_values));
   }
   return std::move(quality);

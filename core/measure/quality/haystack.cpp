@@ -47,8 +47,8 @@ int64_t shortest_prompt(const Tokenizer& tokenizer) {
 
 NeedleGrid checked_grid(NeedleGrid grid, const ModelShape& shape, int64_t shortest) {
   if (shape.context < shortest + kAnswerTokens) {
-    throw InputError("{}: the model takes {} tokens, and the needle test needs {}", shape.name,
-                     shape.context, shortest + kAnswerTokens);
+    throw InputError("{}: the model's maximum context is {} tokens, but the needle test needs {}",
+                     shape.name, shape.context, shortest + kAnswerTokens);
   }
   if (!grid.lengths.empty() && grid.lengths == doubling_lengths(grid.lengths.back())) {
     const int64_t least = std::min(shortest, grid.lengths.back());
@@ -57,19 +57,21 @@ NeedleGrid checked_grid(NeedleGrid grid, const ModelShape& shape, int64_t shorte
   sort_unique(grid.lengths);
   sort_unique(grid.depths);
   const int64_t cells = std::ssize(grid.lengths) * std::ssize(grid.depths);
-  if (cells == 0) throw InputError("the grid needs a length and a depth");
+  if (cells == 0) throw InputError("the needle test needs at least one length and one depth");
   if (grid.lengths.front() < shortest) {
     throw InputError(
-        "a length of {} tokens leaves no room for a haystack beside the needle and the question; "
-        "the least that works is {}",
+        "a prompt of {} tokens is too short for the needle, the question and a haystack; the "
+        "minimum length is {}",
         grid.lengths.front(), shortest);
   }
   if (grid.repeats == 0) grid.repeats = static_cast<int>(ceil_div(kFewestNeedleTrials, cells));
   if (cells * grid.repeats > kMostNeedleTrials)
-    throw InputError("{} trials are more than the {} that a grid may have", cells * grid.repeats,
-                     kMostNeedleTrials);
+    throw InputError(
+        "the needle test would run {} trials, but the limit is {}; use fewer lengths, depths or "
+        "repeats",
+        cells * grid.repeats, kMostNeedleTrials);
   if (grid.lengths.back() > shape.context) {
-    throw InputError("{}: {} tokens are more than the {} that the model takes", shape.name,
+    throw InputError("{}: {} tokens exceed the model's maximum context of {}", shape.name,
                      grid.lengths.back(), shape.context);
   }
   return grid;

@@ -37,7 +37,8 @@ std::optional<std::string> kl_limit_failure(const Quality& quality, double limit
   });
   if (untested.empty()) return std::nullopt;
   return fmt::format(
-      "{} was not tested, as {} tokens are too few for its codecs to run in {}; give it more",
+      "{} was not tested, because {} tokens are too few for its codecs to run in {}; use more "
+      "tokens",
       plan.name, length, layer_list(untested));
 }
 

@@ -55,7 +55,7 @@ NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const H
     for (const NeedleTrial& trial : trials) prompts.push_back(trial.prompt);
     const std::vector<Continuation> continuations = model.generate(
         prompts, fitted, haystack.answer_tokens,
-        progress.renamed(fmt::format("Needles in {} tokens: {}", trials[0].length, plan.name)));
+        progress.renamed(fmt::format("Needle test at {} tokens: {}", trials[0].length, plan.name)));
     for (size_t i = 0; i < trials.size(); ++i) {
       score.answers.push_back(
           model.files().required_tokenizer("the needle test").bytes_of(continuations[i].tokens));
@@ -97,11 +97,13 @@ std::vector<std::string> NeedleResult::warnings() const {
   std::vector<std::string> all;
   if (const int blank = cells_without_evidence(); blank > 0)
     all.push_back(
-        fmt::format("The exact model fails {} of {} cells, which are no evidence about a codec.",
+        fmt::format("The unquantized model fails in {} of {} cells, so those cells are no evidence "
+                    "about a preset.",
                     blank, cells()));
   if (std::ssize(haystack.trials) < kFewestNeedleTrials)
-    all.push_back(fmt::format("With under {} trials, only a large difference can show.",
-                              kFewestNeedleTrials));
+    all.push_back(
+        fmt::format("With fewer than {} trials, the test can detect only large differences.",
+                    kFewestNeedleTrials));
   return all;
 }
 

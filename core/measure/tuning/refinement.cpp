@@ -146,9 +146,10 @@ Assignment Refiner::smallest_under(double kl_limit, Evaluator& last_judge) {
   const auto highest_kl = [&](const Assignment& assignment) {
     const Quality& quality = measure(assignment, "nearer to the limit");
     if (quality.kl_interval.high > kl_limit) return quality.kl_interval.high;
-    return std::max(quality.kl_interval.high,
-                    last_judge.evaluate(quality.plan, progress_.renamed("Checking the plan"))
-                        ->kl_interval.high);
+    return std::max(
+        quality.kl_interval.high,
+        last_judge.evaluate(quality.plan, progress_.renamed("Measuring the tuned plan"))
+            ->kl_interval.high);
   };
 
   // The points before `open` have failed, and `passing` is the smallest that has passed.

@@ -73,10 +73,12 @@ SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& 
     add(open_option_set(scope));
     return;
   }
-  if (keep_ != Keep()) throw InputError("{} has no setting for kept tokens", scope.engine->title);
+  if (keep_ != Keep())
+    throw InputError("{} has no setting to keep the first or last tokens unquantized",
+                     scope.engine->title);
   add_engine_option_sets(scope, calibrate);
   if (placements().empty()) {
-    throw InputError("{} serves no quantized plan on this model{}", scope.engine->title,
+    throw InputError("{} cannot serve any quantized plan for this model{}", scope.engine->title,
                      scope.base || !scope.candidates.empty() || !scope.pins.empty()
                          ? " with these codecs and pins"
                          : "");

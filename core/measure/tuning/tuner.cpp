@@ -59,18 +59,18 @@ int64_t byte_limit(const Goal& goal, const ModelShape& shape) {
 
 void check_reachable(const Goal& goal, const ModelShape& shape, const Frontier& frontier) {
   if (frontier.empty())
-    throw InputError("every plan of this search overflows in some layer; allow other codecs");
+    throw InputError("every plan in this search overflows in some layer; allow other codecs");
   const auto smallest = static_cast<double>(frontier.front().bytes);
   if (goal.budget.kind == Budget::Kind::kl || frontier.front().bytes <= byte_limit(goal, shape))
     return;
   const bool in_bits = goal.budget.kind == Budget::Kind::bits;
   throw InputError(
-      "no plan{}{} fits {:g} {unit} at {} tokens; the nearest possible budget is {:.4g} {unit}",
+      "no plan{}{} fits in {:g} {unit} at {} tokens; the smallest possible budget is {:.4g} {unit}",
       goal.scope.engine != nullptr ? fmt::format(" that {} serves", goal.scope.engine->title) : "",
       goal.scope.pins.empty() ? "" : " with these pins", goal.budget.limit, goal.context,
       rounded_up(in_bits ? 8 * smallest / static_cast<double>(values_in(shape, goal.context))
                          : smallest / kGibibyte),
-      fmt::arg("unit", in_bits ? "bits a value" : "GiB"));
+      fmt::arg("unit", in_bits ? "bits per value" : "GiB"));
 }
 
 /// A codec that has next to nothing to do in the trials would seem to cost nothing.
@@ -82,8 +82,8 @@ void check_trials_quantize(const SearchSpace& space, int64_t window, int64_t con
     if (4 * quantized >= window || footprint(layer, space.keep(), context).quantized_values == 0)
       continue;
     throw InputError(
-        "with {} and these kept tokens, a trial of {} tokens would quantize only {}; give the "
-        "trials more tokens",
+        "with {} and the tokens that stay unquantized, a trial of {} tokens would quantize only {} "
+        "of them; use more tokens per trial",
         label_of(placement.codec), window, quantized);
   }
 }
@@ -101,8 +101,8 @@ TextSplit TextSplit::of(const Passage& passage, int64_t tokens) {
   const int64_t trials = std::min(tokens, passage.size() / 3);
   if (trials < kFewestTrialTokens) {
     throw InputError(
-        "tuning needs at least {} tokens for its trials, and a text of three times as many; this "
-        "one has {}",
+        "tuning needs at least {} tokens per trial, and a text three times that long; this text "
+        "has {} tokens",
         kFewestTrialTokens, passage.size());
   }
   const int64_t rest = std::min(trials * std::max<int64_t>(kTokensForPlans / trials, 1),
@@ -125,32 +125,34 @@ std::vector<std::string> Tuning::warnings() const {
   std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();
   if (chosen && std::ranges::count(chosen->quality->fit_notes, kSkippedCalibrationNote) > 0) {
     all.emplace_back(
-        "The preset was calibrated on the text that judges this plan, so the KL was measured with "
-        "another calibration. Tune on a different text to measure the saved one.");
+        "The preset was calibrated on the same text that this plan is scored on, so the KL was "
+        "measured with another calibration. To measure the saved calibration, tune on a different "
+        "text.");
   }
   if (split.is_cut_short) {
     all.push_back(
-        fmt::format("The text is short, so the trials have only {} tokens; the rest is held out.",
+        fmt::format("The text is short, so the trials have only {} tokens. The rest is held out.",
                     split.trials.size()));
   }
   if (goal.scope.base &&
       std::ranges::any_of(resolve(*goal.scope.base, space->shape()).layers,
                           [](const LayerPlan& layer) { return layer.arithmetic.is_lossy(); }))
     all.emplace_back(
-        "Only the cache is tuned; the plan leaves out the preset's rounding of queries and "
-        "probabilities.");
+        "Only the cache is tuned. The tuned plan does not quantize queries and softmax "
+        "probabilities, although the preset does.");
   if (goal.budget.kind == Budget::Kind::kl && goal.context > split.trials.size()) {
-    all.push_back(fmt::format(
-        "KL was measured at {} tokens, and is often higher at {}; check it there with `evaluate`.",
-        split.trials.size(), goal.context));
+    all.push_back(
+        fmt::format("KL was measured at {} tokens, and is often higher at {}. Check it at that "
+                    "length with `evaluate`.",
+                    split.trials.size(), goal.context));
   }
   const auto drowned = std::ranges::count_if(sensitivities.entries, [&](const auto& entry) {
     return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.slot);
   });
   if (2 * drowned > trials)
     all.push_back(
-        fmt::format("{} of {} trials lie near the noise floor; a wider type for the model would "
-                    "tell them apart better.",
+        fmt::format("{} of {} trials are near the noise floor, so their ranking is unreliable. "
+                    "Running the model in a more precise dtype lowers the floor.",
                     drowned, trials));
   return all;
 }
@@ -263,14 +265,14 @@ void Tuner::refine(Tuning& tuning, const Progress& progress) {
   preset.description = fmt::format("Tuned for {} on {}.", space.shape().name, text_name_);
   const Plan plan = resolve(preset, space.shape());
   tuning.refinements = refiner.history();
-  tuning.chosen = {preset, measure(plan, progress.renamed("Checking the plan"))};
+  tuning.chosen = {preset, measure(plan, progress.renamed("Measuring the tuned plan"))};
 
   if (limits_kl) {
     const double high = std::max(tuning.chosen->quality->kl_interval.high,
                                  refinement_.evaluate(plan, progress)->kl_interval.high);
     if (high > goal.budget.limit) {
       throw InputError(
-          "no plan of this search stays under a KL of {:g}; the nearest possible limit is {:.4g}",
+          "no plan in this search stays under a KL of {:g}; the smallest possible limit is {:.4g}",
           goal.budget.limit, rounded_up(high));
     }
   }
@@ -297,7 +299,8 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
   for (size_t first = 0; first < pending.size(); first += runner_.batch_size()) {
     runner_.run_trials(
         std::span(pending).subspan(first, std::min(runner_.batch_size(), pending.size() - first)),
-        plan_of, progress.within("Trying each layer", tuning.trials_done, tuning.trials));
+        plan_of,
+        progress.within("Running a trial for each layer", tuning.trials_done, tuning.trials));
     update_progress(tuning);
     reach(Tuning::Stage::trying);
   }

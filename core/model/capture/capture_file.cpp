@@ -31,14 +31,15 @@ std::map<LayerIndex, LayerTensors> group_by_layer(const Safetensors& file,
                               kMaxLayers));
     }
     if (!layers[static_cast<LayerIndex>(*index)].emplace(part, tensor).second) {
-      tensor.fail("another name already gave this layer that tensor");
+      tensor.fail("this is a duplicate: the file has the same layer's tensor under another name");
     }
   }
   if (layers.empty() && file.metadata.contains("kvlens_study"))
     throw InputError("{}: this study has only results, and no keys or values", origin);
   if (layers.empty()) {
-    throw InputError("{}: not a capture: it has no layers.N.key; for a model, give its folder",
-                     origin);
+    throw InputError(
+        "{}: not a capture: it has no tensor named layers.N.key; to open a model, give its folder",
+        origin);
   }
   return layers;
 }
@@ -91,8 +92,10 @@ Tensor head_tensor(const StoredTensor& stored) {
   }
   if (std::ranges::min(shape) < 1 || shape[0] > kMaxHeads || shape[1] > kMaxTokens ||
       shape[2] > kMaxHeadDim) {
-    stored.fail(fmt::format("its shape is {}; each size must be from 1 to [{}, {}, {}]",
-                            shape_text(shape), kMaxHeads, kMaxTokens, kMaxHeadDim));
+    stored.fail(
+        fmt::format("its shape is {}; each size must be at least 1, and the largest supported "
+                    "shape is [{}, {}, {}]",
+                    shape_text(shape), kMaxHeads, kMaxTokens, kMaxHeadDim));
   }
   return float_tensor(stored, {shape[0], shape[1], shape[2]});
 }
@@ -123,20 +126,20 @@ CapturedLayer read_layer(LayerIndex index, const LayerTensors& tensors, bool is_
   };
   const Extent keys = layer.cache.key.extent;
   if (layer.cache.value.extent != Extent{keys.heads, keys.tokens, layer.cache.value.extent.dim}) {
-    mismatch("value", "they need the same heads and tokens");
+    mismatch("value", "both must have the same number of heads and tokens");
   }
   if (!tensors.contains("query")) return layer;
 
   layer.queries = head_tensor(tensors.at("query"));
   const Extent queries = layer.queries.extent;
   if (is_mla && queries.dim != keys.dim + layer.cache.value.extent.dim)
-    mismatch("query", "in MLA it needs the dim of the key and the value together");
+    mismatch("query", "with MLA, its dim must be the sum of the key's and the value's");
   if (queries.heads % keys.heads != 0 || (!is_mla && queries.dim != keys.dim)) {
-    mismatch("query", "it needs the same dim, and a multiple of the heads");
+    mismatch("query", "it must have the key's dim, and a multiple of the key's heads");
   }
   if (const auto sinks = tensors.find("sinks"); sinks != tensors.end()) {
     if (sinks->second.shape != std::vector{queries.heads}) {
-      mismatch("sinks", "it needs one number for each query head");
+      mismatch("sinks", "it must have one number for each query head");
     }
     const Tensor values = float_tensor(sinks->second, {queries.heads, 1, 1});
     for (int64_t head = 0; head < queries.heads; ++head)
@@ -150,7 +153,8 @@ void place_queries(CapturedLayer& layer, const StoredTensor& queries, const Safe
   const auto given = file.tensors.find("query_positions");
   if (given == file.tensors.end()) {
     if (count > layer.tokens()) {
-      queries.fail(fmt::format("{} queries are more than its {} tokens", count, layer.tokens()));
+      queries.fail(fmt::format("it has {} queries, but the layer has only {} tokens", count,
+                               layer.tokens()));
     }
     layer.query_positions.resize(count);
     std::iota(layer.query_positions.begin(), layer.query_positions.end(), layer.tokens() - count);
@@ -158,7 +162,7 @@ void place_queries(CapturedLayer& layer, const StoredTensor& queries, const Safe
   }
   layer.query_positions = integer_list(given->second);
   if (std::ssize(layer.query_positions) != count) {
-    given->second.fail(fmt::format("{} positions, but {} has {} queries",
+    given->second.fail(fmt::format("it has {} positions, but {} has {} queries",
                                    layer.query_positions.size(), queries.name, count));
   }
   const TokenRange held{layer.first_token, layer.first_token + layer.tokens()};
@@ -240,8 +244,8 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
   if (const auto ids = content.tensors.find("token_ids"); ids != content.tensors.end()) {
     capture.token_ids = integer_list(ids->second);
     if (std::ssize(capture.token_ids) != capture.tokens) {
-      ids->second.fail(
-          fmt::format("{} ids for {} tokens", capture.token_ids.size(), capture.tokens));
+      ids->second.fail(fmt::format("it has {} ids, but the capture has {} tokens",
+                                   capture.token_ids.size(), capture.tokens));
     }
   }
   apply_capture_metadata(metadata, capture);

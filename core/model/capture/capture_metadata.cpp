@@ -33,7 +33,7 @@ void apply_mla(const Json& entry, LayerShape& shape) {
     return entry.dump() == "true" ? 0 : static_cast<int>(entry[key].integer(1, kMaxHeadDim));
   };
   shape.mla = {size("key_dim"), size("value_dim")};
-  if (shape.kv_heads != 1) entry.fail("an MLA layer has one KV head");
+  if (shape.kv_heads != 1) entry.fail("an MLA layer must have exactly one KV head");
 }
 
 /// A config of another family tells nothing.
@@ -56,7 +56,8 @@ void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
     if (key == "module") {
       shape.module_name = value.text(shape.module_name);
       if (shape.module_name.size() > kLongestModuleName)
-        value.fail(fmt::format("a name may be {} bytes long at most", kLongestModuleName));
+        value.fail(
+            fmt::format("this name is longer than the limit of {} bytes", kLongestModuleName));
     } else if (key == "scale") {
       shape.attention.scale = static_cast<float>(value.positive(shape.attention.scale));
     } else if (key == "window") {
@@ -66,7 +67,8 @@ void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
     } else if (key == "rope") {
       layer.rope[shape.rotated_side()] = read_captured_rope(value);
     } else if (key != "index" && key != "mla") {
-      value.fail("unknown key; a layer has index, module, scale, window, cap, rope and mla");
+      value.fail(
+          "unknown key; the keys of a layer are index, module, scale, window, cap, rope and mla");
     }
   }
 }
@@ -76,8 +78,10 @@ void apply_layer(const Json& entry, LayerShape& shape, CapturedLayer& layer) {
 void check_capture_version(const Json& metadata) {
   const int64_t version = metadata["version"].integer(1, std::numeric_limits<int>::max(), kVersion);
   if (version > kVersion) {
-    metadata["version"].fail(fmt::format(
-        "this capture has format {}; update KV Lens, which reads {}", version, kVersion));
+    metadata["version"].fail(
+        fmt::format("this capture has format version {}, but this KV Lens reads up to version {}; "
+                    "update KV Lens",
+                    version, kVersion));
   }
 }
 
@@ -85,7 +89,7 @@ std::set<LayerIndex> mla_layers(const Json& metadata) {
   std::set<LayerIndex> marked;
   if (!metadata["layers"].is_set()) return marked;
   if (metadata["layers"].size() > kMaxLayers)
-    metadata["layers"].fail(fmt::format("there may be {} at most", kMaxLayers));
+    metadata["layers"].fail(fmt::format("there are too many layers; the limit is {}", kMaxLayers));
   for (const Json& entry : metadata["layers"].items()) {
     if (entry["mla"].is_on()) marked.insert(layer_index_in(entry));
   }

@@ -97,7 +97,8 @@ int head_size(const Json& setting, std::optional<int> fallback = {}) {
 void set_kv_heads(const Json& setting, LayerShape& layer) {
   layer.kv_heads = static_cast<int>(setting.integer(1, kMaxHeads, layer.kv_heads));
   if (layer.heads % layer.kv_heads != 0)
-    setting.fail(fmt::format("{} does not divide {} heads", layer.kv_heads, layer.heads));
+    setting.fail(fmt::format("{} KV heads do not evenly divide {} query heads", layer.kv_heads,
+                             layer.heads));
 }
 
 /// transformers saves as `per_layer_config` what Gemma 4's own config says of all full layers.
@@ -131,8 +132,8 @@ void set_heads(const TextConfig& config, LayerShape& layer) {
   set_kv_heads(config["num_key_value_heads"], layer);
   const int dim = head_size(config["head_dim"], static_cast<int>(config.hidden() / layer.heads));
   if (dim < 1 || dim > kMaxHeadDim) {
-    config[config.architecture().keys.hidden].fail(
-        fmt::format("this gives head size {}; 1 to {} is supported", dim, kMaxHeadDim));
+    config[config.architecture().keys.hidden].fail(fmt::format(
+        "this gives head size {}, but the supported range is 1 to {}", dim, kMaxHeadDim));
   }
   layer.dim = {dim, head_size(config["v_head_dim"], dim)};
   if (heads == Heads::wider_if_full) widen_if_full(config, layer);

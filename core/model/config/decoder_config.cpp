@@ -31,9 +31,9 @@ void refuse_other_routing(const TextConfig& config) {
 void refuse_other_arithmetic(const TextConfig& config) {
   const Family& family = *config.family;
   if (!family.runs) {
-    config.file["model_type"].fail(
-        fmt::format("'{}' can be sized and exported for, but not run; {}", family.model_type,
-                    kCaptureScriptAdvice));
+    config.file["model_type"].fail(fmt::format(
+        "KV Lens can estimate memory and export configs for '{}' models, but cannot run them; {}",
+        family.model_type, kCaptureScriptAdvice));
   }
   for (const char* key :
        {"quantization", "rope_interleaved", "rope_traditional", "attention_multiplier", "clip_qkv",
@@ -70,7 +70,7 @@ void read_quantization(const Json& quantization, DecoderConfig& decoder) {
   } else if (quantization.is_set() && !quantizes_only_the_cache(quantization) &&
              (method != "mxfp4" || decoder.family->routing != Routing::gpt_oss)) {
     quantization.fail(fmt::format(
-        "of quantized weights, only FP8 in blocks and gpt-oss's MXFP4 are supported; {}",
+        "the only supported quantized weights are block-wise FP8 and gpt-oss's MXFP4; {}",
         kCaptureScriptAdvice));
   }
 }

@@ -41,8 +41,8 @@ Codec codec_of_scheme(const YamlEntry& scheme) {
     return find_codec("nvfp4").value();
   if ((type != "int" && type != "float") || (type == "float" && codec.bits != 8)) {
     scheme.fail(
-        fmt::format("type '{}' of {} bits with strategy '{}' is not supported; integers and FP8 "
-                    "are, and NVFP4 in a recipe",
+        fmt::format("type '{}' of {} bits with strategy '{}' is not supported; the supported types "
+                    "are integers, FP8 and, in a recipe only, NVFP4",
                     type, codec.bits, strategy));
   }
   const YamlEntry at = scheme.find("strategy").value_or(scheme);

@@ -45,8 +45,8 @@ void read_deepseek(const TextConfig& config, MoeConfig& moe) {
   moe.groups = config["n_group"].integer(1, moe.experts, 1);
   moe.top_groups = config["topk_group"].integer(1, moe.groups, 1);
   if (moe.experts % moe.groups != 0 || moe.experts / moe.groups < 2) {
-    config["n_group"].fail(fmt::format("{} experts do not make {} equal groups of two or more",
-                                       moe.experts, moe.groups));
+    config["n_group"].fail(fmt::format(
+        "{} experts cannot be split into {} equal groups of two or more", moe.experts, moe.groups));
   }
 }
 

@@ -130,7 +130,8 @@ double yarn_gain(const RopeSettings& rope) {
 
 std::vector<float> longrope_frequencies(std::span<const float> periods, const Json& factors) {
   if (factors.items().size() != periods.size())
-    factors.fail(fmt::format("expected {} numbers, one for each pair", periods.size()));
+    factors.fail(
+        fmt::format("expected {} numbers, one for each pair of RoPE channels", periods.size()));
   std::vector<float> frequencies(periods.size());
   for (size_t pair = 0; pair < periods.size(); ++pair)
     frequencies[pair] = 1 / (static_cast<float>(factors[pair].positive()) * periods[pair]);
@@ -168,7 +169,7 @@ int rotated_channels(const TextConfig& config, const RopeSettings& rope, int dim
   const RopeUse use = config.family->rope;
   if (part.positive(1) > 1 ||
       (part.positive(1) < 1 && use != RopeUse::partial && use != RopeUse::long_only))
-    part.fail("this model's RoPE cannot turn that part of a head");
+    part.fail("this value is not supported for this model type");
   const auto channels = static_cast<int>(dim * part.positive(1));
   if (channels % 2 != 0 || channels == 0)
     config.settings.fail(fmt::format("RoPE needs an even head size, not {}", channels));

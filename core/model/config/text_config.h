@@ -7,7 +7,7 @@ namespace kvlens {
 
 constexpr int64_t kMaxWidth = int64_t{1} << 24;
 constexpr const char* kCaptureScriptAdvice =
-    "resources/capture.py writes a capture of any causal model of transformers";
+    "use resources/capture.py, which can capture any causal model that transformers runs";
 
 /// The part of a config.json that describes the language model, with its family's defaults.
 struct TextConfig {

@@ -48,9 +48,8 @@ Passage passage_of(const ModelRequest& request, const ModelSource& source, Model
 
 const Tokenizer& ModelFiles::required_tokenizer(std::string_view use) const {
   if (tokenizer) return *tokenizer;
-  throw InputError(
-      "{}: {} needs a tokenizer, and this model has no tokenizer.json that can be read",
-      config.shape.name, use);
+  throw InputError("{}: {} needs a tokenizer, but this model has no readable tokenizer.json",
+                   config.shape.name, use);
 }
 
 Passage ModelFiles::tokenized(std::string_view text, std::string name,
@@ -97,7 +96,7 @@ PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach, const Pr
       request.token_ids_file ? available : std::min({available, kDefaultTokens, most}));
   run.tokens = std::min(wanted, available);
   if (run.tokens > most) {
-    throw InputError("{}: {} tokens are more than the {} that the model takes; ask for fewer",
+    throw InputError("{}: {} tokens exceed the model's maximum context of {}; use fewer tokens",
                      source.name(), run.tokens, most);
   }
   if (run.tokens < available) {

@@ -25,7 +25,8 @@ constexpr size_t kMostTemplateTokens = 256;
 constexpr size_t kMostAddedTokens = 65536;
 
 void check_count(const Json& place, size_t count, size_t most, std::string_view things) {
-  if (count > most) place.fail(fmt::format("there may be {} {} at most", most, things));
+  if (count > most)
+    place.fail(fmt::format("this has too many {1}; the limit is {0}", most, things));
 }
 
 std::string insertion(const Json& setting) {
@@ -41,8 +42,8 @@ std::string within_growth(std::string after, size_t before) {
 
 [[noreturn]] void refuse(const Json& setting) {
   setting.fail(
-      fmt::format("{} is not supported, as only the usual kinds of BPE are read; give token ids "
-                  "instead of text",
+      fmt::format("{} is not supported: KV Lens reads only the usual BPE tokenizers; give token "
+                  "ids instead of text",
                   setting.dump().substr(0, 60)));
 }
 
@@ -73,7 +74,7 @@ std::string composed(std::string_view text) {
       utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
                    &result, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
   const std::unique_ptr<void, void (*)(void*)> owner(result, &std::free);
-  if (length < 0) throw InputError("the text cannot be normalised: {}", utf8proc_errmsg(length));
+  if (length < 0) throw InputError("the text cannot be normalized: {}", utf8proc_errmsg(length));
   return {reinterpret_cast<const char*>(result), static_cast<size_t>(length)};
 }
 

@@ -43,7 +43,7 @@ bool is_finite(const at::Tensor& tensor) {
 }
 
 void check_finite(const at::Tensor& tensor, const StoredTensor& stored) {
-  if (!is_finite(tensor)) stored.fail("it holds NaN or infinity");
+  if (!is_finite(tensor)) stored.fail("it contains NaN or infinity");
 }
 
 void check_no_overflow(const at::Tensor& tensor, const std::string& model, std::string_view part) {

@@ -123,8 +123,10 @@ Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder
                      shape.layers.front().module_name);
   }
   if (loaded.empty()) {
-    throw InputError("{}: its scales are for {}, which {} does not use", folder.string(),
-                     label_of(declared), preset.name);
+    throw InputError(
+        "{}: its scales are for {}-bit {}, but {} has no codec that can use them; that needs the "
+        "same type, a static scale or none, and no transforms or outliers",
+        folder.string(), declared.bits, name_of(declared.code), preset.name);
   }
   std::ranges::move(loaded, std::back_inserter(preset.calibrations));
   resolve(preset, shape).check_fits();

@@ -42,7 +42,8 @@ fs::path hub_cache() {
 
 fs::path cache_entry(const std::string& name) {
   if (hub_cache().empty())
-    throw InputError("{}: set HOME or HF_HOME, so that the model has a place to go", name);
+    throw InputError("{}: set HOME or HF_HOME, so that there is a folder to download the model to",
+                     name);
   return hub_cache() / (std::string(kEntryPrefix) + replace_all(name, "/", "--"));
 }
 
@@ -181,13 +182,14 @@ void ModelSource::download(const std::vector<std::string>& files) const {
     });
   } catch (const std::system_error& error) {
     throw InputError(
-        "{}: not a folder here, and a download needs the Hub's client ({}); install "
-        "it with: pipx install huggingface_hub",
+        "{}: this is not a local folder, and downloading it needs the Hugging Face Hub client "
+        "({}); install it with: pipx install huggingface_hub",
         name_, error.what());
   }
   if (!result.succeeded || !fs::exists(folder())) {
-    throw InputError("{}: not a folder here, and the Hub did not deliver {}: {}", name_,
-                     files.front(), reason_in(without_secrets(result.output)));
+    throw InputError(
+        "{}: this is not a local folder, and {} could not be downloaded from the Hub: {}", name_,
+        files.front(), reason_in(without_secrets(result.output)));
   }
 }
 

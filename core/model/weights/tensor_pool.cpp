@@ -13,7 +13,7 @@ StoredTensor TensorPool::take(const std::string& name, const std::vector<int64_t
   if (!found) throw InputError("{}: the checkpoint has no tensor {}", folder_, name);
   const StoredTensor& tensor = found.mapped();
   if (!type.empty() && tensor.type != type)
-    tensor.fail(fmt::format("its type is {}, not {}", tensor.type, type));
+    tensor.fail(fmt::format("its dtype is {}, not {}", tensor.type, type));
   if (tensor.shape != shape) {
     tensor.fail(fmt::format("its shape is {}, but config.json implies {}", shape_text(tensor.shape),
                             shape_text(shape)));

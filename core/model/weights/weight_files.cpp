@@ -50,19 +50,19 @@ uint64_t with_bytes(uint64_t digest, const StoredTensor& tensor, size_t first, s
 std::vector<std::string> weight_files(const fs::path& folder) {
   if (fs::exists(folder / kWeightsFile)) return {kWeightsFile};
   if (!fs::exists(folder / kShardIndexFile)) {
-    throw InputError("{}: no {} or {} is here; only safetensors weights can be read. {}",
+    throw InputError("{}: this folder has no {} or {}; only safetensors weights can be read. {}",
                      folder.string(), kWeightsFile, kShardIndexFile, kPickleAdvice);
   }
   std::set<std::string> files;
   for (const auto& [tensor, entry] : Json::read(folder / kShardIndexFile)["weight_map"].members()) {
     const fs::path file = fs::path(entry.text()).lexically_normal();
     if (!files.insert(file.string()).second) continue;
-    if (leads_out(file)) entry.fail("a shard must lie inside the model's folder");
+    if (leads_out(file)) entry.fail("a shard must be inside the model's folder");
     if (links_out(folder, file))
       entry.fail(
-          "a shard must lie inside the model's folder, and this one is a link that leaves it");
+          "a shard must be inside the model's folder, but this one is a link to a file outside it");
     if (files.size() > kMaxShards)
-      entry.fail(fmt::format("a model may have {} shards at most", kMaxShards));
+      entry.fail(fmt::format("this model has too many shards; the limit is {}", kMaxShards));
   }
   return {files.begin(), files.end()};
 }
@@ -71,7 +71,7 @@ Tensors read_weights(const fs::path& folder) {
   Tensors tensors;
   for (const std::string& file : weight_files(folder)) {
     if (!fs::exists(folder / file)) {
-      throw InputError("{}: this shard is missing; {} names it", (folder / file).string(),
+      throw InputError("{}: this shard is missing, although {} lists it", (folder / file).string(),
                        kShardIndexFile);
     }
     tensors.merge(read_safetensors(folder / file).tensors);

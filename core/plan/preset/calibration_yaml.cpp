@@ -26,12 +26,14 @@ class CalibrationReader {
     const YamlEntry::Map found =
         item.members({"side", "codec", "origin", "model", "source", "texts", "layers"});
     if (!found.contains("side") || !found.contains("layers"))
-      item.fail("a calibration needs a side and layers");
+      item.fail("a calibration needs the keys 'side' and 'layers'");
     const auto side = static_cast<Side>(found.at("side").choice(kSideNames));
     Calibration read{
         side, found.contains("codec") ? read_codec(found.at("codec"), side, bases) : codecs[side]};
     if (!read.codec.needs_fit())
-      item.fail("this calibration's codec takes none; give it a static scale, as fp8_tensor has");
+      item.fail(
+          "this codec has nothing to calibrate; remove the calibration, or use a codec with a "
+          "static scale, such as fp8_tensor");
     for (const auto& [key, entry] : found) {
       if (key == "model") {
         read.model = read_model_identity(entry);
@@ -48,7 +50,7 @@ class CalibrationReader {
     for (const YamlEntry& layer : found.at("layers").members()) {
       const std::optional<int64_t> index = parse_integer(layer.key);
       if (!index || *index < 0 || *index >= kMaxLayers)
-        layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.key));
+        layer.fail(fmt::format("expected a layer index (0 or more), found '{}'", layer.key));
       if (!read.layers.emplace(static_cast<LayerIndex>(*index), fit(layer)).second)
         layer.fail(fmt::format("layer {} is given twice", *index));
       lines_.scales[side][static_cast<LayerIndex>(*index)] = layer.line;
@@ -62,14 +64,14 @@ class CalibrationReader {
   Items counted(const YamlEntry& entry, Items items) {
     numbers_ += items.size() + kEntryCost;
     if (numbers_ > kMaxNumbers)
-      entry.fail(fmt::format("a preset may hold {} numbers at most", kMaxNumbers));
+      entry.fail(fmt::format("this preset has too many numbers; the limit is {}", kMaxNumbers));
     return items;
   }
 
   TextFingerprint text_print(const YamlEntry& text) {
     const YamlEntry::Map found = text.members({"tokens", "digests", "ngrams"});
     if (!found.contains("tokens") || !found.contains("digests"))
-      text.fail("a text needs tokens and digests");
+      text.fail("each entry of 'texts' needs the keys 'tokens' and 'digests'");
     TextFingerprint print{found.at("tokens").integer(0, kMaxTokens), {}};
     for (const YamlEntry& digest : counted(text, found.at("digests").items())) {
       const std::string digits = digest.text();

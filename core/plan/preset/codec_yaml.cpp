@@ -43,8 +43,8 @@ Codec named_codec(const YamlEntry& entry, Side side, std::span<const Preset> bas
   if (const auto base = std::ranges::find(bases, name, &Preset::name); base != bases.end())
     return base->codecs[side];
   entry.fail(
-      fmt::format("unknown codec '{}'; choose a built-in preset's name, or one such as fp8, "
-                  "int4_minmax or lloyd3_nc",
+      fmt::format("unknown codec '{}'; use the name of a built-in preset, or a codec name such as "
+                  "fp8, int4_minmax or lloyd3_nc",
                   entry.text()));
 }
 

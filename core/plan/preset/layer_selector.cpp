@@ -40,7 +40,7 @@ std::set<int64_t> spelled_numbers(const std::string& pattern) {
 
 LayerSelector::LayerSelector(std::string_view text) : text_(trimmed(text)) {
   if (text_.size() > kLongestSelector)
-    throw InputError("an entry may be {} bytes long at most", kLongestSelector);
+    throw InputError("this entry is longer than the limit of {} bytes", kLongestSelector);
   if (text_.starts_with(kPatternPrefix)) {
     // It would match every layer, and is what a pattern looks like before it is typed.
     if (text_ == kPatternPrefix) throw InputError("'re:' needs a pattern after it");
@@ -60,13 +60,13 @@ LayerSelector::LayerSelector(std::string_view text) : text_(trimmed(text)) {
   range_ = parse_range(text_);
   if (!range_) {
     throw InputError(
-        "'{}' names no layers; write 3, -1, 10-12, re:PATTERN or sliding_window, with commas "
-        "between",
+        "'{}' is not a layer selector; use a comma-separated list of entries like 3, -1, 10-12, "
+        "re:PATTERN or sliding_window",
         text_);
   }
   const auto [first, last] = *range_;
   if ((first < 0) == (last < 0) && first > last) {
-    throw InputError("'{}' runs backwards; write {}-{}", text_, last, first);
+    throw InputError("the range '{}' runs backwards; write {}-{}", text_, last, first);
   }
 }
 
@@ -109,9 +109,9 @@ std::optional<LayerSelector> LayerSelector::narrowed(const ModelShape& shape) co
 
 void SelectorCount::add(const LayerSelector& selector) {
   if (++entries_ > kMostSelectors)
-    throw InputError("a preset may name layers {} times at most", kMostSelectors);
+    throw InputError("this preset has too many layer selectors; the limit is {}", kMostSelectors);
   if (selector.is_pattern() && ++patterns_ > kMostPatterns)
-    throw InputError("a preset may have {} patterns at most", kMostPatterns);
+    throw InputError("this preset has too many patterns; the limit is {}", kMostPatterns);
 }
 
 LayerList parse_layer_list(std::string_view text) {

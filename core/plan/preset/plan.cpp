@@ -47,7 +47,7 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
   }
   if (!uncovered.empty() && !preset.calibrations.empty()) {
     plan.warnings.push_back(fmt::format(
-        "The saved calibration is for other codecs than the {}s of {} have; calibrate again.",
+        "The saved calibration does not match the codecs of the {}s in {}. Calibrate again.",
         name_of(side), layer_list(uncovered)));
   }
 }
@@ -70,8 +70,8 @@ void warn_of_unloaded_scales(const ModelShape& shape, Plan& plan) {
   };
   if (shape.kv_scheme != KvScheme::none && std::ranges::any_of(plan.layers, assumes_scale)) {
     plan.warnings.emplace_back(
-        "This plan's FP8 has the default scale of 1, but the checkpoint has its own KV scales; "
-        "load them.");
+        "This plan uses FP8's default scale of 1, but the checkpoint has its own KV scales. Load "
+        "them with `calibrate --from-checkpoint`, or in the Scales tab.");
   }
 }
 
@@ -83,12 +83,12 @@ std::optional<std::string> selector_warning(const LayerSelector& selector, std::
   if (matched.empty()) {
     return fmt::format("{}: '{}' matches no layer of this model{}.", role, selector.text(),
                        selector.is_pattern() && !shape.layers.empty()
-                           ? ", whose names are like " + shape.layers.front().module_name
+                           ? ", whose layers have names like " + shape.layers.front().module_name
                            : "");
   }
   const std::optional<LayerSelector> exact = selector.narrowed(shape);
   if (!exact) return std::nullopt;
-  return fmt::format("{}: '{}' matches {} layers: {}. For {} alone, write '{}'.", role,
+  return fmt::format("{}: '{}' matches {} layers: {}. To match only {}, write '{}'.", role,
                      selector.text(), matched.size(), joined(as_ranges(matched)),
                      layer_list(exact->matches(shape)), exact->text());
 }

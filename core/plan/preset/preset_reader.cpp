@@ -18,8 +18,10 @@ void check_version(const YamlEntry& whole) {
     if (entry.key != "kvlens") continue;
     const int64_t version = entry.integer(1, std::numeric_limits<int>::max());
     if (version == kVersion) return;
-    entry.fail(fmt::format("this preset has format {}; update KV Lens, which reads {}", version,
-                           kVersion));
+    entry.fail(
+        fmt::format("this preset has format version {}, but this KV Lens reads up to version {}; "
+                    "update KV Lens",
+                    version, kVersion));
   }
   whole.fail("not a KV Lens preset: it has no 'kvlens: 1'");
 }
@@ -44,7 +46,7 @@ class Reader {
                        "attention", "ignore", "overrides", "keep", "calibration"});
     if (std::ranges::none_of(std::array{"base", "key", "value", "attention", "overrides"},
                              [&](const char* key) { return found.contains(key); })) {
-      whole.fail("the preset has no KV settings; give it a base, a key or a value");
+      whole.fail("the preset has no KV settings; add 'base', 'key' or 'value'");
     }
     Preset preset = found.contains("base") ? base(found.at("base")) : Preset();
     preset.name = std::filesystem::path(*whole.origin).stem();
@@ -97,7 +99,7 @@ class Reader {
     for (const YamlEntry& item : list.items()) {
       const YamlEntry::Map found = item.members({"layers", "key", "value", "attention"});
       if (!found.contains("layers") || found.size() == 1) {
-        item.fail("an override needs layers, and a key, a value or attention");
+        item.fail("an override needs 'layers', and at least one of 'key', 'value' and 'attention'");
       }
       Override& override = all.emplace_back(Override{layers(found.at("layers")), {}});
       for (const Side side : kSides) {

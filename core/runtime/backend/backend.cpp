@@ -59,7 +59,7 @@ void Backend::check_operands(const FittedCodec& codec, std::span<const TensorVie
               first.extent.elements() > 0 && first.extent.tokens <= kMaxTokens,
           "the tensor does not fit the codec");
   for (const TensorView& tensor : tensors) {
-    require(tensor.device == device(), "the tensor lies on another device");
+    require(tensor.device == device(), "the tensor is on another device");
     require(tensor.dtype == first.dtype && tensor.extent == first.extent &&
                 tensor.head_stride == first.head_stride &&
                 tensor.token_stride == first.token_stride,
@@ -88,7 +88,7 @@ void Backend::check_operands(const AttentionProblem& problem) const {
           "the attention operands differ in shape");
   require(std::ranges::all_of(problem.positions,
                               [&](int64_t at) { return at >= 0 && at < keys.tokens; }),
-          "a query lies outside the cache");
+          "a query is outside the cache");
 }
 
 void Backend::check_operands(const DecodeStep& step, const TensorView& scratch) const {

@@ -101,8 +101,8 @@ PagedAttention::PagedAttention(PagedCache& cache, const TensorView& queries,
   const std::optional<int64_t> bytes = backend.attend_scratch_bytes(step_);
   if (!bytes) {
     throw InputError(
-        "attention on a GPU needs head sizes that are multiples of 8, up to 256; the keys have {} "
-        "and the values {}",
+        "attention on a GPU needs head sizes that are multiples of 8, up to 256; this model has {} "
+        "for keys and {} for values",
         step_.dim(Side::key), step_.dim(Side::value));
   }
   scratch_ = backend.allocate(DType::uint8, {1, 1, *bytes});

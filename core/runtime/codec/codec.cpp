@@ -26,7 +26,7 @@ bool Codec::needs_fit() const {
 void validate(const Codec& codec) {
   const std::span<const ScaleRule> scales = scales_of(codec.code);
   if (std::ranges::count(scales, codec.scale) == 0) {
-    throw InputError("code '{}' does not go with scale '{}'; its default is '{}'",
+    throw InputError("code '{}' cannot be used with scale '{}'; its default scale is '{}'",
                      name_of(codec.code), name_of(codec.scale), name_of(scales[0]));
   }
   if (const auto [least, most] = widths_of(codec.code, codec.scale);

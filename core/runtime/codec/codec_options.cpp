@@ -69,8 +69,7 @@ std::vector<CodecOption> quantizer_options() {
       {{"batch", "New tokens stay unquantized until there are this many", "a code", 0, kMaxWaiting},
        Field::of(&Codec::batch),
        &Codec::is_lossy},
-      {{"delay", "How many of the newest tokens stay unquantized on this side", "a code", 0,
-        kMaxWaiting},
+      {{"delay", "How many of the newest tokens stay unquantized", "a code", 0, kMaxWaiting},
        Field::of(&Codec::delay),
        &Codec::is_lossy},
   };

@@ -97,7 +97,8 @@ FittedCodec FittedCodec::of_transforms(const Transforms& transforms, const Site&
 
 void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
   if (site.dim < 1 || site.dim > kMaxHeadDim) {
-    throw InputError("head size {} is outside the supported 1 to {}", site.dim, kMaxHeadDim);
+    throw InputError("head size {} is outside the supported range of 1 to {}", site.dim,
+                     kMaxHeadDim);
   }
   if (const auto fault = fit_error(fit, codec, site.heads, site.dim))
     throw InputError("{}", *fault);

@@ -16,7 +16,7 @@ std::string timing_details(const LayerLatency& layer, Operation operation) {
   return fmt::format("{} ({} to {}), {} GB/s{}", duration_text(timing->median),
                      duration_text(timing->low), duration_text(timing->high),
                      number_text(timing->gigabytes_per_second(), 4),
-                     operation == Operation::attend && !layer.fused ? ", decoding first" : "");
+                     operation == Operation::attend && !layer.fused ? ", dequantizing first" : "");
 }
 
 bool has_any_point(const Series& series) {

@@ -181,7 +181,7 @@ class Report {
 }  // namespace
 
 FileKind report_kind() {
-  return {"a report of KV Lens", [](const std::filesystem::path& path) {
+  return {"a KV Lens report", [](const std::filesystem::path& path) {
             const std::string_view head = kPageStart.substr(0, kPageStart.find("<style>"));
             return read_start(path, head.size()) == head;
           }};

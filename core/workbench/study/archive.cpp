@@ -118,7 +118,7 @@ void Archive::reals(std::vector<double>& values) const {
   }
   const int64_t first = (*source_)[size_t{0}].integer(0, std::ssize(all));
   const int64_t count = (*source_)[size_t{1}].integer(0, std::ssize(all) - first);
-  require((store_->numbers_read += count) <= all.size(), "numbers of its own");
+  require((store_->numbers_read += count) <= all.size(), "numbers that no other entry uses");
   values.assign(all.begin() + first, all.begin() + first + count);
 }
 

@@ -20,7 +20,8 @@ void record_scales(const Archive& a, ScaleReport& report, const LayerPlan& layer
   a["origin"].choice(report.use.origin, kFitOriginNames);
   const bool is_saved =
       report.use.origin == FitOrigin::loaded || report.use.origin == FitOrigin::calibrated;
-  a["origin"].require(!is_saved || layer.calibrations[side], "an origin that the preset has");
+  a["origin"].require(!is_saved || layer.calibrations[side],
+                      "an origin that matches the preset's calibration");
   a["judged_from"].whole(report.use.judged_from, 0, kMaxTokens);
   a["set_aside"].flag(report.use.saved_fit_skipped);
   a["least"].real(report.least_scale);
@@ -152,7 +153,7 @@ void record_qualities(const Archive& a, std::vector<MeasuredPlan>& qualities) {
         record_predictions(item, predictions, predictions.kl.size());
         item.require(merged(quality.left_out) == quality.left_out &&
                          tokens_in(quality.left_out, {std::ssize(predictions.kl), kMaxTokens}) == 0,
-                     "left-out positions that ascend within the text");
+                     "ascending positions within the text");
         item["quantized_by_layer"].wholes(predictions.log.quantized_values.items(), 0,
                                           Archive::kAny);
         item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
@@ -181,7 +182,7 @@ void record_needles(const Archive& a, Compared<NeedleResult>& needles) {
   const double cells =
       static_cast<double>(grid.lengths.size()) * static_cast<double>(grid.depths.size());
   a.require(cells >= 1 && cells * grid.repeats <= kMostNeedleTrials,
-            "a grid of a size that is run");
+            "a grid within the limit on trials");
   const size_t trials = static_cast<size_t>(cells) * grid.repeats;
   a["trials"].list(haystack.trials, trials, trials, [](const Archive& item, NeedleTrial& trial) {
     item["length"].whole(trial.length, 1, kMaxTokens);
@@ -214,7 +215,7 @@ void record_layer_times(const Archive& a, LayerLatency& layer) {
     a[std::string(name_of(operation))].maybe(layer.by_operation[static_cast<size_t>(operation)],
                                              record_timing);
   a.require(!layer[Operation::attend] || (layer[Operation::encode] && layer[Operation::decode]),
-            "encode and decode beside attend");
+            "encode and decode times wherever there is an attend time");
   a["fused"].flag(layer.fused);
   a["estimate"].maybe(layer.estimate, [](const Archive& item, double& value) { item.real(value); });
   a["gap"].text(layer.gap);

@@ -148,9 +148,11 @@ void record_work(const Archive& a, Study& study) {
 void check_study_version(const std::string& written, const std::string& origin) {
   const std::optional<int64_t> version = parse_integer(written);
   if (version == kStudyVersion) return;
-  if (version < 1) throw InputError("{}: '{}' holds no format's number", origin, kVersionKey);
-  throw InputError("{}: this study has format {}; update KV Lens, which reads {}", origin, written,
-                   kStudyVersion);
+  if (version < 1) throw InputError("{}: '{}' is not a valid format version", origin, kVersionKey);
+  throw InputError(
+      "{}: this study has format version {}, but this KV Lens reads up to version {}; update KV "
+      "Lens",
+      origin, written, kStudyVersion);
 }
 
 SharedBytes part_of(const Safetensors& content, const char* name, const std::string& origin) {
@@ -160,7 +162,7 @@ SharedBytes part_of(const Safetensors& content, const char* name, const std::str
 
 Json parse_study_json(std::string_view text, const std::string& origin) {
   if (text.size() > kMostJsonBytes)
-    throw InputError("{}: a study's text and presets may take {} at most", origin,
+    throw InputError("{}: this study's text and presets are larger than the limit of {}", origin,
                      byte_size(kMostJsonBytes));
   return Json::parse(text, origin);
 }

@@ -73,7 +73,7 @@ void record_point(const Archive& a, FrontierPoint& point, const SearchSpace& spa
       std::ranges::equal(
           point.assignment.options, space.option_sets()[point.assignment.option_set],
           [](size_t option, const auto& options) { return option < options.size(); }),
-      "one of its menu's options for each layer");
+      "one of the search's codec options for each layer");
 }
 
 void record_checked(const Archive& a, MeasuredPlan& checked) {

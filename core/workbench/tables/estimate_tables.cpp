@@ -122,7 +122,8 @@ std::vector<Table> estimate_tables(std::span<const Estimate> estimates,
   memory.add(bits_column(), estimates,
              [&](const Estimate& one) { return bits_cell(one.cache(context).bits_per_value()); });
   add_memory(memory, rows, deployment);
-  add_capacity(memory, rows, {"Longest context", "That fits for this batch, in tokens"},
+  add_capacity(memory, rows,
+               {"Longest context", "The longest context that fits for this batch, in tokens"},
                &Capacity::longest_context);
   if (!estimates.empty() && estimates.front().state_bytes() > 0) {
     memory.notes.push_back(

@@ -61,7 +61,7 @@ Table quality_table(std::span<const SharedQuality> qualities, const std::string&
   add(Column::in("%", "Top-1 agreement",
                  "How often the most likely token is the same as the unquantized model's"),
       [](const Quality& one) { return percent_cell(one.top1_agreement); });
-  add({"Perplexity", "Of the text, with this preset's cache"},
+  add({"Perplexity", "The text's perplexity with this preset's KV cache"},
       [](const Quality& one) { return fixed_cell(one.perplexity, 3); });
   add({kQuantizedValuesHeading, "Counted while the model ran"}, [](const Quality& one) {
     return one.quantized_values == 0 ? Cell{"none", 0} : count_cell(one.quantized_values);

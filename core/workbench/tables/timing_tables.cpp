@@ -32,7 +32,7 @@ void explain_noisy_marks(Table& table) {
 Cell attention_kernel_cell(const PlanLatency* plan) {
   if (!plan->total(Operation::attend)) return {};
   if (std::ranges::all_of(plan->layers, &LayerLatency::fused)) return {"fused"};
-  return {plan->layers[plan->typical_slot].fused ? "fused in some layers" : "decodes first"};
+  return {plan->layers[plan->typical_slot].fused ? "fused in some layers" : "dequantizes first"};
 }
 
 bool has_untimed_features(const Plan& plan) {
@@ -90,7 +90,7 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
               return attend ? percent_cell(attend->spread()) : Cell();
             });
   const std::optional<Timing> baseline = latency.unquantized.total(Operation::attend);
-  table.add({"Attention speedup", "Over bf16; below 1, it is slower"}, timed,
+  table.add({"Attention speedup", "The speedup over bf16 attention. Below 1 means slower."}, timed,
             [&](const PlanLatency* plan) {
               const std::optional<Timing> attend = plan->total(Operation::attend);
               if (!attend || !baseline) return Cell();
@@ -99,7 +99,7 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
             });
   table.add(Column::of_text("Attention kernel",
                             "A fused kernel reads the quantized cache directly. Otherwise, the "
-                            "whole cache is first decoded to bf16."),
+                            "whole cache is first dequantized to bf16."),
             timed, attention_kernel_cell);
   if (std::ranges::any_of(plans, has_untimed_features))
     table.notes.emplace_back(
@@ -138,9 +138,9 @@ Table benchmark_table(const Benchmark& benchmark, const BenchmarkShape& shape,
   add(preset_column(), [](const BenchmarkRow& row) { return Cell{row.preset}; });
   add({"Batch"}, [](const BenchmarkRow& row) { return count_cell(row.workload.batch); });
   add({"Tokens"}, [](const BenchmarkRow& row) { return count_cell(row.workload.tokens); });
-  add(Column::in("s", "Median", "Of repeated runs"),
+  add(Column::in("s", "Median", "The median time of repeated runs"),
       [](const BenchmarkRow& row) { return median_cell(row.timing); });
-  add({"Quartiles", "Half of the runs lie between these", Column::Kind::compound},
+  add({"Quartiles", "Half of the runs are between these times", Column::Kind::compound},
       [](const BenchmarkRow& row) {
         return Cell{duration_text(row.timing.low) + " to " + duration_text(row.timing.high),
                     row.timing.high};

@@ -28,8 +28,8 @@ std::string unreadable_scales(const LayerPlan& layer) {
   const bool calibrated_here = std::ranges::any_of(kSides, [&](Side side) {
     return layer.calibrations[side] && layer.calibrations[side]->origin == FitOrigin::calibrated;
   });
-  return calibrated_here ? "the scales were calibrated here, but the engine reads scales only from "
-                           "a checkpoint; export to llm-compressor to make one"
+  return calibrated_here ? "the scales were calibrated in KV Lens, but the engine reads scales "
+                           "only from a checkpoint; export to llm-compressor to make one"
                          : "";
 }
 

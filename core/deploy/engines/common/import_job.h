@@ -29,7 +29,7 @@ struct ImportJob {
   void warn(const YamlEntry& at, std::string text,
             Diagnostic::Kind kind = Diagnostic::Kind::warning) const {
     if (result.diagnostics.size() == kMaxDiagnostics)
-      at.fail(fmt::format("a file may have {} findings at most", kMaxDiagnostics));
+      at.fail(fmt::format("this file has too many findings; the limit is {}", kMaxDiagnostics));
     result.diagnostics.push_back({*at.origin, at.line, std::move(text), kind});
   }
   void set_codecs(const YamlEntry& at, const BySide<Codec>& codecs) const {

@@ -23,7 +23,8 @@ void check_rewritable(const YamlEntry& entry) {
   if (!entry.node.IsMap()) return;
   std::map<std::string, std::string> spellings;
   for (const YamlEntry& member : entry.members()) {
-    if (member.key.empty()) member.fail("this key is no name, so KV Lens cannot rewrite this file");
+    if (member.key.empty())
+      member.fail("this key is not a plain name, so KV Lens cannot rewrite this file");
     if (const std::string& first = spellings.emplace(member.key, member.spelling).first->second;
         first != member.spelling) {
       member.fail(fmt::format("'{}' and '{}' differ only in case, so KV Lens cannot keep both",

@@ -64,7 +64,7 @@ bool read(const ImportJob& job) {
   for (const YamlEntry& layer : layers) {
     const std::optional<int64_t> index = parse_integer(layer.key);
     if (!index || *index < 0 || *index >= kMaxLayers)
-      layer.fail(fmt::format("expected a layer's index, from 0, found '{}'", layer.spelling));
+      layer.fail(fmt::format("expected a layer index (0 or more), found '{}'", layer.spelling));
     by_index[static_cast<LayerIndex>(*index)] = &layer;
   }
   std::map<BySide<int>, std::vector<LayerIndex>> by_widths;

@@ -55,7 +55,7 @@ ModulePattern read_pattern(const ImportJob& job, const YamlEntry& entry) {
   constexpr int kMostPatterns = 1024;
   ModulePattern pattern(entry);
   if (pattern.is_regex() && ++job.counts.module_patterns > kMostPatterns)
-    entry.fail(fmt::format("a file may have {} patterns at most", kMostPatterns));
+    entry.fail(fmt::format("this file has too many patterns; the limit is {}", kMostPatterns));
   return pattern;
 }
 

@@ -30,7 +30,7 @@ Export write(const ExportJob& job) {
   const std::optional<YamlEntry> root = settings_in(kept);
   if (const std::optional<YamlEntry> cache =
           root ? find_flag(*root, "kv-cache-config") : std::nullopt) {
-    if (!cache->node.IsMap()) cache->fail("kv_cache_config: expected keys with values");
+    if (!cache->node.IsMap()) cache->fail("kv_cache_config: expected a mapping of keys to values");
     for (const YamlEntry& setting : cache->last_members()) {
       if (setting.key != "dtype") write_as_read(out << setting.spelling, setting);
     }

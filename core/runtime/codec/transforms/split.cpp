@@ -22,7 +22,7 @@ const char* check_permutations(const std::vector<float>& orders, int dim) {
   for (auto head = sorted.begin(); head != sorted.end(); head += dim) {
     std::sort(head, head + dim);
     if (!std::equal(channels.begin(), channels.end(), head))
-      return "does not name each channel once";
+      return "does not list each channel exactly once";
   }
   return nullptr;
 }
