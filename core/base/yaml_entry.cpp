@@ -27,7 +27,7 @@ YamlEntry::Map YamlEntry::members(const std::vector<std::string>& known) const {
   for (const YamlEntry& entry : node["<<"] ? last_members() : members()) {
     if (std::ranges::count(known, entry.key) == 0) {
       entry.fail(
-          fmt::format("unknown key '{}'; the keys of {} are {}", entry.key, key, joined(known)));
+          fmt::format("unknown key '{}'; {} accepts the keys {}", entry.key, key, joined(known)));
     }
     if (!found.emplace(entry.key, entry).second)
       entry.fail(fmt::format("'{}' is given twice", entry.key));

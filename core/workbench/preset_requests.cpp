@@ -7,6 +7,7 @@
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/checkpoint_scales.h"
 #include "core/model/weights/model_source.h"
+#include "core/workbench/display/format.h"
 #include "core/workbench/workbench.h"
 
 namespace kvlens {
@@ -104,8 +105,9 @@ std::string Workbench::compare_errors(const Plan& own, const Plan& nearest,
     const Answer<ErrorRequest> errors = run(ErrorRequest{{}, plan}, progress);
     const Metric metric =
         errors->mean(Metric::output_nmse) ? Metric::output_nmse : Metric::key_nmse;
-    return fmt::format("{} {:.2e} at {:.2f} bits per value", name_of(metric),
-                       errors->mean(metric).value_or(0),
+    return fmt::format("{} {} at {:.2f} bits per value",
+                       lower_case(metric_title(metric, plan.layers.front().shape)),
+                       number_text(errors->mean(metric)),
                        footprint(plan, errors->tokens).bits_per_value());
   };
   return fmt::format("Measured on this capture, the nearest plan has {}. Your plan has {}.",

@@ -145,7 +145,7 @@ def test_the_nearest_plan_is_measured_and_written_only_when_asked_for(
     (tmp_path / "near.yaml").write_text("kvlens: 1\nkey: q5_0\nvalue: q4_0")
     [near] = cli.json("analyze", sample_capture, "--preset", tmp_path / "near.yaml")["results"]
     errors = [error for layer in near["layers"] for error in layer["output_nmse"]]
-    assert f"output_nmse {sum(errors) / len(errors):.2e}" in refusal
+    assert f"output error {sum(errors) / len(errors):#.3g}" in refusal
 
 
 def test_an_export_to_stdout_adds_to_the_file_that_it_goes_to(cli, config, tmp_path):

@@ -17,7 +17,7 @@ NOWHERE = "/proc/out"  # not even root can write there
 
 @pytest.fixture(scope="module")
 def untokenized(tmp_path_factory):
-    return save_tiny_model("llama", tmp_path_factory.mktemp("untokenized"))
+    return save_tiny_model("llama-bytes", tmp_path_factory.mktemp("untokenized"))
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_a_file_cut_short_during_a_run_is_named(cli, model, tmp_path, victim):
             while not is_mapped(process, file):
                 time.sleep(0.001)
         else:
-            process.stderr.readline()  # the search has begun
+            assert "Most sensitive" in process.stderr.readline()  # the search has begun
         file.write_bytes(b"cut")
         message, output = process.stderr.read(), process.stdout.read()
     assert (process.returncode, output) == (2, "")

@@ -234,5 +234,12 @@ def test_bad_requests_are_refused(cli, arguments, tmp_path):
     long_kept = ["--bits", 4, "--keep-last", 40, "--context", 2048]
     assert "48 tokens would quantize only 8" in cli.refusal(*arguments, *long_kept)
     assert "overwrite an input" in cli.refusal(*arguments[:-1], tmp_path / "text", "--bits", 4)
+    (tmp_path / "ids.json").write_text(str(list(range(10))))
+    few_ids = [*arguments[:2], "--token-ids", tmp_path / "ids.json", *arguments[4:]]
+    assert "this text has 10" in cli.refusal(*few_ids, "--bits", 4)
+
+
+def test_a_text_too_short_to_tune_on_is_replaced_with_a_warning(cli, arguments, tmp_path):
     (tmp_path / "text").write_text("Too short.")
-    assert "this text has 10" in cli.refusal(*arguments, "--bits", 4)
+    warnings = cli.json(*arguments, "--bits", 4, "--trials", 1)["warnings"]
+    assert "has only 10, so it ran on the model-written anthology" in " ".join(warnings)
