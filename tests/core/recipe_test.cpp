@@ -114,7 +114,7 @@ TEST(Recipe, IgnoreMatchesAsTheToolDoes) {
                             "Qwen2Attention", "re:.*layers.0.self_attn.k_proj"})
     EXPECT_THAT(ignored(entry), IsEmpty()) << entry;
   EXPECT_THAT(diagnostics(recipe("ignore: ['re:.*layers.1..*']")),
-              Contains(mentions("in.yaml:4: ", "1, 10-19", "For layer 1 alone")));
+              Contains(mentions("in.yaml:4: ", "1, 10-19", "To match only layer 1")));
   EXPECT_THAT(diagnostics(recipe("ignore: [lm_head, 're:.*down_proj']")), IsEmpty());
 }
 

@@ -92,7 +92,7 @@ TEST(Study, ANewerFormatIsNamedBeforeAnythingElseIsRead) {
   const Scratch scratch;
   write_safetensors(any_output(scratch.path("new.kvstudy")), {{}, {{"kvlens_study", "2"}}});
   EXPECT_THAT(input_error([&] { read_study(scratch.path("new.kvstudy")); }),
-              mentions("new.kvstudy", "format 2", "update KV Lens"));
+              mentions("new.kvstudy", "format version 2", "update KV Lens"));
 }
 
 TEST(Study, NeitherItNorItsReportHoldsAHubTokenOrAnotherToolsFile) {

@@ -314,7 +314,7 @@ def test_what_cannot_be_evaluated_is_refused(cli, model, sample_capture):
 
     assert "holds no weights" in refusal(given=sample_capture)
     assert "at least two tokens" in refusal("--tokens", 1)
-    assert "longer than the 2048" in refusal("--context", 4096)
+    assert "maximum context of 2048" in refusal("--context", 4096)
     tensors = load_file(model / "model.safetensors")
     del tensors["lm_head.weight"]
     save_file(tensors, model / "model.safetensors")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import BIN, ROOT, Program
-from tiny_models import save_byte_tokenizer, save_tiny_model
+from tiny_models import save_tiny_model
 
 SAMPLE = ROOT / "resources" / "sample.safetensors"
 NOWHERE = "/proc/out"  # not even root can write there
@@ -17,14 +17,7 @@ NOWHERE = "/proc/out"  # not even root can write there
 
 @pytest.fixture(scope="module")
 def untokenized(tmp_path_factory):
-    return save_tiny_model("llama-bytes", tmp_path_factory.mktemp("untokenized"))
-
-
-@pytest.fixture
-def model(untokenized, tmp_path):
-    folder = shutil.copytree(untokenized, tmp_path / "model")
-    save_byte_tokenizer(folder)
-    return folder
+    return save_tiny_model("llama", tmp_path_factory.mktemp("untokenized"))
 
 
 @pytest.fixture
