@@ -77,7 +77,7 @@ void register_source(const std::shared_ptr<MappedSource>& source) {
   if (all.next_serial == 0) {
     struct sigaction handler {};
     handler.sa_sigaction = replace_lost_pages;
-    handler.sa_flags = SA_SIGINFO;
+    handler.sa_flags = SA_SIGINFO | SA_ONSTACK;
     sigaction(SIGBUS, &handler, &all.earlier_handler);
   }
   std::erase_if(all.files, [](const auto& file) {
