@@ -197,6 +197,38 @@ class Parser {
     return *budget;
   }
 
+  void add_needle_grid(CLI::App& command) {
+    NeedleGrid& grid = options_.needle_grid;
+    command.add_option("--lengths", grid.lengths, "Comma-separated prompt lengths in tokens")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->transform(count_from(1, kMaxTokens));
+    command
+        .add_option(
+            "--depths", grid.depths,
+            "Comma-separated needle positions, in percent of the prompt (default 0,25,50,75,100)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->transform(count_from(0, 100));
+    command
+        .add_option("--repeats", grid.repeats,
+                    "Trials for each length and depth (default: enough for 60 in total)")
+        ->transform(count_from(1, kMostNeedleTrials));
+  }
+
+  void add_candidates_and_pins(CLI::App& command) {
+    command
+        .add_option("--candidate", options_.candidates,
+                    "A codec, or a preset's codecs, that the search may give to any layer; repeat "
+                    "for several")
+        ->allow_extra_args(false);
+    command
+        .add_option("--pin", options_.pins,
+                    "LAYERS=PRESET, as in 0-1=fp8: these layers always get that preset's codecs; "
+                    "repeat for several")
+        ->allow_extra_args(false);
+  }
+
   void add_queries(CLI::App& command) {
     command
         .add_option("--queries", options_.queries,
@@ -298,23 +330,8 @@ class Parser {
                        "on a GPU, else 1024)");
     add_presets(needle, true)->required();
     add_dtype(needle, "The dtype to run the model in (default float32)");
-    NeedleGrid& grid = options_.needle_grid;
-    needle.add_option("--lengths", grid.lengths, "Comma-separated prompt lengths in tokens")
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->transform(count_from(1, kMaxTokens))
-        ->excludes("--tokens");
-    needle
-        .add_option(
-            "--depths", grid.depths,
-            "Comma-separated needle positions, in percent of the prompt (default 0,25,50,75,100)")
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->transform(count_from(0, 100));
-    needle
-        .add_option("--repeats", grid.repeats,
-                    "Trials for each length and depth (default: enough for 60 in total)")
-        ->transform(count_from(1, kMostNeedleTrials));
+    add_needle_grid(needle);
+    needle.get_option("--lengths")->excludes("--tokens");
   }
 
   void declare_tune() {
@@ -333,15 +350,8 @@ class Parser {
     add_presets(tune, false)
         ->description("Keep this preset's codecs, and choose only the layers to ignore");
     tune.get_option("--ignore")->description("Comma-separated layers that must stay unquantized");
-    tune.add_option("--candidate", options_.candidates,
-                    "A codec, or a preset's codecs, that the search may give to any layer; repeat "
-                    "for several")
-        ->allow_extra_args(false)
-        ->excludes("--preset");
-    tune.add_option("--pin", options_.pins,
-                    "LAYERS=PRESET, as in 0-1=fp8: these layers always get that preset's codecs; "
-                    "repeat for several")
-        ->allow_extra_args(false);
+    add_candidates_and_pins(tune);
+    tune.get_option("--candidate")->excludes("--preset");
     add_dtype(
         tune,
         "The dtype to run the model in (default float32, but float16 for a large model on a GPU)");
@@ -425,7 +435,11 @@ class Parser {
     study.add_option("--target", options_.target, "The engine to tune and export for")
         ->check(CLI::IsMember(target_names()));
     add_engine_options(study);
+    add_candidates_and_pins(study);
     study.add_flag("--needle", options_.with_needles, "Run the needle test too");
+    add_needle_grid(study);
+    for (const char* name : {"--lengths", "--depths", "--repeats"})
+      study.get_option(name)->needs("--needle");
     study.add_flag(
         "--results-only", options_.results_only,
         "Leave out the keys and values. The file is small, but you cannot try new codecs on it");

@@ -67,10 +67,13 @@ void study(const Options& options) {
   if (const size_t count = imported.size() + (options.budget() ? 1 : 0);
       count < 1 || count > kMaxCompared)
     throw InputError("a study needs 1 to {} presets, counting the tuned plan", kMaxCompared);
+  if (!options.budget() && !(options.candidates.empty() && options.pins.empty()))
+    throw InputError("--candidate and --pin are for tuning, which needs --bits, --gib or --max-kl");
   const SearchOptions search(options, {});
   const Workbench::Shared workbench = open_for_study(options);
 
-  StudyRequest request{.presets = {}, .with_needles = options.with_needles};
+  StudyRequest request;
+  if (options.with_needles) request.needles = options.needle_grid;
   for (const auto& [preset, plan] : options.usable(imported, workbench->shape())) {
     const Imported& own = imported[request.presets.size()];
     const bool is_as_written = own.source && !own.is_foreign() && options.overrides.is_empty();

@@ -42,7 +42,11 @@ SharedQuality Workbench::quality_of(const Plan& plan, int64_t window) const {
     if (qualities->window != window) continue;
     if (SharedQuality known = quality_among(qualities->by_preset, plan)) return known;
   }
-  return window == 0 ? opened_.results.quality_of(plan) : nullptr;
+  const SharedQuality saved = window == 0 ? opened_.results.quality_of(plan) : nullptr;
+  // A study does not say which window was asked for, but a text that fits in one was not cut.
+  const bool had_shorter_windows = saved && saved->baseline->window_starts.size() > 1 &&
+                                   std::ssize(saved->baseline->ids) <= shape().context;
+  return had_shorter_windows && has_weights() ? nullptr : saved;
 }
 
 std::optional<Qualities> Workbench::assemble(const QualityRequest& request) const {

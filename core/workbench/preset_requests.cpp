@@ -88,7 +88,9 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
     std::vector<CalibrationText> texts =
         calibration_texts(request,
                           {.model = model_name_,
-                           .tokens = request.tokens,
+                           .tokens = request.tokens || !has_weights() || !opened_.origin
+                                         ? request.tokens
+                                         : opened_.origin->request.tokens,
                            .dtype = request.dtype.value_or(open_type)},
                           *compute_, result.notes, own);
     if (request.uses_open_capture)

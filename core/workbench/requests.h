@@ -176,7 +176,7 @@ struct CalibrationRequest {
   Preset preset;
   Paths files{};  ///< texts and captures; with nothing to fit on, the model-written sample is used
   bool uses_open_capture = false;   ///< it is fitted on too, and every file must then be a capture
-  std::optional<int64_t> tokens{};  ///< of each text, at most
+  std::optional<int64_t> tokens{};  ///< of each text, at most; by default as for the open text
   std::optional<DType> dtype{};     ///< by default that of the open capture, or float32
   /// In place of all that: the checkpoint, a folder or a Hub name, whose own scales are loaded.
   std::optional<std::string> checkpoint{};

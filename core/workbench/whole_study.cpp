@@ -43,7 +43,7 @@ MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
       for (const MeasuredPlan& one : qualities->by_preset)
         warn(one.preset.name, one.quality->warnings);
     }
-    if (request.with_needles) workbench.run(NeedleRequest{{}, presets}, progress);
+    if (request.needles) workbench.run(NeedleRequest{{}, presets, *request.needles}, progress);
   } catch (const std::exception&) {
     if (!has_results) throw;
     result.failure = std::current_exception();

@@ -10,7 +10,7 @@ namespace kvlens {
 struct StudyRequest {
   std::vector<WrittenPreset> presets;
   std::optional<TuneRequest> tuning{};  ///< its plan joins the presets
-  bool with_needles = false;
+  std::optional<NeedleGrid> needles{};
 };
 
 struct MeasuredStudy {

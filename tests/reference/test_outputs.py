@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import BIN, ROOT, Program
+from conftest import ROOT
 from tiny_models import save_tiny_model
 
 SAMPLE = ROOT / "resources" / "sample.safetensors"
@@ -79,11 +79,9 @@ def test_an_input_is_never_the_output(cli, model, tmp_path):
     )
 
 
-@pytest.mark.skipif(not (BIN / "kvlens").exists(), reason="the window is not built")
-def test_a_screenshot_replaces_only_a_picture(tmp_path):
+def test_a_screenshot_replaces_only_a_picture(window, tmp_path):
     study = Path(shutil.copy(ROOT / "tests" / "formats" / "study-1.kvstudy", tmp_path))
     before = study.read_bytes()
-    window = Program("kvlens")
     assert "not a PNG" in window.refusal(study, "--screenshot", study)
     assert study.read_bytes() == before
     (tmp_path / "shot.png").write_bytes(b"\x89PNG old")
@@ -145,6 +143,17 @@ def test_study_tunes_with_the_ignore_list_and_kept_tokens(cli, untokenized, ids,
     tuned = cli.json("resolve", untokenized, "--preset", tmp_path / "tuned.yaml", "--context", 150)
     studied = cli.json("report", tmp_path / "a.kvstudy", "-o", tmp_path / "a.html")["results"]
     assert studied[0]["bits_per_value"] == tuned["bits_per_value"]
+
+
+def test_study_takes_the_options_of_tune_and_needle(cli, model, tmp_path):
+    search = ["--bits", 12, "--candidate", "q8_0", "--pin", "0-3=q4_0", "--trials", 1]
+    needles = ["--needle", "--lengths", 200, "--depths", "10,90", "--repeats", 2]
+    study = cli.json(
+        "study", model, "--tokens", 32, *search, *needles, "-o", tmp_path / "a.kvstudy"
+    )
+    assert 4.5 < study["results"][0]["bits_per_value"] <= (4.5 + 16) / 2
+    cli("report", tmp_path / "a.kvstudy", "-o", tmp_path / "a.html")
+    assert " of 4 found" in (tmp_path / "a.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "core/base/signal_stack.h"
 #include "core/model/forward/language_model.h"
 
 namespace kvlens {
@@ -63,6 +64,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
       c10::List<std::optional<at::Scalar>>, std::optional<std::string_view>);
   static const auto one_dnn =
       c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+  if (!x.is_cuda()) use_signal_stacks();  // each time, as OpenMP may have replaced its threads
   if (!one_dnn || x.is_cuda() || x.scalar_type() != at::kFloat ||
       x.numel() < kFewestRowsForOneDnn * x.size(-1)) {
     return at::linear(x, weight, bias);

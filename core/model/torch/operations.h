@@ -7,7 +7,6 @@
 
 #include <optional>
 
-#include "core/base/signal_stack.h"
 #include "core/model/weights/checkpoint.h"
 
 namespace kvlens {
@@ -41,7 +40,6 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 template <typename Work>
 auto with_torch(Work work) {
   const c10::InferenceMode inference;
-  use_signal_stacks();
   try {
     return work();
   } catch (const c10::OutOfMemoryError&) {
