@@ -38,9 +38,6 @@ struct Part : PartLayout {
 /// A fitted codec as the plain numbers that kernels take as a parameter.
 struct StagedFormat {
   int dim = 0;
-  TransformTables transforms;
-  RopeTable rope;  ///< empty unless a transform needs it
-
   RuleTraits rule;
   DType arithmetic = DType::float32;
   int part_count = 0;
@@ -54,6 +51,9 @@ struct StagedFormat {
   TableOffset step = kNoTable;
   TableOffset encoding_factor = kNoTable;  ///< the step, or its reciprocal if the rule multiplies
   TableOffset zero_point = kNoTable;
+
+  TransformTables transforms;
+  RopeTable rope;  ///< empty unless a transform needs it
 
   // Where a tensor's first head and token lie in the layer.
   int first_head = 0;
