@@ -28,6 +28,7 @@ Tab::State QualityTab::refresh() {
   const QualityRequest request{{}, session().presets(), view().window_tokens()};
   if (workbench().has_weights()) session().result(Jobs::Kind::quality, request);
   std::vector<SharedQuality> qualities;
+  qualities.reserve(request.presets.size());
   for (const ResolvedPreset& preset : request.presets)
     qualities.push_back(workbench().quality_of(preset.plan, request.window));
   view().present(session().subject(), std::move(qualities),

@@ -43,7 +43,7 @@ std::optional<std::string> model_mismatch(const ModelIdentity& made_for,
     return fmt::format("{} ({}), but this model is {} ({})", made_for.name, shape_summary(made_for),
                        used_on.name, shape_summary(used_on));
   }
-  const std::string both = fmt::format("{}, but this model is {}", made_for.name, used_on.name);
+  std::string both = fmt::format("{}, but this model is {}", made_for.name, used_on.name);
   if (knows_weights) return both + ", with different weights";
   if (made_for.weights_id.empty() && !made_for.name.empty() && names_differ(made_for, used_on))
     return both;
