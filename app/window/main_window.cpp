@@ -203,7 +203,7 @@ void MainWindow::show_model(const Loaded& loaded) {
   const QString model = text(session_.shape().name);
   if (loaded.kind == Loaded::Kind::sample) {
     sample_->set_message(
-        "This is a sample: " + model + " (Apache 2.0), run on a model-written text.",
+        "Sample: " + model + " (Apache 2.0), run on a model-written text.",
         "Load it with your text…");
   } else {
     welcome_->hide();

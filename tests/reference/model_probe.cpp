@@ -43,7 +43,8 @@ nlohmann::json figures_of(LanguageModel& model, const Passage& passage, const Pr
       {"trial_kl", model.forward_pass(passage.ids)->run_trials(fitted, {}).front().kl},
       {"generated", model.generate(std::array{passage.ids}, fitted[0], 4, {}).front().tokens}};
 
-  const Goal goal{.scope = {.candidates = {preset.codecs}}, .budget = {.limit = 12}};
+  // Tight, so that the plan cannot quantize only layers whose attention adds nothing.
+  const Goal goal{.scope = {.candidates = {preset.codecs}}, .budget = {.limit = 7}};
   const Tuning tuning = Tuner(model, passage, 32).tune(goal, [](const Tuning&) {}, {});
   for (const auto& [placement, entry] : tuning.sensitivities.entries) {
     figures["trials"][std::to_string(to_int(shape.index_of(placement.slot)))].push_back(
