@@ -212,6 +212,15 @@ class TuningTest : public QObject {
     QCOMPARE(std::pair(tuning->trials, tuning->goal.context), std::pair(20, int64_t{2048}));
     for (const LayerPlan& layer : tuning->chosen.value().quality->plan.layers)
       QVERIFY(!layer.is_coded() || layer.codecs.key.bits == 4 || layer.codecs.key.bits == 8);
+
+    const QString file = driver.folder.filePath("a.kvstudy");
+    driver.run_with_file("save_study", file);
+    driver.find<QSpinBox>("tune_trials")->setValue(30);
+    driver.find<QLineEdit>("tune_candidates")->clear();
+    driver.session.open_file(file);
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.find<QSpinBox>("tune_trials")->value(), 20);
+    QCOMPARE(driver.find<QLineEdit>("tune_candidates")->text(), "q8_0, q4_0");
   }
 
  private:

@@ -26,6 +26,17 @@ void record_goal(const Archive& a, Goal& goal) {
     item["layer"].whole(layer, 0, kMaxLayers - 1);
     record_codecs(item, codecs);
   });
+  // Studies of 0.1.0 lack these.
+  auto trials = a.is_reading() ? std::nullopt : std::optional(goal.trials);
+  a["trials"].maybe(trials, [](const Archive& item, int& count) {
+    item.whole(count, 1, std::numeric_limits<int>::max());
+  });
+  goal.trials = trials.value_or(goal.trials);
+  auto candidates = a.is_reading() ? std::nullopt : std::optional(goal.scope.candidates);
+  a["candidates"].maybe(candidates, [](const Archive& item, auto& all) {
+    item.list(all, 0, Archive::kAny, record_codecs);
+  });
+  goal.scope.candidates = candidates.value_or(goal.scope.candidates);
 }
 
 void record_space(const Archive& a, Tuning& tuning) {
