@@ -15,7 +15,7 @@ ArithmeticForm::ArithmeticForm() : QGroupBox("Attention arithmetic") {
 }
 
 void ArithmeticForm::offer(QComboBox* box, Operand Arithmetic::*operand) {
-  box->addItems({"Unquantized", "INT8", "FP8"});
+  box->addItems({"None", "INT8", "FP8"});
   connect(box, &QComboBox::activated, this, [this, operand](int index) {
     Arithmetic next = arithmetic_;
     // A scale was meant for the type that it had.

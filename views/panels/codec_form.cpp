@@ -140,11 +140,10 @@ void CodecForm::present(const Codec& codec, int dim, bool mixed) {
   seed_->setEnabled(rotate.seed || rotate.kind == Rotation::dense);
 
   const double bytes = block_size(codec, dim).bytes_per_token();
-  size_->setText(
-      QString("%1 bits per value, %2 bytes per vector")
-          .arg(8 * bytes / dim, 0, 'f', 2)
-          .arg(bytes, 0, 'g', 4) +
-      (mixed ? "\nThese layers have different codecs. An edit changes all of them." : ""));
+  size_->setText(QString("%1 bits per value, %2 bytes per vector")
+                     .arg(8 * bytes / dim, 0, 'f', 2)
+                     .arg(bytes, 0, 'g', 4) +
+                 (mixed ? "\nThese layers differ. An edit sets them all." : ""));
 }
 
 }  // namespace kvlens
