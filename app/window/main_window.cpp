@@ -202,9 +202,8 @@ void MainWindow::show_title() {
 void MainWindow::show_model(const Loaded& loaded) {
   const QString model = text(session_.shape().name);
   if (loaded.kind == Loaded::Kind::sample) {
-    sample_->set_message(
-        "Sample: " + model + " (Apache 2.0), run on a model-written text.",
-        "Load it with your text…");
+    sample_->set_message("Sample: " + model + " (Apache 2.0), run on a model-written text.",
+                         "Load it with your text…");
   } else {
     welcome_->hide();
     sample_->set_message(
