@@ -42,8 +42,8 @@ class IndexedBy : private std::vector<Item> {
   using Items::assign, Items::emplace_back, Items::push_back, Items::reserve, Items::resize;
   using Items::back, Items::begin, Items::empty, Items::end, Items::front, Items::size;
 
-  Items::reference operator[](Index index) { return items()[to_int(index)]; }
-  Items::const_reference operator[](Index index) const { return items()[to_int(index)]; }
+  decltype(auto) operator[](Index index) { return items()[to_int(index)]; }
+  decltype(auto) operator[](Index index) const { return items()[to_int(index)]; }
 
   std::vector<Index> indices() const { return indices_below<Index>(size()); }
   Index index_at(const_iterator place) const { return static_cast<Index>(place - begin()); }

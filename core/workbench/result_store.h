@@ -6,10 +6,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <type_traits>
 #include <typeindex>
 #include <vector>
 
 namespace kvlens {
+
+template <typename Request>
+using ResultOf = std::type_identity_t<typename Request::Result>;
 
 /// A request's result, which never changes. Null means that there is none yet.
 template <typename Request>

@@ -122,7 +122,7 @@ class Workbench {
 
  private:
   template <typename Request>
-  Answer<Request> keep(const Request& request, Request::Result result) const {
+  Answer<Request> keep(const Request& request, ResultOf<Request> result) const {
     auto answer = std::make_shared<const typename Request::Result>(std::move(result));
     store_.add(request, answer);
     return answer;
