@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 
 namespace kvlens {
 namespace {
@@ -91,7 +92,7 @@ std::vector<CodecOption> all_options() {
   Transforms().for_each([&]<typename Transform>(const Transform&) {
     std::ranges::transform(Transform::options(), std::back_inserter(options), codec_option);
   });
-  std::ranges::stable_partition(options, &CodecOption::is_primary);
+  std::stable_partition(options.begin(), options.end(), std::mem_fn(&CodecOption::is_primary));
   std::ranges::copy(quantizer_options(), std::back_inserter(options));
   return options;
 }
