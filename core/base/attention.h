@@ -35,11 +35,13 @@ struct Keep {
 };
 
 struct AttentionSpec {
-  float scale = 1;     ///< multiplies each dot product
-  int64_t window = 0;  ///< tokens that a query sees, itself included; 0 for all
-  float cap = 0;       ///< scores become cap * tanh(score / cap); 0 for no cap
+  float scale = 1;          ///< multiplies each dot product
+  int64_t window = 0;       ///< tokens that a query sees, itself included; 0 for all
+  float cap = 0;            ///< scores become cap * tanh(score / cap); 0 for no cap
+  bool is_chunked = false;  ///< the window does not slide, but starts anew at each multiple of it
 
   KVLENS_PORTABLE TokenRange visible(int64_t position) const {
+    if (is_chunked) return {position / window * window, position + 1};
     return {window > 0 && position >= window ? position + 1 - window : 0, position + 1};
   }
   bool operator==(const AttentionSpec&) const = default;

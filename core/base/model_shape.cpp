@@ -12,6 +12,23 @@ std::optional<CacheSlot> ModelShape::slot_of(LayerIndex index) const {
   return layers.index_at(found);
 }
 
+std::optional<CacheSlot> ModelShape::slot_read_by(LayerIndex index) const {
+  const auto found = std::ranges::find_if(layers, [&](const LayerShape& layer) {
+    return layer.index == index ||
+           std::ranges::count(layer.readers, index, &CacheReader::index) > 0;
+  });
+  if (found == layers.end()) return std::nullopt;
+  return layers.index_at(found);
+}
+
+Mixer ModelShape::mixer_of(LayerIndex index) const {
+  if (slot_of(index)) return Mixer::attention;
+  if (slot_read_by(index)) return Mixer::shared_attention;
+  if (std::ranges::binary_search(recurrent_layers, index)) return Mixer::recurrence;
+  // Only a model that lists its recurrent layers can also have some with no mixer.
+  return missing_layers() == 0 && !recurrent_layers.empty() ? Mixer::none : Mixer::unknown;
+}
+
 std::string heads_text(const LayerShape& layer) {
   if (layer.mla) {
     return fmt::format("{} query heads, a latent of size {} and a RoPE key of size {}", layer.heads,

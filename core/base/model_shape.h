@@ -40,6 +40,24 @@ struct MlaHeadDims {
   bool operator==(const MlaHeadDims&) const = default;
 };
 
+/// What a layer with sparse attention caches beside its keys and values.
+struct SparseCache {
+  int indexer_dim = 0;  ///< of the one key by which queries choose their tokens; 0 without one
+  int top_k = 0;        ///< how many entries a query chooses
+  /// DeepSeek-V4 keeps one more entry, and any indexer's key, for each so many tokens.
+  int compress_ratio = 0;
+
+  bool operator==(const SparseCache&) const = default;
+};
+
+/// A later layer whose queries attend over this layer's cache, with the same heads and window.
+struct CacheReader {
+  LayerIndex index{};
+  std::string module_name;
+
+  bool operator==(const CacheReader&) const = default;
+};
+
 struct LayerShape {
   LayerIndex index{};
   std::string module_name;  ///< of its attention, which `re:` patterns are matched against
@@ -51,6 +69,8 @@ struct LayerShape {
   /// Queries meet both, and the latent is what attention mixes.
   std::optional<MlaHeadDims> mla{};
   bool has_sinks = false;
+  std::vector<CacheReader> readers{};  ///< ascending
+  std::optional<SparseCache> sparse{};
 
   int query_dim() const { return mla ? dim.key + dim.value : dim.key; }
   Side attended_side() const { return mla ? Side::key : Side::value; }
@@ -102,6 +122,15 @@ struct NonCacheMemory {
   std::optional<DenseWeights> dense{};
 };
 
+/// How a layer mixes tokens.
+enum class Mixer {
+  attention,         ///< over its own cache
+  shared_attention,  ///< over an earlier layer's cache
+  recurrence,
+  none,    ///< it has only an MLP
+  unknown  ///< a capture left the layer out, or does not say
+};
+
 /// All that a preset needs to know of a model.
 struct ModelShape {
   std::string name;
@@ -115,11 +144,18 @@ struct ModelShape {
   std::optional<NonCacheMemory> non_cache{};
   std::string weights_id{};  ///< see `weights_id_of`; empty if the weights were not at hand
   CheckpointTraits checkpoint{};
+  std::vector<LayerIndex> recurrent_layers{};  ///< ascending; a hybrid's capture may not list them
+  std::string recurrence{};                    ///< theirs, such as "Gated DeltaNet" or "Mamba-2"
+  bool is_assumed = false;  ///< its type is unknown, and its config reads as plain attention
+  std::string gguf{};       ///< its weights' quantization, such as "Q4_K_M", if it is a GGUF
 
   /// Of all `layer_count` layers, ascending.
   std::vector<LayerIndex> layer_indices() const { return indices_below<LayerIndex>(layer_count); }
   /// Nothing for a layer that has no cache.
   std::optional<CacheSlot> slot_of(LayerIndex index) const;
+  /// The cache that a layer attends over: its own, or the one that it shares.
+  std::optional<CacheSlot> slot_read_by(LayerIndex index) const;
+  Mixer mixer_of(LayerIndex index) const;
   LayerIndex index_of(CacheSlot slot) const { return layers[slot].index; }
 
   /// Those that have a cache, but that a capture left out.

@@ -34,12 +34,14 @@ struct StoredTensor {
   [[noreturn]] void fail(std::string_view problem) const;
 };
 
+using Tensors = std::map<std::string, StoredTensor>;
+
 constexpr const char* kPickleAdvice =
     "Pickle files can run code, so they are not read. To convert a checkpoint that you trust, "
     "run in Python: transformers.AutoModelForCausalLM.from_pretrained(OLD).save_pretrained(NEW)";
 
 struct Safetensors {
-  std::map<std::string, StoredTensor> tensors;
+  Tensors tensors;
   std::map<std::string, std::string> metadata;
 };
 

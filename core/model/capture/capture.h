@@ -11,7 +11,9 @@ namespace kvlens {
 
 struct CapturedLayer {
   BySide<Tensor> cache;  ///< [KV heads, tokens, dim], keys after RoPE
-  Tensor queries;        ///< [heads, queries, query dim]; may be empty
+  /// [heads, queries, query dim]; may be empty. A shared cache has a query of each layer that reads
+  /// it at every position: the owner's, then its `readers`'. Such positions repeat.
+  Tensor queries;
   /// The position of the cache's first token: above 0 if a sliding layer has dropped some.
   int64_t first_token = 0;
   std::vector<int64_t> query_positions;  ///< counted from `first_token`

@@ -50,7 +50,10 @@ LayerKind implied_kind(const TextConfig& config, int layer) {
   };
   const bool is_used = config["use_sliding_window"].flag(false);
   switch (config.family->layer_pattern) {
+    case LayerPattern::most_chunked:
+    case LayerPattern::one_part_each:
     case LayerPattern::none: return LayerKind::full;
+    case LayerPattern::listed_slide:
     case LayerPattern::all_slide: return sliding_if(true);
     case LayerPattern::all_slide_if_used: return sliding_if(is_used);
     case LayerPattern::later_ones_slide:
@@ -215,6 +218,7 @@ ModelShape read_model_shape(const Json& file, std::string name) {
     const LayerKind kind = kind_of(config, to_int(index));
     if (kind == LayerKind::recurrent) {
       ++shape.uncached_layers;
+      shape.recurrent_layers.push_back(index);
     } else {
       shape.layers.push_back(layer_shape(config, index, kind == LayerKind::sliding));
     }

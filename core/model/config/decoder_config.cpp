@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "core/model/config/weight_formats.h"
-
 namespace kvlens {
 namespace {
 
@@ -55,32 +53,6 @@ void refuse_other_arithmetic(const TextConfig& config) {
   refuse_other_routing(config);
 }
 
-/// Such a checkpoint has the model's own weights, and scales beside them.
-bool quantizes_only_the_cache(const TextConfig& config) {
-  if (kv_scheme_of(config.file) == KvScheme::none) return false;
-  const Json quantization = quantization_of(config.file);
-  const auto is_empty = [&](const char* key) {
-    return !quantization[key].is_set() || quantization[key].members().empty();
-  };
-  const std::optional<WeightFormats> formats = WeightFormats::of(config);
-  return formats && formats->is_plain() &&
-         std::ranges::all_of(std::array{"config_groups", "sparsity_config", "transform_config"},
-                             is_empty);
-}
-
-void read_quantization(const TextConfig& config, DecoderConfig& decoder) {
-  const Json quantization = quantization_of(config.file);
-  const std::string method = quant_method_of(quantization);
-  if (const Json block = quantization["weight_block_size"]; method == "fp8" && block.is_set()) {
-    decoder.fp8_block = {block[0].integer(1, kMaxWidth), block[1].integer(1, kMaxWidth)};
-  } else if (quantization.is_set() && !quantizes_only_the_cache(config) &&
-             (method != "mxfp4" || decoder.family->routing != Routing::gpt_oss)) {
-    quantization.fail(fmt::format(
-        "the only supported quantized weights are block-wise FP8 and gpt-oss's MXFP4; {}",
-        kCaptureScriptAdvice));
-  }
-}
-
 Activation activation_of(const Json& setting) {
   static const std::map<std::string, Activation> known{{"silu", Activation::silu},
                                                        {"swish", Activation::silu},
@@ -108,7 +80,7 @@ DecoderConfig read_decoder_config(const Json& file, std::string name) {
 
   DecoderConfig decoder;
   decoder.family = &family;
-  read_quantization(config, decoder);
+  decoder.quantization = read_weight_quantization(config);
   decoder.shape = read_model_shape(file, std::move(name));
   decoder.hidden = config.hidden();
   decoder.intermediate = config.intermediate();

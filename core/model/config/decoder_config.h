@@ -1,11 +1,11 @@
 #pragma once
 
-#include <array>
 #include <string>
 
 #include "core/model/config/config.h"
 #include "core/model/config/moe_config.h"
 #include "core/model/config/rope.h"
+#include "core/model/config/weight_quantization.h"
 
 namespace kvlens {
 
@@ -30,7 +30,7 @@ struct DecoderConfig {
   MoeConfig moe;
   RopeScheme full_rope;
   RopeScheme sliding_rope;
-  std::array<int64_t, 2> fp8_block{};  ///< rows and columns that share a scale; 0 without FP8
+  WeightQuantization quantization;
 
   const RopeScheme& rope_of(const LayerShape& layer) const {
     return layer.attention.window > 0 ? sliding_rope : full_rope;

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/base/json.h"
-#include "core/model/config/family.h"
+#include "core/model/families/family.h"
 
 namespace kvlens {
 

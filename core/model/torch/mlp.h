@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/model/torch/weights.h"
+#include "core/model/torch/linear.h"
 
 namespace kvlens {
 

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "core/model/torch/attention.h"
-#include "core/model/torch/weights.h"
+#include "core/model/torch/linear.h"
+#include "core/model/torch/norm.h"
 
 namespace kvlens {
 

@@ -26,9 +26,7 @@ at::Tensor Transformer::embed(const at::Tensor& ids, int64_t start) const {
     check_finite(rows, table);
     return rows.to(options_);
   };
-  const StoredTensor& tokens = files_.checkpoint.token_embedding;
-  at::Tensor hidden = checked(mapped_tensor(tokens).index_select(0, ids.flatten()), tokens)
-                          .unflatten(0, ids.sizes());
+  at::Tensor hidden = embedded_rows(files_.checkpoint.token_embedding, ids, options_);
   if (files_.config.family->architecture->is_gemma)
     hidden.mul_(at::scalar_tensor(std::sqrt(files_.config.hidden), options_));
   if (const auto& positions = files_.checkpoint.position_embedding) {

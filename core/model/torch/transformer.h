@@ -6,6 +6,7 @@
 #include "core/model/capture/capture.h"
 #include "core/model/forward/model_request.h"
 #include "core/model/torch/decoder_block.h"
+#include "core/model/torch/norm.h"
 
 namespace kvlens {
 

@@ -9,13 +9,6 @@ namespace {
 
 using Gate = MlpWeights::Gate;
 
-LinearWeights entry_of(LinearWeights stack, int64_t index) {
-  stack.weight = stack.weight[index];
-  if (stack.bias) stack.bias = (*stack.bias)[index];
-  if (stack.scales) stack.scales = (*stack.scales)[index];
-  return stack;
-}
-
 /// Finds the tensors of each part of the decoder.
 class WeightResolver {
  public:
@@ -23,7 +16,7 @@ class WeightResolver {
       : config_(config),
         architecture_(*config.family->architecture),
         names_(architecture_.names),
-        pool_(folder, config.fp8_block) {
+        pool_(folder, config.quantization) {
     // A base model's own file leaves out the root of the names.
     if (pool_.remaining().contains(std::string(names_.token_embedding) + ".weight")) return;
     const std::string& module = config.shape.layers.front().module_name;
@@ -35,13 +28,18 @@ class WeightResolver {
     return pool_.floats(root_ + name + ".weight", {rows, config_.hidden});
   }
 
-  HeadWeights head(const StoredTensor& token_embedding) {
+  LinearWeights token_embedding() {
+    return pool_.projection(root_ + names_.token_embedding + ".weight", {},
+                            {config_.hidden, config_.vocabulary});
+  }
+
+  HeadWeights head(const LinearWeights& token_embedding) {
     const std::string nested = "language_model.lm_head.weight";
     const std::string output = pool_.remaining().contains(nested) ? nested : "lm_head.weight";
     prefix_ = root_;
     return {norm(names_.final_norm, config_.hidden),
             config_.ties_embeddings && !pool_.remaining().contains(output)
-                ? LinearWeights{token_embedding}
+                ? token_embedding
                 : pool_.projection(output, {}, {config_.hidden, config_.vocabulary})};
   }
 
@@ -207,11 +205,11 @@ class WeightResolver {
 
 }  // namespace
 
-Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config,
+Checkpoint open_checkpoint(const std::filesystem::path& weights, const DecoderConfig& config,
                            ModelOutput reach) {
   const Architecture::Names& names = config.family->architecture->names;
-  WeightResolver resolver(folder, config);
-  Checkpoint checkpoint{resolver.embedding(names.token_embedding, config.vocabulary), {}, {}};
+  WeightResolver resolver(weights, config);
+  Checkpoint checkpoint{resolver.token_embedding(), {}, {}};
   if (names.position_embedding != nullptr) {
     checkpoint.position_embedding =
         resolver.embedding(names.position_embedding, config.shape.context);

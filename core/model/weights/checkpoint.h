@@ -1,24 +1,13 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 
 #include "core/model/config/decoder_config.h"
+#include "core/model/formats/linear_weights.h"
 #include "core/model/weights/weight_files.h"
 
 namespace kvlens {
-
-constexpr int64_t kMxfp4Block = 32;
-
-/// y = x Wᵀ + b, where W is [outputs, inputs] unless `inputs_first`.
-struct LinearWeights {
-  StoredTensor weight;
-  std::optional<StoredTensor> bias{};
-  std::optional<StoredTensor> scales{};  ///< of FP8 blocks, or of an MXFP4 weight's
-  std::array<int64_t, 2> fp8_block{};
-  bool inputs_first = false;  ///< the weight is [inputs, outputs]
-};
 
 /// LayerNorm if it has a bias, and else RMSNorm. Both tensors are [width].
 struct NormWeights {
@@ -81,13 +70,14 @@ enum class ModelOutput { cache, logits };
 
 /// A model's tensors, not yet read, each checked against the config.
 struct Checkpoint {
-  StoredTensor token_embedding;
+  LinearWeights token_embedding;  ///< [vocabulary, hidden]
   std::optional<StoredTensor> position_embedding;
   ByLayer<LayerWeights> layers;
   std::optional<HeadWeights> head{};  ///< with `ModelOutput::logits`
 };
 
-Checkpoint open_checkpoint(const std::filesystem::path& folder, const DecoderConfig& config,
+/// `weights` is a model's folder, or its GGUF.
+Checkpoint open_checkpoint(const std::filesystem::path& weights, const DecoderConfig& config,
                            ModelOutput reach = ModelOutput::cache);
 
 }  // namespace kvlens

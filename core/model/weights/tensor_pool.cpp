@@ -4,8 +4,8 @@
 
 namespace kvlens {
 
-TensorPool::TensorPool(const std::filesystem::path& folder, std::array<int64_t, 2> fp8_block)
-    : folder_(folder), fp8_block_(fp8_block), tensors_(read_weights(folder)) {
+TensorPool::TensorPool(const std::filesystem::path& weights, const WeightQuantization& quantization)
+    : folder_(weights), fp8_block_(quantization.fp8_block), tensors_(read_weights(weights)) {
   std::erase_if(tensors_, [](const auto& entry) { return is_attention_extra(entry.first); });
 }
 

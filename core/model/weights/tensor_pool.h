@@ -1,6 +1,8 @@
 #pragma once
 
-#include "core/model/weights/checkpoint.h"
+#include "core/model/config/weight_quantization.h"
+#include "core/model/formats/linear_weights.h"
+#include "core/model/weights/weight_files.h"
 
 namespace kvlens {
 
@@ -18,7 +20,7 @@ struct LinearShape {
 /// extras.
 class TensorPool {
  public:
-  TensorPool(const std::filesystem::path& folder, std::array<int64_t, 2> fp8_block);
+  TensorPool(const std::filesystem::path& weights, const WeightQuantization& quantization);
 
   const Tensors& remaining() const { return tensors_; }
   /// Of the projections that were handed out so far.

@@ -45,7 +45,6 @@ std::vector<std::string> weight_files(const std::filesystem::path& folder);
 /// Whether all of those are here.
 bool has_weights(const std::filesystem::path& folder);
 
-using Tensors = std::map<std::string, StoredTensor>;
 /// The tensors of all those files. Only their headers are read.
 Tensors read_weights(const std::filesystem::path& folder);
 

@@ -1,31 +1,12 @@
-#include "core/model/config/family.h"
+#include "core/model/families/family.h"
 
 #include <array>
+#include <vector>
+
+#include "core/model/families/llama_architecture.h"
 
 namespace kvlens {
 namespace {
-
-constexpr Architecture kLlama{
-    .keys = {.layers = "num_hidden_layers",
-             .hidden = "hidden_size",
-             .heads = "num_attention_heads",
-             .intermediate = "intermediate_size",
-             .context = "max_position_embeddings",
-             .epsilon = "rms_norm_eps",
-             .activation = "hidden_act"},
-    .names = {.root = "model",
-              .layers = "layers",
-              .token_embedding = "embed_tokens",
-              .final_norm = "norm",
-              .attention = "self_attn",
-              .attention_norm = "input_layernorm",
-              .attention_output = "self_attn.o_proj",
-              .mlp_norm = "post_attention_layernorm",
-              .mlp_gate = "mlp.gate_proj",
-              .mlp_up = "mlp.up_proj",
-              .mlp_down = "mlp.down_proj"},
-    .defaults =
-        R"({"rms_norm_eps": 1e-6, "hidden_act": "silu", "max_position_embeddings": 32768})"};
 
 constexpr Architecture kGemma = [] {
   Architecture gemma = kLlama;
@@ -132,6 +113,7 @@ constexpr Family kQwen3Next{
     .architecture = &kLlama,
     .defaults = R"({"num_key_value_heads": 2, "head_dim": 256, "full_attention_interval": 4})",
     .layer_pattern = LayerPattern::most_recur,
+    .recurrence = RecurrenceKind::fused_gated_delta_net,
     .routing = Routing::qwen,
     .runs = false};
 
@@ -237,12 +219,17 @@ constexpr std::array kFamilies{
         "norm_topk_prob": true})"),
 
     kQwen3Next,
-    renamed(kQwen3Next, "qwen3_5_moe_text"),
+    [] {
+      Family family = renamed(kQwen3Next, "qwen3_5_moe_text");
+      family.recurrence = RecurrenceKind::gated_delta_net;
+      return family;
+    }(),
     Family{
         .model_type = "qwen3_5_text",
         .architecture = &kLlama,
         .defaults = R"({"num_key_value_heads": 4, "head_dim": 256, "full_attention_interval": 4})",
         .layer_pattern = LayerPattern::most_recur,
+        .recurrence = RecurrenceKind::gated_delta_net,
         .runs = false},
     Family{.model_type = "gemma4_text",
            .architecture = &kGemma,
@@ -250,15 +237,6 @@ constexpr std::array kFamilies{
                "global_head_dim": 512, "query_pre_attn_scalar": 1})",
            .layer_pattern = LayerPattern::most_slide,
            .heads = Heads::wider_if_full,
-           .runs = false},
-    Family{.model_type = "mimo_v2_flash",
-           .architecture = &kLlama,
-           .defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 4,
-               "head_dim": 192, "v_head_dim": 128, "sliding_window": 128,
-               "sliding_window_pattern": 6, "first_k_dense_replace": 1})",
-           .layer_pattern = LayerPattern::most_slide,
-           .heads = Heads::more_if_sliding,
-           .routing = Routing::deepseek_v3,
            .runs = false},
 };
 
@@ -281,7 +259,15 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
 
 }  // namespace
 
-std::span<const Family> families() { return kFamilies; }
+std::span<const Family> families() {
+  static const std::vector<Family> all = [] {
+    std::vector<Family> listed(kFamilies.begin(), kFamilies.end());
+    listed.insert(listed.end(), sized_families().begin(), sized_families().end());
+    return listed;
+  }();
+  return all;
+}
+
 std::span<const Wrapper> wrappers() { return kWrappers; }
 
 }  // namespace kvlens

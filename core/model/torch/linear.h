@@ -11,6 +11,10 @@ at::Tensor mapped_tensor(const StoredTensor& stored);
 /// Throws `InputError` if it holds NaN or infinity.
 at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options);
 
+/// The rows of an embedding at these ids, which are on the host: [ids..., width].
+at::Tensor embedded_rows(const LinearWeights& table, const at::Tensor& ids,
+                         at::TensorOptions options);
+
 /// y = x Wᵀ + b
 struct Linear {
   Linear() = default;
@@ -23,23 +27,6 @@ struct Linear {
 
   at::Tensor weight;  ///< [outputs, inputs]
   at::Tensor bias;
-};
-
-/// RMSNorm, y = w · x / sqrt(mean(x²) + epsilon), or LayerNorm.
-class Norm {
- public:
-  Norm() = default;
-  /// With nothing stored, it passes its input on.
-  Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config,
-       at::TensorOptions options);
-
-  at::Tensor operator()(const at::Tensor& x) const;
-
-  double epsilon = 0;
-
- private:
-  at::Tensor weight_;
-  at::Tensor bias_;  // only LayerNorm has one
 };
 
 }  // namespace kvlens

@@ -3,6 +3,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/model/families/cache_layout.h"
+
 namespace kvlens {
 
 /// How a lineage of checkpoints builds its decoder block and names its parts.
@@ -46,23 +48,6 @@ struct Architecture {
 
 enum class Presence { never, always, from_config };
 
-/// Which layers do not attend to all tokens, where the config has no `layer_types`.
-enum class LayerPattern {
-  none,
-  all_slide,          ///< unless `sliding_window` is null
-  all_slide_if_used,  ///< with `use_sliding_window`
-  later_ones_slide,   ///< with `use_sliding_window`, from `max_window_layers` on
-  most_slide,         ///< but for every `sliding_window_pattern`th
-  most_recur,         ///< linear attention, but for every `full_attention_interval`th
-};
-
-enum class Heads {
-  alike,
-  latent,          ///< MLA
-  wider_if_full,   ///< Gemma 4's full layers have heads of their own number and size
-  more_if_sliding  ///< as in MiMo, whose values also have a size of their own
-};
-
 /// Whose way of choosing experts it follows.
 enum class Routing { none, qwen, deepseek_v2, deepseek_v3, gpt_oss };
 
@@ -84,6 +69,7 @@ struct Family {
   Presence query_key_norm = Presence::never;
   LayerPattern layer_pattern = LayerPattern::none;
   Heads heads = Heads::alike;
+  RecurrenceKind recurrence = RecurrenceKind::none;
   Routing routing = Routing::none;
   RopeUse rope = RopeUse::whole;
   bool has_position_axes = false;  ///< for images; in text they agree, which leaves plain RoPE
@@ -95,6 +81,8 @@ struct Family {
 };
 
 std::span<const Family> families();
+/// Those among them of which only the cache and the size are known.
+std::span<const Family> sized_families();
 
 /// A multimodal model that passes text through the family in its `text_config` unchanged.
 struct Wrapper {

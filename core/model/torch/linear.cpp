@@ -1,9 +1,7 @@
-#include "core/model/torch/weights.h"
+#include "core/model/torch/linear.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/layer_norm.h>
-#include <ATen/ops/rms_norm.h>
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
@@ -67,6 +65,13 @@ at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options) 
   return tensor.to(options);
 }
 
+at::Tensor embedded_rows(const LinearWeights& table, const at::Tensor& ids,
+                         at::TensorOptions options) {
+  const at::Tensor rows = mapped_tensor(table.weight).index_select(0, ids.flatten());
+  check_finite(rows, table.weight);
+  return rows.to(options).unflatten(0, ids.sizes());
+}
+
 Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions options) {
   if (!stored) return;
   if (stored->scales) {
@@ -79,23 +84,6 @@ Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions opt
   }
   if (stored->inputs_first) weight = weight.t().contiguous();
   if (stored->bias) bias = loaded_tensor(*stored->bias, options);
-}
-
-Norm::Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config,
-           at::TensorOptions options)
-    : epsilon(config.epsilon) {
-  if (!stored) return;
-  weight_ = config.family->architecture->is_gemma
-                ? loaded_tensor(stored->weight, options.dtype(at::kFloat)).add(1)
-                : loaded_tensor(stored->weight, options);
-  if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);
-}
-
-at::Tensor Norm::operator()(const at::Tensor& x) const {
-  if (!weight_.defined()) return x;
-  if (bias_.defined()) return at::layer_norm(x, {x.size(-1)}, weight_, bias_, epsilon);
-  return at::rms_norm(x.to(weight_.scalar_type()), {x.size(-1)}, weight_, epsilon)
-      .to(x.scalar_type());
 }
 
 }  // namespace kvlens
