@@ -35,7 +35,8 @@ at::Tensor clamped_swiglu(const at::Tensor& pairs) {
 at::Tensor mask_to_top_groups(const at::Tensor& scores, const MoeConfig& moe) {
   if (moe.top_groups == moe.groups) return scores;
   const at::Tensor grouped = scores.unflatten(1, {moe.groups, -1});
-  const at::Tensor choice_scores = std::get<0>(grouped.topk(moe.by_sigmoid ? 2 : 1)).sum(-1);
+  const at::Tensor choice_scores =
+      std::get<0>(grouped.topk(moe.scoring == Scoring::biased_sigmoid ? 2 : 1)).sum(-1);
   const at::Tensor is_dropped =
       at::ones_like(choice_scores, at::kBool)
           .scatter_(1, std::get<1>(choice_scores.topk(moe.top_groups)), 0);
@@ -85,8 +86,10 @@ Mlp Experts::expert(int64_t index) const {
 std::pair<at::Tensor, at::Tensor> Experts::route(const at::Tensor& x) const {
   const MoeConfig& moe = config_.moe;
   const at::Tensor logits = router_(x.to(at::kFloat));
-  const at::Tensor scores = moe.by_sigmoid ? logits.sigmoid() : logits.softmax(-1);
-  const at::Tensor choice_scores = moe.by_sigmoid ? scores.add(score_correction_bias_) : scores;
+  const at::Tensor scores =
+      moe.scoring == Scoring::biased_sigmoid ? logits.sigmoid() : logits.softmax(-1);
+  const at::Tensor choice_scores =
+      moe.scoring == Scoring::biased_sigmoid ? scores.add(score_correction_bias_) : scores;
   const at::Tensor chosen = std::get<1>(mask_to_top_groups(choice_scores, moe).topk(moe.top_k));
   const at::Tensor routing_weights = scores.gather(1, chosen);
   if (moe.normalizes) routing_weights.div_(routing_weights.sum(-1, true).add_(1e-20));

@@ -11,7 +11,7 @@ Norm::Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config
            at::TensorOptions options)
     : epsilon(config.epsilon) {
   if (!stored) return;
-  weight_ = config.family->architecture->is_gemma
+  weight_ = config.family->architecture->norm == NormKind::zero_centred_rms
                 ? loaded_tensor(stored->weight, options.dtype(at::kFloat)).add(1)
                 : loaded_tensor(stored->weight, options);
   if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);

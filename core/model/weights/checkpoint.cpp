@@ -140,7 +140,7 @@ class WeightResolver {
     const bool is_gpt_oss = config_.family->routing == Routing::gpt_oss;
     layer.router =
         linear(is_gpt_oss ? "mlp.router" : "mlp.gate", config_.hidden, moe.experts, is_gpt_oss);
-    if (moe.by_sigmoid) {
+    if (moe.scoring == Scoring::biased_sigmoid) {
       layer.score_correction_bias =
           pool_.floats(prefix_ + "mlp.gate.e_score_correction_bias", {moe.experts});
     }
@@ -186,7 +186,8 @@ class WeightResolver {
 
   NormWeights norm(const std::string& name, int64_t width) {
     NormWeights norm{pool_.floats(prefix_ + name + ".weight", {width})};
-    if (architecture_.layer_norm) norm.bias = pool_.floats(prefix_ + name + ".bias", {width});
+    if (architecture_.norm == NormKind::layer)
+      norm.bias = pool_.floats(prefix_ + name + ".bias", {width});
     return norm;
   }
 
