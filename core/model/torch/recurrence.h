@@ -2,13 +2,15 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "core/model/torch/linear.h"
 #include "core/model/weights/recurrent_weights.h"
 
 namespace kvlens {
 
-/// What a batch of sequences carries from one call to the next. It starts empty.
+/// What a batch of sequences carries from one call to the next. It starts empty. A call replaces
+/// its tensors and never writes into them, so a copy is a snapshot.
 struct RecurrentState {
-  at::Tensor convolution;  ///< the latest inputs
+  at::Tensor convolution;  ///< the latest inputs: [batch, taps - 1, channels]
   at::Tensor matrices;     ///< one for each sequence and head, in float32
 };
 
@@ -20,6 +22,33 @@ class Recurrence {
 
   /// Of normed [batch, tokens, hidden] states, which follow those that `state` has seen.
   at::Tensor operator()(const at::Tensor& x, RecurrentState& state) const;
+
+ private:
+  /// Each is [batch, tokens, key heads, width].
+  using Inputs = RecurrentInputs<at::Tensor>;
+
+  /// What the scan reads. The gates are [batch, tokens, value heads], in float32.
+  struct ScanInputs {
+    at::Tensor vectors;  ///< [batch, tokens, channels]: queries, keys and values
+    at::Tensor log_decays;
+    at::Tensor write_strengths;
+  };
+
+  Inputs project(const at::Tensor& x) const;
+  ScanInputs convolve(const Inputs& inputs, at::Tensor& history) const;
+  /// [batch, tokens, value heads · value dim]
+  at::Tensor scan(const ScanInputs& inputs, at::Tensor& matrices) const;
+  at::Tensor gated_norm(const at::Tensor& outputs, const at::Tensor& gates) const;
+
+  RecurrenceConfig config_;
+  RecurrentInputs<ProjectedColumns> columns_;
+  std::vector<Linear> input_projections_;
+  Linear output_projection_;
+  // These are small, and kept in float32.
+  at::Tensor taps_;              // [taps, channels], for queries, keys and values in that order
+  at::Tensor convolution_bias_;  // [channels]
+  at::Tensor decay_rates_, time_step_bias_, skip_;  // [value heads]
+  at::Tensor norm_weight_;                          // [value heads · value dim]
 };
 
 }  // namespace kvlens
