@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/base/error.h"
@@ -14,8 +16,21 @@ constexpr int kMaxDepth = 64;
 constexpr size_t kLongestKeyShown = 200;
 const nlohmann::json kAbsent;
 
-/// Before the text is parsed, since each value then takes many times its bytes.
-void check_limits(std::string_view text, const std::string& origin, int64_t most_values) {
+constexpr const char* kFloatTag = "__float__";
+constexpr auto kNonFinite = std::to_array<std::string_view>({"Infinity", "-Infinity", "NaN"});
+
+/// Empty for any other value.
+std::string non_finite_name(const nlohmann::json& value) {
+  const bool is_tagged = value.size() == 1 && value.contains(kFloatTag);
+  return is_tagged && value[kFloatTag].is_string() ? value[kFloatTag].get<std::string>() : "";
+}
+
+/// Checks the limits before the text is parsed, since each value then takes many times its bytes.
+/// Gives the text with its non-finite numbers tagged, or nothing if it has none.
+std::optional<std::string> scan(std::string_view text, const std::string& origin,
+                                int64_t most_values) {
+  std::string tagged;
+  size_t copied = 0;
   int depth = 0;
   int64_t values = 0;
   bool is_quoted = false;
@@ -28,9 +43,19 @@ void check_limits(std::string_view text, const std::string& origin, int64_t most
     if (letter == ']' || letter == '}') --depth;
     if (opens && ++depth > kMaxDepth)
       throw InputError("{}: the JSON is nested more than {} levels deep", origin, kMaxDepth);
-    if ((opens || letter == ',') && ++values > most_values)
+    if ((opens || letter == ',' || letter == 'I' || letter == 'N') && ++values > most_values)
       throw InputError("{}: the JSON has too many values; the limit is {}", origin, most_values);
+    if (letter != 'I' && letter != '-' && letter != 'N') continue;
+    const std::string_view rest = text.substr(at);
+    const auto* const name = std::ranges::find_if(
+        kNonFinite, [&](std::string_view word) { return rest.starts_with(word); });
+    if (name == kNonFinite.end()) continue;
+    tagged += fmt::format(R"({}{{"{}":"{}"}})", text.substr(copied, at - copied), kFloatTag, *name);
+    copied = at + name->size();
+    at = copied - 1;
   }
+  if (copied == 0) return std::nullopt;
+  return tagged.append(text.substr(copied));
 }
 
 }  // namespace
@@ -38,16 +63,27 @@ void check_limits(std::string_view text, const std::string& origin, int64_t most
 struct Json::Document {
   nlohmann::json root;
   std::string origin;
+  std::map<std::string, std::string> names{};
+
+  /// That of the place, or of the nearest one around it that has been given a name.
+  std::string name_of(const std::string& place) const {
+    for (size_t end = place.size(); end > 0 && end != std::string::npos;
+         end = place.find_last_of("[.", end - 1)) {
+      if (const auto found = names.find(place.substr(0, end)); found != names.end())
+        return found->second;
+    }
+    return place;
+  }
 };
 
 Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string place)
     : document_(std::move(document)), value_(value), place_(std::move(place)) {}
 
 Json Json::parse(std::string_view text, std::string origin, int64_t most_values) {
-  check_limits(text, origin, most_values);
+  const std::optional<std::string> tagged = scan(text, origin, most_values);
   nlohmann::json root;
   try {
-    root = nlohmann::json::parse(text);
+    root = nlohmann::json::parse(tagged ? *tagged : text);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();
     throw InputError("{}: not valid JSON: {}", origin, message.substr(message.find("] ") + 2, 200));
@@ -78,16 +114,24 @@ bool Json::has(const std::string& key) const {
 
 bool Json::is_set() const { return !value_->is_null(); }
 bool Json::is_text() const { return value_->is_string(); }
+bool Json::is_list() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object() && non_finite_name(*value_).empty(); }
 bool Json::is_false() const { return value_->is_boolean() && !value_->get<bool>(); }
 
 bool Json::is_on() const { return is_set() && !is_false() && *value_ != 0; }
 
 Json Json::with_defaults(std::string_view object) const {
   if (!value_->is_object()) expected("an object");
-  const auto merged =
-      std::make_shared<Document>(Document{nlohmann::json::parse(object), document_->origin});
+  const auto merged = std::make_shared<Document>(
+      Document{nlohmann::json::parse(object), document_->origin, document_->names});
   merged->root.update(*value_);
   return {merged, &merged->root, place_};
+}
+
+Json Json::with_names(std::map<std::string, std::string> names) const {
+  const auto named =
+      std::make_shared<Document>(Document{*value_, document_->origin, std::move(names)});
+  return {named, &named->root, place_};
 }
 
 size_t Json::size() const {
@@ -129,6 +173,12 @@ double Json::real(std::optional<double> fallback) const {
   return value_->get<double>();
 }
 
+double Json::bound(std::optional<double> fallback) const {
+  const std::string name = non_finite_name(*value_);
+  if (name == "Infinity") return HUGE_VAL;
+  return name == "-Infinity" ? -HUGE_VAL : real(fallback);
+}
+
 double Json::positive(std::optional<double> fallback) const {
   if (!is_set() && fallback) return *fallback;
   if (!value_->is_number() || value_->get<double>() <= 0) expected("a number above 0");
@@ -148,13 +198,16 @@ int64_t Json::integer(int64_t low, int64_t high, std::optional<int64_t> fallback
 std::string Json::dump() const { return value_->dump(); }
 
 void Json::fail(std::string_view problem) const {
-  throw InputError("{}: {}{}{}", document_->origin, place_, place_.empty() ? "" : ": ", problem);
+  throw InputError("{}: {}{}{}", document_->origin, document_->name_of(place_),
+                   place_.empty() ? "" : ": ", problem);
 }
 
 void Json::expected(std::string_view what) const {
   constexpr size_t kShown = 60;
   if (!is_set()) fail(fmt::format("missing; expected {}", what));
-  fail(fmt::format("expected {}, found {}", what, value_->dump(-1, ' ', true).substr(0, kShown)));
+  std::string found = non_finite_name(*value_);
+  if (std::ranges::count(kNonFinite, found) == 0) found = value_->dump(-1, ' ', true);
+  fail(fmt::format("expected {}, found {}", what, found.substr(0, kShown)));
 }
 
 }  // namespace kvlens

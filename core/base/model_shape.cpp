@@ -25,8 +25,27 @@ Mixer ModelShape::mixer_of(LayerIndex index) const {
   if (slot_of(index)) return Mixer::attention;
   if (slot_read_by(index)) return Mixer::shared_attention;
   if (std::ranges::binary_search(recurrent_layers, index)) return Mixer::recurrence;
-  // Only a model that lists its recurrent layers can also have some with no mixer.
-  return missing_layers() == 0 && !recurrent_layers.empty() ? Mixer::none : Mixer::unknown;
+  // Only a config tells that a layer has no mixer, and a hybrid's lists its recurrent layers.
+  const bool is_told = !recurrent_layers.empty() || (!is_hybrid && non_cache);
+  return missing_layers() == 0 && is_told ? Mixer::none : Mixer::unknown;
+}
+
+std::string ModelShape::uncached_layer_text(LayerIndex index) const {
+  const Mixer mixer = mixer_of(index);
+  if (const auto slot = slot_read_by(index); slot && mixer == Mixer::shared_attention)
+    return fmt::format("a layer that reads layer {}'s KV cache", index_of(*slot));
+  if (mixer == Mixer::recurrence) {
+    return fmt::format("a {} layer, which has no KV cache",
+                       recurrence.empty() ? "recurrent" : recurrence);
+  }
+  return mixer == Mixer::none ? "a layer with only an MLP, which has no KV cache" : "";
+}
+
+std::string assumption_text(std::string_view model_type) {
+  return fmt::format(
+      "KV Lens does not know the model type '{}'. Its config holds only the keys of plain "
+      "attention, so the sizes assume that.",
+      model_type);
 }
 
 std::string heads_text(const LayerShape& layer) {

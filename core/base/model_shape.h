@@ -43,7 +43,7 @@ struct MlaHeadDims {
 /// What a layer with sparse attention caches beside its keys and values.
 struct SparseCache {
   int indexer_dim = 0;  ///< of the one key by which queries choose their tokens; 0 without one
-  int top_k = 0;        ///< how many entries a query chooses
+  int top_k = 0;        ///< how many entries a query chooses; 0 if it reads all
   /// DeepSeek-V4 keeps one more entry, and any indexer's key, for each so many tokens.
   int compress_ratio = 0;
 
@@ -111,6 +111,14 @@ struct DenseWeights {
   int64_t head_parameters = 0;
 };
 
+/// The numbers that one recurrent layer keeps for one sequence. Each engine has its own dtypes.
+struct StateValues {
+  int64_t convolution = 0;  ///< the inputs of its short convolution
+  int64_t matrix = 0;       ///< the state itself
+
+  bool operator==(const StateValues&) const = default;
+};
+
 /// What else a server keeps on its GPUs, where a config tells.
 struct NonCacheMemory {
   std::optional<int64_t> weight_bytes{};  ///< nothing if their quantization is not understood
@@ -120,6 +128,9 @@ struct NonCacheMemory {
   bool is_read = false;  ///< the weights' size is that of their files, not an estimate
   /// Only if the weights have 16 bits, and no layer has experts or a recurrence.
   std::optional<DenseWeights> dense{};
+  StateValues state{};  ///< 0 where only `state_bytes`, in the config's dtypes, is known
+  /// Of `weight_bytes`, the embedding tables that llama.cpp leaves in host memory.
+  int64_t host_weight_bytes = 0;
 };
 
 /// How a layer mixes tokens.
@@ -130,6 +141,9 @@ enum class Mixer {
   none,    ///< it has only an MLP
   unknown  ///< a capture left the layer out, or does not say
 };
+
+/// Shown with the sizes of a model that `is_assumed`.
+std::string assumption_text(std::string_view model_type);
 
 /// All that a preset needs to know of a model.
 struct ModelShape {
@@ -157,6 +171,9 @@ struct ModelShape {
   std::optional<CacheSlot> slot_read_by(LayerIndex index) const;
   Mixer mixer_of(LayerIndex index) const;
   LayerIndex index_of(CacheSlot slot) const { return layers[slot].index; }
+
+  /// "a Mamba-2 layer, which has no KV cache". Empty if it has its own, or may have.
+  std::string uncached_layer_text(LayerIndex index) const;
 
   /// Those that have a cache, but that a capture left out.
   int missing_layers() const {

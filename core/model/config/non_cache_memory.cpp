@@ -166,7 +166,8 @@ void add_weights(const TextConfig& config, const ModelShape& shape, NonCacheMemo
 NonCacheMemory read_non_cache_memory(const TextConfig& config, const ModelShape& shape) {
   NonCacheMemory non_cache;
   if (shape.is_hybrid)
-    non_cache.state_bytes = whole(shape.uncached_layers * DeltaNet(config).state_bytes());
+    non_cache.state_bytes =
+        whole(static_cast<double>(shape.recurrent_layers.size()) * DeltaNet(config).state_bytes());
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers"}) {
     if (config[key].is_set()) non_cache.draft_layers = static_cast<int>(config[key].integer(0, 64));
   }

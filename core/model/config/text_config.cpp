@@ -48,10 +48,38 @@ TextConfig::TextConfig(const Json& file)
   // guess.
   if (wrapper != nullptr && file["text_config"].is_set()) return;
   const Architecture::ConfigKeys& keys = architecture().keys;
-  for (const char* key : {keys.heads, keys.hidden, keys.layers}) file[key].integer(1, kMaxWidth);
+  for (const char* key : {keys.heads, keys.hidden}) file[key].integer(1, kMaxWidth);
+  if (family->layer_pattern != LayerPattern::one_part_each) file[keys.layers].integer(1, kMaxWidth);
+}
+
+Json TextConfig::layer_parts() const {
+  for (const char* key : {"layers_block_type", "layer_types"}) {
+    if (settings[key].is_set()) return settings[key];
+  }
+  return settings["hybrid_override_pattern"];
+}
+
+std::string TextConfig::model_type() const {
+  return is_assumed() ? settings["model_type"].text(file["model_type"].text())
+                      : std::string(family->model_type);
+}
+
+void TextConfig::check_runs() const {
+  if (family->runs) return;
+  file["model_type"].fail(fmt::format(
+      "KV Lens can estimate memory and export configs for '{}' models, but cannot run them; {}",
+      model_type(), kCaptureScriptAdvice));
 }
 
 int TextConfig::layer_count() const {
+  if (family->layer_pattern == LayerPattern::one_part_each) {
+    const Json parts = layer_parts();
+    if (!parts.is_set()) parts.fail("missing; it tells which layers have attention");
+    const size_t count = parts.is_text() ? parts.text().size() : parts.size();
+    if (count < 1 || count > kMaxLayers)
+      parts.fail(fmt::format("expected from 1 to {} layers, found {}", kMaxLayers, count));
+    return static_cast<int>(count);
+  }
   return static_cast<int>(settings[architecture().keys.layers].integer(1, kMaxLayers));
 }
 

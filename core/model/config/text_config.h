@@ -16,17 +16,29 @@ inline constexpr std::array kQuantizationKeys{"quantization_config", "compressio
 
 /// The part of a config.json that describes the language model, with its family's defaults.
 struct TextConfig {
-  /// Throws `InputError` for a model of no known family.
+  /// Throws `InputError` for a model of no known family, unless it reads as plain attention.
   explicit TextConfig(const Json& file);
 
   Json operator[](const std::string& key) const { return settings[key]; }
   const Architecture& architecture() const { return *family->architecture; }
+  /// What transformers calls the text model.
+  const char* root() const {
+    return wrapper != nullptr ? wrapper->root : architecture().names.root;
+  }
   int layer_count() const;
+  /// Where each layer has one part: the list of their names, or the text with a letter for each.
+  Json layer_parts() const;
   int heads() const;
   int64_t hidden() const;
   int64_t intermediate() const;
   int64_t vocabulary() const;
   bool ties_embeddings() const;
+  /// Whether its type is unknown, and `family` describes plain attention.
+  bool is_assumed() const { return family->model_type.empty(); }
+  /// Its family's, or else as the config names it.
+  std::string model_type() const;
+  /// Throws `InputError`, which says what does work, if the model can only be sized.
+  void check_runs() const;
 
   Json file;
   const Wrapper* wrapper;  ///< null unless it is multimodal

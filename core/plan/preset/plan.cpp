@@ -108,18 +108,23 @@ void Plan::check_fits() const {
 }
 
 Plan resolve(const Preset& preset, const ModelShape& shape) {
-  Plan plan{preset.name,
-            shape.layer_count,
-            preset.keep,
-            {},
-            {},
-            {},
-            shape.type,
-            shape.kv_scheme,
-            shape.is_hybrid,
-            shape.missing_layers(),
-            shape.checkpoint,
-            shape.non_cache ? shape.non_cache->state_bytes : 0};
+  const NonCacheMemory non_cache = shape.non_cache.value_or(NonCacheMemory());
+  Plan plan{.name = preset.name,
+            .layer_count = shape.layer_count,
+            .keep = preset.keep,
+            .layers = {},
+            .warnings = {},
+            .fit_errors = {},
+            .model_type = shape.type,
+            .kv_scheme = shape.kv_scheme,
+            .is_hybrid = shape.is_hybrid,
+            .missing_layers = shape.missing_layers(),
+            .checkpoint = shape.checkpoint,
+            .state_bytes = non_cache.state_bytes,
+            .recurrent_layers = shape.recurrent_layers,
+            .recurrence = shape.recurrence,
+            .state = non_cache.state,
+            .is_assumed = shape.is_assumed};
   for (const LayerShape& layer : shape.layers)
     plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
   for (const Override& override : preset.overrides) {

@@ -55,6 +55,11 @@ struct Plan {
   int64_t state_bytes = 0;  ///< of one sequence, in all recurrent layers; 0 if unknown
   /// The engine whose figures these are, as `--target` spells it. Empty for the codecs alone.
   std::string target{};
+  // As in the model's shape.
+  std::vector<LayerIndex> recurrent_layers{};
+  std::string recurrence{};
+  StateValues state{};
+  bool is_assumed = false;
 
   /// Throws `InputError` with the errors, if there are any. Nothing runs or exports a plan before
   /// this.
