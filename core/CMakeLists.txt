@@ -56,9 +56,12 @@ endforeach()
 kvlens_embed(kvlens_plan embedded_presets ${presets})
 
 kvlens_floor(model ON plan)
+include(${PROJECT_SOURCE_DIR}/resources/ggml_tables.cmake)
+target_link_libraries(kvlens_model PRIVATE kvlens_ggml_tables)
 set_source_files_properties(model/weights/model_source.cpp PROPERTIES
   COMPILE_DEFINITIONS KVLENS_HF_CLIENT="${KVLENS_VENV}/bin/hf")
 kvlens_embed(kvlens_model embedded_texts resources/sample.txt resources/anthology.txt)
+add_subdirectory(model/kernels)
 add_subdirectory(model/torch)
 
 kvlens_floor(deploy ON model)

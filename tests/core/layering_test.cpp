@@ -92,8 +92,8 @@ TEST(Layering, EachLibraryStaysInItsFolder) {
       {Regex(R"(#include "core/model/torch/)"), Regex("core/model/torch/")},
       {Regex(R"(#include <Q)"), Regex("views/|app/window/")},
       {Regex(R"(#include (<qcustomplot|"views/plots/canvas))"), Regex("views/plots/")},
-      {Regex(R"(#include <cuda_runtime)"), Regex("gpu/")},
-      {Regex(R"(#include "gpu/)"), Regex("gpu/|app/compute")},
+      {Regex(R"(#include <cuda_runtime)"), Regex("gpu/|core/model/kernels/")},
+      {Regex(R"(#include "gpu/)"), Regex("gpu/|core/model/kernels/|app/compute")},
       {Regex(R"(#include "views/)"), Regex("views/|app/window/")}};
   for (const auto& [file, source] : product_sources()) {
     for (const Rule& rule : rules) {

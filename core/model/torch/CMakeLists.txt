@@ -11,7 +11,7 @@ target_include_directories(kvlens_torch SYSTEM PRIVATE ${KVLENS_TORCH}/include)
 target_compile_definitions(kvlens_torch PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(kvlens_torch
   PUBLIC kvlens_model
-  PRIVATE ${KVLENS_TORCH}/lib/libtorch_cpu.so ${KVLENS_TORCH}/lib/libc10.so)
+  PRIVATE kvlens_model_kernels ${KVLENS_TORCH}/lib/libtorch_cpu.so ${KVLENS_TORCH}/lib/libc10.so)
 if(KVLENS_CUDA AND EXISTS ${KVLENS_TORCH}/lib/libtorch_cuda.so)
   # Nothing names its symbols; loading it registers the CUDA kernels.
   target_link_libraries(kvlens_torch PRIVATE
