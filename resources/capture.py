@@ -5,14 +5,15 @@ Example: python capture.py Qwen/Qwen3-Next-80B-A3B-Instruct --text notes.txt -o 
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -20,6 +21,87 @@ import transformers
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers.utils.hub import cached_file
+
+# What an attention module stores beside its weights: masks, frequencies and the cache's scales.
+ATTENTION_EXTRA = re.compile(
+    r"bias|masked_bias|rotary_emb\.inv_freq|prob_(output_)?scale"
+    r"|(kv_|(attn\.)?[qkv]_|(q|k|v)_proj\.(\4_|output_)|(qk)?qkv_proj\.[kv]_|[kv]_cache\.|q\.)"
+    r"(scale|zero_point)"
+)
+MASK_64 = 2**64 - 1
+
+
+class StoredTensor(NamedTuple):
+    file: Path
+    dtype: str
+    offset: int
+    size: int
+
+
+def stored_weights(folder: Path) -> dict[str, StoredTensor]:
+    """Where each tensor of a checkpoint lies, by ascending name."""
+    files = {"model.safetensors"}
+    if not (folder / "model.safetensors").exists():
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        files = set(index["weight_map"].values())
+    tensors = {}
+    for path in (folder / file for file in files):
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length))
+        for name, entry in header.items():
+            if name != "__metadata__" and not ATTENTION_EXTRA.fullmatch(name.partition("attn.")[2]):
+                begin, end = entry["data_offsets"]
+                tensors[name] = StoredTensor(path, entry["dtype"], 8 + length + begin, end - begin)
+    return dict(sorted(tensors.items()))
+
+
+def mt19937_64() -> Iterator[int]:
+    """C++'s `std::mt19937_64`, with its default seed."""
+    state = [5489]
+    for i in range(1, 312):
+        state.append((6364136223846793005 * (state[-1] ^ state[-1] >> 62) + i) & MASK_64)
+    for i in itertools.cycle(range(312)):
+        x = state[i] >> 31 << 31 | state[(i + 1) % 312] & (2**31 - 1)
+        x = state[i] = state[(i + 156) % 312] ^ x >> 1 ^ (x & 1) * 0xB5026F5AA96619E9
+        x ^= x >> 29 & 0x5555555555555555
+        x ^= x << 17 & 0x71D67FFFEDA60000
+        x ^= x << 37 & 0xFFF7EEE000000000
+        yield x ^ x >> 43
+
+
+def weights_id(weights: dict[str, StoredTensor]) -> str:
+    """The hash that docs/formats.md describes, as `weights_id_of` computes it."""
+    tensors = [tensor for name, tensor in weights.items() if not name.endswith("lm_head.weight")]
+    wanted = 2048
+    most_bytes = 2**23 // min(max(len(tensors), 1), wanted)
+    digest = 0xCBF29CE484222325
+    for seen, (tensor, random) in enumerate(zip(tensors, mt19937_64(), strict=False)):
+        if random % (len(tensors) - seen) >= wanted:
+            continue
+        wanted -= 1
+        count = min(tensor.size, most_bytes)
+        with tensor.file.open("rb") as file:
+            file.seek(tensor.offset + (tensor.size - count) // 2)
+            for byte in file.read(count):
+                digest = (digest ^ byte) * 0x100000001B3 & MASK_64
+    return f"{digest:016x}"
+
+
+def weight_facts(folder: Path, layer_count: int, ties_embeddings: bool) -> dict[str, Any]:
+    """The weights' id, and the bytes that a server holds of them."""
+    weights = stored_weights(folder)
+    facts: dict[str, Any] = {"weights_id": weights_id(weights)}
+    for name, tensor in weights.items():
+        if ties_embeddings and name.endswith("lm_head.weight"):
+            continue
+        layer = re.match(r"(?:model|model\.language_model|language_model\.model)\.layers\.(\d+)", name)
+        is_draft = name.startswith(("mtp.", "model.mtp")) or (layer and int(layer[1]) >= layer_count)
+        is_narrowed = tensor.dtype == "F32" and "scale" not in name  # engines serve it in 16 bits
+        field = "draft_weight_bytes" if is_draft else "weight_bytes"
+        facts[field] = facts.get(field, 0) + (tensor.size // 2 if is_narrowed else tensor.size)
+    return facts
 
 
 def attention_weights(
@@ -34,8 +116,10 @@ def attention_weights(
     scores *= layer_metadata["scale"]
     if cap := layer_metadata.get("cap"):
         scores = cap * (scores / cap).tanh()
-    distance = positions[:, None] - torch.arange(key.shape[1])
-    hidden = (distance < 0) | (distance >= (layer_metadata.get("window") or key.shape[1]))
+    own, tokens = positions[:, None], torch.arange(key.shape[1])
+    window = layer_metadata.get("window") or key.shape[1]
+    first = own // window * window if layer_metadata.get("chunked") else own + 1 - window
+    hidden = (tokens < first) | (tokens > own)
     total = scores.masked_fill_(hidden, -torch.inf).logsumexp(-1, keepdim=True)
     return (scores - (total if sinks is None else total.logaddexp(sinks[:, None, None]))).exp()
 
@@ -45,6 +129,7 @@ class Recorder:
 
     def __init__(self, model: Any, positions: Tensor) -> None:
         self.names = {module: name for name, module in model.named_modules()}
+        self.layer_types = getattr(model.config.get_text_config(), "layer_types", None) or []
         self.positions = positions
         self.tensors: dict[str, Tensor] = {}
         self.layers: dict[int, dict[str, Any]] = {}
@@ -58,17 +143,39 @@ class Recorder:
         self.keep(index, key=key[0], value=value[0])
         window = getattr(cache.layers[index], "sliding_window", None)
         self.layers[index] = {"index": index, "window": window}
+        if self.layer_types[index : index + 1] == ["chunked_attention"]:
+            self.layers[index]["chunked"] = True
         self.unread = index
 
-    def attended(self, module: Any, query: Tensor, weights: Tensor, given: dict[str, Any]) -> None:
+    def owner_of(self, key: Tensor) -> int | None:
+        """The latest layer that cached these keys."""
+        owners = (i for i in reversed(self.layers) if key.equal(self.tensors[f"layers.{i}.key"]))
+        return next(owners, None)
+
+    def attended(
+        self, module: Any, query: Tensor, key: Tensor, weights: Tensor, given: dict[str, Any]
+    ) -> None:
         index, self.unread = self.unread, None
-        if index is None:  # it reads another layer's cache
-            return
-        layer_metadata = self.layers[index]
-        layer_metadata["module"] = self.names[module]
-        layer_metadata["scale"] = given.get("scaling") or query.shape[-1] ** -0.5
-        layer_metadata["cap"] = given.get("softcap")
-        key, value = (self.tensors[f"layers.{index}.{side}"] for side in ("key", "value"))
+        if index is not None:
+            self.layers[index] |= {
+                "module": self.names[module],
+                "scale": given.get("scaling") or query.shape[-1] ** -0.5,
+                "cap": given.get("softcap"),
+            }
+            if indexer := getattr(module, "indexer", None):
+                sparse = {"indexer_dim": indexer.head_dim, "top_k": indexer.index_topk}
+                self.layers[index]["sparse"] = sparse
+            self.keep_queries(index, index, module, query, weights)
+        elif (owner := self.owner_of(key[0].cpu())) is not None:
+            reader = {"index": module.layer_idx, "module": self.names[module]}
+            self.layers[owner].setdefault("readers", []).append(reader)
+            self.keep_queries(module.layer_idx, owner, module, query, weights)
+
+    def keep_queries(
+        self, index: int, owner: int, module: Any, query: Tensor, weights: Tensor
+    ) -> None:
+        layer_metadata = self.layers[owner]
+        key, value = (self.tensors[f"layers.{owner}.{side}"] for side in ("key", "value"))
         query = query[0][:, self.positions]
         if key.shape[-1] == getattr(module, "kv_lora_rank", None) and len(key) == 1:
             plain = query.shape[-1] - value.shape[-1]
@@ -79,7 +186,7 @@ class Recorder:
             layer_metadata["mla"] = {"key_dim": plain, "value_dim": expansion.shape[1] - plain}
         sinks = getattr(module, "sinks", None)
         sinks = None if sinks is None else sinks.cpu().float()
-        if query.shape[-1] != key.shape[-1]:
+        if query.shape[-1] != key.shape[-1] or (index != owner and sinks is not None):
             return
         # Queries are kept only if they give the model's own weights, which ALiBi, say, would not.
         expected = weights[0][:, self.positions].cpu().float()
@@ -87,6 +194,17 @@ class Recorder:
         tolerance = 1e-3 if query.dtype == torch.float32 else 0.1
         if (found - expected).norm() <= tolerance * expected.norm():
             self.keep(index, query=query, **({} if sinks is None else {"sinks": sinks}))
+
+    def drop_partial_queries(self) -> list[int]:
+        """A cache's error needs the queries of all who read it. Gives the layers that lack some."""
+        lacking = []
+        for index, layer in self.layers.items():
+            readers = [index, *(reader["index"] for reader in layer.get("readers", []))]
+            names = [f"layers.{i}.query" for i in readers]
+            if not all(name in self.tensors for name in names):
+                lacking.append(index)
+                self.tensors = {key: kept for key, kept in self.tensors.items() if key not in names}
+        return lacking
 
     def run(self, model: Any, ids: Tensor) -> Any:
         update = transformers.Cache.update
@@ -105,9 +223,9 @@ class Recorder:
             return stored
 
         def seen_choice(*choice: Any) -> Callable[..., Any]:
-            def attend(module: Any, query: Tensor, *rest: Any, **given: Any) -> Any:
-                output, weights = choose(*choice)(module, query, *rest, **given)
-                self.attended(module, query, weights, given)
+            def attend(module: Any, query: Tensor, key: Tensor, *rest: Any, **given: Any) -> Any:
+                output, weights = choose(*choice)(module, query, key, *rest, **given)
+                self.attended(module, query, key, weights, given)
                 return output, weights
 
             return attend
@@ -118,6 +236,11 @@ class Recorder:
             torch.no_grad(),
         ):
             return getattr(model(ids.to(model.device), use_cache=True), "past_key_values", None)
+
+
+def has_state(layer: Any) -> bool:
+    """Whether the model used this layer of its cache. An MLP's is there, but stays empty."""
+    return any(state is not None for state in getattr(layer, "conv_states", {}).values())
 
 
 def is_capture(path: Path) -> bool:
@@ -159,27 +282,33 @@ def write_capture(model: Any, name: str, ids: Tensor, queries: int, output: Path
     cache = recorder.run(model, ids[None])
     if not recorder.layers:
         sys.exit(f"error: {name} cached no keys and values, so there is nothing to capture")
-    if lacking := [i for i in recorder.layers if f"layers.{i}.query" not in recorder.tensors]:
+    if lacking := recorder.drop_partial_queries():
         print(f"warning: layers {lacking} get no attention metrics", file=sys.stderr)
     config = model.config.get_text_config()
     layer_count = max(getattr(config, "num_hidden_layers", 0), max(recorder.layers) + 1)
-    has_states = any(hasattr(layer, "conv_states") for layer in getattr(cache, "layers", []))
-    metadata = {
-        "version": 1,
+    recurrent = [i for i, layer in enumerate(getattr(cache, "layers", [])) if has_state(layer)]
+    # A reader of version 1 would get these layers' figures wrong.
+    is_plain = not any(
+        layer.keys() & {"readers", "chunked", "sparse"} for layer in recorder.layers.values()
+    )
+    folder = Path(str(cached_file(model.name_or_path, "config.json"))).parent
+    metadata = weight_facts(folder, layer_count, getattr(config, "tie_word_embeddings", False)) | {
+        "version": 1 if is_plain else 2,
         "model": name,
         "config": json.loads(json.dumps(model.config.to_dict()), parse_constant=str),
         "context": getattr(config, "max_position_embeddings", None),
         "layer_count": layer_count,
         "uncached_layers": layer_count - len(recorder.layers),
-        "hybrid": has_states or "linear_attention" in (getattr(config, "layer_types", None) or []),
+        "hybrid": bool(recurrent) or "linear_attention" in recorder.layer_types,
+        "recurrent_layers": recurrent,
         "layers": list(recorder.layers.values()),
     }
     tensors = recorder.tensors | {"token_ids": ids, "query_positions": positions}
     if problem := output_problem(output):  # again, as the model may have run for hours
         sys.exit(f"error: {output}: {problem}")
-    with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".kvlens-") as folder:
-        save_file(tensors, Path(folder, "part"), {"kvlens": json.dumps(metadata)})
-        Path(folder, "part").replace(output.resolve())
+    with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".kvlens-") as scratch:
+        save_file(tensors, Path(scratch, "part"), {"kvlens": json.dumps(metadata)})
+        Path(scratch, "part").replace(output.resolve())
     print(f"Wrote {output}: {len(recorder.layers)} layers and {len(ids)} tokens")
 
 

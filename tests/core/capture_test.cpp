@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/base/json.h"
 #include "core/base/safetensors.h"
 #include "core/model/capture/capture_file.h"
 #include "core/runtime/backend/cpu/cpu_backend.h"
@@ -74,6 +75,77 @@ TEST_F(CaptureFile, KeepsEverythingThroughASave) {
       0);
 }
 
+TEST_F(CaptureFile, KeepsEveryKindOfLayerThroughASave) {
+  const Capture saved = mixed_capture(12);
+  write_capture(any_output(file), saved, *make_cpu_backend());
+  const Capture opened = read_capture(file);
+  const auto kinds = [](const ModelShape& shape) {
+    return std::tie(shape.layers, shape.layer_count, shape.uncached_layers, shape.is_hybrid,
+                    shape.recurrent_layers, shape.recurrence, shape.gguf);
+  };
+  EXPECT_EQ(kinds(opened.shape), kinds(saved.shape));
+  for (const CacheSlot slot : saved.layers.indices()) {
+    EXPECT_EQ(opened.layers[slot].query_positions, saved.layers[slot].query_positions);
+    EXPECT_EQ(differing_bytes(opened.layers[slot].queries, saved.layers[slot].queries), 0);
+  }
+  // In the file, each reader has its own tensor, and no position repeats.
+  const Tensors tensors = read_safetensors(file).tensors;
+  EXPECT_THAT(tensors.at("layers.7.query").shape, testing::ElementsAre(4, 8, 64));
+  EXPECT_THAT(tensors.at("query_positions").shape, testing::ElementsAre(8));
+}
+
+TEST_F(CaptureFile, HasANewerVersionOnlyIfAnOlderReaderWouldGetItWrong) {
+  const auto version_with = [&](const std::function<void(ModelShape&)>& change) {
+    Capture capture = synthetic_capture(1, 12);
+    change(capture.shape);
+    write_capture(any_output(file), capture, *make_cpu_backend());
+    return Json::parse(read_safetensors(file).metadata.at("kvlens"), "")["version"].integer(0, 9);
+  };
+  EXPECT_EQ(version_with([](ModelShape& shape) { shape.gguf = "Q8_0"; }), 1);
+  EXPECT_EQ(version_with([](ModelShape& shape) { shape.recurrent_layers = {LayerIndex{1}}; }), 1);
+  EXPECT_EQ(version_with([](ModelShape& shape) { shape.is_assumed = true; }), 2);
+  EXPECT_EQ(version_with([](ModelShape& shape) { shape.layers.front().sparse.emplace(); }), 2);
+  EXPECT_EQ(version_with([](ModelShape& shape) {
+              shape.layers.front().attention = {1, 4, 0, true};
+            }),
+            2);
+  EXPECT_EQ(version_with([](ModelShape& shape) {
+              shape.layers.front().readers = {{LayerIndex{1}, "m"}};
+            }),
+            2);
+}
+
+TEST_F(CaptureFile, TakesAnOlderHybridsLayersFromItsConfig) {
+  content.metadata["kvlens"] = R"({"hybrid": true, "layer_count": 3, "uncached_layers": 2,
+      "config": {"model_type": "qwen3_next", "num_hidden_layers": 3,
+                 "layer_types": ["full_attention", "linear_attention", "linear_attention"]}})";
+  EXPECT_THAT(to_ints(read().shape.recurrent_layers), testing::ElementsAre(1, 2));
+}
+
+TEST_F(CaptureFile, RefusesLayersThatDoNotFitTogether) {
+  const auto refusal_of = [&](const std::string& layer, const std::string& others = "") {
+    content.metadata["kvlens"] = "{" + others + R"("layers": [{"index": 0, )" + layer + "}]}";
+    return refusal();
+  };
+  const std::string shared = R"("readers": [{"index": 2}])";
+  EXPECT_THAT(refusal_of(shared), mentions("layers.2.query is missing"));
+  put("layers.2.query", {4, 2, 16});
+  EXPECT_THAT(refusal_of(shared), mentions("layers.2.query: expected F16 of shape [4, 3, 16]"));
+  put("layers.2.query", {4, 3, 16});
+  EXPECT_EQ(refusal_of(shared), "no error");
+  EXPECT_EQ(read().shape.missing_layers(), 1);
+  EXPECT_THAT(refusal_of(R"("cap": 1)"), mentions("layers.2.key is missing"));
+  EXPECT_THAT(refusal_of(R"("readers": [{"index": 2}, {"index": 1}])"), mentions("ascending"));
+  EXPECT_THAT(refusal_of(R"("readers": [{"index": 0}])"), mentions("must be later layers"));
+  EXPECT_THAT(refusal_of(shared, R"("uncached_layers": 0, )"), mentions("uncached_layers is 0"));
+  EXPECT_THAT(refusal_of(shared, R"("recurrent_layers": [4, 3], )"), mentions("ascending"));
+  EXPECT_THAT(refusal_of(R"("chunked": true)"), mentions("layers[0].window"));
+  put("layers.1.key", {2, 13, 16});
+  put("layers.1.value", {2, 13, 8});
+  EXPECT_EQ(refusal_of(shared + R"(, "chunked": true, "window": 3)"), "no error");
+  EXPECT_THAT(refusal_of(R"("chunked": true, "window": 4)"), mentions("the first of a chunk"));
+}
+
 TEST_F(CaptureFile, NamesThePlaceOfANumberThatIsNotFinite) {
   for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
     const Tensor values = put("layers.0.value", {2, 10, 8}, dtype);
@@ -110,8 +182,8 @@ TEST_F(CaptureFile, RefusesAQueryOutsideTheCache) {
 }
 
 TEST_F(CaptureFile, RefusesMetadataThatItDoesNotUnderstand) {
-  content.metadata["kvlens"] = R"({"version": 2})";
-  EXPECT_THAT(refusal(), mentions("format version 2", "update KV Lens"));
+  content.metadata["kvlens"] = R"({"version": 3})";
+  EXPECT_THAT(refusal(), mentions("format version 3", "update KV Lens"));
   content.metadata["kvlens"] = R"({"layers": [{"index": 0, "windw": 4}]})";
   EXPECT_THAT(refusal(), mentions("layers[0].windw: unknown key"));
 }

@@ -88,11 +88,31 @@ TEST(Study, WithOnlyResultsAnswersAnyMixOfTheLayersThatItMeasured) {
               mentions("only results"));
 }
 
+TEST(Study, WithOnlyResultsKeepsEveryKindOfLayerAndEachReadersError) {
+  const Scratch scratch;
+  Capture capture = mixed_capture(24);
+  capture.shape.is_assumed = true;
+  Analyzer analyzer = cpu_analyzer(capture);
+  Study study = measured_study(analyzer, {"key: q4_0"});
+  study.capture = outline_of(capture);
+  const Study again = reopened(study, scratch);
+  const auto kinds = [](const ModelShape& shape) {
+    return std::tie(shape.layers, shape.recurrent_layers, shape.recurrence, shape.gguf,
+                    shape.is_assumed);
+  };
+  EXPECT_EQ(kinds(again.capture->shape), kinds(capture.shape));
+  const auto last_reader = [](const Study& of) {
+    return of.results.errors[0].second.if_quantized.back().by_reader.at(2).by_metric;
+  };
+  EXPECT_EQ(last_reader(again), last_reader(study));
+  EXPECT_EQ(read_safetensors(scratch.path("a.kvstudy")).metadata.at("kvlens_study"), "2");
+}
+
 TEST(Study, ANewerFormatIsNamedBeforeAnythingElseIsRead) {
   const Scratch scratch;
-  write_safetensors(any_output(scratch.path("new.kvstudy")), {{}, {{"kvlens_study", "2"}}});
+  write_safetensors(any_output(scratch.path("new.kvstudy")), {{}, {{"kvlens_study", "3"}}});
   EXPECT_THAT(input_error([&] { read_study(scratch.path("new.kvstudy")); }),
-              mentions("new.kvstudy", "format version 2", "update KV Lens"));
+              mentions("new.kvstudy", "format version 3", "update KV Lens"));
 }
 
 TEST(Study, NeitherItNorItsReportHoldsAHubTokenOrAnotherToolsFile) {

@@ -1,5 +1,6 @@
 """resources/capture.py, on families that KV Lens runs itself and on some that it does not."""
 
+import json
 import runpy
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 from exact_model import described_layers, relative_error
+from safetensors import safe_open
 from safetensors.torch import load_file
 from tiny_models import SHAPE, random_model, save_tiny_model
 
@@ -35,6 +37,11 @@ def saved(family, settings, folder):
     return folder
 
 
+def metadata_of(file):
+    with safe_open(file, "pt") as opened:
+        return json.loads(opened.metadata()["kvlens"])
+
+
 @pytest.mark.parametrize("name", ["gemma2", "gpt-oss", "deepseek-v3"])
 def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, name):
     aligned = {"moe_intermediate_size": 24} if name == "deepseek-v3" else {}
@@ -49,6 +56,8 @@ def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, na
         assert layer.pop("scale") == pytest.approx(wanted.pop("scale"))
         del wanted["rope"]
         assert {key: value for key, value in layer.items() if value is not None} == wanted
+    for field in ("version", "weights_id", "weight_bytes"):
+        assert metadata_of(file)[field] == metadata_of(own)[field], field
 
 
 def test_a_hybrid_keeps_its_true_indices_and_skips_no_layers(cli, script, ids_file, tmp_path):

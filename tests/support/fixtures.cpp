@@ -79,6 +79,34 @@ Capture synthetic_capture(int layers, int64_t tokens, int dim) {
   return capture;
 }
 
+Capture mixed_capture(int64_t tokens) {
+  Capture capture = synthetic_capture(3, tokens);
+  ModelShape& shape = capture.shape;
+  shape.layer_count = 8;
+  shape.uncached_layers = 5;
+  shape.is_hybrid = true;
+  shape.recurrent_layers = {LayerIndex{0}, LayerIndex{2}};
+  shape.recurrence = "Mamba-2";
+  shape.gguf = "Q4_K_M";
+  shape.non_cache = NonCacheMemory{.state_bytes = 3 << 20};
+  const auto module = [](int index) { return fmt::format("model.layers.{}.self_attn", index); };
+  for (const auto& [slot, index] : {std::pair{0, 1}, {1, 3}, {2, 4}}) {
+    shape.layers[CacheSlot{slot}].index = LayerIndex{index};
+    shape.layers[CacheSlot{slot}].module_name = module(index);
+  }
+  shape.layers.front().attention.window = 5;
+  shape.layers.front().attention.is_chunked = true;
+  shape.layers[CacheSlot{1}].sparse = SparseCache{.indexer_dim = 128, .top_k = 2048};
+  shape.layers.back().readers = {{LayerIndex{6}, module(6)}, {LayerIndex{7}, module(7)}};
+
+  CapturedLayer& shared = capture.layers.back();
+  shared.queries = random_normal(DType::float32, {4, 3 * shared.queries.extent.tokens, 64}, 99);
+  std::vector<int64_t> positions;
+  for (const int64_t at : shared.query_positions) positions.insert(positions.end(), 3, at);
+  shared.query_positions = std::move(positions);
+  return capture;
+}
+
 Analyzer cpu_analyzer(Capture capture) {
   return {std::make_shared<Capture>(std::move(capture)), make_cpu_backend()};
 }

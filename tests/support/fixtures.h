@@ -48,6 +48,9 @@ std::vector<int> to_ints(std::span<const LayerIndex> layers);
 
 /// Seeded Gaussian float32 tensors: 4 query heads on 2 KV heads, and queries at the last 8 tokens.
 Capture synthetic_capture(int layers, int64_t tokens, int dim = 64);
+/// The same for a model with every kind of layer: 0 and 2 are recurrent, 1 is chunked, 3 is sparse,
+/// 5 has only an MLP, and 6 and 7 read the cache of 4.
+Capture mixed_capture(int64_t tokens);
 Analyzer cpu_analyzer(Capture capture);
 Analysis analyze(Analyzer& analyzer, const std::string& yaml);
 

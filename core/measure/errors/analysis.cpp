@@ -17,6 +17,14 @@ std::optional<double> mean_of(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+LayerErrors without_error(const LayerErrors& measured) {
+  LayerErrors none;
+  for (const Metric metric : kMetrics) none[metric].resize(measured[metric].size());
+  none.first_token_share = measured.first_token_share;
+  none.logit_bias = none.logit_variance = std::vector<double>(none.first_token_share.size());
+  return none;
+}
+
 /// Of a head's values. Calibration may mean to clip a little, and a coarse integer always has
 /// zeros.
 constexpr double kNotableLoss = 0.05;
@@ -97,10 +105,9 @@ std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErr
 
 LayerErrors Analysis::errors(CacheSlot slot) const {
   if (plan.layers[slot].quantized()) return if_quantized[slot];
-  LayerErrors none;
-  for (const Metric metric : kMetrics) none[metric].resize(if_quantized[slot][metric].size());
-  none.first_token_share = if_quantized[slot].first_token_share;
-  none.logit_bias = none.logit_variance = std::vector<double>(none.first_token_share.size());
+  LayerErrors none = without_error(if_quantized[slot]);
+  std::ranges::transform(if_quantized[slot].by_reader, std::back_inserter(none.by_reader),
+                         without_error);
   return none;
 }
 

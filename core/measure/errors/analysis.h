@@ -45,6 +45,9 @@ struct LayerErrors {
   std::vector<double> logit_bias;
   std::vector<double> logit_variance;
   std::vector<double> first_token_share;  ///< of the exact attention
+  /// A shared cache's attention figures, above, are over the queries of all layers that read it.
+  /// These are each one's own: the owner's, then its `readers`'. Empty for any other cache.
+  std::vector<LayerErrors> by_reader;
 
   std::vector<double>& operator[](Metric metric) { return by_metric[static_cast<size_t>(metric)]; }
   const std::vector<double>& operator[](Metric metric) const {

@@ -25,8 +25,9 @@ double infinite_if_nan(double value) { return std::isnan(value) ? kInfinity : va
 
 /// An overflowing key spoils its group's weights and outputs; a value, only the outputs.
 /// Both sides of MLA are keys.
-void spread_overflows(LayerErrors& errors, const LayerShape& shape) {
-  for (const Overflow& overflow : errors.overflows) {
+void spread_overflows(std::span<const Overflow> overflows, const LayerShape& shape,
+                      LayerErrors& errors) {
+  for (const Overflow& overflow : overflows) {
     for (int head = 0; head < std::ssize(errors[Metric::output_nmse]); ++head) {
       if (shape.kv_head_of(head) != overflow.head) continue;
       errors[Metric::output_nmse][head] = kInfinity;
@@ -48,16 +49,14 @@ struct JudgedPart {
   TokenRange quantized;
 };
 
-/// Each head's figures over the queries from position `judged_from` on; none if there are none.
-LayerErrors sum_queries(std::span<const QueryError> rows, std::span<const int64_t> positions,
-                        int64_t judged_from) {
-  const auto count = static_cast<double>(
-      std::ranges::count_if(positions, [=](int64_t at) { return at >= judged_from; }));
+/// Each head's figures over some of its `stride` queries; none if there are none.
+LayerErrors sum_queries(std::span<const QueryError> rows, size_t stride,
+                        std::span<const size_t> queries) {
+  const auto count = static_cast<double>(queries.size());
   LayerErrors errors;
-  for (size_t first = 0; count > 0 && first < rows.size(); first += positions.size()) {
+  for (size_t first = 0; count > 0 && first < rows.size(); first += stride) {
     QueryError sum;
-    for (size_t query = 0; query < positions.size(); ++query) {
-      if (positions[query] < judged_from) continue;
+    for (const size_t query : queries) {
       const QueryError& row = rows[first + query];
       sum.kl += row.kl;
       sum.output += row.output;
@@ -265,10 +264,22 @@ LayerErrors Analyzer::attention_errors(CacheSlot slot, const LayerPlan& plan, Ke
     if (plan.codecs[side].is_lossy()) layer.codecs[side] = fitted(slot, plan, side);
   }
   const CapturedLayer captured = resident(slot, plan, plan.shape.rotated_side());
-  LayerErrors errors = sum_queries(attention_error(captured, plan.shape, layer, *backend_),
-                                   captured.query_positions, judged_from);
-  if (captured.first_token > 0)
-    std::ranges::fill(errors.first_token_share, 0);  // it has been dropped
+  std::vector<QueryError> rows = attention_error(captured, plan.shape, layer, *backend_);
+  if (captured.first_token > 0) {
+    for (QueryError& row : rows) row.first_weight = 0;  // that token has been dropped
+  }
+  const std::vector<int64_t>& positions = captured.query_positions;
+  const auto sum_every = [&](size_t step, size_t first) {
+    std::vector<size_t> judged;
+    for (size_t query = first; query < positions.size(); query += step) {
+      if (positions[query] >= judged_from) judged.push_back(query);
+    }
+    return sum_queries(rows, positions.size(), judged);
+  };
+  LayerErrors errors = sum_every(1, 0);
+  const size_t readers = plan.shape.readers.size();
+  for (size_t i = 0; readers > 0 && i <= readers; ++i)
+    errors.by_reader.push_back(sum_every(readers + 1, i));
   return errors;
 }
 
@@ -288,7 +299,9 @@ std::optional<LayerErrors> Analyzer::remembered(CacheSlot slot, const Plan& plan
                    capture_->layers[slot].quantized_tokens(keep_of(codec, plan.keep)).size());
     }
   }
-  spread_overflows(errors, plan.layers[slot].shape);
+  const LayerShape& shape = plan.layers[slot].shape;
+  spread_overflows(errors.overflows, shape, errors);
+  for (LayerErrors& reader : errors.by_reader) spread_overflows(errors.overflows, shape, reader);
   return errors;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <fstream>
 #include <numeric>
 
@@ -179,7 +180,7 @@ void place_queries(CapturedLayer& layer, const StoredTensor& queries, const Safe
 LayerShape default_shape(LayerIndex index, const CapturedLayer& layer) {
   const Extent keys = layer.cache.key.extent;
   return {.index = index,
-          .module_name = fmt::format("model.layers.{}.self_attn", index),
+          .module_name = default_module_name(index),
           .heads = static_cast<int>(layer.queries ? layer.queries.extent.heads : keys.heads),
           .kv_heads = static_cast<int>(keys.heads),
           .dim = {static_cast<int>(keys.dim), static_cast<int>(layer.cache.value.extent.dim)},
@@ -188,12 +189,86 @@ LayerShape default_shape(LayerIndex index, const CapturedLayer& layer) {
           .has_sinks = !layer.sinks.empty()};
 }
 
+/// Every `step`-th query of each head, from the `first` on.
+TensorView strided_queries(TensorView queries, int64_t first, int64_t step) {
+  queries = queries.tokens(first, queries.extent.tokens / step);
+  queries.token_stride *= step;
+  return queries;
+}
+
+void copy_queries(const TensorView& from, const TensorView& to) {
+  for (int64_t head = 0; head < from.extent.heads; ++head) {
+    for (int64_t query = 0; query < from.extent.tokens; ++query)
+      std::memcpy(to.vector(head, query), from.vector(head, query),
+                  from.extent.dim * size_of(from.dtype));
+  }
+}
+
+/// Takes the readers' queries out of `unclaimed`, and puts them between the layer's own.
+void add_readers_queries(CapturedLayer& layer, const LayerShape& shape, const LayerTensors& own,
+                         std::map<LayerIndex, StoredTensor>& unclaimed) {
+  if (shape.readers.empty() || !layer.queries) return;
+  const StoredTensor& model = own.at("query");
+  std::vector<Tensor> parts{layer.queries};
+  for (const CacheReader& reader : shape.readers) {
+    const auto stored = unclaimed.extract(reader.index);
+    if (stored.empty()) {
+      model.fail(fmt::format("layer {} reads this layer's cache, but layers.{}.query is missing",
+                             reader.index, reader.index));
+    }
+    if (stored.mapped().shape != model.shape || stored.mapped().type != model.type) {
+      stored.mapped().fail(fmt::format("expected {} of shape {}, like {}, whose cache it reads",
+                                       model.type, shape_text(model.shape), model.name));
+    }
+    parts.push_back(head_tensor(stored.mapped()));
+  }
+  const int64_t count = std::ssize(parts);
+  Extent extent = layer.queries.extent;
+  extent.tokens *= count;
+  layer.queries = host_tensor(layer.queries.dtype, extent);
+  for (int64_t i = 0; i < count; ++i)
+    copy_queries(parts[i], strided_queries(layer.queries, i, count));
+  std::vector<int64_t> positions;
+  for (const int64_t position : layer.query_positions)
+    positions.insert(positions.end(), count, position);
+  layer.query_positions = std::move(positions);
+}
+
+/// Moves out the layers that have only queries, which are those that read another's cache.
+std::map<LayerIndex, StoredTensor> take_lone_queries(std::map<LayerIndex, LayerTensors>& layers) {
+  std::map<LayerIndex, StoredTensor> queries;
+  // The first layer has no earlier one to read.
+  for (auto layer = std::next(layers.begin()); layer != layers.end();) {
+    const bool is_lone = layer->second.size() == 1 && layer->second.contains("query");
+    if (is_lone) queries.emplace(layer->first, layer->second.at("query"));
+    layer = is_lone ? layers.erase(layer) : std::next(layer);
+  }
+  return queries;
+}
+
 template <typename Number>
 StoredTensor stored_list(DType dtype, std::vector<Number> values) {
   const auto owner = std::make_shared<std::vector<Number>>(std::move(values));
   const std::string_view bytes(reinterpret_cast<const char*>(owner->data()),
                                owner->size() * sizeof(Number));
   return stored_tensor(dtype, {std::ssize(*owner)}, {bytes, owner});
+}
+
+/// A tensor for each layer that reads the cache, and each position once.
+void store_queries(const CapturedLayer& layer, const LayerShape& shape, const Tensor& on_host,
+                   Tensors& tensors) {
+  const int64_t count = std::ssize(shape.readers) + 1;
+  for (int64_t i = 0; i < count; ++i) {
+    const TensorView part = strided_queries(on_host, i, count);
+    const Tensor dense = host_tensor(part.dtype, part.extent);
+    copy_queries(part, dense);
+    const LayerIndex index = i == 0 ? shape.index : shape.readers[i - 1].index;
+    tensors[fmt::format("layers.{}.query", index)] = stored_tensor(dense);
+  }
+  std::vector<int64_t> positions;
+  for (size_t i = 0; i < layer.query_positions.size(); i += count)
+    positions.push_back(layer.first_token + layer.query_positions[i]);
+  tensors["query_positions"] = stored_list(DType::int64, std::move(positions));
 }
 
 bool has_capture_ending(const std::filesystem::path& path) {
@@ -225,7 +300,8 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
                   fmt::format("{}: metadata '{}'", origin, kCaptureMetadataKey));
   check_capture_version(metadata);
 
-  const std::map<LayerIndex, LayerTensors> stored = group_by_layer(content, origin);
+  std::map<LayerIndex, LayerTensors> stored = group_by_layer(content, origin);
+  std::map<LayerIndex, StoredTensor> unclaimed = take_lone_queries(stored);
   const std::set<LayerIndex> latent = mla_layers(metadata);
   Capture capture;
   for (const auto& [index, tensors] : stored) {
@@ -249,6 +325,16 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
     }
   }
   apply_capture_metadata(metadata, capture);
+  for (const CacheSlot slot : capture.layers.indices()) {
+    const LayerShape& shape = capture.shape.layers[slot];
+    add_readers_queries(capture.layers[slot], shape, stored.at(shape.index), unclaimed);
+  }
+  if (!unclaimed.empty()) {
+    const auto& [index, queries] = *unclaimed.begin();
+    queries.fail(fmt::format(
+        "layers.{}.key is missing, and no layer with queries lists this one among its readers",
+        index));
+  }
   return capture;
 }
 
@@ -273,13 +359,11 @@ Safetensors stored_capture(const Capture& capture, Backend& backend, const Progr
     content.tensors[prefix + "key"] = stored_tensor(backend.to_host(layer.cache.key));
     content.tensors[prefix + "value"] = stored_tensor(backend.to_host(layer.cache.value));
     if (!layer.queries) continue;
-    content.tensors[prefix + "query"] = stored_tensor(backend.to_host(layer.queries));
+    store_queries(layer, capture.shape.layers[slot], backend.to_host(layer.queries),
+                  content.tensors);
     if (!layer.sinks.empty()) {
       content.tensors[prefix + "sinks"] = stored_list(DType::float32, layer.sinks);
     }
-    std::vector<int64_t> positions = layer.query_positions;
-    for (int64_t& position : positions) position += layer.first_token;
-    content.tensors["query_positions"] = stored_list(DType::int64, std::move(positions));
   }
   return content;
 }

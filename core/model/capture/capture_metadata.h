@@ -10,8 +10,8 @@
 namespace kvlens {
 
 constexpr const char* kCaptureMetadataKey = "kvlens";
-constexpr size_t kLongestModuleName = 256;
 
+std::string default_module_name(LayerIndex index);
 /// Throws if a newer KV Lens wrote the capture.
 void check_capture_version(const Json& metadata);
 std::set<LayerIndex> mla_layers(const Json& metadata);

@@ -30,14 +30,26 @@ void record_scales(const Archive& a, ScaleReport& report, const LayerPlan& layer
   a["flushed"].reals(report.flushed, report.clipped.size());
 }
 
-void record_layer(const Archive& a, LayerErrors& errors, const LayerPlan& layer) {
-  const LayerShape& shape = layer.shape;
+void record_attention(const Archive& a, LayerErrors& errors, const LayerShape& shape) {
   a["attention_kl"].reals(errors[Metric::attention_kl], shape.heads, true);
   const size_t heads = errors[Metric::attention_kl].size();
   a["output_nmse"].reals(errors[Metric::output_nmse], heads);
   a["logit_bias"].reals(errors.logit_bias, heads);
   a["logit_variance"].reals(errors.logit_variance, heads);
   a["first_token_share"].reals(errors.first_token_share, heads);
+}
+
+void record_layer(const Archive& a, LayerErrors& errors, const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  record_attention(a, errors, shape);
+  if (!shape.readers.empty()) {
+    const size_t count = shape.readers.size() + 1;
+    a["by_reader"].list(errors.by_reader, 0, count, [&](const Archive& item, LayerErrors& own) {
+      record_attention(item, own, shape);
+    });
+    a["by_reader"].require(errors.by_reader.empty() || errors.by_reader.size() == count,
+                           "an entry for each layer that reads the cache");
+  }
   a["quantized_tokens"].whole(errors.quantized_tokens, 0, kMaxTokens);
   for (const Side side : kSides) {
     a[fmt::format("{}_nmse", name_of(side))].reals(errors[nmse_of(side)], shape.kv_heads);

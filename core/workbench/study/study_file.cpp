@@ -8,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/capture/capture_metadata.h"
+#include "core/model/capture/saved_shape.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
@@ -16,7 +17,6 @@
 namespace kvlens {
 namespace {
 
-constexpr int kStudyVersion = 1;
 constexpr const char* kVersionKey = "kvlens_study";
 constexpr const char* kJsonTensor = "study.json";
 constexpr const char* kNumbersTensor = "study.numbers";
@@ -26,10 +26,14 @@ constexpr size_t kMostCodecs = 4096;
 
 using Words = std::vector<std::string_view>;
 
+void record_module(const Archive& a, LayerIndex& index, std::string& name) {
+  a["index"].whole(index, 0, kMaxLayers - 1);
+  a["module"].text(name);
+  a["module"].require(name.size() <= kLongestModuleName, "a shorter name");
+}
+
 void record_layer_shape(const Archive& a, LayerShape& layer) {
-  a["index"].whole(layer.index, 0, kMaxLayers - 1);
-  a["module"].text(layer.module_name);
-  a["module"].require(layer.module_name.size() <= kLongestModuleName, "a shorter name");
+  record_module(a, layer.index, layer.module_name);
   a["heads"].whole(layer.heads, 1, kMaxHeads);
   a["kv_heads"].whole(layer.kv_heads, 1, kMaxHeads);
   a["kv_heads"].require(layer.heads % layer.kv_heads == 0, "a number that divides the heads");
@@ -37,6 +41,8 @@ void record_layer_shape(const Archive& a, LayerShape& layer) {
   a["value_dim"].whole(layer.dim.value, 1, kMaxHeadDim);
   a["scale"].real(layer.attention.scale);
   a["window"].whole(layer.attention.window, 0, kMaxTokens);
+  a["chunked"].flag(layer.attention.is_chunked);
+  a["window"].require(!layer.attention.is_chunked || layer.attention.window > 0, "a chunk's size");
   a["cap"].real(layer.attention.cap);
   a.require(std::isfinite(layer.attention.scale + layer.attention.cap), "a finite scale and cap");
   a["sinks"].flag(layer.has_sinks);
@@ -44,6 +50,30 @@ void record_layer_shape(const Archive& a, LayerShape& layer) {
     item["key_dim"].whole(expansion.key, 0, kMaxHeadDim);
     item["value_dim"].whole(expansion.value, 0, kMaxHeadDim);
   });
+  a["sparse"].maybe(layer.sparse, [](const Archive& item, SparseCache& sparse) {
+    item["indexer_dim"].whole(sparse.indexer_dim, 0, kMaxHeadDim);
+    item["top_k"].whole(sparse.top_k, 0, kMaxTokens);
+    item["compress_ratio"].whole(sparse.compress_ratio, 0, kMaxTokens);
+  });
+  if (!a["readers"].is_present()) return;
+  a["readers"].list(layer.readers, 0, kMaxLayers, [](const Archive& item, CacheReader& reader) {
+    record_module(item, reader.index, reader.module_name);
+  });
+}
+
+void record_recurrence(const Archive& a, Capture& outline) {
+  ModelShape& shape = outline.shape;
+  if (a["recurrent_layers"].is_present()) {
+    a["recurrent_layers"].list(
+        shape.recurrent_layers, 0, kMaxLayers,
+        [](const Archive& item, LayerIndex& index) { item.whole(index, 0, kMaxLayers - 1); });
+    a["recurrence"].text(shape.recurrence);
+  } else if (shape.is_hybrid && !outline.config.empty()) {
+    if (const auto whole = shape_in(Json::parse(outline.config, "the study's config")))
+      add_recurrence(*whole, shape);
+  }
+  const std::optional<std::string> problem = layer_list_problem(shape);
+  a.require(!problem, "layers that fit together: " + problem.value_or(""));
 }
 
 void record_checkpoint(const Archive& a, CheckpointTraits& checkpoint) {
@@ -66,6 +96,8 @@ void record_model(const Archive& a, Capture& outline) {
   a["name"].text(shape.name);
   a["type"].text(shape.type);
   if (a["weights_id"].is_present()) a["weights_id"].text(shape.weights_id);
+  if (a["gguf"].is_present()) a["gguf"].text(shape.gguf);
+  a["assumed"].flag(shape.is_assumed);
   a["config"].text(outline.config);
   a["context"].whole(shape.context, 1, kMaxTokens);
   a["hybrid"].flag(shape.is_hybrid);
@@ -81,6 +113,7 @@ void record_model(const Archive& a, Capture& outline) {
   a["layer_count"].whole(shape.layer_count, previous + 1, kMaxLayers);
   a["uncached_layers"].whole(shape.uncached_layers, 0,
                              shape.layer_count - std::ssize(shape.layers));
+  record_recurrence(a, outline);
   a["bulk"].maybe(shape.non_cache, [](const Archive& item, NonCacheMemory& non_cache) {
     item["weight_bytes"].maybe(non_cache.weight_bytes, [](const Archive& size, int64_t& bytes) {
       size.whole(bytes, 0, Archive::kAny);
@@ -174,12 +207,12 @@ void record_work(const Archive& a, Study& study) {
 
 void check_study_version(const std::string& written, const std::string& origin) {
   const std::optional<int64_t> version = parse_integer(written);
-  if (version == kStudyVersion) return;
+  if (version >= 1 && version <= kNewestFormat) return;
   if (version < 1) throw InputError("{}: '{}' is not a valid format version", origin, kVersionKey);
   throw InputError(
       "{}: this study has format version {}, but this KV Lens reads up to version {}; update KV "
       "Lens",
-      origin, written, kStudyVersion);
+      origin, written, kNewestFormat);
 }
 
 SharedBytes part_of(const Safetensors& content, const char* name, const std::string& origin) {
@@ -246,7 +279,7 @@ void write_study(const Output& output, Study study, Backend& backend, const Prog
   Safetensors content = study.capture->layers.empty()
                             ? Safetensors()
                             : stored_capture(*study.capture, backend, progress);
-  content.metadata[kVersionKey] = std::to_string(kStudyVersion);
+  content.metadata[kVersionKey] = std::to_string(format_version_for(outline.shape));
   content.tensors[kJsonTensor] = stored_tensor(DType::uint8, {std::ssize(json)}, {json, nullptr});
   StoredTensor& numbers = content.tensors[kNumbersTensor] = stored_tensor(
       DType::int64, {std::ssize(store.numbers)},
