@@ -69,9 +69,14 @@ std::optional<AttentionWeights> Workbench::measure(const AttentionRequest& reque
                                                    const Progress& /*progress*/) {
   const Selection& at = request.at;
   const std::shared_ptr<Analyzer> own = analyzer();
-  if (!capture().layers[at.slot].queries) return std::nullopt;
+  const Tensor& queries = capture().layers[at.slot].queries;
+  if (!queries) return std::nullopt;
+  const LayerShape& layer = shape().layers[at.slot];
+  const int sharing = static_cast<int>(layer.readers.size()) + 1;
+  const int last = static_cast<int>(queries.extent.tokens) / sharing - 1;
+  const int query = std::min(at.query, last) * sharing + at.reader_in(layer);
   return own->retry_on_oom(
-      [&] { return attention_weights(*own, request.plans, at.slot, at.head, at.query); });
+      [&] { return attention_weights(*own, request.plans, at.slot, at.head, query); });
 }
 
 std::shared_ptr<LatencyMeter> Workbench::meter() const {

@@ -55,7 +55,7 @@ TEST_F(CaptureFile, KeepsEverythingThroughASave) {
   saved.shape.layers[CacheSlot{1}].attention = {0.3F, 7, 50};
   saved.shape.layers[CacheSlot{1}].has_sinks = true;
   saved.layers[CacheSlot{1}].sinks = {1, 2, 3, 4};
-  saved.layers[CacheSlot{1}].rope.key = {{1, 0.1F}, true};
+  saved.layers[CacheSlot{1}].rope.key = {{1, 0.1F, 0}, true};
   saved.token_ids.assign(12, 3);
   saved.shape.weights_id = "0123456789abcdef";
   saved.config = R"({"model_type":"llama"})";
@@ -117,7 +117,8 @@ TEST_F(CaptureFile, HasANewerVersionOnlyIfAnOlderReaderWouldGetItWrong) {
 
 TEST_F(CaptureFile, TakesAnOlderHybridsLayersFromItsConfig) {
   content.metadata["kvlens"] = R"({"hybrid": true, "layer_count": 3, "uncached_layers": 2,
-      "config": {"model_type": "qwen3_next", "num_hidden_layers": 3,
+      "config": {"model_type": "qwen3_next", "num_hidden_layers": 3, "hidden_size": 64,
+                 "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
                  "layer_types": ["full_attention", "linear_attention", "linear_attention"]}})";
   EXPECT_THAT(to_ints(read().shape.recurrent_layers), testing::ElementsAre(1, 2));
 }

@@ -20,8 +20,11 @@ namespace {
 Rope read_captured_rope(const Json& entry) {
   Rope rope{{}, entry["adjacent_pairs"].flag(false)};
   if (!entry.is_set()) return rope;
-  for (const Json& frequency : entry["frequencies"].items())
-    rope.frequencies.push_back(static_cast<float>(frequency.positive()));
+  for (const Json& frequency : entry["frequencies"].items()) {
+    // A pair with a frequency of 0 does not turn.
+    rope.frequencies.push_back(frequency.real() == 0 ? 0
+                                                     : static_cast<float>(frequency.positive()));
+  }
   return rope;
 }
 
@@ -141,6 +144,22 @@ void apply_uncached_layers(const Json& metadata, ModelShape& shape) {
   if (const std::optional<std::string> problem = layer_list_problem(shape)) metadata.fail(*problem);
 }
 
+void apply_config_shape(const ModelShape& whole, ModelShape& shape) {
+  // An assumption tells nothing of a model that has run.
+  if (whole.is_assumed && !shape.is_assumed) return;
+  shape.type = whole.type;
+  add_recurrence(whole, shape);
+  bool has_all_readers = true;
+  for (LayerShape& layer : shape.layers) {
+    const std::optional<CacheSlot> slot = whole.slot_of(layer.index);
+    if (!slot) continue;
+    if (layer.mla && whole.layers[*slot].sparse) layer.sparse = whole.layers[*slot].sparse;
+    has_all_readers &= layer.readers.size() == whole.layers[*slot].readers.size();
+  }
+  // With it, a reader that the capture does not list would be taken for a layer with only an MLP.
+  if (has_all_readers) shape.non_cache = whole.non_cache;
+}
+
 std::vector<float> read_scales(const Json& list) {
   std::vector<float> scales;
   if (!list.is_set()) return scales;
@@ -162,12 +181,17 @@ void apply_checkpoint(const Json& metadata, ModelShape& shape) {
     shape.checkpoint.scales[layer_index(entry["index"])] = {
         {read_scales(entry["key"]), read_scales(entry["value"])}, read_scales(entry["query"])};
   }
-  // With no config that tells its size, a hybrid's state must stay unknown.
-  if (!metadata["weight_bytes"].is_set() || (!shape.non_cache && shape.is_hybrid)) return;
-  if (!shape.non_cache) shape.non_cache.emplace();
+  if (!metadata["weight_bytes"].is_set()) return;
+  // With no config that tells of them, a hybrid's state and unlisted layers must stay unknown.
+  if (!shape.non_cache && !shape.is_hybrid &&
+      shape.uncached_layers == listed_uncached_layers(shape))
+    shape.non_cache.emplace();
+  if (!shape.non_cache) return;
   shape.non_cache->weight_bytes = metadata["weight_bytes"].integer(0, kMostWeightBytes);
   shape.non_cache->draft_weight_bytes = metadata["draft_weight_bytes"].integer(
       0, kMostWeightBytes, shape.non_cache->draft_weight_bytes);
+  shape.non_cache->host_weight_bytes = metadata["host_weight_bytes"].integer(
+      0, kMostWeightBytes, shape.non_cache->host_weight_bytes);
   shape.non_cache->is_read = true;
 }
 
@@ -181,6 +205,7 @@ void add_checkpoint(const ModelShape& shape, nlohmann::ordered_json& metadata) {
   if (!shape.non_cache || !shape.non_cache->is_read) return;
   metadata["weight_bytes"] = shape.non_cache->weight_bytes.value_or(0);
   metadata["draft_weight_bytes"] = shape.non_cache->draft_weight_bytes;
+  metadata["host_weight_bytes"] = shape.non_cache->host_weight_bytes;
 }
 
 nlohmann::ordered_json config_of(const Capture& capture) {
@@ -255,13 +280,8 @@ void apply_capture_metadata(const Json& metadata, Capture& capture) {
   apply_uncached_layers(metadata, shape);
   const Json text_type = metadata["config"]["text_config"]["model_type"];
   shape.type = text_type.text(metadata["config"]["model_type"].text(""));
-  // A config that was only assumed to be plain attention's tells nothing of a model that has run.
-  const std::optional<ModelShape> whole = shape_in(metadata["config"]);
-  if (whole && whole->is_assumed == shape.is_assumed) {
-    shape.type = whole->type;
-    shape.non_cache = whole->non_cache;
-    add_recurrence(*whole, shape);
-  }
+  if (const std::optional<ModelShape> whole = shape_in(metadata["config"]))
+    apply_config_shape(*whole, shape);
   apply_checkpoint(metadata, shape);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/measure/errors/analysis.h"
 
 namespace kvlens {
@@ -10,9 +12,11 @@ constexpr int kMaxCompared = 4;
 struct Selection {
   CacheSlot slot{};
   int head = 0;   ///< a query head
-  int query = 0;  ///< a position in the captured queries
+  int query = 0;  ///< counts the positions that have captured queries
   Side side = Side::key;
   Metric metric = Metric::output_nmse;
+  /// The layer whose queries are looked at, if it is among the cache's `readers`; else the owner.
+  std::optional<LayerIndex> reader{};
 
   /// A tensor metric belongs to one side, so each of these two moves the other along.
   Selection with(Side chosen) const {
@@ -31,6 +35,20 @@ struct Selection {
   /// Which of a layer's numbers for the metric is the selected head's.
   int row_in(const LayerShape& shape) const {
     return is_attention(metric) ? head : shape.kv_head_of(head);
+  }
+
+  /// The same in another cache, or in one of its readers.
+  Selection with(CacheSlot chosen, std::optional<LayerIndex> by = {}) const {
+    Selection next = *this;
+    next.slot = chosen;
+    next.reader = by;
+    return next;
+  }
+  /// 0 for the cache's owner, and from 1 on for its `readers`.
+  int reader_in(const LayerShape& shape) const {
+    const auto found = std::ranges::find_if(
+        shape.readers, [&](const CacheReader& one) { return one.index == reader; });
+    return found == shape.readers.end() ? 0 : static_cast<int>(found - shape.readers.begin()) + 1;
   }
 
   bool operator==(const Selection&) const = default;

@@ -9,6 +9,7 @@
 #include "core/model/capture/capture_file.h"
 #include "core/model/capture/capture_metadata.h"
 #include "core/model/capture/saved_shape.h"
+#include "core/model/config/non_cache_memory.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
@@ -122,6 +123,11 @@ void record_model(const Archive& a, Capture& outline) {
     item["draft_layers"].whole(non_cache.draft_layers, 0, kMaxLayers);
     item["draft_weight_bytes"].whole(non_cache.draft_weight_bytes, 0, Archive::kAny);
     if (item["is_read"].is_present()) item["is_read"].flag(non_cache.is_read);
+    if (item["host_weight_bytes"].is_present()) {
+      item["host_weight_bytes"].whole(non_cache.host_weight_bytes, 0, kMostWeightBytes);
+      item["convolution_values"].whole(non_cache.state.convolution, 0, kMostWeightBytes);
+      item["matrix_values"].whole(non_cache.state.matrix, 0, kMostWeightBytes);
+    }
     item["dense"].maybe(non_cache.dense, [](const Archive& sizes, DenseWeights& dense) {
       sizes["hidden"].whole(dense.hidden, 1, Archive::kAny);
       sizes["layer_parameters"].whole(dense.layer_parameters, 0, Archive::kAny);
@@ -153,6 +159,8 @@ void record_selection(const Archive& a, Study& study) {
   a["layer"].whole(at.slot, 0, kMaxLayers);
   a["head"].whole(at.head, 0, kMaxHeads);
   a["query"].whole(at.query, 0, kMaxTokens);
+  a["reader"].maybe(
+      at.reader, [](const Archive& item, LayerIndex& index) { item.whole(index, 0, kMaxLayers); });
   a["side"].choice(at.side, Words{"key", "value"});
   a["metric"].choice(at.metric, metrics);
   a["view"].text(study.view);
