@@ -356,6 +356,10 @@ std::string_view other_content(const GgufFile& file) {
   const std::string architecture = file.architecture();
   if (type == "mmproj" || architecture == "clip") return "a projector for images or audio (mmproj)";
   if (architecture == "controlvector") return "a control vector";
+  const auto first_layer = file.tensors.lower_bound("blk.");
+  if (file.metadata[architecture + ".nextn_predict_layers"].is_on() && !file.lacks_splits &&
+      first_layer != file.tensors.end() && !first_layer->first.starts_with("blk.0."))
+    return "only a model's draft layers, for multi-token prediction";
   const double pooling = file.metadata[architecture + ".pooling_type"].real(0);
   if ((pooling >= 1 && pooling <= 4) ||
       file.metadata[architecture + ".attention.causal"].is_false())

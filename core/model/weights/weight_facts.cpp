@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/model/config/non_cache_memory.h"
+#include "core/model/gguf/gguf_model.h"
 #include "core/model/weights/checkpoint_scales.h"
 
 namespace kvlens {
@@ -59,19 +60,33 @@ void read_size(const Json& index, const ModelShape& shape, NonCacheMemory& non_c
   non_cache.is_read = true;
 }
 
+void read_gguf_facts(const GgufFile& file, ModelShape& shape, NonCacheMemory& non_cache) {
+  shape.gguf = file.quantization();
+  non_cache.weight_bytes.reset();
+  if (file.tensors.empty() || file.lacks_splits) return;
+  const GgufBytes bytes = gguf_bytes(file, shape.layer_count);
+  non_cache.weight_bytes = std::min(bytes.model, kMostWeightBytes);
+  non_cache.host_weight_bytes = std::min(bytes.on_host, kMostWeightBytes);
+  non_cache.draft_weight_bytes = std::min(bytes.draft, kMostWeightBytes);
+  non_cache.is_read = true;
+  if (file.weights_problem.empty()) shape.weights_id = weights_id_of(file.tensors);
+}
+
 }  // namespace
 
 ModelShape with_weight_facts(ModelShape shape, const Json& config,
-                             const std::filesystem::path& folder) {
+                             const std::filesystem::path& weights) {
   NonCacheMemory non_cache;
   if (shape.non_cache) non_cache = *shape.non_cache;
-  if (has_weights(folder)) {
-    Tensors tensors = read_weights(folder);
+  if (is_gguf(weights)) {
+    read_gguf_facts(read_gguf(weights), shape, non_cache);
+  } else if (has_weights(weights)) {
+    Tensors tensors = read_weights(weights);
     shape.checkpoint.scales = read_declared_scales(tensors, shape);
     read_size(tensors, shape, TextConfig(config).ties_embeddings(), non_cache);
     shape.weights_id = weights_id_of(std::move(tensors));
-  } else if (std::filesystem::exists(folder / kShardIndexFile)) {
-    read_size(Json::read(folder / kShardIndexFile), shape, non_cache);
+  } else if (std::filesystem::exists(weights / kShardIndexFile)) {
+    read_size(Json::read(weights / kShardIndexFile), shape, non_cache);
   }
   shape.non_cache = non_cache;
   return shape;

@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
+#include "core/model/gguf/gguf_model.h"
 #include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
@@ -39,6 +40,14 @@ uint64_t with_bytes(uint64_t digest, const StoredTensor& tensor, size_t first, s
   return digest;
 }
 
+/// A GGUF's keep its own names.
+Tensors stored_tensors(const fs::path& weights) {
+  if (!is_gguf(weights)) return read_weights(weights);
+  GgufFile file = read_gguf(weights);
+  if (!file.weights_problem.empty()) throw InputError("{}", file.weights_problem);
+  return std::move(file.tensors);
+}
+
 }  // namespace
 
 bool is_attention_extra(std::string_view tensor_name) {
@@ -53,10 +62,11 @@ bool is_attention_extra(std::string_view tensor_name) {
     std::ranges::for_each(kQueryScaleNames, add);
     return all;
   }();
-  constexpr std::string_view kModuleEnd = "attn.";
-  const size_t module = tensor_name.find(kModuleEnd);
-  return module != std::string_view::npos &&
-         extras.contains(tensor_name.substr(module + kModuleEnd.size()));
+  return std::ranges::any_of(std::array{"attn.", ".attention.", ".mixer."}, [&](std::string_view end) {
+    const size_t module = tensor_name.find(end);
+    return module != std::string_view::npos &&
+           extras.contains(tensor_name.substr(module + end.size()));
+  });
 }
 
 std::vector<std::string> weight_files(const fs::path& folder) {
@@ -79,22 +89,32 @@ std::vector<std::string> weight_files(const fs::path& folder) {
   return {files.begin(), files.end()};
 }
 
-bool has_weights(const fs::path& folder) {
-  if (!fs::exists(folder / kWeightsFile) && !fs::exists(folder / kShardIndexFile)) return false;
-  return std::ranges::all_of(weight_files(folder),
-                             [&](const std::string& file) { return fs::exists(folder / file); });
+bool has_weights(const fs::path& weights) {
+  if (is_gguf(weights)) return read_gguf(weights).weights_problem.empty();
+  if (!fs::exists(weights / kWeightsFile) && !fs::exists(weights / kShardIndexFile)) return false;
+  return std::ranges::all_of(weight_files(weights),
+                             [&](const std::string& file) { return fs::exists(weights / file); });
 }
 
-Tensors read_weights(const fs::path& folder) {
+Tensors read_weights(const fs::path& weights) {
+  if (is_gguf(weights)) return gguf_tensors(read_gguf(weights));
   Tensors tensors;
-  for (const std::string& file : weight_files(folder)) {
-    if (!fs::exists(folder / file)) {
-      throw InputError("{}: this shard is missing, although {} lists it", (folder / file).string(),
+  for (const std::string& file : weight_files(weights)) {
+    if (!fs::exists(weights / file)) {
+      throw InputError("{}: this shard is missing, although {} lists it", (weights / file).string(),
                        kShardIndexFile);
     }
-    tensors.merge(read_safetensors(folder / file).tensors);
+    tensors.merge(read_safetensors(weights / file).tensors);
   }
   return tensors;
+}
+
+std::string name_in_file(const fs::path& weights, const std::string& name) {
+  return is_gguf(weights) ? gguf_tensor_name(read_gguf(weights), name) : name;
+}
+
+const char* settings_of(const fs::path& weights) {
+  return is_gguf(weights) ? "the GGUF's header" : "config.json";
 }
 
 std::string weights_id_of(Tensors tensors) {
@@ -116,8 +136,10 @@ std::string weights_id_of(Tensors tensors) {
   return fmt::format("{:016x}", digest);
 }
 
-std::string study_weights_digest(const fs::path& folder) {
-  const Tensors tensors = read_weights(folder);
+std::string weights_id_of(const fs::path& weights) { return weights_id_of(stored_tensors(weights)); }
+
+std::string study_weights_digest(const fs::path& weights) {
+  const Tensors tensors = stored_tensors(weights);
   const size_t stride = ceil_div(tensors.size(), kTensorsDigested);
   uint64_t digest = kFnvOffsetBasis;
   size_t count = 0;
@@ -129,12 +151,12 @@ std::string study_weights_digest(const fs::path& folder) {
 }
 
 std::string stored_name(const Tensors& tensors, const std::string& module) {
-  constexpr std::string_view kRoot = "model.language_model.";
-  if (!module.starts_with(kRoot)) return module;
-  for (const char* root :
-       {"model.language_model.", "language_model.model.", "language_model.", "model."}) {
-    if (first_under(tensors, root + std::string("layers.")) != nullptr)
-      return root + module.substr(kRoot.size());
+  for (const std::string own : {"model.language_model.", "language_model.model.", "backbone."}) {
+    if (!module.starts_with(own)) continue;
+    for (const std::string root : {own.c_str(), "model.language_model.", "language_model.model.",
+                                   "language_model.", "model."}) {
+      if (first_under(tensors, root + "layers.") != nullptr) return root + module.substr(own.size());
+    }
   }
   return module;
 }

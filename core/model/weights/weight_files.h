@@ -42,24 +42,28 @@ bool is_attention_extra(std::string_view tensor_name);
 /// Shards need not exist yet.
 std::vector<std::string> weight_files(const std::filesystem::path& folder);
 
-/// Whether all of those are here.
-bool has_weights(const std::filesystem::path& folder);
+// From here on, `weights` is a model's folder or its GGUF.
 
-/// The tensors of all those files. Only their headers are read.
-Tensors read_weights(const std::filesystem::path& folder);
+/// Whether all of its tensors are here.
+bool has_weights(const std::filesystem::path& weights);
+
+/// Its tensors, under transformers' names. Only headers are read.
+Tensors read_weights(const std::filesystem::path& weights);
+
+/// For messages: what its files would call a tensor of `read_weights`, and where its settings are.
+std::string name_in_file(const std::filesystem::path& weights, const std::string& name);
+const char* settings_of(const std::filesystem::path& weights);
 
 /// 16 hexadecimal digits that tell a model from its fine-tunes. It reads at most 8 MiB, from the
 /// middle of every tensor, or of 2,048 of them. Sharding, KV scales, stored masks and whether a
 /// tied head is stored make no difference.
 std::string weights_id_of(Tensors tensors);
-inline std::string weights_id_of(const std::filesystem::path& folder) {
-  return weights_id_of(read_weights(folder));
-}
+std::string weights_id_of(const std::filesystem::path& weights);
 /// The coarser digest that a study's `origin` holds: of the first 4 KiB of up to 64 tensors.
-std::string study_weights_digest(const std::filesystem::path& folder);
+std::string study_weights_digest(const std::filesystem::path& weights);
 
-/// How these files spell a module that transformers calls `model.language_model.…`. Any other name
-/// is its own spelling.
+/// How these files spell a module, given as `LayerShape::module_name` is. Checkpoints differ in the
+/// root of their language model.
 std::string stored_name(const Tensors& tensors, const std::string& module);
 /// The first whose name starts so; null if there is none.
 const StoredTensor* first_under(const Tensors& tensors, const std::string& prefix);
