@@ -57,16 +57,20 @@ double quark_bytes(const Json& weight) {
                       !is_float);
 }
 
+}  // namespace
+
 std::vector<std::pair<std::string, Json>> members_if_set(const Json& object) {
   return object.is_set() ? object.members() : std::vector<std::pair<std::string, Json>>();
 }
-
-}  // namespace
 
 std::optional<WeightFormats> WeightFormats::of(const TextConfig& config) {
   WeightFormats formats;
   const Json settings = quantization_of(config.file);
   if (settings.is_set() && !formats.read(settings)) return std::nullopt;
+  if (config["expert_dtype"].text("") == "fp4") {  // DeepSeek-V4
+    const bool is_nvfp4 = settings["moe_quant_algo"].text("") == "NVFP4";
+    formats.experts_ = is_nvfp4 ? grouped(4, 16, 1) : kMxfp4Bytes;
+  }
   formats.roots_ = {fmt::format("{}.", config.architecture().names.root)};
   if (config.wrapper != nullptr)
     formats.roots_.insert(formats.roots_.end(), {"model.language_model.", "language_model.model."});

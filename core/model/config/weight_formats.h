@@ -12,6 +12,8 @@ namespace kvlens {
 
 constexpr double kPlainBytes = 2;
 
+std::vector<std::pair<std::string, Json>> members_if_set(const Json& object);
+
 /// The output head is quantized only where the settings name it.
 enum class WeightRole { linear, expert, head };
 

@@ -1,62 +1,136 @@
 #include "core/model/torch/linear.h"
 
-#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/mm.h>
 
-#include <cmath>
+#include <algorithm>
 
-#include "core/runtime/codec/stages/codes.h"
+#include "core/model/formats/packed_matrix.h"
+#include "core/model/kernels/expand.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 
 namespace kvlens {
 namespace {
+
+/// On a GPU, a smaller 16-bit matrix is widened once: a launch would cost more than its memory.
+constexpr int64_t kFewestNarrowValues = int64_t{1} << 22;
+/// On the CPU, a run this small stays in the cache, and `malloc` reuses its pages.
+constexpr int64_t kRunBytesOnCpu = int64_t{1} << 24;
+constexpr int64_t kArrayAlignment = 256;
 
 at::Tensor on_device(const StoredTensor& stored, at::Device device) {
   // All cores fill pinned memory, where the driver would stage a mapped file with one.
   return device.is_cuda() ? mapped_tensor(stored).pin_memory().to(device) : mapped_tensor(stored);
 }
 
-/// A byte is a power of two, with the bias of float32.
-at::Tensor scales_on(const StoredTensor& stored, at::Device device) {
-  const at::Tensor scales = on_device(stored, device);
-  return scales.is_floating_point() ? scales.to(at::kFloat)
-                                    : scales.to(at::kInt).bitwise_left_shift(23).view(at::kFloat);
+int64_t expanded_bytes(const LinearWeights& stored, at::TensorOptions options) {
+  return stored.outputs * stored.inputs * static_cast<int64_t>(options.dtype().itemsize());
 }
 
-at::Tensor from_fp8(const LinearWeights& stored, at::Device device) {
-  const at::Tensor weight = on_device(stored.weight, device).to(at::kFloat);
-  at::Tensor scales = scales_on(stored.scales.value(), device);
-  for (const int axis : {0, 1}) {
-    const at::Tensor indices = at::arange(weight.size(axis), scales.options().dtype(at::kLong));
-    scales = scales.index_select(axis, indices.floor_divide(stored.fp8_block[axis]));
-  }
-  return weight.mul_(scales);
+bool stays_packed(const LinearWeights& stored, at::TensorOptions options) {
+  const int64_t expanded = expanded_bytes(stored, options);
+  if (PackedMatrix::bytes_for(stored) >= expanded) return false;
+  if (options.device().is_cuda())
+    return !stored.is_plain() || stored.outputs * stored.inputs >= kFewestNarrowValues;
+  static const int64_t memory = make_cpu_backend()->memory_at_hand();
+  return expanded > memory / 3;  // the head of a large model
 }
 
-/// Each byte holds two E2M1 numbers, the first in its low half.
-at::Tensor from_mxfp4(const LinearWeights& stored, at::Device device) {
-  std::vector<float> pairs;
-  for (int byte = 0; byte < 256; ++byte) {
-    for (const int code : {byte & 15, byte >> 4}) pairs.push_back(stages::e2m1_level(code));
-  }
-  const at::Tensor bytes = on_device(stored.weight, device);
-  const at::Tensor levels =
-      at::tensor(pairs).to(device).view({-1, 2}).index_select(0, bytes.flatten().to(at::kInt));
-  return levels.view({bytes.size(0), -1, kMxfp4Block})
-      .mul_(scales_on(stored.scales.value(), device).unsqueeze(-1))
-      .flatten(1);
+/// Fills a dense [count, padded inputs] tensor, on the device that holds `rows`.
+void expand_into(const at::Tensor& out, const PackedRows& rows, int64_t first,
+                 const int64_t* ids = nullptr) {
+  const ExpandedRows target{out.data_ptr(), dtype_of(out), out.size(0), first, ids};
+#ifdef KVLENS_MODEL_KERNELS
+  if (out.is_cuda()) return expand_on_gpu(rows, target);
+#endif
+  expand_on_cpu(rows, target);
+}
+
+at::Tensor multiplied(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                      bool is_wide) {
+  if (!is_wide) return linear(x, weight, bias);
+  if (!x.is_cuda() || x.scalar_type() == at::kFloat) return linear(x, weight, bias).to(at::kFloat);
+  const at::Tensor y = at::mm(x.reshape({-1, x.size(-1)}), weight.t(), at::kFloat);
+  if (bias.defined()) y.add_(bias);
+  return x.dim() == 1 ? y[0] : y.unflatten(0, x.sizes().slice(0, x.dim() - 1));
 }
 
 }  // namespace
 
+/// A `PackedMatrix` on a device.
+class Linear::Packed {
+ public:
+  Packed(const LinearWeights& stored, at::TensorOptions options, int64_t run_bytes)
+      : options_(options), outputs_(stored.outputs), inputs_(stored.inputs), host_(stored) {
+    rows_ = options.device().is_cuda() ? upload() : host_->rows();
+    const auto row_bytes = rows_.columns * static_cast<int64_t>(options.dtype().itemsize());
+    const int64_t runs = ceil_div(outputs_ * row_bytes, run_bytes);
+    rows_per_run_ = ceil_div(outputs_, runs);
+    // Matrix units are fastest on whole tiles.
+    if (runs > 1 && rows_per_run_ > 128) rows_per_run_ -= rows_per_run_ % 128;
+  }
+
+  int64_t outputs() const { return outputs_; }
+
+  /// [count, inputs]
+  at::Tensor expanded(int64_t first, int64_t count) const {
+    const at::Tensor out = at::empty({count, rows_.columns}, options_);
+    expand_into(out, rows_, first);
+    return out.narrow(1, 0, inputs_);
+  }
+
+  void copy_to(const at::Tensor& matrix) const {
+    if (rows_.columns == inputs_) return expand_into(matrix, rows_, 0);
+    matrix.copy_(expanded(0, outputs_));
+  }
+
+  /// Calls `use(first, rows)` until it has had them all.
+  template <typename Use>
+  void for_each_run(const Use& use) const {
+    for (int64_t first = 0; first < outputs_; first += rows_per_run_)
+      use(first, expanded(first, std::min(rows_per_run_, outputs_ - first)));
+  }
+
+ private:
+  /// All arrays go in one allocation, with one transfer.
+  PackedRows upload() {
+    const PackedMatrix::Arrays& arrays = host_->arrays();
+    std::vector<int64_t> starts{0};
+    for (const SharedBytes& array : arrays) {
+      const int64_t padded = ceil_div(std::ssize(array.bytes), kArrayAlignment) * kArrayAlignment;
+      starts.push_back(starts.back() + padded);
+    }
+    const at::Tensor pinned =
+        at::empty({starts.back()}, at::TensorOptions(at::kByte).pinned_memory(true));
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      copy_on_all_cores(reinterpret_cast<const uint8_t*>(arrays[i].bytes.data()),
+                        arrays[i].bytes.size(), pinned.data_ptr<uint8_t>() + starts[i]);
+    }
+    device_ = pinned.to(options_.device());
+    PackedMatrix::Addresses addresses{};
+    for (size_t i = 0; i < arrays.size(); ++i)
+      addresses[i] = device_.data_ptr<uint8_t>() + starts[i];
+    const PackedRows rows = host_->rows_at(addresses);
+    host_.reset();
+    return rows;
+  }
+
+  at::TensorOptions options_;
+  int64_t outputs_;
+  int64_t inputs_;
+  std::optional<PackedMatrix> host_;  // one of these two holds what `rows_` points to
+  at::Tensor device_;
+  PackedRows rows_;
+  int64_t rows_per_run_ = 0;
+};
+
 at::Tensor mapped_tensor(const StoredTensor& stored) {
+  const at::TensorOptions options = options_for(stored.float_type(), Device::cpu);
   const SharedBytes data = stored.data();
   return at::from_blob(
       const_cast<char*>(data.bytes.data()), stored.shape, [owner = data.storage](void*) {},
-      stored.type == "F8_E4M3" ? at::TensorOptions(at::kFloat8_e4m3fn)
-      : stored.type == "U8" || stored.type == "F8_E8M0"
-          ? at::TensorOptions(at::kByte)
-          : options_for(stored.float_type(), Device::cpu));
+      options);
 }
 
 at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options) {
@@ -67,23 +141,83 @@ at::Tensor loaded_tensor(const StoredTensor& stored, at::TensorOptions options) 
 
 at::Tensor embedded_rows(const LinearWeights& table, const at::Tensor& ids,
                          at::TensorOptions options) {
-  const at::Tensor rows = mapped_tensor(table.weight).index_select(0, ids.flatten());
+  const std::vector<int64_t> wanted = to_vector<int64_t>(ids);
+  if (std::ranges::any_of(wanted, [&](int64_t id) { return id < 0 || id >= table.outputs; }))
+    table.weight.fail("a token id is past its last row");
+  const PackedMatrix matrix(table);
+  at::Tensor rows = at::empty({ids.numel(), matrix.rows().columns}, at::kFloat);
+  expand_into(rows, matrix.rows(), 0, wanted.data());
+  rows = rows.narrow(1, 0, table.inputs).contiguous();
+  if (table.input_scales) rows.mul_(mapped_tensor(*table.input_scales));
   check_finite(rows, table.weight);
   return rows.to(options).unflatten(0, ids.sizes());
 }
 
-Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions options) {
+int64_t device_bytes(const LinearWeights& stored, at::TensorOptions options) {
+  return stays_packed(stored, options) ? PackedMatrix::bytes_for(stored)
+                                       : expanded_bytes(stored, options);
+}
+
+Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions options,
+               std::optional<int64_t> run_bytes) {
   if (!stored) return;
-  if (stored->scales) {
-    const at::Tensor wide = stored->fp8_block[0] > 0 ? from_fp8(*stored, options.device())
-                                                     : from_mxfp4(*stored, options.device());
-    check_finite(wide, stored->weight);
-    weight = wide.to(options);
+  const int64_t run =
+      run_bytes.value_or(options.device().is_cuda() ? kMostExpandedBytes : kRunBytesOnCpu);
+  if (run_bytes || stays_packed(*stored, options)) {
+    packed_ = std::make_shared<const Packed>(*stored, options, run);
+    packed_->for_each_run(
+        [&](int64_t, const at::Tensor& rows) { check_finite(rows, stored->weight); });
+  } else if (stored->is_plain()) {
+    weight_ = loaded_tensor(stored->weight, options);
+    if (stored->packing == Packing::by_column) weight_ = weight_.t().contiguous();
   } else {
-    weight = loaded_tensor(stored->weight, options);
+    weight_ = Packed(*stored, options, run).expanded(0, stored->outputs).contiguous();
+    check_finite(weight_, stored->weight);
   }
-  if (stored->inputs_first) weight = weight.t().contiguous();
-  if (stored->bias) bias = loaded_tensor(*stored->bias, options);
+  if (stored->input_scales) input_scales_ = loaded_tensor(*stored->input_scales, options);
+  if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);
+}
+
+at::Tensor Linear::product(const at::Tensor& x, bool is_wide) const {
+  const at::Tensor inputs = input_scales_.defined() ? x.mul(input_scales_) : x;
+  if (!is_packed()) return multiplied(inputs, weight_, bias_, is_wide);
+  at::Tensor y;
+  packed_->for_each_run([&](int64_t first, const at::Tensor& rows) {
+    const int64_t count = rows.size(0);
+    const at::Tensor bias = bias_.defined() ? bias_.narrow(0, first, count) : bias_;
+    at::Tensor part = multiplied(inputs, rows.contiguous(), bias, is_wide);
+    if (count == packed_->outputs()) {
+      y = std::move(part);
+      return;
+    }
+    if (first == 0) {
+      std::vector<int64_t> sizes = part.sizes().vec();
+      sizes.back() = packed_->outputs();
+      y = at::empty(sizes, part.options());
+    }
+    y.narrow(-1, first, count).copy_(part);
+  });
+  return y;
+}
+
+at::Tensor Linear::matrix() const {
+  const at::Tensor whole =
+      is_packed() ? packed_->expanded(0, packed_->outputs()).contiguous() : weight_;
+  return input_scales_.defined() ? whole.mul(input_scales_) : whole;
+}
+
+at::Tensor stacked_matrices(std::span<const Linear* const> linears) {
+  const at::Tensor first = linears.front()->matrix();
+  at::Tensor stack =
+      at::empty({std::ssize(linears), first.size(0), first.size(1)}, first.options());
+  for (int64_t i = 0; i < std::ssize(linears); ++i) {
+    const Linear& linear = *linears[i];
+    if (i > 0 && linear.is_packed() && !linear.input_scales_.defined())
+      linear.packed_->copy_to(stack[i]);
+    else
+      stack[i].copy_(i == 0 ? first : linear.matrix());
+  }
+  return stack;
 }
 
 }  // namespace kvlens

@@ -15,12 +15,12 @@ namespace {
 /// With fewer rows the product waits for memory, and oneDNN only adds the packing of the weights.
 constexpr int64_t kFewestRowsForOneDnn = 8;
 
+}  // namespace
+
 DType dtype_of(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kFloat) return DType::float32;
   return tensor.scalar_type() == at::kHalf ? DType::float16 : DType::bfloat16;
 }
-
-}  // namespace
 
 at::TensorOptions options_for(DType dtype, Device device) {
   return at::TensorOptions(dtype == DType::float32   ? at::kFloat

@@ -12,6 +12,7 @@
 namespace kvlens {
 
 at::TensorOptions options_for(DType dtype, Device device);
+DType dtype_of(const at::Tensor& tensor);
 /// Of a floating-point [heads, tokens, dim] tensor.
 TensorView view_of(const at::Tensor& tensor);
 

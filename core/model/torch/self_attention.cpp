@@ -94,7 +94,8 @@ at::Tensor SelfAttention::multi_head_attention(const at::Tensor& x, const Rotary
 at::Tensor SelfAttention::latent_attention(const at::Tensor& x, const RotaryEmbedding& rope,
                                            int64_t start, KvCache& cache) const {
   const MlaHeadDims head = shape_.mla.value();
-  const std::vector<at::Tensor> kv_b = kv_b_proj_.weight.unflatten(0, {shape_.heads, -1})
+  const std::vector<at::Tensor> kv_b = kv_b_proj_.matrix()
+                                           .unflatten(0, {shape_.heads, -1})
                                            .split_with_sizes({head.key, head.value}, 1);
   const std::vector<at::Tensor> query =
       split_heads(q_b_proj_(query_norm_(q_a_proj_(x))), head.key + shape_.dim.value)

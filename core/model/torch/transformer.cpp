@@ -1,6 +1,5 @@
 #include "core/model/torch/transformer.h"
 
-#include <ATen/ops/mm.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <cmath>
@@ -50,17 +49,13 @@ std::shared_ptr<const DecoderBlock> Transformer::block(LayerIndex index) {
 }
 
 at::Tensor Transformer::logits(const at::Tensor& hidden) {
-  if (!output_.weight.defined()) {
+  if (!output_.defined()) {
     const HeadWeights& head = files_.checkpoint.head.value();
     final_norm_ = {head.norm, files_.config, options_};
     output_ = {head.output, options_};
   }
-  const at::Tensor normed = final_norm_(hidden);
-  // Logits in 16 bits would add more KL than many codecs do, and only CUDA can leave them wide.
-  return softcap(normed.is_cuda() && normed.scalar_type() != at::kFloat
-                     ? at::mm(normed, output_.weight.t(), at::kFloat)
-                     : output_(normed).to(at::kFloat),
-                 files_.config.logit_cap);
+  // Logits in 16 bits would add more KL than many codecs do.
+  return softcap(output_.wide(final_norm_(hidden)), files_.config.logit_cap);
 }
 
 }  // namespace kvlens

@@ -1,63 +1,55 @@
 #include "core/model/weights/tensor_pool.h"
 
 #include "core/base/error.h"
+#include "core/model/formats/ggml_types.h"
 
 namespace kvlens {
+namespace {
 
-TensorPool::TensorPool(const std::filesystem::path& weights, const WeightQuantization& quantization)
-    : folder_(weights), fp8_block_(quantization.fp8_block), tensors_(read_weights(weights)) {
+/// The reader of safetensors checks only the types that it knows.
+void check_size(const StoredTensor& tensor) {
+  const GgmlType* type = ggml_type(tensor.type);
+  if (type == nullptr) return;
+  double values = 1;  // cannot overflow, and is exact wherever it could match a size
+  for (const int64_t size : tensor.shape) values *= static_cast<double>(size);
+  if ((!tensor.shape.empty() && tensor.shape.back() % type->block_values != 0) ||
+      values / type->block_values * type->block_bytes != static_cast<double>(tensor.size)) {
+    tensor.fail(fmt::format("{} bytes is the wrong size for a {} tensor of shape {}", tensor.size,
+                            tensor.type, shape_text(tensor.shape)));
+  }
+}
+
+}  // namespace
+
+TensorPool::TensorPool(const std::filesystem::path& weights, WeightQuantization quantization)
+    : path_(weights), quantization_(std::move(quantization)), tensors_(read_weights(weights)) {
   std::erase_if(tensors_, [](const auto& entry) { return is_attention_extra(entry.first); });
+}
+
+const StoredTensor& TensorPool::at(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end())
+    throw InputError("{}: the checkpoint has no tensor {}", path_.string(),
+                     name_in_file(path_, name));
+  return found->second;
 }
 
 StoredTensor TensorPool::take(const std::string& name, const std::vector<int64_t>& shape,
                               std::string_view type) {
-  auto found = tensors_.extract(name);
-  if (!found) throw InputError("{}: the checkpoint has no tensor {}", folder_, name);
-  const StoredTensor& tensor = found.mapped();
+  const StoredTensor& tensor = at(name);
   if (!type.empty() && tensor.type != type)
     tensor.fail(fmt::format("its dtype is {}, not {}", tensor.type, type));
   if (tensor.shape != shape) {
-    tensor.fail(fmt::format("its shape is {}, but config.json implies {}", shape_text(tensor.shape),
-                            shape_text(shape)));
+    tensor.fail(fmt::format("its shape is {}, but {} implies {}", shape_text(tensor.shape),
+                            settings_of(path_), shape_text(shape)));
   }
-  return tensor;
+  check_size(tensor);
+  return std::move(tensors_.extract(name).mapped());
 }
 
 StoredTensor TensorPool::floats(const std::string& name, const std::vector<int64_t>& shape) {
-  if (tensors_.contains(name)) tensors_.at(name).float_type();
+  at(name).float_type();
   return take(name, shape);
-}
-
-LinearWeights TensorPool::projection(const std::string& weight_name, const std::string& bias_name,
-                                     const LinearShape& shape) {
-  const auto stacked = [&](std::vector<int64_t> sizes) {
-    if (shape.stacked > 0) sizes.insert(sizes.begin(), shape.stacked);
-    return sizes;
-  };
-  const int64_t rows = shape.inputs_first ? shape.inputs : shape.outputs;
-  const int64_t columns = shape.inputs_first ? shape.outputs : shape.inputs;
-  LinearWeights projection{.weight = {}, .inputs_first = shape.inputs_first};
-  if (tensors_.contains(weight_name + "_blocks") && shape.inputs % kMxfp4Block == 0) {
-    const int64_t blocks = shape.inputs / kMxfp4Block;
-    projection.weight =
-        take(weight_name + "_blocks", stacked({shape.outputs, blocks, kMxfp4Block / 2}), "U8");
-    projection.scales = take(weight_name + "_scales", stacked({shape.outputs, blocks}), "U8");
-    projection.inputs_first = false;
-  } else if (fp8_block_[0] > 0 && tensors_.contains(weight_name) &&
-             tensors_.at(weight_name).type == "F8_E4M3") {
-    projection.weight = take(weight_name, stacked({rows, columns}));
-    projection.fp8_block = fp8_block_;
-    projection.scales =
-        take(weight_name + "_scale_inv",
-             stacked({ceil_div(rows, fp8_block_[0]), ceil_div(columns, fp8_block_[1])}));
-    if (projection.scales->type != "U8" && projection.scales->type != "F8_E8M0")
-      projection.scales->float_type();
-  } else {
-    projection.weight = floats(weight_name, stacked({rows, columns}));
-  }
-  if (shape.has_bias) projection.bias = floats(bias_name, stacked({shape.outputs}));
-  parameters_ += std::max<int64_t>(shape.stacked, 1) * rows * columns;
-  return projection;
 }
 
 }  // namespace kvlens

@@ -11,7 +11,7 @@ struct LinearShape {
   int64_t inputs;
   int64_t outputs;
   bool has_bias = false;
-  bool inputs_first = false;
+  bool inputs_first = false;  ///< its unquantized weight is [inputs, outputs]
   int64_t stacked = 0;
 };
 
@@ -20,23 +20,28 @@ struct LinearShape {
 /// extras.
 class TensorPool {
  public:
-  TensorPool(const std::filesystem::path& weights, const WeightQuantization& quantization);
+  TensorPool(const std::filesystem::path& weights, WeightQuantization quantization);
 
   const Tensors& remaining() const { return tensors_; }
   /// Of the projections that were handed out so far.
   int64_t parameters() const { return parameters_; }
 
   StoredTensor floats(const std::string& name, const std::vector<int64_t>& shape);
-  /// Its weight may be floats, FP8 in blocks, or MXFP4.
+  /// In any format. `weight_name` is what its weight would be called if it were not quantized.
   LinearWeights projection(const std::string& weight_name, const std::string& bias_name,
                            const LinearShape& shape);
+  bool has_projection(const std::string& weight_name) const;
 
  private:
+  class ProjectionReader;
+
+  /// Throws `InputError` if it is not there.
+  const StoredTensor& at(const std::string& name) const;
   StoredTensor take(const std::string& name, const std::vector<int64_t>& shape,
                     std::string_view type = {});
 
-  std::string folder_;
-  std::array<int64_t, 2> fp8_block_;
+  std::filesystem::path path_;
+  WeightQuantization quantization_;
   Tensors tensors_;
   int64_t parameters_ = 0;
 };
