@@ -6,6 +6,7 @@
 #include "core/deploy/engines/plan_warnings.h"
 #include "core/deploy/engines/rounding.h"
 #include "core/runtime/codec/codec_table.h"
+#include "core/workbench/display/layer_stack.h"
 
 namespace kvlens::cli {
 namespace {
@@ -30,12 +31,23 @@ ordered_json scales_json(const ScaleReport& report) {
 }
 
 /// JSON has no infinity, so a head that overflows is null.
-ordered_json errors_json(const LayerErrors& errors) {
+ordered_json attention_json(const LayerErrors& errors) {
+  return {{"attention_kl", errors[Metric::attention_kl]},
+          {"output_nmse", errors[Metric::output_nmse]},
+          {"logit_bias", errors.logit_bias},
+          {"logit_variance", errors.logit_variance},
+          {"first_token_share", errors.first_token_share}};
+}
+
+ordered_json errors_json(const LayerErrors& errors, const LayerShape& shape) {
   ordered_json json{{"quantized_tokens", errors.quantized_tokens}};
-  for (const Metric metric : kMetrics) json[std::string(name_of(metric))] = errors[metric];
-  json.update({{"logit_bias", errors.logit_bias},
-               {"logit_variance", errors.logit_variance},
-               {"first_token_share", errors.first_token_share}});
+  for (const Side side : kSides) json[std::string(name_of(nmse_of(side)))] = errors[nmse_of(side)];
+  json.update(attention_json(errors));
+  for (size_t i = 0; i < errors.by_reader.size(); ++i) {
+    ordered_json reader{{"index", to_int(i == 0 ? shape.index : shape.readers[i - 1].index)}};
+    reader.update(attention_json(errors.by_reader[i]));
+    json["by_reader"].push_back(std::move(reader));
+  }
   for (const Side side : kSides)
     json[fmt::format("{}_scales", name_of(side))] = scales_json(errors.scales[side]);
   json["overflows"] = ordered_json::array();
@@ -48,14 +60,54 @@ ordered_json errors_json(const LayerErrors& errors) {
   return json;
 }
 
+/// How the layer starts its entry in a list of those with a cache.
+ordered_json cached_layer_json(const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  ordered_json json{{"index", to_int(shape.index)}, {"quantized", layer.quantized()}};
+  if (shape.mla) json["mla"] = true;
+  if (shape.attention.window > 0) json["window"] = shape.attention.window;
+  if (shape.attention.is_chunked) json["chunked"] = true;
+  if (shape.sparse) {
+    json["sparse"] = {{"indexer_dim", shape.sparse->indexer_dim},
+                      {"top_k", shape.sparse->top_k},
+                      {"compress_ratio", shape.sparse->compress_ratio}};
+  }
+  for (const CacheReader& reader : shape.readers) json["readers"].push_back(to_int(reader.index));
+  return json;
+}
+
+/// What the model is, beside its name and its layers with a cache.
+ordered_json model_facts_json(const ModelShape& shape) {
+  ordered_json others = ordered_json::array();
+  for (const StackLayer& layer : LayerStack(shape).layers) {
+    if (layer.has_cache()) continue;
+    ordered_json entry{{"index", to_int(layer.index)}};
+    if (layer.is_reader()) {
+      entry.update({{"kind", "shared"}, {"reads", to_int(shape.index_of(layer.slot))}});
+    } else if (layer.mixer == Mixer::recurrence) {
+      entry.update({{"kind", "recurrent"},
+                    {"recurrence", shape.recurrence},
+                    {"state_bytes",
+                     layer.state_bytes > 0 ? ordered_json(layer.state_bytes) : ordered_json()}});
+    } else {
+      entry["kind"] = layer.mixer == Mixer::none ? "mlp" : "unknown";
+    }
+    others.push_back(std::move(entry));
+  }
+  ordered_json json{{"layer_count", shape.layer_count}, {"uncached_layers", others}};
+  json["gguf"] = shape.gguf.empty() ? ordered_json() : ordered_json(shape.gguf);
+  if (shape.is_assumed) json["assumed"] = true;
+  return json;
+}
+
 ordered_json analysis_json(const Analysis& analysis, const Deployment& deployment) {
   ordered_json layers = ordered_json::array();
   for (const CacheSlot slot : analysis.plan.layers.indices()) {
     const LayerPlan& planned = analysis.plan.layers[slot];
-    ordered_json layer{{"index", to_int(planned.shape.index)}, {"quantized", planned.quantized()}};
-    if (planned.shape.mla) layer["mla"] = true;
-    layer.update(errors_json(analysis.errors(slot)));
-    if (planned.ignored) layer["if_quantized"] = errors_json(analysis.if_quantized[slot]);
+    ordered_json layer = cached_layer_json(planned);
+    layer.update(errors_json(analysis.errors(slot), planned.shape));
+    if (planned.ignored)
+      layer["if_quantized"] = errors_json(analysis.if_quantized[slot], planned.shape);
     layers.push_back(std::move(layer));
   }
   const Footprint size = footprint(analysis.plan, analysis.tokens);
@@ -109,10 +161,9 @@ ordered_json plan_json(const Plan& plan, const ModelShape& shape, const Deployme
   ordered_json layers = ordered_json::array();
   for (const LayerPlan& layer : plan.layers) {
     const BySide<Codec> codecs = layer.codecs_in_use();
-    layers.push_back(
-        {{"index", to_int(layer.shape.index)},
-         {"quantized", layer.quantized()},
-         {"key", label_of(codecs.key)},
+    layers.push_back(cached_layer_json(layer));
+    layers.back().update(
+        {{"key", label_of(codecs.key)},
          {"value", label_of(codecs.value)},
          {"tokens_held", held_tokens(layer.shape, context).size()},
          {"bytes_per_token", whole_if_exact(bytes_per_token(layer, plan.keep, context))}});
@@ -122,20 +173,22 @@ ordered_json plan_json(const Plan& plan, const ModelShape& shape, const Deployme
   for (const Diagnostic& diagnostic : diagnostics)
     audit.push_back(
         {{"file", diagnostic.file}, {"line", diagnostic.line}, {"text", diagnostic.text}});
-  return {{"model", shape.name},
-          {"preset", plan.name},
-          {"target", target_name(plan)},
-          {"context", context},
-          {"deployment", deployment_json(deployment)},
-          {"layers", layers},
-          {"bytes_per_token", whole_if_exact(bytes_per_token(plan, context))},
-          {"cache_bytes", size.bytes},
-          {"encoded_bytes", footprint(plan, context).bytes},
-          {"allocation", allocation_notes(plan, deployment)},
-          {"fitted_bytes", fitted_bytes(plan)},
-          {"bits_per_value", size.bits_per_value()},
-          {"audit", audit},
-          {"warnings", plan_warnings(plan, context, &deployment)}};
+  ordered_json json{{"model", shape.name},
+                    {"preset", plan.name},
+                    {"target", target_name(plan)},
+                    {"context", context},
+                    {"deployment", deployment_json(deployment)},
+                    {"layers", layers},
+                    {"bytes_per_token", whole_if_exact(bytes_per_token(plan, context))},
+                    {"cache_bytes", size.bytes},
+                    {"encoded_bytes", footprint(plan, context).bytes},
+                    {"allocation", allocation_notes(plan, deployment)},
+                    {"fitted_bytes", fitted_bytes(plan)},
+                    {"bits_per_value", size.bits_per_value()},
+                    {"audit", audit},
+                    {"warnings", plan_warnings(plan, context, &deployment)}};
+  json.update(model_facts_json(shape));
+  return json;
 }
 
 ordered_json analyses_json(std::span<const Analysis> analyses, const Workbench& workbench,
@@ -143,9 +196,12 @@ ordered_json analyses_json(std::span<const Analysis> analyses, const Workbench& 
   ordered_json results = ordered_json::array();
   for (const Analysis& analysis : analyses) results.push_back(analysis_json(analysis, deployment));
   const std::shared_ptr<Backend> backend = workbench.compute().backend();
-  return {{"device", device_kind(backend->device())},  {"device_name", backend->device_name()},
-          {"model", workbench.shape().name},           {"tokens", workbench.capture().tokens},
-          {"deployment", deployment_json(deployment)}, {"results", results}};
+  ordered_json json{
+      {"device", device_kind(backend->device())},  {"device_name", backend->device_name()},
+      {"model", workbench.shape().name},           {"tokens", workbench.capture().tokens},
+      {"deployment", deployment_json(deployment)}, {"results", results}};
+  json.update(model_facts_json(workbench.shape()));
+  return json;
 }
 
 ordered_json calibrations_json(const Preset& preset) {

@@ -163,7 +163,8 @@ void ExportDialog::present_errors(const Analysis* own, const Analysis& nearest,
                                   const Deployment& deployment) {
   std::vector analyses{nearest};
   if (own != nullptr) analyses.insert(analyses.begin(), *own);
-  Table table = error_table(analyses, std::span(kComparedPlans).last(analyses.size()), deployment);
+  Table table = error_table(analyses, allocations_of(analyses, deployment),
+                            std::span(kComparedPlans).last(analyses.size()), deployment);
   table.columns.front().heading = kErrorsHeading;
   for (std::vector<Cell>& row : table.rows) row.front().preset.reset();  // neither is A or B
   table.caption = table.caption_and_notes();

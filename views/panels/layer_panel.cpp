@@ -1,46 +1,19 @@
 #include "views/panels/layer_panel.h"
 
 #include <QHeaderView>
-#include <QPainter>
 #include <QScopedValueRollback>
-#include <QStyledItemDelegate>
+#include <set>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/plan/preset/preset_edits.h"
-#include "views/theme.h"
+#include "views/panels/layer_delegate.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 constexpr size_t kWarningsShown = 3;
-
-/// Draws the error bars, and gives every cell some room.
-class BarDelegate : public QStyledItemDelegate {
- public:
-  using QStyledItemDelegate::QStyledItemDelegate;
-
-  void paint(QPainter* painter, const QStyleOptionViewItem& option,
-             const QModelIndex& index) const override {
-    QStyledItemDelegate::paint(painter, option, index);
-    if (index.column() != LayerTableModel::kError) return;
-    const bool quantized =
-        index.siblingAtColumn(LayerTableModel::kLayer).data(Qt::CheckStateRole).toInt() ==
-        Qt::Checked;
-    QRectF bar = option.rect.adjusted(2, 2, -2, -2);
-    bar.setWidth(bar.width() * index.data(LayerTableModel::kBarRole).toDouble());
-    const bool highlighted = option.state.testFlag(QStyle::State_Selected);
-    painter->fillRect(
-        bar, highlighted
-                 ? theme::translucent(Qt::black, 0.2)
-                 : theme::translucent(quantized ? theme::kWarning : theme::kReference, 0.35));
-  }
-
-  QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
-    return QStyledItemDelegate::sizeHint(option, index) + QSize(8, 5);
-  }
-};
 
 QString as_paragraphs(std::span<const std::string> lines) { return text(joined(lines, "\n")); }
 
@@ -68,10 +41,9 @@ LayerPanel::LayerPanel() {
   }
   table_->setModel(model_);
   table_->setRootIsDecorated(false);
-  table_->setUniformRowHeights(true);
   table_->setAllColumnsShowFocus(true);
   table_->setSelectionMode(QAbstractItemView::ExtendedSelection);
-  table_->setItemDelegate(new BarDelegate(this));
+  table_->setItemDelegate(new LayerDelegate(table_));
   table_->header()->setStretchLastSection(false);
   table_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
   for (const int column : {LayerTableModel::kKey, LayerTableModel::kValue}) {
@@ -100,7 +72,9 @@ LayerPanel::LayerPanel() {
   });
   connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
           [this](const QModelIndex& row) {
-            if (row.isValid()) emit layer_chosen(CacheSlot{row.row()});
+            if (!row.isValid() || !model_->layer_at(row.row()).attends()) return;
+            const Selection chosen = model_->layer_at(row.row()).chosen({});
+            emit layer_chosen(chosen.slot, chosen.reader);
           });
   connect(table_->selectionModel(), &QItemSelectionModel::selectionChanged, this,
           &LayerPanel::highlight_changed);
@@ -122,10 +96,9 @@ void LayerPanel::present_plan(const Plan& plan, const Deployment& deployment,
                               bool can_measure) {
   model_->present(plan, deployment.context, analysis,
                   can_measure ? std::optional(selection.metric) : std::nullopt);
-  if (table_->currentIndex().row() != to_int(selection.slot))
+  if (const int row = model_->row_of(selection); table_->currentIndex().row() != row)
     table_->selectionModel()->setCurrentIndex(
-        model_->index(to_int(selection.slot), 0),
-        QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
+        model_->index(row, 0), QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
 
   const std::vector<std::string> all = analysis != nullptr
                                            ? analysis->warnings()
@@ -138,12 +111,13 @@ void LayerPanel::present_plan(const Plan& plan, const Deployment& deployment,
 }
 
 std::vector<LayerIndex> LayerPanel::highlighted_layers() const {
-  std::vector<LayerIndex> layers;
-  for (const CacheSlot slot : shape_.layers.indices()) {
-    if (table_->selectionModel()->isRowSelected(to_int(slot)))
-      layers.push_back(shape_.index_of(slot));
+  std::set<LayerIndex> layers;
+  for (const QModelIndex& row : table_->selectionModel()->selectedRows()) {
+    // The rows are the last plan's, which may be of the model before.
+    if (const CacheSlot slot = model_->layer_at(row.row()).slot; slot < shape_.layers.end_index())
+      layers.insert(shape_.index_of(slot));
   }
-  return layers;
+  return {layers.begin(), layers.end()};
 }
 
 void LayerPanel::toggle_highlighted() {
@@ -172,11 +146,13 @@ void LayerPanel::apply_text() {
 void LayerPanel::show_matches() {
   error_notice_->set_message({});
   const std::vector<LayerIndex> matched = matches(preset_.ignore, shape_);
-  matches_->setText(matched.empty() ? QString("No layer is ignored")
-                                    : QString("Ignores %1 of %2 layers: %3")
-                                          .arg(matched.size())
-                                          .arg(shape_.layers.size())
-                                          .arg(text(joined(as_ranges(matched)))));
+  matches_->setText(matched.empty()
+                        ? QString("No layer is ignored")
+                        : QString("Ignores %1 of %2 %3: %4")
+                              .arg(matched.size())
+                              .arg(shape_.layers.size())
+                              .arg(shape_.uncached_layers > 0 ? "layers with a cache" : "layers")
+                              .arg(text(joined(as_ranges(matched)))));
   LayerList exact;
   for (const LayerSelector& selector : preset_.ignore) {
     if (const auto narrowed = selector.narrowed(shape_)) exact.push_back(*narrowed);

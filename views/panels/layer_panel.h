@@ -26,7 +26,7 @@ class LayerPanel : public QWidget {
 
   /// Whether the typed ignore list has an error, and so is not the preset's.
   bool has_error() const { return !error_notice_->message().isEmpty(); }
-  /// The indices of the highlighted rows' layers, ascending.
+  /// The indices of the highlighted rows' layers, ascending. A reader stands for its cache's owner.
   std::vector<LayerIndex> highlighted_layers() const;
   /// Asks to ignore them, or to quantize them if all are ignored.
   void toggle_highlighted();
@@ -34,7 +34,8 @@ class LayerPanel : public QWidget {
  signals:
   /// Edits with the same `description` may merge into one undo step if `continuous`.
   void edit_requested(const kvlens::Preset& preset, const QString& description, bool continuous);
-  void layer_chosen(CacheSlot slot);
+  /// `reader` is the layer itself, if it reads the cache of another.
+  void layer_chosen(CacheSlot slot, std::optional<LayerIndex> reader);
   void highlight_changed();
 
  private:

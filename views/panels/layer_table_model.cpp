@@ -6,83 +6,121 @@
 
 #include "core/base/text.h"
 #include "core/runtime/codec/codec_table.h"
+#include "views/theme.h"
 #include "views/wording.h"
 
 namespace kvlens {
 
-namespace {
-
-CacheSlot slot_at(const QModelIndex& index) { return CacheSlot{index.row()}; }
-
-}  // namespace
-
 void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* analysis,
                               std::optional<Metric> metric) {
   // A reset would drop the view's selection and scroll position.
-  const bool same_rows = plan.layers.size() == plan_.layers.size();
+  const LayerStack stack(plan);
+  std::vector<StackLayer> rows = stack.rows();
+  const bool same_rows = rows.size() == rows_.size();
   if (!same_rows) beginResetModel();
   plan_ = plan;
+  rows_ = std::move(rows);
+  is_uniform_ = stack.is_uniform();
   tokens_ = tokens;
   metric_ = metric;
-  errors_.assign(plan.layers.size(), qQNaN());
+  errors_.assign(rows_.size(), qQNaN());
   largest_error_ = 0;
-  for (const CacheSlot slot : errors_.indices()) {
-    if (analysis == nullptr || !metric) break;
-    errors_[slot] = analysis->if_quantized[slot].mean(*metric).value_or(qQNaN());
-    if (std::isfinite(errors_[slot])) largest_error_ = std::max(largest_error_, errors_[slot]);
+  for (size_t row = 0; row < rows_.size() && analysis != nullptr && metric; ++row) {
+    const StackLayer& layer = rows_[row];
+    errors_[row] =
+        layer.errors_in(analysis->if_quantized[layer.slot]).mean(*metric).value_or(qQNaN());
+    if (std::isfinite(errors_[row])) largest_error_ = std::max(largest_error_, errors_[row]);
   }
   if (!same_rows) return endResetModel();
   emit dataChanged(index(0, 0), index(rowCount({}) - 1, kColumnCount - 1));
   emit headerDataChanged(Qt::Horizontal, kKey, kError);
 }
 
+int LayerTableModel::row_of(const Selection& selection) const {
+  const int reader = selection.reader_in(plan_.layers[selection.slot].shape);
+  const auto found = std::ranges::find_if(rows_, [&](const StackLayer& layer) {
+    return layer.attends() && layer.slot == selection.slot && layer.reader == reader;
+  });
+  return static_cast<int>(found - rows_.begin());
+}
+
 int LayerTableModel::rowCount(const QModelIndex& parent) const {
-  return parent.isValid() ? 0 : static_cast<int>(plan_.layers.size());
+  return parent.isValid() ? 0 : static_cast<int>(rows_.size());
 }
 
 int LayerTableModel::columnCount(const QModelIndex& parent) const {
   return parent.isValid() ? 0 : kColumnCount;
 }
 
-QString LayerTableModel::text_at(CacheSlot slot, int column) const {
-  const LayerPlan& layer = plan_.layers[slot];
+QString LayerTableModel::text_at(int row, int column) const {
+  const StackLayer& shown = rows_[row];
+  if (column == kLayer) return text(shown.label());
+  if (!shown.has_cache()) {
+    if (column == kError && !std::isnan(errors_[row])) return text(number_text(errors_[row]));
+    return column == kBytes && shown.state_bytes > 0 ? text(byte_size(shown.state_bytes)) : "";
+  }
+  const LayerPlan& layer = plan_.layers[shown.slot];
   switch (column) {
-    case kLayer: return QString::number(to_int(layer.shape.index));
     case kKey: return text(label_of(layer.codecs.key));
     case kValue: return text(label_of(layer.codecs.value));
     case kError:
-      return metric_ ? text(number_text(errors_[slot]))
+      return metric_ ? text(number_text(errors_[row]))
                      : in_kibi(held_tokens(layer.shape, tokens_).size());
     default: return text(byte_size(footprint(layer, plan_.keep, tokens_).bytes));
   }
 }
 
+QString LayerTableModel::kind_at(int row) const {
+  const StackLayer& shown = rows_[row];
+  const LayerShape& shape = plan_.layers[shown.slot].shape;
+  if (shown.has_cache() && !shape.readers.empty())
+    return text("Also read by " + joined(as_ranges(reader_indices(shape))));
+  return !shown.has_cache() || shape.attention.is_chunked || shape.sparse ? text(shown.title) : "";
+}
+
+QString LayerTableModel::tooltip_at(int row) const {
+  const StackLayer& shown = rows_[row];
+  if (!shown.attends()) return text(shown.details);
+  const LayerPlan& layer = plan_.layers[shown.slot];
+  QStringList lines{text(shown.is_reader() ? layer.shape.readers[shown.reader - 1].module_name
+                                           : layer.shape.module_name),
+                    text(heads_text(layer.shape)), text(shown.details)};
+  for (const Side side : kSides)
+    lines << title_of(side, layer.shape) + ": " + text(label_of(layer.codecs[side]));
+  if (layer.arithmetic.is_lossy()) lines << "Attention uses 8-bit arithmetic.";
+  if (metric_ && is_attention(*metric_) && !layer.shape.readers.empty()) {
+    lines << (shown.is_reader() ? "The error is for this layer's own queries."
+                                : "The error covers the queries of every layer that reads it.");
+  }
+  if (layer.ignored && metric_)
+    lines << "This layer is ignored. The error is what quantizing it would cause.";
+  lines.removeAll("");
+  return lines.join('\n');
+}
+
 QVariant LayerTableModel::data(const QModelIndex& index, int role) const {
-  const LayerPlan& layer = plan_.layers[slot_at(index)];
-  const double error = errors_[slot_at(index)];
+  const int row = index.row();
+  const StackLayer& shown = rows_[row];
+  const bool is_ignored = plan_.layers[shown.slot].ignored;
+  const double error = errors_[row];
   switch (role) {
-    case Qt::DisplayRole: return text_at(slot_at(index), index.column());
+    case Qt::DisplayRole: return text_at(row, index.column());
+    case Qt::AccessibleDescriptionRole: return text(shown.title);
     case Qt::CheckStateRole:
-      return index.column() == kLayer ? QVariant(layer.ignored ? Qt::Unchecked : Qt::Checked)
-                                      : QVariant();
+      return index.column() == kLayer && shown.attends()
+                 ? QVariant(is_ignored ? Qt::Unchecked : Qt::Checked)
+                 : QVariant();
     case Qt::TextAlignmentRole:
       return static_cast<int>(Qt::AlignVCenter |
                               (index.column() >= kError ? Qt::AlignRight : Qt::AlignLeft));
     case Qt::ForegroundRole:
-      return layer.ignored && index.column() != kBytes
+      return !shown.has_cache() || (is_ignored && index.column() != kBytes)
                  ? QVariant(QGuiApplication::palette().placeholderText())
                  : QVariant();
-    case Qt::ToolTipRole:
-      return tooltip(text(layer.shape.module_name + "\n" + heads_text(layer.shape)) +
-                     (layer.shape.attention.window > 0 ? ", sliding window" : "") + "\n" +
-                     title_of(Side::key, layer.shape) + ": " + text_at(slot_at(index), kKey) +
-                     "\n" + title_of(Side::value, layer.shape) + ": " +
-                     text_at(slot_at(index), kValue) +
-                     (layer.arithmetic.is_lossy() ? "\nAttention uses 8-bit arithmetic." : "") +
-                     (layer.ignored && metric_
-                          ? "\nThis layer is ignored. The error is what quantizing it would cause."
-                          : ""));
+    case Qt::ToolTipRole: return tooltip(tooltip_at(row));
     case kBarRole: return std::isinf(error) ? 1.0 : error > 0 ? error / largest_error_ : 0.0;
+    case kKindRole: return kind_at(row);
+    case kColourRole: return is_uniform_ ? QVariant() : theme::resolved(shown.colour);
     default: return {};
   }
 }
@@ -98,20 +136,22 @@ QVariant LayerTableModel::headerData(int section, Qt::Orientation orientation, i
   return QStringList{
       "Checked layers are quantized", "The key codec", "The value codec",
       metric_ ? explanation_of(*metric_) + ". It is measured, and averaged over the heads."
-              : "A sliding-window layer caches at most its window",
+              : "A sliding or chunked layer caches at most its window",
       QString("The layer's encoded cache at the deployment's context of %1 tokens, with its "
-              "scales. An engine may allocate more.")
+              "scales. An engine may allocate more. For recurrent layers, it is their state.")
           .arg(tokens_)}[section];
 }
 
 Qt::ItemFlags LayerTableModel::flags(const QModelIndex& index) const {
+  if (!index.isValid() || !rows_[index.row()].attends()) return Qt::NoItemFlags;
   return QAbstractTableModel::flags(index).setFlag(Qt::ItemIsUserCheckable,
                                                    index.column() == kLayer);
 }
 
 bool LayerTableModel::setData(const QModelIndex& index, const QVariant& value, int role) {
-  if (role != Qt::CheckStateRole || index.column() != kLayer) return false;
-  emit ignore_requested(plan_.layers[slot_at(index)].shape.index, value.toInt() == Qt::Unchecked);
+  if (role != Qt::CheckStateRole || !flags(index).testFlag(Qt::ItemIsUserCheckable)) return false;
+  emit ignore_requested(plan_.layers[rows_[index.row()].slot].shape.index,
+                        value.toInt() == Qt::Unchecked);
   return true;
 }
 

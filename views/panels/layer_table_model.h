@@ -2,11 +2,12 @@
 
 #include <QAbstractTableModel>
 
-#include "core/measure/errors/analysis.h"
+#include "core/workbench/display/layer_stack.h"
 
 namespace kvlens {
 
 /// A plan's layers as rows. Checking a box asks for an edit; the row changes when the plan does.
+/// A layer that reads another's cache acts for that one. Layers that do not attend are disabled.
 class LayerTableModel : public QAbstractTableModel {
   Q_OBJECT
 
@@ -14,6 +15,10 @@ class LayerTableModel : public QAbstractTableModel {
   enum Column { kLayer, kKey, kValue, kError, kBytes, kColumnCount };
   /// In the error column: the length of its bar, from 0 to 1.
   static constexpr int kBarRole = Qt::UserRole;
+  /// What the layer is, to be written across both codec columns, under any codecs.
+  static constexpr int kKindRole = Qt::UserRole + 1;
+  /// The colour of its kind, as in the plots' ribbons; unset if all layers are alike.
+  static constexpr int kColourRole = Qt::UserRole + 2;
 
   using QAbstractTableModel::QAbstractTableModel;
 
@@ -21,6 +26,10 @@ class LayerTableModel : public QAbstractTableModel {
   /// nothing can be measured, the error column shows how many tokens each layer holds.
   void present(const Plan& plan, int64_t tokens, const Analysis* analysis,
                std::optional<Metric> metric);
+
+  const StackLayer& layer_at(int row) const { return rows_[row]; }
+  /// That of the selected reader, or else of the cache's owner.
+  int row_of(const Selection& selection) const;
 
   int rowCount(const QModelIndex& parent) const override;
   int columnCount(const QModelIndex& parent) const override;
@@ -33,12 +42,16 @@ class LayerTableModel : public QAbstractTableModel {
   void ignore_requested(LayerIndex layer, bool ignored);
 
  private:
-  QString text_at(CacheSlot slot, int column) const;
+  QString text_at(int row, int column) const;
+  QString kind_at(int row) const;
+  QString tooltip_at(int row) const;
 
   Plan plan_;
   int64_t tokens_ = 1;
   std::optional<Metric> metric_ = Metric::output_nmse;
-  BySlot<double> errors_;  // NaN where unknown
+  std::vector<StackLayer> rows_;
+  bool is_uniform_ = true;
+  std::vector<double> errors_;  // of each row; NaN where unknown
   double largest_error_ = 0;
 };
 

@@ -29,6 +29,7 @@ SelectionBar::SelectionBar() {
     connect(box, &QComboBox::activated, this, [this, field](int index) {
       Selection next = selection_;
       next.*field = Row{index};
+      if (next.slot != selection_.slot) next.reader.reset();
       emit selection_requested(next);
     });
   };
@@ -44,7 +45,8 @@ void SelectionBar::present(const ModelShape& shape, const Selection& selection, 
   selection_ = selection;
   const LayerShape& selected = shape.layers[selection.slot];
   QStringList layers;
-  for (const LayerShape& layer : shape.layers) layers << QString::number(to_int(layer.index));
+  for (const LayerShape& layer : shape.layers)
+    layers << QString::number(to_int(layer.index)) + (layer.readers.empty() ? "" : " (shared)");
   QStringList heads;
   for (int head = 0; head < selected.heads; ++head) {
     heads << (selected.heads == selected.kv_heads || selected.mla

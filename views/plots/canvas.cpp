@@ -11,6 +11,8 @@
 namespace kvlens {
 namespace {
 
+constexpr int kTopMargin = 8;
+
 class Drawing : public QCPLayerable {
  public:
   Drawing(QCustomPlot* plot, const QString& layer, std::function<void(QCPPainter&)> paint)
@@ -114,6 +116,31 @@ class IntegerTicker : public Ticker {
   std::function<QString(int)> label_;
 };
 
+class OwnTicker : public QCPAxisTicker {
+ public:
+  OwnTicker(const QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for)
+      : axis_(axis), ticks_for_(std::move(ticks_for)) {}
+
+  void generate(const QCPRange& range, const QLocale& /*locale*/, QChar /*format*/,
+                int /*precision*/, QVector<double>& ticks, QVector<double>* /*sub_ticks*/,
+                QVector<QString>* labels) override {
+    // The axes have not been laid out yet, but the plot has its size.
+    const int pixels = std::max(axis_->parentPlot()->viewport().width(), 1);
+    const double label = 2.2 * QFontMetrics(axis_->tickLabelFont()).height();
+    const QMap<double, QString> all = ticks_for_(range.size() * label / pixels);
+    ticks.clear();
+    if (labels != nullptr) labels->clear();
+    for (auto tick = all.lowerBound(range.lower); tick != all.upperBound(range.upper); ++tick) {
+      ticks << tick.key();
+      if (labels != nullptr) *labels << tick.value();
+    }
+  }
+
+ private:
+  const QCPAxis* axis_;
+  std::function<QMap<double, QString>(double)> ticks_for_;
+};
+
 }  // namespace
 
 Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label()) {
@@ -139,7 +166,7 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   column->addLayout(pages_, 1);
   setMinimumSize(110, 130);
   setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
-  axisRect()->setMinimumMargins({4, 8, 10, 4});
+  axisRect()->setMinimumMargins({4, kTopMargin, 10, 4});
   apply_theme();
 }
 
@@ -236,6 +263,40 @@ void Canvas::paint_on(const QString& layer, std::function<void(QCPPainter&)> pai
   new Drawing(this, layer, std::move(paint));  // owned by the plot
 }
 
+void Canvas::paint_ribbon(QCPPainter& painter, const Ribbon& ribbon) const {
+  constexpr int kHeight = 5;
+  constexpr int kNarrowestParted = 4;
+  const QRect area = live_area();
+  painter.save();
+  painter.setClipRect(area);
+  for (const ShadedRanges& kind : ribbon) {
+    for (const AxisRange range : kind.ranges) {
+      const int left = qRound(xAxis->coordToPixel(range.low));
+      const int width = qRound(xAxis->coordToPixel(range.high)) - left;
+      const bool is_parted =
+          xAxis->coordToPixel(range.high) - xAxis->coordToPixel(range.low) >= kNarrowestParted;
+      painter.fillRect(left, area.top() + 1, width - (is_parted ? 1 : 0), kHeight,
+                       theme::resolved(kind.colour));
+    }
+  }
+  painter.restore();
+}
+
+QString Canvas::legend_of(std::span<const LegendEntry> entries) {
+  QStringList parts;
+  for (const auto& [symbol, colour, name] : entries) {
+    QString words = text(name).toHtmlEscaped();
+    if (symbol.empty()) {
+      parts << words;
+      continue;
+    }
+    parts << QString("<span style='color:%1'>%2</span>&nbsp;%3")
+                 .arg(theme::resolved(colour).name(QColor::HexArgb), text(symbol),
+                      words.replace(' ', "&nbsp;"));
+  }
+  return parts.join("&nbsp;&nbsp; ");
+}
+
 void Canvas::apply_theme(QCPAxis* axis) const {
   const QColor ink = palette().color(QPalette::Text);
   QFont small = font();
@@ -281,6 +342,11 @@ void Canvas::use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label)
   axis->setTicker(QSharedPointer<IntegerTicker>::create(axis, std::move(label)));
 }
 
+void Canvas::use_own_ticks(QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for) {
+  axis->setScaleType(QCPAxis::stLinear);
+  axis->setTicker(QSharedPointer<OwnTicker>::create(axis, std::move(ticks_for)));
+}
+
 bool Canvas::event(QEvent* event) {
   if (event->type() == QEvent::PaletteChange || event->type() == QEvent::Show ||
       event->type() == QEvent::ScreenChangeInternal) {
@@ -301,13 +367,15 @@ void Canvas::resizeEvent(QResizeEvent* /*event*/) {
   replot(rpQueuedReplot);
 }
 
+QRect Canvas::live_area() const { return axisRect()->rect().adjusted(0, -kTopMargin, 0, 0); }
+
 QPointF Canvas::coordinates_of(QPointF pixel) const {
   return {xAxis->pixelToCoord(pixel.x()), yAxis->pixelToCoord(pixel.y())};
 }
 
 void Canvas::mouseMoveEvent(QMouseEvent* event) {
   QCustomPlot::mouseMoveEvent(event);
-  const bool inside = axisRect()->rect().contains(event->position().toPoint());
+  const bool inside = live_area().contains(event->position().toPoint());
   const QString content = inside && hover_text ? hover_text(coordinates_of(event->position())) : "";
   QToolTip::showText(event->globalPosition().toPoint(), content.isEmpty() ? "" : tooltip(content),
                      this);
@@ -322,8 +390,7 @@ void Canvas::mouseReleaseEvent(QMouseEvent* event) {
   QCustomPlot::mouseReleaseEvent(event);
   const QPoint at = event->position().toPoint();
   const bool dragged = (at - pressed_at_).manhattanLength() > 3;
-  if (event->button() == Qt::LeftButton && !dragged && axisRect()->rect().contains(at) &&
-      on_click) {
+  if (event->button() == Qt::LeftButton && !dragged && live_area().contains(at) && on_click) {
     on_click(coordinates_of(at));
   }
 }

@@ -6,6 +6,8 @@
 
 #include <functional>
 
+#include "core/workbench/display/chart.h"
+
 namespace kvlens {
 
 /// A themed plot under a heading, with hover text, clicks and an empty state.
@@ -33,12 +35,18 @@ class Canvas : public QCustomPlot {
 
   /// Adds drawing of one's own to a QCustomPlot layer, clipped to the axes.
   void paint_on(const QString& layer, std::function<void(QCPPainter&)> paint);
+  /// In the margin above the axes.
+  void paint_ribbon(QCPPainter& painter, const Ribbon& ribbon) const;
   void apply_theme(QCPAxis* axis) const;
+  /// As rich text, in the theme's colours.
+  static QString legend_of(std::span<const LegendEntry> entries);
 
   static void use_linear_ticks(QCPAxis* axis);
   static void use_log_ticks(QCPAxis* axis);
   static void use_log2_ticks(QCPAxis* axis);
   static void use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
+  /// `ticks_for` gives the places and labels, given the distance that labels need between them.
+  static void use_own_ticks(QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for);
 
   /// Both take plot coordinates. Hover text is plain.
   std::function<QString(QPointF)> hover_text;
@@ -57,6 +65,8 @@ class Canvas : public QCustomPlot {
 
  private:
   void apply_theme();
+  /// The axes' rectangle, with the ribbon above it.
+  QRect live_area() const;
   QPointF coordinates_of(QPointF pixel) const;
 
   QLabel* title_;

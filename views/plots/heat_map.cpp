@@ -23,14 +23,14 @@ QCPColorGradient gradient_of(std::span<const Rgb> stops) {
   return gradient;
 }
 
-/// The value of largest magnitude in each cell of a coarser grid.
-std::vector<double> reduced(const Map& map, QSize size) {
+/// The value of largest magnitude in each cell of a coarser grid, for some of the columns.
+std::vector<double> reduced(const Map& map, int first, int count, QSize size) {
   std::vector<double> pixels(static_cast<size_t>(size.width()) * size.height(), qQNaN());
-  for (int column = 0; column < map.columns(); ++column) {
+  for (int column = 0; column < count; ++column) {
     for (int row = 0; row < map.rows; ++row) {
-      double& pixel = pixels[row * size.height() / map.rows * size.width() +
-                             column * size.width() / map.columns()];
-      const double value = map.at(column, row);
+      double& pixel =
+          pixels[row * size.height() / map.rows * size.width() + column * size.width() / count];
+      const double value = map.at(first + column, row);
       if (std::isnan(pixel) || std::abs(value) > std::abs(pixel)) pixel = value;
     }
   }
@@ -73,16 +73,19 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
   Canvas::use_integer_ticks(canvas().yAxis, [this](int row) {
     return row >= 0 && row < map_.rows ? text(map_.row_label(row)) : "";
   });
-  Canvas::use_integer_ticks(canvas().xAxis, [this](int column) {
-    return column >= 0 && column < map_.columns() ? text(map_.column_label(column)) : "";
-  });
+  set_up_columns();
 
-  canvas().on_theme_change = [this] { canvas().apply_theme(scale_->axis()); };
+  canvas().on_theme_change = [this] {
+    canvas().apply_theme(scale_->axis());
+    show_heading();
+  };
   canvas().paint_on("main", [this](QCPPainter& painter) {
     if (map_.values.empty()) return;
     paint_cells(painter);
     paint_cell_labels(painter);
     paint_marks(painter);
+    paint_selection(painter);
+    canvas().paint_ribbon(painter, map_.ribbon);
   });
   canvas().hover_text = [this](QPointF point) {
     if (!map_.hover || map_.values.empty()) return QString();
@@ -96,14 +99,37 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
 
 std::string HeatMap::csv_with(const std::string& source) const { return csv_text(map_, source); }
 
+void HeatMap::set_up_columns() {
+  if (map_.layout.empty()) {
+    return Canvas::use_integer_ticks(canvas().xAxis, [this](int column) {
+      return column >= 0 && column < map_.columns() ? text(map_.column_label(column)) : "";
+    });
+  }
+  Canvas::use_own_ticks(canvas().xAxis, [this](double spacing) {
+    QMap<double, QString> ticks;
+    for (const int column : map_.labelled_columns(spacing))
+      ticks[map_.range_of(column).middle()] = text(map_.column_label(column));
+    return ticks;
+  });
+}
+
+void HeatMap::show_heading() {
+  QStringList lines{text(map_.legend).toHtmlEscaped()};
+  if (map_.shows_ribbon_legend && map_.placeholder.empty())
+    lines << Canvas::legend_of(ribbon_legend(map_.ribbon));
+  lines.removeAll("");
+  canvas().set_heading(text(map_.title), lines.join("<br>"));
+}
+
 void HeatMap::set_map(Map map) {
-  const bool has_same_cells = map.rows == map_.rows && map.columns() == map_.columns();
+  const bool has_same_cells = map.rows == map_.rows && map.x_range().high == map_.x_range().high;
   map_ = std::move(map);
-  canvas().set_heading(text(map_.title), text(map_.legend).toHtmlEscaped());
+  show_heading();
+  set_up_columns();
   canvas().set_placeholder(text(map_.placeholder));
   canvas().xAxis->setLabel(text(map_.x_label));
   canvas().yAxis->setLabel(text(map_.y_label));
-  canvas().fit({-0.5, std::max(map_.columns(), 1) - 0.5}, {-0.5, std::max(map_.rows, 1) - 0.5},
+  canvas().fit({map_.x_range().low, map_.x_range().high}, {-0.5, std::max(map_.rows, 1) - 0.5},
                has_same_cells);
 
   (map_.scale.kind == Kind::log ? Canvas::use_log_ticks : Canvas::use_linear_ticks)(scale_->axis());
@@ -123,10 +149,11 @@ void HeatMap::set_map(Map map) {
 }
 
 QRectF HeatMap::area_of(int column, int row, int columns, int rows) const {
-  const auto corner = [&](int x, int y) {
-    return QPointF(canvas().xAxis->coordToPixel(x - 0.5), canvas().yAxis->coordToPixel(y - 0.5));
+  const auto corner = [&](double x, int y) {
+    return QPointF(canvas().xAxis->coordToPixel(x), canvas().yAxis->coordToPixel(y - 0.5));
   };
-  return {corner(column, row), corner(column + columns, row + rows)};
+  return {corner(map_.range_of(column).low, row),
+          corner(map_.range_of(column + columns - 1).high, row + rows)};
 }
 
 QPoint HeatMap::centre_of(int column, int row) const {
@@ -134,15 +161,21 @@ QPoint HeatMap::centre_of(int column, int row) const {
 }
 
 QPoint HeatMap::cell_at(QPointF point) const {
-  return {std::clamp(qRound(point.x()), 0, map_.columns() - 1),
-          std::clamp(qRound(point.y()), 0, map_.rows - 1)};
+  return {map_.column_at(point.x()), std::clamp(qRound(point.y()), 0, map_.rows - 1)};
 }
 
 void HeatMap::paint_cells(QCPPainter& painter) const {
-  const QRectF area = area_of(0, 0, map_.columns(), map_.rows);
+  for (int first = 0, end = 0; first < map_.columns(); first = end) {
+    while (end < map_.columns() && map_.role_of(end) == map_.role_of(first)) ++end;
+    if (!map_.is_gap(first)) paint_columns(painter, first, end - first);
+  }
+}
+
+void HeatMap::paint_columns(QCPPainter& painter, int first, int count) const {
+  const QRectF area = area_of(first, 0, count, map_.rows);
   const QSize on_device = painter.deviceTransform().mapRect(area).toRect().size();
-  const QSize size = QSize(map_.columns(), map_.rows).boundedTo(on_device).expandedTo({1, 1});
-  const std::vector<double> pixels = reduced(map_, size);
+  const QSize size = QSize(count, map_.rows).boundedTo(on_device).expandedTo({1, 1});
+  const std::vector<double> pixels = reduced(map_, first, count, size);
   QCPColorGradient gradient = scale_->gradient();
   const bool log = map_.scale.kind == Kind::log;
   const QRgb blank = theme::tint(palette(), theme::kReference, 0.25).rgb();
@@ -186,11 +219,21 @@ void HeatMap::paint_marks(QCPPainter& painter) const {
       painter.drawLine(QLineF(cell.topRight(), cell.bottomLeft()));
     }
   }
+}
+
+void HeatMap::paint_selection(QCPPainter& painter) const {
   if (!map_.selected) return;
+  painter.setBrush(Qt::NoBrush);
+  for (const int column : map_.linked) {
+    const QRect linked = area_of(column, map_.selected->row).toRect();
+    for (const QPen& pen : {QPen(Qt::black, 1), QPen(Qt::white, 1, Qt::DotLine)}) {
+      painter.setPen(pen);
+      painter.drawRect(linked.adjusted(0, 0, -1, -1));
+    }
+  }
   // The frame of a small cell stands off, so that it neither hides the cell nor gets lost.
   const QRectF cell = area_of(map_.selected->column, map_.selected->row);
   const double gap = std::min(cell.width(), cell.height()) < kSmallestCross ? 3 : 0;
-  painter.setBrush(Qt::NoBrush);
   for (const QPen& pen : {QPen(Qt::black, 3), QPen(Qt::white, 1)}) {
     painter.setPen(pen);
     painter.drawRect(cell.adjusted(-gap, -gap, gap, gap).toRect());

@@ -29,7 +29,12 @@ class HeatMap : public Figure {
  private:
   QRectF area_of(int column, int row, int columns = 1, int rows = 1) const;
   QPoint cell_at(QPointF point) const;
+  void set_up_columns();
+  void show_heading();
   void paint_cells(QCPPainter& painter) const;
+  /// These must be equally wide.
+  void paint_columns(QCPPainter& painter, int first, int count) const;
+  void paint_selection(QCPPainter& painter) const;
   void paint_cell_labels(QCPPainter& painter) const;
   void paint_marks(QCPPainter& painter) const;
 

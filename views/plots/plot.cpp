@@ -15,20 +15,6 @@ constexpr double kCrowdedPixels = 12;
 constexpr double kLineReach = 16;
 constexpr double kMarkerReach = 8;
 
-QString legend_of(const Chart& chart) {
-  QStringList entries;
-  for (const auto& [symbol, colour, name] : chart.legend()) {
-    QString words = text(name).toHtmlEscaped();
-    if (symbol.empty()) {
-      entries << words;
-      continue;
-    }
-    entries << QString("<span style='color:%1'>%2</span>&nbsp;%3")
-                   .arg(theme::resolved(colour).name(), text(symbol), words.replace(' ', "&nbsp;"));
-  }
-  return entries.join("&nbsp;&nbsp; ");
-}
-
 void set_up(QCPAxis* shown, const Axis& axis) {
   shown->setLabel(text(axis.label));
   switch (axis.scale) {
@@ -131,6 +117,7 @@ Plot::Plot() {
   canvas().paint_on("grid",
                     [this](QCPPainter& painter) { paint_shades(painter, canvas(), chart_); });
   canvas().paint_on("axes", [this](QCPPainter& painter) {
+    canvas().paint_ribbon(painter, chart_.ribbon);
     for (const VerticalLines& lines : chart_.lines) paint_lines(painter, canvas(), lines);
     for (const Series& series : chart_.series) {
       paint_overflows(painter, canvas(), series);
@@ -158,7 +145,8 @@ void Plot::fit_axes(Zoom zoom) {
 }
 
 void Plot::draw_series() {
-  canvas().set_heading(text(chart_.title), chart_.placeholder.empty() ? legend_of(chart_) : "");
+  canvas().set_heading(text(chart_.title),
+                       chart_.placeholder.empty() ? Canvas::legend_of(chart_.legend()) : "");
   canvas().clearPlottables();
   for (const Series& series : chart_.series) add(series);
   canvas().replot(QCustomPlot::rpQueuedReplot);

@@ -35,8 +35,9 @@ CompareView::CompareView() {
       0);
   charts->addWidget(by_layer_, 0, 1);
   charts->addWidget(by_bits_, 1, 0);
-  charts->addLayout(
-      with_controls(attention_, {nullptr, new QLabel("Query at token"), query_, nullptr}), 1, 1);
+  charts->addLayout(with_controls(attention_, {nullptr, new QLabel("Query at token"), query_,
+                                               reader_label_, reader_, nullptr}),
+                    1, 1);
   for (const int index : {0, 1}) {
     charts->setRowStretch(index, 1);
     charts->setColumnStretch(index, 1);
@@ -56,6 +57,11 @@ CompareView::CompareView() {
     next.query = query;
     emit selection_requested(next);
   });
+  reader_->setToolTip("The layers that read this cache each have their own queries");
+  connect(reader_, &QComboBox::activated, this, [this] {
+    const Selection& at = focus().selection;
+    emit selection_requested(at.with(at.slot, LayerIndex{reader_->currentText().toInt()}));
+  });
 }
 
 void CompareView::present(const Subject& subject, std::vector<Analysis> analyses,
@@ -65,10 +71,7 @@ void CompareView::present(const Subject& subject, std::vector<Analysis> analyses
   analyses_ = std::move(analyses);
   offer_presets(minuend_, static_cast<int>(analyses_.size()), 0);
   offer_presets(subtrahend_, static_cast<int>(analyses_.size()), 1);
-  QStringList queries;
-  for (const int64_t token : query_tokens) queries << QString::number(token);
-  set_items(query_, queries, subject.selection.query);
-  query_->setEnabled(!query_tokens.empty());
+  offer_queries(query_tokens);
 
   table_->set_table(comparison_table(analyses_, focus().labels, subject.deployment));
   caption_->setText(text(table_->table().caption));
@@ -78,6 +81,22 @@ void CompareView::present(const Subject& subject, std::vector<Analysis> analyses
   by_layer_->set_chart(with_selected_layer(layer_error_chart(focus(), analyses_)));
   by_bits_->set_chart(rate_distortion_chart(focus(), analyses_));
   attention_->set_chart(attention_weight_chart(focus(), weights));
+}
+
+void CompareView::offer_queries(std::span<const int64_t> query_tokens) {
+  const LayerShape& shape = focus().layer().shape;
+  QStringList layers{QString::number(to_int(shape.index))};
+  for (const CacheReader& reader : shape.readers) layers << QString::number(to_int(reader.index));
+  set_items(reader_, layers, focus().selection.reader_in(shape));
+  for (QWidget* part : std::initializer_list<QWidget*>{reader_label_, reader_})
+    part->setVisible(layers.size() > 1 && !query_tokens.empty());
+
+  QStringList queries;
+  for (size_t i = 0; i < query_tokens.size(); i += layers.size())
+    queries << QString::number(query_tokens[i]);
+  set_items(query_, queries,
+            std::min(focus().selection.query, static_cast<int>(queries.size()) - 1));
+  query_->setEnabled(!queries.empty());
 }
 
 void CompareView::show_maps() {

@@ -22,6 +22,7 @@ class CompareView : public ResultView {
                std::span<const int64_t> query_tokens);
 
  private:
+  void offer_queries(std::span<const int64_t> query_tokens);
   void show_maps();
   void show_difference();
 
@@ -34,6 +35,8 @@ class CompareView : public ResultView {
   HeatMap* difference_ = named("difference_map", selecting(new HeatMap));
   QComboBox* minuend_ = named("minuend", new QComboBox);
   QComboBox* subtrahend_ = named("subtrahend", new QComboBox);
+  QLabel* reader_label_ = new QLabel("of layer");
+  QComboBox* reader_ = named("query_layer", new QComboBox);
   QComboBox* query_ = named("query", new QComboBox);
   Plot* by_layer_ = named("layer_errors", selecting(new Plot));
   Plot* by_bits_ = named("rate_errors", new Plot);

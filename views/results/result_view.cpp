@@ -29,8 +29,7 @@ void ResultView::set_subject(const Subject& subject, const std::string& provenan
 
 HeatMap* ResultView::selecting(HeatMap* map) {
   connect(map, &HeatMap::clicked, this, [this](int column, int row) {
-    Selection next = focus_.selection;
-    next.slot = CacheSlot{column};
+    Selection next = LayerStack(focus_.plan).layers[column].chosen(focus_.selection);
     const LayerShape& shape = focus_.plan.layers[next.slot].shape;
     if (map_selection().row_in(shape) != row) {
       next.head = is_attention(map_selection().metric) ? row : row * (shape.heads / shape.kv_heads);
@@ -42,15 +41,13 @@ HeatMap* ResultView::selecting(HeatMap* map) {
 
 Plot* ResultView::selecting(Plot* plot) {
   connect(plot, &Plot::clicked, this, [this](double x) {
-    Selection next = focus_.selection;
-    next.slot = nearest_slot(x);
-    emit selection_requested(next);
+    emit selection_requested(LayerStack(focus_.plan).nearest(x).chosen(focus_.selection));
   });
   return plot;
 }
 
 CacheSlot ResultView::nearest_slot(double x) const {
-  return static_cast<CacheSlot>(nearest_index(layer_positions(focus_.plan), x));
+  return LayerStack(focus_.plan).nearest(x).slot;
 }
 
 Chart ResultView::with_selected_layer(Chart chart) const {

@@ -49,7 +49,8 @@ class ResultView : public QScrollArea {
   /// A click on a layer × head map selects its head, and one on a chart over layers its layer.
   HeatMap* selecting(HeatMap* map);
   Plot* selecting(Plot* plot);
-  /// For a chart over layers: the layer at an x, and the chart with the selected one marked.
+  /// For a chart over layers: the cache that the layer at an x leads to, and the chart with the
+  /// selected one marked.
   CacheSlot nearest_slot(double x) const;
   Chart with_selected_layer(Chart chart) const;
 

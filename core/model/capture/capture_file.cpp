@@ -11,6 +11,7 @@
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/model/capture/capture_metadata.h"
+#include "core/model/gguf/gguf_file.h"
 
 namespace kvlens {
 namespace {
@@ -280,7 +281,8 @@ bool has_capture_ending(const std::filesystem::path& path) {
 bool is_capture_file(const std::filesystem::path& path) {
   std::error_code ignored;
   return has_capture_ending(path) ||
-         (std::filesystem::is_regular_file(path, ignored) && ending_of(path) != ".json");
+         (std::filesystem::is_regular_file(path, ignored) && ending_of(path) != ".json" &&
+          ending_of(path) != ".gguf" && !is_gguf(path));
 }
 
 bool looks_like_capture(const std::filesystem::path& path) {

@@ -20,9 +20,12 @@ std::vector<Map> comparison_maps(const Focus& focus, std::span<const Analysis> a
   const Metric metric = focus.selection.metric;
   std::vector<Map> maps;
   for (size_t i = 0; i < analyses.size(); ++i) {
-    Map& map = maps.emplace_back(
-        layer_head_map(focus.labels[i], analyses[i].plan, focus.selection,
-                       [&](CacheSlot slot) { return analyses[i].errors(slot)[metric]; }));
+    Map& map = maps.emplace_back(layer_head_map(
+        focus.labels[i], analyses[i].plan, focus.selection, [&](const StackLayer& layer) {
+          const LayerErrors of_cache = analyses[i].errors(layer.slot);
+          return layer.errors_in(of_cache)[metric];
+        }));
+    map.shows_ribbon_legend = false;  // the chart by layer has it
     map.legend = focus.title(metric) + ", measured.";
     if (!std::ranges::all_of(analyses[i].plan.layers, &LayerPlan::quantized))
       map.legend += " Grey layers are unquantized.";
@@ -43,9 +46,11 @@ Map difference_map(const Focus& focus, std::span<const Analysis> analyses, int f
   const std::string second_letter = preset_letter(second);
   Map map = layer_head_map(
       fmt::format("{}, {} minus {}", focus.title(metric), first_letter, second_letter), both,
-      focus.selection, [&](CacheSlot slot) {
-        return difference(analyses[first].errors(slot), analyses[second].errors(slot), metric);
+      focus.selection, [&](const StackLayer& layer) {
+        return difference(layer.errors_in(analyses[first].errors(layer.slot)),
+                          layer.errors_in(analyses[second].errors(layer.slot)), metric);
       });
+  map.shows_ribbon_legend = false;
   map.legend = fmt::format("Red: {} is worse. Blue: {} is worse.", first_letter, second_letter);
   return scaled(std::move(map), ColourScale::Kind::diverging);
 }
@@ -55,16 +60,28 @@ Chart layer_error_chart(const Focus& focus, std::span<const Analysis> analyses) 
   Chart chart{.title = focus.title(metric) + " by layer",
               .x = layer_axis(),
               .y = {"Mean over heads", Axis::Scale::log}};
+  const LayerStack stack(focus.plan);
   for (size_t i = 0; i < analyses.size(); ++i) {
-    Series& series = chart.series.emplace_back(Series{
-        preset_letter(i), Colour::preset(i), Series::Style::line, layer_positions(focus.plan)});
-    for (const CacheSlot slot : focus.plan.layers.indices()) {
-      series.y.push_back(analyses[i].plan.layers[slot].quantized()
-                             ? analyses[i].if_quantized[slot].mean(metric).value_or(NAN)
-                             : NAN);
+    Series caches{preset_letter(i), Colour::preset(i), Series::Style::line};
+    Series readers{{}, Colour::preset(i), Series::Style::dots};
+    for (const StackLayer& layer : stack.layers) {
+      const std::optional<double> mean =
+          layer.errors_in(analyses[i].if_quantized[layer.slot]).mean(metric);
+      if (!layer.has_cache() && !mean) continue;
+      Series& series = layer.has_cache() ? caches : readers;
+      series.x.push_back(to_int(layer.index));
+      series.y.push_back(analyses[i].plan.layers[layer.slot].quantized() ? mean.value_or(NAN)
+                                                                         : NAN);
+      if (layer.has_cache()) continue;
+      readers.tooltips.push_back(fmt::format("Layer {}: {}\n{}, for its own queries: {}",
+                                             layer.index, layer.title, caches.name,
+                                             number_text(series.y.back(), 6)));
     }
+    readers.name = caches.name + ", one reader";
+    chart.series.push_back(std::move(caches));
+    if (!readers.x.empty()) chart.series.push_back(std::move(readers));
   }
-  return chart;
+  return with_layer_kinds(std::move(chart), stack);
 }
 
 Chart rate_distortion_chart(const Focus& focus, std::span<const Analysis> analyses) {
@@ -114,9 +131,11 @@ Chart rate_distortion_chart(const Focus& focus, std::span<const Analysis> analys
 
 Chart attention_weight_chart(const Focus& focus, const std::optional<AttentionWeights>& weights) {
   Chart chart{.title = fmt::format("Attention weights of layer {}, head {}",
-                                   focus.layer().shape.index, focus.selection.head),
+                                   focus.attending_layer(), focus.selection.head),
               .x = {"Token", Axis::Scale::integer},
               .y = {"Weight", Axis::Scale::log, kSmallestWeight}};
+  if (const LayerIndex owner = focus.layer().shape.index; owner != focus.attending_layer())
+    chart.title += fmt::format(", over layer {}'s cache", owner);
   if (!weights) {
     chart.placeholder = "This needs the layer's queries and keys, which were not saved.";
     return chart;

@@ -35,17 +35,37 @@ Chart error_profile_chart(const Focus& focus, const std::string& axis, const Pro
 Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_view loss,
                    std::vector<double> ScaleReport::*shares) {
   const Side side = focus.selection.side;
-  Map map = layer_head_map(fmt::format("{} {} (%)", focus.title(side), loss), analysis.plan,
-                           focus.selection.with(nmse_of(side)), [&](CacheSlot slot) {
-                             std::vector<double> heads =
-                                 analysis.if_quantized[slot].scales[side].*shares;
-                             for (double& share : heads) share *= 100;
-                             return heads;
-                           });
+  Map map =
+      layer_head_map(fmt::format("{} {} (%)", focus.title(side), loss), analysis.plan,
+                     focus.selection.with(nmse_of(side)), [&](const StackLayer& layer) {
+                       std::vector<double> heads =
+                           layer.errors_in(analysis.if_quantized[layer.slot]).scales[side].*shares;
+                       for (double& share : heads) share *= 100;
+                       return heads;
+                     });
   map.legend = "Measured on tokens that were not used for calibration. Grey cells are 0.";
   if (std::ranges::none_of(map.values, [](double share) { return share > 0; }))
     map.placeholder = fmt::format("Nothing is {}.", loss);
   return scaled(std::move(map), ColourScale::Kind::log);
+}
+
+std::string head_figures(const Focus& focus, const LayerErrors& errors) {
+  const int head = focus.selection.head;
+  std::vector<std::string> figures;
+  const auto add = [&](const std::string& title, const std::string& figure) {
+    figures.push_back(replace_all(title + " " + figure, " ", "\u00A0"));  // a line never breaks it
+  };
+  for (const Metric metric : kMetrics) {
+    if (errors[metric].empty()) continue;
+    add(focus.title(metric),
+        number_text(errors[metric][focus.selection.with(metric).row_in(focus.layer().shape)]));
+  }
+  if (!errors.first_token_share.empty()) {
+    add("Logit bias", percent_text(errors.logit_bias[head]));
+    add("Logit variance", number_text(errors.logit_variance[head]));
+    add("Attention on the first token", percent_text(errors.first_token_share[head]));
+  }
+  return joined(figures, "  ·  ");
 }
 
 }  // namespace
@@ -53,7 +73,9 @@ Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_vie
 Map error_map(const Focus& focus, const Analysis& analysis) {
   const Metric metric = focus.selection.metric;
   Map map = layer_head_map(focus.title(metric), analysis.plan, focus.selection,
-                           [&](CacheSlot slot) { return analysis.if_quantized[slot][metric]; });
+                           [&](const StackLayer& layer) {
+                             return layer.errors_in(analysis.if_quantized[layer.slot])[metric];
+                           });
   map.title += " of " + focus.label();
   if (quantizes_nothing(analysis)) {
     map.placeholder =
@@ -63,6 +85,9 @@ Map error_map(const Focus& focus, const Analysis& analysis) {
     map.legend =
         focus.provenance() +
         " Hatched layers are ignored; they show the error that quantizing them would cause.";
+    if (std::ranges::count(map.layout, MapColumn::Role::minor, &MapColumn::role) > 0)
+      map.legend +=
+          " A shared cache's column covers all its readers, and a narrow one shows one reader.";
   }
   return scaled(std::move(map), ColourScale::Kind::log);
 }
@@ -71,27 +96,18 @@ std::string head_summary(const Focus& focus, const Analysis& analysis) {
   const LayerErrors& errors = analysis.if_quantized[focus.selection.slot];
   const LayerShape& shape = focus.layer().shape;
   const int head = focus.selection.head;
-  std::vector<std::string> figures;
-  const auto add = [&](const std::string& title, const std::string& figure) {
-    figures.push_back(replace_all(title + " " + figure, " ", "\u00A0"));  // a line never breaks it
-  };
-  for (const Metric metric : kMetrics) {
-    if (errors[metric].empty()) continue;
-    add(focus.title(metric),
-        number_text(errors[metric][focus.selection.with(metric).row_in(shape)]));
+  const size_t sharing = errors.by_reader.size();
+  std::vector<std::string> lines{fmt::format(
+      "Layer {}, head {} (KV head {}){}{}:   {}", shape.index, head, shape.kv_head_of(head),
+      sharing > 0 ? fmt::format(", over the {} layers that read its cache", sharing) : "",
+      focus.layer().ignored ? ", if it were quantized" : "", head_figures(focus, errors))};
+  if (sharing > 0) {
+    const int reader = focus.selection.reader_in(shape);
+    lines.push_back(fmt::format("Layer {}'s queries alone:   {}", focus.attending_layer(),
+                                head_figures(focus, errors.by_reader[reader])));
   }
-  if (!errors.first_token_share.empty()) {
-    add("Logit bias", percent_text(errors.logit_bias[head]));
-    add("Logit variance", number_text(errors.logit_variance[head]));
-    add("Attention on the first token", percent_text(errors.first_token_share[head]));
-  }
-  return joined_distinct(
-      std::array{
-          fmt::format("Layer {}, head {} (KV head {}){}:   {}", shape.index, head,
-                      shape.kv_head_of(head), focus.layer().ignored ? ", if it were quantized" : "",
-                      joined(figures, "  ·  ")),
-          focus.calibration_note(errors.scales[focus.selection.side].use)},
-      "\n");
+  lines.push_back(focus.calibration_note(errors.scales[focus.selection.side].use));
+  return joined_distinct(lines, "\n");
 }
 
 Chart channel_error_chart(const Focus& focus, const HeadErrors& head) {

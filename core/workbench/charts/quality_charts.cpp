@@ -85,7 +85,7 @@ Chart quantized_values_chart(const Focus& focus, const Quality* quality) {
   chart.hover = layer_hover(focus.plan, [counts](CacheSlot slot) {
     return count_text(counts[slot]) + " values quantized";
   });
-  return chart;
+  return with_layer_kinds(std::move(chart), LayerStack(focus.plan));
 }
 
 Map needle_map(const NeedleResult& result, size_t score, Labels labels) {

@@ -105,12 +105,13 @@ Chart value_distribution_chart(const Focus& focus, const RotationEffect& effect)
 std::array<Map, 2> rotation_gain_maps(const Focus& focus, const RotationTrials& trials) {
   const Metric metric = focus.selection.metric;
   const auto gain_of = [&](RotationChoice choice) {
-    Map map = layer_head_map(rotation_title(choice) + " vs. no rotation (dB)", focus.plan,
-                             focus.selection, [&](CacheSlot slot) {
-                               return change_in_decibels(
-                                   trials.at(RotationChoice::none).if_quantized[slot],
-                                   trials.at(choice).if_quantized[slot], metric);
-                             });
+    Map map = layer_head_map(
+        rotation_title(choice) + " vs. no rotation (dB)", focus.plan, focus.selection,
+        [&](const StackLayer& layer) {
+          return change_in_decibels(
+              layer.errors_in(trials.at(RotationChoice::none).if_quantized[layer.slot]),
+              layer.errors_in(trials.at(choice).if_quantized[layer.slot]), metric);
+        });
     map.legend = focus.title(metric) + ", measured. Blue: rotation helps. Red: it hurts.";
     return map;
   };

@@ -95,10 +95,12 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
     chart.series.push_back(std::move(line));
     chart.series.push_back(std::move(measured));
   }
-  if (!in_kl) return chart;
-  chart.series.push_back(noise_floor_series(tuning));
-  if (std::isfinite(smallest)) chart.y.floor = smallest / 2;  // a floor far below lies on the edge
-  return chart;
+  if (in_kl) {
+    chart.series.push_back(noise_floor_series(tuning));
+    if (std::isfinite(smallest))
+      chart.y.floor = smallest / 2;  // a floor far below lies on the edge
+  }
+  return with_layer_kinds(std::move(chart), LayerStack(tuning.space->shape()));
 }
 
 Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_index) {
@@ -165,7 +167,7 @@ Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const La
   for (const LayerIndex layer : pinned)
     pins.ranges.push_back({to_int(layer) - 0.5, to_int(layer) + 0.5});
   chart.shades.push_back(std::move(pins));
-  return chart;
+  return with_layer_kinds(std::move(chart), LayerStack(plan));
 }
 
 }  // namespace kvlens

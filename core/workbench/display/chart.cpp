@@ -40,6 +40,19 @@ AxisRange range_of(const Axis& axis, std::span<const Series> all,
 
 }  // namespace
 
+double Series::bar_width() const {
+  double step = x.size() > 1 ? INFINITY : 1;
+  for (size_t i = 1; i < x.size(); ++i) step = std::min(step, x[i] - x[i - 1]);
+  return 0.85 * std::min(step, widest_bar.value_or(step));
+}
+
+std::vector<LegendEntry> ribbon_legend(const Ribbon& ribbon) {
+  std::vector<LegendEntry> entries;
+  entries.reserve(ribbon.size());
+  for (const ShadedRanges& kind : ribbon) entries.push_back({"▬", kind.colour, kind.name});
+  return entries;
+}
+
 std::vector<LegendEntry> Chart::legend() const {
   if (!custom_legend.empty()) return custom_legend;
   constexpr std::array kSymbols{"━", "╍", "■", "■", "▨", "●", "●", "■", "◆"};
@@ -50,6 +63,7 @@ std::vector<LegendEntry> Chart::legend() const {
   for (const VerticalLines& one : lines)
     entries.push_back({one.faint ? "┆" : "┃", one.colour, one.name});
   for (const ShadedRanges& one : shades) entries.push_back({"▒", one.colour, one.name});
+  std::ranges::move(ribbon_legend(ribbon), std::back_inserter(entries));
   std::erase_if(entries, [](const LegendEntry& entry) { return entry.name.empty(); });
   return entries;
 }
@@ -69,7 +83,14 @@ std::string Chart::hover_text(double at_x, double at_y) const {
   return joined(values, "\n");
 }
 
-AxisRange Chart::x_range() const { return range_of(x, series, {&Series::x}, false); }
+AxisRange Chart::x_range() const {
+  AxisRange all = range_of(x, series, {&Series::x}, false);
+  for (const ShadedRanges& kind : ribbon) {
+    for (const AxisRange range : kind.ranges)
+      all = {std::min(all.low, range.low), std::max(all.high, range.high)};
+  }
+  return all;
+}
 
 AxisRange Chart::y_range() const { return range_of(y, series, {&Series::y, &Series::high}, true); }
 

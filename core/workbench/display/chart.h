@@ -24,6 +24,9 @@ struct Axis {
 struct AxisRange {
   double low = 0;
   double high = 1;
+
+  double size() const { return high - low; }
+  double middle() const { return (low + high) / 2; }
 };
 
 /// `x` ascends, except for markers. NaN leaves a gap; a log axis draws zero on its lower edge.
@@ -40,11 +43,12 @@ struct Series {
   /// With these, each point can be hovered over and clicked by itself.
   std::vector<std::string> tooltips{};
   std::vector<std::string> point_labels{};  ///< written beside the points, where there is room
+  std::optional<double> widest_bar{};
 
   bool has_markers() const { return style >= Style::dots; }
   bool has_bars() const { return style == Style::bars || style == Style::hatched_bars; }
   /// In units of x.
-  double bar_width() const { return 0.85 * (x.size() > 1 ? x[1] - x[0] : 1); }
+  double bar_width() const;
 };
 
 /// Where they crowd, strong ones shrink to ticks and faint ones give way.
@@ -68,6 +72,10 @@ struct LegendEntry {
   std::string name;
 };
 
+/// A thin band above a plot, which tells what lies at each x.
+using Ribbon = std::vector<ShadedRanges>;
+std::vector<LegendEntry> ribbon_legend(const Ribbon& ribbon);
+
 struct Chart {
   std::string title;
   Axis x{};
@@ -75,6 +83,7 @@ struct Chart {
   std::vector<Series> series{};
   std::vector<VerticalLines> lines{};
   std::vector<ShadedRanges> shades{};
+  Ribbon ribbon{};
   std::string placeholder{};  ///< shown instead of the chart, if not empty
   std::vector<LegendEntry> custom_legend{};
   /// Replaces the default hover text. It owns all that it reads.

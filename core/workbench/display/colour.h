@@ -12,10 +12,12 @@ using Rgb = uint32_t;  ///< 0xRRGGBB
 
 /// A colour by what it means. It becomes RGB only when it is drawn, so it suits any theme.
 struct Colour {
-  enum class Role { preset, ramp, reference, warning, error, text };
+  enum class Role { preset, ramp, reference, warning, error, text, layer };
+  /// The kinds of layer that have a colour of their own.
+  enum class Layer { sliding, chunked, sparse, sharing, recurrent };
 
   Role role = Role::text;
-  double position = 0;  ///< the preset's index, or the place on the ramp
+  double position = 0;  ///< the preset's index, the place on the ramp, or the `Layer`
   double opacity = 1;
 
   static constexpr Colour preset(size_t index) {
@@ -28,6 +30,7 @@ struct Colour {
   static constexpr Colour warning() { return {Role::warning}; }
   static constexpr Colour error() { return {Role::error}; }
   static constexpr Colour text() { return {Role::text}; }
+  static constexpr Colour layer(Layer kind) { return {Role::layer, static_cast<double>(kind)}; }
 
   constexpr Colour faded(double share) const { return {role, position, opacity * share}; }
   /// Without its opacity.

@@ -82,6 +82,10 @@ std::string csv_text(const Chart& chart, const std::string& source) {
   for (const VerticalLines& lines : chart.lines) {
     for (const double x : lines.x) csv.add_row(lines.name, x, "", "", "", "");
   }
+  for (const ShadedRanges& kind : chart.ribbon) {
+    for (const AxisRange range : kind.ranges)
+      csv.add_row(kind.name, range.middle(), "", "", "", "");
+  }
   return csv.finish();
 }
 
@@ -90,11 +94,17 @@ std::string csv_text(const Map& map, const std::string& source) {
   csv.add_row(map.x_label, map.y_label, "Value", "Note");
   for (int column = 0; column < map.columns(); ++column) {
     const std::string column_label = map.column_label(column);
+    const std::string note = joined_distinct(
+        std::array<std::string, 2>{map.layout.empty() ? "" : map.layout[column].note,
+                                   map.is_hatched(column) ? "ignored" : ""},
+        "; ");
+    if (map.is_gap(column)) {
+      csv.add_row(column_label, "", "", note);
+      continue;
+    }
     for (int row = 0; row < map.rows; ++row) {
       csv.add_row(column_label, map.row_label(row), map.at(column, row),
-                  map.is_hatched(column)    ? "ignored"
-                  : map.cell_labels.empty() ? ""
-                                            : map.cell_labels[column * map.rows + row]);
+                  map.cell_labels.empty() ? note : map.cell_labels[column * map.rows + row]);
     }
   }
   return csv.finish();

@@ -6,6 +6,12 @@
 
 namespace kvlens {
 
+LayerIndex Focus::attending_layer() const {
+  const LayerShape& shape = layer().shape;
+  const int reader = selection.reader_in(shape);
+  return reader == 0 ? shape.index : shape.readers[reader - 1].index;
+}
+
 std::string Focus::place() const {
   const LayerShape& shape = layer().shape;
   if (shape.mla) return fmt::format("Layer {}, {}", shape.index, title(selection.side));

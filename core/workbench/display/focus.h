@@ -21,6 +21,8 @@ struct Focus {
   std::string title(Side side) const { return side_title(side, layer().shape); }
   std::string title(Metric metric) const { return metric_title(metric, layer().shape); }
 
+  /// The one whose queries are selected: the cache's owner, or one of its readers.
+  LayerIndex attending_layer() const;
   /// "Layer 7, KV head 1, keys"
   std::string place() const;
   /// "Measured on 256 captured tokens, on NVIDIA H100."

@@ -19,6 +19,36 @@ bool ColourScale::is_blank(double value) const {
   return std::isnan(value) || (kind == Kind::log && value == 0);
 }
 
+AxisRange Map::x_range() const {
+  return {range_of(0).low, range_of(std::max(columns(), 1) - 1).high};
+}
+
+int Map::column_at(double x) const {
+  const int64_t column = layout.empty()
+                             ? std::llround(x)
+                             : std::ranges::upper_bound(layout, x, {}, [](const MapColumn& one) {
+                                 return one.range.high;
+                               }) - layout.begin();
+  return static_cast<int>(std::clamp<int64_t>(column, 0, columns() - 1));
+}
+
+std::vector<int> Map::labelled_columns(double spacing) const {
+  std::vector<int> labelled;
+  const auto add_where_room = [&](MapColumn::Role role, double room) {
+    for (int column = 0; column < columns(); ++column) {
+      const auto is_near = [&](int other) {
+        return std::abs(range_of(other).middle() - range_of(column).middle()) < room;
+      };
+      if (role_of(column) == role && std::ranges::none_of(labelled, is_near))
+        labelled.push_back(column);
+    }
+  };
+  add_where_room(MapColumn::Role::major, spacing);
+  add_where_room(MapColumn::Role::minor, spacing);
+  std::ranges::sort(labelled);
+  return labelled;
+}
+
 void share_scale(std::span<Map> maps, ColourScale::Kind kind) {
   // So many cells share a log scale's darkest colour, or a few tiny ones would wash out the rest.
   constexpr int kDarkestPercent = 3;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/workbench/display/colour.h"
+#include "core/workbench/display/chart.h"
 
 namespace kvlens {
 
@@ -35,6 +35,19 @@ struct MapCell {
   bool operator==(const MapCell&) const = default;
 };
 
+/// For a map whose columns are not all alike.
+struct MapColumn {
+  enum class Role {
+    major,
+    minor,  ///< it is named on the axis only where the major ones leave room
+    gap     ///< it only keeps a place
+  };
+
+  Role role = Role::major;
+  AxisRange range{};   ///< on the x axis, where each begins as the one before ends
+  std::string note{};  ///< for CSV
+};
+
 /// A grid of numbers. NaN is no data, and infinity an overflow. Its functions own all that they
 /// read.
 struct Map {
@@ -45,6 +58,10 @@ struct Map {
   std::vector<double> values{};  ///< column by column
   std::vector<bool> hatched{};   ///< for each column; may be empty
   std::optional<MapCell> selected{};
+  std::vector<int> linked{};        ///< columns whose cell in the selected row is marked too
+  std::vector<MapColumn> layout{};  ///< for each column; if empty, column i is 1 wide, around i
+  Ribbon ribbon{};
+  bool shows_ribbon_legend = true;  ///< in the window, where room is short
   ColourScale scale{};
   bool shows_scale = true;
   std::string legend{};
@@ -57,6 +74,18 @@ struct Map {
   int columns() const { return rows == 0 ? 0 : static_cast<int>(values.size()) / rows; }
   double at(int column, int row) const { return values[static_cast<size_t>(column) * rows + row]; }
   bool is_hatched(int column) const { return !hatched.empty() && hatched[column]; }
+  MapColumn::Role role_of(int column) const {
+    return layout.empty() ? MapColumn::Role::major : layout[column].role;
+  }
+  bool is_gap(int column) const { return role_of(column) == MapColumn::Role::gap; }
+  AxisRange range_of(int column) const {
+    return layout.empty() ? AxisRange{column - 0.5, column + 0.5} : layout[column].range;
+  }
+  AxisRange x_range() const;
+  /// The nearest one. There must be some.
+  int column_at(double x) const;
+  /// Those to name on the axis, left to right, no closer to each other than `spacing` in x.
+  std::vector<int> labelled_columns(double spacing) const;
 };
 
 /// Gives the maps one scale that spans them all.

@@ -16,6 +16,7 @@
 #include "core/workbench/report/svg_plots.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/estimate_tables.h"
+#include "core/workbench/tables/layer_tables.h"
 #include "core/workbench/tables/study_table.h"
 #include "core/workbench/tables/timing_tables.h"
 #include "core/workbench/tables/tuning_tables.h"
@@ -34,7 +35,8 @@ h1 { font-size: 1.6em; overflow-wrap: anywhere } h2 { font-size: 1.2em; margin: 
 p, li { margin: .3em 0; opacity: .85; white-space: pre-line }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; margin: .8em 0 }
 th, td { padding: .3em .6em; text-align: right; border-bottom: 1px solid #8884 }
-th, td { font-size: .93em } td { white-space: nowrap } .text { text-align: left } .wide { overflow-x: auto }
+th, td { font-size: .93em } td { white-space: nowrap } .text { text-align: left } td.text:last-child { white-space: normal }
+ .wide { overflow-x: auto }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(24em, 1fr)); gap: 1em }
 figure { margin: .5em 0; break-inside: avoid; display: flex; flex-direction: column }
 figcaption { font-weight: 600 } figure small { flex: 1 }
@@ -64,15 +66,16 @@ class Report {
 
   std::string page() const {
     return std::string(kPageStart) + html_element("title", shape_.name + " – KV Lens") +
-           html_element("h1", "KV-cache quantization of " + shape_.name) + introduction() +
-           summary() + serving() + errors() + qualities() + needles() + tuning() + latency() +
-           choice() + "</html>\n";
+           html_element("h1", "KV-cache quantization of " + model_title(shape_)) + introduction() +
+           summary() + layer_kinds() + serving() + errors() + qualities() + needles() + tuning() +
+           latency() + choice() + "</html>\n";
   }
 
  private:
   std::string introduction() const {
-    std::string words = fmt::format("{} layers have a KV cache. The first has {}.",
-                                    shape_.layers.size(), heads_text(shape_.layers.front()));
+    std::string words = fmt::format("{} The first has {}.", layer_count_sentence(shape_),
+                                    heads_text(shape_.layers.front()));
+    if (shape_.is_assumed) words += " " + assumption_text(shape_.type);
     if (const std::optional<Origin>& origin = study_.origin) {
       words +=
           fmt::format(" The model ran on {}, in {}. The digest of its weights is {}.",
@@ -88,6 +91,10 @@ class Report {
     std::ranges::transform(analyses_, warnings.begin(), &Analysis::warnings);
     table.add_row_notes(warnings);
     return html_table(table);
+  }
+
+  std::string layer_kinds() const {
+    return LayerStack(shape_).is_uniform() ? "" : html_table(layer_kind_table(shape_));
   }
 
   std::string serving() const {

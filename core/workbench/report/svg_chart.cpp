@@ -34,7 +34,7 @@ class ChartDrawing {
       drawing += stroked(path, lines.colour, 1, lines.faint ? "1 3" : "none");
     }
     for (const Series& series : chart_.series) drawing += shapes(series) + overflows(series);
-    return drawing + point_labels();
+    return drawing + point_labels() + svg::ribbon(chart_.ribbon, x_);
   }
 
  private:
@@ -172,10 +172,7 @@ class ChartDrawing {
 
 std::string svg_figure(const Chart& chart) {
   if (!chart.placeholder.empty()) return {};
-  std::string legend;
-  for (const LegendEntry& entry : chart.legend())
-    legend += html_keyed(entry.symbol, entry.colour, entry.name) + "&emsp;";
-  return svg::figure(chart.title, legend, ChartDrawing(chart).draw());
+  return svg::figure(chart.title, svg::legend(chart.legend()), ChartDrawing(chart).draw());
 }
 
 }  // namespace kvlens

@@ -91,6 +91,29 @@ std::string y_axis(std::span<const Tick> ticks, const std::string& label) {
   return drawing;
 }
 
+std::string ribbon(const Ribbon& kinds, const Scale& x) {
+  std::string drawing;
+  for (const ShadedRanges& kind : kinds) {
+    std::string path;
+    for (const AxisRange range : kind.ranges) {
+      const double left = kWidth * x.share_of(range.low);
+      const double width = kWidth * x.share_of(range.high) - left;
+      path +=
+          fmt::format("M{:.1f} -7h{:.1f}v5H{:.1f}z", left, width - std::min(width / 4, 0.8), left);
+    }
+    drawing += fmt::format(R"(<path fill="{}" opacity="{:g}" d="{}"/>)", css_colour(kind.colour),
+                           kind.colour.opacity, path);
+  }
+  return drawing;
+}
+
+std::string legend(std::span<const LegendEntry> entries) {
+  std::string html;
+  for (const LegendEntry& entry : entries)
+    html += html_keyed(entry.symbol, entry.colour, entry.name) + "&emsp;";
+  return html;
+}
+
 std::string figure(const std::string& title, const std::string& legend,
                    const std::string& drawing) {
   return fmt::format(

@@ -35,6 +35,11 @@ std::string text_at(double x, double y, std::string_view anchor, std::string_vie
 std::string x_axis(std::span<const Tick> ticks, const std::string& label);
 std::string y_axis(std::span<const Tick> ticks, const std::string& label);
 
+/// Above the plotting area.
+std::string ribbon(const Ribbon& kinds, const Scale& x);
+/// As HTML.
+std::string legend(std::span<const LegendEntry> entries);
+
 /// `legend` is HTML, and `drawing` is SVG.
 std::string figure(const std::string& title, const std::string& legend, const std::string& drawing);
 

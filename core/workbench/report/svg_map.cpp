@@ -24,6 +24,16 @@ std::vector<svg::Tick> cell_ticks(int count, const std::function<std::string(int
   return ticks;
 }
 
+svg::Scale x_scale(const Map& map) { return {Axis::Scale::linear, map.x_range()}; }
+
+std::vector<svg::Tick> column_ticks(const Map& map) {
+  std::vector<svg::Tick> ticks;
+  for (const int column : map.labelled_columns(map.x_range().size() / kMostMapTicks))
+    ticks.push_back(
+        {x_scale(map).share_of(map.range_of(column).middle()), map.column_label(column)});
+  return ticks;
+}
+
 Rgb cell_colour(const ColourScale& scale, double value) {
   if (std::isinf(value)) return Colour::error().rgb();
   return interpolated(scale.stops(), std::round(scale.share_of(value) * kMapColours) / kMapColours);
@@ -31,15 +41,21 @@ Rgb cell_colour(const ColourScale& scale, double value) {
 
 std::string map_cells(const Map& map) {
   std::map<Rgb, std::string> paths;
+  std::string blank;
   for (int column = 0; column < map.columns(); ++column) {
+    if (map.is_gap(column)) continue;
+    const double left = map.range_of(column).low - map.x_range().low;
+    const double width = map.range_of(column).size();
+    blank += fmt::format("M{} 0V{}h{}V0z", left, map.rows, width);
     for (int row = 0; row < map.rows; ++row) {
       if (const double value = map.at(column, row); !map.scale.is_blank(value))
-        paths[cell_colour(map.scale, value)] += fmt::format("M{} {}h1v1h-1z", column, row);
+        paths[cell_colour(map.scale, value)] +=
+            fmt::format("M{0} {1}h{2}v1h-{2}z", left, row, width);
     }
   }
   std::string drawing = fmt::format(
-      R"svg(<g shape-rendering="crispEdges" transform="scale({} {})"><rect width="{}" height="{}" fill="#888" opacity=".13"/>)svg",
-      svg::kWidth / map.columns(), svg::kHeight / map.rows, map.columns(), map.rows);
+      R"svg(<g shape-rendering="crispEdges" transform="scale({} {})"><path fill="#888" opacity=".13" d="{}"/>)svg",
+      svg::kWidth / map.x_range().size(), svg::kHeight / map.rows, blank);
   for (const auto& [colour, path] : paths)
     drawing += fmt::format(R"(<path fill="{}" d="{}"/>)", css_colour(colour), path);
   return drawing + "</g>";
@@ -47,11 +63,12 @@ std::string map_cells(const Map& map) {
 
 std::string map_hatching(const Map& map) {
   constexpr int kSpacing = 8;
-  const double width = svg::kWidth / map.columns();
   std::string path;
   for (int column = 0; column < map.columns(); ++column) {
+    const double left = svg::kWidth * x_scale(map).share_of(map.range_of(column).low);
+    const double width = svg::kWidth * map.range_of(column).size() / map.x_range().size();
     for (int y = kSpacing; map.is_hatched(column) && y <= svg::kHeight; y += kSpacing)
-      path += fmt::format("M{:.1f} {}l{:.1f} -{}", column * width, y, width, kSpacing);
+      path += fmt::format("M{:.1f} {}l{:.1f} -{}", left, y, width, kSpacing);
   }
   return path.empty() ? "" : fmt::format(R"(<path stroke="#888" opacity=".5" d="{}"/>)", path);
 }
@@ -63,7 +80,7 @@ std::string map_cell_labels(const Map& map) {
     drawing += fmt::format(
         R"(<g color="{}">{}</g>)",
         map.scale.is_blank(value) ? "currentColor" : css_colour(map.scale.text_colour(value)),
-        svg::text_at(svg::kWidth * middle_of(cell / map.rows, map.columns()),
+        svg::text_at(svg::kWidth * x_scale(map).share_of(map.range_of(cell / map.rows).middle()),
                      svg::kHeight * middle_of(cell % map.rows, map.rows), "middle",
                      map.cell_labels[cell]));
   }
@@ -90,9 +107,11 @@ std::string colour_bar(const ColourScale& scale) {
 
 std::string svg_figure(const Map& map) {
   if (!map.placeholder.empty() || map.values.empty()) return {};
-  return svg::figure(map.title, html_escaped(map.legend),
-                     map_cells(map) + map_hatching(map) + map_cell_labels(map) +
-                         svg::x_axis(cell_ticks(map.columns(), map.column_label), map.x_label) +
+  std::string legend = html_escaped(map.legend);
+  if (!map.ribbon.empty()) legend += "<br>" + svg::legend(ribbon_legend(map.ribbon));
+  return svg::figure(map.title, legend,
+                     svg::ribbon(map.ribbon, x_scale(map)) + map_cells(map) + map_hatching(map) +
+                         map_cell_labels(map) + svg::x_axis(column_ticks(map), map.x_label) +
                          svg::y_axis(cell_ticks(map.rows, map.row_label), map.y_label) +
                          (map.shows_scale ? colour_bar(map.scale) : ""));
 }

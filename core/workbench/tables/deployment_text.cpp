@@ -47,10 +47,12 @@ std::vector<std::vector<std::string>> simulation_notes(std::span<const Plan> pla
   return notes;
 }
 
+std::string allocation_text(const Plan& plan, const Allocation& size) {
+  return size.is_engines ? fmt::format("as {} allocates it", engine_of(plan)->title) : "as encoded";
+}
+
 std::string allocation_text(const Plan& plan, const Deployment& deployment) {
-  return allocation(plan, deployment, deployment.context).is_engines
-             ? fmt::format("as {} allocates it", engine_of(plan)->title)
-             : "as encoded";
+  return allocation_text(plan, allocation(plan, deployment, deployment.context));
 }
 
 }  // namespace kvlens

@@ -3,6 +3,7 @@
 // The words by which every figure names its deployment.
 
 #include "core/deploy/deployment/deployment.h"
+#include "core/deploy/engines/allocation.h"
 #include "core/plan/preset/plan.h"
 
 namespace kvlens {
@@ -18,6 +19,7 @@ std::string arithmetic_sentence(const Plan& plan);
 std::vector<std::vector<std::string>> simulation_notes(std::span<const Plan> plans,
                                                        const Deployment& deployment);
 /// For sizes: "as vLLM allocates it" or "as encoded"
+std::string allocation_text(const Plan& plan, const Allocation& size);
 std::string allocation_text(const Plan& plan, const Deployment& deployment);
 
 }  // namespace kvlens

@@ -10,10 +10,20 @@
 #include "core/deploy/engines/rounding.h"
 #include "core/runtime/codec/codec_table.h"
 #include "core/workbench/tables/deployment_text.h"
+#include "core/workbench/tables/layer_tables.h"
 #include "core/workbench/tables/plan_tables.h"
 
 namespace kvlens {
 namespace {
+
+constexpr const char* kSharedCacheNote =
+    "A shared cache counts once, and its attention errors cover the queries of every layer that "
+    "reads it.";
+
+bool has_shared_cache(const Plan& plan) {
+  return std::ranges::any_of(plan.layers,
+                             [](const LayerPlan& layer) { return !layer.shape.readers.empty(); });
+}
 
 Column metric_column(Metric metric, const LayerShape& layer) {
   return {metric_title(metric, layer), std::string(metric_explanation(metric))};
@@ -32,17 +42,18 @@ constexpr std::array kScaleLosses{
               &ScaleReport::flushed}};
 
 /// A layer without a fixed scale on these sides gets a dash.
-void add_scale_losses(Table& table, const Analysis& analysis, std::span<const Side> sides) {
+void add_scale_losses(Table& table, const Analysis& analysis, std::span<const StackLayer> rows,
+                      std::span<const Side> sides) {
   for (const ScaleLoss& loss : kScaleLosses) {
-    table.add(Column::in("%", loss.heading, loss.explanation), analysis.if_quantized,
-              [&](const LayerErrors& errors) {
-                double worst = NAN;
-                for (const Side side : sides) {
-                  for (const double share : errors.scales[side].*loss.shares)
-                    worst = std::fmax(worst, share);
-                }
-                return percent_cell(worst);
-              });
+    add_cache_column(
+        table, Column::in("%", loss.heading, loss.explanation), rows, [&](CacheSlot slot) {
+          double worst = NAN;
+          for (const Side side : sides) {
+            for (const double share : analysis.if_quantized[slot].scales[side].*loss.shares)
+              worst = std::fmax(worst, share);
+          }
+          return percent_cell(worst);
+        });
   }
 }
 
@@ -60,17 +71,23 @@ std::string scale_source(FitOrigin origin) {
 
 }  // namespace
 
-Table error_table(std::span<const Analysis> analyses, Labels labels, const Deployment& deployment) {
+std::vector<Allocation> allocations_of(std::span<const Analysis> analyses,
+                                       const Deployment& deployment) {
+  std::vector<Allocation> sizes;
+  sizes.reserve(analyses.size());
+  for (const Analysis& one : analyses)
+    sizes.push_back(allocation(one.plan, deployment, deployment.context));
+  return sizes;
+}
+
+Table error_table(std::span<const Analysis> analyses, std::span<const Allocation> sizes,
+                  Labels labels, const Deployment& deployment) {
   Table table;
   table.add_by_row(preset_column(), analyses.size(),
                    [&](size_t i) { return preset_cell(labels, i, analyses[i].plan.name); });
-  const auto size_of = [&](const Analysis& one) {
-    return allocation(one.plan, deployment, deployment.context);
-  };
-  table.add(bits_column(), analyses,
-            [&](const Analysis& one) { return bits_cell(size_of(one).bits_per_value()); });
-  table.add(cache_column(), analyses,
-            [&](const Analysis& one) { return bytes_cell(size_of(one).bytes); });
+  table.add(bits_column(), sizes,
+            [](const Allocation& size) { return bits_cell(size.bits_per_value()); });
+  table.add(cache_column(), sizes, [](const Allocation& size) { return bytes_cell(size.bytes); });
   if (analyses.empty()) return table;
   for (const Metric metric : kMetrics) {
     table.add(metric_column(metric, analyses.front().plan.layers.front().shape), analyses,
@@ -80,13 +97,16 @@ Table error_table(std::span<const Analysis> analyses, Labels labels, const Deplo
       "Sizes are computed for one sequence of {} tokens. Errors are means over all layers and "
       "heads; ignored layers count as 0.",
       deployment.context);
+  if (has_shared_cache(analyses.front().plan))
+    table.caption += fmt::format(" {}", kSharedCacheNote);
   std::vector<std::vector<std::string>> notes;
   for (const Analysis& one : analyses) {
     notes.push_back(one.fit_notes());
     notes.back().insert(notes.back().begin(), one.device.empty()
                                                   ? "Errors were not measured."
                                                   : capture_provenance(one.tokens, one.device));
-    notes.back().push_back(fmt::format("The size is {}.", allocation_text(one.plan, deployment)));
+    notes.back().push_back(
+        fmt::format("The size is {}.", allocation_text(one.plan, sizes[notes.size() - 1])));
     if (!one.device.empty()) notes.back().push_back(arithmetic_sentence(one.plan));
   }
   table.add_row_notes(notes);
@@ -95,7 +115,7 @@ Table error_table(std::span<const Analysis> analyses, Labels labels, const Deplo
 
 Table comparison_table(std::span<const Analysis> analyses, Labels labels,
                        const Deployment& deployment) {
-  Table table = error_table(analyses, labels, deployment);
+  Table table = error_table(analyses, allocations_of(analyses, deployment), labels, deployment);
   const std::string scope = ". It is the mean over the quantized layers.";
   table.add(Column::in("%", "Logit bias", kLogitBiasExplanation + scope), analyses,
             logit_bias_cell);
@@ -116,14 +136,19 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
                                      analysis.device, arithmetic_sentence(analysis.plan)),
               .notes = analysis.fit_notes()};
   std::ranges::move(rounding_notes(analysis.plan, deployment), std::back_inserter(table.notes));
-  table.add(Column::of_text("Layer"), layers, [](const LayerPlan& layer) {
-    return Cell{fmt::format("{}{}", layer.shape.index, layer.ignored ? " ignored" : "")};
-  });
+  const std::vector<StackLayer> rows = add_layer_columns(table, analysis.plan);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].has_cache() && layers[rows[i].slot].ignored) table.rows[i][0].text += " ignored";
+  }
   std::vector<Cell> means{{"mean"}};
+  means.resize(table.columns.size(), {""});
   for (const Metric metric : kMetrics) {
-    table.add(metric_column(metric, layers.front().shape), layers.indices(), [&](CacheSlot slot) {
-      Cell cell = number_cell(analysis.if_quantized[slot].mean(metric));
-      if (layers[slot].ignored) cell.text = "(" + cell.text + ")";
+    table.add(metric_column(metric, layers.front().shape), rows, [&](const StackLayer& row) {
+      const std::optional<double> mean =
+          row.errors_in(analysis.if_quantized[row.slot]).mean(metric);
+      if (!mean && !row.has_cache()) return Cell{""};
+      Cell cell = number_cell(mean);
+      if (layers[row.slot].ignored) cell.text = "(" + cell.text + ")";
       return cell;
     });
     means.push_back(number_cell(analysis.mean(metric)));
@@ -131,12 +156,16 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
   if (std::ranges::any_of(layers, [](const LayerPlan& layer) {
         return layer.codecs.key.has_fixed_scale() || layer.codecs.value.has_fixed_scale();
       })) {
-    add_scale_losses(table, analysis, kSides);
+    add_scale_losses(table, analysis, rows, kSides);
     table.notes.emplace_back("The shares clipped and flushed are those of a layer's worst head.");
   }
   means.resize(table.columns.size(), {""});
   table.rows.push_back(std::move(means));
 
+  if (has_shared_cache(analysis.plan)) {
+    table.notes.push_back(fmt::format(
+        "{} A reader's row is for its own queries, and is not in the mean.", kSharedCacheNote));
+  }
   if (std::ranges::any_of(layers, &LayerPlan::ignored))
     table.notes.emplace_back(
         "Figures in parentheses are the errors that an ignored layer would have if it were "
@@ -158,8 +187,10 @@ Table scale_table(const Focus& focus, const Analysis& analysis) {
   if (table.notes.empty())
     table.notes = {
         "All scales of this plan are dynamic, so there is nothing to calibrate or load."};
-  table.add(Column::of_text("Layer"), layers,
-            [](const LayerPlan& layer) { return count_cell(to_int(layer.shape.index)); });
+  std::vector<StackLayer> rows = LayerStack(analysis.plan).layers;
+  std::erase_if(rows, [](const StackLayer& row) { return !row.has_cache(); });
+  table.add(Column::of_text("Layer"), rows,
+            [](const StackLayer& row) { return count_cell(to_int(row.index)); });
   table.add(Column::of_text(focus.title(side), "The layer's codec"), layers,
             [&](const LayerPlan& layer) {
               return Cell{label_of(layer.codecs[side]) + (layer.ignored ? " (ignored)" : "")};
@@ -178,7 +209,7 @@ Table scale_table(const Focus& focus, const Analysis& analysis) {
   };
   add_scale({"Min scale", "The smallest of the layer's fixed scales"}, &ScaleReport::least_scale);
   add_scale({"Max scale", "The largest of the layer's fixed scales"}, &ScaleReport::greatest_scale);
-  add_scale_losses(table, analysis, std::array{side});
+  add_scale_losses(table, analysis, rows, std::array{side});
   return table;
 }
 

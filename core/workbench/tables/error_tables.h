@@ -3,6 +3,7 @@
 // Errors that are measured on a capture.
 
 #include "core/deploy/deployment/deployment.h"
+#include "core/deploy/engines/allocation.h"
 #include "core/measure/errors/rotation_effect.h"
 #include "core/workbench/display/focus.h"
 #include "core/workbench/tables/columns.h"
@@ -14,9 +15,13 @@ inline constexpr const char* kLogitBiasExplanation =
 inline constexpr const char* kLogitVarianceExplanation =
     "The variance of the noise that quantization adds to the attention logits";
 
+/// Of one sequence under each plan. Laying a plan out takes long, so a table does it once.
+std::vector<Allocation> allocations_of(std::span<const Analysis> analyses,
+                                       const Deployment& deployment);
 /// A row for each preset: its size and its mean errors. An analysis with no device counts as not
 /// measured.
-Table error_table(std::span<const Analysis> analyses, Labels labels, const Deployment& deployment);
+Table error_table(std::span<const Analysis> analyses, std::span<const Allocation> sizes,
+                  Labels labels, const Deployment& deployment);
 /// The same with the logit bias and variance.
 Table comparison_table(std::span<const Analysis> analyses, Labels labels,
                        const Deployment& deployment);

@@ -9,6 +9,7 @@
 #include "core/plan/preset/footprint.h"
 #include "core/runtime/codec/codec_table.h"
 #include "core/workbench/tables/deployment_text.h"
+#include "core/workbench/tables/layer_tables.h"
 
 namespace kvlens {
 
@@ -17,8 +18,8 @@ std::string size_summary(const Plan& plan, const Deployment& deployment) {
   std::string summary = fmt::format(
       "{:.2f} bits per value, {}. At {} tokens, the KV cache takes {} instead of {} ({:.0f}% "
       "saved).",
-      size.bits_per_value(), allocation_text(plan, deployment), deployment.context,
-      byte_size(size.bytes), byte_size(size.unquantized_bytes), 100 * size.saved());
+      size.bits_per_value(), allocation_text(plan, size), deployment.context, byte_size(size.bytes),
+      byte_size(size.unquantized_bytes), 100 * size.saved());
   if (const int64_t fitted = fitted_bytes(plan); fitted > 0)
     summary +=
         fmt::format(" Calibration data takes {} more, shared by all sequences.", byte_size(fitted));
@@ -32,23 +33,24 @@ Table plan_table(const Plan& plan, const std::string& model, const Deployment& d
               .caption = "Each layer's size is computed from the encoded format.",
               .notes = {size_summary(plan, deployment)}};
   std::ranges::move(allocation_notes(plan, deployment), std::back_inserter(table.notes));
-  table.add(Column::of_text("Layer"), plan.layers, [](const LayerPlan& layer) {
-    return Cell{std::to_string(to_int(layer.shape.index)), to_int(layer.shape.index)};
-  });
-  table.add(Column::of_text("Quantized"), plan.layers,
-            [](const LayerPlan& layer) { return Cell{layer.quantized() ? "yes" : "no"}; });
+  const std::vector<StackLayer> rows = add_layer_columns(table, plan);
+  const auto add = [&](Column column, const std::function<Cell(const LayerPlan&)>& cell_of) {
+    add_cache_column(table, std::move(column), rows,
+                     [&](CacheSlot slot) { return cell_of(plan.layers[slot]); });
+  };
+  add(Column::of_text("Quantized"),
+      [](const LayerPlan& layer) { return Cell{layer.quantized() ? "yes" : "no"}; });
   for (const Side side : kSides) {
-    table.add(Column::of_text(side_title(side, plan.layers.front().shape)), plan.layers,
-              [&](const LayerPlan& layer) { return Cell{label_of(layer.codecs_in_use()[side])}; });
+    add(Column::of_text(side_title(side, plan.layers.front().shape)),
+        [&](const LayerPlan& layer) { return Cell{label_of(layer.codecs_in_use()[side])}; });
   }
-  table.add(
-      {"Tokens cached", "A sliding-window layer caches at most its window"}, plan.layers,
+  add({"Tokens cached", "A sliding or chunked layer caches at most its window"},
       [&](const LayerPlan& layer) { return count_cell(held_tokens(layer.shape, context).size()); });
-  table.add({"Bytes per token", "The mean over the cached tokens, with scales"}, plan.layers,
-            [&](const LayerPlan& layer) {
-              const double bytes = bytes_per_token(layer, plan.keep, context);
-              return Cell{fmt::format("{:.6g}", bytes), bytes};
-            });
+  add({"Bytes per token", "The mean over the cached tokens, with scales"},
+      [&](const LayerPlan& layer) {
+        const double bytes = bytes_per_token(layer, plan.keep, context);
+        return Cell{fmt::format("{:.6g}", bytes), bytes};
+      });
   return table;
 }
 

@@ -24,17 +24,16 @@ std::vector<Analysis> study_analyses(const Study& study) {
 Table study_table(const Study& study, Labels labels) {
   const std::vector<Analysis> analyses = study_analyses(study);
   const Deployment deployment = study.deployed();
-  Table table = error_table(analyses, labels, deployment);
+  const std::vector<Allocation> sizes = allocations_of(analyses, deployment);
+  Table table = error_table(analyses, sizes, labels, deployment);
   table.title = title_for("Size and error", study.capture->shape.name);
   table.add({"Mean KL", "KL divergence from the unquantized model's next-token distribution"},
             analyses, [&](const Analysis& one) {
               const SharedQuality quality = study.results.quality_of(one.plan);
               return quality ? number_cell(quality->kl_mean) : Cell();
             });
-  table.add(Column::in("%", "Memory saved", "Relative to an unquantized cache"), analyses,
-            [&](const Analysis& one) {
-              return percent_cell(allocation(one.plan, deployment, deployment.context).saved());
-            });
+  table.add(Column::in("%", "Memory saved", "Relative to an unquantized cache"), sizes,
+            [](const Allocation& size) { return percent_cell(size.saved()); });
   std::vector<std::vector<std::string>> notes;
   for (const Analysis& one : analyses) {
     std::vector<std::string>& own = notes.emplace_back();
