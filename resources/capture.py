@@ -96,8 +96,12 @@ def weight_facts(folder: Path, layer_count: int, ties_embeddings: bool) -> dict[
     for name, tensor in weights.items():
         if ties_embeddings and name.endswith("lm_head.weight"):
             continue
-        layer = re.match(r"(?:model|model\.language_model|language_model\.model)\.layers\.(\d+)", name)
-        is_draft = name.startswith(("mtp.", "model.mtp")) or (layer and int(layer[1]) >= layer_count)
+        layer = re.match(
+            r"(?:model|model\.language_model|language_model\.model)\.layers\.(\d+)", name
+        )
+        is_draft = name.startswith(("mtp.", "model.mtp")) or (
+            layer and int(layer[1]) >= layer_count
+        )
         is_narrowed = tensor.dtype == "F32" and "scale" not in name  # engines serve it in 16 bits
         field = "draft_weight_bytes" if is_draft else "weight_bytes"
         facts[field] = facts.get(field, 0) + (tensor.size // 2 if is_narrowed else tensor.size)

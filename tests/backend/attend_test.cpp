@@ -148,6 +148,15 @@ TEST_P(Attend, RespectsWindowCapAndPageSize) {
   }
 }
 
+TEST_P(Attend, SeesOnlyTheNewestChunk) {
+  LayerShape shape = layer(4, 2, 64);
+  shape.attention = {0.5F, 37, 0, true};
+  for (const char* name : {"none", "turboquant_3bit_nc", "lens4"}) {
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {0, 20, 37, 38, 74, 200}, 48)), kTolerance)
+        << name;
+  }
+}
+
 TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
   std::mt19937 generator(1);
   std::vector<int64_t> lengths(150);

@@ -27,8 +27,10 @@ struct Case {
 QueryError reference(const AttentionProblem& problem, int64_t head, int64_t query) {
   const int64_t kv_head = head / (problem.queries.extent.heads / problem.keys.extent.heads);
   const int64_t position = problem.positions[query];
-  const int64_t first =
-      problem.spec.window > 0 ? std::max<int64_t>(0, position - problem.spec.window + 1) : 0;
+  const int64_t first = problem.spec.is_chunked ? position - position % problem.spec.window
+                        : problem.spec.window > 0
+                            ? std::max<int64_t>(0, position - problem.spec.window + 1)
+                            : 0;
   struct Pass {
     std::vector<double> log_weights;
     std::vector<double> output;
@@ -204,6 +206,12 @@ TEST_P(Attention, RespectsWindowCapAndSinks) {
   check({.spec = {0.3F, 17, 0}});
   check({.spec = {0.3F, 0, 2.5F}});
   check({.spec = {0.3F, 40, 5}, .keep = {3, 5}, .sinks = true});
+}
+
+TEST_P(Attention, SeesOnlyTheQuerysOwnChunk) {
+  check({.queries = 60, .spec = {0.3F, 17, 0, true}});
+  check({.queries = 60, .spec = {0.3F, 64, 5, true}, .keep = {3, 5}, .is_bfloat16 = true});
+  check({.tokens = 2201, .spec = {0.3F, 1100, 0, true}, .key_group = 32});
 }
 
 TEST_P(Attention, TakesAwkwardShapes) {

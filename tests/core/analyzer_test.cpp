@@ -76,6 +76,33 @@ TEST(Analyzer, AnOverflowIsNamedAndNeverAveragedAway) {
   }
 }
 
+TEST(Analyzer, ASharedCachesErrorCoversEveryReader) {
+  const Capture capture = mixed_capture(40);
+  const Tensor queries = capture.layers.back().queries;
+  // A query of zeros attends evenly whatever the keys are, so only layer 7 notices their error.
+  transform(queries, [](float value, int64_t, int64_t query, int64_t) {
+    return query % 3 == 2 ? value : 0;
+  });
+  Analyzer analyzer = cpu_analyzer(capture);
+  const LayerErrors shared = analyze(analyzer, "key: q4_0").if_quantized.back();
+  ASSERT_EQ(shared.by_reader.size(), 3);
+  const double last = shared.by_reader[2].mean(Metric::attention_kl).value();
+  EXPECT_GT(last, 1e-4);
+  EXPECT_EQ(shared.by_reader[0].mean(Metric::attention_kl), 0);
+  EXPECT_EQ(shared.by_reader[1].mean(Metric::attention_kl), 0);
+  EXPECT_NEAR(shared.mean(Metric::attention_kl).value(), last / 3, 1e-12);
+
+  const Analysis ignoring = analyze(analyzer, "key: q4_0\nignore: [4]");
+  EXPECT_EQ(ignoring.errors(CacheSlot{2}).by_reader.at(2).mean(Metric::attention_kl), 0);
+  EXPECT_THAT(ignoring.errors(CacheSlot{0}).by_reader, testing::IsEmpty());
+
+  capture.layers.back().cache.key.set(0, 3, 1, 1e30F);
+  Analyzer overflowing = cpu_analyzer(capture);
+  const LayerErrors spoilt = analyze(overflowing, "key: q4_0").if_quantized.back();
+  for (const LayerErrors& reader : spoilt.by_reader)
+    EXPECT_EQ(reader[Metric::output_nmse][0], INFINITY);
+}
+
 TEST(Analyzer, AnErrorTooLargeToSumIsNamedToo) {
   const Capture capture = synthetic_capture(1, 40);
   capture.layers[CacheSlot{0}].cache.key.set(0, 3, 5, 1e30F);

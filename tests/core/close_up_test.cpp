@@ -203,6 +203,13 @@ TEST(AttentionWeights, GiveTheKlThatTheBackendMeasures) {
   EXPECT_NEAR(kl / analysis.errors(CacheSlot{0})[Metric::attention_kl][3], 1, 1e-4);
 }
 
+TEST(AttentionWeights, StartAtTheQuerysChunk) {
+  Analyzer analyzer = cpu_analyzer(mixed_capture(40));
+  // The queries are at tokens 32 to 39, and a chunk has 5.
+  EXPECT_EQ(attention_weights(analyzer, {}, CacheSlot{0}, 0, 2).tokens, (TokenRange{30, 35}));
+  EXPECT_EQ(attention_weights(analyzer, {}, CacheSlot{0}, 0, 3).tokens, (TokenRange{35, 36}));
+}
+
 TEST(AttentionWeights, AReductionKeepsWhatIsHeavyUnderAnyPlan) {
   const AttentionWeights weights{
       {0, 5}, {0.1, 0.4, 0.2, 0.1, 0.2}, {{0.1, 0.1, 0.1, 0.6, 0.1}, std::vector<double>(5, NAN)}};

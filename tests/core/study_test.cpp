@@ -143,6 +143,13 @@ TEST(Report, ShowsNamesAsTextAndNeedsNoOtherFile) {
     EXPECT_THAT(page, testing::Not(mentions(foreign)));
 }
 
+TEST(Report, NamesTheQuantizationAndEveryKindOfLayer) {
+  Analyzer analyzer = cpu_analyzer(mixed_capture(16));
+  EXPECT_THAT(html_report(measured_study(analyzer, {"key: fp8\nvalue: fp8"})),
+              mentions("Q4_K_M)</h1>", "Of 8 layers, 3 have a KV cache.", "Reads layer 4's cache",
+                       "A state of 1.50 MiB per sequence", "A shared cache counts once"));
+}
+
 TEST(Saving, AFullDiskOrACancelLeavesTheOldFileAndNoOther) {
   const Scratch scratch;
   const fs::path file = scratch.write("kept", "old");

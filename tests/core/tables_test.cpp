@@ -6,6 +6,7 @@
 #include "core/workbench/study/study_file.h"
 #include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/estimate_tables.h"
+#include "core/workbench/tables/layer_tables.h"
 #include "core/workbench/tables/plan_tables.h"
 #include "core/workbench/tables/quality_tables.h"
 #include "core/workbench/tables/study_table.h"
@@ -23,6 +24,14 @@ Study released_study() { return read_study(KVLENS_SOURCE_DIR "/tests/formats/stu
 const Cell& cell_under(const Table& table, const std::string& heading, size_t row) {
   const auto column = std::ranges::find(table.columns, heading, &Column::heading);
   return table.rows.at(row).at(column - table.columns.begin());
+}
+
+std::vector<std::string> texts_under(const Table& table, const std::string& heading) {
+  std::vector<std::string> texts;
+  texts.reserve(table.rows.size());
+  for (size_t row = 0; row < table.rows.size(); ++row)
+    texts.push_back(cell_under(table, heading, row).text);
+  return texts;
 }
 
 TEST(Format, NumbersKeepTheirDigitsAndNameWhatIsNoNumber) {
@@ -89,6 +98,42 @@ TEST(Tables, AnIgnoredLayersErrorIsInParenthesesAndCountsAsZero) {
   EXPECT_EQ(cell_under(table, "Key error", 2).value,
             cell_under(table, "Key error", 1).value.value() / 2);
   EXPECT_EQ(cell_under(table, "Clipped", 1).value, 0);
+}
+
+TEST(Tables, EachLayerIsNamedAndASharedCacheCountsOnce) {
+  Analyzer analyzer = cpu_analyzer(mixed_capture(16));
+  const Analysis analysis = analyze(analyzer, "key: fp8");
+  const Table errors = layer_error_table(analysis, "M", {.context = 1024});
+  EXPECT_THAT(texts_under(errors, "Kind"),
+              ElementsAre("Mamba-2, 1.50 MiB of state", "Chunks of 5", "Mamba-2, 1.50 MiB of state",
+                          "Sparse, top 2k", "Full attention, shared with 2 layers", "MLP only",
+                          "Reads layer 4's cache", "Reads layer 4's cache", ""));
+  const auto kl = [&](size_t row) { return cell_under(errors, "Attention KL", row).value.value(); };
+  EXPECT_EQ(kl(7), analysis.if_quantized.back().by_reader[2].mean(Metric::attention_kl));
+  EXPECT_DOUBLE_EQ(kl(8), (kl(1) + kl(3) + kl(4)) / 3);
+  EXPECT_EQ(cell_under(errors, "Key error", 7).text, "");
+  EXPECT_THAT(texts_under(plan_table(analysis.plan, "M", {.context = 1024}), "Tokens cached"),
+              ElementsAre("", testing::_, "", "1,024", "1,024", "", "", ""));
+}
+
+TEST(Tables, LayersThatDoNotAttendShareARowAndThoseLeftOutHaveNone) {
+  ModelShape shape = model_shape(32);
+  std::erase_if(shape.layers.items(),
+                [](const LayerShape& layer) { return to_int(layer.index) % 4 != 3; });
+  const auto table_of = [&] {
+    return plan_table(resolve(preset("key: fp8"), shape), "M", {.context = 1024});
+  };
+  EXPECT_EQ(table_of().rows.size(), 8);
+  EXPECT_EQ(table_of().columns[1].heading, "Quantized");
+
+  shape.uncached_layers = 24;
+  shape.is_hybrid = true;
+  EXPECT_EQ(cell_under(table_of(), "Kind", 2).text, "3 × No KV cache");
+  for (int index = 0; index < 32; index += 2) shape.recurrent_layers.push_back(LayerIndex{index});
+  EXPECT_EQ(cell_under(table_of(), "Layer", 2).text, "4-6");
+  EXPECT_EQ(cell_under(table_of(), "Kind", 2).text, "2 × Recurrent, 1 × MLP only");
+  EXPECT_THAT(texts_under(layer_kind_table(shape), "Layers"),
+              ElementsAre("0, 2, …, 30", "1, 5, …, 29", "3, 7, …, 31"));
 }
 
 TEST(Tables, AReleasedStudyShowsTheFiguresThatItWasSavedWith) {

@@ -7,11 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 from conftest import ROOT
-from exact_model import described_layers, relative_error
+from exact_model import IDS, described_layers, relative_error
 from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tiny_models import SHAPE, random_model, save_tiny_model
+from torch.nn.functional import scaled_dot_product_attention
+from transformers.masking_utils import eager_mask
 
 HYBRID = SHAPE | {
     "num_hidden_layers": 4,
@@ -19,6 +23,31 @@ HYBRID = SHAPE | {
     "layer_types": ["linear_attention", "full_attention"] * 2,
 }
 SMALL_STATE = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8}
+SHARED = SHAPE | {
+    "num_hidden_layers": 7,
+    "num_kv_shared_layers": 4,
+    "layer_types": ["sliding_attention", *["sliding_attention", "full_attention"] * 3],
+    "sliding_window": 21,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "vocab_size_per_layer_input": 97,
+    "hidden_size_per_layer_input": 4,
+}
+CHUNKED = SHAPE | {
+    "num_hidden_layers": 4,
+    "attention_chunk_size": 23,
+    "head_dim": 16,
+    "intermediate_size_mlp": 32,
+    "num_local_experts": 2,
+}
+MAMBA = {key: size for key, size in SHAPE.items() if key != "num_hidden_layers"} | {
+    "hybrid_override_pattern": "M-*M",
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 8,
+    "n_groups": 2,
+    "ssm_state_size": 8,
+}
+ATTENTION_EXTRAS = ["k_scale", "attn.v_scale", "q_proj.q_scale", "k_proj.output_zero_point", "bias"]
 
 
 @pytest.fixture
@@ -60,10 +89,8 @@ def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, na
         assert metadata_of(file)[field] == metadata_of(own)[field], field
 
 
-def test_a_hybrid_keeps_its_true_indices_and_skips_no_layers(cli, script, ids_file, tmp_path):
+def test_a_hybrid_keeps_its_true_indices_and_skips_no_layers(cli, script, tmp_path):
     folder = saved("qwen3_5_text", HYBRID | SMALL_STATE, tmp_path / "model")
-    message = cli.refusal("capture", folder, "--token-ids", ids_file, "-o", tmp_path / "no")
-    assert "resources/capture.py" in message
     file = script(folder)
     preset = ["--preset", "turboquant_4bit_nc"]
     result = cli.json("analyze", file, *preset)["results"][0]
@@ -75,10 +102,102 @@ def test_a_hybrid_keeps_its_true_indices_and_skips_no_layers(cli, script, ids_fi
     cli("export", file, *preset, "--to", "vllm", "-o", tmp_path / "serve.yaml")
     assert "skip" not in (tmp_path / "serve.yaml").read_text()
     estimates = [cli.json("estimate", each, *preset, "--gpu", "h100") for each in (file, folder)]
-    # Only the folder's weights can be read; the capture's are computed from its config.
-    computed, read = (each["results"][0].pop("fit")["weight_bytes"] for each in estimates)
     assert estimates[0] == estimates[1]
-    assert 0.4 < computed / read < 1.1  # the files are float32
+
+
+def test_the_weights_id_is_ours_for_more_tensors_than_it_samples(cli, script, model, tmp_path):
+    weights = load_file(model / "model.safetensors")
+    extras = {f"model.unused.{i}": torch.full((1100,), i / 7) for i in range(2100)}
+    extras |= {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in ATTENTION_EXTRAS}
+    save_file(weights | extras | {"mtp.fc.weight": torch.ones(9)}, model / "model.safetensors")
+    cli("study", model / "config.json", "--preset", "fp8", "-o", tmp_path / "own.kvstudy")
+    own = json.loads(load_file(tmp_path / "own.kvstudy")["study.json"].numpy().tobytes())["model"]
+    found = metadata_of(script(model))
+    assert found["weights_id"] == own["weights_id"]
+    for field in ("weight_bytes", "draft_weight_bytes"):
+        assert found[field] == own["bulk"][field]
+
+
+def attention_calls(folder, ids):
+    """What transformers gives each layer's attention, with its own mask."""
+    calls = {}
+
+    def attend(module, query, key, value, mask, scaling, **_):
+        calls[module.layer_idx] = query[0], key[0], value[0], mask[0], scaling
+        output = scaled_dot_product_attention(
+            query, key, value, mask, scale=scaling, enable_gqa=True
+        )
+        return output.transpose(1, 2), None
+
+    transformers.AttentionInterface.register("recorded", attend)
+    transformers.AttentionMaskInterface.register("recorded", eager_mask)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="recorded"
+    )
+    with torch.no_grad():
+        model(torch.tensor([ids]))
+    return calls
+
+
+def fp8_errors(call, positions):
+    """For each head: the mean KL, and the output's squared error and energy."""
+    queries, keys, values, mask, scale = call
+    group = len(queries) // len(keys)
+
+    def attend(dtype):
+        k, v = (side.to(dtype).double().repeat_interleave(group, 0) for side in (keys, values))
+        weights = (queries[:, positions].double() @ k.mT * scale + mask[:, positions]).softmax(-1)
+        return weights, weights @ v
+
+    (p, exact), (q, lossy) = attend(torch.float32), attend(torch.float8_e4m3fn)
+    kl = (p.xlogy(p) - p.xlogy(q)).sum(-1).mean(-1)
+    return torch.stack([kl, (lossy - exact).square().sum((1, 2)), exact.square().sum((1, 2))])
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "readers"),
+    [
+        ("gemma4_text", SHARED, {0: [], 1: [3, 5], 2: [4, 6]}),
+        ("llama4_text", CHUNKED, {0: [], 1: [], 2: [], 3: []}),
+    ],
+    ids=["shared", "chunked"],
+)
+def test_errors_are_pytorchs_on_transformers_tensors(
+    cli, script, tmp_path, device, family, settings, readers
+):
+    folder = saved(family, settings, tmp_path / "model")
+    file = script(folder)
+    assert metadata_of(file)["version"] == 2
+    positions = load_file(file)["query_positions"]
+    calls = attention_calls(folder, IDS[:100])
+    report = cli.json("analyze", file, "--preset", "fp8", "--target", "none", "--device", device)
+    layers = report["results"][0]["layers"]
+    assert {layer["index"]: layer.get("readers", []) for layer in layers} == readers
+    assert {entry["index"]: entry["reads"] for entry in report["uncached_layers"]} == {
+        reader: owner for owner in readers for reader in readers[owner]
+    }
+
+    def check(figures, indices):
+        kl, error, energy = sum(fp8_errors(calls[index], positions) for index in indices)
+        assert figures["attention_kl"] == pytest.approx((kl / len(indices)).tolist(), rel=1e-3)
+        assert figures["output_nmse"] == pytest.approx((error / energy).tolist(), rel=1e-3)
+
+    for layer in layers:
+        indices = [layer["index"], *readers[layer["index"]]]
+        check(layer, indices)
+        for reader in layer.get("by_reader", []):
+            check(reader, [reader["index"]])
+        assert len(layer.get("by_reader", [layer])) == len(indices)
+
+
+def test_a_layer_with_only_an_mlp_is_not_taken_for_a_recurrent_one(cli, script, tmp_path):
+    file = script(saved("nemotron_h", MAMBA, tmp_path / "model"))
+    others = cli.json("resolve", file, "--preset", "fp8")["uncached_layers"]
+    assert [(layer["index"], layer["kind"], layer.get("recurrence")) for layer in others] == [
+        (0, "recurrent", "Mamba-2"),
+        (1, "mlp", None),
+        (3, "recurrent", "Mamba-2"),
+    ]
 
 
 def test_attention_that_a_capture_cannot_describe_gets_no_queries(cli, script, tmp_path, capsys):

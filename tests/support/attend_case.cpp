@@ -34,7 +34,9 @@ std::vector<double> reference(const AttendCase& given, const TensorView& queries
   const AttentionSpec& spec = given.shape.attention;
   const int kv_head = given.shape.kv_head_of(head);
   const int64_t end = given.lengths[sequence];
-  const int64_t begin = spec.window > 0 ? std::max<int64_t>(end - spec.window, 0) : 0;
+  const int64_t begin = spec.is_chunked && end > 0 ? end - 1 - (end - 1) % spec.window
+                        : spec.window > 0          ? std::max<int64_t>(end - spec.window, 0)
+                                                   : 0;
   const auto slot = [&](int64_t i) {
     return given.cache->slot(sequence, static_cast<int>(begin + i));
   };
