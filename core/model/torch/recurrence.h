@@ -35,10 +35,19 @@ class Recurrence {
   };
 
   Inputs project(const at::Tensor& x) const;
+  /// Whether the CUDA kernels for the usual sizes and 16-bit types can take these.
+  bool can_fuse(const Inputs& inputs) const;
+  // The general path works in float32, and the fused one in the inputs' type.
   ScanInputs convolve(const Inputs& inputs, at::Tensor& history) const;
+  ScanInputs convolve_fused(const Inputs& inputs, at::Tensor& history) const;
   /// [batch, tokens, value heads · value dim]
   at::Tensor scan(const ScanInputs& inputs, at::Tensor& matrices) const;
   at::Tensor gated_norm(const at::Tensor& outputs, const at::Tensor& gates) const;
+  at::Tensor gated_norm_fused(const at::Tensor& outputs, const at::Tensor& gates) const;
+  /// Mamba normalizes the heads of a group together.
+  int64_t norm_size() const {
+    return config_.is_mamba() ? columns_.values.width : config_.value_dim;
+  }
 
   RecurrenceConfig config_;
   RecurrentInputs<ProjectedColumns> columns_;
