@@ -36,9 +36,14 @@ TEST(Config, AbsentKeysTakeTheFamilysDefaults) {
 TEST(Config, WhatIsUnsupportedIsRefusedByName) {
   const std::vector<std::pair<Json, std::string>> cases{
       {config("falcon"), "model_type: 'falcon' is not supported"},
-      {config("qwen3_next"),
-       "model_type: KV Lens can estimate memory and export configs for 'qwen3_next' models, but "
-       "cannot run them"},
+      {config("mimo_v2_flash"), "model_type: "},
+      {config("qwen3_next", R"("hidden_act": "gelu")"), "hidden_act: recurrent layers run only"},
+      {config("gemma4_text", R"("use_bidirectional_attention": "all")"), "use_bidirectional"},
+      {config("gemma4_text", R"("vocab_size_per_layer_input": 98)"), "vocab_size_per_layer_input"},
+      {config("mixtral", R"("scoring_func": "sigmoid")"), "scoring_func: 'sigmoid'"},
+      {config("mistral", R"("rope_parameters": {"llama_4_scaling_beta": 0.1})"),
+       "rope_parameters.llama_4_scaling_beta"},
+      {config("llama", R"("no_rope_layers": [1, 1, 1, 0])"), "no_rope_layers"},
       {config("phi3", R"("rope_scaling": {"type": "longrope", "short_factor": [1]})"),
        "rope_scaling.short_factor: expected 32 numbers"},
       {config("deepseek_v3", R"("scoring_func": "softmax")"), "scoring_func: 'softmax'"},
@@ -46,7 +51,6 @@ TEST(Config, WhatIsUnsupportedIsRefusedByName) {
        "n_group: 20 experts cannot be split into 8 equal groups"},
       {config("deepseek_v3", R"("auto_map": {"AutoModel": "own.Code"})"), "auto_map"},
       {config("gemma3_text", R"("attn_logit_softcapping": 50.0)"), "attn_logit_softcapping"},
-      {config("llama", R"("quantization_config": {"quant_method": "fp8"})"), "quantization_config"},
       {config("llama", R"("rope_parameters": {"rope_type": "dynamic"})"),
        "rope_parameters.rope_type: 'dynamic'"},
       {config("qwen2", R"("rope_scaling": {"mrope_section": [1]})"), "rope_scaling.mrope_section"},
@@ -54,10 +58,11 @@ TEST(Config, WhatIsUnsupportedIsRefusedByName) {
        "rope_scaling.factor: missing"},
       {config("llama", R"("partial_rotary_factor": 0.5)"), "partial_rotary_factor"},
       {config("llama", R"("rope_interleaved": true)"), "rope_interleaved"},
-      {config("llama", R"("hidden_act": "relu2")"), "hidden_act: 'relu2'"},
+      {config("llama", R"("hidden_act": "mish")"), "hidden_act: 'mish'"},
       {config("llama", R"("sliding_window": 64)"), "sliding_window"},
       {config("llama", R"("attn_logit_softcapping": 50.0)"), "attn_logit_softcapping"},
-      {config("llama", R"("quantization_config": {"quant_method": "awq"})"), "quantization_config"},
+      {config("llama", R"("quantization_config": {"quant_method": "bitsandbytes"})"),
+       "quantization_config"},
       {config("llama", R"("auto_map": {"AutoModel": "own.Code"})"), "auto_map"},
       {config("mistral", R"("attention_bias": true)"), "attention_bias"},
       {config("qwen3", R"("layer_types": ["full_attention", "linear_attention"])"),
@@ -74,9 +79,8 @@ TEST(Config, TheCacheOfAModelThatCannotBeRunIsStillKnown) {
   EXPECT_EQ(read_model_shape(config("qwen2", R"("rope_scaling": {"type": "dynamic"})"), "m")
                 .layers.size(),
             4);
-  const Json quantized =
-      config("llama",
-             R"("quantization_config": {"kv_cache_scheme": {}, "config_groups": {"weights": {}}})");
+  const Json quantized = config(
+      "llama", R"("quantization_config": {"kv_cache_scheme": {}, "quant_method": "bitsandbytes"})");
   EXPECT_NE(read_model_shape(quantized, "m").kv_scheme, KvScheme::none);
   EXPECT_THAT(input_error([&] { read_decoder_config(quantized, "m"); }),
               mentions("quantization_config"));
@@ -86,7 +90,7 @@ TEST(Config, ALayoutThatIsNotUnderstoodIsRefused) {
   const std::vector<std::pair<Json, std::string>> cases{
       {config("jamba"), "resources/capture.py"},
       {config("deepseek_v3", R"("index_topk": 2048)"), "index_topk"},
-      {config("gemma4_text", R"("num_kv_shared_layers": 2)"), "num_kv_shared_layers"},
+      {config("llama", R"("num_kv_shared_layers": 2)"), "num_kv_shared_layers"},
       {config("gemma4_text", R"("per_layer_config": {"3": {"sliding_window": 9}})"),
        "per_layer_config.3.sliding_window"},
       {config("llama", R"("attention_chunk_size": 8192)"), "attention_chunk_size"},
@@ -115,10 +119,10 @@ TEST(Config, ACodecFollowsLongropeToItsOtherFrequencies) {
   Codec before_rope = codec("int4_minmax");
   before_rope.transforms.get<UndoRope>().enabled = true;
   const auto fitted_at = [&](int64_t length) {
-    return FittedCodec(before_rope, {.dim = 4, .rope = decoder.full_rope.at_length(length)});
+    return FittedCodec(before_rope, {.dim = 4, .rope = decoder.ropes.front().at_length(length)});
   };
   EXPECT_NE(*fitted_at(16).tables, *fitted_at(17).tables);
-  EXPECT_EQ(*fitted_at(16).with_frequencies(decoder.full_rope.when_long.frequencies).tables,
+  EXPECT_EQ(*fitted_at(16).with_frequencies(decoder.ropes.front().when_long.frequencies).tables,
             *fitted_at(17).tables);
 }
 

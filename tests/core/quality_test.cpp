@@ -133,9 +133,26 @@ TEST(CacheSlot, CountsOnlyTheLayersThatHaveACache) {
   for (const int uncached : {0, 1, 4, 8}) EXPECT_FALSE(hybrid.slot_of(LayerIndex{uncached}));
 
   FittedPlan plan(2);
-  EXPECT_EQ(first_lossy_layer(plan, hybrid), LayerIndex{9});
+  EXPECT_EQ(first_layer_to_run(plan, hybrid), LayerIndex{9});
   plan[CacheSlot{1}].is_null_trial = true;
-  EXPECT_EQ(fmt::format("{}", first_lossy_layer(plan, hybrid)), "7");
+  EXPECT_EQ(fmt::format("{}", first_layer_to_run(plan, hybrid)), "7");
+}
+
+TEST(Trials, StartNoLaterThanTheOwnerOfACacheThatTheyRead) {
+  const ModelShape shape = read_model_shape(
+      Json::parse(R"({"model_type": "gemma4_text", "num_hidden_layers": 12, "hidden_size": 64,
+          "num_attention_heads": 4, "sliding_window_pattern": 4, "num_kv_shared_layers": 5})",
+                  "config.json"),
+      "m");
+  // Layers 3 and 6 are the last of their kinds to own a cache.
+  std::vector<int> starts;
+  for (const CacheSlot slot : shape.layers.indices()) {
+    FittedPlan plan(shape.layers.size());
+    plan[slot].is_null_trial = true;
+    starts.push_back(to_int(first_layer_to_run(plan, shape)));
+  }
+  EXPECT_THAT(starts, ElementsAre(0, 1, 2, 3, 3, 3, 3));
+  EXPECT_EQ(first_layer_to_run(FittedPlan(shape.layers.size()), shape), LayerIndex{12});
 }
 
 TEST(ModelFiles, WhatNeedsATokenizerSaysSoIfThereIsNone) {

@@ -1,9 +1,12 @@
 """transformers' models, with codecs that others wrote applied inside their attention."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 import transformers
+from exact_model import WholeCache, load_model
+from transformers.masking_utils import eager_mask
 
 
 def fp8(x):
@@ -68,11 +71,10 @@ class Reference:
     def __init__(self, folder):
         self.scheme = Scheme()
         transformers.AttentionInterface.register("quantized", self.attend)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="quantized"
-        )
+        transformers.AttentionMaskInterface.register("quantized", eager_mask)
+        self.model = load_model(Path(folder), "quantized")
 
-    def attend(self, module, query, key, value, _mask, scaling=None, sliding_window=None, **_):
+    def attend(self, module, query, key, value, mask, scaling=None, **_):
         scheme = self.scheme
         if scheme.layers is not None and module.layer_idx not in scheme.layers:
             scheme = Scheme()
@@ -82,17 +84,13 @@ class Reference:
             side.stored(exact).repeat_interleave(query.shape[1] // exact.shape[1], 1)
             for side, exact in ((scheme.key, key), (scheme.value, value))
         )
-        tokens = torch.arange(key.shape[2])
-        distance = tokens[-query.shape[2] :, None] - tokens
-        hidden = (distance < 0) | (distance >= (sliding_window or len(tokens)))
-        scores = (rounded(query) @ key.mT * scaling).masked_fill(hidden, -torch.inf)
+        scores = rounded(query) @ key.mT * scaling + mask
         return (rounded(scores.softmax(-1)) @ value).transpose(1, 2).contiguous(), None
 
     @torch.no_grad()
     def log_probabilities(self, ids, scheme=None, token_by_token=False):
         self.scheme = scheme or Scheme()
-        # A cache made without the config keeps every token of a sliding layer too.
-        cache = transformers.DynamicCache()
+        cache = WholeCache(self.model)
         steps = torch.tensor([ids]).split(1 if token_by_token else len(ids), 1)
         logits = [self.model(step, past_key_values=cache).logits[0] for step in steps]
         return torch.cat(logits).double().log_softmax(-1)
@@ -104,7 +102,7 @@ class Reference:
 
     def continuation(self, ids, count, scheme):
         self.scheme = scheme
-        cache, feed, made = transformers.DynamicCache(), list(ids), []
+        cache, feed, made = WholeCache(self.model), list(ids), []
         with torch.no_grad():
             while len(made) < count:
                 logits = self.model(torch.tensor([[feed.pop(0)]]), past_key_values=cache).logits

@@ -5,7 +5,7 @@ import tokenizers
 import torch
 from exact_model import IDS, assert_matches_transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import edit_config, save_tiny_model
+from tiny_models import MIXED_FAMILIES, edit_config, save_tiny_model
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_real_models_match_transformers(cli, tmp_path, hub_model, sample_text, d
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("name", ["qwen2-windows", "deepseek-v3", "gpt-oss"])
+@pytest.mark.parametrize("name", ["qwen2-windows", "deepseek-v3", "gpt-oss", *MIXED_FAMILIES])
 def test_more_tokens_than_cuda_takes_in_one_piece(cli, capture, tmp_path, name):
     folder = save_tiny_model(name, tmp_path / "model", changes={"max_position_embeddings": 12000})
     capture[1].write_text(json.dumps(IDS * 19))

@@ -46,9 +46,14 @@ def change_weight(model, name, change):
     save_file(tensors, model / "model.safetensors")
 
 
-# `Reference` has no experts, MLA, caps or sinks; test_family_commands.py covers those.
+# test_family_commands.py covers the other families.
 @pytest.mark.parametrize(
-    "name", [name for name in CONFIGS if not re.search("moe|deepseek|gemma2|oss", name)]
+    "name",
+    [
+        name
+        for name in CONFIGS
+        if re.match(r"(llama3?|mistral|qwen[23]|gpt2|gemma3|phi3)(?!-moe|-next)(-|$)", name)
+    ],
 )
 def test_every_figure_matches_transformers(evaluate, tmp_path, name, device):
     folder = save_tiny_model(name, tmp_path / "model")
@@ -108,6 +113,25 @@ DECODING = {
         "key: {base: fp8, batch: 16}\nvalue: {base: fp8, batch: 48}\nkeep: {last: 7}\nignore: [0]",
         Scheme(Side(fp8, 0, 7, 16), Side(fp8, 0, 7, 48), layers=[1, 2]),
     ),
+    "a shared cache, over two pieces": (
+        "gemma4",
+        530,
+        "key: {base: fp8, batch: 16}\nvalue: fp8\nkeep: {first: 3, last: 9}",
+        Scheme(Side(fp8, 3, 9, 16), Side(fp8, 3, 9)),
+    ),
+    "a shared cache in 8-bit arithmetic": (
+        "gemma4",
+        60,
+        "value: fp8\nkeep: {last: 9}\nattention: {queries: int8}\nignore: [0, 1, 2]",
+        Scheme(value=Side(fp8, 0, 9), queries=int8_rows, layers=[3, 5, 7]),
+    ),
+    "chunks": (
+        "llama4",
+        100,
+        "key: {base: fp8, batch: 16}\nvalue: fp8\nkeep: {first: 3, last: 9}",
+        Scheme(Side(fp8, 3, 9, 16), Side(fp8, 3, 9)),
+    ),
+    "a hybrid": ("qwen3.5", 80, "base: fp8\nkeep: {last: 9}", Scheme(*[Side(fp8, 0, 9)] * 2)),
     "8-bit arithmetic": (
         "gpt2",
         100,
@@ -282,30 +306,6 @@ def test_ids_that_repeat_what_they_calibrate_get_a_warning(evaluate, model):
     (result,) = evaluate(model, "lens4", ids=IDS[:50] * 6)
     assert result["judged_from"] == 150
     assert "repeats the tokens" in result["warnings"][0]
-
-
-@pytest.mark.parametrize("preset", ["lens4", "turboquant_4bit_nc"])
-def test_layers_with_no_cache_act_as_those_whose_attention_adds_nothing(
-    model_probe, model, tmp_path, preset, device
-):
-    for layer in (0, 2, 3, 5, 7):
-        change_weight(model, f"model.layers.{layer}.self_attn.o_proj.weight", torch.Tensor.zero_)
-    (tmp_path / "ids.json").write_text(json.dumps(IDS[:96]))
-
-    def figures(layers):
-        return json.loads(
-            model_probe("hybrid", model, tmp_path / "ids.json", device, preset, layers)
-        )
-
-    hybrid, dense = figures("1,4,6"), figures("0-7")
-    assert hybrid["quantized"] == {"1": 0, "4": 96 * 128, "6": 96 * 128}
-    assert hybrid["generated"] == dense["generated"]
-    assert min(hybrid["kl"][1:]) > 0
-    assert hybrid["kl"] == pytest.approx(dense["kl"], rel=1e-3, abs=1e-7)
-    assert np.mean(hybrid["trial_kl"]) == pytest.approx(np.mean(dense["kl"]), rel=0.02)
-    assert list(hybrid["trials"]) == ["1", "4", "6"]
-    for layer, trials in hybrid["trials"].items():
-        assert np.array(trials) == pytest.approx(np.array(dense["trials"][layer]), rel=0.02)
 
 
 def test_what_cannot_be_evaluated_is_refused(cli, model, sample_capture):

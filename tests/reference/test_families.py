@@ -1,6 +1,7 @@
 """Each family's keys, values, attention and logits against transformers."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -53,6 +54,96 @@ def test_other_layouts_of_the_same_tensors(assert_same, tmp_path):
     turned = shutil.copytree(folder, tmp_path / "turned")
     edit_weights(turned, transpose_experts)
     assert_same(turned, folder)
+
+
+@pytest.mark.parametrize("name", ["minimax-m2", "nemotron-h", "gpt-neox", "qwen3.5-moe"])
+def test_the_names_that_transformers_has_in_memory(assert_same, tmp_path, name):
+    assert_same(save_tiny_model(name, tmp_path / "model", save_original_format=False))
+
+
+def split_experts(tensors, inputs_first):
+    """As quantizers store them."""
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "experts.down_proj"))]:
+        place, part = name.rsplit(".", 1)
+        for index, stored in enumerate(tensors.pop(name)):
+            matrix = stored.mT if inputs_first else stored
+            parts = ["gate_proj", "up_proj"] if part == "gate_up_proj" else [part]
+            for own, rows in zip(parts, matrix.chunk(len(parts)), strict=True):
+                tensors[f"{place}.{index}.{own}.weight"] = rows.clone()
+
+
+def publish_gemma4(tensors, config):
+    del config["per_layer_config"]
+    config["global_head_dim"] = 20
+    for part in ("k_proj", "v_proj", "k_norm"):  # of a layer that reads another's cache
+        tensors[f"model.layers.6.self_attn.{part}.weight"] = torch.ones(3)
+
+
+def publish_gpt_neox(tensors, config):
+    del config["rope_parameters"]
+    config |= {"rotary_pct": 0.5, "rotary_emb_base": 500}
+    assert "embed_out.weight" in tensors
+    for extra in ("bias", "masked_bias", "rotary_emb.inv_freq"):
+        tensors[f"gpt_neox.layers.1.attention.{extra}"] = torch.ones(3)
+
+
+def publish_llama4(tensors, config):
+    del config["layer_types"], config["moe_layers"]
+    config |= {"no_rope_layers": [], "attn_temperature_tuning": 4}
+    split_experts(tensors, inputs_first=True)
+
+
+def publish_minimax(tensors, config):
+    config.pop("partial_rotary_factor", None)
+    config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+    config |= {"rotary_dim": 10, "use_qk_norm": True, "scoring_func": "sigmoid"}
+    config["auto_map"] = {"AutoModelForCausalLM": "modeling_minimax_m2.MiniMaxM2ForCausalLM"}
+    assert "model.layers.0.block_sparse_moe.experts.0.w3.weight" in tensors
+
+
+def publish_nemotron(tensors, config):
+    del config["layers_block_type"]
+    config |= {"hybrid_override_pattern": "M*E-M*E", "num_hidden_layers": 7, "rope_theta": 10000}
+    config["auto_map"] = {"AutoModelForCausalLM": "modeling_nemotron_h.NemotronHForCausalLM"}
+    assert "backbone.layers.2.mixer.experts.0.up_proj.weight" in tensors
+
+
+def publish_qwen3_next(tensors, config):
+    to_version_4(config)
+    config["full_attention_interval"] = 2
+    tensors["mtp.layers.0.self_attn.q_proj.weight"] = torch.ones(3)
+
+
+PUBLISHED = {
+    "gemma4": publish_gemma4,
+    "gemma4-moe": lambda tensors, _: split_experts(tensors, inputs_first=False),
+    "gpt-neox": publish_gpt_neox,
+    "llama4": publish_llama4,
+    "minimax-m2": publish_minimax,
+    "ministral": lambda _, config: config.update(model_type="mistral"),
+    "nemotron-h": publish_nemotron,
+    "qwen3-next": publish_qwen3_next,
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_checkpoints_as_they_are_published(assert_same, tmp_path, name):
+    saved = save_tiny_model(name, tmp_path / "saved")
+    folder = shutil.copytree(saved, tmp_path / "published")
+    publish = PUBLISHED[name]
+    edit_weights(folder, lambda tensors: edit_config(folder, partial(publish, tensors)))
+    assert_same(folder, saved)
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "llama4-interleaved"])
+def test_experts_that_are_too_large_for_a_cpu_to_batch(assert_same, tmp_path, name):
+    width = "intermediate_size" if "llama4" in name else "moe_intermediate_size"
+    assert_same(save_tiny_model(name, tmp_path / "model", changes={width: 250}))
+
+
+def test_many_experts_of_which_a_few_get_most_tokens(assert_same, tmp_path):
+    sizes = {"n_routed_experts": 96, "num_experts_per_tok": 6, "moe_intermediate_size": 8}
+    assert_same(save_tiny_model("glm4-moe", tmp_path / "model", changes=sizes))
 
 
 def to_version_4(config):

@@ -5,18 +5,17 @@ import json
 import pytest
 import tokenizers
 import torch
-import transformers
-from exact_model import IDS, attention_weights, described_layers, load_model
-from quantized_attention import Side, fp8
+from exact_model import IDS, WholeCache, attention_weights, described_layers, load_model
+from quantized_attention import Reference, Scheme, Side, fp8
 from safetensors.torch import load_file
-from tiny_models import FAMILIES, save_byte_tokenizer, save_tiny_model
+from tiny_models import FAMILIES, MIXED_FAMILIES, save_byte_tokenizer, save_tiny_model
 
 FP8_ALONE = ["--preset", "fp8", "--target", "none"]
 
 
-class QuantizedCache(transformers.DynamicCache):
-    def __init__(self, side):
-        super().__init__()
+class QuantizedCache(WholeCache):
+    def __init__(self, model, side):
+        super().__init__(model)
         self.side = side
 
     def update(self, *arguments):
@@ -32,9 +31,14 @@ def mean_kl(folder, ids, side):
         logits = [model(step, past_key_values=cache).logits[0] for step in steps]
         return torch.cat(logits).double().log_softmax(-1)
 
-    exact = predictions(transformers.DynamicCache(), len(ids))
-    lossy = predictions(QuantizedCache(side), 1 if side.last else len(ids))
+    exact = predictions(WholeCache(model), len(ids))
+    lossy = predictions(QuantizedCache(model, side), 1 if side.last else len(ids))
     return float((exact.exp() * (exact - lossy)).sum(-1).mean())
+
+
+def reading_bytes(name, folder):
+    save_byte_tokenizer(save_tiny_model(name, folder, changes={"vocab_size": 256}))
+    return folder, tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -60,7 +64,7 @@ def test_attention_metrics(cli, ids_file, tmp_path, name, device):
         assert len(found["key_nmse"]) == (1 if "mla" in layer else 2)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, *MIXED_FAMILIES, "minimax-m2", "gpt-neox"])
 def test_evaluate_and_tune(cli, ids_file, tmp_path, name, device):
     folder = save_tiny_model(name, tmp_path / "model")
     common = [folder, "--token-ids", ids_file, "--device", device]
@@ -83,13 +87,11 @@ def test_kept_tokens_are_read_as_in_decoding(cli, ids_file, tmp_path, name, devi
     assert result["results"][0]["kl_mean"] == pytest.approx(expected, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["deepseek-v2", "gpt-oss", "phi3-long"])
+@pytest.mark.parametrize("name", ["deepseek-v2", "gpt-oss", "phi3-long", *MIXED_FAMILIES])
 def test_generation_is_transformers_greedy_one(cli, tmp_path, name, device):
-    folder = save_tiny_model(name, tmp_path / "model", changes={"vocab_size": 256})
-    save_byte_tokenizer(folder)
+    folder, tokenizer = reading_bytes(name, tmp_path / "model")
     grid = ["--lengths", 125, "--depths", "0,100", "--repeats", 1]
     report = cli.json("needle", folder, "--preset", "fp8", *grid, "--device", device)
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     model = load_model(folder)
     for trial, answer in zip(report["trials"], report["baseline"]["answers"], strict=True):
         ids = tokenizer.encode(trial["prompt"]).ids
@@ -98,9 +100,72 @@ def test_generation_is_transformers_greedy_one(cli, tmp_path, name, device):
         assert answer.replace("\ufffd", "") == tokenizer.decode(ids[-10:]).replace("\ufffd", "")
 
 
+@pytest.mark.parametrize("name", ["gemma4", "nemotron-h", "llama4"])
+def test_generation_reads_the_quantized_cache(cli, tmp_path, name, device):
+    folder, tokenizer = reading_bytes(name, tmp_path / "model")
+    grid = ["--lengths", 125, "--depths", "0,100", "--repeats", 1]
+    kept = [*FP8_ALONE, "--keep-first", 2, "--keep-last", 5]
+    report = cli.json("needle", folder, *kept, *grid, "--device", device)
+    scheme = Scheme(*[Side(fp8, first=2, last=5)] * 2)
+    prompt = tokenizer.encode(report["trials"][1]["prompt"]).ids
+    expected = tokenizer.decode(Reference(folder).continuation(prompt, 10, scheme))
+    assert report["results"][0]["answers"][1].replace("\ufffd", "") == expected.replace(
+        "\ufffd", ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "readers"),
+    [
+        ("gemma4", {0: [], 1: [], 2: [4, 6], 3: [5, 7]}),
+        ("nemotron-h", {1: [], 5: []}),
+        ("qwen3-next", {1: [], 3: []}),
+    ],
+)
+def test_a_trial_covers_every_layer_that_reads_the_cache(
+    cli, sample_text, tmp_path, name, readers, device
+):
+    """With vLLM's rounding of the queries. Trials start at different layers, and run in batches."""
+    folder, tokenizer = reading_bytes(name, tmp_path / "model")
+    goal = ["--bits", 12, "--candidate", "fp8", "--target", "vllm", "-o", tmp_path / "plan.yaml"]
+    text = ["--text", sample_text, "--tokens", 200]
+    report = cli.json("tune", folder, *text, *goal, "--device", device)
+    ids = tokenizer.encode(sample_text.read_text()).ids[:200]
+    reference = Reference(folder)
+    assert {trial["layer"] for trial in report["sensitivities"]} == set(readers)
+    for trial in report["sensitivities"]:
+        scheme = Scheme(
+            **{trial["side"]: Side(fp8)},
+            layers=[trial["layer"], *readers[trial["layer"]]],
+            queries=fp8 if trial["rounds_queries"] else None,
+        )
+        expected = float(reference.kl(ids, scheme).mean())
+        assert trial["measured_kl"] == pytest.approx(expected, rel=0.02), trial
+    assert max(null["kl"] for null in report["noise_floor"]) < 1e-7
+
+
+@pytest.mark.parametrize("name", ["gemma4", "nemotron-h", "llama4"])
+def test_calibration_fits_each_cache_once(cli, ids_file, tmp_path, name, device):
+    folder = save_tiny_model(name, tmp_path / "model")
+    common = [folder, "--token-ids", ids_file, "--device", device]
+    cli("calibrate", *common, "--preset", "fp8_tensor", "-o", tmp_path / "scales.yaml")
+    cli("capture", *common, "-o", tmp_path / "out.safetensors")
+    tensors = load_file(tmp_path / "out.safetensors")
+    flags = ["--preset", tmp_path / "scales.yaml", "--target", "none"]
+    result = cli.json("analyze", tmp_path / "out.safetensors", *flags)["results"][0]
+    for layer in result["layers"]:
+        keys = tensors[f"layers.{layer['index']}.key"]
+        scale = keys.abs().max() / 448
+        nmse = (fp8(keys / scale) * scale - keys).square().sum((1, 2)) / keys.square().sum((1, 2))
+        assert layer["key_nmse"] == pytest.approx(nmse.tolist(), rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("name", "side"),
-    [("glm4-moe", "key"), ("phi3-long", "key"), ("deepseek-v2", "value"), ("deepseek-v3", "value")],
+    [
+        *((name, "key") for name in ("glm4-moe", "phi3-long", "llama4", "gpt-neox", "gemma4-moe")),
+        *((name, "value") for name in ("deepseek-v2", "deepseek-v3")),
+    ],
 )
 def test_codecs_undo_each_kind_of_rope(cli, tmp_path, name, side, device):
     # One token repeated has one key in the first layer, so centring before RoPE leaves nothing.
@@ -108,7 +173,9 @@ def test_codecs_undo_each_kind_of_rope(cli, tmp_path, name, side, device):
     preset = tmp_path / "centred.yaml"
     preset.write_text(f"kvlens: 1\n{side}: {{code: int, bits: 2, before_rope: true, centre: true}}")
     file = tmp_path / "out.safetensors"
-    folder = save_tiny_model(name, tmp_path / "model")
+    # Gemma 4's proportional RoPE is in its full layers.
+    changes = {"layer_types": ["full_attention"] * 3} if name == "gemma4-moe" else {}
+    folder = save_tiny_model(name, tmp_path / "model", changes=changes)
     cli("capture", folder, "--token-ids", tmp_path / "ids.json", "-o", file)
     result = cli.json("analyze", file, "--preset", preset, "--device", device)["results"][0]
     assert max(result["layers"][0][f"{side}_nmse"]) < 1e-8

@@ -74,6 +74,79 @@ GPT_OSS = SHAPE | {
     "num_local_experts": 5,
     "num_experts_per_tok": 2,
 }
+MIXTRAL = SHAPE | {"num_local_experts": 5, "num_experts_per_tok": 2}
+MINISTRAL3_ROPE = DEEPSEEK_YARN | {
+    "rope_theta": 1e6,
+    "original_max_position_embeddings": 128,
+    "factor": 16.0,
+    "llama_4_scaling_beta": 0.4,
+}
+NEOX = {key: size for key, size in SHAPE.items() if key != "num_key_value_heads"}
+LLAMA4 = MIXTRAL | {
+    "num_hidden_layers": 4,
+    "head_dim": 20,
+    "intermediate_size": 22,
+    "intermediate_size_mlp": 70,
+    "attention_chunk_size": 37,
+    "no_rope_layer_interval": 3,
+    "floor_scale": 50,
+    "attn_scale": 0.4,
+}
+QWEN_HYBRID = SHAPE | {
+    "num_hidden_layers": 5,
+    "full_attention_interval": 2,
+    "head_dim": 24,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 10,
+    "linear_value_head_dim": 14,
+    "linear_conv_kernel_dim": 3,
+}
+QWEN_HYBRID_MOE = QWEN_HYBRID | QWEN_EXPERTS | {"shared_expert_intermediate_size": 26}
+# Layers 4 and 6 read layer 2's window, and layers 5 and 7 read layer 3's cache.
+GEMMA4 = SHAPE | {
+    "num_hidden_layers": 8,
+    "layer_types": ["sliding_attention", "full_attention"] * 4,
+    "num_kv_shared_layers": 4,
+    "sliding_window": 37,
+    "head_dim": 12,
+    "global_head_dim": 20,
+    "hidden_size_per_layer_input": 10,
+    "vocab_size_per_layer_input": 256,
+    "use_double_wide_mlp": True,
+    "final_logit_softcapping": 3.0,
+}
+GEMMA4_WIDE = SHAPE | {
+    "sliding_window": 37,
+    "head_dim": 12,
+    "global_head_dim": 32,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+}
+GEMMA4_EXPERTS = {
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 7,
+    "top_k_experts": 3,
+    "moe_intermediate_size": 22,
+}
+NEMOTRON = {key: size for key, size in SHAPE.items() if key != "num_hidden_layers"} | {
+    "hybrid_override_pattern": "M*E-M*E",
+    "head_dim": 20,
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 10,
+    "ssm_state_size": 14,
+    "n_groups": 2,
+    "chunk_size": 32,
+    # transformers 5.17 clamps Mamba's time step at this, which engines and later releases do not.
+    "time_step_min": 1e-9,
+    "time_step_floor": 1e-9,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 22,
+    "moe_shared_expert_intermediate_size": 26,
+    "routed_scaling_factor": 1.5,
+}
 
 CONFIGS = {
     "llama": ("llama", SHAPE),
@@ -124,6 +197,42 @@ CONFIGS = {
         PHI3 | {"rope_parameters": LONGROPE, "original_max_position_embeddings": 64},
     ),
     "gpt-oss": ("gpt_oss", GPT_OSS),
+    "mixtral": ("mixtral", MIXTRAL | {"sliding_window": 50}),
+    "minimax-m2": (
+        "minimax_m2",
+        MIXTRAL
+        | {"head_dim": 20, "partial_rotary_factor": 0.5, "bos_token_id": 1, "eos_token_id": 2},
+    ),
+    "ministral": (
+        "ministral",
+        SHAPE
+        | {"head_dim": 20, "sliding_window": 37}
+        | {"layer_types": ["full_attention", "sliding_attention", "sliding_attention"]},
+    ),
+    "ministral3": ("ministral3", SHAPE | {"head_dim": 20, "rope_parameters": MINISTRAL3_ROPE}),
+    "gpt-neox": ("gpt_neox", NEOX | {"rotary_pct": 0.5, "rotary_emb_base": 500}),
+    "gpt-neox-serial": (
+        "gpt_neox",
+        NEOX | {"use_parallel_residual": False, "attention_bias": False, "hidden_act": "gelu_fast"},
+    ),
+    "llama4": (
+        "llama4_text",
+        LLAMA4
+        | {"num_experts_per_tok": 1, "rope_parameters": LLAMA3_ROPE | {"high_freq_factor": 1.0}},
+    ),
+    "llama4-interleaved": (
+        "llama4_text",
+        LLAMA4
+        | {"interleave_moe_layer_step": 2, "use_qk_norm": False, "attention_bias": True}
+        | {"no_rope_layers": [0, 1, 1, 0], "attention_chunk_size": 256},
+    ),
+    "qwen3-next": ("qwen3_next", QWEN_HYBRID_MOE | {"mlp_only_layers": [2]}),
+    "qwen3.5": ("qwen3_5_text", QWEN_HYBRID | {"attention_bias": True}),
+    "qwen3.5-moe": ("qwen3_5_moe_text", QWEN_HYBRID_MOE),
+    "gemma4": ("gemma4_text", GEMMA4),
+    "gemma4-moe": ("gemma4_text", GEMMA4_WIDE | GEMMA4_EXPERTS),
+    "nemotron-h": ("nemotron_h", NEMOTRON | {"n_group": 4, "topk_group": 2}),
+    "nemotron-h-latent": ("nemotron_h", NEMOTRON | {"moe_latent_size": 18, "mlp_bias": True}),
 }
 # One of each family that has something of its own.
 FAMILIES = [
@@ -136,6 +245,8 @@ FAMILIES = [
     "phi3-long",
     "gpt-oss",
 ]
+# Those with recurrent layers, shared caches or chunked windows.
+MIXED_FAMILIES = ["qwen3-next", "qwen3.5", "gemma4", "nemotron-h", "llama4"]
 
 TOWER = {
     "hidden_size": 16,
@@ -163,6 +274,12 @@ MULTIMODAL = {
     "qwen3_vl": (with_axes(SHAPE | {"head_dim": 20}, [4, 3, 3]), QWEN_TOWER),
     "qwen3_vl_moe": (with_axes(SHAPE | QWEN_EXPERTS, [2, 1, 1]), QWEN_TOWER),
     "glm4v_moe": (with_axes(SHAPE | GROUPED_EXPERTS | {"head_dim": 16}, [2, 1, 1]), QWEN_TOWER),
+    "qwen3_5": (with_axes(QWEN_HYBRID, [1, 1, 1]), QWEN_TOWER),
+    "qwen3_5_moe": (with_axes(QWEN_HYBRID_MOE, [1, 1, 1]), QWEN_TOWER),
+    "gemma4": (GEMMA4 | {"attention_k_eq_v": True, "use_bidirectional_attention": "vision"}, None),
+    "gemma4_unified": (GEMMA4_WIDE, None),
+    "llama4": (LLAMA4, TOWER | {"projector_input_dim": 16, "projector_output_dim": 16}),
+    "kimi_k25": (MLA | {"model_type": "kimi_k2"}, TOWER | {"hidden_size": 32}),
 }
 
 
@@ -176,6 +293,10 @@ def randomized(model):
                 tensor.normal_(std=0.1)
             if name.endswith("gate_up_proj_bias"):  # to reach gpt-oss's clamps
                 tensor.normal_(std=4)
+            if name.endswith("layer_scalar"):
+                tensor.uniform_(0.6, 1.2)
+            if name.endswith("mixer.dt_bias"):
+                tensor.normal_(mean=-2)
     return model
 
 

@@ -14,7 +14,9 @@ using Tallies = BySlot<std::vector<int64_t>>;
 
 bool has_same_cache(const LayerShape& a, const LayerShape& b) {
   return a.heads == b.heads && a.kv_heads == b.kv_heads && a.dim == b.dim &&
-         a.attention.window == b.attention.window && a.has_sinks == b.has_sinks;
+         a.attention.window == b.attention.window &&
+         a.attention.is_chunked == b.attention.is_chunked && a.readers.size() == b.readers.size() &&
+         a.has_sinks == b.has_sinks;
 }
 
 /// The first layer is a kind of its own, as vLLM sizes its pages by that layer's backend.

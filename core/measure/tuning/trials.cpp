@@ -93,7 +93,7 @@ std::vector<double> TrialRunner::run(std::span<const FittedPlan> plans, const Pr
   double work = work_from(LayerIndex{model_.shape().layer_count});  // the exact logits
   for (size_t i = 0; i < plans.size(); ++i) {
     means[i] /= positions;
-    work += work_from(first_lossy_layer(plans[i], model_.shape()));
+    work += work_from(first_layer_to_run(plans[i], model_.shape()));
   }
   seconds_per_work_ =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / work;

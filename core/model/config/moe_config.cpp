@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/base/model_shape.h"
+#include "core/model/config/layer_kinds.h"
 
 namespace kvlens {
 namespace {
@@ -46,16 +47,6 @@ void read_groups(const TextConfig& config, MoeConfig& moe) {
   }
 }
 
-/// Nemotron-H gives each layer one part, by a letter or by a name.
-bool has_part(const TextConfig& config, LayerIndex layer, char letter, std::string_view name) {
-  const auto index = static_cast<size_t>(to_int(layer));
-  for (const char* key : {"layers_block_type", "layer_types"}) {
-    if (config[key].is_set()) return config[key][index].text() == name;
-  }
-  const std::string pattern = config["hybrid_override_pattern"].text();
-  return index < pattern.size() && pattern[index] == letter;
-}
-
 void read_qwen(const TextConfig& config, MoeConfig& moe) {
   choose_every(config["decoder_sparse_step"], moe);
   mark_listed(config["mlp_only_layers"], false, moe);
@@ -79,8 +70,9 @@ void read_deepseek(const TextConfig& config, MoeConfig& moe) {
 }
 
 void read_nemotron(const TextConfig& config, MoeConfig& moe) {
-  for (const LayerIndex layer : moe.has_experts.indices())
-    moe.has_experts[layer] = has_part(config, layer, 'E', "moe");
+  const ByLayer<LayerKind> kinds = layer_kinds(config);
+  for (const LayerIndex layer : kinds.indices())
+    moe.has_experts[layer] = kinds[layer] == LayerKind::experts;
   moe.expert_width = width_at(config["moe_intermediate_size"]);
   moe.shared_width = config["moe_shared_expert_intermediate_size"].integer(0, kMaxWidth, 0);
   moe.latent_width = config["moe_latent_size"].integer(1, kMaxWidth, 0);
@@ -104,7 +96,7 @@ void read_like_mixtral(const TextConfig& config, MoeConfig& moe) {
   moe.is_beside_mlp = routing == Routing::gemma4;
   moe.expert_width =
       moe.is_beside_mlp ? width_at(config["moe_intermediate_size"]) : config.intermediate();
-  moe.has_biases = routing == Routing::gpt_oss;
+  moe.has_biases = moe.is_clamped = routing == Routing::gpt_oss;
   if (routing == Routing::minimax) moe.scoring = Scoring::biased_sigmoid;
   moe.normalizes = true;
 }
@@ -140,10 +132,11 @@ ByLayer<int64_t> read_mlp_widths(const TextConfig& config, const MoeConfig& moe)
   const int64_t widened = family.shares_caches && config["use_double_wide_mlp"].flag(false)
                               ? config["num_kv_shared_layers"].integer(0, kMaxLayers, 0)
                               : 0;
+  const ByLayer<LayerKind> kinds = layer_kinds(config);
   ByLayer<int64_t> widths(config.layer_count());
   for (const LayerIndex layer : widths.indices()) {
     const bool has_mlp = family.layer_pattern == LayerPattern::one_part_each
-                             ? has_part(config, layer, '-', "mlp")
+                             ? kinds[layer] == LayerKind::mlp
                              : moe.is_beside_mlp || !moe.has_experts[layer];
     if (has_mlp)
       widths[layer] =

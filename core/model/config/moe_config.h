@@ -26,6 +26,7 @@ struct MoeConfig {
   /// The layer keeps its MLP, and the experts have norms of their own.
   bool is_beside_mlp = false;
   bool has_biases = false;  ///< in the router and the experts
+  bool is_clamped = false;  ///< the experts have gpt-oss's SwiGLU
 
   // The choice is among the experts of the best groups.
   int64_t groups = 1;

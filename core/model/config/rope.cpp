@@ -7,12 +7,13 @@
 #include <numbers>
 #include <set>
 
-#include "core/base/attention.h"
+#include "core/model/config/layer_kinds.h"
 
 namespace kvlens {
 namespace {
 
 constexpr const char* kTrainedLength = "original_max_position_embeddings";
+constexpr const char* kGrowthRate = "llama_4_scaling_beta";
 
 /// The settings of one kind of layer, wherever the config's version keeps them.
 class RopeSettings {
@@ -27,7 +28,6 @@ class RopeSettings {
   }
 
   Json operator[](const char* key) const { return map_[key]; }
-  Json or_top_level(const char* key) const { return map_[key].is_set() ? map_[key] : config_[key]; }
   Json type_setting() const { return map_[map_["rope_type"].is_set() ? "rope_type" : "type"]; }
 
   std::string type() const {
@@ -40,7 +40,13 @@ class RopeSettings {
 
   double theta() const {
     return map_["rope_theta"].positive(
-        config_[is_local_ ? "rope_local_base_freq" : "rope_theta"].positive(10000));
+        config_[is_local_ ? "rope_local_base_freq" : config_.architecture().keys.rope_theta]
+            .positive(10000));
+  }
+  /// The part of a head that has RoPE.
+  Json share() const {
+    const Json own = map_["partial_rotary_factor"];
+    return own.is_set() ? own : config_[config_.architecture().keys.rope_share];
   }
   double stated_length() const {
     return static_cast<double>(config_[config_.architecture().keys.context].integer(1, kMaxTokens));
@@ -66,11 +72,14 @@ class RopeSettings {
                                              "mscale_all_dim",
                                              "attention_factor",
                                              "short_factor",
-                                             "long_factor"};
+                                             "long_factor",
+                                             "max_position_embeddings"};
     if (!map_.is_set()) return;
     for (const auto& [key, value] : map_.members()) {
-      if (!known.contains(key) && !(config_.family->has_position_axes && key.starts_with("mrope_")))
-        refuse_if_on(value);
+      const Family& family = *config_.family;
+      const bool is_own = (family.has_position_axes && key.starts_with("mrope_")) ||
+                          (family.temperature == Temperature::everywhere && key == kGrowthRate);
+      if (!known.contains(key) && !is_own) refuse_if_on(value);
     }
   }
 
@@ -85,10 +94,10 @@ void stretch_like_llama3(std::vector<float>& frequencies, const RopeSettings& ro
   const double factor = rope["factor"].positive();
   const double low = rope["low_freq_factor"].positive();
   const double high = rope["high_freq_factor"].positive();
-  if (high <= low) rope["high_freq_factor"].fail("this must be above low_freq_factor");
+  if (high < low) rope["high_freq_factor"].fail("this must not be below low_freq_factor");
   for (float& frequency : frequencies) {
     const double turns = rope.trained_length() * frequency / (2 * std::numbers::pi);
-    const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+    const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
     frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
   }
 }
@@ -145,6 +154,12 @@ void set_frequencies(std::span<const float> periods, const RopeSettings& rope, R
   for (const float period : periods) frequencies.push_back(1 / period);
   if (type == "linear") {
     for (float& frequency : frequencies) frequency /= static_cast<float>(rope["factor"].positive());
+  } else if (type == "proportional") {
+    const auto turning =
+        static_cast<size_t>(rope.share().positive(1) * static_cast<double>(periods.size()));
+    const auto factor = static_cast<float>(rope["factor"].positive(1));
+    for (size_t pair = 0; pair < periods.size(); ++pair)
+      frequencies[pair] = pair < turning ? frequencies[pair] / factor : 0;
   } else if (type == "llama3") {
     stretch_like_llama3(frequencies, rope);
   } else if (type == "yarn") {
@@ -159,38 +174,58 @@ void set_frequencies(std::span<const float> periods, const RopeSettings& rope, R
         std::sqrt(1 + std::log(std::max(rope.factor(), 1.0)) / std::log(rope.trained_length()))));
   } else if (type != "default") {
     rope.type_setting().fail(fmt::format(
-        "'{}' is not supported; the supported types are default, linear, llama3, yarn, longrope",
+        "'{}' is not supported; the supported types are default, linear, llama3, yarn, longrope, "
+        "proportional",
         type));
   }
 }
 
+/// Proportional RoPE pairs all channels, and leaves the slowest pairs at rest.
 int rotated_channels(const TextConfig& config, const RopeSettings& rope, int dim) {
-  const Json part = rope.or_top_level("partial_rotary_factor");
+  const Json share = rope.share();
   const RopeUse use = config.family->rope;
-  if (part.positive(1) > 1 ||
-      (part.positive(1) < 1 && use != RopeUse::partial && use != RopeUse::long_only))
-    part.fail("this value is not supported for this model type");
-  const auto channels = static_cast<int>(dim * part.positive(1));
+  const bool pairs_all = rope.type() == "proportional";
+  const bool may_be_partial = pairs_all || use == RopeUse::partial || use == RopeUse::long_only;
+  if (share.positive(1) > 1 || (share.positive(1) < 1 && !may_be_partial))
+    share.fail("this value is not supported for this model type");
+  int channels = pairs_all ? dim : static_cast<int>(dim * share.positive(1));
+  if (use == RopeUse::partial && !share.is_set())
+    channels = static_cast<int>(config["rotary_dim"].integer(1, dim, dim));
   if (channels % 2 != 0 || channels == 0)
     config.settings.fail(fmt::format("RoPE needs an even head size, not {}", channels));
   return channels;
 }
 
+QueryGrowth query_growth(const TextConfig& config, const RopeSettings& rope, bool has_rope) {
+  const Temperature temperature = config.family->temperature;
+  if (temperature == Temperature::everywhere)
+    return {rope[kGrowthRate].real(0), rope.trained_length()};
+  // Early Llama 4 configs have a number in place of the flag.
+  if (temperature == Temperature::without_rope && !has_rope &&
+      config["attn_temperature_tuning"].is_on())
+    return {config["attn_scale"].real(), config["floor_scale"].positive(), 1};
+  return {};
+}
+
 }  // namespace
 
-RopeScheme read_rope(const TextConfig& config, int dim, bool slides) {
-  const RopeSettings rope(config, slides);
+RopeScheme read_rope(const TextConfig& config, const LayerShape& layer) {
+  const RopeUse use = config.family->rope;
+  if (use == RopeUse::none) return {};
+  const RopeSettings rope(config, layer.attention.window > 0);
   rope.refuse_unknown();
+  const bool has_rope = use != RopeUse::listed_layers || is_rope_layer(config, layer.index);
   RopeScheme scheme;
-  if (config.family->heads == Heads::latent) {
-    scheme.usual.adjacent_pairs = config.family->routing == Routing::deepseek_v2;
-    scheme.projects_adjacent_pairs =
-        scheme.usual.adjacent_pairs || config["rope_interleave"].flag(false);
-  }
+  scheme.query_growth = query_growth(config, rope, has_rope);
+  if (!has_rope) return scheme;
+  scheme.usual.adjacent_pairs =
+      use == RopeUse::listed_layers || config.family->routing == Routing::deepseek_v2;
+  scheme.projects_adjacent_pairs =
+      scheme.usual.adjacent_pairs || (layer.mla && config["rope_interleave"].flag(false));
   // In float, step by step as transformers does it: an angle multiplies any rounding by its
   // position.
   const auto theta = static_cast<float>(rope.theta());
-  const int channels = rotated_channels(config, rope, dim);
+  const int channels = rotated_channels(config, rope, layer.dim[layer.rotated_side()]);
   std::vector<float> periods;
   for (int channel = 0; channel < channels; channel += 2)
     periods.push_back(std::pow(theta, static_cast<float>(channel) / static_cast<float>(channels)));

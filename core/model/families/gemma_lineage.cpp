@@ -51,8 +51,7 @@ constexpr Family kGemma4Text{
     .rope = RopeUse::by_layer_kind,
     .normalizes_values = true,
     .shares_caches = true,
-    .has_layer_inputs = true,
-    .runs = false};
+    .has_layer_inputs = true};
 
 constexpr std::array kGemmaFamilies{
     Family{.model_type = "gemma2",

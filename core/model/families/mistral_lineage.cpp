@@ -39,16 +39,14 @@ constexpr std::array kMistralFamilies{
                "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
                "llama_4_scaling_beta": 0.1}})",
            .layer_pattern = LayerPattern::all_slide,
-           .temperature = Temperature::everywhere,
-           .runs = false},
+           .temperature = Temperature::everywhere},
     Family{.model_type = "mixtral",
            .architecture = &kMixtral,
            .defaults = R"({"vocab_size": 32000, "intermediate_size": 14336,
                "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
                "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2})",
            .layer_pattern = LayerPattern::all_slide,
-           .routing = Routing::mixtral,
-           .runs = false},
+           .routing = Routing::mixtral},
     Family{.model_type = "minimax_m2",
            .architecture = &kMiniMax,
            .defaults = R"({"vocab_size": 200064, "intermediate_size": 1536,
@@ -58,8 +56,7 @@ constexpr std::array kMistralFamilies{
            .query_key_span = NormSpan::all_heads,
            .routing = Routing::minimax,
            .rope = RopeUse::partial,
-           .own_code = "modeling_minimax_m2",
-           .runs = false},
+           .own_code = "modeling_minimax_m2"},
 };
 
 constexpr auto kMistralWrappers = std::to_array<Wrapper>({

@@ -32,8 +32,7 @@ constexpr std::array kNemotronFamilies{
            .architecture = &kNemotronH,
            .defaults = R"({"vocab_size": 131072, "intermediate_size": 21504,
                "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 4096,
-               "ssm_state_size": 128, "mamba_num_heads": 128, "mamba_head_dim": 64,
-               "mamba_ssm_cache_dtype": "float32", "n_routed_experts": 8,
+               "n_routed_experts": 8,
                "moe_intermediate_size": 7688, "moe_shared_expert_intermediate_size": 7688,
                "num_experts_per_tok": 2, "norm_topk_prob": true})",
            .mlp_bias = Presence::from_config,
@@ -41,8 +40,7 @@ constexpr std::array kNemotronFamilies{
            .recurrence = RecurrenceKind::mamba2,
            .routing = Routing::nemotron,
            .rope = RopeUse::none,
-           .own_code = "modeling_nemotron_h",
-           .runs = false},
+           .own_code = "modeling_nemotron_h"},
 };
 
 }  // namespace

@@ -41,8 +41,7 @@ constexpr Architecture kQwenHybrid = [] {
   qwen.moe = {.shared_expert = "shared_expert", .shared_expert_gate = "shared_expert_gate"};
   qwen.defaults = R"({"rms_norm_eps": 1e-6, "hidden_act": "silu", "max_position_embeddings": 32768,
       "num_attention_heads": 16, "head_dim": 256, "partial_rotary_factor": 0.25,
-      "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
-      "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
+      "full_attention_interval": 4})";
   qwen.norm = NormKind::zero_centred_rms;
   return qwen;
 }();
@@ -60,8 +59,7 @@ constexpr Family kQwen3Next{
     .recurrence = RecurrenceKind::fused_gated_delta_net,
     .routing = Routing::qwen,
     .rope = RopeUse::partial,
-    .gates_attention = true,
-    .runs = false};
+    .gates_attention = true};
 
 constexpr Family qwen3_5(std::string_view model_type, Routing routing, const char* defaults) {
   Family family = with_images(kQwen3Next, model_type, defaults);

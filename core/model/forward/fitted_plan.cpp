@@ -6,11 +6,14 @@
 
 namespace kvlens {
 
-LayerIndex first_lossy_layer(const FittedPlan& plan, const ModelShape& shape) {
-  for (const CacheSlot slot : shape.layers.indices()) {
-    if (!plan[slot].is_exact()) return shape.index_of(slot);
+LayerIndex first_layer_to_run(const FittedPlan& plan, const ModelShape& shape) {
+  LayerIndex first{shape.layer_count};
+  for (int place = static_cast<int>(shape.layers.size()) - 1; place >= 0; --place) {
+    const CacheSlot slot{place};
+    if (!plan[slot].is_exact() || last_reader(shape.layers[slot]) >= first)
+      first = shape.index_of(slot);
   }
-  return LayerIndex{shape.layer_count};
+  return first;
 }
 
 int paired_channels(const LayerPlan& layer, Side side, const Rope& rope) {

@@ -27,8 +27,14 @@ struct FittedLayer {
 
 using FittedPlan = BySlot<FittedLayer>;
 
-/// One past the last layer if there is none.
-LayerIndex first_lossy_layer(const FittedPlan& plan, const ModelShape& shape);
+/// The last layer that attends over this cache.
+inline LayerIndex last_reader(const LayerShape& layer) {
+  return layer.readers.empty() ? layer.index : layer.readers.back().index;
+}
+
+/// Where a trial starts from the exact states: at its first lossy layer, or before that at the
+/// owner of a cache that it will read. One past the last layer if the plan is exact.
+LayerIndex first_layer_to_run(const FittedPlan& plan, const ModelShape& shape);
 
 /// How many channels of a side under this RoPE the engine reorders, so that pairs are neighbours:
 /// all or none. They meet the last channels of the queries.

@@ -32,6 +32,7 @@ at::Tensor causal_mask(TokenRange positions, const AttentionSpec& spec, const at
   const at::Tensor own = arange_like(positions, like).unsqueeze(1);
   const at::Tensor tokens = arange_like(visible_to_any(positions, spec), like);
   at::Tensor visible = tokens.le(own);
+  if (spec.is_chunked) return visible.logical_and_(tokens.ge(own.sub(own.remainder(spec.window))));
   if (spec.window > 0) visible.logical_and_(tokens.gt(own.sub(spec.window)));
   return visible;
 }
@@ -155,7 +156,8 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
   const TokenRange positions = queries.positions();
   const at::Tensor& vectors = queries.vectors;
   // The fastest kernels take no mask.
-  const bool is_causal = positions.begin == 0 && spec.visible(positions.end - 1).begin == 0;
+  const bool is_causal = spec.visible(positions.begin).begin == positions.begin &&
+                         spec.visible(positions.end - 1).begin == positions.begin;
   if (!is_causal && positions.size() > kQueriesPerMask) {
     std::vector<at::Tensor> parts;
     for (const at::Tensor& part : vectors.split(kQueriesPerMask, 2)) {

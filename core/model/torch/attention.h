@@ -22,9 +22,9 @@ at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache, const
 /// One sequence's keys or values. While decoding, a token leaves the unquantized window as later
 /// ones arrive, so early queries read it exact and later ones read it quantized.
 struct DecodingCache {
-  at::Tensor latest;         ///< [KV heads, tokens, dim], as the last query reads it
+  at::Tensor latest;         ///< [KV heads, tokens, dim], as the latest query reads it
   at::Tensor unquantized{};  ///< the exact vectors of `changing`
-  TokenRange changing{};     ///< quantized for the last query, but not for the first
+  TokenRange changing{};     ///< quantized in `latest`, but not for the first query
   Keep keep{};
 };
 

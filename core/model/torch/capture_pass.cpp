@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/model/forward/fitted_plan.h"
 #include "core/model/forward/forward.h"
 #include "core/model/torch/attention.h"
 #include "core/model/torch/transformer.h"
@@ -12,14 +13,17 @@
 namespace kvlens {
 namespace {
 
-/// Keeps a layer's keys and values, and the queries at the wanted positions.
+/// Keeps a layer's keys and values, and the queries of all layers that read them at the wanted
+/// positions.
 class CapturingCache final : public KvCache {
  public:
   CapturingCache(const LayerShape& shape, int64_t tokens, const std::vector<int64_t>& positions,
                  at::TensorOptions options)
       : shape_(shape),
         positions_(positions),
-        queries_(at::empty({shape.heads, std::ssize(positions), shape.query_dim()}, options)) {
+        queries_(at::empty(
+            {shape.heads, std::ssize(positions), 1 + std::ssize(shape.readers), shape.query_dim()},
+            options)) {
     for (const Side side : kSides)
       cache_[side] = at::empty({1, shape.kv_heads, tokens, shape.dim[side]}, options);
   }
@@ -29,13 +33,13 @@ class CapturingCache final : public KvCache {
   at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& new_kv) override {
     const auto [start, end] = queries.positions();
     sinks_ = queries.sinks;
-    const int64_t first = std::ranges::lower_bound(positions_, start) - positions_.begin();
-    const int64_t count = std::ranges::lower_bound(positions_, end) - positions_.begin() - first;
-    const at::Tensor wanted = at::tensor(at::IntArrayRef(positions_).slice(first, count),
-                                         queries_.options().dtype(at::kLong));
-    queries_.narrow(1, first, count).copy_(queries.vectors[0].index_select(1, wanted.sub(start)));
     for (const Side side : kSides) cache_[side].slice(2, start, end).copy_(new_kv[side]);
-    return attend(queries, cache_, shape_);
+    return keep_and_attend(queries, 0);
+  }
+
+  at::Tensor attend_as_reader(const Queries& queries, LayerIndex reader) override {
+    const auto found = std::ranges::find(shape_.readers, reader, &CacheReader::index);
+    return keep_and_attend(queries, 1 + (found - shape_.readers.begin()));
   }
 
   CapturedLayer layer(const DecoderConfig& config, at::Device device) const {
@@ -48,17 +52,31 @@ class CapturingCache final : public KvCache {
     };
     CapturedLayer layer;
     layer.cache = {shared(cache_.key[0]), shared(cache_.value[0])};
-    if (queries_.numel() > 0) layer.queries = shared(queries_);
-    layer.query_positions = positions_;
+    if (queries_.numel() > 0) layer.queries = shared(queries_.flatten(1, 2));
+    for (const int64_t position : positions_)
+      layer.query_positions.insert(layer.query_positions.end(), queries_.size(2), position);
     if (sinks_.defined()) layer.sinks = to_vector<float>(sinks_);
     layer.rope[shape_.rotated_side()] = config.rope_of(shape_).at_length(capacity());
     return layer;
   }
 
  private:
+  /// The owner has rank 0, and its readers follow.
+  at::Tensor keep_and_attend(const Queries& queries, int64_t rank) {
+    const auto [start, end] = queries.positions();
+    const int64_t first = std::ranges::lower_bound(positions_, start) - positions_.begin();
+    const int64_t count = std::ranges::lower_bound(positions_, end) - positions_.begin() - first;
+    const at::Tensor wanted = at::tensor(at::IntArrayRef(positions_).slice(first, count),
+                                         queries_.options().dtype(at::kLong));
+    queries_.select(2, rank)
+        .narrow(1, first, count)
+        .copy_(queries.vectors[0].index_select(1, wanted.sub(start)));
+    return attend(queries, cache_, shape_);
+  }
+
   const LayerShape& shape_;
   const std::vector<int64_t>& positions_;
-  at::Tensor queries_;
+  at::Tensor queries_;  // [heads, positions, layers that read the cache, dim]
   at::Tensor sinks_;
   BySide<at::Tensor> cache_;
 };
@@ -78,17 +96,32 @@ Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
                      const std::vector<int64_t>& query_positions, const Progress& progress) {
   const ModelFiles& model = transformer.files();
   Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
-  const at::Tensor hidden = transformer.embed(at::tensor(ids).unsqueeze(0), 0);
+  const ResidentBlocks::Reservation room = transformer.reserve(
+      transformer.pass_bytes(capture.tokens) + transformer.cache_bytes(capture.tokens));
+  const EmbeddedTokens tokens = transformer.embed(at::tensor(ids).unsqueeze(0), 0);
   const at::Device device = capture_device(transformer, capture.tokens);
   const ModelShape& shape = transformer.shape();
+  BySlot<std::optional<CapturingCache>> caches(shape.layers.size());
+  capture.layers.resize(caches.size());
   for (const LayerIndex index : shape.layer_indices()) {
-    std::optional<CapturingCache> cache;
-    if (const std::optional<CacheSlot> slot = shape.slot_of(index))
-      cache.emplace(shape.layers[*slot], capture.tokens, query_positions, transformer.options());
-    transformer.block(index)->forward(hidden, 0, cache ? &*cache : nullptr, [&] {
-      progress.step("Running the model", to_int(index), shape.layer_count);
-    });
-    if (cache) capture.layers.push_back(cache->layer(model.config, device));
+    const auto run = [&](MixerMemory memory) {
+      transformer.block(index)->forward(tokens.hidden, tokens.inputs, memory, [&] {
+        progress.step("Running the model", to_int(index), shape.layer_count);
+      });
+    };
+    const std::optional<CacheSlot> slot = shape.slot_read_by(index);
+    if (!slot) {
+      RecurrentState state;
+      run({nullptr, &state});
+      continue;
+    }
+    const LayerShape& layer = shape.layers[*slot];
+    std::optional<CapturingCache>& cache = caches[*slot];
+    if (!cache) cache.emplace(layer, capture.tokens, query_positions, transformer.options());
+    run({&*cache, nullptr});
+    if (index < last_reader(layer)) continue;
+    capture.layers[*slot] = cache->layer(model.config, device);
+    cache.reset();
   }
   return capture;
 }

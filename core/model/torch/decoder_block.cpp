@@ -21,35 +21,80 @@ int64_t tokens_per_chunk(const at::Tensor& hidden, bool is_mla) {
 DecoderBlock::DecoderBlock(const DecoderConfig& config, LayerIndex index,
                            const LayerWeights& weights, at::TensorOptions options,
                            bool keeps_experts)
-    : is_mla_(weights.latent.has_value()),
-      mlp_norm_(weights.mlp_norm, config, options),
+    : config_(config),
+      index_(index),
+      is_mla_(weights.attention && weights.attention->latent),
+      mixer_norm_(weights.mixer_norm, config, options),
+      mixer_output_norm_(weights.mixer_output_norm, config, options),
       mlp_output_norm_(weights.mlp_output_norm, config, options) {
-  if (const std::optional<CacheSlot> slot = config.shape.slot_of(index)) {
-    attention_norm_ = {weights.attention_norm, config, options};
-    attention_output_norm_ = {weights.attention_output_norm, config, options};
-    attention_.emplace(config, config.shape.layers[*slot], weights, options);
+  if (const std::optional<CacheSlot> slot = config.shape.slot_read_by(index);
+      slot && weights.attention) {
+    const LayerShape& shape = config.shape.layers[*slot];
+    attention_ = is_mla_
+                     ? make_latent_attention(config, shape, *weights.attention, options)
+                     : make_multi_head_attention(config, index, shape, *weights.attention, options);
   }
-  if (weights.mlp) mlp_.emplace(*weights.mlp, config.activation, options);
-  if (weights.router) experts_.emplace(config, weights, options, keeps_experts);
+  if (weights.recurrence) recurrence_.emplace(config.recurrence, *weights.recurrence, options);
+  if (weights.dense) {
+    dense_norm_ = {weights.dense->norm, config, options};
+    dense_output_norm_ = {weights.dense->output_norm, config, options};
+    dense_.emplace(weights.dense->mlp, config.activation, options);
+  }
+  if (weights.moe) moe_.emplace(config, *weights.moe, options, keeps_experts);
+  if (weights.layer_input) {
+    layer_input_gate_ = {weights.layer_input->gate, options};
+    layer_input_projection_ = {weights.layer_input->projection, options};
+    layer_input_norm_ = {weights.layer_input->norm, config, options};
+  }
+  if (weights.output_scale) output_scale_ = loaded_tensor(*weights.output_scale, options);
 }
 
-void DecoderBlock::forward(const at::Tensor& hidden, int64_t start, KvCache* cache,
+at::Tensor DecoderBlock::mix(const at::Tensor& hidden, int64_t start, MixerMemory memory) const {
+  const at::Tensor x = mixer_norm_(hidden);
+  return mixer_output_norm_(recurrence_ ? (*recurrence_)(x, *memory.state)
+                                        : (*attention_)(x, start, *memory.cache));
+}
+
+at::Tensor DecoderBlock::feed_forward(const at::Tensor& hidden, const at::Tensor& routed) const {
+  at::Tensor sum;
+  if (moe_) sum = moe_->output(hidden, routed);
+  if (dense_) {
+    const at::Tensor own = dense_output_norm_((*dense_)(dense_norm_(hidden)));
+    sum = moe_ ? sum.add_(own) : own;
+  }
+  return mlp_output_norm_(sum);
+}
+
+at::Tensor DecoderBlock::from_layer_input(const at::Tensor& hidden,
+                                          const at::Tensor& embedding) const {
+  return layer_input_norm_(layer_input_projection_(
+      activate(layer_input_gate_(hidden), config_.activation).mul_(embedding)));
+}
+
+void DecoderBlock::forward(const at::Tensor& hidden, const TokenInputs& tokens, MixerMemory memory,
                            const std::function<void()>& before_chunk) const {
-  const std::vector<at::Tensor> chunks = hidden.split(tokens_per_chunk(hidden, is_mla_), 1);
-  for (const at::Tensor& chunk : chunks) {
+  const int64_t step = tokens_per_chunk(hidden, is_mla_);
+  const auto chunk_of = [=](const at::Tensor& all, int64_t first) {
+    return all.defined() ? all.slice(1, first, first + step) : all;
+  };
+  for (int64_t first = 0; (attention_ || recurrence_) && first < hidden.size(1); first += step) {
     before_chunk();
-    if (attention_)
-      chunk.add_(attention_output_norm_((*attention_)(attention_norm_(chunk), start, *cache)));
-    start += chunk.size(1);
+    const at::Tensor chunk = chunk_of(hidden, first);
+    const at::Tensor mixed = mix(chunk, tokens.start + first, memory);
+    chunk.add_(config_.is_parallel ? mixed.add_(feed_forward(chunk, {})) : mixed);
   }
-  // Experts take all tokens at once, so that each is loaded once.
-  const at::Tensor routed =
-      experts_ ? (*experts_)(mlp_norm_(hidden).flatten(0, 1), before_chunk) : at::Tensor();
-  for (const at::Tensor& chunk : chunks) {
+  if (config_.is_parallel || (!dense_ && !moe_)) return;
+
+  const at::Tensor routed = moe_ ? moe_->routed(hidden, before_chunk) : at::Tensor();
+  for (int64_t first = 0; first < hidden.size(1); first += step) {
     before_chunk();
-    if (mlp_) chunk.add_(mlp_output_norm_((*mlp_)(mlp_norm_(chunk))));
+    const at::Tensor chunk = chunk_of(hidden, first);
+    chunk.add_(feed_forward(chunk, chunk_of(routed, first)));
+    if (tokens.by_layer.defined())
+      chunk.add_(
+          from_layer_input(chunk, chunk_of(tokens.by_layer, first).select(2, to_int(index_))));
+    if (output_scale_.defined()) chunk.mul_(output_scale_);
   }
-  if (experts_) hidden.add_(routed.view_as(hidden));
 }
 
 }  // namespace kvlens

@@ -1,29 +1,54 @@
 #pragma once
 
-#include "core/model/torch/mlp.h"
+#include "core/model/torch/moe.h"
+#include "core/model/torch/recurrence.h"
 #include "core/model/torch/self_attention.h"
 
 namespace kvlens {
 
+/// What every block is told of the tokens that it is given.
+struct TokenInputs {
+  int64_t start = 0;  ///< the position of the first
+  /// Each layer's own embedding, where a model has them: [batch or 1, tokens, layers, width].
+  at::Tensor by_layer{};
+};
+
+/// What a block's mixer remembers of earlier tokens. It uses the one that suits it.
+struct MixerMemory {
+  KvCache* cache;
+  RecurrentState* state;
+};
+
 /// One layer of any supported family, with its weights on the device:
-/// x += attention(norm(x)), then x += mlp(norm(x)).
+/// x += mixer(norm(x)), then x += mlp(norm(x)). Either half may be absent.
 class DecoderBlock {
  public:
-  /// A layer with no cache slot has no attention.
   DecoderBlock(const DecoderConfig& config, LayerIndex index, const LayerWeights& weights,
                at::TensorOptions options, bool keeps_experts);
 
-  /// Updates, in place, the [batch, tokens, hidden] states at positions from `start` on. `cache` is
-  /// null for a layer that has none. `before_chunk` is called often enough to cancel from.
-  void forward(const at::Tensor& hidden, int64_t start, KvCache* cache,
+  /// Updates the [batch, tokens, hidden] states in place. `before_chunk` is called often enough to
+  /// cancel from.
+  void forward(const at::Tensor& hidden, const TokenInputs& tokens, MixerMemory memory,
                const std::function<void()>& before_chunk) const;
 
  private:
+  at::Tensor mix(const at::Tensor& hidden, int64_t start, MixerMemory memory) const;
+  /// `routed` is these states' part of `Moe::routed`, if the layer has experts.
+  at::Tensor feed_forward(const at::Tensor& hidden, const at::Tensor& routed) const;
+  at::Tensor from_layer_input(const at::Tensor& hidden, const at::Tensor& embedding) const;
+
+  const DecoderConfig& config_;
+  LayerIndex index_;
   bool is_mla_;
-  Norm attention_norm_, attention_output_norm_, mlp_norm_, mlp_output_norm_;
-  std::optional<SelfAttention> attention_;
-  std::optional<Mlp> mlp_;
-  std::optional<Experts> experts_;
+  Norm mixer_norm_, mixer_output_norm_;
+  std::unique_ptr<SelfAttention> attention_;
+  std::optional<Recurrence> recurrence_;
+  Norm dense_norm_, dense_output_norm_, mlp_output_norm_;
+  std::optional<Mlp> dense_;
+  std::optional<Moe> moe_;
+  Linear layer_input_gate_, layer_input_projection_;
+  Norm layer_input_norm_;
+  at::Tensor output_scale_;
 };
 
 }  // namespace kvlens

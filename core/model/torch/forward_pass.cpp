@@ -8,7 +8,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/model/torch/quantizing_cache.h"
+#include "core/model/torch/quantized_batch.h"
 
 namespace kvlens {
 namespace {
@@ -65,8 +65,10 @@ class TorchForwardPass final : public ForwardPass {
       const bool with_exact = exact_.choices.empty();
       if (with_exact) runs.push_back({&unquantized, &results.back(), LayerIndex{0}});
 
-      const at::Tensor hidden = embedded().repeat({std::ssize(runs), 1, 1});
-      run_layers(runs, hidden, 1, progress);
+      const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), 1);
+      auto [hidden, inputs] = embedded();
+      hidden = hidden.repeat({std::ssize(runs), 1, 1});
+      run_layers(runs, hidden, inputs, 1, progress);
       if (with_exact) set_final_states(hidden[-1].clone());
       predict(runs, hidden, true, progress);
       if (with_exact) exact_ = std::move(results.back());
@@ -83,15 +85,17 @@ class TorchForwardPass final : public ForwardPass {
       std::vector<Run> runs;
       runs.reserve(results.size());
       for (size_t i = 0; i < plans.size(); ++i)
-        runs.push_back({&plans[i], &results[i], first_lossy_layer(plans[i], shape_)});
+        runs.push_back({&plans[i], &results[i], first_layer_to_run(plans[i], shape_)});
       std::ranges::stable_sort(runs, {}, &Run::first_layer);
 
+      const int64_t batch_size =
+          std::max<int64_t>(rows_per_pass(transformer_.options().device()) / std::ssize(ids_), 1);
+      const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
       std::vector<at::Tensor> starts;
       starts.reserve(runs.size());
       for (const Run& run : runs) starts.push_back(states_[run.first_layer]);
       const at::Tensor hidden = at::cat(starts);
-      run_layers(runs, hidden,
-                 std::max<int64_t>(rows_per_pass(hidden.device()) / hidden.size(1), 1), progress);
+      run_layers(runs, hidden, inputs_, batch_size, progress);
       predict(runs, hidden, false, progress);
       return results;
     });
@@ -108,52 +112,73 @@ class TorchForwardPass final : public ForwardPass {
     return {count, {{}, {}, {}, {BySlot<int64_t>(shape_.layers.size())}}};
   }
 
-  at::Tensor embedded() const { return transformer_.embed(at::tensor(ids_).unsqueeze(0), 0); }
+  EmbeddedTokens embedded() { return transformer_.embed(at::tensor(ids_).unsqueeze(0), 0); }
+
+  ResidentBlocks::Reservation reserve_for(int64_t runs, int64_t batch_size) {
+    const int64_t tokens = std::ssize(ids_);
+    return transformer_.reserve(runs * transformer_.hidden_bytes(tokens) +
+                                std::min(batch_size, runs) * transformer_.pass_bytes(tokens));
+  }
 
   void set_final_states(const at::Tensor& states) {
     check_no_overflow(states, shape_.name, "the model");
     final_states_ = states;
   }
 
-  /// Takes each sequence, a row of the [sequences, tokens, hidden] states, through one layer.
-  void run_layer(LayerIndex index, const DecoderBlock& block,
-                 std::vector<QuantizingCache::Sequence> sequences, const at::Tensor& hidden,
-                 const Progress& progress) {
-    std::optional<QuantizingCache> cache;
-    if (const std::optional<CacheSlot> slot = shape_.slot_of(index))
-      cache.emplace(transformer_, *slot, std::move(sequences), std::ssize(ids_), backend_);
-    block.forward(hidden, 0, cache ? &*cache : nullptr,
+  /// Takes a batch, with its [sequences, tokens, hidden] states, through one layer.
+  void run_layer(LayerIndex index, const DecoderBlock& block, QuantizedBatch& batch,
+                 const EmbeddedTokens& tokens, const Progress& progress) {
+    block.forward(tokens.hidden, tokens.inputs, batch.memory_of(index),
                   [&] { progress.step("Running the model", to_int(index), shape_.layer_count); });
+    batch.release(index);
   }
 
   void remember_states(const Progress& progress) {
+    const int64_t length = std::ssize(ids_);
+    room_for_states_ =
+        transformer_.reserve(std::ssize(shape_.layers) * transformer_.hidden_bytes(length) +
+                             transformer_.pass_bytes(length));
     const FittedPlan unquantized(shape_.layers.size());
+    QuantizedBatch batch(transformer_, {{&unquantized, nullptr}}, length, backend_);
+    const EmbeddedTokens tokens = embedded();
     ByLayer<at::Tensor> states;
-    at::Tensor hidden = embedded();
     for (const LayerIndex index : shape_.layer_indices()) {
-      states.push_back(hidden.clone());
-      run_layer(index, *transformer_.block(index), {{&unquantized, nullptr}}, hidden, progress);
+      // A trial starts only where there is a cache to quantize.
+      states.push_back(shape_.slot_of(index) ? tokens.hidden.clone() : at::Tensor());
+      run_layer(index, *transformer_.block(index), batch, tokens, progress);
     }
-    set_final_states(hidden[0]);
-    states.push_back(std::move(hidden));
+    set_final_states(tokens.hidden[0]);
+    states.push_back(tokens.hidden);
     states_ = std::move(states);
+    inputs_ = tokens.inputs;
+  }
+
+  std::vector<QuantizedBatch> batches_of(std::span<const Run> runs, int64_t batch_size) const {
+    std::vector<QuantizedBatch> batches;
+    for (int64_t first = 0; first < std::ssize(runs); first += batch_size) {
+      std::vector<QuantizingCache::Sequence> sequences;
+      for (const Run& run : runs.subspan(first, std::min(batch_size, std::ssize(runs) - first)))
+        sequences.push_back({run.plan, &run.result->log});
+      batches.emplace_back(transformer_, std::move(sequences), std::ssize(ids_), backend_);
+    }
+    return batches;
   }
 
   /// Takes each run, a row of `hidden`, from its first layer to the end. Those layers ascend.
-  void run_layers(std::span<const Run> runs, const at::Tensor& hidden, int64_t batch_size,
-                  const Progress& progress) {
+  void run_layers(std::span<const Run> runs, const at::Tensor& hidden, const TokenInputs& inputs,
+                  int64_t batch_size, const Progress& progress) {
+    std::vector<QuantizedBatch> batches;
+    int64_t started = 0;
     for (const LayerIndex index : shape_.layer_indices()) {
-      const int64_t started =
+      const int64_t due =
           std::ranges::upper_bound(runs, index, {}, &Run::first_layer) - runs.begin();
-      if (started == 0) continue;
+      if (due == 0) continue;
+      // No run starts between a shared cache's owner and its readers, so this drops no cache.
+      if (std::exchange(started, due) != due) batches = batches_of(runs.first(due), batch_size);
       const std::shared_ptr<const DecoderBlock> block = transformer_.block(index);
-      for (int64_t first = 0; first < started; first += batch_size) {
-        const int64_t count = std::min(batch_size, started - first);
-        std::vector<QuantizingCache::Sequence> batch;
-        for (const Run& run : runs.subspan(first, count))
-          batch.push_back({run.plan, &run.result->log});
-        run_layer(index, *block, std::move(batch), hidden.narrow(0, first, count), progress);
-      }
+      const std::vector<at::Tensor> rows = hidden.narrow(0, 0, started).split(batch_size);
+      for (size_t i = 0; i < rows.size(); ++i)
+        run_layer(index, *block, batches[i], {rows[i], inputs}, progress);
     }
   }
 
@@ -189,9 +214,12 @@ class TorchForwardPass final : public ForwardPass {
   Backend& backend_;
   std::vector<int64_t> ids_;
   // Of the exact model.
-  ByLayer<at::Tensor> states_;  // before each layer and after the last; only for trials
   at::Tensor final_states_;
   Predictions exact_;
+  // Likewise, and only for trials.
+  ByLayer<at::Tensor> states_;  // before each layer with a cache, and after the last layer
+  TokenInputs inputs_;
+  ResidentBlocks::Reservation room_for_states_;
 };
 
 }  // namespace

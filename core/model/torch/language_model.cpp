@@ -7,14 +7,18 @@
 #include <algorithm>
 
 #include "core/model/torch/forward_pass.h"
-#include "core/model/torch/quantizing_cache.h"
+#include "core/model/torch/quantized_batch.h"
 
 namespace kvlens {
 namespace {
 
-/// Of the memory at hand. The rest is for the head, the activations and the caches.
-constexpr double kMemoryShareForBlocks = 0.6;
-/// Prompts are decoded together while their caches fit in this.
+/// What the model and its passes may take. On a CPU, the weights' mapped pages need room as well.
+int64_t memory_for_model(Backend& backend) {
+  const double share = backend.device() == Device::cuda ? 0.95 : 0.6;
+  return static_cast<int64_t>(share * static_cast<double>(backend.memory_at_hand()));
+}
+
+/// Prompts are decoded together while their caches and recurrent states fit in this.
 constexpr int64_t kCacheBytesPerBatch = int64_t{1} << 30;
 
 class TorchModel final : public LanguageModel {
@@ -22,10 +26,8 @@ class TorchModel final : public LanguageModel {
   TorchModel(ModelFiles files, std::shared_ptr<Backend> backend)
       : files_(std::move(files)),
         backend_(std::move(backend)),
-        transformer_(std::make_unique<Transformer>(
-            files_, backend_->device(),
-            static_cast<int64_t>(kMemoryShareForBlocks *
-                                 static_cast<double>(backend_->memory_at_hand())))) {}
+        transformer_(std::make_unique<Transformer>(files_, backend_->device(),
+                                                   memory_for_model(*backend_))) {}
 
   ~TorchModel() override {
     transformer_.reset();
@@ -49,8 +51,12 @@ class TorchModel final : public LanguageModel {
   std::vector<Continuation> generate(std::span<const std::vector<int64_t>> prompts,
                                      const FittedPlan& plan, int64_t count,
                                      const Progress& progress) override {
-    const int64_t bytes = transformer_->cache_bytes(std::ssize(prompts.front()) + count);
-    const size_t batch = std::max<int64_t>(kCacheBytesPerBatch / bytes, 1);
+    const int64_t length = std::ssize(prompts.front()) + count;
+    const int64_t bytes = transformer_->cache_bytes(length) +
+                          (shape().non_cache ? shape().non_cache->state_bytes : 0);
+    const size_t batch = std::clamp<int64_t>(kCacheBytesPerBatch / bytes, 1, std::ssize(prompts));
+    const ResidentBlocks::Reservation room = transformer_->reserve(
+        static_cast<int64_t>(batch) * (bytes + transformer_->pass_bytes(length)));
     std::vector<Continuation> results(prompts.size(), {{}, {BySlot<int64_t>(plan.size())}});
     for (size_t first = 0; first < prompts.size(); first += batch) {
       const size_t size = std::min(batch, prompts.size() - first);
@@ -70,14 +76,11 @@ class TorchModel final : public LanguageModel {
     at::Tensor ids = at::stack(rows);
     std::vector<QuantizingCache::Sequence> sequences;
     for (Continuation& result : results) sequences.push_back({&plan, &result.log});
-    BySlot<QuantizingCache> caches;
-    for (const CacheSlot slot : shape().layers.indices())
-      caches.push_back({*transformer_, slot, sequences, ids.size(1) + count, *backend_});
+    QuantizedBatch batch(*transformer_, std::move(sequences), ids.size(1) + count, *backend_);
     for (int64_t step = 0, start = 0; step < count; ++step) {
-      const at::Tensor hidden = transformer_->embed(ids, start);
+      const auto [hidden, inputs] = transformer_->embed(ids, start);
       for (const LayerIndex index : shape().layer_indices()) {
-        const std::optional<CacheSlot> slot = shape().slot_of(index);
-        transformer_->block(index)->forward(hidden, start, slot ? &caches[*slot] : nullptr,
+        transformer_->block(index)->forward(hidden, inputs, batch.memory_of(index),
                                             [&] { progress.step("Generating", step, count); });
       }
       if (std::ranges::all_of(plan, &FittedLayer::is_exact))

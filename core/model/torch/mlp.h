@@ -1,44 +1,31 @@
 #pragma once
 
-#include <functional>
+#include <span>
 
 #include "core/model/torch/linear.h"
 
 namespace kvlens {
 
+/// In place.
+at::Tensor activate(at::Tensor x, Activation activation);
+
+/// down(activation(gate(x)) · up(x)), or down(activation(up(x))) without a gate.
 class Mlp {
  public:
   Mlp(const MlpWeights& weights, Activation activation, at::TensorOptions options);
 
   at::Tensor operator()(const at::Tensor& x) const;
+  /// Takes each entry of [MLPs, rows, inputs] through its own MLP. They have one shape.
+  static at::Tensor batched(std::span<const Mlp* const> mlps, const at::Tensor& x);
 
  private:
+  /// `project(part, x)` applies the linear layer that a pointer to a member names.
+  template <typename Project>
+  at::Tensor forward(const at::Tensor& x, Project project) const;
+
   MlpWeights::Gate gating_;
   Activation activation_;
   Linear gate_, up_, down_;
-};
-
-/// The routed experts of one layer. Each is loaded when a token first chooses it.
-class Experts {
- public:
-  /// Unless it `keeps` them, only one expert is in memory at a time.
-  Experts(const DecoderConfig& config, const LayerWeights& weights, at::TensorOptions options,
-          bool keeps);
-
-  /// Of [rows, hidden] states, in float32. `before_chunk` is called often enough to cancel from.
-  at::Tensor operator()(const at::Tensor& x, const std::function<void()>& before_chunk) const;
-
- private:
-  /// The top-k experts and their routing weights, each [rows, chosen].
-  std::pair<at::Tensor, at::Tensor> route(const at::Tensor& x) const;
-  Mlp expert(int64_t index) const;
-
-  const DecoderConfig& config_;
-  const LayerWeights& weights_;
-  at::TensorOptions options_;
-  Linear router_;
-  at::Tensor score_correction_bias_;
-  mutable std::vector<std::optional<Mlp>> kept_;  // empty if it keeps none
 };
 
 }  // namespace kvlens

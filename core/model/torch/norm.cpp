@@ -11,7 +11,7 @@ Norm::Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config
            at::TensorOptions options)
     : epsilon(config.epsilon) {
   if (!stored) return;
-  weight_ = config.family->architecture->norm == NormKind::zero_centred_rms
+  weight_ = config.norm == NormKind::zero_centred_rms
                 ? loaded_tensor(stored->weight, options.dtype(at::kFloat)).add(1)
                 : loaded_tensor(stored->weight, options);
   if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);
@@ -22,6 +22,10 @@ at::Tensor Norm::operator()(const at::Tensor& x) const {
   if (bias_.defined()) return at::layer_norm(x, {x.size(-1)}, weight_, bias_, epsilon);
   return at::rms_norm(x.to(weight_.scalar_type()), {x.size(-1)}, weight_, epsilon)
       .to(x.scalar_type());
+}
+
+at::Tensor rms_normalized(const at::Tensor& x, double epsilon) {
+  return at::rms_norm(x, {x.size(-1)}, std::nullopt, epsilon);
 }
 
 }  // namespace kvlens

@@ -21,4 +21,7 @@ class Norm {
   at::Tensor bias_;  // only LayerNorm has one
 };
 
+/// RMSNorm with no weight.
+at::Tensor rms_normalized(const at::Tensor& x, double epsilon);
+
 }  // namespace kvlens

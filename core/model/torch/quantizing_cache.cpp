@@ -30,6 +30,11 @@ at::Tensor through_codec(const FittedCodec& codec, const at::Tensor& exact, int 
                              : decoded;
 }
 
+/// Whether a token is read exact at first, and quantized later.
+bool is_delayed(const FittedLayer& plan, Side side) {
+  return plan.codecs[side] && (plan.keep[side].last > 0 || plan.keep[side].group > 1);
+}
+
 }  // namespace
 
 QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
@@ -43,13 +48,16 @@ QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
   for (const Side side : kSides) {
     cache_[side] = at::empty({std::ssize(sequences_), shape_.kv_heads, capacity, shape_.dim[side]},
                              transformer.options());
+    const auto delays = [&](const Sequence& one) { return is_delayed((*one.plan)[slot], side); };
+    if (!shape_.readers.empty() && std::ranges::any_of(sequences_, delays))
+      exact_[side] = at::empty(cache_[side].sizes(), transformer.options());
   }
 }
 
 Queries QuantizingCache::rounded(const Queries& queries) {
   Queries result = queries;
   for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
-    const FittedLayer& plan = (*sequences_[i].plan)[slot_];
+    const FittedLayer& plan = plan_of(i);
     if (!plan.queries) continue;
     if (result.vectors.is_same(queries.vectors))
       result.vectors = queries.vectors.clone(at::MemoryFormat::Contiguous);
@@ -60,29 +68,43 @@ Queries QuantizingCache::rounded(const Queries& queries) {
   return result;
 }
 
-DecodingCache QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange positions) {
-  const FittedLayer& plan = (*sequences_[sequence].plan)[slot_];
-  CacheLog& log = *sequences_[sequence].log;
+std::vector<BySide<DecodingCache>> QuantizingCache::as_read_at(TokenRange positions) const {
+  std::vector<BySide<DecodingCache>> all(sequences_.size());
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    if (plan_of(i).is_exact()) continue;
+    for (const Side side : kSides) {
+      const Keep keep = plan_of(i).keep[side];
+      DecodingCache& read = all[i][side] = {cache_[side][i], {}, {}, keep};
+      if (!is_delayed(plan_of(i), side)) continue;
+      read.changing = {std::max(keep.quantized(positions.begin + 1).end, keep.first),
+                       std::min(keep.quantized(length_).end, positions.end)};
+      if (read.changing.size() == 0) continue;
+      const auto [begin, end] = read.changing;
+      read.unquantized = exact_[side].defined() ? exact_[side][i].slice(1, begin, end)
+                                                : read.latest.slice(1, begin, end).clone();
+    }
+  }
+  return all;
+}
+
+void QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange positions) {
+  const FittedLayer& plan = plan_of(sequence);
   const Keep keep = plan.keep[side];
-  DecodingCache state{cache_[side][sequence], {}, {}, keep};
   // Whole groups are encoded, though `keep.first` may leave the start of one unused.
   const TokenRange due{keep.quantized(positions.begin).end, keep.quantized(positions.end).end};
   const TokenRange replaced{std::max(due.begin, keep.first), due.end};
   const std::optional<FittedCodec>& fitted = plan.codecs[side];
-  if (!fitted || replaced.size() == 0) return state;
+  if (!fitted || replaced.size() == 0) return;
 
   const auto tokens = [&](TokenRange range) {
-    return state.latest.slice(1, range.begin, range.end);
+    return cache_[side][sequence].slice(1, range.begin, range.end);
   };
-  if (keep.last > 0 || keep.group > 1) {
-    state.changing = {std::max(keep.quantized(positions.begin + 1).end, keep.first), due.end};
-    if (state.changing.size() > 0) state.unquantized = tokens(state.changing).clone();
-  }
   const FittedCodec codec = fitted->with_frequencies(rope_.frequencies).from(0, due.begin);
   const at::Tensor decoded =
       through_codec(codec, tokens(due), plan.paired_channels[side], backend_);
   const at::Tensor stored = tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
 
+  CacheLog& log = *sequences_[sequence].log;
   log.quantized_values[slot_] +=
       tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
   if (!log.overflow && !is_finite(stored)) {
@@ -90,27 +112,39 @@ DecodingCache QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRa
     log.overflow = {shape_.index, side, place[1].item<int64_t>(),
                     replaced.begin + place[0].item<int64_t>()};
   }
-  return state;
 }
 
 at::Tensor QuantizingCache::store_and_attend(const Queries& exact_queries,
                                              const BySide<at::Tensor>& new_kv) {
-  const Queries queries = rounded(exact_queries);
-  const TokenRange positions = queries.positions();
-  for (const Side side : kSides)
-    cache_[side].slice(2, positions.begin, positions.end).copy_(new_kv[side]);
+  const TokenRange positions = exact_queries.positions();
+  for (const Side side : kSides) {
+    for (const at::Tensor& copy : {cache_[side], exact_[side]}) {
+      if (copy.defined()) copy.slice(2, positions.begin, positions.end).copy_(new_kv[side]);
+    }
+  }
+  length_ = positions.end;
+  const std::vector<BySide<DecodingCache>> read = as_read_at(positions);
+  for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
+    for (const Side side : kSides) quantize_due(i, side, positions);
+  }
+  return attend_over(rounded(exact_queries), read);
+}
 
+at::Tensor QuantizingCache::attend_as_reader(const Queries& exact_queries, LayerIndex /*reader*/) {
+  return attend_over(rounded(exact_queries), as_read_at(exact_queries.positions()));
+}
+
+at::Tensor QuantizingCache::attend_over(const Queries& queries,
+                                        std::span<const BySide<DecodingCache>> read) const {
+  const TokenRange positions = queries.positions();
   // Where all queries read the same cache in plain arithmetic, LibTorch's own kernel serves.
   std::vector<std::pair<int64_t, at::Tensor>> decoded_stepwise;
   for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
-    const FittedLayer& plan = (*sequences_[i].plan)[slot_];
-    if (plan.is_exact()) continue;
-    const BySide<DecodingCache> sides{quantize_due(i, Side::key, positions),
-                                      quantize_due(i, Side::value, positions)};
-    if (sides.key.changing.size() > 0 || sides.value.changing.size() > 0 ||
+    const FittedLayer& plan = plan_of(i);
+    if (read[i].key.changing.size() > 0 || read[i].value.changing.size() > 0 ||
         plan.arithmetic.is_lossy() || plan.is_null_trial) {
-      decoded_stepwise.emplace_back(i,
-                                    attend_as_decoding(queries, i, sides, shape_, plan.arithmetic));
+      decoded_stepwise.emplace_back(
+          i, attend_as_decoding(queries, i, read[i], shape_, plan.arithmetic));
     }
   }
   at::Tensor output = decoded_stepwise.size() < sequences_.size()

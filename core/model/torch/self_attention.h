@@ -1,8 +1,9 @@
 #pragma once
 
+#include <memory>
+
 #include "core/model/torch/attention.h"
-#include "core/model/torch/linear.h"
-#include "core/model/torch/norm.h"
+#include "core/model/torch/operations.h"
 
 namespace kvlens {
 
@@ -16,31 +17,34 @@ class KvCache {
   /// Takes the [batch, heads, tokens, dim] tensors of the new tokens, after RoPE, and returns the
   /// attention output of their queries.
   virtual at::Tensor store_and_attend(const Queries& queries, const BySide<at::Tensor>& new_kv) = 0;
+  /// The same for a later layer that shares the cache. The owner has stored these positions, and
+  /// perhaps later ones.
+  virtual at::Tensor attend_as_reader(const Queries& queries, LayerIndex reader) = 0;
 };
 
 /// A layer's projections into the cache and out of attention.
 class SelfAttention {
  public:
-  SelfAttention(const DecoderConfig& config, const LayerShape& shape, const LayerWeights& weights,
-                at::TensorOptions options);
+  virtual ~SelfAttention() = default;
 
   /// Of the [batch, tokens, hidden] states at positions from `start` on.
-  at::Tensor operator()(const at::Tensor& x, int64_t start, KvCache& cache) const;
-
- private:
-  class RotaryEmbedding;
-  at::Tensor multi_head_attention(const at::Tensor& x, const RotaryEmbedding& rope, int64_t start,
-                                  KvCache& cache) const;
-  at::Tensor latent_attention(const at::Tensor& x, const RotaryEmbedding& rope, int64_t start,
-                              KvCache& cache) const;
-
-  const LayerShape& shape_;
-  const RopeScheme& rope_;
-  at::Tensor frequencies_, frequencies_when_long_, sinks_;
-  std::vector<Linear> qkv_;
-  Linear q_a_proj_, q_b_proj_, kv_a_proj_, kv_b_proj_;  // of MLA
-  Norm query_norm_, key_norm_;
-  Linear output_;
+  virtual at::Tensor operator()(const at::Tensor& x, int64_t start, KvCache& cache) const = 0;
 };
+
+/// Of the layer `index`, which owns the cache `shape` or reads it.
+std::unique_ptr<SelfAttention> make_multi_head_attention(const DecoderConfig& config,
+                                                         LayerIndex index, const LayerShape& shape,
+                                                         const SelfAttentionWeights& weights,
+                                                         at::TensorOptions options);
+std::unique_ptr<SelfAttention> make_latent_attention(const DecoderConfig& config,
+                                                     const LayerShape& shape,
+                                                     const SelfAttentionWeights& weights,
+                                                     at::TensorOptions options);
+
+/// [batch, tokens, heads × dim] as [batch, heads, tokens, dim].
+inline at::Tensor split_heads(const at::Tensor& x, int64_t dim) {
+  return x.unflatten(2, {-1, dim}).transpose(1, 2);
+}
+inline at::Tensor merge_heads(const at::Tensor& x) { return x.transpose(1, 2).flatten(2); }
 
 }  // namespace kvlens

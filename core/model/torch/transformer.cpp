@@ -1,17 +1,39 @@
 #include "core/model/torch/transformer.h"
 
-#include <ATen/ops/scalar_tensor.h>
-
-#include <cmath>
+#include <algorithm>
 
 namespace kvlens {
+namespace {
 
-Transformer::Transformer(const ModelFiles& files, Device device, int64_t budget_bytes)
+/// On a GPU: tiles of scores or blocks of logits, and weights while they are expanded or batched.
+constexpr int64_t kGpuScratchBytes = int64_t{3} << 29;
+
+/// What is not a block, and does not grow with the text.
+int64_t fixed_bytes(const ModelFiles& files, at::TensorOptions options) {
+  const DecoderConfig& config = files.config;
+  const MoeConfig& moe = config.moe;
+  const int64_t widest_mlp =
+      std::max({*std::ranges::max_element(config.mlp_widths), moe.shared_width, moe.expert_width});
+  // The activations of a chunk.
+  int64_t bytes = rows_per_pass(options.device()) *
+                  (3 * widest_mlp + (8 + moe.top_k) * config.hidden) * size_of(files.dtype);
+  if (options.device().is_cuda()) bytes += kGpuScratchBytes;
+  if (const auto& head = files.checkpoint.head) bytes += device_bytes(head->output, options);
+  if (const auto& embedding = files.checkpoint.layer_embedding)
+    bytes += device_bytes(embedding->projection, options);
+  return bytes;
+}
+
+}  // namespace
+
+Transformer::Transformer(const ModelFiles& files, Device device, int64_t memory_bytes)
     : files_(files),
       options_(options_for(files.dtype, device)),
-      budget_bytes_(budget_bytes),
-      streamed_block_bytes_(budget_bytes / 3),
-      resident_(shape().layer_count) {}
+      blocks_(files, options_, memory_bytes - fixed_bytes(files, options_)) {}
+
+int64_t Transformer::hidden_bytes(int64_t tokens) const {
+  return tokens * files_.config.hidden * size_of(files_.dtype);
+}
 
 int64_t Transformer::cache_bytes(int64_t tokens) const {
   int64_t values = 0;
@@ -20,32 +42,30 @@ int64_t Transformer::cache_bytes(int64_t tokens) const {
   return values * size_of(files_.dtype);
 }
 
-at::Tensor Transformer::embed(const at::Tensor& ids, int64_t start) const {
-  const auto checked = [&](const at::Tensor& rows, const StoredTensor& table) {
-    check_finite(rows, table);
-    return rows.to(options_);
-  };
-  at::Tensor hidden = embedded_rows(files_.checkpoint.token_embedding, ids, options_);
-  if (files_.config.family->architecture->is_gemma)
-    hidden.mul_(at::scalar_tensor(std::sqrt(files_.config.hidden), options_));
-  if (const auto& positions = files_.checkpoint.position_embedding) {
-    hidden.add_(checked(mapped_tensor(*positions).narrow(0, start, ids.size(1)), *positions));
-  }
-  return hidden;
+int64_t Transformer::pass_bytes(int64_t tokens) const {
+  const DecoderConfig& config = files_.config;
+  // The states; experts' normed inputs, and their sum in float32; a few copies of a layer's cache.
+  return (config.moe.experts > 0 ? 6 : 1) * hidden_bytes(tokens) +
+         4 * cache_bytes(tokens) / std::ssize(shape().layers) +
+         tokens * shape().layer_count * config.layer_input_width * size_of(files_.dtype);
 }
 
-std::shared_ptr<const DecoderBlock> Transformer::block(LayerIndex index) {
-  if (resident_[index]) return resident_[index];
-  const LayerWeights& weights = files_.checkpoint.layers[index];
-  const int64_t bytes = weights.parameters * size_of(files_.dtype);
-  auto block =
-      std::make_shared<const DecoderBlock>(files_.config, index, weights, options_,
-                                           bytes <= std::max(budget_bytes_, streamed_block_bytes_));
-  if (bytes <= budget_bytes_) {
-    budget_bytes_ -= bytes;
-    resident_[index] = block;
+EmbeddedTokens Transformer::embed(const at::Tensor& ids, int64_t start) {
+  const Checkpoint& checkpoint = files_.checkpoint;
+  EmbeddedTokens tokens{embedded_rows(checkpoint.token_embedding, ids, options_), {start}};
+  if (files_.config.family->architecture->is_gemma)
+    scale_embeddings(tokens.hidden, files_.config.hidden);
+  if (const auto& positions = checkpoint.position_embedding) {
+    const at::Tensor rows = mapped_tensor(*positions).narrow(0, start, ids.size(1));
+    check_finite(rows, *positions);
+    tokens.hidden.add_(rows.to(options_));
   }
-  return block;
+  if (checkpoint.layer_embedding) {
+    if (!layer_embedding_)
+      layer_embedding_.emplace(files_.config, *checkpoint.layer_embedding, options_);
+    tokens.inputs.by_layer = (*layer_embedding_)(ids, tokens.hidden);
+  }
+  return tokens;
 }
 
 at::Tensor Transformer::logits(const at::Tensor& hidden) {

@@ -5,36 +5,50 @@
 
 #include "core/model/capture/capture.h"
 #include "core/model/forward/model_request.h"
-#include "core/model/torch/decoder_block.h"
-#include "core/model/torch/norm.h"
+#include "core/model/torch/layer_embedding.h"
+#include "core/model/torch/resident_blocks.h"
 
 namespace kvlens {
+
+struct EmbeddedTokens {
+  at::Tensor hidden;  ///< [batch, tokens, hidden]
+  TokenInputs inputs;
+};
 
 /// A model's parts on a device, each loaded when it is first asked for.
 class Transformer {
  public:
-  /// The first blocks stay loaded, as many as fit in `budget_bytes`. `files` must outlive it.
-  Transformer(const ModelFiles& files, Device device, int64_t budget_bytes);
+  /// Blocks stay loaded as far as the whole model and its passes then fit in `memory_bytes`.
+  /// `files` must outlive it.
+  Transformer(const ModelFiles& files, Device device, int64_t memory_bytes);
 
   const ModelFiles& files() const { return files_; }
   const ModelShape& shape() const { return files_.config.shape; }
   at::TensorOptions options() const { return options_; }
 
-  /// Of all layers' unquantized keys and values, for one sequence.
+  // For one sequence of so many tokens.
+  /// Of its states between two blocks.
+  int64_t hidden_bytes(int64_t tokens) const;
+  /// Of all layers' unquantized keys and values.
   int64_t cache_bytes(int64_t tokens) const;
+  /// Of all that it takes to pass through one block, beside the work on a chunk.
+  int64_t pass_bytes(int64_t tokens) const;
 
-  /// The [batch, tokens, hidden] states of [batch, tokens] ids on the host, from position `start`.
-  at::Tensor embed(const at::Tensor& ids, int64_t start) const;
-  std::shared_ptr<const DecoderBlock> block(LayerIndex index);
+  [[nodiscard]] ResidentBlocks::Reservation reserve(int64_t bytes) {
+    return blocks_.reserve(bytes);
+  }
+
+  /// Of [batch, tokens] ids on the host, from position `start`.
+  EmbeddedTokens embed(const at::Tensor& ids, int64_t start);
+  std::shared_ptr<const DecoderBlock> block(LayerIndex index) { return blocks_[index]; }
   /// Of [rows, hidden] states after the last block, in float32.
   at::Tensor logits(const at::Tensor& hidden);
 
  private:
   const ModelFiles& files_;
   at::TensorOptions options_;
-  int64_t budget_bytes_;
-  int64_t streamed_block_bytes_;  // a streamed block up to this size keeps its experts loaded
-  ByLayer<std::shared_ptr<const DecoderBlock>> resident_;
+  ResidentBlocks blocks_;
+  std::optional<LayerEmbedding> layer_embedding_;
   Norm final_norm_;
   Linear output_;
 };

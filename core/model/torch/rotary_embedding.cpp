@@ -1,0 +1,59 @@
+#include "core/model/torch/rotary_embedding.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/tensor.h>
+
+namespace kvlens {
+
+RopeAngles::RopeAngles(const RopeScheme& rope, const at::Tensor& frequencies, TokenRange positions,
+                       at::ScalarType type)
+    : rope_(rope) {
+  if (rope.usual.pairs() == 0) return;
+  const at::Tensor radians =
+      at::arange(positions.begin, positions.end, frequencies.options()).outer(frequencies);
+  const auto table = [&](const at::Tensor& waves) {
+    return (rope.gain == 1 ? waves : waves.mul_(rope.gain)).to(type);
+  };
+  cos_ = table(radians.cos());
+  sin_ = table(radians.sin());
+}
+
+at::Tensor RopeAngles::apply_rope(const at::Tensor& x) const {
+  const int64_t pairs = rope_.usual.pairs();
+  if (pairs == 0) return x;
+  const auto halves = [=](const at::Tensor& vectors, bool adjacent) {
+    const at::Tensor paired = vectors.narrow(-1, 0, 2 * pairs);
+    return adjacent ? paired.unflatten(-1, {-1, 2}).unbind(-1) : paired.chunk(2, -1);
+  };
+  at::Tensor rotated = 2 * pairs < x.size(-1) ? x.clone(at::MemoryFormat::Contiguous)
+                                              : at::empty(x.sizes(), x.options());
+  const std::vector<at::Tensor> from = halves(x, rope_.projects_adjacent_pairs);
+  std::vector<at::Tensor> to = halves(rotated, rope_.usual.adjacent_pairs);
+  at::mul_out(to[0], from[0], cos_).addcmul_(from[1], sin_, -1);
+  at::mul_out(to[1], from[1], cos_).addcmul_(from[0], sin_);
+  return rotated;
+}
+
+RotaryEmbedding::RotaryEmbedding(const RopeScheme& rope, at::TensorOptions options)
+    : rope_(rope),
+      type_(options.dtype().toScalarType()),
+      frequencies_(at::tensor(rope.usual.frequencies, options.dtype(at::kFloat))),
+      frequencies_when_long_(at::tensor(rope.when_long.frequencies, options.dtype(at::kFloat))) {}
+
+RopeAngles RotaryEmbedding::angles(TokenRange positions, int64_t length) const {
+  return {rope_, length > rope_.long_after ? frequencies_when_long_ : frequencies_, positions,
+          type_};
+}
+
+at::Tensor RotaryEmbedding::grown(const at::Tensor& queries, TokenRange positions) const {
+  const auto [rate, period, offset] = rope_.query_growth;
+  if (rate == 0 || static_cast<double>(positions.end + offset) <= period) return queries;
+  const at::Tensor periods =
+      at::arange(positions.begin + offset, positions.end + offset, frequencies_.options())
+          .floor_divide_(period);
+  return queries.mul_(periods.log1p_().mul_(rate).add_(1).unsqueeze(1));
+}
+
+}  // namespace kvlens
