@@ -41,13 +41,6 @@ std::string ModelShape::uncached_layer_text(LayerIndex index) const {
   return mixer == Mixer::none ? "a layer with only an MLP, which has no KV cache" : "";
 }
 
-std::string assumption_text(std::string_view model_type) {
-  return fmt::format(
-      "KV Lens does not know the model type '{}'. Its config holds only the keys of plain "
-      "attention, so the sizes assume that.",
-      model_type);
-}
-
 std::string heads_text(const LayerShape& layer) {
   if (layer.mla) {
     return fmt::format("{} query heads, a latent of size {} and a RoPE key of size {}", layer.heads,

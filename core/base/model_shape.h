@@ -143,7 +143,9 @@ enum class Mixer {
 };
 
 /// Shown with the sizes of a model that `is_assumed`.
-std::string assumption_text(std::string_view model_type);
+constexpr std::string_view kAssumedSizes =
+    "These sizes are assumed. KV Lens does not know this model's type, and reads its config by "
+    "the usual meaning of its keys.";
 
 /// All that a preset needs to know of a model.
 struct ModelShape {

@@ -10,6 +10,7 @@
 #include "core/model/config/layer_shape.h"
 #include "core/model/config/non_cache_memory.h"
 #include "core/model/config/rope.h"
+#include "core/model/config/sized_recurrence.h"
 #include "core/runtime/codec/codec.h"
 
 namespace kvlens {
@@ -25,6 +26,7 @@ void refuse_other_layouts(const TextConfig& config) {
                       pattern == LayerPattern::all_slide_if_used ||
                       pattern == LayerPattern::later_ones_slide ||
                       pattern == LayerPattern::listed_slide || pattern == LayerPattern::listed;
+  if (config.family->model_type.empty()) return;  // all of its keys have been checked
   for (const auto& [key, is_understood] :
        {std::pair{"add_cross_attention", false},
         {"cross_attention_layers", false},
@@ -74,6 +76,7 @@ void add_layers(const TextConfig& config, ModelShape& shape) {
   if (shape.layers.empty()) config.file.fail("no layer of this model has a KV cache");
   shape.uncached_layers = shape.layer_count - static_cast<int>(shape.layers.size());
   shape.is_hybrid = !shape.recurrent_layers.empty();
+  if (shape.is_hybrid) shape.recurrence = sized_recurrence(config).name;
 }
 
 }  // namespace

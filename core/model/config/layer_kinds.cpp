@@ -72,8 +72,10 @@ LayerKind implied_kind(const TextConfig& config, int layer) {
   const bool is_used = config["use_sliding_window"].flag(false);
   switch (config.family->layer_pattern) {
     case LayerPattern::one_part_each:
-    case LayerPattern::listed:
     case LayerPattern::none: return LayerKind::full;
+    case LayerPattern::listed:
+      if (is_used) config["layer_types"].fail("missing; it tells which layers slide");
+      return LayerKind::full;
     case LayerPattern::listed_slide:
     case LayerPattern::all_slide: return sliding_if(true);
     case LayerPattern::all_slide_if_used: return sliding_if(is_used);

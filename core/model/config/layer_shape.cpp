@@ -92,9 +92,7 @@ void set_heads(const TextConfig& config, LayerShape& layer) {
     if (layer.heads % size != 0) group.fail("this does not evenly divide the query heads");
     layer.kv_heads = layer.heads / size;
   } else {
-    const bool has_groups =
-        family.heads == Heads::more_queries_if_sliding && config["num_attention_groups"].is_set();
-    set_kv_heads(config[has_groups ? "num_attention_groups" : "num_key_value_heads"], layer);
+    set_kv_heads(config["num_key_value_heads"], layer);
   }
   const int dim = head_size(config["head_dim"], static_cast<int>(config.hidden() / layer.heads));
   if (dim < 1 || dim > kMaxHeadDim) {

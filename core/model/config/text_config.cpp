@@ -3,16 +3,29 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/model_shape.h"
 #include "core/base/text.h"
+#include "core/model/config/plain_attention.h"
+#include "core/model/families/llama_architecture.h"
 
 namespace kvlens {
 namespace {
 
+constexpr Wrapper kAssumedWrapper{};
+constexpr Family kAssumedFamily{.model_type = "",
+                                .architecture = &kLlama,
+                                .defaults = "{}",
+                                .layer_pattern = LayerPattern::listed,
+                                .runs = false};
+
 const Wrapper* wrapper_of(const Json& file) {
   const auto found = std::ranges::find(wrappers(), file["model_type"].text(), &Wrapper::model_type);
-  return found == wrappers().end() ? nullptr : &*found;
+  if (found != wrappers().end()) return &*found;
+  const bool is_family =
+      std::ranges::count(families(), file["model_type"].text(), &Family::model_type) > 0;
+  return !is_family && file["text_config"].is_object() ? &kAssumedWrapper : nullptr;
 }
 
 /// Qwen2-VL's older configs have no `text_config`, and hold its settings themselves.
@@ -20,19 +33,37 @@ Json text_part(const Json& file, const Wrapper* wrapper) {
   return wrapper != nullptr && file["text_config"].is_set() ? file["text_config"] : file;
 }
 
-const Family& family_of(const Json& file, const Wrapper* wrapper) {
-  const Json setting = text_part(file, wrapper)["model_type"];
-  std::string type = setting.text(file["model_type"].text());
-  if (wrapper != nullptr && type == wrapper->model_type) type = wrapper->text_type;
-  std::vector<std::string> known;
+/// The types that run, or those that are only sized. A "_text" type goes by its model's name.
+std::string listed_types(bool runs) {
+  std::set<std::string> types;
   for (const Family& family : families()) {
-    if (family.model_type == type) return family;
-    if (family.runs && !family.has_position_axes) known.emplace_back(family.model_type);
+    if (family.runs == runs) types.insert(replace_all(family.model_type, "_text", ""));
   }
+  return joined(std::vector(types.begin(), types.end()));
+}
+
+[[noreturn]] void refuse_type(const Json& setting, std::string_view cause) {
   setting.fail(fmt::format(
-      "'{}' is not supported; the supported types are {}. For this model, {}. All commands except "
-      "evaluate, needle and tune accept that capture in place of the model",
-      type, joined(known), kCaptureScriptAdvice));
+      "'{}' is not supported, and its cache cannot be assumed to be that of plain attention: {}. "
+      "For this model, {}. Every command but evaluate, needle, tune and study accepts that "
+      "capture in place of the model, and estimate sizes its cache.\n"
+      "Types that KV Lens runs: {}.\nTypes that it only sizes: {}",
+      setting.text(), cause, kCaptureScriptAdvice, listed_types(true), listed_types(false)));
+}
+
+const Family& family_of(const Json& file, const Wrapper* wrapper) {
+  const Json text = text_part(file, wrapper);
+  std::string type = text["model_type"].text(file["model_type"].text());
+  if (wrapper == &kAssumedWrapper) {
+    if (const auto cause = why_not_plain_wrapper(file)) refuse_type(file["model_type"], *cause);
+  } else if (wrapper != nullptr && type == wrapper->model_type) {
+    type = wrapper->text_type;
+  }
+  const auto found = std::ranges::find(families(), type, &Family::model_type);
+  if (found != families().end()) return *found;
+  if (const auto cause = why_not_plain_attention(text, file["text_config"].is_set()))
+    refuse_type((text["model_type"].is_set() ? text : file)["model_type"], *cause);
+  return kAssumedFamily;
 }
 
 }  // namespace
@@ -52,6 +83,17 @@ TextConfig::TextConfig(const Json& file)
   if (family->layer_pattern != LayerPattern::one_part_each) file[keys.layers].integer(1, kMaxWidth);
 }
 
+Json TextConfig::operator[](const std::string& key) const {
+  for (const auto& [usual, own] : family->aliases) {
+    if (usual == key && settings[own].is_set()) return settings[own];
+  }
+  return settings[key];
+}
+
+bool TextConfig::is_assumed() const {
+  return family == &kAssumedFamily || wrapper == &kAssumedWrapper;
+}
+
 Json TextConfig::layer_parts() const {
   for (const char* key : {"layers_block_type", "layer_types"}) {
     if (settings[key].is_set()) return settings[key];
@@ -60,15 +102,17 @@ Json TextConfig::layer_parts() const {
 }
 
 std::string TextConfig::model_type() const {
-  return is_assumed() ? settings["model_type"].text(file["model_type"].text())
-                      : std::string(family->model_type);
+  return family == &kAssumedFamily ? settings["model_type"].text(file["model_type"].text())
+                                   : std::string(family->model_type);
 }
 
 void TextConfig::check_runs() const {
-  if (family->runs) return;
-  file["model_type"].fail(fmt::format(
-      "KV Lens can estimate memory and export configs for '{}' models, but cannot run them; {}",
-      model_type(), kCaptureScriptAdvice));
+  if (family->runs && !is_assumed()) return;
+  const Json type = file["model_type"];
+  type.fail(fmt::format(
+      "KV Lens cannot run '{}' models. estimate, resolve and export work from this config. To "
+      "analyze its errors, {}.\nTypes that KV Lens runs: {}",
+      type.text(), kCaptureScriptAdvice, listed_types(true)));
 }
 
 int TextConfig::layer_count() const {
@@ -92,7 +136,7 @@ int64_t TextConfig::hidden() const {
 }
 
 int64_t TextConfig::intermediate() const {
-  return settings[architecture().keys.intermediate].integer(1, kMaxWidth, 4 * hidden());
+  return (*this)[architecture().keys.intermediate].integer(1, kMaxWidth, 4 * hidden());
 }
 
 int64_t TextConfig::vocabulary() const { return settings["vocab_size"].integer(1, kMaxWidth); }

@@ -19,7 +19,7 @@ struct TextConfig {
   /// Throws `InputError` for a model of no known family, unless it reads as plain attention.
   explicit TextConfig(const Json& file);
 
-  Json operator[](const std::string& key) const { return settings[key]; }
+  Json operator[](const std::string& key) const;
   const Architecture& architecture() const { return *family->architecture; }
   /// What transformers calls the text model.
   const char* root() const {
@@ -33,8 +33,8 @@ struct TextConfig {
   int64_t intermediate() const;
   int64_t vocabulary() const;
   bool ties_embeddings() const;
-  /// Whether its type is unknown, and `family` describes plain attention.
-  bool is_assumed() const { return family->model_type.empty(); }
+  /// Whether its type is unknown, so that `family` describes plain attention, or its wrapper's is.
+  bool is_assumed() const;
   /// Its family's, or else as the config names it.
   std::string model_type() const;
   /// Throws `InputError`, which says what does work, if the model can only be sized.

@@ -12,7 +12,7 @@ std::vector<Item> of_all_lineages(std::span<const Item> Lineage::*part) {
   std::vector<Item> all;
   for (const Lineage& lineage :
        {llama_lineage(), mistral_lineage(), qwen_lineage(), deepseek_lineage(), gemma_lineage(),
-        gpt_lineage(), nemotron_lineage(), Lineage{sized_families()}}) {
+        gpt_lineage(), nemotron_lineage(), sized_lineage()}) {
     all.insert(all.end(), (lineage.*part).begin(), (lineage.*part).end());
   }
   return all;

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "core/model/families/cache_layout.h"
 
@@ -140,14 +141,14 @@ struct Family {
   bool shares_caches = false;
   /// Each layer gets an embedding of its own, of `hidden_size_per_layer_input` channels.
   bool has_layer_inputs = false;
+  /// Each usual key, and the key of its own that stands for it where that is set.
+  std::span<const std::pair<std::string_view, const char*>> aliases{};
   /// The module that its checkpoints ship in `auto_map`, which does what transformers does.
   std::string_view own_code{};
   bool runs = true;  ///< if not, only its cache and its size are known
 };
 
 std::span<const Family> families();
-/// Those among them of which only the cache and the size are known.
-std::span<const Family> sized_families();
 
 /// A multimodal model that passes text through the family in its `text_config` unchanged.
 struct Wrapper {

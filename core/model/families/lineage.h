@@ -17,6 +17,8 @@ Lineage deepseek_lineage();
 Lineage gemma_lineage();
 Lineage gpt_lineage();
 Lineage nemotron_lineage();
+/// Those of which only the cache and the size are known.
+Lineage sized_lineage();
 
 constexpr Family renamed(Family family, std::string_view model_type) {
   family.model_type = model_type;
