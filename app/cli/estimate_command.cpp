@@ -61,7 +61,7 @@ ordered_json estimate_json(const Estimate& estimate, const std::vector<std::stri
           {"bits_per_value", cache.bits_per_value()},
           {"cache_bytes", cache.bytes},
           {"cache_bytes_per_gpu", own_cache},
-          {"state_bytes", (estimate.batch_bytes(deployment.context) - own_cache) * deployment.gpus},
+          {"state_bytes", cache.state_bytes},
           {"fit", fit},
           {"attention_seconds", figure_json(times.attention)},
           {"decode_step_seconds", figure_json(times.decode_step)},
@@ -109,12 +109,14 @@ void estimate(const Options& options) {
     return print_tables(
         estimate_tables(estimates, deployment, shape.name, labels_of(presets, shape)));
   print_json({{"model", shape.name},
+              {"gguf", shape.gguf.empty() ? ordered_json() : ordered_json(shape.gguf)},
               {"target", common_target(estimates)},
               {"gpu", deployment.gpu.title},
               {"tensor_parallel", deployment.gpus},
               {"context", deployment.context},
               {"batch", deployment.batch},
               {"estimated", true},
+              {"assumed", shape.is_assumed},
               {"results", results}});
 }
 

@@ -22,7 +22,9 @@ ModelShape with_draft_layers(ModelShape shape) {
   const int count = shape.non_cache.value_or(NonCacheMemory()).draft_layers;
   if (count == 0)
     throw InputError("{}: its config has no multi-token prediction layers", shape.name);
-  const LayerShape last = shape.layers.back();
+  LayerShape last = shape.layers.back();
+  last.readers.clear();
+  if (last.sparse && last.sparse->compress_ratio > 0) last.sparse.reset();  // it has only a window
   for (int index = shape.layer_count; index < shape.layer_count + count; ++index) {
     LayerShape& draft = shape.layers.emplace_back(last);
     draft.index = LayerIndex{index};
@@ -41,13 +43,13 @@ void split_heads(Plan& plan, int gpus, const std::string& model) {
     layer.shape.heads /= gpus;
     layer.shape.kv_heads = std::max(layer.shape.kv_heads / gpus, 1);
   }
-  plan.state_bytes = ceil_div<int64_t>(plan.state_bytes, gpus);
+  for (int64_t* size : {&plan.state_bytes, &plan.state.convolution, &plan.state.matrix})
+    *size = ceil_div<int64_t>(*size, gpus);
 }
 
-/// llama.cpp, and what is built on it, gives each GPU whole layers unless it is told otherwise.
 bool deals_layers(const Engine* engine, const EngineFlags& flags = {}) {
   const auto mode = flags.find("split-mode");
-  return engine != nullptr && engine->memory == kLlamaCpp.memory &&
+  return engine != nullptr && engine->memory != nullptr && engine->memory->deals_layers &&
          (mode == flags.end() || mode->second != "tensor");
 }
 
@@ -55,11 +57,25 @@ bool deals_layers(const Engine* engine, const EngineFlags& flags = {}) {
 std::vector<Plan> stages_of(const Plan& plan, int gpus) {
   Plan empty = plan;
   empty.layers = {};
+  empty.recurrent_layers = {};
   std::vector stages(static_cast<size_t>(gpus), empty);
   const int count = std::max(plan.layer_count, to_int(plan.layers.back().shape.index) + 1) + 1;
+  const auto gpu_of = [&](LayerIndex layer) { return to_int(layer) * gpus / count; };
   for (const LayerPlan& layer : plan.layers)
-    stages[static_cast<size_t>(to_int(layer.shape.index) * gpus / count)].layers.push_back(layer);
+    stages[gpu_of(layer.shape.index)].layers.push_back(layer);
   std::erase_if(stages, [](const Plan& stage) { return stage.layers.empty(); });
+  // The states of a GPU that has no KV cache count with the next one's.
+  for (const LayerIndex layer : plan.recurrent_layers) {
+    std::find_if(stages.begin(), stages.end() - 1, [&](const Plan& stage) {
+      return gpu_of(stage.layers.front().shape.index) >= gpu_of(layer);
+    })->recurrent_layers.push_back(layer);
+  }
+  for (Plan& stage : stages) {
+    stage.state_bytes = plan.recurrent_layers.empty()
+                            ? ceil_div(plan.state_bytes, std::ssize(stages))
+                            : plan.state_bytes / std::ssize(plan.recurrent_layers) *
+                                  std::ssize(stage.recurrent_layers);
+  }
   return stages;
 }
 
@@ -85,6 +101,13 @@ std::optional<DenseWeights> dense_weights_of(const NonCacheMemory& non_cache,
   const bool are_quantized = deployment.weight_bytes.value_or(implied) < implied / 4 * 3;
   return are_quantized ? std::nullopt : non_cache.dense;
 }
+
+bool any_layer(const Plan& plan, bool (*test)(const LayerShape&)) {
+  return std::ranges::any_of(plan.layers,
+                             [=](const LayerPlan& layer) { return test(layer.shape); });
+}
+
+bool is_sparse(const LayerShape& layer) { return layer.sparse.has_value(); }
 
 int64_t saturated_product(int64_t bytes, int count) {
   return std::min(bytes, kMostCacheBytes / 2 / count) * count;
@@ -119,10 +142,11 @@ Estimate::Estimate(const Preset& preset, const ModelShape& shape, Deployment dep
     copies_ = gpus;
   }
   const NonCacheMemory non_cache = shape.non_cache.value_or(NonCacheMemory());
-  state_bytes_ = ceil_div<int64_t>(non_cache.state_bytes, gpus);
   if (!weight_bytes_ && non_cache.weight_bytes) {
     weight_bytes_ =
         *non_cache.weight_bytes + (deployment_.drafts ? non_cache.draft_weight_bytes : 0);
+    if (engine != nullptr && engine->memory != nullptr && engine->memory->keeps_embeddings_on_host)
+      *weight_bytes_ -= std::min(non_cache.host_weight_bytes, *weight_bytes_);
     weights_are_estimated_ = !non_cache.is_read || deployment_.drafts;
   }
   dense_weights_ = dense_weights_of(non_cache, deployment_);
@@ -133,7 +157,7 @@ Allocation Estimate::cache(int64_t tokens, int sequences) const {
   Allocation largest;
   for (const CacheAllocator& allocate : allocators_) {
     const Allocation own = allocate(tokens, sequences);
-    if (own.bytes >= largest.bytes) largest = own;
+    if (own.bytes + own.state_bytes >= largest.bytes + largest.state_bytes) largest = own;
   }
   return largest;
 }
@@ -147,6 +171,7 @@ Allocation Estimate::total_cache() const {
     const Allocation own = allocate(deployment_.context, deployment_.batch);
     add(total.bytes, own.bytes);
     add(total.unquantized_bytes, own.unquantized_bytes);
+    add(total.state_bytes, own.state_bytes);
     total.is_engines = own.is_engines;
   }
   return total;
@@ -154,14 +179,15 @@ Allocation Estimate::total_cache() const {
 
 int64_t Estimate::bytes_of(int64_t tokens, int sequences) const {
   if (sequences == 0) return 0;
-  return cache(tokens, sequences).bytes + saturated_product(state_bytes_, sequences);
+  const Allocation size = cache(tokens, sequences);
+  return size.bytes + size.state_bytes;
 }
 
 int64_t Estimate::needed_bytes(int64_t tokens, int sequences) const {
   if (sequences == 0) return 0;
   int64_t needed = bytes_of(tokens, sequences);
   for (const CacheAllocator& allocator : allocators_)
-    needed = std::max(needed, allocator.to_start(tokens) + state_bytes_);
+    needed = std::max(needed, allocator.to_start(tokens));
   return needed;
 }
 
@@ -203,6 +229,7 @@ std::optional<Capacity> Estimate::capacity() const {
 
 std::vector<std::string> Estimate::warnings() const {
   std::vector<std::string> all;
+  if (shard_.is_assumed) all.emplace_back(kAssumedSizes);
   if (deployment_.context > model_context_) {
     all.push_back(
         fmt::format("The model's maximum context is {} tokens, less than the {} asked for.",
@@ -222,6 +249,10 @@ std::vector<std::string> Estimate::warnings() const {
                               deployment_.gpus, deployment_.gpu.title));
   }
   return all;
+}
+
+bool Estimate::times_own_kernels() const {
+  return shard_.target.empty() && deployment_.gpu.has_rates() && !any_layer(shard_, is_sparse);
 }
 
 double Estimate::attention_seconds(const EngineSpeed& speed, int64_t tokens) const {
@@ -268,10 +299,16 @@ BySlot<double> Estimate::attention_by_layer() const {
 std::vector<std::string> Estimate::speed_notes() const {
   const Engine* engine = engine_of(shard_);
   if (engine == nullptr) {
-    return {times_own_kernels()
-                ? "Times are estimated from the GPU's profile for KV Lens's own kernels, which no "
-                  "engine runs."
-                : "Only this GPU's memory is known, so there are no times."};
+    if (any_layer(shard_, is_sparse))
+      return {"KV Lens has no kernels for sparse attention, so there are no times."};
+    if (!times_own_kernels()) return {"Only this GPU's memory is known, so there are no times."};
+    std::vector<std::string> notes{
+        "Times are estimated from the GPU's profile for KV Lens's own kernels, which no engine "
+        "runs."};
+    if (shard_.is_hybrid) notes.emplace_back("They leave out the recurrent layers.");
+    if (any_layer(shard_, [](const LayerShape& layer) { return layer.attention.is_chunked; }))
+      notes.emplace_back("A chunked layer is timed at the end of its chunk, where it is slowest.");
+    return notes;
   }
   std::vector<std::string> notes = speed_.notes;
   if (!speed_.attention) return notes;

@@ -39,8 +39,6 @@ class Estimate {
   Allocation cache(int64_t tokens, int sequences = 1) const;
   /// Of the whole batch at the deployment's context, on all GPUs together.
   Allocation total_cache() const;
-  /// Of one sequence on one GPU.
-  int64_t state_bytes() const { return state_bytes_; }
   /// Of the whole batch on the GPU that holds the most, cache and state.
   int64_t batch_bytes(int64_t tokens) const { return bytes_of(tokens, deployment_.batch); }
   /// The room that these sequences need on one GPU, or that the engine needs to start, if that is
@@ -64,7 +62,7 @@ class Estimate {
   std::vector<std::string> speed_notes() const;
 
  private:
-  bool times_own_kernels() const { return shard_.target.empty() && deployment_.gpu.has_rates(); }
+  bool times_own_kernels() const;
   double attention_seconds(const EngineSpeed& speed, int64_t tokens) const;
   int64_t bytes_of(int64_t tokens, int sequences) const;
 
@@ -75,7 +73,6 @@ class Estimate {
   /// One for each GPU where the engine deals out whole layers, and else one for all.
   std::vector<CacheAllocator> allocators_;
   int copies_ = 1;  ///< the GPUs that each allocator stands for
-  int64_t state_bytes_ = 0;
   std::optional<int64_t> weight_bytes_;
   bool weights_are_estimated_ = false;
   std::optional<DenseWeights> dense_weights_;

@@ -30,7 +30,8 @@ PlanCurve plan_curve(const Estimate& estimate, std::span<const int64_t> contexts
   }
   const auto point_at = [&](int64_t tokens) {
     return EstimatePoint{estimate.batch_bytes(tokens),
-                         plan.layers.empty() ? Times() : estimate.times(tokens)};
+                         plan.layers.empty() ? Times() : estimate.times(tokens),
+                         estimate.cache(tokens, estimate.deployment().batch).state_bytes};
   };
   plan.chosen = point_at(estimate.deployment().context);
   for (const int64_t tokens : contexts) plan.curve.push_back(point_at(tokens));

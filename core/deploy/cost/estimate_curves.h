@@ -8,6 +8,7 @@ namespace kvlens {
 struct EstimatePoint {
   int64_t bytes = 0;  ///< of the batch on the GPU that holds the most
   Times times{};
+  int64_t state_bytes = 0;  ///< the part of `bytes` for recurrent state
 };
 
 struct PlanCurve {

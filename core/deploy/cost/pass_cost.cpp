@@ -42,8 +42,12 @@ Cost cost_of(const Work& work, const GpuProfile& gpu) {
 }
 
 PassCost cost_of(const LayerPlan& layer, Keep keep, Pass pass, const GpuProfile& gpu) {
-  return {cost_of(quantize_work(layer, pass), gpu), cost_of(cache_write_work(layer, pass), gpu),
-          cost_of(attention_work(layer, keep, pass, gpu.heads_per_read), gpu)};
+  const Cost attention = cost_of(attention_work(layer, keep, pass, gpu.heads_per_read), gpu);
+  PassCost cost{cost_of(quantize_work(layer, pass), gpu),
+                cost_of(cache_write_work(layer, pass), gpu), attention};
+  // A shared cache is written once, and each of its layers attends over it.
+  for (size_t i = 0; i < layer.shape.readers.size(); ++i) cost.attention += attention;
+  return cost;
 }
 
 PassCost cost_of(const Plan& plan, Pass pass, const GpuProfile& gpu) {

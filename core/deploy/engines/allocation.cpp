@@ -42,6 +42,11 @@ CacheBytes encoded_bytes(Plan plan) {
   };
 }
 
+bool knows_allocation(const Plan& plan, const Engine& engine) {
+  return engine.memory != nullptr &&
+         (engine.memory->knows_compressed_caches || !has_compressed_cache(plan));
+}
+
 int64_t whole_bytes(double bytes) {
   return static_cast<int64_t>(std::min(std::ceil(bytes), static_cast<double>(kMostCacheBytes)));
 }
@@ -50,7 +55,7 @@ int64_t whole_bytes(double bytes) {
 
 std::optional<std::string> allocated_setting(const Plan& plan, const Engine& engine,
                                              const Deployment& deployment) {
-  if (engine.memory == nullptr) return std::nullopt;
+  if (!knows_allocation(plan, engine)) return std::nullopt;
   // An engine's rules for the first and last layers do not count draft layers.
   Plan own = plan;
   std::erase_if(own.layers.items(), [&](const LayerPlan& layer) {
@@ -74,6 +79,9 @@ CacheAllocator::CacheAllocator(const Plan& plan, const Deployment& deployment) {
   const std::optional<std::string> setting =
       engine != nullptr ? allocated_setting(plan, *engine, deployment) : std::nullopt;
   is_engines_ = setting.has_value();
+  state_bytes_ = [each = static_cast<double>(plan.state_bytes)](int64_t /*tokens*/, int sequences) {
+    return each * sequences;
+  };
   if (!setting) {
     bytes_ = encoded_bytes(plan);
     unquantized_bytes_ = encoded_bytes(std::move(unquantized));
@@ -84,25 +92,29 @@ CacheAllocator::CacheAllocator(const Plan& plan, const Deployment& deployment) {
   bytes_ = engine->memory->bytes(job.with(flags));
   if (engine->memory->to_start != nullptr)
     starting_bytes_ = engine->memory->to_start(job.with(flags));
+  if (knows_state(plan)) state_bytes_ = engine->memory->state(job.with(flags));
   unquantized_bytes_ = engine_bytes(unquantized, *engine, "", deployment);
 }
 
 int64_t CacheAllocator::to_start(int64_t tokens) const {
-  return starting_bytes_ && tokens > 0 ? whole_bytes(starting_bytes_(tokens, 1)) : 0;
+  return starting_bytes_ && tokens > 0
+             ? whole_bytes(starting_bytes_(tokens, 1) + state_bytes_(tokens, 1))
+             : 0;
 }
 
 Allocation CacheAllocator::operator()(int64_t tokens, int sequences) const {
   if (tokens <= 0 || sequences <= 0) return {0, 0, is_engines_};
   return {whole_bytes(bytes_(tokens, sequences)),
-          whole_bytes(unquantized_bytes_(tokens, sequences)), is_engines_};
+          whole_bytes(unquantized_bytes_(tokens, sequences)), is_engines_,
+          std::min(whole_bytes(state_bytes_(tokens, sequences)), kMostCacheBytes / 2)};
 }
 
 std::vector<std::string> allocation_notes(const Plan& plan, const Deployment& deployment) {
   const Engine* engine = engine_of(plan);
   if (engine == nullptr) return {};
-  if (engine->memory == nullptr) {
-    return {fmt::format("KV Lens does not know how {} allocates, so these are the encoded sizes.",
-                        engine->title)};
+  if (!knows_allocation(plan, *engine)) {
+    return {fmt::format("KV Lens does not know how {} allocates{}, so these are the encoded sizes.",
+                        engine->title, engine->memory != nullptr ? " compressed caches" : "")};
   }
   const std::optional<std::string> setting = allocated_setting(plan, *engine, deployment);
   if (!setting) {

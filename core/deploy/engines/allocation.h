@@ -10,13 +10,14 @@ namespace kvlens {
 /// Sizes saturate here.
 constexpr int64_t kMostCacheBytes = int64_t{1} << 62;
 
-/// The cache of a deployment's sequences. A hybrid model's recurrent state is no part of it.
+/// The cache of a deployment's sequences. A hybrid model's recurrent state is counted apart.
 struct Allocation {
   int64_t bytes = 0;
   int64_t unquantized_bytes = 0;  ///< that the same engine takes with no codec
   /// False where these are the encoded bytes: the plan has no target, the target cannot serve it,
   /// or its allocation is not known.
   bool is_engines = false;
+  int64_t state_bytes = 0;
 
   double bits_per_value() const {
     return kUnquantizedBits * static_cast<double>(bytes) / static_cast<double>(unquantized_bytes);
@@ -33,13 +34,14 @@ class CacheAllocator {
   /// Of `sequences` that each hold `tokens`. It never falls as either grows.
   Allocation operator()(int64_t tokens, int sequences = 1) const;
   /// With less room than this, the engine refuses a context of `tokens`. It is 0 if it has no such
-  /// rule.
+  /// rule. It includes the state.
   int64_t to_start(int64_t tokens) const;
 
  private:
   CacheBytes starting_bytes_;
   CacheBytes bytes_;
   CacheBytes unquantized_bytes_;
+  CacheBytes state_bytes_;
   bool is_engines_ = false;
 };
 

@@ -43,6 +43,7 @@ Target target_of(const DeploymentChoice& choice, std::span<const Preset> presets
   std::set<const Engine*> homes;
   for (const Preset& preset : presets) homes.insert(engine_for(preset, shape, {{nullptr, true}}));
   homes.erase(nullptr);
+  if (homes.empty() && !shape.gguf.empty()) homes.insert(&kLlamaCpp);  // what serves a GGUF
   return {homes.size() == 1 ? *homes.begin() : nullptr, true};
 }
 

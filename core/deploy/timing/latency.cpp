@@ -19,6 +19,12 @@ std::vector<Number> doubling(Number first, Number last) {
   return numbers;
 }
 
+Timing for_all_readers(const Timing& once, const LayerShape& layer) {
+  Timing sum = once;
+  for (size_t i = 0; i < layer.readers.size(); ++i) sum += once;
+  return sum;
+}
+
 Plan all_ignored(Plan plan) {
   for (LayerPlan& layer : plan.layers) layer.ignored = true;
   return plan;
@@ -60,10 +66,11 @@ std::optional<Timing> PlanLatency::total(Operation operation) const {
 
 LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
   const LayerShape& shape = layer.shape;
-  return {layer.codecs_in_use(),  shape.heads,
-          shape.kv_heads,         shape.dim,
-          shape.attention.window, shape.attention.cap > 0,
-          shape.mla.has_value()};
+  return {layer.codecs_in_use(),   shape.heads,
+          shape.kv_heads,          shape.dim,
+          shape.attention.window,  shape.attention.cap > 0,
+          shape.mla.has_value(),   shape.readers.size(),
+          shape.sparse.has_value()};
 }
 
 LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend)
@@ -123,6 +130,7 @@ PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
 std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, Workload workload,
                                                         const Progress& progress) {
   if (!can_time()) return "they were not saved in the study";
+  if (layer.shape.sparse) return "KV Lens has no kernels for sparse attention";
   const int64_t bytes = SyntheticLayer::bytes_for(layer.shape, workload);
   if (bytes > backend_->memory_at_hand() / 4 * 3) return "there is not enough free memory";
   const Workload least{1, LatencyRequest::contexts_on(backend_->device()).front()};
@@ -156,7 +164,7 @@ const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workloa
       SyntheticLayer synthetic({*backend_, kSecondsPerTiming, progress.stop}, layer.shape,
                                codecs_[kind], workload);
       latency.by_operation = {synthetic.encode(), synthetic.decode()};
-      latency.by_operation.back() = synthetic.attend();
+      latency.by_operation.back() = for_all_readers(synthetic.attend(), layer.shape);
       latency.fused = synthetic.is_fused();
       if (const GpuProfile* gpu = profile_of_device(backend_->device_name());
           gpu != nullptr && gpu->has_rates() && latency.fused) {

@@ -77,7 +77,7 @@ class LatencyMeter {
 
  private:
   /// All that a layer's times depend on: codecs, heads, KV heads, head sizes, window, cap and MLA.
-  using Kind = std::tuple<BySide<Codec>, int, int, BySide<int>, int64_t, bool, bool>;
+  using Kind = std::tuple<BySide<Codec>, int, int, BySide<int>, int64_t, bool, bool, size_t, bool>;
   static Kind kind_of(const LayerPlan& layer);
 
   PlanLatency measure(const Plan& plan, const Latency& latency, const Progress& progress);

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/plan/fit/fitting.h"
+#include "core/plan/preset/footprint.h"
 
 namespace kvlens {
 namespace {
@@ -12,7 +13,7 @@ constexpr int64_t kFittedTokens = 256;
 constexpr float kRopeBase = 500'000;
 
 int64_t held_tokens(const LayerShape& shape, Workload workload) {
-  return shape.attention.visible(workload.tokens - 1).size();
+  return kvlens::held_tokens(shape, workload.tokens).size();
 }
 
 TensorView numbers_of(const TensorView& tensor, int64_t first, int64_t count) {

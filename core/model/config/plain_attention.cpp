@@ -25,7 +25,8 @@ constexpr std::string_view kPlainKeys =
     "num_logits_to_keep num_nextn_predict_layers num_mtp_layers mtp_num_hidden_layers "
     "first_k_dense_replace num_dense_layers decoder_sparse_step n_group topk_group ep_size "
     "scoring_func query_pre_attn_scalar clip_qkv use_parallel_residual lambda_std_dev "
-    "vision_config audio_config ";
+    "vision_config audio_config num_local_experts rotary_dim ffn_dim moe_layer_start_index "
+    "moe_layer_end_index ";
 
 /// With `layer_types`, these only repeat it.
 constexpr std::string_view kPatternKeys =

@@ -61,6 +61,8 @@ const Family& family_of(const Json& file, const Wrapper* wrapper) {
   }
   const auto found = std::ranges::find(families(), type, &Family::model_type);
   if (found != families().end()) return *found;
+  // A GGUF's own keys have been checked as it was read.
+  if (quant_method_of(quantization_of(file)) == "gguf") return kAssumedFamily;
   if (const auto cause = why_not_plain_attention(text, file["text_config"].is_set()))
     refuse_type((text["model_type"].is_set() ? text : file)["model_type"], *cause);
   return kAssumedFamily;
@@ -118,7 +120,9 @@ void TextConfig::check_runs() const {
 int TextConfig::layer_count() const {
   if (family->layer_pattern == LayerPattern::one_part_each) {
     const Json parts = layer_parts();
-    if (!parts.is_set()) parts.fail("missing; it tells which layers have attention");
+    if (!parts.is_set())
+      parts.fail(fmt::format("missing; it tells which layers of a '{}' model have attention",
+                             family->model_type));
     const size_t count = parts.is_text() ? parts.text().size() : parts.size();
     if (count < 1 || count > kMaxLayers)
       parts.fail(fmt::format("expected from 1 to {} layers, found {}", kMaxLayers, count));

@@ -32,7 +32,9 @@ int slot_bytes(const BySide<Codec>& codecs, BySide<int> dim) {
 }
 
 TokenRange held_tokens(const LayerShape& layer, int64_t length) {
-  return layer.attention.visible(length - 1);
+  // A chunk is counted at its fullest.
+  const int64_t window = layer.attention.window;
+  return {window > 0 ? std::max<int64_t>(length - window, 0) : 0, length};
 }
 
 Footprint footprint(const LayerPlan& layer, Side side, Keep keep, int64_t length) {
@@ -50,7 +52,10 @@ Footprint footprint(const LayerPlan& layer, Side side, Keep keep, int64_t length
           .quantized_values = heads * quantized.size() * dim};
 }
 
-Footprint footprint(const LayerPlan& layer, Keep keep, int64_t length) {
+namespace {
+
+/// Of the keys and values of the tokens that the layer holds.
+Footprint held_footprint(const LayerPlan& layer, Keep keep, int64_t length) {
   Footprint total;
   int64_t slots = 0;
   for (const Side side : kSides) {
@@ -63,6 +68,32 @@ Footprint footprint(const LayerPlan& layer, Keep keep, int64_t length) {
   return total;
 }
 
+/// An indexer's keys and a compressor's inputs, which no codec touches, and the compressed entries.
+Footprint sparse_footprint(const LayerPlan& layer, int64_t length) {
+  if (!layer.shape.sparse) return {};
+  const auto [indexer_dim, top_k, ratio] = *layer.shape.sparse;
+  const int64_t entries = length / std::max(ratio, 1);
+  int64_t plain = entries * indexer_dim;
+  Footprint total;
+  if (ratio > 0) {
+    LayerPlan compressed{layer.shape, layer.codecs, layer.ignored};
+    compressed.shape.attention.window = 0;
+    total = held_footprint(compressed, {}, entries);
+    // Up to ratio - 1 tokens wait, each with its gates. Where there is an indexer, entries overlap:
+    // a token is twice as wide, and half of each token of the last entry stays.
+    const int64_t waiting = std::min<int64_t>(length, ratio - 1);
+    const int64_t rows = indexer_dim > 0 ? 2 * waiting + (entries > 0 ? ratio : 0) : waiting;
+    plain += 2 * rows * (layer.shape.query_dim() + indexer_dim);
+  }
+  return total += {plain * kUnquantizedBits / 8, plain, 0};
+}
+
+}  // namespace
+
+Footprint footprint(const LayerPlan& layer, Keep keep, int64_t length) {
+  return held_footprint(layer, keep, length) += sparse_footprint(layer, length);
+}
+
 Footprint footprint(const Plan& plan, int64_t length) {
   Footprint total;
   for (const LayerPlan& layer : plan.layers) total += footprint(layer, plan.keep, length);
@@ -70,8 +101,9 @@ Footprint footprint(const Plan& plan, int64_t length) {
 }
 
 double bytes_per_token(const LayerPlan& layer, Keep keep, int64_t length) {
-  return static_cast<double>(footprint(layer, keep, length).bytes) /
-         static_cast<double>(held_tokens(layer.shape, length).size());
+  return static_cast<double>(held_footprint(layer, keep, length).bytes) /
+             static_cast<double>(held_tokens(layer.shape, length).size()) +
+         static_cast<double>(sparse_footprint(layer, length).bytes) / static_cast<double>(length);
 }
 
 double bytes_per_token(const Plan& plan, int64_t length) {

@@ -72,7 +72,7 @@ LayerSelector::LayerSelector(std::string_view text) : text_(trimmed(text)) {
 
 bool LayerSelector::selects(const LayerShape& layer, int layer_count) const {
   if (pattern_) return pattern_->matches_start(layer.module_name);
-  if (!range_) return layer.attention.window > 0;
+  if (!range_) return layer.attention.window > 0 && !layer.attention.is_chunked;
   const auto from_start = [&](int64_t index) { return index < 0 ? index + layer_count : index; };
   return from_start(range_->first) <= to_int(layer.index) &&
          to_int(layer.index) <= from_start(range_->second);
@@ -88,6 +88,21 @@ std::vector<LayerIndex> LayerSelector::matches(const ModelShape& shape) const {
     throw InputError("'{}': {}", text_, error.what());
   }
   return indices;
+}
+
+std::vector<LayerIndex> LayerSelector::uncached_matches(const ModelShape& shape) const {
+  if (shape.layers.empty()) return {};
+  ModelShape others{.name = {}, .layer_count = shape.layer_count, .layers = {}};
+  for (const LayerIndex index : shape.layer_indices()) {
+    const Mixer mixer = shape.mixer_of(index);
+    if (mixer == Mixer::attention || mixer == Mixer::unknown) continue;
+    LayerShape& layer = others.layers.emplace_back();
+    layer.index = index;
+    const LayerShape& cached = shape.layers.front();
+    layer.module_name = replace_all(cached.module_name, fmt::format(".{}.", cached.index),
+                                    fmt::format(".{}.", index));
+  }
+  return matches(others);
 }
 
 std::optional<LayerSelector> LayerSelector::narrowed(const ModelShape& shape) const {

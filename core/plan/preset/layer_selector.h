@@ -23,6 +23,9 @@ class LayerSelector {
   /// The indices of the layers that it names, ascending.
   std::vector<LayerIndex> matches(const ModelShape& shape) const;
 
+  /// Those that it would name if they had a cache of their own, ascending.
+  std::vector<LayerIndex> uncached_matches(const ModelShape& shape) const;
+
   /// For a pattern that spells out some layers but matches others too, as `layers.1.*` takes
   /// 10 to 19: the pattern for just those that it spells out.
   std::optional<LayerSelector> narrowed(const ModelShape& shape) const;

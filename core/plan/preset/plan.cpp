@@ -68,6 +68,15 @@ std::optional<std::string> selector_warning(const LayerSelector& selector, std::
                                             const ModelShape& shape) {
   const std::vector<LayerIndex> matched = selector.matches(shape);
   if (matched.empty()) {
+    if (const auto others = selector.uncached_matches(shape); !others.empty()) {
+      const std::optional<CacheSlot> shared = shape.slot_read_by(others.front());
+      return fmt::format(
+          "{}: '{}' has no effect. Layer {} is {}.{}{}", role, selector.text(), others.front(),
+          shape.uncached_layer_text(others.front()),
+          others.size() > 1 ? " No other layer that it names has its own cache." : "",
+          shared ? fmt::format(" To change that cache, name layer {}.", shape.index_of(*shared))
+                 : "");
+    }
     return fmt::format("{}: '{}' matches no layer of this model{}.", role, selector.text(),
                        selector.is_pattern() && !shape.layers.empty()
                            ? ", whose layers have names like " + shape.layers.front().module_name

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/deploy/engines/allocation.h"
 #include "core/deploy/engines/rounding.h"
 #include "core/deploy/engines/served.h"
 
@@ -48,7 +47,9 @@ std::vector<std::vector<std::string>> simulation_notes(std::span<const Plan> pla
 }
 
 std::string allocation_text(const Plan& plan, const Allocation& size) {
-  return size.is_engines ? fmt::format("as {} allocates it", engine_of(plan)->title) : "as encoded";
+  return (size.is_engines ? fmt::format("as {} allocates it", engine_of(plan)->title)
+                          : "as encoded") +
+         (plan.is_assumed ? " (assumed, as the model's type is unknown)" : "");
 }
 
 std::string allocation_text(const Plan& plan, const Deployment& deployment) {

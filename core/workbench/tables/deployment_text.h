@@ -18,7 +18,7 @@ std::string arithmetic_sentence(const Plan& plan);
 /// Each plan's `rounding_notes`, for `Table::add_row_notes`.
 std::vector<std::vector<std::string>> simulation_notes(std::span<const Plan> plans,
                                                        const Deployment& deployment);
-/// For sizes: "as vLLM allocates it" or "as encoded"
+/// For sizes: "as vLLM allocates it" or "as encoded". It also says if they are assumed.
 std::string allocation_text(const Plan& plan, const Allocation& size);
 std::string allocation_text(const Plan& plan, const Deployment& deployment);
 

@@ -51,6 +51,11 @@ void add_memory(Table& table, EstimateRows rows, const Deployment& deployment) {
   table.add(Column::in("bytes", "KV cache per GPU",
                        "The whole batch's cache on the fullest GPU, with any recurrent state"),
             rows, [](const EstimateRow& row) { return bytes_cell(row.plan.chosen.bytes); });
+  if (!rows.empty() && rows.front().plan.chosen.state_bytes > 0) {
+    table.add(Column::in("bytes", "Of which state",
+                         "The part that is taken for recurrent state, which no preset quantizes"),
+              rows, [](const EstimateRow& row) { return bytes_cell(row.plan.chosen.state_bytes); });
+  }
   const auto add = [&](const char* heading, const char* explanation, int64_t Capacity::*count) {
     table.add({heading, explanation}, rows, [&](const EstimateRow& row) {
       const std::optional<Capacity>& capacity = row.plan.capacity;
@@ -171,14 +176,11 @@ std::vector<Table> estimate_tables(std::span<const Estimate> estimates,
   Table memory = memory_table_of(rows, deployment);
   memory.title = title_for("Memory and time", model);
   memory.caption += " Nothing here is measured.";
+  if (!estimates.empty() && estimates.front().shard().is_assumed)
+    memory.notes.emplace_back(kAssumedSizes);
   memory.add(bits_column(), estimates,
              [](const Estimate& one) { return bits_cell(one.total_cache().bits_per_value()); });
   add_memory(memory, rows, deployment);
-  if (!estimates.empty() && estimates.front().state_bytes() > 0) {
-    memory.notes.push_back(
-        fmt::format("Each sequence's cache includes {} of recurrent state per GPU.",
-                    byte_size(estimates.front().state_bytes())));
-  }
   std::vector tables{memory};
   if (!std::ranges::all_of(rows, has_own_kernels)) {
     tables.push_back(speeds_of(rows));

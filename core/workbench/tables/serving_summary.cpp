@@ -38,6 +38,7 @@ void add_figures(ServingSummary& summary, const Estimate& own, const Estimate& p
                                 ? fmt::format("as {} allocates it", deployment.target.engine->title)
                                 : "at its encoded size";
   summary.subject = is_engines ? fmt::format("on {}", deployment.target.engine->title) : sized;
+  if (shape.is_assumed) summary.subject += ", assumed";
   summary.figures.push_back({deployment.gpus > 1 ? "KV cache per GPU" : "KV cache",
                              byte_size(own.batch_bytes(context)),
                              byte_size(plain.batch_bytes(context)),
@@ -118,6 +119,7 @@ ServingSummary serving_summary(const Preset& preset, const ModelShape& shape, De
     add_figures(summary, own, Estimate({}, shape, deployment), shape, deployment);
     check_room(summary, own, shape, deployment);
     check_saving(summary, own, deployment);
+    if (shape.is_assumed) raise_alert(summary, "The model's type is unknown");
   } catch (const InputError& error) {
     summary.alert = "Nothing can be estimated";
     summary.notes.emplace(summary.notes.begin(), error.what());

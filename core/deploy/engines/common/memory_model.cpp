@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/deploy/engines/common/server_syntax.h"
 #include "core/plan/preset/footprint.h"
 
 namespace kvlens {
@@ -15,10 +16,16 @@ std::string_view MemoryJob::text(const std::string& flag) const {
 }
 
 std::optional<bool> MemoryJob::is_on(const std::string& flag) const {
-  constexpr auto kOff = std::to_array<std::string_view>({"false", "0", "off", "no", "disabled"});
-  if (flags.contains(flag)) return std::ranges::count(kOff, lower_case(text(flag))) == 0;
+  if (flags.contains(flag)) return switch_state(text(flag)).value_or(true);
   if (!flags.contains("no-" + flag)) return std::nullopt;
-  return std::ranges::count(kOff, lower_case(text("no-" + flag))) > 0;
+  return !switch_state(text("no-" + flag)).value_or(true);
+}
+
+std::optional<int> MemoryJob::dtype_bytes(const std::string& flag) const {
+  const std::string_view dtype = text(flag);
+  if (dtype == "float32") return 4;
+  if (dtype == "float16" || dtype == "bfloat16") return 2;
+  return dtype == "int8" || dtype.starts_with("fp8") ? std::optional(1) : std::nullopt;
 }
 
 std::optional<int64_t> MemoryJob::count(const std::string& flag) const {
@@ -28,6 +35,15 @@ std::optional<int64_t> MemoryJob::count(const std::string& flag) const {
 
 int64_t token_bytes(const LayerShape& shape, const BySide<Codec>& codecs) {
   return int64_t{shape.kv_heads} * slot_bytes(codecs, shape.dim);
+}
+
+int64_t served_indexer_bytes(const LayerShape& shape) {
+  const int dim = shape.sparse ? shape.sparse->indexer_dim : 0;
+  return shape.mla ? dim + dim / 128 * 4 : 2 * dim;
+}
+
+int64_t ds_mla_bytes(const LayerShape& shape) {
+  return shape.dim.key + shape.dim.key / 128 * 4 + 2 * shape.dim.value;
 }
 
 void TokenBytes::add(const LayerShape& layer, int64_t bytes) {

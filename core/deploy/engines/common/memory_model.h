@@ -30,6 +30,8 @@ struct MemoryJob {
   std::string_view text(const std::string& flag) const;
   /// Nothing if neither the switch nor its `no-` form is given.
   std::optional<bool> is_on(const std::string& flag) const;
+  /// Of a number in the dtype that the flag names; nothing if it names none, as with "auto".
+  std::optional<int> dtype_bytes(const std::string& flag) const;
   /// Nothing unless the flag is a count from 1 to `kMaxTokens`.
   std::optional<int64_t> count(const std::string& flag) const;
 };
@@ -47,6 +49,12 @@ struct MemoryModel {
   /// What its cache must hold for it to start with a context of `tokens`. Null if it only needs
   /// room for the sequences.
   CacheBytes (*to_start)(const MemoryJob&) = nullptr;
+  /// What it takes for a hybrid's recurrent state, beside `bytes`.
+  CacheBytes (*state)(const MemoryJob&) = nullptr;
+  bool knows_compressed_caches = false;
+  /// It gives each GPU whole layers, unless its `split-mode` is "tensor".
+  bool deals_layers = false;
+  bool keeps_embeddings_on_host = false;
 };
 
 /// A ratio of sizes below this is not worth a note or an option.
@@ -54,6 +62,21 @@ constexpr double kNotableExcess = 1.03;
 
 /// Of one token in one layer: all its KV heads, with keys, values and their scales.
 int64_t token_bytes(const LayerShape& shape, const BySide<Codec>& codecs);
+
+/// Of one token's key for an indexer, or 0 if the layer has none. Servers keep DeepSeek's in FP8,
+/// with a float32 scale for each 128 channels, and MiniMax's in 16 bits.
+int64_t served_indexer_bytes(const LayerShape& shape);
+/// Of one token in `fp8_ds_mla`: the latent in FP8 with such scales, and the RoPE key in 16 bits.
+int64_t ds_mla_bytes(const LayerShape& shape);
+
+/// Whether the plan tells enough of its recurrent layers for an engine's rules.
+inline bool knows_state(const Plan& plan) {
+  return plan.state.matrix > 0 && !plan.recurrent_layers.empty();
+}
+/// Of one sequence in one recurrent layer, with numbers of these sizes.
+inline int64_t layer_state_bytes(const Plan& plan, int convolution_bytes, int matrix_bytes) {
+  return plan.state.convolution * convolution_bytes + plan.state.matrix * matrix_bytes;
+}
 
 /// The bytes of one token in all layers of each kind.
 struct TokenBytes {

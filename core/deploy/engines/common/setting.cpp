@@ -1,5 +1,7 @@
 #include "core/deploy/engines/common/setting.h"
 
+#include <algorithm>
+
 #include "core/runtime/codec/codec_table.h"
 
 namespace kvlens {
@@ -17,11 +19,19 @@ const Fit* saved_fit(const LayerPlan& layer, Side side) {
 bool has_mla(const Plan& plan) { return !plan.layers.empty() && plan.layers.front().shape.mla; }
 
 bool has_sparse_attention(const Plan& plan) {
-  return plan.model_type == "deepseek_v32" || plan.model_type == "glm_moe_dsa";
+  return plan.model_type == "deepseek_v32" || plan.model_type == "glm_moe_dsa" ||
+         has_compressed_cache(plan);
+}
+
+bool has_compressed_cache(const Plan& plan) {
+  return has_mla(plan) && plan.layers.front().shape.attention.window > 0 &&
+         std::ranges::any_of(plan.layers, [](const LayerPlan& layer) {
+           return layer.shape.sparse && layer.shape.sparse->compress_ratio > 0;
+         });
 }
 
 bool is_multimodal(const LayerShape& layer) {
-  return layer.module_name.starts_with("model.language_model.");
+  return layer.module_name.find("language_model.") != std::string::npos;
 }
 
 }  // namespace kvlens

@@ -10,6 +10,11 @@
 
 namespace kvlens {
 
+/// Engines do not count a chunked layer as one with a sliding window.
+inline bool slides(const LayerShape& layer) {
+  return layer.attention.window > 0 && !layer.attention.is_chunked;
+}
+
 /// One setting of an engine, and the codecs that it gives a layer.
 struct EngineSetting {
   std::string name;  ///< as the engine spells it
@@ -27,7 +32,7 @@ struct EngineSetting {
   bool loads_scales = false;                      ///< its static scales are the checkpoint's
 
   const BySide<Codec>& codecs_for(const LayerShape& layer) const {
-    return sliding_codecs && layer.attention.window > 0 ? *sliding_codecs : codecs;
+    return sliding_codecs && slides(layer) ? *sliding_codecs : codecs;
   }
 };
 
@@ -35,8 +40,10 @@ BySide<Codec> on_both_sides(std::string_view codec_name);
 /// The layer's saved scales; null if it has none.
 const Fit* saved_fit(const LayerPlan& layer, Side side);
 bool has_mla(const Plan& plan);
-/// Whether an indexer picks the tokens that each query attends to, as in DeepSeek-V3.2.
+/// Whether an indexer picks the latents that each query attends to, as in DeepSeek-V3.2 and V4.
 bool has_sparse_attention(const Plan& plan);
+/// As in DeepSeek-V4.
+bool has_compressed_cache(const Plan& plan);
 /// Whether the layer is in the text part of a multimodal model.
 bool is_multimodal(const LayerShape& layer);
 constexpr const char* kNoSavedScales = "the preset has no saved scales; calibrate it first";

@@ -13,9 +13,9 @@ namespace {
 /// The model types whose cache holds RoPE's pairs side by side in llama.cpp and apart in
 /// transformers. For DeepSeek-V3 it is transformers that reorders them.
 constexpr auto kPairedTypes = std::to_array<std::string_view>(
-    {"llama", "mistral", "ministral3", "mixtral", "smollm3", "arcee", "granite", "granitemoe",
-     "granitemoeshared", "olmo", "internlm2", "internlm3", "minicpm", "deepseek", "deepseek_v3",
-     "kimi_k2"});
+    {"llama", "mistral", "ministral", "ministral3", "mixtral", "smollm3", "arcee", "granite",
+     "granitemoe", "granitemoeshared", "olmo", "internlm2", "internlm3", "minicpm", "deepseek",
+     "deepseek_v3", "kimi_k2"});
 
 /// Those of the CUDA kernel for one or two tokens. The others convert the cache to float16.
 constexpr std::array kIntegerHeadSizes{64, 128, 256};

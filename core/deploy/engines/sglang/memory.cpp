@@ -17,6 +17,7 @@ namespace kvlens::sglang {
 namespace {
 
 constexpr double kDefaultSlidingRatio = 0.8;
+constexpr double kDefaultStateRatio = 0.9;
 /// A sequence gives back the tokens behind its window this many at a time.
 constexpr int64_t kEvictionInterval = 128;
 
@@ -40,8 +41,8 @@ bool backend_keeps_all(const MemoryJob& job) {
   const std::string& type = job.plan.model_type;
   const std::string backend = pool_backend(job);
   if (type.starts_with("gemma3") && backend == "fa3") return true;
-  const bool is_listed =
-      type == "gpt_oss" || type.starts_with("gemma4") || type.starts_with("mimo");
+  const bool is_listed = type == "gpt_oss" || type.starts_with("gemma4") ||
+                         type.starts_with("mimo") || type == "llama4_text" || type == "step3p5";
   return !is_listed && (backend == "aiter" || backend == "wave" || backend == "flex_attention");
 }
 
@@ -58,11 +59,11 @@ Split split_of(const MemoryJob& job) {
   return is_on("enable-unified-memory") ? Split::dynamic : Split::by_ratio;
 }
 
-double sliding_ratio(const MemoryJob& job) {
-  const std::string_view text = job.text("swa-full-tokens-ratio");
+double ratio_of(const MemoryJob& job, const std::string& flag, double most, double usual) {
+  const std::string_view text = job.text(flag);
   double ratio = 0;
   std::from_chars(text.data(), text.data() + text.size(), ratio);
-  return ratio >= 1e-6 && ratio <= 1 ? ratio : kDefaultSlidingRatio;
+  return ratio >= 1e-6 && ratio <= most ? ratio : usual;
 }
 
 int64_t prefill_tokens_in_flight(const MemoryJob& job) {
@@ -80,22 +81,33 @@ int workspace_bytes(const MemoryJob& job, Split split) {
                                                                                              : 0;
 }
 
+/// Only its kernels for Blackwell and AMD read a sparse FP8 latent with no scales.
+bool is_ds_mla(const MemoryJob& job) {
+  return has_sparse_attention(job.plan) && job.setting == "fp8_e4m3" &&
+         gpu_generation(job.deployment) != kBlackwell && !job.deployment.gpu.is_amd;
+}
+
 struct Pools {
   explicit Pools(const MemoryJob& job)
       : split(split_of(job)),
-        ratio(sliding_ratio(job)),
+        ratio(ratio_of(job, "swa-full-tokens-ratio", 1, kDefaultSlidingRatio)),
         in_flight(prefill_tokens_in_flight(job)),
         page(job.count("page-size")
-                 .value_or(job.setting == "mxfp8"                    ? 128
-                           : pool_backend(job).starts_with("trtllm") ? 64
-                                                                     : 1)) {
+                 .value_or(job.setting == "mxfp8" ? 128
+                           : pool_backend(job).starts_with("trtllm") ||
+                                   has_sparse_attention(job.plan)
+                               ? 64
+                               : 1)) {
     std::array<bool, 2> has_workspace{};
     for (const LayerPlan& layer : job.plan.layers) {
       const LayerShape& shape = layer.shape;
       const int64_t values = int64_t{shape.kv_heads} * (shape.dim.key + shape.dim.value);
-      int64_t bytes = token_bytes(shape, layer.codecs_in_use());
+      int64_t bytes =
+          is_ds_mla(job) ? ds_mla_bytes(shape) : token_bytes(shape, layer.codecs_in_use());
       // Two pools are sized as if each value took at least a byte.
       if (split != Split::none) bytes = std::max(bytes, values);
+      // Its pools also have room for the layers that share this cache, and never write their own.
+      bytes = bytes * (1 + std::ssize(shape.readers)) + served_indexer_bytes(shape);
       if (!std::exchange(has_workspace[split != Split::none && shape.attention.window > 0], true))
         bytes += values * workspace_bytes(job, split);
       token.add(shape, bytes);
@@ -127,7 +139,58 @@ struct Pools {
   TokenBytes token;
 };
 
+/// The pool of recurrent states. By default it gets a fixed share of the memory, so a size here is
+/// what the smallest memory that holds the sequences takes beyond their KV cache.
+struct StatePool {
+  explicit StatePool(const MemoryJob& job)
+      : pools(job),
+        each(static_cast<double>(
+            std::ssize(job.plan.recurrent_layers) *
+            layer_state_bytes(job.plan, 2, job.dtype_bytes("mamba-ssm-dtype").value_or(4)))),
+        given_slots(job.count("max-mamba-cache-size").value_or(0)) {
+    const auto is_on = [&](const char* flag) { return job.is_on(flag).value_or(false); };
+    const bool has_radix_cache = !is_on("disable-radix-cache");
+    // Three for the radix cache, and those that track a state's checkpoints.
+    if (has_radix_cache)
+      slots = 3 + (!is_on("disable-overlap-schedule") ? 2 : pools.page > 1 ? 1 : 0);
+    if (given_slots == 0 && !is_on("enable-unified-memory") &&
+        (has_radix_cache || !job.count("max-running-requests")))
+      ratio = ratio_of(job, "mamba-full-memory-ratio", 1e3, kDefaultStateRatio);
+  }
+
+  /// With one slot for padding.
+  double needed(int sequences) const {
+    return each * static_cast<double>(std::max(slots * sequences, given_slots) + 1);
+  }
+
+  double operator()(int64_t tokens, int sequences) const {
+    if (ratio == 0) return needed(sequences);
+    const double cache = pools(tokens, sequences);
+    return std::max(cache, needed(sequences) / ratio) * (1 + ratio) - cache;
+  }
+
+  Pools pools;
+  double each;
+  int64_t given_slots;
+  int64_t slots = 1;  ///< for each running request
+  double ratio = 0;   ///< to the KV cache's memory; 0 if the pool's size is set otherwise
+};
+
+std::string state_note(const MemoryJob& job) {
+  const StatePool pool(job);
+  std::string note = fmt::format("SGLang keeps {} recurrent state{} for each sequence.", pool.slots,
+                                 pool.slots == 1 ? "" : "s");
+  if (pool.ratio == 0) return note;
+  const int batch = job.deployment.batch;
+  return fmt::format(
+      "{} Their pool gets {:g} of the KV cache's memory, and what either leaves unused is counted "
+      "as state. For these sequences, --mamba-full-memory-ratio {:.2g} wastes least.",
+      note, pool.ratio, pool.needed(batch) / pool.pools(job.context, batch));
+}
+
 std::string cause_of_excess(const MemoryJob& job, const Pools& pools) {
+  if (is_ds_mla(job))
+    return "On this GPU, it adds scales to the FP8 latent and keeps the RoPE key in 16 bits.";
   if (pools.split == Split::by_ratio) {
     std::string cause =
         fmt::format("Its sliding layers get {:g} of the full layers' tokens.", pools.ratio);
@@ -152,14 +215,20 @@ std::string cause_of_excess(const MemoryJob& job, const Pools& pools) {
 
 std::vector<std::string> pool_notes(const MemoryJob& job) {
   const Pools pools(job);
-  const std::optional<std::string> excess = excess_text(job, pools);
-  if (!excess) return {};
-  return {fmt::format("SGLang takes {}. {}", *excess, cause_of_excess(job, pools))};
+  std::vector<std::string> notes;
+  if (const std::optional<std::string> excess = excess_text(job, pools))
+    notes.push_back(fmt::format("SGLang takes {}. {}", *excess, cause_of_excess(job, pools)));
+  if (std::ranges::any_of(job.plan.layers,
+                          [](const LayerPlan& layer) { return !layer.shape.readers.empty(); }))
+    notes.emplace_back("SGLang also allocates a cache for each layer that shares another layer's.");
+  if (knows_state(job.plan)) notes.push_back(state_note(job));
+  return notes;
 }
 
 }  // namespace
 
 const MemoryModel kMemory{.bytes = [](const MemoryJob& job) { return CacheBytes(Pools(job)); },
-                          .notes = pool_notes};
+                          .notes = pool_notes,
+                          .state = [](const MemoryJob& job) { return CacheBytes(StatePool(job)); }};
 
 }  // namespace kvlens::sglang

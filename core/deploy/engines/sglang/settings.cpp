@@ -54,7 +54,9 @@ bool auto_is_fp8(const Plan& plan) {
 /// Its only other 16-bit type is bfloat16, which must be the model's. It runs float32 in float16.
 std::optional<EngineSetting> unquantized(const Plan& plan) {
   const std::string& dtype = plan.checkpoint.dtype;
-  if (plan.kv_scheme != KvScheme::none && dtype == "bfloat16") return EngineSetting{"bfloat16", {}};
+  // With sparse MLA, `auto` is FP8 on Blackwell.
+  if ((plan.kv_scheme != KvScheme::none || has_sparse_attention(plan)) && dtype == "bfloat16")
+    return EngineSetting{"bfloat16", {}};
   if (!auto_is_fp8(plan)) return EngineSetting{"auto", {}};
   if (!dtype.empty()) return std::nullopt;
   return EngineSetting{.name = "bfloat16",
@@ -77,6 +79,7 @@ std::string startup_error(const Plan& plan, const LayerShape& layer, std::string
                           const Deployment& deployment) {
   const int generation = gpu_generation(deployment);
   if (dtype == "fp8_e4m3") return {};
+  if (has_sparse_attention(plan)) return "with sparse MLA, SGLang quantizes only to fp8_e4m3";
   if (deployment.gpu.is_amd) {
     return dtype == "fp8_e5m2" ? "on AMD GPUs, SGLang stores E4M3 even if it is asked for fp8_e5m2"
                                : fmt::format("SGLang has {} only on NVIDIA GPUs", dtype);

@@ -15,6 +15,7 @@ struct BlockPool {
     int64_t window;  ///< 0 for full attention
     int64_t block_tokens;
     int64_t count;
+    bool is_chunked;
   };
 
   std::vector<Groups> attention;

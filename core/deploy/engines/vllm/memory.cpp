@@ -4,6 +4,7 @@
 
 #include "core/deploy/engines/vllm/backend.h"
 #include "core/deploy/engines/vllm/block_pool.h"
+#include "core/deploy/engines/vllm/pages.h"
 #include "core/deploy/engines/vllm/vllm.h"
 
 namespace kvlens::vllm {
@@ -16,6 +17,17 @@ CacheBytes decoding_bytes(const MemoryJob& job) {
   return [pool = block_pool(job)](int64_t tokens, int sequences) {
     return pool.bytes(tokens) * sequences;
   };
+}
+
+/// Prefix caching copies a state to a new block whenever a sequence fills one.
+int state_copies(const MemoryJob& job) {
+  return job.is_on("enable-prefix-caching").value_or(true) ? 2 : 1;
+}
+
+CacheBytes state_blocks(const MemoryJob& job) {
+  const BlockPool pool = block_pool(job);
+  return [each = pool.block_bytes * static_cast<double>(pool.state_groups * state_copies(job))](
+             int64_t /*tokens*/, int sequences) { return each * sequences; };
 }
 
 /// Asynchronous scheduling keeps two batches in flight.
@@ -58,7 +70,7 @@ bool packing_has_run(const MemoryJob& job) {
   const LayerShape& first = job.plan.layers.front().shape;
   return job.deployment.gpu.compute_capability == 90 &&
          (job.setting == "fp8" || job.setting.ends_with("per_token_head")) && !job.plan.is_hybrid &&
-         !job.flags.contains("kv-transfer-config") &&
+         !has_sparse_attention(job.plan) && !job.flags.contains("kv-transfer-config") &&
          std::ranges::all_of(job.plan.layers,
                              [&](const LayerPlan& layer) {
                                return layer.shape.kv_heads == first.kv_heads &&
@@ -82,6 +94,9 @@ std::vector<MemoryOption> layout_options(const MemoryJob& job) {
 }
 
 std::string cause_of_padding(const MemoryJob& job, const BlockPool& pool) {
+  if (has_compressed_cache(job.plan))
+    return "It keeps the compressors' inputs in float32, and pads its groups of layers to one "
+           "size.";
   if (pool.pads_pages) return "Where kinds of attention mix, it pads smaller pages to one size.";
   if (pool.pads_groups) return "It pads its groups of layers to one size.";
   const bool drops_windows =
@@ -102,6 +117,12 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
   std::vector<std::string> notes;
   if (const std::optional<std::string> excess = excess_text(job, decoding_bytes(job)))
     notes.push_back(fmt::format("vLLM takes {}. {}", *excess, cause_of_padding(job, pool)));
+  if (substitutes_ds_mla(job)) {
+    notes.push_back(fmt::format(
+        "For this model and GPU, vLLM stores {} cache as fp8_ds_mla: FP8 with scales, and 16 bits "
+        "for the channels with RoPE.",
+        job.setting == "fp8" ? "an fp8" : "even an unquantized"));
+  }
   if (job.text(kLayoutVariable).empty() && !is_turboquant(job) && !packing_has_run(job)) {
     if (const double gain = gain_of_packing(job); gain >= kNotableExcess) {
       notes.push_back(fmt::format(
@@ -119,10 +140,10 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
         "keep up to {} more tokens during prefill. A smaller --max-num-batched-tokens lowers that.",
         peak, in_flight));
   }
-  if (pool.state_groups > 0) {
+  if (knows_state(job.plan) && state_copies(job) > 1) {
     notes.emplace_back(
-        "With prefix caching, vLLM may hold two copies of a sequence's recurrent state. One is "
-        "counted.");
+        "For prefix caching, vLLM reserves two recurrent states for each sequence. With "
+        "--no-enable-prefix-caching, it keeps one.");
   }
   return notes;
 }
@@ -132,6 +153,8 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
 const MemoryModel kMemory{.bytes = decoding_bytes,
                           .notes = block_notes,
                           .options = layout_options,
-                          .to_start = starting_bytes};
+                          .to_start = starting_bytes,
+                          .state = state_blocks,
+                          .knows_compressed_caches = true};
 
 }  // namespace kvlens::vllm

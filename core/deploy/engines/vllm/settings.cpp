@@ -99,9 +99,8 @@ std::string why_scales_unsupported(const Plan& plan, const LayerPlan& layer,
 std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& options) {
   using namespace dtypes;
   if (rejects_checkpoint(plan)) return {};
-  const size_t sliding = layers_where(plan, [](const LayerPlan& layer) {
-                           return layer.shape.attention.window > 0;
-                         }).size();
+  const size_t sliding =
+      layers_where(plan, [](const LayerPlan& layer) { return slides(layer.shape); }).size();
   const bool is_loaded = loads_scales(plan);
   const bool is_per_head = plan.kv_scheme == KvScheme::fp8_head;
   std::vector<EngineSetting> all{{"auto", {}, true}};
@@ -127,7 +126,7 @@ std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const Engi
   using namespace dtypes;
   if (layer.is_coded() && setting.needs_fork && !options.vllm_fork)
     return fmt::format("{} exists only in a fork of vLLM, amd-dlimpus/vllm", kForkDtype);
-  const bool is_fp8 = setting.sliding_codecs && layer.shape.attention.window > 0;
+  const bool is_fp8 = setting.sliding_codecs && slides(layer.shape);
   const std::string dtype = !layer.is_coded() ? "auto" : is_fp8 ? "fp8" : setting.name;
   std::string why = why_not_on_gpu(options.deployment, [&](const Deployment& deployment) {
     return startup_error(plan, layer, dtype, deployment);

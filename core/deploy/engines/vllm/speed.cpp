@@ -51,6 +51,7 @@ struct Kernel {
   double kv_heads;
   double window;  ///< 0 for full attention
   double launch;  ///< the CPU's time for the whole layer, where no CUDA graph covers it
+  double reads;   ///< the layers that attend over its cache
 
   double held(double tokens) const { return window > 0 ? std::min(tokens, window) : tokens; }
 
@@ -80,7 +81,7 @@ struct Kernel {
     // cuBLAS is slow to rotate 5 to 16 keys or queries in float32.
     for (const double vectors : {batch * heads, batch * kv_heads})
       rest += vectors > 4 && vectors <= 16 ? each.small_product : 0;
-    return rest + std::max(walk * slowdown.compute, stream);
+    return reads * (rest + std::max(walk * slowdown.compute, stream));
   }
 
   double prefill(double tokens, double chunk) const {
@@ -150,6 +151,8 @@ std::string unmeasured_layer(const LayerPlan& layer, const std::string& dtype,
                              const Deployment& deployment) {
   const LayerShape& shape = layer.shape;
   const auto& kernels = speed_constants().kernels;
+  if (shape.sparse) return "with sparse attention";
+  if (shape.attention.is_chunked) return "with chunked attention";
   if (shape.mla) return "with MLA";
   if (std::ranges::none_of(kernels, [&](const auto& one) { return one.first.first == dtype; }))
     return "with " + dtype;
@@ -168,8 +171,10 @@ std::string unmeasured_layer(const LayerPlan& layer, const std::string& dtype,
 std::string unmeasured_step(const SpeedJob& job) {
   const Plan& plan = job.served.plan;
   if (job.served.deployment.drafts) return "with multi-token prediction";
-  if (!job.weights) return "with experts, recurrent layers, or quantized or unknown weights";
-  if (std::ssize(plan.layers) < plan.layer_count) return "with layers that share a cache";
+  if (!plan.is_hybrid && std::ssize(plan.layers) < plan.layer_count)
+    return "with layers that have no cache of their own";
+  if (!job.weights || plan.is_hybrid)
+    return "with experts, recurrent layers, or quantized or unknown weights";
   return job.served.is_on("enforce-eager") == true ? "without CUDA graphs" : "";
 }
 
@@ -222,7 +227,8 @@ EngineSpeed estimate(const SpeedJob& job) {
     model->layers.push_back({&constants.kernels.at({dtype, shape.dim.key}), backend_of(dtype),
                              dtype.starts_with("int4_"), static_cast<double>(shape.heads),
                              static_cast<double>(shape.kv_heads),
-                             static_cast<double>(shape.attention.window), launch_time(dtype)});
+                             static_cast<double>(shape.attention.window), launch_time(dtype),
+                             1 + static_cast<double>(shape.readers.size())});
   }
 
   EngineSpeed speed;

@@ -55,11 +55,24 @@ std::string sparse_mla_error(const Attempt& at) {
     return fmt::format("vLLM has {} only for sparse MLA, as in DeepSeek-V3.2", at.dtype);
   if (at.dtype == "mxfp4_mla")
     return "vLLM has mxfp4_mla only on AMD GPUs, for MLA that has no RoPE key";
-  if (at.dtype == "nvfp4_ds_mla" && at.generation() != kBlackwell)
-    return "vLLM has nvfp4_ds_mla only on GPUs of compute capability 10, such as the B200";
-  return at.is_amd() || at.generation() >= kHopper
+  if (at.dtype != "nvfp4_ds_mla") return {};
+  if (has_compressed_cache(at.plan)) return "vLLM stores a compressed cache only in FP8";
+  return at.generation() == kBlackwell
              ? ""
-             : "vLLM's sparse MLA needs a GPU of compute capability 9.0 or later";
+             : "vLLM has nvfp4_ds_mla only on GPUs of compute capability 10, such as the B200";
+}
+
+/// What holds of sparse attention with any dtype.
+std::string sparse_error(const Attempt& at) {
+  if (has_sparse_attention(at.plan) && !at.is_amd() && at.generation() < kHopper)
+    return "vLLM's sparse MLA needs a GPU of compute capability 9.0 or later";
+  if (at.dtype == "auto" && has_compressed_cache(at.plan) &&
+      std::ranges::any_of(at.plan.layers, &LayerPlan::is_coded))
+    return "unquantized here, but vLLM skips no layer of a compressed cache";
+  if (at.shape.sparse && !at.shape.mla && at.dtype != "auto" && at.dtype != "fp8" &&
+      at.dtype != "fp8_e5m2")
+    return "with block-sparse attention, vLLM supports only fp8 and fp8_e5m2";
+  return {};
 }
 
 /// TurboQuant and UltraQuant.
@@ -73,6 +86,13 @@ std::string packed_error(const Attempt& at) {
     return fmt::format(
         "quantized here, but vLLM's {} always skips the first two and last two layers", title);
   }
+  if (!shape.readers.empty() && to_int(shape.readers.back().index) >= at.plan.layer_count - edge) {
+    return fmt::format("layer {} shares this cache, but vLLM's {} always skips the last two layers",
+                       shape.readers.back().index, title);
+  }
+  if (std::ranges::any_of(at.plan.layers,
+                          [](const LayerPlan& layer) { return layer.shape.attention.is_chunked; }))
+    return fmt::format("vLLM's {} does not support a model with chunked attention", title);
   const bool skips_any = edge > 0 || !std::ranges::all_of(at.plan.layers, &LayerPlan::is_coded);
   if (skips_any && at.generation() == kBlackwell &&
       lower_case_flag(at.deployment, "attention-backend").empty()) {
@@ -103,7 +123,7 @@ std::string packed_error(const Attempt& at) {
 std::string octave_error(const Attempt& at) {
   if (!at.is_amd()) return "vLLM has Octave only on AMD GPUs";
   // Of the known families, only Qwen's hybrids rotate a quarter of such a head.
-  return at.shape.dim.key == 256 && at.plan.is_hybrid
+  return at.shape.dim.key == 256 && at.plan.is_hybrid && at.plan.recurrence != "Mamba-2"
              ? ""
              : "vLLM's Octave needs heads of size 256 with RoPE on 64 channels, as in Qwen3.5";
 }
@@ -187,6 +207,7 @@ bool has_kv_cache_method(const Plan& plan) {
 std::string startup_error(const Plan& plan, const LayerPlan& layer, std::string_view dtype,
                           const Deployment& deployment) {
   const startup::Attempt attempt{plan, layer.shape, layer.codecs, dtype, deployment};
+  if (std::string why = startup::sparse_error(attempt); !why.empty()) return why;
   const bool is_per_head =
       plan.kv_scheme == KvScheme::fp8_head || (dtype == "fp8" && layer.codecs.key.per == Per::head);
   if (is_per_head && !layer.shape.mla) return startup::per_head_error(attempt);
