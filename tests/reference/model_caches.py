@@ -1,6 +1,4 @@
-"""The cache that transformers really makes for a config, at full width on the meta device."""
-
-import json
+"""The cache that transformers really makes for a config. On the meta device it can be full size."""
 
 import torch
 import transformers
@@ -26,11 +24,11 @@ def tensors_in(value):
 
 
 def layer_values(layer, config):
-    """How many numbers a layer holds: in its cache, and in its recurrent state."""
+    """How many numbers a layer holds: in its cache, its convolution and its recurrent state."""
     parts = {name: tensors_in(value) for name, value in vars(layer).items()}
     # transformers keeps one more input of a convolution than engines do.
-    state = sum(tensor[..., 1:].numel() for tensor in parts.pop("conv_states", []))
-    state += sum(tensor.numel() for tensor in parts.pop("recurrent_states", []))
+    convolution = sum(tensor[..., 1:].numel() for tensor in parts.pop("conv_states", []))
+    state = sum(tensor.numel() for tensor in parts.pop("recurrent_states", []))
     cached = 0
     if parts.pop("keys", None):
         sides = {id(side): side for side in (layer.keys, layer.values)}.values()
@@ -41,7 +39,8 @@ def layer_values(layer, config):
         # It also drops the oldest token of a window a step earlier.
         cached = token * min(layer.keys.shape[2] + layer.is_sliding, layer.get_seq_length())
         del parts["values"]
-    return cached + sum(tensor.numel() for part in parts.values() for tensor in part), state
+    cached += sum(tensor.numel() for part in parts.values() for tensor in part)
+    return cached, convolution, state
 
 
 def cache_values(model, tokens=TOKENS, batch=1):
@@ -50,12 +49,3 @@ def cache_values(model, tokens=TOKENS, batch=1):
         cache = model(ids, use_cache=True).past_key_values
     layers = [layer_values(layer, model.config) for layer in cache.layers]
     return tuple(map(sum, zip(*layers, strict=True)))
-
-
-def estimate(cli, path, *options):
-    return cli.json("estimate", path, "--preset", "none", "--gpu", "h100", *options)
-
-
-def saved(config, folder):
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder

@@ -12,16 +12,32 @@ import torch
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
+from sglang.srt.configs.hybrid_arch import mambaish_config
 from sglang.srt.configs.model_config import AttentionArch, ModelConfig
+from sglang.srt.mem_cache.kv_cache_configurator import KVCacheConfigurator
 from sglang.srt.model_executor.pool_configurator import create_memory_pool_configurator
-from sglang.srt.runtime_context import get_context
+from sglang.srt.runtime_context import get_context, get_schedule
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
 
+def take_states(runner, size):
+    """The bytes that the pool of recurrent states leaves, and the requests that it holds."""
+    runner.mambaish_config = mambaish_config(runner.model_config)
+    if runner.mambaish_config is None:
+        return size, None
+    runner.extra_mamba_cache_bytes_per_req = runner.extra_mamba_cache_bytes_per_request_row = 0
+    runner._replayssm_spec_model = runner._mamba2_replayssm_spec = lambda: False
+    runner._req_pool_pre_alloc_size = lambda: 0
+    # A byte more, so that rounding in GiB loses no state.
+    rest = KVCacheConfigurator._handle_max_mamba_cache(runner, (size + 1) / 2**30)
+    slots = get_schedule().max_mamba_cache_size
+    return int(rest * 2**30), slots // KVCacheConfigurator._calculate_mamba_ratio(runner)
+
+
 def pools(case):
-    """The tokens that the pool of the full layers gets from the case's bytes."""
+    """From the case's bytes: the full layers' tokens, and a hybrid's requests."""
     flags = case["flags"]
-    with get_context().override_server_args(**flags) as server_args:
+    with get_context().override_server_args(**flags | case["resolved"]) as server_args:
         model = ModelConfig(
             case["model"], disable_hybrid_swa_memory=flags.get("disable_hybrid_swa_memory", False)
         )
@@ -47,6 +63,8 @@ def pools(case):
             spec_algorithm=SpeculativeAlgorithm.NONE,
             is_draft_worker=False,
             pp_size=1,
+            hybrid_gdn_config=None,
+            hybrid_kda_config=None,
             attn_dp_size=1,
             kv_shard_size=1,
             modelslim_cache_layout=None,
@@ -55,10 +73,9 @@ def pools(case):
             fused_entry_bytes=lambda _: None,
             target_window_sub_pool=lambda: None,
         )
-        sizes = create_memory_pool_configurator(runner).calculate_pool_sizes(
-            case["bytes"], flags["page_size"]
-        )
-    return sizes.max_total_num_tokens
+        size, requests = take_states(runner, case["bytes"])
+        configurator = create_memory_pool_configurator(runner)
+        return configurator.calculate_pool_sizes(size, flags["page_size"]).max_total_num_tokens, requests
 
 
 print(json.dumps([pools(case) for case in json.load(sys.stdin)]))

@@ -26,7 +26,16 @@ ARCHITECTURES = {
     "mimo_v2_flash": "MiMoV2Flash",
     "qwen3_next": "Qwen3Next",
     "deepseek_v3": "DeepseekV3",
+    "llama4_text": "Llama4",
+    "nemotron_h": "NemotronH",
+    "qwen3_5_text": "Qwen3_5",
+    "deepseek_v32": "DeepseekV32",
+    "glm_moe_dsa": "GlmMoeDsa",
+    "deepseek_v4": "DeepseekV4",
 }
+HYBRIDS = ["qwen3_next", "qwen3_5_text", "nemotron_h"]
+SPARSE = ["deepseek_v32", "glm_moe_dsa", "deepseek_v4"]
+LATENT = ["deepseek_v3", *SPARSE]
 MIXED = ["qwen2", "gemma2", "gemma3_text", "gemma4_text", "gpt_oss", "mimo_v2_flash"]
 
 
@@ -54,6 +63,8 @@ def random_config(rng, family):
         period, phase = rng.choice([2, 3, 4, 6]), rng.choice([0, 1])
         full = {i for i in range(count) if (i + phase) % period == 0}
         full |= {count - 1} if family == "gemma4_text" else set()
+        if family == "gemma4_text":
+            sizes["num_kv_shared_layers"] = rng.choice([0, rng.randint(0, max(count - 7, 0))])
         kinds = ["full" if i in full else "sliding" for i in range(count)]
         sizes["layer_types"] = [f"{kind}_attention" for kind in kinds]
     sizes |= {
@@ -65,21 +76,41 @@ def random_config(rng, family):
         },
         "mimo_v2_flash": {"head_dim": 192, "v_head_dim": 128},
         "qwen3_next": {"linear_num_value_heads": rng.choice([16, 32, 64])},
-        "deepseek_v3": {"num_key_value_heads": 32, "head_dim": 64},
+        "qwen3_5_text": {"mamba_ssm_dtype": "float32", "linear_num_value_heads": 48},
+        "llama4_text": {"attention_chunk_size": rng.choice([1000, 8192])},
+        "nemotron_h": {
+            "hybrid_override_pattern": "M*" + "".join(rng.choices("MMM*E-", k=count - 2)),
+            "mamba_num_heads": rng.choice([64, 128]),
+        },
+        "glm_moe_dsa": {"index_topk_freq": rng.choice([1, 4])},
     }.get(family, {})
+    if family in LATENT:
+        sizes |= {"num_key_value_heads": 32, "head_dim": 64}
+    if family == "deepseek_v4":
+        ratios = [0, 0, *(rng.choice([4, 128]) if i > 1 else 4 + 124 * i for i in range(count - 2))]
+        sizes |= {"num_key_value_heads": 1, "head_dim": 512, "compress_ratios": ratios}
     return sizes
 
 
 def save_config(folder, family, sizes):
-    """Returns the layers that have a cache, as transformers builds them."""
+    """Returns the layers that attend, as transformers builds them, and how many recur."""
     config = transformers.AutoConfig.for_model(family, **sizes)
     config.save_pretrained(folder)
     count = config.num_hidden_layers
-    if family == "deepseek_v3":
-        return [{"index": i, "latent": config.kv_lora_rank + 64} for i in range(count)]
+    if family == "deepseek_v4":
+        edit_config(folder, lambda saved: saved.update(compress_ratios=sizes["compress_ratios"]))
+        ratios = enumerate(sizes["compress_ratios"])
+        return [{"index": i, "ratio": ratio, "window": 128} for i, ratio in ratios], 0
+    if family in LATENT:
+        layers = [{"index": i, "latent": config.kv_lora_rank + 64} for i in range(count)]
+        for layer, kind in zip(layers, getattr(config, "indexer_types", ["full"] * count), strict=True):
+            layer |= {"indexer": kind == "full"} if family in SPARSE else {}
+        return layers, 0
     default = "sliding_attention" if family == "mistral" else "full_attention"
     layers = []
-    for index, kind in enumerate(getattr(config, "layer_types", None) or [default] * count):
+    kinds = getattr(config, "layer_types", None) or [default] * count
+    owners = kinds[: count - sizes.get("num_kv_shared_layers", 0)]
+    for index, kind in enumerate(kinds):
         slides = kind == "sliding_attention"
         kv_heads, dim = sizes["num_key_value_heads"], sizes["head_dim"]
         if family == "gemma4_text" and not slides:
@@ -92,9 +123,11 @@ def save_config(folder, family, sizes):
             "value": sizes.get("v_head_dim", dim),
             "window": sizes["sliding_window"] if slides else None,
             "sinks": family == "gpt_oss",
+            "chunk": config.attention_chunk_size if kind == "chunked_attention" else None,
+            "owner": None if index < len(owners) else len(owners) - 1 - owners[::-1].index(kind),
         }
-        layers += [layer] if kind != "linear_attention" else []
-    return layers
+        layers += [layer] if kind not in ("linear_attention", "moe", "mlp") else []
+    return layers, kinds.count("linear_attention")
 
 
 def run_helper(script, cases, *arguments):
@@ -118,11 +151,11 @@ def assert_all_near(pairs):
 
 def vllm_case(seed, gpu, folder):
     rng = random.Random(f"{gpu} {seed}")
-    family = rng.choice([*ARCHITECTURES, *MIXED])
+    family = rng.choice([one for one in [*ARCHITECTURES, *MIXED] if gpu != "a100" or one not in SPARSE])
     sizes = random_config(rng, family)
-    layers = save_config(folder, family, sizes)
+    layers, recurrent = save_config(folder, family, sizes)
     dtypes = ["auto", *(4 if family == "gemma4_text" else 1) * ["fp8"]]
-    if family not in ("deepseek_v3", "mimo_v2_flash"):
+    if family not in (*LATENT, "mimo_v2_flash"):
         dtypes += [f"{code}_per_token_head" for code in ("int8", "fp8", "int4", "int4")]
     if family in ("llama", "qwen2", "gemma3_text", "qwen3_next"):
         dtypes += [f"turboquant_{name}" for name in ("k8v4", "4bit_nc", "3bit_nc")]
@@ -132,13 +165,14 @@ def vllm_case(seed, gpu, folder):
     on_triton = "fp8" if family in ("gpt_oss", "mimo_v2_flash", "deepseek_v3") else "fp8_per"
     refused = {"a100": on_triton, "b200": "turboquant"}.get(gpu, ())
     dtype = rng.choice([dtype for dtype in dtypes if not dtype.startswith(refused)])
-    indices = [layer["index"] for layer in layers]
+    indices = [layer["index"] for layer in layers if layer.get("owner") is None]
     skipped = set()
-    if dtype != "auto" and family != "deepseek_v3":
+    if dtype != "auto" and family not in LATENT:
         skipped = set(rng.sample(indices, min(rng.choice([0, 1, 2, 5]), len(indices) - 1)))
         skipped |= {0} & set(indices) if rng.random() < 0.25 else set()
     if dtype.startswith("turboquant") or (family in MIXED and skipped and rng.random() < 0.25):
         skipped |= {layer["index"] for layer in layers if layer["window"]}
+    skipped |= {layer["index"] for layer in layers if layer.get("owner") in skipped}
     flags = {
         "max_model_len": rng.choice([100, 1000, 8192, 32768, 100_000]),
         "tensor_parallel_size": rng.choice([1, 1, 2, 8]),
@@ -146,9 +180,12 @@ def vllm_case(seed, gpu, folder):
     }
     if skipped:
         flags["kv_cache_dtype_skip_layers"] = sorted(map(str, skipped))
-    if rng.random() < 0.3 and family not in ("qwen3_next", "mimo_v2_flash"):
+    if rng.random() < 0.3 and family not in (*HYBRIDS, *SPARSE, "mimo_v2_flash"):
         flags["block_size"] = rng.choice([16, 32, 128])
-    if rng.random() < 0.1 and family in MIXED:
+    if family in HYBRIDS:
+        flags |= rng.choice([{}, {"enable_prefix_caching": False}])
+        flags |= rng.choice([{}, {"mamba_ssm_cache_dtype": rng.choice(["float16", "float32"])}])
+    if rng.random() < 0.1 and family in (*MIXED, "llama4_text"):
         flags["disable_hybrid_kv_cache_manager"] = True
     packs = rng.random() < 0.35 and not dtype.startswith("turboquant")
     fixed = {"model": str(folder), "skip_tokenizer_init": True, "enforce_eager": True}
@@ -157,7 +194,7 @@ def vllm_case(seed, gpu, folder):
         "arguments": flags | fixed,
         "environment": {"VLLM_KV_CACHE_LAYOUT": "BLHNC"} if packs else {},
         "layers": layers,
-        "recurrent": sizes["num_hidden_layers"] - len(layers),
+        "recurrent": recurrent,
         "what": f"seed {seed}, {family}, {flags}, packed: {packs}",
     }
 
@@ -165,20 +202,20 @@ def vllm_case(seed, gpu, folder):
 def launch_script(folder, program, flags, environment=None):
     words = [f"{name}={value}" for name, value in (environment or {}).items()] + [program]
     for name, value in flags.items():
-        values = [] if value is True else value if isinstance(value, list) else [value]
-        words += ["--" + name.replace("_", "-"), *map(str, values)]
+        values = [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
+        words += [("--no-" if value is False else "--") + name.replace("_", "-"), *map(str, values)]
     (folder / "serve.sh").write_text("#!/bin/sh\n" + " ".join(words) + "\n")
     return folder / "serve.sh"
 
 
 def estimated_bytes(cli, folder, script, *options, ranks=1):
-    """On each GPU."""
-    report = cli.json("estimate", folder, "--preset", script, *options)
-    return report["results"][0]["cache_bytes"] // ranks
+    """Of the cache and of the state, on each GPU."""
+    found = cli.json("estimate", folder, "--preset", script, *options)["results"][0]
+    return found["cache_bytes"] // ranks, found["state_bytes"] // ranks
 
 
 @needs("vllm")
-@pytest.mark.parametrize(("gpu", "count"), [("h100", 240), ("a100", 60), ("b200", 60)])
+@pytest.mark.parametrize(("gpu", "count"), [("h100", 300), ("a100", 60), ("b200", 80)])
 def test_vllms_planner(cli, tmp_path, gpu, count):
     cases = [vllm_case(seed, gpu, tmp_path / str(seed)) for seed in range(count)]
     pairs = []
@@ -188,7 +225,9 @@ def test_vllms_planner(cli, tmp_path, gpu, count):
         ours = estimated_bytes(
             cli, folder, script, "--gpu", gpu, ranks=case["flags"]["tensor_parallel_size"]
         )
-        pairs.append((case["what"], ours, theirs))
+        pairs.append((case["what"], ours[0], theirs[0]))
+        if case["recurrent"]:
+            pairs.append((f"the state of {case['what']}", ours[1], theirs[1]))
     assert_all_near(pairs)
 
 
@@ -204,8 +243,10 @@ def test_turboquant_finds_no_layout_on_a_b200(cli, tmp_path):
 
 def sglang_case(cli, seed, folder):
     rng = random.Random(seed)
-    family = rng.choice([*ARCHITECTURES, *MIXED])
+    family = rng.choice([one for one in [*ARCHITECTURES, *MIXED, *HYBRIDS] if one != "deepseek_v4"])
     sizes = random_config(rng, family)
+    if family == "llama4_text":  # it gives only the multimodal model a pool for chunks
+        sizes["architectures"] = ["Llama4ForConditionalGeneration"]
     if family == "mimo_v2_flash":  # SGLang reads the keys of the model's own code
         sizes["hybrid_layer_pattern"] = [int("sliding" in kind) for kind in sizes["layer_types"]]
         sizes |= {
@@ -213,7 +254,7 @@ def sglang_case(cli, seed, folder):
             "swa_v_head_dim": 128,
         }
     save_config(folder, family, sizes)
-    if family == "qwen3_next":
+    if family.startswith("qwen3_"):
         edit_config(folder, lambda config: config.update(full_attention_interval=4))
     sequences = rng.choice([1, 3, 16])
     flags = {
@@ -235,18 +276,33 @@ def sglang_case(cli, seed, folder):
             {"disable_radix_cache": True, "chunked_prefill_size": 2048},
         ]
     )
+    resolved = {}  # what SGLang's launcher would settle on an H100
+    if family in HYBRIDS:
+        flags |= rng.choice([{}, {"mamba_full_memory_ratio": 0.2}, {"max_mamba_cache_size": 100}])
+        resolved["mamba_full_memory_ratio"] = flags.get("mamba_full_memory_ratio", 0.9)
+        if not flags.get("disable_radix_cache"):
+            resolved["mamba_radix_cache_strategy"] = "extra_buffer"
+    if family in SPARSE:
+        flags["page_size"] = 64
+        resolved |= {"dsa_prefill_backend": "flashmla_kv", "dsa_decode_backend": "flashmla_kv"}
     script = launch_script(folder, "python3 -m sglang.launch_server --model-path MODEL", flags)
-    size = estimated_bytes(cli, folder, script, ranks=flags["tp_size"])
-    return {"model": str(folder), "flags": flags, "bytes": size}
+    size = sum(estimated_bytes(cli, folder, script, ranks=flags["tp_size"]))
+    return {"model": str(folder), "family": family, "flags": flags, "resolved": resolved, "bytes": size}
 
 
 @needs("sglang")
 def test_sglangs_pools_hold_just_the_sequences_in_the_estimated_bytes(cli, tmp_path):
-    cases = [sglang_case(cli, seed, tmp_path / str(seed)) for seed in range(60)]
-    assert_all_near(
-        (str(case), case["flags"]["context_length"] * case["flags"]["max_running_requests"], held)
-        for case, held in zip(cases, run_helper("sglang_pools.py", cases), strict=True)
-    )
+    cases = [sglang_case(cli, seed, tmp_path / str(seed)) for seed in range(100)]
+    pairs = []
+    for case, (tokens, states) in zip(cases, run_helper("sglang_pools.py", cases), strict=True):
+        sequences = case["flags"]["max_running_requests"]
+        needed = case["flags"]["context_length"] * sequences
+        if states is not None:
+            assert states >= sequences, case
+            if states == sequences:  # a hybrid's other pool then has room to spare
+                tokens = min(tokens, needed)
+        pairs.append((str(case), needed, tokens))
+    assert_all_near(pairs)
 
 
 def save_gguf(path, architecture, layers, window):
@@ -325,4 +381,4 @@ def test_llama_servers_logged_sizes(cli, tmp_path, family, key, value, flags):
     script = launch_script(tmp_path, "llama-server", flags | types)
     logged = logged_mib(script, tmp_path / "s.sock")
     assert len(logged) == (2 if architecture == "gemma3" else 1)
-    assert estimated_bytes(cli, tmp_path, script) / 2**20 == pytest.approx(sum(logged), abs=0.011)
+    assert estimated_bytes(cli, tmp_path, script)[0] / 2**20 == pytest.approx(sum(logged), abs=0.011)

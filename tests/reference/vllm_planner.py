@@ -50,7 +50,13 @@ vllm.triton_utils.triton.Config = lambda sizes, **_: mock.Mock(kwargs=sizes, num
 
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
-from vllm.model_executor.layers.attention import Attention, MLAAttention, attention
+from vllm.model_executor.layers.attention import (
+    Attention,
+    ChunkedLocalAttention,
+    MLAAttention,
+    attention,
+    mla_attention,
+)
 from vllm.model_executor.models import registry
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.attention.backends.utils import (
@@ -60,7 +66,7 @@ from vllm.v1.attention.backends.utils import (
 from vllm.v1.attention.selector import get_attn_backend
 from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.core.single_type_kv_cache_manager import MambaManager
-from vllm.v1.kv_cache_interface import MambaSpec
+from vllm.v1.kv_cache_interface import DS_MLA_STATE_CONTENT_BYTES, MambaSpec
 from vllm.v1.worker.gpu.attn_utils import get_kv_cache_layer_configs
 
 
@@ -78,36 +84,75 @@ attention.get_attn_backend = backend_without_kernels
 registry._run_in_subprocess = lambda inspect: inspect()
 
 
-def add_latent_layer(config, layer):
-    """MLA's constructor needs the model's projections, so this sets only what sizes the cache."""
-    own = MLAAttention.__new__(MLAAttention)
+def bare(kind, config, name):
+    """Their constructors need the model's projections, so callers set what sizes the cache."""
+    own = kind.__new__(kind)
     torch.nn.Module.__init__(own)
-    own.head_size, own.kv_cache_dtype = layer["latent"], config.cache_config.cache_dtype
+    own.kv_sharing_target_layer_name = None
+    config.compilation_config.static_forward_context[name] = own
+    return own
+
+
+def add_latent_layer(config, layer, name):
+    own = bare(MLAAttention, config, name)
+    own.head_size, dtype = layer["latent"], config.cache_config.cache_dtype
+    is_sparse = "indexer" in layer
     own.attn_backend = get_attn_backend(
-        own.head_size, torch.bfloat16, own.kv_cache_dtype, use_mla=True
+        own.head_size, torch.bfloat16, dtype, use_mla=True, use_sparse=is_sparse
+    )
+    own.kv_cache_dtype = mla_attention._canonicalize_sparse_mla_kv_cache_dtype(
+        own.attn_backend, dtype
+    )
+    own.impl = types.SimpleNamespace(
+        get_fp8_ds_mla_row_bytes=lambda: DS_MLA_STATE_CONTENT_BYTES["fp8_ds_mla"]
     )
     own.sliding_window = own.topk_buffer_width = own.indexer = None
-    own.kv_sharing_target_layer_name = None
-    config.compilation_config.static_forward_context[f"model.layers.{layer['index']}.attn"] = own
+    if layer.get("indexer"):
+        from vllm.model_executor.models.deepseek_v2 import DeepseekV32IndexerCache
+
+        DeepseekV32IndexerCache(132, torch.uint8, f"{name}.indexer", config.cache_config)
+
+
+def add_compressed_layer(config, layer, name):
+    from vllm.models.deepseek_v4 import attention as v4
+    from vllm.models.deepseek_v4.compressor import CompressorStateCache
+    from vllm.models.deepseek_v4.nvidia.flashmla import DeepseekV4FlashMLAAttention
+
+    cache, ratio = config.cache_config, layer["ratio"]
+    own = bare(DeepseekV4FlashMLAAttention, config, name)
+    own.head_dim, own.compress_ratio = 512, ratio
+    own.kv_cache_dtype, dtype = v4._resolve_dsv4_kv_cache_dtype(True, cache.cache_dtype, cache)
+    v4.DeepseekV4SWACache(512, layer["window"], dtype, f"{name}.swa", cache, own.swa_backend_cls)
+    for dim in {0: [], 4: [512, 128], 128: [512]}[ratio]:
+        width = 2 * (2 if ratio == 4 else 1) * dim
+        CompressorStateCache(width, torch.float32, ratio, f"{name}.inputs{dim}")
+    if ratio == 4:
+        v4.DeepseekV4IndexerCache(132, torch.uint8, f"{name}.indexer", cache, ratio)
 
 
 def add_attention_layers(config, layers):
     """Each registers itself in the config."""
     ranks = config.parallel_config.tensor_parallel_size
     for layer in layers:
-        if "latent" in layer:
-            add_latent_layer(config, layer)
+        name = f"model.layers.{layer['index']}.attn"
+        if "latent" in layer or "ratio" in layer:
+            (add_latent_layer if "latent" in layer else add_compressed_layer)(config, layer, name)
             continue
-        heads = layer["heads"] // ranks
+        heads, kv_heads = layer["heads"] // ranks, max(layer["kv_heads"] // ranks, 1)
+        common = {"cache_config": config.cache_config, "prefix": name}
+        if layer["chunk"]:
+            ChunkedLocalAttention(heads, layer["key"], 1.0, layer["chunk"], kv_heads, **common)
+            continue
+        if layer["owner"] is not None:
+            common["kv_sharing_target_layer_name"] = f"model.layers.{layer['owner']}.attn"
         Attention(
             heads,
             layer["key"],
             1.0,
-            max(layer["kv_heads"] // ranks, 1),
-            cache_config=config.cache_config,
+            kv_heads,
             per_layer_sliding_window=layer["window"],
-            prefix=f"model.layers.{layer['index']}.attn",
             head_size_v=layer["value"],
+            **common,
             **({"sinks": torch.zeros(heads)} if layer["sinks"] else {}),
         )
 
@@ -122,12 +167,12 @@ def recurrent_layers(config, count):
         block_size=config.cache_config.mamba_block_size,
         page_size_padded=config.cache_config.mamba_page_size_padded,
     )
-    layer = MambaManager.layer_config(spec, enable_prefix_caching=True)
+    layer = MambaManager.layer_config(spec, enable_prefix_caching=config.cache_config.enable_prefix_caching)
     return {f"recurrent.{index}": layer for index in range(count)}
 
 
 def plan(case):
-    """The bytes of one decoding sequence's attention layers, on one GPU."""
+    """The bytes of one decoding sequence's attention layers and of its state, on one GPU."""
     config = EngineArgs(**case["arguments"]).create_engine_config(UsageContext.OPENAI_API_SERVER)
     with set_current_vllm_config(config):
         add_attention_layers(config, case["layers"])
@@ -139,9 +184,12 @@ def plan(case):
         resolve_kv_cache_layout(config, [[layout.name for layout in layouts]], layers.values())
         groups = planning.get_global_kv_cache_groups(config, [layers])
     block = planning.get_kv_cache_config_from_groups(config, groups, 1).kv_cache_tensors[0].size
-    attention = [group for group in groups if group.manager_cls is not MambaManager]
+    sizes = [0, 0]
     with mock.patch.object(VllmConfig, "max_in_flight_tokens", 1):
-        return block * sum(group.max_allocated_blocks_per_request(config) for group in attention)
+        for group in groups:
+            blocks = group.max_allocated_blocks_per_request(config)
+            sizes[group.manager_cls is MambaManager] += block * blocks
+    return sizes
 
 
 def main():
