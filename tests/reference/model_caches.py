@@ -31,7 +31,8 @@ def layer_values(layer, config):
     state = sum(tensor.numel() for tensor in parts.pop("recurrent_states", []))
     cached = 0
     if parts.pop("keys", None):
-        sides = {id(side): side for side in (layer.keys, layer.values)}.values()
+        # DeepSeek-V4's key is its value, which its plain sliding layers hold twice.
+        sides = [layer.keys] if config.model_type == "deepseek_v4" else [layer.keys, layer.values]
         token = sum(side[:, :, 0].numel() for side in sides)
         if hasattr(config, "kv_lora_rank") and layer.keys.shape[1] > 1:
             # Some versions expand the latent before they cache it, which no engine does.

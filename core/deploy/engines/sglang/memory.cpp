@@ -81,10 +81,12 @@ int workspace_bytes(const MemoryJob& job, Split split) {
                                                                                              : 0;
 }
 
-/// Only its kernels for Blackwell and AMD read a sparse FP8 latent with no scales.
+/// Whether its default kernels read a sparse FP8 latent with scales.
 bool is_ds_mla(const MemoryJob& job) {
+  const int generation = gpu_generation(job.deployment);
   return has_sparse_attention(job.plan) && job.setting == "fp8_e4m3" &&
-         gpu_generation(job.deployment) != kBlackwell && !job.deployment.gpu.is_amd;
+         !job.deployment.gpu.is_amd &&
+         (generation < kBlackwell || (generation == 12 && job.plan.model_type == "glm_moe_dsa"));
 }
 
 struct Pools {
