@@ -75,7 +75,7 @@ class Report {
   std::string introduction() const {
     std::string words = fmt::format("{} The first has {}.", layer_count_sentence(shape_),
                                     heads_text(shape_.layers.front()));
-    if (shape_.is_assumed) words += " " + assumption_text(shape_.type);
+    if (shape_.is_assumed) words += " " + std::string(kAssumedSizes);
     if (const std::optional<Origin>& origin = study_.origin) {
       words +=
           fmt::format(" The model ran on {}, in {}. The digest of its weights is {}.",
