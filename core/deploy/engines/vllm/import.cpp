@@ -10,6 +10,23 @@
 namespace kvlens::vllm {
 namespace {
 
+/// Each layer has its own dtype in vLLM, also one that reads another layer's cache.
+void check_readers(const ImportJob& job, const YamlEntry& list, const std::set<int64_t>& skipped) {
+  for (const LayerShape& layer : job.shape.layers) {
+    std::vector<LayerIndex> others;
+    for (const CacheReader& reader : layer.readers) {
+      if (skipped.contains(to_int(reader.index)) != skipped.contains(to_int(layer.index)))
+        others.push_back(reader.index);
+    }
+    if (others.empty()) continue;
+    job.warn(list,
+             fmt::format("Layer {}'s KV cache is shared with {}, which vLLM would have read it in "
+                         "another dtype. Skip all of them or none.",
+                         layer.index, layer_list(others)),
+             Diagnostic::Kind::about_ignoring);
+  }
+}
+
 /// vLLM compares each entry, as text, with each layer's index.
 void import_skipped(const ImportJob& job, const Server& server, const ServerSetting& list) {
   const std::vector<LayerIndex> implied = matches(job.preset().ignore, job.shape);
@@ -27,9 +44,13 @@ void import_skipped(const ImportJob& job, const Server& server, const ServerSett
                Diagnostic::Kind::about_ignoring);
       continue;
     }
-    if (!index || skipped.insert(*index).second)
+    const bool is_reader =
+        index && *index < job.shape.layer_count &&
+        job.shape.mixer_of(static_cast<LayerIndex>(*index)) == Mixer::shared_attention;
+    if (!index || (skipped.insert(*index).second && !is_reader))
       job.ignore(item, LayerSelector(index ? std::to_string(*index) : entry));
   }
+  check_readers(job, server.place(list), skipped);
 }
 
 }  // namespace

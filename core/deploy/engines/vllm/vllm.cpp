@@ -15,8 +15,11 @@ std::vector<SettingChange> changes(const ExportJob& job, const Server* /*existin
   const bool quantizes = job.setting.name != "auto" || job.plan.kv_scheme != KvScheme::none;
   std::vector<std::string> skipped;
   for (const LayerPlan& layer : job.plan.layers) {
-    if (quantizes && !layer.quantized())
-      skipped.push_back(std::to_string(to_int(layer.shape.index)));
+    if (!quantizes || layer.quantized()) continue;
+    skipped.push_back(std::to_string(to_int(layer.shape.index)));
+    // A layer reads a shared cache in its own dtype.
+    for (const CacheReader& reader : layer.shape.readers)
+      skipped.push_back(std::to_string(to_int(reader.index)));
   }
   std::vector<SettingChange> all{{"kv-cache-dtype", {job.setting.name}}};
   if (!skipped.empty()) all.push_back({"kv-cache-dtype-skip-layers", skipped});
@@ -48,6 +51,9 @@ const ServerSyntax& syntax() {
                   {other, {"--max-num-batched-tokens"}},
                   {other, {"--async-scheduling"}, Takes::nothing},
                   {other, {"--disable-hybrid-kv-cache-manager"}, Takes::nothing},
+                  {other, {"--enable-prefix-caching"}, Takes::nothing},
+                  {other, {"--mamba-cache-dtype"}},
+                  {other, {"--mamba-ssm-cache-dtype"}},
                   {other, {"--language-model-only"}, Takes::nothing},
                   {other, {"--attention-backend"}},
                   {other, {"--attention-config", "-ac"}},
