@@ -36,6 +36,7 @@ class Matcher {
   std::optional<std::string_view> find(size_t from, uint32_t options) {
     const int result = pcre2_match(code_, code_units(text_), text_.size(), from, options,
                                    data_.get(), context_.get());
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) return find(from, options | PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
     if (result < 0) throw InputError("the pattern could not be run: {}", error_text(result));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
@@ -53,7 +54,7 @@ class Matcher {
 
 }  // namespace
 
-Regex::Regex(std::string_view pattern) {
+Regex::Regex(std::string_view pattern, Use use) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(
@@ -61,6 +62,7 @@ Regex::Regex(std::string_view pattern) {
                     PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
       &pcre2_code_free);
   if (!code_) throw InputError("invalid regex at character {}: {}", offset, error_text(error));
+  if (use == Use::often) pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
 }
 
 bool Regex::matches_start(std::string_view text) const {

@@ -12,7 +12,10 @@ namespace kvlens {
 /// A broken or runaway pattern throws `InputError`.
 class Regex {
  public:
-  explicit Regex(std::string_view pattern);
+  /// One that is used often is compiled to machine code, where the system allows that.
+  enum class Use { seldom, often };
+
+  explicit Regex(std::string_view pattern, Use use = Use::seldom);
 
   /// As Python's `re.match`: anchored at the start, but not at the end.
   bool matches_start(std::string_view text) const;

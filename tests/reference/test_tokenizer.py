@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 
@@ -28,31 +29,47 @@ WORDS = (
 )
 
 
-def assert_same_ids(probe, file, tmp_path, sample_text):
+# Kimi's, whose classes are intersections.
+UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+KIMI_WORDS = "|".join(
+    [
+        r"[\p{Han}]+",
+        rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ]
+)
+
+
+def ids_of(probe, source, texts, tmp_path):
+    (tmp_path / "texts.json").write_text(json.dumps(texts))
+    return [*map(json.loads, probe("tokenize", source, tmp_path / "texts.json").splitlines())]
+
+
+def assert_same_ids(probe, file, tmp_path, sample_text, encode=None):
     generator = random.Random(0)
     texts = [*TEXTS, sample_text.read_text()]
     texts += ["".join(generator.choices(PIECES, k=40)) for _ in range(500)]
-    (tmp_path / "texts.json").write_text(json.dumps(texts))
-    reference = Tokenizer.from_file(str(file))
-    lines = probe("tokenize", file, tmp_path / "texts.json").splitlines()
-    for text, line in zip(texts, lines, strict=True):
-        assert json.loads(line) == reference.encode(text).ids, repr(text)
+    reference = None if encode else Tokenizer.from_file(str(file))
+    for text, ids in zip(texts, ids_of(probe, file, texts, tmp_path), strict=True):
+        assert ids == (encode(text) if encode else reference.encode(text).ids), repr(text)
 
 
 def test_real_tokenizers(probe, hub_model, tmp_path, sample_text):
     assert_same_ids(probe, hub_model[1] / "tokenizer.json", tmp_path, sample_text)
 
 
-def trained(sample_text, pre_tokenizer, alphabet=True, **options):
+def trained(sample_text, pre_tokenizer, alphabet=True, texts=TEXTS, size=900, **options):
     tokenizer = Tokenizer(models.BPE(**options))
     tokenizer.pre_tokenizer = pre_tokenizer
     trainer = trainers.BpeTrainer(
-        vocab_size=900,
+        vocab_size=size,
         initial_alphabet=pre.ByteLevel.alphabet() if alphabet else [],
         special_tokens=["<|begin|>", "<|endoftext|>", "<unk>"],
         show_progress=False,
     )
-    tokenizer.train_from_iterator([sample_text.read_text(), *(TEXTS if alphabet else [])], trainer)
+    tokenizer.train_from_iterator([sample_text.read_text(), *(texts if alphabet else [])], trainer)
     return tokenizer
 
 
@@ -76,6 +93,34 @@ def like_qwen(sample_text):
     tokenizer.add_tokens(
         [AddedToken("<left>", lstrip=True), AddedToken("<right>", rstrip=True), AddedToken("café")]
     )
+    return tokenizer
+
+
+def unsplit(sample_text):
+    """Its tokens cross every kind of boundary, so a cut in another place changes the ids."""
+    bytes_only = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    return trained(sample_text, bytes_only, texts=TEXTS[5:9] * 20, size=1500)
+
+
+def split_by(tokenizer, split):
+    tokenizer.pre_tokenizer = pre.Sequence([split, tokenizer.pre_tokenizer])
+    return tokenizer
+
+
+def like_minimax(sample_text):
+    """Only the matches are kept. Here they leave out the digits."""
+    pattern = Regex(WORDS.replace(r"|\p{N}{1,3}", ""))
+    return split_by(unsplit(sample_text), pre.Split(pattern, "removed", invert=True))
+
+
+def like_kimi(sample_text):
+    return split_by(unsplit(sample_text), pre.Split(Regex(KIMI_WORDS), "isolated"))
+
+
+def like_gpt_neox(sample_text):
+    tokenizer = trained(sample_text, pre.ByteLevel(add_prefix_space=False))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_tokens([" " * count for count in range(24, 1, -1)])
     return tokenizer
 
 
@@ -140,6 +185,9 @@ def with_split_words_and_few_bytes(sample_text):
     [
         like_llama3,
         like_qwen,
+        like_minimax,
+        like_kimi,
+        like_gpt_neox,
         with_unknown_bytes,
         like_llama2_and_phi3,
         like_mistral,
@@ -156,3 +204,71 @@ def test_other_kinds_are_refused_by_name(probe, tmp_path, sample_text):
     trained(sample_text, pre.Whitespace()).save(str(tmp_path / "tokenizer.json"))
     message = probe.refusal("tokenize", tmp_path / "tokenizer.json", tmp_path / "unread.json")
     assert 'pre_tokenizer.type: "Whitespace" is not supported' in message
+
+
+def test_kimis_tiktoken_file(probe, tmp_path, sample_text):
+    tiktoken = pytest.importorskip("tiktoken")
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    ids = unsplit(sample_text).get_vocab()
+    tokens = [bytes(map(byte_of.get, token)) for token in sorted(ids, key=ids.get)[3:]]
+    lines = [f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(tokens)]
+    (tmp_path / "tiktoken.model").write_text("".join(lines))
+    special = {"<|endoftext|>": len(tokens), "<|im_end|>": len(tokens) + 2}
+    config = {
+        "added_tokens_decoder": {id: {"content": text} for text, id in special.items()},
+        "auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]},
+    }
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    ranks = {token: rank for rank, token in enumerate(tokens)}
+    kimi = tiktoken.Encoding(
+        "kimi", pat_str=KIMI_WORDS, mergeable_ranks=ranks, special_tokens=special
+    )
+    assert_same_ids(
+        probe,
+        tmp_path,
+        tmp_path,
+        sample_text,
+        lambda text: kimi.encode(text, allowed_special="all"),
+    )
+
+    (tmp_path / "tiktoken.model").write_text("".join(lines[:2]) + "<html>")
+    assert "tiktoken.model:3: expected a token" in probe.refusal("tokenize", tmp_path, "unread")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "QWenTokenizer"}')
+    assert "tokenizer is QWenTokenizer" in probe.refusal("tokenize", tmp_path, "unread")
+
+
+@pytest.mark.parametrize("in_files", [True, False])
+@pytest.mark.parametrize("template", ["{{ bos_token }}é", {"default": "a\n", "tool_use": "b"}])
+def test_chat_templates_as_transformers_saves_them(
+    probe, tmp_path, sample_text, template, in_files
+):
+    from transformers import PreTrainedTokenizerFast
+
+    tokens = {"bos_token": "<|begin|>", "eos_token": "<|endoftext|>"}
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=like_llama3(sample_text), chat_template=template, **tokens
+    )
+    tokenizer.save_pretrained(tmp_path, save_jinja_files=in_files)
+    sources = template if isinstance(template, dict) else {"default": template}
+    assert json.loads(probe("chat", tmp_path)) == {"sources": sources, "special_tokens": tokens}
+
+
+def test_chat_templates_as_older_versions_saved_them(probe, tmp_path):
+    assert json.loads(probe("chat", tmp_path)) == {"sources": {}, "special_tokens": {}}
+    files = {
+        "tokenizer_config": {
+            "bos_token": {"content": "<s>"},
+            "add_bos_token": True,
+            "pad_token": None,
+        },
+        "special_tokens_map": {"eos_token": "</s>"},
+        "chat_template": {"chat_template": "a"},
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    assert json.loads(probe("chat", tmp_path)) == {
+        "sources": {"default": "a"},
+        "special_tokens": {"bos_token": "<s>", "eos_token": "</s>"},
+    }

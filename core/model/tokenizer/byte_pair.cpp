@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 #include <queue>
 #include <utility>
 
@@ -13,10 +12,7 @@
 namespace kvlens {
 namespace {
 
-constexpr int32_t kNone = -1;
-
-/// Vocabularies spell each byte as a visible character: itself if it is one in Latin-1, else the
-/// next unused character from U+0100.
+/// A byte is itself if it is visible in Latin-1, and else the next unused character from U+0100.
 const std::array<std::string, 256>& byte_spellings() {
   static const auto spellings = [] {
     std::array<std::string, 256> all;
@@ -37,157 +33,228 @@ uint64_t pair_key(int32_t left, int32_t right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
-/// A merge is written "a b" or ["a", "b"].
-std::pair<std::string, std::string> merge_parts(const Json& merge) {
-  if (!merge.is_text()) return {merge[0].text(), merge[1].text()};
-  const std::string text = merge.text();
-  const size_t space = text.find(' ');
-  if (space == std::string::npos) merge.fail("expected two tokens");
-  return {text.substr(0, space), text.substr(space + 1)};
+size_t byte_pair_before(std::string_view text, size_t at) {
+  return size_t{static_cast<unsigned char>(text[at - 1])} << 8 |
+         static_cast<unsigned char>(text[at]);
+}
+
+std::string_view character_at(std::string_view text, size_t at) {
+  return text.substr(at, std::max(std::countl_one(static_cast<unsigned char>(text[at])), 1));
 }
 
 }  // namespace
 
-BytePairModel::BytePairModel(const Json& model, bool byte_level)
-    : byte_level_(byte_level),
-      fuse_unknown_(model["fuse_unk"].flag(false)),
-      whole_words_first_(model["ignore_merges"].flag(false)) {
-  for (const auto& [token, id] : model["vocab"].members()) {
-    vocabulary_[token] = static_cast<int32_t>(id.integer(0, std::numeric_limits<int32_t>::max()));
-    spellings_[vocabulary_[token]] = token;
-  }
-  const auto id_of = [&](const std::string& token, const Json& place) {
-    const auto found = vocabulary_.find(token);
-    if (found == vocabulary_.end()) place.fail(fmt::format("'{}' is not in the vocabulary", token));
-    return found->second;
-  };
-  int32_t rank = 0;
-  for (const Json& merge : model["merges"].items()) {
-    const auto [left, right] = merge_parts(merge);
-    merges_[pair_key(id_of(left, merge), id_of(right, merge))] = {rank++,
-                                                                  id_of(left + right, merge)};
-  }
-  if (const Json unknown = model["unk_token"]; unknown.is_set()) {
-    unknown_id_ = id_of(unknown.text(), unknown);
+std::string spelled_bytes(std::string_view bytes) {
+  std::string spelled;
+  const auto& spellings = byte_spellings();
+  for (const unsigned char byte : bytes) spelled += spellings[byte];
+  return spelled;
+}
+
+BytePairModel::BytePairModel(std::vector<Token> tokens, Rules rules)
+    : rules_(rules), tokens_(std::move(tokens)) {
+  if (!std::ranges::is_sorted(tokens_, {}, &Token::id)) std::ranges::sort(tokens_, {}, &Token::id);
+  by_text_.reserve(tokens_.size());
+  if (!rules.merges_by_score) merges_.reserve(2 * tokens_.size());
+  for (const Token& token : tokens_) {
+    by_text_[token.text] = &token;
+    for (size_t at = 1; at < token.text.size(); ++at)
+      adjacent_bytes_[byte_pair_before(token.text, at)] = true;
   }
   for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-    const auto found =
-        vocabulary_.find(byte_level ? byte_spellings()[byte] : fmt::format("<0x{:02X}>", byte));
-    const bool is_used = byte_level || model["byte_fallback"].flag(false);
-    byte_ids_[byte] = is_used && found != vocabulary_.end() ? found->second : kNone;
+    const Token* token = rules.is_byte_level       ? find(byte_spellings()[byte])
+                         : rules.has_byte_fallback ? find(fmt::format("<0x{:02X}>", byte))
+                                                   : nullptr;
+    byte_ids_[byte] = token != nullptr ? token->id : kNone;
   }
 }
 
+bool BytePairModel::add_merge(std::string_view left, std::string_view right, int32_t rank) {
+  const Token* first = find(left);
+  const Token* second = find(right);
+  const Token* both = find(std::string(left).append(right));
+  if (first == nullptr || second == nullptr || both == nullptr) return false;
+  merges_[pair_key(first->id, second->id)] = {static_cast<float>(rank), both->id};
+  return true;
+}
+
+bool BytePairModel::set_unknown(std::string_view text) {
+  const Token* token = find(text);
+  if (token != nullptr) unknown_id_ = token->id;
+  return token != nullptr;
+}
+
+const BytePairModel::Token* BytePairModel::find(std::string_view text) const {
+  const auto found = by_text_.find(text);
+  return found == by_text_.end() ? nullptr : found->second;
+}
+
+const BytePairModel::Token* BytePairModel::find_spelled(std::string_view part) const {
+  return rules_.is_byte_level ? find(spelled_bytes(part)) : find(part);
+}
+
 std::string BytePairModel::bytes_of(int64_t id) const {
-  const auto found = spellings_.find(id);
-  if (found == spellings_.end()) return {};
-  if (!byte_level_) {
+  const auto token = std::ranges::lower_bound(tokens_, id, {}, &Token::id);
+  if (token == tokens_.end() || token->id != id) return {};
+  if (!rules_.is_byte_level) {
     const auto* const byte = std::ranges::find(byte_ids_, id);
-    return byte == byte_ids_.end() ? replace_all(found->second, kMetaspace, " ")
+    return byte == byte_ids_.end() ? replace_all(token->text, kMetaspace, " ")
                                    : std::string{static_cast<char>(byte - byte_ids_.begin())};
   }
   std::string bytes;
-  for (std::string_view rest = found->second; !rest.empty();) {
+  for (std::string_view rest = token->text; !rest.empty();) {
     const auto* const byte = std::ranges::find_if(
         byte_spellings(), [&](const std::string& spelling) { return rest.starts_with(spelling); });
-    if (byte == byte_spellings().end()) return found->second;  // not spelled in bytes at all
+    if (byte == byte_spellings().end()) return token->text;  // not spelled in bytes at all
     bytes += static_cast<char>(byte - byte_spellings().begin());
     rest.remove_prefix(byte->size());
   }
   return bytes;
 }
 
-const BytePairModel::Merge* BytePairModel::find_merge(int32_t left, int32_t right) const {
-  const auto found = merges_.find(pair_key(left, right));
-  return found == merges_.end() ? nullptr : &found->second;
+/// One for each byte or character, whether or not the vocabulary has it.
+std::vector<BytePairModel::Symbol> BytePairModel::plain_symbols(std::string_view word) const {
+  std::vector<Symbol> symbols;
+  symbols.reserve(word.size() + 1);
+  for (size_t at = 0; at < word.size();) {
+    const auto begin = static_cast<int32_t>(at);
+    if (rules_.is_byte_level) {
+      symbols.push_back({byte_ids_[static_cast<unsigned char>(word[at++])], begin});
+      continue;
+    }
+    const std::string_view character = character_at(word, at);
+    const Token* token = find(character);
+    symbols.push_back({token != nullptr ? token->id : kNone, begin});
+    at += character.size();
+  }
+  return symbols;
 }
 
 /// A byte that the vocabulary lacks becomes the unknown token, or is dropped if there is none.
-std::vector<int32_t> BytePairModel::byte_tokens(std::string_view word) const {
-  std::vector<int32_t> tokens;
+std::vector<BytePairModel::Symbol> BytePairModel::byte_symbols(std::string_view word) const {
+  std::vector<Symbol> symbols;
+  symbols.reserve(word.size() + 1);
   bool after_unknown = false;
   for (const unsigned char byte : word) {
     const bool unknown = byte_ids_[byte] == kNone;
     if (!unknown) {
-      tokens.push_back(byte_ids_[byte]);
-    } else if (unknown_id_ != kNone && !(fuse_unknown_ && after_unknown)) {
-      tokens.push_back(unknown_id_);
+      symbols.push_back({byte_ids_[byte]});
+    } else if (unknown_id_ != kNone && !(rules_.fuses_unknown && after_unknown)) {
+      symbols.push_back({unknown_id_});
     }
     after_unknown = unknown;
   }
-  return tokens;
+  return symbols;
 }
 
 /// A character that the vocabulary lacks falls back on its bytes, and then on the unknown token.
-std::vector<int32_t> BytePairModel::character_tokens(std::string_view word) const {
-  std::vector<int32_t> tokens;
+std::vector<BytePairModel::Symbol> BytePairModel::character_symbols(std::string_view word) const {
+  std::vector<Symbol> symbols;
   // As in tokenizers, an unknown token waits for the next known character, and bytes overtake it.
   bool owes_unknown = false;
   const auto settle = [&] {
-    if (std::exchange(owes_unknown, false)) tokens.push_back(unknown_id_);
+    if (std::exchange(owes_unknown, false)) symbols.push_back({unknown_id_});
   };
-  while (!word.empty()) {
-    const std::string character(
-        word.substr(0, std::max(std::countl_one(static_cast<unsigned char>(word[0])), 1)));
-    word.remove_prefix(character.size());
-    if (const auto found = vocabulary_.find(character); found != vocabulary_.end()) {
+  for (size_t at = 0; at < word.size();) {
+    const std::string_view character = character_at(word, at);
+    at += character.size();
+    if (const Token* token = find(character)) {
       settle();
-      tokens.push_back(found->second);
+      symbols.push_back({token->id});
     } else if (std::ranges::none_of(character,
                                     [&](unsigned char byte) { return byte_ids_[byte] == kNone; })) {
-      for (const unsigned char byte : character) tokens.push_back(byte_ids_[byte]);
+      for (const unsigned char byte : character) symbols.push_back({byte_ids_[byte]});
     } else {
-      if (!fuse_unknown_) settle();
+      if (!rules_.fuses_unknown) settle();
       owes_unknown = unknown_id_ != kNone;
     }
   }
   settle();
-  return tokens;
+  return symbols;
+}
+
+std::optional<BytePairModel::Merge> BytePairModel::merge_of(int32_t left, int32_t right,
+                                                            std::string_view both) const {
+  if (rules_.merges_by_score) {
+    const Token* token = find_spelled(both);
+    return token != nullptr ? std::optional(Merge{-token->score, token->id}) : std::nullopt;
+  }
+  const auto found = merges_.find(pair_key(left, right));
+  return found != merges_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+// A linked list and a heap keep a long run of one character from taking quadratic time.
+void BytePairModel::merge(std::string_view word, std::vector<int64_t>& ids) const {
+  std::vector<Symbol> symbols = rules_.falls_back_last ? plain_symbols(word)
+                                : rules_.is_byte_level ? byte_symbols(word)
+                                                       : character_symbols(word);
+  const auto count = static_cast<int32_t>(symbols.size());
+  symbols.push_back({kNone, static_cast<int32_t>(word.size())});  // past the last one
+  for (int32_t i = 0; i <= count; ++i) {
+    symbols[i].previous = i - 1;
+    symbols[i].next = i + 1;
+  }
+  const auto text_between = [&](int32_t first, int32_t end) {
+    return word.substr(symbols[first].begin, symbols[end].begin - symbols[first].begin);
+  };
+
+  struct Candidate {
+    Merge merge;
+    int32_t left;
+    int32_t end;  // the symbol after the pair
+    bool operator<(const Candidate& other) const {
+      return std::pair(merge.rank, left) > std::pair(other.merge.rank, other.left);
+    }
+  };
+  std::priority_queue<Candidate> candidates;
+  const auto offer = [&](int32_t left) {
+    if (left < 0 || symbols[left].next >= count) return;
+    const Symbol& right = symbols[symbols[left].next];
+    if (const auto found = merge_of(symbols[left].id, right.id, text_between(left, right.next)))
+      candidates.push({*found, left, right.next});
+  };
+  for (int32_t i = 0; i < count; ++i) offer(i);
+
+  while (!candidates.empty()) {
+    const auto [found, left, end] = candidates.top();
+    candidates.pop();
+    const int32_t right = symbols[left].next;
+    if (right >= count || symbols[right].next != end) continue;  // one of the two has changed
+    symbols[left].id = found.result;
+    symbols[left].next = end;
+    symbols[end].previous = left;
+    symbols[right].next = count;
+    offer(symbols[left].previous);
+    offer(left);
+  }
+  for (int32_t i = 0; i < count; i = symbols[i].next) {
+    if (symbols[i].id != kNone) {
+      ids.push_back(symbols[i].id);
+      continue;
+    }
+    for (const unsigned char byte : text_between(i, symbols[i].next)) {
+      if (byte_ids_[byte] != kNone) ids.push_back(byte_ids_[byte]);
+    }
+  }
 }
 
 void BytePairModel::encode(std::string_view word, std::vector<int64_t>& ids) const {
-  if (whole_words_first_) {
-    std::string spelled;
-    for (const unsigned char byte : word)
-      byte_level_ ? spelled += byte_spellings()[byte] : spelled += static_cast<char>(byte);
-    if (const auto found = vocabulary_.find(spelled); found != vocabulary_.end()) {
-      return ids.push_back(found->second);
+  using enum Rules::WholeWords;
+  if (rules_.whole_words == always ||
+      (rules_.whole_words == of_line_ends && word.find_first_not_of('\n') == word.npos)) {
+    if (const Token* token = find_spelled(word)) return ids.push_back(token->id);
+  }
+  // SentencePiece's word is a whole text. No merge can join two bytes that no token has side by
+  // side, so cutting there changes nothing, and keeps the heap small.
+  size_t begin = 0;
+  if (rules_.falls_back_last && !rules_.is_byte_level) {
+    for (size_t at = 0; at < word.size(); at += character_at(word, at).size()) {
+      if (at == 0 || adjacent_bytes_[byte_pair_before(word, at)]) continue;
+      merge(word.substr(begin, at - begin), ids);
+      begin = at;
     }
   }
-
-  // A linked list and a heap keep a long run of one character from taking quadratic time.
-  std::vector<int32_t> tokens = byte_level_ ? byte_tokens(word) : character_tokens(word);
-  const auto count = static_cast<int32_t>(tokens.size());
-  std::vector<int32_t> previous(count);
-  std::vector<int32_t> next(count);
-  using Candidate = std::pair<int32_t, int32_t>;  // rank, left position
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
-  const auto merge_at = [&](int32_t left) {
-    const bool has_pair = left >= 0 && tokens[left] != kNone && next[left] < count;
-    return has_pair ? find_merge(tokens[left], tokens[next[left]]) : nullptr;
-  };
-  const auto offer = [&](int32_t left) {
-    if (const Merge* merge = merge_at(left)) candidates.emplace(merge->rank, left);
-  };
-  for (int32_t i = 0; i < count; ++i) {
-    previous[i] = i - 1;
-    next[i] = i + 1;
-    offer(i);
-  }
-
-  while (!candidates.empty()) {
-    const auto [rank, left] = candidates.top();
-    candidates.pop();
-    const Merge* merge = merge_at(left);
-    if (merge == nullptr || merge->rank != rank) continue;  // a neighbour has changed since
-    tokens[left] = merge->result;
-    tokens[next[left]] = kNone;
-    next[left] = next[next[left]];
-    if (next[left] < count) previous[next[left]] = left;
-    offer(previous[left]);
-    offer(left);
-  }
-  for (int32_t i = 0; i < count; i = next[i]) ids.push_back(tokens[i]);
+  merge(word.substr(begin), ids);
 }
 
 }  // namespace kvlens

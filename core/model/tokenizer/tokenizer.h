@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,10 +14,46 @@
 
 namespace kvlens {
 
-/// A BPE tokenizer from a tokenizer.json, byte-level or as SentencePiece makes them. Any other kind
-/// is refused by name.
+constexpr size_t kMostAddedTokens = 65536;
+
+/// One pre-tokenizer. It cuts a piece at the matches of its pattern.
+struct Splitter {
+  enum class Match { stands_alone, ends_a_piece, starts_a_piece, is_all_that_is_kept };
+
+  std::optional<Regex> pattern;
+  Match match = Match::stands_alone;
+  std::string space = " ";  ///< what it writes for one
+  bool adds_leading_space = false;
+  bool only_at_start = false;  ///< of the whole text
+};
+
+/// GPT-2's split into words, which many others use.
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+/// Compiles a pattern that was written for Oniguruma or Rust, as those of tokenizers are.
+Regex word_pattern(std::string_view pattern);
+
+/// What a tokenizer does to a text, in order. Each file format has a reader that fills it in.
+struct TokenizerSteps {
+  AddedTokens raw_tokens{};
+  std::vector<std::function<std::string(std::string_view)>> normalizers{};
+  AddedTokens normalized_tokens{};
+  std::vector<Splitter> splitters{};
+  std::shared_ptr<const BytePairModel> model{};
+  std::vector<int64_t> prefix{};
+  std::vector<int64_t> suffix{};
+  std::unordered_map<int64_t, std::string> added_contents{};
+
+  /// Throws `InputError` if the text grows beyond reason.
+  std::string normalized(std::string_view text) const;
+};
+
+/// A BPE tokenizer, byte-level or as SentencePiece makes them.
 class Tokenizer {
  public:
+  explicit Tokenizer(TokenizerSteps steps) : steps_(std::move(steps)) {}
+  /// From a tokenizer.json. Any other kind of tokenizer is refused by name.
   explicit Tokenizer(const Json& file);
 
   /// The ids of UTF-8 text, with the special tokens that the file's template adds.
@@ -24,41 +61,16 @@ class Tokenizer {
   /// The same without them.
   std::vector<int64_t> encode_bare(std::string_view text, const Progress& progress = {}) const;
   /// Those that it puts first.
-  const std::vector<int64_t>& prefix() const { return prefix_; }
+  const std::vector<int64_t>& prefix() const { return steps_.prefix; }
   /// What a token stands for, which may be part of a character.
   std::string bytes_of(int64_t id) const;
   std::string bytes_of(std::span<const int64_t> ids) const;
 
  private:
-  /// One pre-tokenizer. It cuts a piece at the matches of its pattern.
-  struct Splitter {
-    enum class Match { stands_alone, ends_a_piece, starts_a_piece };
-
-    std::optional<Regex> pattern;
-    Match match = Match::stands_alone;
-    std::string space = " ";  ///< what it writes for one
-    bool adds_leading_space = false;
-    bool only_at_start = false;  ///< of the whole text
-  };
-
-  void read_normalizer(const Json& normalizer);
-  void read_pre_tokenizer(const Json& pre_tokenizer);
-  static Splitter read_split(const Json& step);
-  static Splitter read_metaspace(const Json& step);
-  void read_post_processor(const Json& processor);
-  std::string normalized(std::string_view text) const;
   void encode_piece(std::string_view piece, size_t splitter, bool starts_text,
                     std::vector<int64_t>& ids, const Progress& progress) const;
 
-  bool byte_level_ = false;
-  std::optional<BytePairModel> model_;
-  std::vector<std::function<std::string(std::string_view)>> normalizers_;
-  AddedTokens raw_tokens_;
-  AddedTokens normalized_tokens_;
-  std::unordered_map<int64_t, std::string> added_contents_;
-  std::vector<Splitter> splitters_;
-  std::vector<int64_t> prefix_;
-  std::vector<int64_t> suffix_;
+  TokenizerSteps steps_;
 };
 
 }  // namespace kvlens
