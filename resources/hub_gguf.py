@@ -107,6 +107,8 @@ def main(repository: str, folder: str, *files: str) -> None:
     if not files:
         info = HfApi().model_info(repository, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
         names = sorted(file.rfilename for file in info.siblings or [])
+        # FOLDER is in the model's entry of the cache, which the client calls broken without this.
+        Path(folder).with_name("snapshots").mkdir(parents=True, exist_ok=True)
         save(Path(folder, "files.json"), json.dumps(names).encode())
         return
     with ThreadPoolExecutor(8) as pool:

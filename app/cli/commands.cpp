@@ -12,6 +12,7 @@
 #include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/plan_tables.h"
 #include "core/workbench/tables/timing_tables.h"
+#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 namespace {
@@ -77,7 +78,7 @@ void analyze(const Options& options) {
     const Analysis& analysis =
         analyses.emplace_back(*workbench->run(ErrorRequest{{}, plan}, console_progress()));
     print_warnings(plan.name, analysis.warnings());
-    tables.push_back(layer_error_table(analysis, shape.name, deployment, labels[tables.size()]));
+    tables.push_back(layer_error_table(analysis, provenance_name(shape), deployment, labels[tables.size()]));
   }
   options.json ? print_json(analyses_json(analyses, *workbench, deployment)) : print_tables(tables);
 }
@@ -126,7 +127,7 @@ void resolve(const Options& options) {
                                          : plan.warnings);
   plan.check_fits();
   if (!options.json)
-    return print_table(plan_table(plan, shape.name, deployment, as_edited(preset, shape).name));
+    return print_table(plan_table(plan, provenance_name(shape), deployment, as_edited(preset, shape).name));
   print_json(plan_json(plan, shape, deployment,
                        imported.source ? audit(options.overrides.apply(imported, shape), shape)
                                        : std::vector<Diagnostic>()));

@@ -7,6 +7,7 @@
 #include "core/workbench/deploying.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/quality_tables.h"
+#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 namespace {
@@ -76,7 +77,7 @@ void evaluate(const Options& options) {
     if (const auto failure = kl_limit_failure(quality, *options.max_kl, shape.context))
       failures.push_back(*failure);
   }
-  Table table = quality_table(qualities, shape.name, labels_of(request.presets, shape));
+  Table table = quality_table(qualities, provenance_name(shape), labels_of(request.presets, shape));
   table.add_row_notes(simulation_notes(plans_of(request.presets), deployment));
   options.json ? print_json(evaluation_json(*workbench, qualities, deployment))
                : print_table(table);

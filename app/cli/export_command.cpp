@@ -60,7 +60,7 @@ void export_preset(const Options& options) {
       std::move(subject),
       engine,
       export_options(options.engine, *engine, options.choice_with(std::span(&imported, 1), shape),
-                     deployment, workbench->served_name()),
+                     deployment, workbench->served_name(*engine)),
       options.output,
       options.nearest,
       options.dry_run};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/cli/console.h"
+#include "core/deploy/import/named_model.h"
 
 namespace kvlens::cli {
 namespace {
@@ -29,6 +30,11 @@ std::optional<Budget> Options::budget() const {
   if (gibibytes) return Budget{Budget::Kind::gibibytes, *gibibytes};
   if (max_kl) return Budget{Budget::Kind::kl, *max_kl};
   return bits ? std::optional(Budget{Budget::Kind::bits, *bits}) : std::nullopt;
+}
+
+void Options::follow_config() {
+  if (std::string model = model_behind(input, engine.server); model != input)
+    model_config = std::exchange(input, std::move(model));
 }
 
 std::vector<Imported> Options::presets() const {
@@ -84,7 +90,7 @@ ModelRequest Options::model_request() const {
 }
 
 Paths Options::inputs() const {
-  Paths all{input, text_file.value_or(""), token_ids_file.value_or("")};
+  Paths all{input, model_config, text_file.value_or(""), token_ids_file.value_or("")};
   for (const auto* files : {&preset_names, &candidates, &calibration_files})
     all.insert(all.end(), files->begin(), files->end());
   for (const std::string& pin : pins) all.emplace_back(pin.substr(pin.rfind('=') + 1));

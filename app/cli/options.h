@@ -14,6 +14,7 @@ struct Options {
   bool json = false;
   DeviceChoice device = DeviceChoice::automatic;
   std::string input;  ///< MODEL or CAPTURE
+  std::string model_config;  ///< see `follow_config`
   std::string output;
   std::vector<std::string> preset_names;
   PresetOverrides overrides;
@@ -43,6 +44,8 @@ struct Options {
   bool results_only = false;
 
   std::optional<Budget> budget() const;
+  /// If MODEL is a config for llama.cpp or Ollama, it becomes the GGUF that the config names.
+  void follow_config();
 
   /// The named presets, read before any model so that a bad one is found at once.
   std::vector<Imported> presets() const;

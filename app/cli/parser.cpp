@@ -15,7 +15,8 @@ constexpr const char* kExamples = R"(Examples:
     kvlens-cli tune MODEL --preset turboquant_4bit_nc --bits 7 --target vllm -o plan.yaml
   Export it:
     kvlens-cli export MODEL --preset plan.yaml --to vllm -o serve.yaml
-MODEL is a folder or a Hub name. A count may end in k, as in --context 32k.
+MODEL is a folder, a GGUF, a Hub name such as owner/model:Q4_K_M, or a name in Ollama.
+A count may end in k, as in --context 32k.
 Each command has its own --help.)";
 
 /// Declares the commands, each with the options that fill its part of `Options`.
@@ -64,7 +65,9 @@ class Parser {
                 ->footer(fmt::format(
                     "Also --json and --device auto|cpu|cuda. Example:\n  kvlens-cli {} {}", name,
                     example))
-                ->callback([this, action] { action(options_); });
+                ->callback([this, action] {
+ options_.follow_config();
+ action(options_); });
   }
 
   void declare_capture() {
@@ -99,7 +102,7 @@ class Parser {
                 "them in a preset file",
                 cli::calibrate,
                 "openai-community/gpt2 --preset fp8_head --text a.txt --text b.txt -o plan.yaml");
-    calibrate.add_option("MODEL", options_.input, "A folder, a Hub name or a capture")->required();
+    calibrate.add_option("MODEL", options_.input, "A folder, a GGUF, a Hub or Ollama name, or a capture")->required();
     add_presets(calibrate, options_, false)->required();
     CLI::Option* files = calibrate
                              .add_option("--text,--capture", options_.calibration_files,
@@ -246,7 +249,7 @@ class Parser {
     add_model_and_text(
         study, options_,
         "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
-    study.get_option("MODEL")->description("A folder, a Hub name or a capture");
+    study.get_option("MODEL")->description("A folder, a GGUF, a Hub or Ollama name, or a capture");
     add_presets(study, options_, true);
     add_queries(study, options_);
     add_dtype(

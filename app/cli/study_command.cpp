@@ -23,11 +23,11 @@ Workbench::Shared open_for_study(const Options& options) {
       options.tokens || options.queries || options.dtype)
     throw InputError(
         "{}: this is a capture, but --text, --token-ids, --tokens, --queries, --dtype, --needle "
-        "and tuning need the model; give its folder or Hub name",
+        "and tuning need the model; give its folder, GGUF or Hub name",
         options.input);
   Workbench::Shared workbench = options.open_file();
   if (!workbench->has_tensors())
-    throw InputError("{}: this study has only results; give the model's folder or Hub name",
+    throw InputError("{}: this study has only results; give the model's folder, GGUF or Hub name",
                      options.input);
   workbench->forget_saved_results();
   return workbench;

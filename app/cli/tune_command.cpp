@@ -4,6 +4,7 @@
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/tables/tuning_tables.h"
+#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 
@@ -32,7 +33,7 @@ void tune(const Options& options) {
   print_warnings(warnings);
   if (options.json) return print_json(tuning_json(*tuning, log, *workbench, options, warnings));
   if (output.is_stream()) return;
-  print_tables(tuning_tables(*tuning, shape.name));
+  print_tables(tuning_tables(*tuning, provenance_name(shape)));
   print_line("\nWrote " + options.output);
 }
 

@@ -53,9 +53,10 @@ TuneRequest SearchOptions::request(const ModelShape& shape, const Deployment& de
     pins.emplace_back(Pin{layers, for_model(preset, shape).preset, flag}).preset.ignore.clear();
   }
   print_warnings(add_pins(scope, pins, shape));
-  return {{},
-          goal_for(scope, options_.budget().value(), options_.trials, deployment, shape),
-          {.dtype = options_.dtype}};
+  Goal goal = goal_for(scope, options_.budget().value(), options_.trials, deployment, shape);
+  if (!shape.gguf.empty() && goal.scope.engine == nullptr && !options_.choice.engine)
+    print_status("This search is not limited to what llama.cpp can serve. For that, add --target llama.cpp.");
+  return {{}, std::move(goal), {.dtype = options_.dtype}};
 }
 
 void TuningLog::add(const Tuning& tuning) {

@@ -84,7 +84,7 @@ PreviewRequest ExportCommands::request() const {
   const ExportChoice choice = session_.export_choice();
   ExportOptions options =
       export_options(choice.options, *choice.engine, session_.choice(), session_.deployment(),
-                     session_.workbench()->served_name());
+                     session_.workbench()->served_name(*choice.engine));
   options.source = session_.document().foreign_source();
   return {{}, session_.document().preset(), choice.engine, std::move(options)};
 }

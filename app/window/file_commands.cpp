@@ -7,8 +7,10 @@
 #include "app/window/state/deployment_changes.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/deploy/import/named_model.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/config/config.h"
+#include "core/model/weights/local_models.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
 #include "views/wording.h"
@@ -21,14 +23,15 @@ constexpr const char* kCaptureFiles = "Captures (*.safetensors);;All files (*)";
 // A server's settings may be in a file of any name.
 constexpr const char* kSettingsFiles = "All files (*);;YAML and JSON (*.yaml *.yml *.json)";
 constexpr const char* kKnownFiles =
-    "All files (*);;Studies and captures (*.kvstudy *.safetensors);;YAML and JSON (*.yaml *.yml "
-    "*.json)";
+    "All files (*);;Studies and captures (*.kvstudy *.safetensors);;GGUF models (*.gguf);;"
+    "YAML and JSON (*.yaml *.yml *.json)";
 
 /// The presets of some files, or else the first file whose server must be chosen.
 struct ReadPresets {
   std::vector<PresetText> presets;
   QString ambiguous{};
   QStringList servers{};
+  std::string gguf{};  ///< the first that one of them serves, if it is on this disk
 };
 
 /// Each kind of path among several; of all but presets, the last.
@@ -54,7 +57,8 @@ SortedPaths sorted(const QStringList& paths) {
     const std::filesystem::path path = name.toStdString();
     if (!std::filesystem::exists(path))
       throw InputError("{}: no such file or folder", path.string());
-    (looks_like_capture(path)               ? all.tensors
+    (holds_gguf(path)                       ? (holds_only_a_config(path) ? all.config : all.model)
+     : looks_like_capture(path)             ? all.tensors
      : is_plain_model(path / "config.json") ? all.model
      : is_plain_model(path)                 ? all.config
                                             : all.presets.emplace_back()) = name;
@@ -118,12 +122,19 @@ void FileCommands::load_model(const QString& model) {
   if (!model.isEmpty()) model_dialog_->set_model(model);
   model_dialog_->open();
   session_.jobs().start(
-      Jobs::Kind::hub_cache, [](const Progress&) { return cached_hub_models(); },
-      [this](const std::vector<std::string>& names) {
-        QStringList models;
-        for (const std::string& name : names) models << text(name);
-        model_dialog_->offer_cached(models);
-      });
+      Jobs::Kind::hub_cache, [](const Progress& progress) { return local_models(progress); },
+      [this](const std::vector<LocalModel>& models) { model_dialog_->offer_local(models); });
+}
+
+void FileCommands::load_served_model() {
+  session_.jobs().start(
+      Jobs::Kind::read,
+      [server = session_.choice().server.value_or(ServerSetup()),
+       file = session_.document().foreign_source().value_or(SourceFile())](const Progress&) {
+        const std::string gguf = gguf_named_in(file, server);
+        return text(gguf.empty() ? server.model : gguf);
+      },
+      [this](const QString& model) { load_model(model); });
 }
 
 void FileCommands::load_same_model() {
@@ -189,7 +200,9 @@ void FileCommands::read_presets(const QStringList& files, bool replaces,
       } catch (const SeveralServers& several) {
         return ReadPresets{{}, file, texts(several.names)};
       }
-      resolve(all.presets.back().preset, shape);  // it refuses a pattern that runs away
+      const PresetText& last = all.presets.back();
+      resolve(last.preset, shape);  // it refuses a pattern that runs away
+      if (all.gguf.empty() && last.foreign) all.gguf = gguf_on_disk_for(*last.foreign, last.server);
     }
     return all;
   };
@@ -197,6 +210,9 @@ void FileCommands::read_presets(const QStringList& files, bool replaces,
     if (all.ambiguous.isEmpty()) {
       take_presets(all.presets, replaces);
       for (const QString& file : files) emit file_used(file);
+      if (!all.gguf.empty() && session_.shows_sample() &&
+          !session_.jobs().is_running(Jobs::Kind::load))
+        session_.open_config(all.gguf);
       return;
     }
     auto* question = named("server_question", new QInputDialog(window_));

@@ -24,8 +24,10 @@ class FileCommands : public QObject {
   void load_model(const QString& model = {});
   /// With the model and the text of what is open.
   void load_same_model();
+  /// With the model that the imported server serves.
+  void load_served_model();
   void ask_and_open();
-  /// Studies, captures, presets in any format, models' folders and their configs.
+  /// Studies, captures, presets in any format, GGUFs, models' folders and their configs.
   void open(const QStringList& paths);
   void save_capture();
   void open_preset() { ask_for_preset(true); }

@@ -13,8 +13,10 @@
 #include "app/window/preferences.h"
 #include "app/window/start_up.h"
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/output.h"
 #include "core/base/text.h"
+#include "core/deploy/import/named_model.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/model_source.h"
 #include "views/theme.h"
@@ -27,8 +29,6 @@ constexpr QSize kWindowSize(1600, 960);
 constexpr QSize kRoomForFrame(4, 40);
 /// Nested layouts take several turns of the event loop to settle.
 constexpr int kSettlingPolls = 5;
-
-const std::vector<std::string> kFirstPresets{"turboquant_4bit_nc", "fp8"};
 
 struct Arguments {
   std::string input;
@@ -47,10 +47,9 @@ void declare(CLI::App& parser, Arguments& arguments) {
   for (const TabType& type : tab_types()) views.emplace_back(type.name);
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
-                    "A study, a capture, a preset, an engine's config, a model's folder, its "
-                    "config.json or a Hub name");
-  parser.add_flag("--config-only", arguments.config_only,
-                  "Open a folder or a Hub model without its weights");
+                    "A study, a capture, a preset, an engine's config, a GGUF, a model's folder, "
+                    "its config.json, or a Hub or Ollama name");
+  parser.add_flag("--config-only", arguments.config_only, "Open the model without its weights");
   parser
       .add_option("--preset", arguments.presets,
                   "A built-in preset or a file; repeat to compare up to four")
@@ -70,7 +69,7 @@ void declare(CLI::App& parser, Arguments& arguments) {
 std::vector<PresetText> load_presets(Arguments& arguments) {
   const std::filesystem::path input = arguments.input;
   if (std::error_code ignored; std::filesystem::is_regular_file(input, ignored)
-                                   ? !looks_like_capture(input) &&
+                                   ? !looks_like_capture(input) && !is_gguf_model(input) &&
                                          input.filename() != "config.json" &&
                                          !is_model_config(input)
                                    : input.extension() == ".yaml" || input.extension() == ".yml") {
@@ -79,9 +78,14 @@ std::vector<PresetText> load_presets(Arguments& arguments) {
   if (arguments.presets.size() > kMaxCompared)
     throw InputError("--preset: at most {} can be compared", kMaxCompared);
   std::vector<PresetText> presets;
-  for (const std::string& name : arguments.presets.empty() ? kFirstPresets : arguments.presets)
-    presets.push_back(PresetText::load(text(name), {}, arguments.server));
-  return presets;
+  for (const std::string& name : arguments.presets) {
+    const PresetText& preset =
+        presets.emplace_back(PresetText::load(text(name), {}, arguments.server));
+    if (!arguments.input.empty() || !preset.foreign) continue;
+    arguments.input = gguf_on_disk_for(*preset.foreign, preset.server);
+    arguments.config_only = true;
+  }
+  return presets.empty() ? first_presets() : presets;
 }
 
 int fail(const std::string& message, int status) {
@@ -119,9 +123,8 @@ void take_screenshot_when_ready(MainWindow& window, Jobs& jobs, const Output& ou
 void open_input(Session& session, const Arguments& arguments) {
   if (arguments.input.empty()) return session.open_sample();
   if (is_capture_file(arguments.input)) return session.open_file(text(arguments.input));
-  if (std::error_code ignored; arguments.config_only ||
-                               std::filesystem::is_regular_file(arguments.input, ignored) ||
-                               holds_only_a_config(arguments.input))
+  if (arguments.config_only || ending_of(arguments.input) == ".json" ||
+      holds_only_a_config(arguments.input))
     return session.open_config(arguments.input);
   session.open_model(
       {.model = arguments.input, .text = std::string(sample_text()), .text_name = kSampleName});
@@ -150,6 +153,7 @@ int run(int argc, char** argv) {
   QApplication::setDesktopFileName("kvlens");
   theme::apply(theme::Scheme::desktop);
   Session session(make_compute(kDeviceChoices.at(arguments.device)), presets, arguments.deployment);
+  if (arguments.presets.empty()) session.follow_model_with_presets();
   MainWindow window(session);
   if (!arguments.view.empty()) window.tabs().start_on(text(arguments.view));
   const bool is_attended = !screenshot;

@@ -153,11 +153,10 @@ void MainWindow::connect_panels() {
   connect(export_, &ExportPanel::export_requested, this, [this] { trigger("export"); });
   connect(tabs_, &ResultTabs::command_requested, this, &MainWindow::trigger);
   connect(selection_, &SelectionBar::selection_requested, &session_, &Session::select);
-  connect(layers_, &LayerPanel::layer_chosen, this, [this](CacheSlot slot) {
-    Selection next = session_.selection();
-    next.slot = slot;
-    session_.select(next);
-  });
+  connect(layers_, &LayerPanel::layer_chosen, this,
+          [this](CacheSlot slot, std::optional<LayerIndex> reader) {
+            session_.select(session_.selection().with(slot, reader));
+          });
   connect(layers_, &LayerPanel::highlight_changed, this, &MainWindow::show_codecs);
   connect(&session_, &Session::plans_changed, this, &MainWindow::show_presets);
   connect(&session_, &Session::changed, this, &MainWindow::show_results);
@@ -178,9 +177,7 @@ void MainWindow::connect_notices() {
   connect(&deployment_->bar(), &DeploymentBar::refused, error_notice_,
           [this](const QString& message) { error_notice_->set_message(message); });
   connect(files_, &FileCommands::server_imported, this, &MainWindow::announce_server);
-  connect(server_, &Notice::action_chosen, files_, [this] {
-    files_->load_model(text(session_.choice().server.value_or(ServerSetup()).model));
-  });
+  connect(server_, &Notice::action_chosen, files_, &FileCommands::load_served_model);
   connect(files_, &FileCommands::file_used, this, &MainWindow::file_used);
   connect(studies_, &StudyCommands::state_changed, this, &MainWindow::show_title);
   connect(studies_, &StudyCommands::saved, this, [this, show_news](const QString& file) {

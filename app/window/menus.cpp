@@ -158,7 +158,7 @@ void MainWindow::add_go_menu() {
   };
   const auto by_layers = [](int step) {
     return [=](Selection at) {
-      at.slot = CacheSlot{to_int(at.slot) + step};
+      at = at.with(CacheSlot{to_int(at.slot) + step});
       return at;
     };
   };

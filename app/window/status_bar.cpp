@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/deploy/engines/allocation.h"
+#include "core/model/weights/model_names.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "views/wording.h"
 
@@ -33,9 +34,10 @@ StatusBar::StatusBar(Session& session) : session_(session) {
 void StatusBar::show_plan() {
   const Workbench& workbench = *session_.workbench();
   const QString tokens = QString(", %1 tokens").arg(session_.tokens());
-  model_->setText(text(session_.shape().name) + (workbench.has_tensors() ? tokens
-                                                 : workbench.has_text()  ? tokens + ", results only"
-                                                                         : ", config only"));
+  model_->setText(text(provenance_name(session_.shape())) + (workbench.has_tensors() ? tokens
+                                                             : workbench.has_text()
+                                                                 ? tokens + ", results only"
+                                                                 : ", config only"));
   const Deployment& deployment = session_.deployment();
   const Allocation size = allocation(session_.plan(), deployment, deployment.context);
   size_->setText(QString("%1 bits per value, %2% saved (%3 instead of %4 at %5 tokens, %6)")

@@ -33,6 +33,9 @@ std::string read_text(const fs::path& path) {
   std::string block(size_t{1} << 16, '\0');
   while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
     text.append(block, 0, count);
+    // No text has the zeros of the version that follows.
+    if (text.starts_with("GGUF") && text.find('\0') < 8)
+      throw InputError("{}: this is a GGUF model, not a text file; give it as the model", path.string());
     if (text.size() > kMaxTextBytes) {
       throw InputError("{}: this text file is larger than the limit of {} MiB", path.string(),
                        kMaxTextBytes >> 20);

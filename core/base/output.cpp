@@ -68,10 +68,29 @@ bool is_model_file(const fs::path& path) {
          fs::exists(path.parent_path() / "config.json", ignored);
 }
 
-/// Its files are links to blobs that are named by their content.
-bool is_in_hub_cache(const fs::path& path) {
-  static const Regex cache(R"((?s).*/models--[^/]+/(blobs|snapshots|refs)/)");
-  return cache.matches_start(printable(path.string()));
+/// By its name, as a new file could stand in for a split, or else by its first bytes.
+bool is_gguf_file(const fs::path& path) {
+  if (ending_of(path) == ".gguf") return true;
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && access(path.c_str(), R_OK) == 0 &&
+         read_start(path, 4) == "GGUF";
+}
+
+/// The Hub's cache, llama.cpp's, LM Studio's or Ollama's. Each program trusts what it finds there.
+bool is_in_model_store(const fs::path& path) {
+  static const Regex stores(
+      R"((?s).*/(models--[^/]+/(blobs|snapshots|refs|trees|kvlens)/|\.cache/llama\.cpp/|)"
+      R"((\.lmstudio|lm-studio)/models/|manifest=[^/]*\.json\z|[^/]*\.gguf\.etag\z))");
+  if (stores.matches_start(printable(path.string()))) return true;
+  // Ollama's may be anywhere.
+  std::error_code ignored;
+  for (fs::path part = path.parent_path(); part.has_relative_path(); part = part.parent_path()) {
+    if ((part.filename() == "blobs" || part.filename() == "manifests") &&
+        fs::is_directory(part.parent_path() / "blobs", ignored) &&
+        fs::is_directory(part.parent_path() / "manifests", ignored))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -105,7 +124,7 @@ void Output::check() const {
   if (is_stream()) return;
   if (!fs::is_directory(target.parent_path(), error))
     throw InputError("{}: the folder {} does not exist", name, target.parent_path().string());
-  if (is_model_file(fs::absolute(path_)) || is_model_file(target) || is_in_hub_cache(target))
+  if (is_model_file(fs::absolute(path_)) || is_model_file(target) || is_gguf_file(path_) || is_gguf_file(target) || is_in_model_store(target))
     throw InputError("{}: a model's own files are never written; choose another name", name);
   if (fs::exists(target)) check_replaceable();
 }

@@ -2,6 +2,7 @@
 
 #include "core/deploy/engines/compatibility.h"
 #include "core/deploy/engines/served.h"
+#include "core/deploy/engines/registry.h"
 
 namespace kvlens {
 namespace {
@@ -19,6 +20,8 @@ const Engine* engine_of_search(const Scope& scope, const Deployment& deployment,
 }
 
 }  // namespace
+
+const Engine& usual_engine(const ModelShape& shape) { return shape.gguf.empty() ? kVllm : kLlamaCpp; }
 
 ExportOptions export_options(ExportOptions options, const Engine& engine,
                              const DeploymentChoice& choice, const Deployment& deployment,

@@ -6,6 +6,9 @@
 
 namespace kvlens {
 
+/// What to export for until one is chosen: llama.cpp for a GGUF, and else vLLM.
+const Engine& usual_engine(const ModelShape& shape);
+
 /// `options` with the deployment, as `engine` would serve it. `model` is what a new config names,
 /// unless the deployment came from that engine's config.
 ExportOptions export_options(ExportOptions options, const Engine& engine,

@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/deploy/engines/export.h"
+#include "core/deploy/engines/registry.h"
 #include "core/deploy/import/audit.h"
 #include "core/measure/calibration/calibrate.h"
 #include "core/model/capture/capture_file.h"
@@ -23,8 +24,11 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
   const auto prepare = [&](const std::string& name, std::string text) {
     model.text = std::move(text);
     model.text_name = name;
-    for (const std::string& note :
-         runs.emplace_back(prepare_run(model, ModelOutput::cache, progress)).notes)
+    const PreparedRun& run = runs.emplace_back(prepare_run(model, ModelOutput::cache, progress));
+    // The first notes are about the model, and so the same for each text.
+    const std::vector<std::string>& common = run.model.config.quantization.notes;
+    if (runs.size() == 1) notes.insert(notes.end(), common.begin(), common.end());
+    for (const std::string& note : std::span(run.notes).subspan(common.size()))
       notes.push_back(fmt::format("{}: {}", name, note));
   };
   for (const std::filesystem::path& file : request.files) {
@@ -78,7 +82,7 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
   guarded(DeviceUse::shared, progress, [&](const Progress& own) {
     if (request.checkpoint) {
       result.preset = with_checkpoint_scales(
-          request.preset, ModelSource(*request.checkpoint, own).weights_folder(), shape());
+          request.preset, ModelSource(*request.checkpoint, own).weights(), shape());
       return;
     }
     check_calibratable(request.preset);
@@ -125,6 +129,12 @@ Exported Workbench::export_plan(const ExportRequest& request, const Progress& pr
   check_export_output(engine, options, request.output);
 
   std::vector<std::string> warnings = plan.warnings;
+  if (!shape().gguf.empty() && &engine != &kLlamaCpp && &engine != &kOllama) {
+    warnings.push_back(
+        fmt::format("This model is a GGUF, which is llama.cpp's format. {} may need the checkpoint "
+                    "that it was made from.",
+                    engine.title));
+  }
   const Answer<PreviewRequest> preview =
       run(PreviewRequest{{}, request.subject.preset, &engine, request.options}, progress);
   // With no nearest plan, the export is either exact or refused with its reasons.

@@ -8,20 +8,44 @@
 #include "core/model/weights/weight_files.h"
 #include "core/workbench/model_runner.h"
 #include "core/workbench/study/study_file.h"
+#include "core/deploy/engines/registry.h"
+#include "core/model/weights/model_names.h"
+#include "core/workbench/deploying.h"
 
 namespace kvlens {
 namespace {
 
 Origin origin_of(ModelRequest request, const PreparedRun& run) {
   // A study may be opened from another folder.
-  if (std::error_code ignored; std::filesystem::exists(request.model, ignored))
-    request.model = std::filesystem::absolute(request.model).lexically_normal();
+  request.model = run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
   if (request.token_ids_file) {
     request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
     request.text.clear();
     request.text_name = run.passage.name;
   }
   return {std::move(request), study_weights_digest(run.model.folder)};
+}
+
+/// Of a model as it was asked for, perhaps on another machine. It does not use the network.
+ModelAddress address_of(const std::string& model) {
+  try {
+    return ModelSource(model, {}, ModelSource::Network::off).address();
+  } catch (const std::runtime_error&) {
+    if (model.starts_with('/')) return {.path = model};
+    return parse_hub_name(model) ? ModelAddress{.hub = model} : ModelAddress{.ollama = model};
+  }
+}
+
+/// A capture has only its model's name, which for a local one is the last part of its path. So the
+/// name counts if its form shows what it is, or if that model is here.
+ModelAddress address_of(const ModelShape& shape) {
+  const std::optional<HubName> hub = parse_hub_name(shape.name);
+  ModelAddress address = address_of(shape.name);
+  if (!address.path.empty() || (hub && hub->repository.find('/') != std::string::npos)) return address;
+  if (!hub) return !shape.gguf.empty() && shape.name.find(':') != std::string::npos ? address : ModelAddress();
+  std::error_code ignored;
+  const bool is_cached = !hub_cache().empty() && std::filesystem::exists(HubRepository(hub->repository, {}).snapshot(), ignored);
+  return is_cached ? address : ModelAddress();
 }
 
 Study shape_alone(ModelShape shape) {
@@ -36,6 +60,7 @@ Workbench::Workbench(std::shared_ptr<Compute> compute, const std::function<Study
     : compute_(std::move(compute)) {
   checking_files([&] { opened_ = read(); });
   model_name_ = opened_.origin ? opened_.origin->request.model : shape().name;
+  address_ = opened_.origin ? address_of(model_name_) : address_of(shape());
   latest_tuning_ = finished_tuning_ = opened_.results.tuning;
 }
 
@@ -46,7 +71,7 @@ Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
                                         const Progress& progress) {
   if (is_capture_file(request.model))
     throw InputError(
-        "{}: this is a capture, which holds no weights; give the model's folder or Hub name",
+        "{}: this is a capture, which holds no weights; give the model's folder, GGUF or Hub name",
         request.model);
   compute->backend();  // so that a device which cannot be had fails before any download
   auto runner = std::make_unique<ModelRunner>(compute, request);
@@ -63,6 +88,7 @@ Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
     return study;
   });
   workbench->model_name_ = request.model;
+  workbench->address_ = address_of(request.model);
   workbench->notes_ = std::move(notes);
   workbench->runner_ = std::move(runner);
   return workbench;
@@ -71,6 +97,8 @@ Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
 Workbench::Shared Workbench::open_file(std::shared_ptr<Compute> compute,
                                        const std::filesystem::path& path,
                                        const Progress& progress) {
+  if (is_gguf_model(path))
+    throw InputError("{}: this is a GGUF model, not a capture or a study; `kvlens-cli capture` and `kvlens-cli study` make those from it", path.string());
   auto workbench =
       std::make_shared<Workbench>(std::move(compute), [&] { return read_study(path, progress); });
   workbench->inputs_ = {path};
@@ -83,6 +111,7 @@ Workbench::Shared Workbench::open_shape(std::shared_ptr<Compute> compute, const 
   auto workbench = std::make_shared<Workbench>(
       std::move(compute), [&] { return shape_alone(load_model_shape(model, progress)); });
   workbench->model_name_ = model;
+  workbench->address_ = address_of(model);
   workbench->inputs_ = {model};
   return workbench;
 }
@@ -137,21 +166,17 @@ void Workbench::guarded(DeviceUse use, const Progress& progress, const DeviceLoc
   checking_files([&] { compute_->lock().run(use, progress, work); });
 }
 
-std::string Workbench::served_name() const {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  const fs::path path = fs::absolute(model_name_, ignored).lexically_normal();
-  if (fs::is_directory(path, ignored)) return path;
-  if (fs::exists(path, ignored)) return path.filename() == "config.json" ? path.parent_path() : "";
-  // A capture may know only the last part of its model's path.
-  return model_name_.find('/') == std::string::npos && !opened_.origin && has_text() ? ""
-                                                                                     : model_name_;
+std::string Workbench::served_name(const Engine& engine) const {
+  if (&engine == &kOllama && !address_.ollama.empty()) return address_.ollama;
+  if (address_.hub.empty()) return address_.path;
+  return &engine == &kOllama && !shape().gguf.empty() ? "hf.co/" + address_.hub : address_.hub;
 }
 
 Study Workbench::study(std::vector<WrittenPreset> presets,
                        const DeploymentChoice& deployment) const {
   Study study{opened_.capture, opened_.origin, std::move(presets)};
   study.deployment = deployment;
+  study.engine = &usual_engine(shape());
   study.selection = first_selection(capture());
   Results& results = study.results = opened_.results;
   const Deployment deployed = study.deployed();

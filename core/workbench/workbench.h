@@ -8,6 +8,7 @@
 #include "core/workbench/compute.h"
 #include "core/workbench/requests.h"
 #include "core/workbench/result_store.h"
+#include "core/model/weights/model_source.h"
 
 namespace kvlens {
 
@@ -29,7 +30,7 @@ class Workbench {
   /// A study or a capture.
   static Shared open_file(std::shared_ptr<Compute> compute, const std::filesystem::path& path,
                           const Progress& progress = {});
-  /// A folder, a Hub name or a config.json, without its weights; or else as `open_file`.
+  /// Whatever `ModelSource` takes, without its weights; or else as `open_file`.
   static Shared open_shape(std::shared_ptr<Compute> compute, const std::string& model,
                            const Progress& progress = {});
   /// Opens what `read` gives.
@@ -47,8 +48,9 @@ class Workbench {
   const ModelShape& shape() const { return capture().shape; }
   /// The model as it was asked for, or the name that its capture gives.
   const std::string& model_name() const { return model_name_; }
-  /// As a server is told of it: its Hub name, or its folder in full. Empty if that is unknown.
-  std::string served_name() const;
+  /// As that engine is told of it: a name on the Hub or in Ollama, or a path in full. Empty if that
+  /// is unknown.
+  std::string served_name(const Engine& engine) const;
   /// Where opening it differed from what was asked.
   const std::vector<std::string>& notes() const { return notes_; }
   /// The files that it was opened from, which no output may replace.
@@ -163,6 +165,7 @@ class Workbench {
   std::shared_ptr<Compute> compute_;
   Study opened_;
   std::string model_name_;
+  ModelAddress address_;
   std::vector<std::string> notes_;
   Paths inputs_;
   std::unique_ptr<ModelRunner> runner_;

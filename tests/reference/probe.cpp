@@ -1,9 +1,15 @@
 // Shows the Python tests what the command line has no reason to print.
 //
 //   kvlens-probe tokenize TOKENIZER.json TEXTS.json   the ids of each text, a JSON list a line
+//   kvlens-probe tokenize MODEL TEXTS.json            the same; the seconds taken go to stderr
+//   kvlens-probe chat MODEL                           its chat templates and special tokens
+//   kvlens-probe models                               those that the Load dialog lists
 //   kvlens-probe encode CAPTURE PRESET DEVICE OUT     layer 0's bytes and what they decode to
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <chrono>
 
 #include "core/base/safetensors.h"
 #include "core/deploy/import/import.h"
@@ -13,15 +19,37 @@
 #include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "tests/support/files.h"
+#include "core/model/weights/local_models.h"
+#include "core/model/weights/model_source.h"
 
 namespace kvlens {
 namespace {
 
 void tokenize(const std::vector<std::string>& arguments) {
-  const Tokenizer tokenizer(Json::read(arguments.at(2)));
+  auto last = std::chrono::steady_clock::now();
+  const auto lap = [&] {
+    const auto now = std::chrono::steady_clock::now();
+    return std::chrono::duration<double>(now - std::exchange(last, now)).count();
+  };
+  const std::string& source = arguments.at(2);
+  const Tokenizer tokenizer = source.ends_with(".json") ? Tokenizer(Json::read(source)) : ModelSource(source, {}).tokenizer();
+  const double loading = lap();
   for (const Json& text : Json::read(arguments.at(3)).items()) {
     fmt::print("[{}]\n", fmt::join(tokenizer.encode(text.text()), ","));
   }
+  fmt::print(stderr, "{} {}\n", loading, lap());
+}
+
+void chat(const std::vector<std::string>& arguments) {
+  const auto [sources, special_tokens] = ModelSource(arguments.at(2), {}).chat_template();
+  fmt::print("{}\n", nlohmann::json{{"sources", sources}, {"special_tokens", special_tokens}}.dump());
+}
+
+void models(const std::vector<std::string>& /*arguments*/) {
+  nlohmann::json all = nlohmann::json::array();
+  for (const auto& [name, model, store, quantization, bytes] : local_models())
+    all.push_back({name, model, name_of(store), quantization, bytes});
+  fmt::print("{}\n", all.dump());
 }
 
 void encode(const std::vector<std::string>& arguments) {
@@ -47,7 +75,10 @@ void encode(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) {
   try {
     const std::vector<std::string> arguments(argv, argv + argc);
-    (arguments.at(1) == "tokenize" ? kvlens::tokenize : kvlens::encode)(arguments);
+    using namespace kvlens;
+    const std::map<std::string, void (*)(const std::vector<std::string>&)> commands{
+        {"tokenize", tokenize}, {"chat", chat}, {"models", models}, {"encode", encode}};
+    commands.at(arguments.at(1))(arguments);
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());

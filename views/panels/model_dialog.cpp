@@ -2,6 +2,7 @@
 
 #include <QDialogButtonBox>
 #include <QFileDialog>
+#include <QHeaderView>
 
 #include "core/base/text.h"
 #include "views/wording.h"
@@ -10,15 +11,18 @@ namespace kvlens {
 namespace {
 
 constexpr size_t kMostBytesShown = 50'000;
-constexpr qsizetype kCachedRows = 5;
+constexpr size_t kLocalRows = 7;
+enum LocalColumn { kNameColumn, kSourceColumn, kQuantizationColumn, kSizeColumn };
 
 }  // namespace
 
 ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   setWindowTitle("Load a model");
   set_up_fields();
+  set_up_list();
   auto* ids = named("choose_token_ids", new QPushButton("File…"));
   auto* browse = new QPushButton("Folder…");
+  auto* gguf = named("choose_gguf", new QPushButton("GGUF…"));
   auto* read = new QPushButton("Read a text file…");
   auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
   QPushButton* load = named("load_model", buttons->addButton("Load", QDialogButtonBox::AcceptRole));
@@ -27,11 +31,9 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   config->setToolTip(
       "Open the model without its weights. You can still edit presets, estimate memory and "
       "latency, and export.");
-  form_->addRow("Model", row_of({model_, browse}));
-  form_->addRow(
-      "", new QLabel("Llama, Mistral, Qwen, GLM-4.5, DeepSeek, Gemma, Phi-3, gpt-oss or GPT-2.\n"
-                     "A Hub model is downloaded unless it is cached."));
-  form_->addRow("Cached", cached_);
+  form_->addRow("Model", row_of({model_, gguf, browse}));
+  form_->addRow("", new QLabel("A Hub model is downloaded unless it is on this disk."));
+  form_->addRow("On this disk", local_);
   form_->addRow("Text", text_);
   form_->addRow("", row_of({read, nullptr}));
   form_->addRow("Or token ids", row_of({token_ids_, ids}));
@@ -42,16 +44,10 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   column->addWidget(error_notice_);
   column->addWidget(buttons);
   load->setDefault(true);
-  for (QPushButton* other : {browse, read, ids}) other->setAutoDefault(false);
+  for (QPushButton* other : {gguf, browse, read, ids}) other->setAutoDefault(false);
   text_->setTabChangesFocus(true);
-  cached_->setToolTip("Models in the Hub's cache on this machine");
-  offer_cached({});
-  resize(680, 520);
-  connect(cached_, &QListWidget::itemClicked, this,
-          [this](QListWidgetItem* item) { set_model(item->text()); });
-  connect(cached_, &QListWidget::itemSelectionChanged, this, [this] {
-    for (const QListWidgetItem* item : cached_->selectedItems()) set_model(item->text());
-  });
+  offer_local({});
+  resize(780, 580);
 
   for (QPushButton* button : {load, config}) {
     button->setEnabled(false);
@@ -63,6 +59,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
     emit config_requested();
   });
   connect(ids, &QPushButton::clicked, this, &ModelDialog::choose_token_ids);
+  connect(gguf, &QPushButton::clicked, this, &ModelDialog::choose_gguf);
   connect(browse, &QPushButton::clicked, this, &ModelDialog::choose_folder);
   connect(read, &QPushButton::clicked, this, [this] {
     const QString file = QFileDialog::getOpenFileName(this, "A UTF-8 text");
@@ -73,7 +70,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
 }
 
 void ModelDialog::set_up_fields() {
-  model_->setPlaceholderText("A Hub name such as owner/model, or a folder");
+  model_->setPlaceholderText("owner/model, owner/model:Q4_K_M, an Ollama name, a GGUF or a folder");
   text_->setPlaceholderText(
       "Type or paste text like your real traffic. If you leave it empty, a model-written sample is "
       "used.");
@@ -89,6 +86,24 @@ void ModelDialog::set_up_fields() {
   queries_->setValue(kDefaultQueries);
   queries_->setToolTip("The attention metrics are measured at this many positions of the text");
   dtype_->setToolTip("The dtype to run the model in. A 16-bit dtype halves the capture's memory.");
+}
+
+void ModelDialog::set_up_list() {
+  local_->setHeaderLabels({"Model", "Source", "Weights", "Size"});
+  local_->headerItem()->setTextAlignment(kSizeColumn, Qt::AlignRight | Qt::AlignVCenter);
+  local_->setRootIsDecorated(false);
+  local_->setAllColumnsShowFocus(true);
+  local_->setTextElideMode(Qt::ElideMiddle);  // a tag is at the end
+  local_->header()->setStretchLastSection(false);
+  local_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
+  local_->header()->setSectionResizeMode(kNameColumn, QHeaderView::Stretch);
+  const auto take_selected = [this] {
+    for (const QTreeWidgetItem* item : local_->selectedItems())
+      set_model(item->data(kNameColumn, Qt::UserRole).toString());
+  };
+  connect(local_, &QTreeWidget::itemClicked, this, take_selected);
+  connect(local_, &QTreeWidget::itemSelectionChanged, this, take_selected);
+  connect(local_, &QTreeWidget::itemDoubleClicked, this, &QDialog::accept);
 }
 
 ModelRequest ModelDialog::request() const {
@@ -114,6 +129,12 @@ ModelRequest ModelDialog::request() const {
 void ModelDialog::choose_folder() {
   const QString folder = QFileDialog::getExistingDirectory(this, "The model's folder");
   if (!folder.isEmpty()) set_model(folder);
+}
+
+void ModelDialog::choose_gguf() {
+  const QString file = QFileDialog::getOpenFileName(this, "A GGUF, or any of its splits", {},
+                                                    "GGUF models (*.gguf);;All files (*)");
+  if (!file.isEmpty()) set_model(file);
 }
 
 void ModelDialog::choose_token_ids() {
@@ -145,13 +166,20 @@ void ModelDialog::set_text(const std::string& content, const std::string& name) 
   error_notice_->set_message({});
 }
 
-void ModelDialog::offer_cached(const QStringList& models) {
-  cached_->clear();
-  cached_->addItems(models);
-  cached_->setFixedHeight(static_cast<int>(std::min(models.size(), kCachedRows)) *
-                              std::max(cached_->sizeHintForRow(0), 0) +
-                          2 * cached_->frameWidth());
-  form_->setRowVisible(cached_, !models.isEmpty());
+void ModelDialog::offer_local(const std::vector<LocalModel>& models) {
+  local_->clear();
+  for (const LocalModel& model : models) {
+    auto* item = new QTreeWidgetItem(
+        local_, {text(model.name), text(name_of(model.store)), text(model.quantization),
+                 model.bytes > 0 ? text(byte_size(model.bytes)) : "config only"});
+    item->setData(kNameColumn, Qt::UserRole, text(model.model));
+    item->setToolTip(kNameColumn, tooltip(text(model.model)));
+    item->setTextAlignment(kSizeColumn, Qt::AlignRight | Qt::AlignVCenter);
+  }
+  local_->setFixedHeight(static_cast<int>(std::min(models.size(), kLocalRows)) *
+                             std::max(local_->sizeHintForRow(0), 0) +
+                         local_->header()->sizeHint().height() + 2 * local_->frameWidth());
+  form_->setRowVisible(local_, !models.empty());
 }
 
 }  // namespace kvlens

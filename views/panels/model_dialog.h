@@ -4,11 +4,12 @@
 #include <QDialog>
 #include <QFormLayout>
 #include <QLineEdit>
-#include <QListWidget>
 #include <QPlainTextEdit>
 #include <QSpinBox>
+#include <QTreeWidget>
 
 #include "core/model/forward/model_request.h"
+#include "core/model/weights/local_models.h"
 #include "views/panels/dtype_box.h"
 #include "views/panels/token_box.h"
 #include "views/widgets.h"
@@ -26,7 +27,7 @@ class ModelDialog : public QDialog {
   /// Fills in all of it, as a study has it.
   void set_request(const ModelRequest& request);
   void set_text(const std::string& content, const std::string& name);
-  void offer_cached(const QStringList& models);
+  void offer_local(const std::vector<LocalModel>& models);
   void show_error(const QString& message) { error_notice_->set_message(message); }
   ModelRequest request() const;
 
@@ -37,11 +38,13 @@ class ModelDialog : public QDialog {
 
  private:
   void set_up_fields();
+  void set_up_list();
   void choose_folder();
+  void choose_gguf();
   void choose_token_ids();
 
   QLineEdit* model_ = named("model_name", new QLineEdit);
-  QListWidget* cached_ = named("cached_models", new QListWidget);
+  QTreeWidget* local_ = named("local_models", new QTreeWidget);
   QFormLayout* form_ = new QFormLayout;
   std::string given_text_;  // all of it, while the box shows it unedited
   std::string given_name_;

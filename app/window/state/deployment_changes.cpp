@@ -48,7 +48,8 @@ std::vector<std::string> drop_unsuited(DeploymentChoice& choice, const ModelShap
 }
 
 bool seems_to_serve(const ServerSetup& server, const ModelShape& shape) {
-  const std::string own = lower_case(shape.name.substr(shape.name.rfind('/') + 1));
+  std::string own = lower_case(shape.name.substr(shape.name.rfind('/') + 1));
+  own.resize(std::min(own.find(':'), own.size()));  // a server may leave out the tag
   return server.model.empty() || lower_case(server.model).find(own) != std::string::npos;
 }
 

@@ -6,8 +6,10 @@
 #include "core/base/embedded.h"
 #include "core/base/text.h"
 #include "core/model/capture/capture_file.h"
+#include "core/model/weights/model_names.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/yaml_patch.h"
+#include "core/workbench/deploying.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -63,6 +65,11 @@ Session::Session(SharedCompute compute, const std::vector<PresetText>& presets,
       document_(presets),
       choice_(std::move(choice)) {
   connect(&document_, &Document::changed, this, &Session::replan);
+}
+
+std::vector<PresetText> first_presets(const ModelShape& shape) {
+  if (shape.gguf.empty()) return {PresetText::load("turboquant_4bit_nc"), PresetText::load("fp8")};
+  return {PresetText::load("q8_0"), PresetText::load("q4_0")};
 }
 
 Capture sample_capture(const Progress& progress) {
@@ -125,11 +132,21 @@ void Session::adopt(Loaded loaded) {
     for (std::string& note : drop_unsuited(choice_, shape(), loaded.workbench->shape()))
       loaded.notes.push_back(std::move(note));
   }
+  const bool was_gguf = workbench_ && !shape().gguf.empty();
+  has_first_presets_ &= study.presets.empty() && document_.history().count() == 0;
+  shows_sample_ = loaded.kind == Loaded::Kind::sample;
   presets_.clear();
   for (const Jobs::Kind lane : kRequestLanes) drop(lane);
   jobs_.let_go(std::exchange(workbench_, loaded.workbench), Jobs::Kind::analysis);
   if (!loaded.continues) selection_ = first_selection(workbench_->capture());
   if (study.presets.empty()) {
+    if (was_gguf == shape().gguf.empty()) {
+      export_.engine = &usual_engine(shape());
+      Study first{study.capture};
+      for (const PresetText& one : first_presets(shape()))
+        first.presets.push_back({one.preset, one.yaml});
+      if (has_first_presets_) document_.reset(first);
+    }
     document_.bind_to(shape());
   } else {
     document_.reset(study);
@@ -219,8 +236,14 @@ void Session::forget_calibration() {
 }
 
 Subject Session::subject() const {
-  return {plan(),       selection_, document_.labels(), document_.active(),
-          device_name_, tokens(),   text(shape().name), deployment_};
+  return {plan(),
+          selection_,
+          document_.labels(),
+          document_.active(),
+          device_name_,
+          tokens(),
+          text(provenance_name(shape())),
+          deployment_};
 }
 
 Selection Session::clamped(Selection selection) const {

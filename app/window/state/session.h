@@ -45,6 +45,10 @@ class Session : public QObject {
           DeploymentChoice choice = {});
 
   void load(const std::function<Loaded(const std::shared_ptr<Compute>&, const Progress&)>& work);
+  /// Until a preset is changed, each model that opens brings its `first_presets`.
+  void follow_model_with_presets() { has_first_presets_ = true; }
+  bool shows_sample() const { return shows_sample_; }
+
   void open_sample();
   /// A study or a capture.
   void open_file(const QString& file);
@@ -165,10 +169,15 @@ class Session : public QObject {
   CalibrationRun calibration_run_;
   Selection selection_;
   QString view_;
+  bool has_first_presets_ = false;
+  bool shows_sample_ = false;
   ExportChoice export_;
   std::array<std::any, Jobs::kKinds> asked_;  // each lane's latest request that lacks its result
   Jobs jobs_;                                 // last, so that its workers end before the rest goes
 };
+
+/// What is compared when nothing was asked for: llama.cpp's usual types for a GGUF.
+std::vector<PresetText> first_presets(const ModelShape& shape = {});
 
 /// The built-in capture.
 Capture sample_capture(const Progress& progress);

@@ -20,7 +20,7 @@ std::vector<int64_t> read_token_ids(const std::filesystem::path& file, int64_t v
 }
 
 std::shared_ptr<const Tokenizer> tokenizer_of(const ModelSource& source) {
-  return std::make_shared<const Tokenizer>(Json::read(source.tokenizer_file()));
+  return std::make_shared<const Tokenizer>(source.tokenizer());
 }
 
 Passage passage_of(const ModelRequest& request, const ModelSource& source, ModelOutput reach,
@@ -45,50 +45,16 @@ Passage passage_of(const ModelRequest& request, const ModelSource& source, Model
   return passage;
 }
 
-}  // namespace
-
-const Tokenizer& ModelFiles::required_tokenizer(std::string_view use) const {
-  if (tokenizer) return *tokenizer;
-  throw InputError("{}: {} needs a tokenizer, but this model has no readable tokenizer.json",
-                   config.shape.name, use);
-}
-
-Passage ModelFiles::tokenized(std::string_view text, std::string name,
-                              const Progress& progress) const {
-  const Tokenizer& encoder = required_tokenizer(name);
-  Passage passage{std::move(name), encoder.encode(text, progress), std::ssize(encoder.prefix())};
-  if (passage.ids.empty())
-    throw InputError("{}: its tokenizer.json finds no tokens in the text", config.shape.name);
-  check_ids(passage.ids);
-  return passage;
-}
-
-void ModelFiles::check_ids(std::span<const int64_t> ids) const {
-  if (ids.empty()) return;
-  if (const int64_t largest = std::ranges::max(ids); largest >= config.vocabulary) {
-    throw InputError("{}: its tokenizer.json gives token {}, but the model's vocab_size is {}",
-                     config.shape.name, largest, config.vocabulary);
-  }
-}
-
-std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count) {
-  const int64_t half = tokens - tokens / 2;
-  const int64_t queries = count ? std::min(*count, tokens) : std::min(kDefaultQueries, half);
-  const int64_t span = std::max(half, queries);
-  std::vector<int64_t> positions;
-  for (int64_t i = 1; i <= queries; ++i)
-    positions.push_back(tokens - span + i * span / queries - 1);
-  return positions;
-}
-
-PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach, const Progress& progress) {
-  const ModelSource source(request.model, progress);
-  const Json config = source.config();
+/// All but the weights.
+PreparedRun checked_run(const ModelRequest& request, const ModelSource& source, ModelOutput reach,
+                        const Progress& progress) {
+  const Json config = source.config_to_run();
   PreparedRun run;
   ModelFiles& model = run.model;
   model.config = read_decoder_config(config, source.name());
   model.config_text = without_secrets(config.dump());
   model.dtype = request.dtype;
+  run.notes = model.config.quantization.notes;
 
   run.passage = passage_of(request, source, reach, model, progress);
   const int64_t available = run.passage.size();
@@ -107,9 +73,54 @@ PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach, const Pr
     run.notes.push_back(fmt::format("The input has only {} tokens, not {}.", available, wanted));
   }
   run.query_positions = spread_queries(run.tokens, request.queries);
-  model.folder = source.weights_folder();
+  return run;
+}
+
+}  // namespace
+
+const Tokenizer& ModelFiles::required_tokenizer(std::string_view use) const {
+  if (tokenizer) return *tokenizer;
+  throw InputError("{}: {} needs a tokenizer, but this model has none that KV Lens reads",
+                   config.shape.name, use);
+}
+
+Passage ModelFiles::tokenized(std::string_view text, std::string name,
+                              const Progress& progress) const {
+  const Tokenizer& encoder = required_tokenizer(name);
+  Passage passage{std::move(name), encoder.encode(text, progress), std::ssize(encoder.prefix())};
+  if (passage.ids.empty())
+    throw InputError("{}: its tokenizer finds no tokens in the text", config.shape.name);
+  check_ids(passage.ids);
+  return passage;
+}
+
+void ModelFiles::check_ids(std::span<const int64_t> ids) const {
+  if (ids.empty()) return;
+  if (const int64_t largest = std::ranges::max(ids); largest >= config.vocabulary) {
+    throw InputError("{}: its tokenizer gives token {}, but the model's vocab_size is {}",
+                     config.shape.name, largest, config.vocabulary);
+  }
+}
+
+std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count) {
+  const int64_t half = tokens - tokens / 2;
+  const int64_t queries = count ? std::min(*count, tokens) : std::min(kDefaultQueries, half);
+  const int64_t span = std::max(half, queries);
+  std::vector<int64_t> positions;
+  for (int64_t i = 1; i <= queries; ++i)
+    positions.push_back(tokens - span + i * span / queries - 1);
+  return positions;
+}
+
+PreparedRun prepare_run(const ModelRequest& request, ModelOutput reach, const Progress& progress) {
+  ModelSource source(request.model, progress);
+  PreparedRun run = checked_run(request, source, reach, progress);
+  if (source.download_gguf()) run = checked_run(request, source, reach, progress);
+  ModelFiles& model = run.model;
+  model.folder = source.weights();
   model.checkpoint = open_checkpoint(model.folder, model.config, reach);
-  model.config.shape = with_weight_facts(model.config.shape, config, model.folder);
+  model.config.shape = with_weight_facts(model.config.shape, source.config(), model.folder);
+  run.exact_model = source.address().exact();
   return run;
 }
 

@@ -18,7 +18,7 @@ constexpr int64_t kDefaultTokens = 2048;
 constexpr int64_t kDefaultQueries = 64;
 
 struct ModelRequest {
-  std::string model;  ///< a folder or a Hub name
+  std::string model;  ///< see `ModelSource`
   std::string text{};
   std::string text_name = "your text";
   std::optional<std::filesystem::path> token_ids_file{};  ///< replaces the text
@@ -31,7 +31,7 @@ struct ModelRequest {
 struct ModelFiles {
   std::string config_text;
   DecoderConfig config;
-  std::filesystem::path folder;
+  std::filesystem::path folder;  ///< or its GGUF
   Checkpoint checkpoint;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< null if it has none that we read
   DType dtype = DType::float32;
@@ -49,6 +49,7 @@ struct PreparedRun {
   int64_t tokens = 0;  ///< how many of it to use
   std::vector<int64_t> query_positions;
   std::vector<std::string> notes;  ///< where the run differs from what was asked
+  std::string exact_model{};  ///< see `ModelAddress::exact`
 };
 
 /// Finds every error that can be found before the weights are read, the cheapest first. A capture

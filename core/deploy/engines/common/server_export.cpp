@@ -153,6 +153,12 @@ class ServerWriter {
   }
 
  private:
+  /// Whether this is one of `name_model`'s ways to load a model, and not only to call it something.
+  bool loads_model(const SettingChange& setting) const {
+    const ServerOption* option = syntax_.option_named(setting.name);
+    return syntax_.name_model != nullptr && option != nullptr && option->role == Role::model;
+  }
+
   /// All but the model and the sizes.
   Changes cache_changes(const Server* existing) {
     Changes changes = syntax_.changes(job_, existing, result_);
@@ -247,8 +253,10 @@ class ServerWriter {
                                            format == Format::ini ? Source::key : Source::variable);
       const std::string value = joined(setting.values, " ");
       // [*] is for all models, and these files have no quoting that all their readers share.
-      const bool is_left_out =
-          std::ranges::count(changed_, setting.name) == 0 && parse_integer(value) == std::nullopt;
+      const bool is_plain = format != Format::ini && loads_model(setting)
+                                ? shell_quoted(value) == value
+                                : parse_integer(value).has_value();
+      const bool is_left_out = std::ranges::count(changed_, setting.name) == 0 && !is_plain;
       if (name.empty() || is_left_out) continue;
       text += format == Format::unit  ? fmt::format("Environment=\"{}={}\"\n", name, value)
               : format == Format::ini ? fmt::format("{} = {}\n", name, value)
@@ -275,8 +283,17 @@ class ServerWriter {
       if (setting != nullptr && setting->doubt() <= launch::Doubt::is_default)
         settings.push_back({one, setting->texts()});
     }
-    std::string command = command_text(syntax_, settings, model);
     const std::vector<const ServerSetting*> given = server.with_role(Role::model);
+    if (given.empty() && syntax_.name_model != nullptr) {
+      if (SettingChange open = syntax_.name_model(job_.options.model); loads_model(open)) {
+        settings.push_back(std::move(open));
+        return command_text(syntax_, settings, model);
+      }
+    }
+    // llama.cpp takes a repository and a file in it apart.
+    if (const ServerSetting* file = given.size() > 1 ? server.find("hf-file") : nullptr)
+      settings.push_back({file->name, file->texts()});
+    std::string command = command_text(syntax_, settings, model);
     const ServerOption* option = given.empty() ? syntax_.option_for(Role::model) : given[0]->option;
     if (syntax_.takes_model_first || option == nullptr) return command;
     return fmt::format("{} {} {}", command,

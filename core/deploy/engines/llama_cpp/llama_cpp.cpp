@@ -7,6 +7,9 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/common/server_import.h"
 #include "core/deploy/engines/llama_cpp/settings.h"
+#include "core/base/files.h"
+#include "core/model/gguf/gguf_file.h"
+#include "core/model/weights/model_names.h"
 
 namespace kvlens::llama_cpp {
 namespace {
@@ -18,6 +21,11 @@ void read(const ImportJob& job, const Server& server) {
   const YamlEntry key = server.value_or("cache-type-k", "f16");
   const YamlEntry value = server.value_or("cache-type-v", "f16");
   read_types(job, server, {key, value}, "flash-attn");
+  // A file's name serves as its tag.
+  const ServerSetting* file = server.find("hf-file");
+  if (std::string& model = job.result.server.value().model;
+      file != nullptr && server.find("hf-repo") != nullptr && server.find("model") == nullptr && !model.empty())
+    model = fmt::format("{}:{}", model.substr(0, model.find(':')), gguf_stem(file->text()));
 }
 
 std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
@@ -36,10 +44,11 @@ std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
 
 /// It loads only GGUF. For any other model, the file waits for one, and serves it under this name.
 SettingChange name_model(const std::string& model) {
-  const std::string lower = lower_case(model);
-  const bool is_repository =
-      std::ranges::count(lower, '/') == 1 && lower.find("gguf") != std::string::npos;
-  return {lower.ends_with(".gguf") ? "model" : is_repository ? "hf-repo" : "alias", {model}};
+  const std::optional<HubName> hub = parse_hub_name(model);
+  const bool is_repository = hub && (!hub->tag.empty() || (hub->repository.find('/') != std::string::npos && lower_case(model).find("gguf") != std::string::npos));
+  // An Ollama blob has no ending, and may be on another machine.
+  const bool is_file = ending_of(model) == ".gguf" || is_gguf(model) || model.find("/blobs/sha256-") != std::string::npos;
+  return {is_repository ? "hf-repo" : is_file ? "model" : "alias", {model}};
 }
 
 const ServerSyntax& syntax() {
@@ -54,6 +63,7 @@ const ServerSyntax& syntax() {
       .shares_context = true,
       .options = {{model, {"--model", "-m", "LLAMA_ARG_MODEL"}},
                   {model, {"--hf-repo", "-hf", "-hfr", "LLAMA_ARG_HF_REPO"}},
+                  {model, {"--hf-file", "-hff", "LLAMA_ARG_HF_FILE"}},
                   {context, {"--ctx-size", "-c", "LLAMA_ARG_CTX_SIZE"}},
                   {batch, {"--parallel", "-np", "LLAMA_ARG_N_PARALLEL"}},
                   {cache, {"--cache-type-k", "-ctk", "LLAMA_ARG_CACHE_TYPE_K"}},
@@ -90,11 +100,6 @@ void read_types(const ImportJob& job, const Server& server, const BySide<YamlEnt
     const std::string key = types.key.text();
     const std::string type = types[side].text();
     adopt_preset(job, types[side], [&] { return preset_of({key, type}, rotates, job.shape); });
-  }
-  if (types.key.text() == "f32" || types.value.text() == "f32") {
-    job.warn(
-        types.key.text() == "f32" ? types.key : types.value,
-        "KV Lens counts an unquantized value as 16 bits, so f32 takes twice the memory shown.");
   }
   job.result.lines.codec = {types.key.line, types.value.line};
   if (const YamlEntry flash = server.value_or(flash_attention, "auto");
