@@ -91,7 +91,10 @@ def weights_id(weights: dict[str, StoredTensor]) -> str:
 
 def weight_facts(folder: Path, layer_count: int, ties_embeddings: bool) -> dict[str, Any]:
     """The weights' id, and the bytes that a server holds of them."""
-    weights = stored_weights(folder)
+    try:
+        weights = stored_weights(folder)
+    except OSError:  # transformers found them elsewhere
+        return {}
     facts: dict[str, Any] = {"weights_id": weights_id(weights)}
     for name, tensor in weights.items():
         if ties_embeddings and name.endswith("lm_head.weight"):
@@ -167,10 +170,12 @@ class Recorder:
                 "cap": given.get("softcap"),
             }
             if indexer := getattr(module, "indexer", None):
-                sparse = {"indexer_dim": indexer.head_dim, "top_k": indexer.index_topk}
-                self.layers[index]["sparse"] = sparse
+                self.layers[index]["sparse"] = {
+                    "indexer_dim": getattr(indexer, "head_dim", 0),
+                    "top_k": getattr(indexer, "index_topk", 0),
+                }
             self.keep_queries(index, index, module, query, weights)
-        elif (owner := self.owner_of(key[0].cpu())) is not None:
+        elif (owner := self.owner_of(key[0].cpu())) is not None and hasattr(module, "layer_idx"):
             reader = {"index": module.layer_idx, "module": self.names[module]}
             self.layers[owner].setdefault("readers", []).append(reader)
             self.keep_queries(module.layer_idx, owner, module, query, weights)

@@ -13,7 +13,7 @@ from conftest import ROOT
 from exact_model import IDS, described_layers, relative_error
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from tiny_models import SHAPE, random_model, save_tiny_model
+from tiny_models import CONFIGS, SHAPE, random_model, save_tiny_model
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.masking_utils import eager_mask
 
@@ -198,6 +198,15 @@ def test_a_layer_with_only_an_mlp_is_not_taken_for_a_recurrent_one(cli, script, 
         (1, "mlp", None),
         (3, "recurrent", "Mamba-2"),
     ]
+
+
+def test_a_sparse_layer_names_its_indexer(cli, script, tmp_path):
+    settings = CONFIGS["deepseek-v3"][1] | {"moe_intermediate_size": 24, "q_lora_rank": 16}
+    settings |= {"index_head_dim": 32, "index_n_heads": 2, "index_topk": 128}
+    file = script(saved("deepseek_v32", settings, tmp_path / "model"))
+    layer = cli.json("analyze", file, "--preset", "fp8")["results"][0]["layers"][0]
+    assert layer["sparse"] == {"indexer_dim": 32, "top_k": 128, "compress_ratio": 0}
+    assert layer["attention_kl"]
 
 
 def test_attention_that_a_capture_cannot_describe_gets_no_queries(cli, script, tmp_path, capsys):

@@ -29,6 +29,13 @@ bool has_two_lines(const QModelIndex& index) {
   return has_codecs(index) && !index.data(Layers::kKindRole).toString().isEmpty();
 }
 
+/// The part of a cell that holds its check box and text.
+QStyleOptionViewItem content_of(QStyleOptionViewItem option, const QModelIndex& index) {
+  if (has_stripe(index)) option.rect.adjust(kStripeRoom, 0, 0, 0);
+  if (is_codec_cell(index) && has_two_lines(index)) option.rect.adjust(0, 2, 0, 0);
+  return option;
+}
+
 QFont smaller(QFont font) {
   font.setPointSizeF(0.85 * font.pointSizeF());
   return font;
@@ -50,16 +57,15 @@ void paint_error_bar(QPainter& painter, const QStyleOptionViewItem& option,
 
 void LayerDelegate::paint(QPainter* painter, const QStyleOptionViewItem& option,
                           const QModelIndex& index) const {
-  const QVariant colour = index.data(Layers::kColourRole);
-  QStyleOptionViewItem inner = option;
-  if (has_stripe(index)) inner.rect.setLeft(option.rect.left() + kStripeRoom);
-  if (is_codec_cell(index) && has_two_lines(index)) inner.rect.setTop(option.rect.top() + 2);
+  const QStyleOptionViewItem inner = content_of(option, index);
+  if (inner.rect != option.rect)
+    table_->style()->drawPrimitive(QStyle::PE_PanelItemViewItem, &option, painter, table_);
   QStyledItemDelegate::paint(painter, inner, index);
   if (index.column() == Layers::kError) paint_error_bar(*painter, option, index);
   if (is_codec_cell(index)) paint_kind(*painter, option, index);
   if (has_stripe(index)) {
     painter->fillRect(option.rect.left(), option.rect.top() + 1, kStripe, option.rect.height() - 1,
-                      colour.value<QColor>());
+                      index.data(Layers::kColourRole).value<QColor>());
   }
 }
 
@@ -80,6 +86,11 @@ void LayerDelegate::paint_kind(QPainter& painter, const QStyleOptionViewItem& op
   painter.drawText(both, has_codecs(index) ? Qt::AlignBottom : Qt::AlignVCenter,
                    painter.fontMetrics().elidedText(kind, Qt::ElideRight, both.width()));
   painter.restore();
+}
+
+bool LayerDelegate::editorEvent(QEvent* event, QAbstractItemModel* model,
+                                const QStyleOptionViewItem& option, const QModelIndex& index) {
+  return QStyledItemDelegate::editorEvent(event, model, content_of(option, index), index);
 }
 
 void LayerDelegate::initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const {

@@ -126,7 +126,7 @@ class OwnTicker : public QCPAxisTicker {
                 QVector<QString>* labels) override {
     // The axes have not been laid out yet, but the plot has its size.
     const int pixels = std::max(axis_->parentPlot()->viewport().width(), 1);
-    const double label = 2.2 * QFontMetrics(axis_->tickLabelFont()).height();
+    const double label = 2.7 * QFontMetrics(axis_->tickLabelFont()).height();
     const QMap<double, QString> all = ticks_for_(range.size() * label / pixels);
     ticks.clear();
     if (labels != nullptr) labels->clear();

@@ -81,7 +81,12 @@ Chart layer_error_chart(const Focus& focus, std::span<const Analysis> analyses) 
     chart.series.push_back(std::move(caches));
     if (!readers.x.empty()) chart.series.push_back(std::move(readers));
   }
-  return with_layer_kinds(std::move(chart), stack);
+  chart = with_layer_kinds(std::move(chart), stack);
+  if (chart.series.size() == analyses.size()) return chart;
+  chart.custom_legend = chart.legend();
+  std::erase_if(chart.custom_legend, [](const LegendEntry& entry) { return entry.symbol == "●"; });
+  chart.custom_legend.push_back({"•", Colour::text(), "One reader alone"});
+  return chart;
 }
 
 Chart rate_distortion_chart(const Focus& focus, std::span<const Analysis> analyses) {

@@ -53,7 +53,7 @@ void describe_attention(const LayerShape& shape, StackLayer& layer) {
   std::vector<std::string> sentences;
   if (window == 0) {
     layer.kind = layer.title = "Full attention";
-    layer.colour = Colour::text().faded(0.75);
+    layer.colour = Colour::text().faded(0.85);
   } else if (shape.attention.is_chunked) {
     layer.kind = "Chunked attention";
     layer.title = "Chunks of " + length_text(window);

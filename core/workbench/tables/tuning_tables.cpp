@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/served.h"
 #include "core/runtime/codec/codec_table.h"
+#include "core/workbench/display/layer_stack.h"
 
 namespace kvlens {
 
@@ -68,6 +69,11 @@ Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
                             {label_of(codec)},
                             {joined(as_ranges(layers))}});
     }
+  }
+  for (const LayerPlan& layer : plan.layers) {
+    if (layer.shape.readers.empty()) continue;
+    table.notes.push_back(fmt::format("Layer {}'s cache is also read by {}.", layer.shape.index,
+                                      layer_list(reader_indices(layer.shape))));
   }
   return table;
 }
