@@ -14,7 +14,6 @@ from exact_model import IDS, described_layers, relative_error
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tiny_models import CONFIGS, SHAPE, random_model, save_tiny_model
-from torch.nn.functional import scaled_dot_product_attention
 from transformers.masking_utils import eager_mask
 
 HYBRID = SHAPE | {
@@ -23,30 +22,7 @@ HYBRID = SHAPE | {
     "layer_types": ["linear_attention", "full_attention"] * 2,
 }
 SMALL_STATE = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8}
-SHARED = SHAPE | {
-    "num_hidden_layers": 7,
-    "num_kv_shared_layers": 4,
-    "layer_types": ["sliding_attention", *["sliding_attention", "full_attention"] * 3],
-    "sliding_window": 21,
-    "head_dim": 16,
-    "global_head_dim": 32,
-    "vocab_size_per_layer_input": 97,
-    "hidden_size_per_layer_input": 4,
-}
-CHUNKED = SHAPE | {
-    "num_hidden_layers": 4,
-    "attention_chunk_size": 23,
-    "head_dim": 16,
-    "intermediate_size_mlp": 32,
-    "num_local_experts": 2,
-}
-MAMBA = {key: size for key, size in SHAPE.items() if key != "num_hidden_layers"} | {
-    "hybrid_override_pattern": "M-*M",
-    "mamba_num_heads": 4,
-    "mamba_head_dim": 8,
-    "n_groups": 2,
-    "ssm_state_size": 8,
-}
+ALIGNED_EXPERTS = {"moe_intermediate_size": 24}  # as PyTorch's grouped product needs
 ATTENTION_EXTRAS = ["k_scale", "attn.v_scale", "q_proj.q_scale", "k_proj.output_zero_point", "bias"]
 
 
@@ -71,9 +47,11 @@ def metadata_of(file):
         return json.loads(opened.metadata()["kvlens"])
 
 
-@pytest.mark.parametrize("name", ["gemma2", "gpt-oss", "deepseek-v3"])
+@pytest.mark.parametrize(
+    "name", ["gemma2", "gpt-oss", "deepseek-v3", "gemma4", "llama4", "nemotron-h"]
+)
 def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, name):
-    aligned = {"moe_intermediate_size": 24} if name == "deepseek-v3" else {}
+    aligned = ALIGNED_EXPERTS if name in ("deepseek-v3", "nemotron-h") else {}
     folder = save_tiny_model(name, tmp_path / "model", changes=aligned)
     own = tmp_path / "own.safetensors"
     cli("capture", folder, "--token-ids", ids_file, "--tokens", 100, "-o", own)
@@ -83,10 +61,11 @@ def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, na
     assert all(relative_error(found[key], expected[key].float()) < 1e-4 for key in expected)
     for layer, wanted in zip(described_layers(file), described_layers(own), strict=True):
         assert layer.pop("scale") == pytest.approx(wanted.pop("scale"))
-        del wanted["rope"]
+        wanted.pop("rope", None)
+        wanted["module"] = wanted["module"].replace("backbone.", "model.")  # as it is in memory
         assert {key: value for key, value in layer.items() if value is not None} == wanted
-    for field in ("version", "weights_id", "weight_bytes"):
-        assert metadata_of(file)[field] == metadata_of(own)[field], field
+    for field in ("version", "weights_id", "weight_bytes", "uncached_layers", "recurrent_layers"):
+        assert metadata_of(file)[field] == metadata_of(own).get(field, []), field
 
 
 def test_a_hybrid_keeps_its_true_indices_and_skips_no_layers(cli, script, tmp_path):
@@ -122,12 +101,11 @@ def attention_calls(folder, ids):
     """What transformers gives each layer's attention, with its own mask."""
     calls = {}
 
-    def attend(module, query, key, value, mask, scaling, **_):
-        calls[module.layer_idx] = query[0], key[0], value[0], mask[0], scaling
-        output = scaled_dot_product_attention(
-            query, key, value, mask, scale=scaling, enable_gqa=True
-        )
-        return output.transpose(1, 2), None
+    def attend(module, query, key, value, mask, **given):
+        calls[module.layer_idx] = query[0], key[0], value[0], mask[0], given["scaling"]
+        # Another order of sums could move a later layer's key across a step of FP8.
+        eager = sys.modules[module.__module__].eager_attention_forward
+        return eager(module, query, key, value, mask, **given)
 
     transformers.AttentionInterface.register("recorded", attend)
     transformers.AttentionMaskInterface.register("recorded", eager_mask)
@@ -154,22 +132,18 @@ def fp8_errors(call, positions):
     return torch.stack([kl, (lossy - exact).square().sum((1, 2)), exact.square().sum((1, 2))])
 
 
-@pytest.mark.parametrize(
-    ("family", "settings", "readers"),
-    [
-        ("gemma4_text", SHARED, {0: [], 1: [3, 5], 2: [4, 6]}),
-        ("llama4_text", CHUNKED, {0: [], 1: [], 2: [], 3: []}),
-    ],
-    ids=["shared", "chunked"],
-)
-def test_errors_are_pytorchs_on_transformers_tensors(
-    cli, script, tmp_path, device, family, settings, readers
-):
-    folder = saved(family, settings, tmp_path / "model")
+@pytest.mark.parametrize("name", ["gemma4", "llama4"])
+def test_errors_are_pytorchs_on_transformers_tensors(cli, script, tmp_path, device, name):
+    folder = save_tiny_model(name, tmp_path / "model")
     file = script(folder)
     assert metadata_of(file)["version"] == 2
     positions = load_file(file)["query_positions"]
     calls = attention_calls(folder, IDS[:100])
+    readers = {}
+    for index, (_, keys, *_) in calls.items():
+        owner = next(earlier for earlier in calls if calls[earlier][1].equal(keys))
+        readers[owner] = [*readers[owner], index] if owner != index else []
+    assert any(readers.values()) == (name == "gemma4")
     report = cli.json("analyze", file, "--preset", "fp8", "--target", "none", "--device", device)
     layers = report["results"][0]["layers"]
     assert {layer["index"]: layer.get("readers", []) for layer in layers} == readers
@@ -179,8 +153,8 @@ def test_errors_are_pytorchs_on_transformers_tensors(
 
     def check(figures, indices):
         kl, error, energy = sum(fp8_errors(calls[index], positions) for index in indices)
-        assert figures["attention_kl"] == pytest.approx((kl / len(indices)).tolist(), rel=1e-3)
-        assert figures["output_nmse"] == pytest.approx((error / energy).tolist(), rel=1e-3)
+        assert figures["attention_kl"] == pytest.approx((kl / len(indices)).tolist(), rel=1e-4)
+        assert figures["output_nmse"] == pytest.approx((error / energy).tolist(), rel=1e-4)
 
     for layer in layers:
         indices = [layer["index"], *readers[layer["index"]]]
@@ -191,17 +165,18 @@ def test_errors_are_pytorchs_on_transformers_tensors(
 
 
 def test_a_layer_with_only_an_mlp_is_not_taken_for_a_recurrent_one(cli, script, tmp_path):
-    file = script(saved("nemotron_h", MAMBA, tmp_path / "model"))
-    others = cli.json("resolve", file, "--preset", "fp8")["uncached_layers"]
+    folder = save_tiny_model("nemotron-h", tmp_path / "model", changes=ALIGNED_EXPERTS)
+    blocks = transformers.AutoConfig.from_pretrained(folder).layer_types
+    others = cli.json("resolve", script(folder), "--preset", "fp8")["uncached_layers"]
     assert [(layer["index"], layer["kind"], layer.get("recurrence")) for layer in others] == [
-        (0, "recurrent", "Mamba-2"),
-        (1, "mlp", None),
-        (3, "recurrent", "Mamba-2"),
+        (index, "recurrent", "Mamba-2") if block == "linear_attention" else (index, "mlp", None)
+        for index, block in enumerate(blocks)
+        if block != "full_attention"
     ]
 
 
 def test_a_sparse_layer_names_its_indexer(cli, script, tmp_path):
-    settings = CONFIGS["deepseek-v3"][1] | {"moe_intermediate_size": 24, "q_lora_rank": 16}
+    settings = CONFIGS["deepseek-v3"][1] | ALIGNED_EXPERTS | {"q_lora_rank": 16}
     settings |= {"index_head_dim": 32, "index_n_heads": 2, "index_topk": 128}
     file = script(saved("deepseek_v32", settings, tmp_path / "model"))
     layer = cli.json("analyze", file, "--preset", "fp8")["results"][0]["layers"][0]

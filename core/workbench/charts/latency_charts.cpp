@@ -85,27 +85,25 @@ Chart latency_share_chart(const Focus& focus, const Latency& latency) {
                   workload_text(workload.batch, workload.tokens));
   const std::optional<Timing> total = plan.total(Operation::attend);
   if (!total) return {.title = title, .placeholder = "Not every layer could be timed."};
-  Chart chart{.title = title,
-              .x = layer_axis(),
-              .y = {"Share of total (%)"},
-              .series = layer_bars(focus, Series::Style::bars, &LayerPlan::is_coded,
-                                   [&](CacheSlot slot) {
-                                     return 100 *
-                                            plan.layers[slot][Operation::attend].value().median /
-                                            total->median;
-                                   }),
-              .hover = layer_hover(focus.plan, [plan](CacheSlot slot) {
-                std::vector<std::string> lines;
-                for (const Operation operation : kOperations) {
-                  const std::optional<Timing> sum = plan.total(operation);
-                  if (!sum) continue;
-                  lines.push_back(fmt::format(
-                      "{}: {} of the total; {}", sentence_case(name_of(operation)),
+  Chart chart;
+  chart.title = title;
+  chart.x = layer_axis();
+  chart.y.label = "Share of total (%)";
+  chart.series = layer_bars(focus, Series::Style::bars, &LayerPlan::is_coded, [&](CacheSlot slot) {
+    return 100 * plan.layers[slot][Operation::attend].value().median / total->median;
+  });
+  chart.hover = layer_hover(focus.plan, [plan](CacheSlot slot) {
+    std::vector<std::string> lines;
+    for (const Operation operation : kOperations) {
+      const std::optional<Timing> sum = plan.total(operation);
+      if (!sum) continue;
+      lines.push_back(
+          fmt::format("{}: {} of the total; {}", sentence_case(name_of(operation)),
                       percent_text(plan.layers[slot][operation].value().median / sum->median),
                       timing_details(plan.layers[slot], operation)));
-                }
-                return joined(lines, "\n");
-              })};
+    }
+    return joined(lines, "\n");
+  });
   return with_layer_kinds(std::move(chart), LayerStack(focus.plan));
 }
 
