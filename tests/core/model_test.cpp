@@ -35,8 +35,8 @@ TEST(Config, AbsentKeysTakeTheFamilysDefaults) {
 
 TEST(Config, WhatIsUnsupportedIsRefusedByName) {
   const std::vector<std::pair<Json, std::string>> cases{
-      {config("falcon"), "model_type: 'falcon' is not supported"},
-      {config("mimo_v2_flash"), "model_type: "},
+      {config("falcon", R"("multi_query": true)"), "model_type: 'falcon' is not supported"},
+      {config("mimo_v2_flash"), "model_type: KV Lens cannot run 'mimo_v2_flash' models"},
       {config("qwen3_next", R"("hidden_act": "gelu")"), "hidden_act: recurrent layers run only"},
       {config("gemma4_text", R"("use_bidirectional_attention": "all")"), "use_bidirectional"},
       {config("gemma4_text", R"("vocab_size_per_layer_input": 98)"), "vocab_size_per_layer_input"},
@@ -98,7 +98,10 @@ TEST(Config, ALayoutThatIsNotUnderstoodIsRefused) {
       {config("gpt_oss", R"("layer_types": ["chunked_attention"])"), "'chunked_attention'"},
       {config("gpt_oss", R"("layer_types": ["full_attention"])"), "layer_types[1]: missing"},
       {config("qwen3_next", R"("full_attention_interval": 5)"), "no layer of this model has"},
-      {config("mllama", R"("text_config": {"model_type": "llama"})"), "'mllama' is not supported"},
+      {config(
+           "mllama",
+           R"("text_config": {"model_type": "mllama_text_model", "cross_attention_layers": [3]})"),
+       "cross_attention_layers may change"},
       {Json::parse(R"({"model_type": "llama"})", "config.json"), "num_attention_heads: missing"},
   };
   for (const auto& [json, message] : cases)

@@ -2,7 +2,9 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -15,11 +17,11 @@ from tiny_models import CONFIGS, MULTIMODAL, edit_config, save_multimodal_model,
 def assert_same(model_probe, ids_file, tmp_path, device):
     """Whether we make of one folder what transformers makes of another, or of the same."""
 
-    def check(folder, reference=None):
+    def check(folder, reference=None, cache_tolerance=1e-4):
         capture, logits = tmp_path / "out.safetensors", tmp_path / "logits"
         model_probe("check", folder, ids_file, device, capture, logits)
         output = run_transformers(reference or folder, IDS)
-        assert_capture_matches(capture, output)
+        assert_capture_matches(capture, output, cache_tolerance)
         own = torch.from_numpy(np.fromfile(logits, np.float32)).view(len(IDS), -1)
         assert relative_error(own, output.logits[0]) < 1e-4
 
@@ -43,6 +45,17 @@ def test_the_text_part_of_multimodal_models(assert_same, tmp_path, name):
     assert_same(save_multimodal_model(name, tmp_path / "model"))
 
 
+def test_trained_pythia(assert_same):
+    try:
+        folder = huggingface_hub.snapshot_download(
+            "EleutherAI/pythia-160m", allow_patterns=["config.json", "model.safetensors"]
+        )
+    except OSError as error:
+        pytest.skip(f"Pythia cannot be had: {error}")
+    # Its scores are so large that transformers' own eager and SDPA values differ by 2e-4.
+    assert_same(Path(folder), cache_tolerance=1e-3)
+
+
 def test_other_layouts_of_the_same_tensors(assert_same, tmp_path):
     assert_same(save_multimodal_model("gemma3", tmp_path / "names", save_original_format=False))
     folder = save_tiny_model("qwen3-moe", tmp_path / "stacked", save_original_format=False)
@@ -59,6 +72,23 @@ def test_other_layouts_of_the_same_tensors(assert_same, tmp_path):
 @pytest.mark.parametrize("name", ["minimax-m2", "nemotron-h", "gpt-neox", "qwen3.5-moe"])
 def test_the_names_that_transformers_has_in_memory(assert_same, tmp_path, name):
     assert_same(save_tiny_model(name, tmp_path / "model", save_original_format=False))
+
+
+def test_kimi_k25_as_it_is_published(assert_same, tmp_path):
+    saved = save_multimodal_model("kimi_k25", tmp_path / "saved")
+    folder = shutil.copytree(saved, tmp_path / "published")
+
+    def rename(tensors):
+        for name in [name for name in tensors if name.startswith("language_model.")]:
+            tensors[name.replace(".blocks.", ".layers.")] = tensors.pop(name)
+
+    def add_code(config):
+        config["auto_map"] = {"AutoModel": "modeling_kimi_k25.KimiK25ForConditionalGeneration"}
+        config["text_config"]["auto_map"] = {"AutoModel": "modeling_deepseek.DeepseekV3Model"}
+
+    edit_weights(folder, rename)
+    edit_config(folder, add_code)
+    assert_same(folder, saved)
 
 
 def split_experts(tensors, inputs_first):

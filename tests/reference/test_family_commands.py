@@ -5,7 +5,14 @@ import json
 import pytest
 import tokenizers
 import torch
-from exact_model import IDS, WholeCache, attention_weights, described_layers, load_model
+from exact_model import (
+    IDS,
+    WholeCache,
+    attention_weights,
+    described_layers,
+    load_model,
+    run_transformers,
+)
 from quantized_attention import Reference, Scheme, Side, fp8
 from safetensors.torch import load_file
 from tiny_models import FAMILIES, MIXED_FAMILIES, save_byte_tokenizer, save_tiny_model
@@ -36,8 +43,8 @@ def mean_kl(folder, ids, side):
     return float((exact.exp() * (exact - lossy)).sum(-1).mean())
 
 
-def reading_bytes(name, folder):
-    save_byte_tokenizer(save_tiny_model(name, folder, changes={"vocab_size": 256}))
+def reading_bytes(name, folder, **changes):
+    save_byte_tokenizer(save_tiny_model(name, folder, changes={"vocab_size": 256} | changes))
     return folder, tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
@@ -76,6 +83,18 @@ def test_evaluate_and_tune(cli, ids_file, tmp_path, name, device):
     plan = tmp_path / "plan.yaml"
     cli("tune", *common, "--tokens", 64, "--bits", 9, "--trials", 12, "-o", plan)
     assert 2 < cli.json("resolve", folder, "--preset", plan)["bits_per_value"] <= 9
+
+
+@pytest.mark.parametrize(
+    "name", ["gemma4", "gemma4-moe", "llama4", "nemotron-h-latent", "qwen3.5-moe"]
+)
+def test_bfloat16_predicts_as_float32_does(cli, ids_file, tmp_path, name, device):
+    folder = save_tiny_model(name, tmp_path / "model", torch.bfloat16)
+    flags = ["--token-ids", ids_file, *FP8_ALONE, "--dtype", "bfloat16", "--device", device]
+    (result,) = cli.json("evaluate", folder, *flags)["results"]
+    logits = run_transformers(folder, IDS).logits[0]
+    expected = torch.nn.functional.cross_entropy(logits[:-1], torch.tensor(IDS[1:])).exp()
+    assert result["baseline_perplexity"] == pytest.approx(float(expected), rel=0.03)
 
 
 @pytest.mark.parametrize("name", ["deepseek-v3", "gemma2", "gpt-oss"])
@@ -126,7 +145,8 @@ def test_a_trial_covers_every_layer_that_reads_the_cache(
     cli, sample_text, tmp_path, name, readers, device
 ):
     """With vLLM's rounding of the queries. Trials start at different layers, and run in batches."""
-    folder, tokenizer = reading_bytes(name, tmp_path / "model")
+    # In a shorter context, a hybrid's cache is one of vLLM's blocks whatever its type.
+    folder, tokenizer = reading_bytes(name, tmp_path / "model", max_position_embeddings=65536)
     goal = ["--bits", 12, "--candidate", "fp8", "--target", "vllm", "-o", tmp_path / "plan.yaml"]
     text = ["--text", sample_text, "--tokens", 200]
     report = cli.json("tune", folder, *text, *goal, "--device", device)
@@ -145,9 +165,9 @@ def test_a_trial_covers_every_layer_that_reads_the_cache(
 
 
 @pytest.mark.parametrize("name", ["gemma4", "nemotron-h", "llama4"])
-def test_calibration_fits_each_cache_once(cli, ids_file, tmp_path, name, device):
-    folder = save_tiny_model(name, tmp_path / "model")
-    common = [folder, "--token-ids", ids_file, "--device", device]
+def test_calibration_fits_each_cache_once(cli, sample_text, tmp_path, name, device):
+    folder, _ = reading_bytes(name, tmp_path / "model")
+    common = [folder, "--text", sample_text, "--tokens", 200, "--device", device]
     cli("calibrate", *common, "--preset", "fp8_tensor", "-o", tmp_path / "scales.yaml")
     cli("capture", *common, "-o", tmp_path / "out.safetensors")
     tensors = load_file(tmp_path / "out.safetensors")

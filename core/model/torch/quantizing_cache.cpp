@@ -87,14 +87,14 @@ std::vector<BySide<DecodingCache>> QuantizingCache::as_read_at(TokenRange positi
   return all;
 }
 
-void QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange positions) {
+TokenRange QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange positions) {
   const FittedLayer& plan = plan_of(sequence);
   const Keep keep = plan.keep[side];
   // Whole groups are encoded, though `keep.first` may leave the start of one unused.
   const TokenRange due{keep.quantized(positions.begin).end, keep.quantized(positions.end).end};
   const TokenRange replaced{std::max(due.begin, keep.first), due.end};
   const std::optional<FittedCodec>& fitted = plan.codecs[side];
-  if (!fitted || replaced.size() == 0) return;
+  if (!fitted || replaced.size() == 0) return {};
 
   const auto tokens = [&](TokenRange range) {
     return cache_[side][sequence].slice(1, range.begin, range.end);
@@ -102,15 +102,27 @@ void QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange posit
   const FittedCodec codec = fitted->with_frequencies(rope_.frequencies).from(0, due.begin);
   const at::Tensor decoded =
       through_codec(codec, tokens(due), plan.paired_channels[side], backend_);
-  const at::Tensor stored = tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
+  tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
 
-  CacheLog& log = *sequences_[sequence].log;
-  log.quantized_values[slot_] +=
+  sequences_[sequence].log->quantized_values[slot_] +=
       tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
-  if (!log.overflow && !is_finite(stored)) {
-    const at::Tensor place = stored.isfinite().logical_not().any(2).t().nonzero()[0];
-    log.overflow = {shape_.index, side, place[1].item<int64_t>(),
-                    replaced.begin + place[0].item<int64_t>()};
+  return replaced;
+}
+
+void QuantizingCache::log_overflows(Side side, std::span<const TokenRange> quantized) const {
+  TokenRange any{length_, 0};
+  for (const TokenRange own : quantized) {
+    if (own.size() > 0) any = {std::min(any.begin, own.begin), std::max(any.end, own.end)};
+  }
+  // One check for the batch, as each waits for the device.
+  if (any.size() == 0 || is_finite(cache_[side].slice(2, any.begin, any.end))) return;
+  for (int64_t i = 0; i < std::ssize(quantized); ++i) {
+    if (quantized[i].size() == 0 || sequences_[i].log->overflow) continue;
+    const at::Tensor stored = cache_[side][i].slice(1, quantized[i].begin, quantized[i].end);
+    const at::Tensor places = stored.isfinite().logical_not().any(2).t().nonzero();
+    if (places.size(0) == 0) continue;
+    sequences_[i].log->overflow = {shape_.index, side, places[0][1].item<int64_t>(),
+                                   quantized[i].begin + places[0][0].item<int64_t>()};
   }
 }
 
@@ -124,8 +136,11 @@ at::Tensor QuantizingCache::store_and_attend(const Queries& exact_queries,
   }
   length_ = positions.end;
   const std::vector<BySide<DecodingCache>> read = as_read_at(positions);
-  for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
-    for (const Side side : kSides) quantize_due(i, side, positions);
+  for (const Side side : kSides) {
+    std::vector<TokenRange> quantized(sequences_.size());
+    for (int64_t i = 0; i < std::ssize(quantized); ++i)
+      quantized[i] = quantize_due(i, side, positions);
+    log_overflows(side, quantized);
   }
   return attend_over(rounded(exact_queries), read);
 }

@@ -29,8 +29,10 @@ class QuantizingCache final : public KvCache {
   /// What the queries at these positions read of each sequence. An owner's call must come before
   /// `quantize_due`, which overwrites the tokens that they read exact.
   std::vector<BySide<DecodingCache>> as_read_at(TokenRange positions) const;
-  /// Quantizes what has become due while these positions arrived.
-  void quantize_due(int64_t sequence, Side side, TokenRange positions);
+  /// Quantizes what has become due while these positions arrived, and returns those tokens.
+  TokenRange quantize_due(int64_t sequence, Side side, TokenRange positions);
+  /// Logs where each sequence's newly quantized tokens first overflow, if any do.
+  void log_overflows(Side side, std::span<const TokenRange> quantized) const;
   at::Tensor attend_over(const Queries& queries, std::span<const BySide<DecodingCache>> read) const;
 
   CacheSlot slot_;

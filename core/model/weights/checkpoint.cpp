@@ -9,15 +9,21 @@
 namespace kvlens {
 namespace {
 
+/// The name of the list of layers. transformers saves Kimi K2.5's under its vision tower's name.
+std::string layers_in(const ModuleReader& model) {
+  const std::string usual = fmt::format("{}.", model.architecture().names.layers);
+  return !model.has(usual) && model.has("blocks.") ? "blocks." : usual;
+}
+
 /// The text model. Its name depends on who saved it, and a base model's own file gives it none.
 ModuleReader text_model_in(const ModuleReader& file) {
-  const Architecture::Names& names = file.architecture().names;
-  const std::string layers = fmt::format("{}.", names.layers);
   const std::string& module = file.config.shape.layers.front().module_name;
-  const std::string expected = module.substr(0, module.rfind("." + layers) + 1);
-  for (const std::string root : {expected.c_str(), "model.language_model.", "language_model.model.",
-                                 "language_model.", "model.", ""}) {
-    if (file.has(root + layers)) return file.within(root);
+  const std::string expected =
+      module.substr(0, module.rfind(fmt::format(".{}.", file.architecture().names.layers)) + 1);
+  for (const char* root : {expected.c_str(), "model.language_model.", "language_model.model.",
+                           "language_model.", "model.", ""}) {
+    ModuleReader model = file.within(root);
+    if (model.has(layers_in(model))) return model;
   }
   return file.within(expected);
 }
@@ -121,10 +127,9 @@ Checkpoint open_checkpoint(const std::filesystem::path& weights, const DecoderCo
                                                 {config.shape.context, config.hidden});
   }
   if (config.layer_input_width > 0) checkpoint.layer_embedding = take_layer_embedding(model);
-  for (const LayerIndex index : config.shape.layer_indices()) {
-    checkpoint.layers.push_back(
-        take_layer(model.within(fmt::format("{}.{}.", names.layers, index)), index));
-  }
+  const ModuleReader layers = model.within(layers_in(model));
+  for (const LayerIndex index : config.shape.layer_indices())
+    checkpoint.layers.push_back(take_layer(layers.within(fmt::format("{}.", index)), index));
   if (reach == ModelOutput::logits)
     checkpoint.head = take_head(file, model, checkpoint.token_embedding);
   return checkpoint;
