@@ -88,7 +88,7 @@ TEST(Config, TheCacheOfAModelThatCannotBeRunIsStillKnown) {
 
 TEST(Config, ALayoutThatIsNotUnderstoodIsRefused) {
   const std::vector<std::pair<Json, std::string>> cases{
-      {config("jamba"), "resources/capture.py"},
+      {config("jamba", R"("mamba_d_state": 16)"), "mamba_d_state"},
       {config("deepseek_v3", R"("index_topk": 2048)"), "index_topk"},
       {config("llama", R"("num_kv_shared_layers": 2)"), "num_kv_shared_layers"},
       {config("gemma4_text", R"("per_layer_config": {"3": {"sliding_window": 9}})"),

@@ -1,5 +1,6 @@
 """Each family's keys, values, attention and logits against transformers."""
 
+import random
 import shutil
 from functools import partial
 from pathlib import Path
@@ -43,6 +44,37 @@ def test_text_models(assert_same, tmp_path, name):
 @pytest.mark.parametrize("name", MULTIMODAL)
 def test_the_text_part_of_multimodal_models(assert_same, tmp_path, name):
     assert_same(save_multimodal_model(name, tmp_path / "model"))
+
+
+def random_layout(name, draw):
+    def shuffled(items):
+        return draw.sample(items, len(items))
+
+    if name == "nemotron-h":
+        return {"hybrid_override_pattern": "".join(shuffled(["*", *draw.choices("M*E-", k=5)]))}
+    if name == "llama4":
+        return {
+            "no_rope_layers": draw.choices([0, 1], k=4),
+            "moe_layers": draw.sample(range(4), 2),
+            "attention_chunk_size": draw.choice([1, 64, 512, 599]),
+        }
+    kinds = ["sliding_attention", "full_attention"]
+    owners = shuffled([*kinds, *draw.choices(kinds, k=2)])
+    readers = [*draw.choices(kinds, k=draw.randrange(4)), "full_attention"]
+    return {
+        "layer_types": owners + readers,
+        "num_hidden_layers": len(owners + readers),
+        "num_kv_shared_layers": len(readers),
+        "sliding_window": draw.choice([2, 511, 512]),
+        "attention_k_eq_v": draw.random() < 0.5,
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["gemma4", "nemotron-h", "llama4"])
+def test_random_orders_of_layers(assert_same, tmp_path, name, seed):
+    layout = random_layout(name, random.Random(seed))
+    assert_same(save_tiny_model(name, tmp_path / "model", changes=layout))
 
 
 def test_trained_pythia(assert_same):

@@ -5,6 +5,7 @@ import json
 import pytest
 import tokenizers
 import torch
+import yaml
 from exact_model import (
     IDS,
     WholeCache,
@@ -171,13 +172,13 @@ def test_calibration_fits_each_cache_once(cli, sample_text, tmp_path, name, devi
     cli("calibrate", *common, "--preset", "fp8_tensor", "-o", tmp_path / "scales.yaml")
     cli("capture", *common, "-o", tmp_path / "out.safetensors")
     tensors = load_file(tmp_path / "out.safetensors")
-    flags = ["--preset", tmp_path / "scales.yaml", "--target", "none"]
-    result = cli.json("analyze", tmp_path / "out.safetensors", *flags)["results"][0]
-    for layer in result["layers"]:
-        keys = tensors[f"layers.{layer['index']}.key"]
-        scale = keys.abs().max() / 448
-        nmse = (fp8(keys / scale) * scale - keys).square().sum((1, 2)) / keys.square().sum((1, 2))
-        assert layer["key_nmse"] == pytest.approx(nmse.tolist(), rel=0.02)
+    for fitted in yaml.safe_load((tmp_path / "scales.yaml").read_text())["calibration"]:
+        expected = {
+            layer["index"]: float(tensors[f"layers.{layer['index']}.{fitted['side']}"].abs().max())
+            for layer in described_layers(tmp_path / "out.safetensors")
+        }
+        found = {index: 448 * fit["scale"][0] for index, fit in fitted["layers"].items()}
+        assert found == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(
