@@ -25,7 +25,7 @@ AWKWARD = [
     (1, 2, 130, 9, 5),
     (1, 2, 260, 4, 4),
 ]
-USUAL = [(2, 8, 128, 128, 4), (1, 8, 128, 80, 4), (8, 24, 128, 16, 4)]
+USUAL = [(2, 8, 128, 128, 4), (1, 8, 128, 80, 4), (8, 24, 128, 16, 4), (1, 2, 256, 16, 4)]
 # Lengths on both sides of the kernels' chunks and runs, and shorter than the convolution.
 CALLS = [[1, 1, 2, 7, 8, 33, 1, 64, 15, 17], [131]]
 

@@ -1,5 +1,8 @@
 // What comes before and after a recurrence's scan. Each kernel reads and writes its data once.
 
+#include <algorithm>
+#include <bit>
+
 #include "core/model/kernels/recurrence_on_gpu.h"
 #include "gpu/kernels/block.cuh"
 #include "gpu/status.h"
@@ -85,9 +88,12 @@ __global__ void __launch_bounds__(kEdgeThreads)
     return first + t >= 0 ? inputs[t * stride]
                           : static_cast<const uint4*>(work.history)[history + (kPast + t) * pieces];
   };
-  uint4 window[kPast + kRun];
-  unrolled<kPast>([&](int i) { window[i] = input(i - kPast); });
-  unrolled<kRun>([&](int t) { window[kPast + t] = t < count ? inputs[t * stride] : uint4{}; });
+  uint4 loaded[kPast + kRun];
+  unrolled<kPast>([&](int i) { loaded[i] = input(i - kPast); });
+  unrolled<kRun>([&](int t) { loaded[kPast + t] = inputs[min(t, count - 1) * stride]; });
+  const auto heads = static_cast<int>(work.time_steps.extent.heads * work.time_steps.extent.dim);
+  for (int i = piece; i < count * heads; i += pieces)
+    write_gates(work, first_row + i / heads, i % heads, heads);
 
   Piece taps[kFusedTaps];
   Piece bias;
@@ -95,16 +101,17 @@ __global__ void __launch_bounds__(kEdgeThreads)
       [&](int i) { load_piece(work.taps + (i * pieces + piece) * kPiece, taps[i]); });
   load_piece(work.bias + channel, bias);
   uint4* outputs = static_cast<uint4*>(work.vectors) + first_row * pieces + piece;
+  Piece window[kFusedTaps];
+  unrolled<kPast>([&](int i) { unpack<Type>(loaded[i], window[i]); });
   unrolled<kRun>([&](int t) {
+    unpack<Type>(loaded[t + kPast], window[(t + kPast) % kFusedTaps]);
     if (t >= count) return;
     Piece sum;
-    unrolled<kPiece>([&](int c) { sum[c] = bias[c]; });
-    unrolled<kFusedTaps>([&](int i) {
-      Piece x;
-      unpack<Type>(window[t + i], x);
-      unrolled<kPiece>([&](int c) { sum[c] += taps[i][c] * x[c]; });
+    unrolled<kPiece>([&](int c) {
+      sum[c] = bias[c];
+      unrolled<kFusedTaps>([&](int i) { sum[c] += taps[i][c] * window[(t + i) % kFusedTaps][c]; });
+      sum[c] = silu(sum[c]);
     });
-    unrolled<kPiece>([&](int c) { sum[c] = silu(sum[c]); });
     if (work.has_delta_rule && part < 2) {  // queries and keys together fill whole warps
       const float squares = reduce_lanes(sum_of_squares(sum), kFusedKeyDim / kPiece, Plus());
       const float scale = rsqrtf((squares + kUnitLengthEpsilon) * (part == 0 ? kFusedKeyDim : 1));
@@ -118,51 +125,60 @@ __global__ void __launch_bounds__(kEdgeThreads)
       static_cast<uint4*>(work.new_history)[history + i * pieces] = input(count - kPast + i);
     });
   }
-  const auto heads = static_cast<int>(work.time_steps.extent.heads * work.time_steps.extent.dim);
-  for (int i = piece; i < count * heads; i += pieces)
-    write_gates(work, first_row + i / heads, i % heads, heads);
 }
 
-/// Half a warp takes one norm. Its second pass finds the data in L1.
-constexpr int kNormLanes = 16;
-
-template <DType Type>
+/// `lanes` threads take one norm, with up to `Pieces` each.
+template <DType Type, int Pieces>
 __global__ void __launch_bounds__(kEdgeThreads)
-    gated_norm_kernel(const FusedGatedNorm work, int norms_per_token) {
-  const int blocks_per_token = ceil_div(norms_per_token, kEdgeThreads / kNormLanes);
+    gated_norm_kernel(const FusedGatedNorm work, int norms_per_token, int lanes) {
+  const int blocks_per_token = ceil_div(norms_per_token * lanes, kEdgeThreads);
   const int64_t token = blockIdx.x / blocks_per_token;
-  const int norm =
-      (static_cast<int>(blockIdx.x) % blocks_per_token * kEdgeThreads + thread_index()) /
-      kNormLanes;
-  const int pieces = norm < norms_per_token ? work.size / kPiece : 0;
-  const int channel = norm * work.size;
+  const int thread =
+      static_cast<int>(blockIdx.x) % blocks_per_token * kEdgeThreads + thread_index();
+  const int norm = thread / lanes;
+  const int channel = norm * work.size + thread % lanes * kPiece;
+  const int end = norm < norms_per_token ? (norm + 1) * work.size : 0;
+  const auto for_each_piece = [&](auto use) {
+    unrolled<Pieces>([&](int i) {
+      if (channel + i * lanes * kPiece < end) use(i, i * lanes);
+    });
+  };
   uint4* outputs =
       static_cast<uint4*>(work.outputs) + (token * norms_per_token * work.size + channel) / kPiece;
   const uint4* gates = piece_at(work.gates, token, channel);
-  const auto apply_gates = [&](int piece, Piece& x) {
-    Piece gate;
-    unpack<Type>(gates[piece], gate);
-    unrolled<kPiece>([&](int c) { x[c] *= silu(gate[c]); });
-  };
 
+  uint4 loaded[Pieces][2] = {};
+  for_each_piece([&](int i, int at) { loaded[i][0] = outputs[at], loaded[i][1] = gates[at]; });
+  Piece gated[Pieces];
   float squares = 0;
-  for (int piece = thread_index() % kNormLanes; piece < pieces; piece += kNormLanes) {
+  unrolled<Pieces>([&](int i) {
     Piece x;
-    unpack<Type>(outputs[piece], x);
-    if (work.gates_first) apply_gates(piece, x);
-    squares += sum_of_squares(x);
-  }
-  squares = reduce_lanes(squares, kNormLanes, Plus());
+    unpack<Type>(loaded[i][0], x);
+    unpack<Type>(loaded[i][1], gated[i]);
+    unrolled<kPiece>([&](int c) { gated[i][c] = x[c] * silu(gated[i][c]); });
+    squares += work.gates_first ? sum_of_squares(gated[i]) : sum_of_squares(x);
+  });
+  squares = reduce_lanes(squares, lanes, Plus());
   const float scale = rsqrtf(squares / static_cast<float>(work.size) + work.epsilon);
-  for (int piece = thread_index() % kNormLanes; piece < pieces; piece += kNormLanes) {
-    Piece x;
+  for_each_piece([&](int i, int at) {
     Piece weight;
-    unpack<Type>(outputs[piece], x);
-    load_piece(work.weight + channel + piece * kPiece, weight);
-    apply_gates(piece, x);
-    unrolled<kPiece>([&](int c) { x[c] *= scale * weight[c]; });
-    outputs[piece] = packed<Type>(x);
-  }
+    load_piece(work.weight + channel + at * kPiece, weight);
+    unrolled<kPiece>([&](int c) { gated[i][c] *= scale * weight[c]; });
+    outputs[at] = packed<Type>(gated[i]);
+  });
+}
+
+template <DType Type>
+void launch_gated_norm(const FusedGatedNorm& norm) {
+  constexpr int kFewPieces = 2;
+  const Extent gates = norm.gates.extent;
+  const auto norms_per_token = static_cast<int>(gates.heads * gates.dim / norm.size);
+  const auto wanted = static_cast<int>(std::bit_ceil<unsigned>(norm.size / kPiece / kFewPieces));
+  const int lanes = std::min(wanted, kWarp);
+  check(launch(wanted <= kWarp ? gated_norm_kernel<Type, kFewPieces>
+                               : gated_norm_kernel<Type, kMostFusedNormSize / kWarp / kPiece>,
+               {gates.tokens * ceil_div(norms_per_token * lanes, kEdgeThreads)}, kEdgeThreads,
+               nullptr, norm, norms_per_token, lanes));
 }
 
 }  // namespace
@@ -178,12 +194,8 @@ void run(const FusedConvolution& convolution) {
 }
 
 void run(const FusedGatedNorm& norm) {
-  const Extent gates = norm.gates.extent;
-  const auto norms_per_token = static_cast<int>(gates.heads * gates.dim / norm.size);
-  check(launch(norm.gates.dtype == DType::float16 ? gated_norm_kernel<DType::float16>
-                                                  : gated_norm_kernel<DType::bfloat16>,
-               {gates.tokens * ceil_div(norms_per_token, kEdgeThreads / kNormLanes)}, kEdgeThreads,
-               nullptr, norm, norms_per_token));
+  if (norm.gates.dtype == DType::float16) return launch_gated_norm<DType::float16>(norm);
+  launch_gated_norm<DType::bfloat16>(norm);
 }
 
 }  // namespace kvlens::gpu

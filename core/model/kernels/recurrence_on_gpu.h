@@ -11,6 +11,7 @@ constexpr int kFusedTaps = 4;
 constexpr int kFusedKeyDim = 128;
 /// A warp takes this many of a head's value channels, so the value dim must be a multiple.
 constexpr int kFusedValueStep = 16;
+constexpr int kMostFusedNormSize = 2048;
 
 /// Makes a scan's inputs: silu of a causal convolution over each channel, and the two gates.
 /// The views are [key heads, tokens, width], of 16 bits; the first three lie on 16 bytes.
@@ -48,7 +49,8 @@ struct FusedGatedNorm {
 void run(const FusedConvolution& convolution);
 void run(const FusedGatedNorm& norm);
 
-/// Token by token, in float32, for any types and sizes.
+/// Token by token, with sums in float32: for any sizes in that type, and for what
+/// `FusedConvolution` has made.
 void run(const RecurrentScan& scan);
 
 /// In chunks, on tensor cores, for what `FusedConvolution` has made.

@@ -12,6 +12,33 @@ namespace {
 constexpr int kColumns = 4;
 constexpr int kTokenWarps = 4;
 
+/// Goes through the tokens of one head, from some channel on.
+template <DType Type>
+struct Cursor {
+  using Stored = std::conditional_t<Type == DType::float32, float, uint16_t>;
+
+  __device__ Cursor(const TensorView& view, int64_t head, int64_t token, int channel)
+      : at(reinterpret_cast<Stored*>(view.vector(head, token)) + channel),
+        stride(view.token_stride) {}
+  __device__ void next() { at += stride; }
+  __device__ float read(int channel, bool exists) const {
+    const Stored stored = exists ? at[channel] : Stored{};
+    if constexpr (Type == DType::float32)
+      return stored;
+    else
+      return from_16_bits(stored, Type);
+  }
+  __device__ void write(float value) const {
+    if constexpr (Type == DType::float32)
+      *at = value;
+    else
+      *at = to_16_bits(value, Type);
+  }
+
+  Stored* at;
+  int64_t stride;
+};
+
 /// One token's inputs, as a lane holds them. They are zero beyond the head's sizes.
 template <int Rows>
 struct Token {
@@ -19,7 +46,7 @@ struct Token {
   float log_decay, strength;
 };
 
-template <int Rows>
+template <DType Type, int Rows>
 __global__ void __launch_bounds__(kTokenWarps* kWarp) token_scan_kernel(const RecurrentScan scan) {
   const int64_t sequence = blockIdx.x / scan.heads();
   const int64_t head = blockIdx.x % scan.heads();
@@ -30,16 +57,23 @@ __global__ void __launch_bounds__(kTokenWarps* kWarp) token_scan_kernel(const Re
   if (columns <= 0) return;
 
   const auto row = [](int r) { return r * kWarp + lane_index(); };
-  const auto load_token = [&](int64_t t) {
+  const int64_t start = sequence * scan.tokens;
+  Cursor<Type> queries(scan.queries, key_head, start, lane_index());
+  Cursor<Type> keys(scan.keys, key_head, start, lane_index());
+  Cursor<Type> values(scan.values, head, start, first);
+  Cursor<Type> outputs(scan.outputs, head, start, first + lane_index());
+  int64_t gates = start * scan.heads() + head;
+  const auto load_token = [&] {
     Token<Rows> token;
     unrolled<Rows>([&](int r) {
-      token.query[r] = row(r) < key_dim ? scan.queries.at(key_head, t, row(r)) : 0;
-      token.key[r] = row(r) < key_dim ? scan.keys.at(key_head, t, row(r)) : 0;
+      token.query[r] = queries.read(r * kWarp, row(r) < key_dim);
+      token.key[r] = keys.read(r * kWarp, row(r) < key_dim);
     });
-    unrolled<kColumns>(
-        [&](int c) { token.value[c] = c < columns ? scan.values.at(head, t, first + c) : 0; });
-    token.log_decay = scan.log_decays[t * scan.heads() + head];
-    token.strength = scan.write_strengths[t * scan.heads() + head];
+    unrolled<kColumns>([&](int c) { token.value[c] = values.read(c, c < columns); });
+    token.log_decay = scan.log_decays[gates];
+    token.strength = scan.write_strengths[gates];
+    queries.next(), keys.next(), values.next();
+    gates += scan.heads();
     return token;
   };
   float state[kColumns][Rows] = {};
@@ -58,11 +92,10 @@ __global__ void __launch_bounds__(kTokenWarps* kWarp) token_scan_kernel(const Re
 
   for_each_entry([&](float& entry, int64_t at) { entry = scan.states[at]; });
   const float skip = scan.skips[head];
-  const int64_t end = (sequence + 1) * scan.tokens;
-  Token<Rows> next = load_token(sequence * scan.tokens);
-  for (int64_t t = sequence * scan.tokens; t < end; ++t) {
+  Token<Rows> next = load_token();
+  for (auto left = static_cast<int>(scan.tokens); left > 0; --left) {
     const Token<Rows> token = next;
-    if (t + 1 < end) next = load_token(t + 1);  // in flight during this token's sums
+    if (left > 1) next = load_token();  // in flight during this token's sums
     const float decay = expf(token.log_decay);
     float recalled[kColumns] = {};
     if (scan.has_delta_rule)
@@ -74,20 +107,26 @@ __global__ void __launch_bounds__(kTokenWarps* kWarp) token_scan_kernel(const Re
       const float sum = dot(state[c], token.query) + skip * token.value[c];
       if (lane_index() == c) output = sum;
     });
-    if (lane_index() < columns) scan.outputs.set(head, t, first + lane_index(), output);
+    if (lane_index() < columns) outputs.write(output);
+    outputs.next();
   }
   for_each_entry([&](float entry, int64_t at) { scan.new_states[at] = entry; });
+}
+
+auto token_scan_kernel_for(const TensorView& keys) {
+  constexpr int kUsual = kFusedKeyDim / kWarp;
+  if (keys.dtype == DType::float16) return token_scan_kernel<DType::float16, kUsual>;
+  if (keys.dtype == DType::bfloat16) return token_scan_kernel<DType::bfloat16, kUsual>;
+  if (keys.extent.dim <= kFusedKeyDim) return token_scan_kernel<DType::float32, kUsual>;
+  if (keys.extent.dim <= 2 * kFusedKeyDim) return token_scan_kernel<DType::float32, 2 * kUsual>;
+  return token_scan_kernel<DType::float32, kMaxHeadDim / kWarp>;
 }
 
 }  // namespace
 
 void run(const RecurrentScan& scan) {
-  const int64_t rows = ceil_div<int64_t>(scan.keys.extent.dim, kWarp);
-  check(launch(rows <= 4   ? token_scan_kernel<4>
-               : rows <= 8 ? token_scan_kernel<8>
-                           : token_scan_kernel<kMaxHeadDim / kWarp>,
-               {scan.sequences * scan.heads(),
-                ceil_div<int64_t>(scan.values.extent.dim, kTokenWarps * kColumns)},
+  const int64_t blocks = ceil_div<int64_t>(scan.values.extent.dim, kTokenWarps * kColumns);
+  check(launch(token_scan_kernel_for(scan.keys), {scan.sequences * scan.heads(), blocks},
                kTokenWarps * kWarp, nullptr, scan));
 }
 

@@ -20,21 +20,32 @@ constexpr int kChunk = kWarp;
 constexpr int kTokenTiles = kChunk / 8;
 constexpr int kKeyTiles = kFusedKeyDim / 8;
 
-/// A chunk of 16-bit vectors, in pieces of 8 channels. The padding spreads rows over the banks.
+/// One head's 16-bit vectors from some token on, in pieces of 8 channels.
+struct Rows {
+  __device__ Rows(const TensorView& view, int64_t head, int64_t token)
+      : first(reinterpret_cast<const uint4*>(view.vector(head, token))),
+        stride(view.token_stride / 8) {}
+  __device__ void next_chunk() { first += kChunk * stride; }
+
+  const uint4* first;
+  int64_t stride;
+};
+
+/// A chunk of those. The padding spreads rows over the banks.
 template <int Pieces, int Padding = 1>
 struct Tile {
   uint4 rows[kChunk][Pieces + Padding];
 
   /// Starts the copy, among `Threads`. Rows from `tokens` on and pieces from `pieces` on are zero.
   template <int Threads>
-  __device__ void fetch(int thread, const uint8_t* corner, int64_t token_stride, int tokens,
-                        int pieces = Pieces) {
+  __device__ void fetch(int thread, const Rows& from, int tokens, int pieces = Pieces) {
+    constexpr int kStep = Threads / Pieces;
+    const int row = thread / Pieces;
     const int piece = thread % Pieces;
-    unrolled<kChunk * Pieces / Threads>([&](int i) {
-      const int row = i * (Threads / Pieces) + thread / Pieces;
-      const bool exists = row < tokens && piece < pieces;
-      copy_async(&rows[row][piece], exists ? corner + row * token_stride * 2 + piece * 16 : corner,
-                 exists);
+    const int left = piece < pieces ? tokens - row : 0;
+    const uint4* source = from.first + (row * from.stride + piece);
+    unrolled<kChunk / kStep>([&](int i) {
+      copy_async(&rows[row + i * kStep][piece], source + i * kStep * from.stride, i * kStep < left);
     });
   }
 };
@@ -87,13 +98,19 @@ __device__ void store_column(const float (&column)[kChunk], Triangle& triangle) 
   });
 }
 
+struct Gates {
+  float log_decay = 0;
+  float strength = 0;
+};
+
 /// Lane j has token j's gates, and makes column j.
 template <DType Type, bool DeltaRule>
-__device__ void write_factors(const Products& query_key, const Products& key_key, float log_decay,
-                              float strength, float skip, ChunkFactors& factors) {
+__device__ void write_factors(const Products& query_key, const Products& key_key, Gates gates,
+                              float skip, ChunkFactors& factors) {
+  const float strength = gates.strength;
   const int j = lane_index();
   // The floor keeps G small enough for its differences to be exact.
-  float sum = log_decay < kLogOfNoMemory ? kLogOfNoMemory : log_decay;
+  float sum = gates.log_decay < kLogOfNoMemory ? kLogOfNoMemory : gates.log_decay;
   unrolled<5>([&](int step) {
     const float earlier = __shfl_up_sync(kFullMask, sum, 1 << step);
     if (j >= 1 << step) sum += earlier;
@@ -136,12 +153,16 @@ __global__ void __launch_bounds__(kPrepareWarps* kWarp)
   const int64_t first = sequence * scan.tokens + chunk * kChunk;
   const int warp = warp_index();
   const int lane = lane_index();
-  unrolled<2>([&](int i) {
-    const TensorView& view = i == 0 ? scan.queries : scan.keys;
-    vectors[i].fetch<kPrepareWarps * kWarp>(thread_index(), view.vector(blockIdx.y, first),
-                                            view.token_stride, tokens);
-  });
+  constexpr int kThreads = kPrepareWarps * kWarp;
+  vectors[0].fetch<kThreads>(thread_index(), {scan.queries, blockIdx.y, first}, tokens);
+  vectors[1].fetch<kThreads>(thread_index(), {scan.keys, blockIdx.y, first}, tokens);
   commit_copies();
+  const auto gates_of = [&](int member) {
+    if (member >= scan.group() || lane >= tokens) return Gates{};
+    const int64_t at = (first + lane) * scan.heads() + scan.head_of(blockIdx.y, member);
+    return Gates{scan.log_decays[at], scan.write_strengths[at]};
+  };
+  Gates next = gates_of(warp);
   wait_for_copies<0>();
   __syncthreads();
 
@@ -160,11 +181,9 @@ __global__ void __launch_bounds__(kPrepareWarps* kWarp)
 
   for (int member = warp; member < scan.group(); member += kPrepareWarps) {
     const int64_t head = scan.head_of(blockIdx.y, member);
-    const auto gate = [&](const float* all) {
-      return lane < tokens ? all[(first + lane) * scan.heads() + head] : 0;
-    };
-    write_factors<Type, DeltaRule>(products[0], products[1], gate(scan.log_decays),
-                                   gate(scan.write_strengths), scan.skips[head],
+    const Gates gates = next;
+    next = gates_of(member + kPrepareWarps);
+    write_factors<Type, DeltaRule>(products[0], products[1], gates, scan.skips[head],
                                    factors[(sequence * scan.heads() + head) * chunks + chunk]);
   }
 }
@@ -280,6 +299,11 @@ __device__ void fetch_chunks(const RecurrentScan& scan, const Place& place,
   const int thread = thread_index() - kScanWarps * kWarp;
   const int64_t key_head = scan.key_head_of(place.head);
   const int chunks = chunks_of(scan);
+  const int64_t first = place.sequence * scan.tokens;
+  Rows queries(scan.queries, key_head, first);
+  Rows keys(scan.keys, key_head, first);
+  Rows values(scan.values, place.head, first);
+  values.first += place.channel / 8;
   for (int chunk = 0; chunk < chunks + kStages - 1; ++chunk) {
     if (chunk >= kStages - 1) {
       wait_for_copies<kStages - 2>();
@@ -287,18 +311,16 @@ __device__ void fetch_chunks(const RecurrentScan& scan, const Place& place,
     }
     if (const int tokens = static_cast<int>(scan.tokens) - chunk * kChunk; tokens > 0) {
       Stage& stage = stages[chunk % kStages];
-      const int64_t first = place.sequence * scan.tokens + chunk * kChunk;
-      stage.queries.fetch<kThreads>(thread, scan.queries.vector(key_head, first),
-                                    scan.queries.token_stride, tokens);
-      stage.keys.fetch<kThreads>(thread, scan.keys.vector(key_head, first), scan.keys.token_stride,
-                                 tokens);
-      stage.values.fetch<kThreads>(thread,
-                                   scan.values.vector(place.head, first) + 2 * place.channel,
-                                   scan.values.token_stride, tokens, place.channels / 8);
-      for (int i = thread; i < kFactorPieces; i += kThreads) {
-        copy_async(reinterpret_cast<uint4*>(&stage.factors) + i,
-                   reinterpret_cast<const uint4*>(factors + chunk) + i);
-      }
+      stage.queries.fetch<kThreads>(thread, queries, tokens);
+      stage.keys.fetch<kThreads>(thread, keys, tokens);
+      stage.values.fetch<kThreads>(thread, values, tokens, place.channels / 8);
+      unrolled<ceil_div(kFactorPieces, kThreads)>([&](int round) {
+        if (const int i = round * kThreads + thread; i < kFactorPieces) {
+          copy_async(reinterpret_cast<uint4*>(&stage.factors) + i,
+                     reinterpret_cast<const uint4*>(factors + chunk) + i);
+        }
+      });
+      queries.next_chunk(), keys.next_chunk(), values.next_chunk();
     }
     commit_copies();
   }

@@ -98,7 +98,7 @@ bool Recurrence::can_fuse(const Inputs& inputs) const {
   };
   return inputs.keys.is_cuda() && inputs.keys.scalar_type() != at::kFloat &&
          config_.convolution_taps == gpu::kFusedTaps && config_.key_dim == gpu::kFusedKeyDim &&
-         config_.value_dim % gpu::kFusedValueStep == 0 &&
+         config_.value_dim % gpu::kFusedValueStep == 0 && norm_size() <= gpu::kMostFusedNormSize &&
          std::ranges::all_of(
              std::array{inputs.queries, inputs.keys, inputs.values, inputs.output_gates},
              lies_on_16_bytes);
