@@ -67,7 +67,7 @@ class Subject:
 
     def __post_init__(self) -> None:
         self.config = transformers.AutoConfig.for_model(
-            **MODELS[self.name], vocab_size=4096, max_position_embeddings=8192
+            **MODELS[self.name], vocab_size=4096, max_position_embeddings=16384
         )
         self.is_mamba = self.config.model_type == "nemotron_h"
         family = "nemotron_h" if self.is_mamba else "qwen3_5"
@@ -78,13 +78,13 @@ class Subject:
         with torch.device(self.device):
             return kind(self.config, 0).eval()
 
-    def variants(self) -> Iterator[str]:
+    def variants(self, with_triton: bool = True) -> Iterator[str]:
         """Switches transformers' kernels, and names each choice while it holds."""
         scans = [name for name in SCANS if hasattr(self.code, name)]
         plain = {name: inspect.unwrap(getattr(self.code, name)) for name in scans}
         with mock.patch.multiple(self.code, **plain):
             yield "transformers, PyTorch"
-        if self.device == "cuda":
+        if with_triton:
             yield "transformers, Triton scan"
             with self.triton_around_scan():
                 yield "transformers, all Triton"
@@ -133,7 +133,7 @@ def seconds_of(work: Callable[[], torch.Tensor]) -> list[float]:
 
 def report(name: str, seconds: list[float], calls: int = 1) -> None:
     ms = [1e3 * each / calls for each in seconds[WARM_UPS:]]
-    print(f"  {name:28} {statistics.median(ms):9.3f} ms ({min(ms):.3f} to {max(ms):.3f})")
+    print(f"  {name:30} {statistics.median(ms):9.3f} ms ({min(ms):.3f} to {max(ms):.3f})")
 
 
 def probe_seconds(*command: object) -> list[float]:
@@ -173,10 +173,12 @@ def time_mixer(subject: Subject, job: tuple[str, int, int], programs: Path, fold
         inputs = [each(x) for name, each in mixer.named_children() if name.startswith("in_proj")]
         return mixer.out_proj(inputs[0][..., : mixer.out_proj.in_features])
 
-    for variant in subject.variants():
+    # In float32, Triton's products round their operands to 10 bits.
+    with_triton = subject.device == "cuda" and dtype != "float32"
+    for variant in subject.variants(with_triton):
         cache = transformers.DynamicCache(config=subject.config) if tokens == 1 else None
         report(variant, seconds_of(partial(run, cache)), calls)
-    if subject.device == "cuda" and not subject.is_mamba:
+    if with_triton and not subject.is_mamba:
         time_delta_net_of_fla(subject, x, calls)
     report(
         "the projections alone", seconds_of(lambda: [project() for _ in range(calls)][-1]), calls
@@ -198,12 +200,22 @@ def time_model(subject: Subject, programs: Path, folder: Path) -> None:
         model = transformers.AutoModelForCausalLM.from_config(subject.config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
     model.eval().save_pretrained(folder)
     ids = torch.randint(subject.config.vocab_size, (1, 8192), device="cuda")
+    (folder / "ids.json").write_text(json.dumps(ids[0].tolist()))
+    probe, arguments = programs / "kvlens-model-probe", (folder, folder / "ids.json", "cuda")
     for variant in subject.variants():
         report(variant, seconds_of(lambda: model.model(ids, use_cache=True).last_hidden_state))
     torch.cuda.empty_cache()
-    (folder / "ids.json").write_text(json.dumps(ids[0].tolist()))
-    probe = programs / "kvlens-model-probe"
-    report("KV Lens", probe_seconds(probe, "time", folder, folder / "ids.json", "cuda"))
+    report("KV Lens", probe_seconds(probe, "time", *arguments))
+
+    def generate_token(cache: Any) -> Any:
+        return model(ids[:, -1:], past_key_values=cache).logits
+
+    print("The same, for each token that follows")
+    for variant in subject.variants():
+        cache = model.model(ids, use_cache=True).past_key_values
+        report(variant, seconds_of(partial(generate_token, cache)))
+    torch.cuda.empty_cache()
+    report("KV Lens", probe_seconds(probe, "generate", *arguments))
 
 
 def main() -> None:
@@ -213,6 +225,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["mixers", "models"])
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(torch.cuda.get_device_name() if device == "cuda" else "CPU")
     jobs = [("float32", 1, 512), ("float32", 1, 1)]

@@ -14,7 +14,7 @@ constexpr int kEdgeThreads = 128;
 /// The channels that a thread holds: 16 bytes.
 constexpr int kPiece = 8;
 /// The tokens that a thread convolves.
-constexpr int kRun = 16;
+constexpr int kRun = 8;
 constexpr int kPast = kFusedTaps - 1;
 
 using Piece = float[kPiece];

@@ -24,11 +24,11 @@ constexpr int kKeyTiles = kFusedKeyDim / 8;
 struct Rows {
   __device__ Rows(const TensorView& view, int64_t head, int64_t token)
       : first(reinterpret_cast<const uint4*>(view.vector(head, token))),
-        stride(view.token_stride / 8) {}
-  __device__ void next_chunk() { first += kChunk * stride; }
+        stride(static_cast<int>(view.token_stride / 8)) {}
+  __device__ void next_chunk() { first += int64_t{kChunk} * stride; }
 
   const uint4* first;
-  int64_t stride;
+  int stride;
 };
 
 /// A chunk of those. The padding spreads rows over the banks.
@@ -39,13 +39,13 @@ struct Tile {
   /// Starts the copy, among `Threads`. Rows from `tokens` on and pieces from `pieces` on are zero.
   template <int Threads>
   __device__ void fetch(int thread, const Rows& from, int tokens, int pieces = Pieces) {
-    constexpr int kStep = Threads / Pieces;
-    const int row = thread / Pieces;
     const int piece = thread % Pieces;
-    const int left = piece < pieces ? tokens - row : 0;
-    const uint4* source = from.first + (row * from.stride + piece);
-    unrolled<kChunk / kStep>([&](int i) {
-      copy_async(&rows[row + i * kStep][piece], source + i * kStep * from.stride, i * kStep < left);
+    const uint4* source = from.first + min(piece, pieces - 1);
+    const int existing = piece < pieces ? tokens : 0;
+    unrolled<kChunk * Pieces / Threads>([&](int i) {
+      const int row = i * (Threads / Pieces) + thread / Pieces;
+      copy_async(&rows[row][piece], source + int64_t{min(row, tokens - 1)} * from.stride,
+                 row < existing);
     });
   }
 };
