@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 OUTPUTS, INPUTS = 17408, 5120
 RANDOM = np.random.default_rng(0)
 # With this bit clear in every byte, each float is finite.
-NOISE = RANDOM.integers(0, 256, 2 * OUTPUTS * INPUTS, dtype=np.uint8) & 0xBF
+NOISE = RANDOM.integers(0, 256, 2 * OUTPUTS * INPUTS, dtype=np.uint8) & np.uint8(0xBF)
 ITEM_BYTES = {"I32": 4, "F32": 4, "F16": 2, "U8": 1, "I8": 1, "F8_E4M3": 1}
 
 Tensor = tuple[str, list[int], NDArray[np.uint8]]

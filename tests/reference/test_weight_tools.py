@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from tiny_models import random_model
 
 GGML_TYPES = """f16 bf16 q1_0 q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K iq1_s iq1_m iq2_xxs
-    iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs tq1_0 tq2_0 mxfp4 nvfp4""".split()
+    iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs tq1_0 tq2_0 mxfp4 nvfp4"""
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def seeded():
 def test_what_llama_quantize_writes(tmp_path):
     if not shutil.which("llama-quantize"):
         pytest.skip("llama.cpp is not installed")
-    types = {f"blk.{layer}.attn_q.weight": kind for layer, kind in enumerate(GGML_TYPES)}
+    types = {f"blk.{layer}.attn_q.weight": kind for layer, kind in enumerate(GGML_TYPES.split())}
     writer = gguf.GGUFWriter(tmp_path / "f32.gguf", "llama")
     writer.add_block_count(len(types))
     writer.add_context_length(64)
@@ -113,7 +113,7 @@ def test_gptqmodel(tmp_path, bits, version):
 
 MODELOPT_RECIPES = """FP8_DEFAULT FP8_PER_CHANNEL_PER_TOKEN FP8_2D_BLOCKWISE_WEIGHT_ONLY
     INT8_SMOOTHQUANT INT8_WEIGHT_ONLY INT4_AWQ W4A8_AWQ_BETA NVFP4_DEFAULT W4A16_NVFP4
-    NVFP4_MLP_ONLY MXFP4_DEFAULT MXFP8_DEFAULT mixed""".split()
+    NVFP4_MLP_ONLY MXFP4_DEFAULT MXFP8_DEFAULT mixed"""
 
 
 def modelopt_recipe(mtq, name):
@@ -150,7 +150,7 @@ def decoded_by_modelopt(tensors, name, shape):
     return None
 
 
-@pytest.mark.parametrize("recipe", MODELOPT_RECIPES)
+@pytest.mark.parametrize("recipe", MODELOPT_RECIPES.split())
 @torch.no_grad()
 def test_modelopt(model_probe, ids_file, tmp_path, recipe):
     mtq = pytest.importorskip("modelopt.torch.quantization")

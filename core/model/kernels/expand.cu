@@ -14,6 +14,12 @@ constexpr unsigned kThreads = 128;
 
 __device__ const GgmlTables kDeviceTables = kGgmlTables;
 
+template <DType kType>
+__device__ uint4 narrowed_octet(const float* values) {
+  const auto pair = [&](int j) { return gpu::pack_half2<kType>(values[j], values[j + 1]); };
+  return {pair(0), pair(2), pair(4), pair(6)};
+}
+
 /// A block expands one row, each thread an octet at a time.
 template <typename Expander>
 __global__ void __launch_bounds__(kThreads) expand_kernel(PackedRows packed, ExpandedRows out) {
@@ -25,17 +31,14 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(PackedRows packed, Exp
     const formats::Octet octet =
         Expander::octet(codes, column, packed.scaling, first, kDeviceTables);
     const size_t index = (size_t{blockIdx.x} * columns + column) / kOctet;
-    const auto store = [&](auto narrow) {
-      formats::Eight<decltype(narrow(0.0F))> stored;
-      for (int j = 0; j < kOctet; ++j) stored.items[j] = narrow(octet.values[j]);
-      static_cast<decltype(stored)*>(out.data)[index] = stored;
-    };
+    const float* v = octet.values;
     if (out.dtype == DType::float32) {
-      store([](float value) { return value; });
+      static_cast<float4*>(out.data)[2 * index] = {v[0], v[1], v[2], v[3]};
+      static_cast<float4*>(out.data)[2 * index + 1] = {v[4], v[5], v[6], v[7]};
     } else if (out.dtype == DType::bfloat16) {
-      store([](float value) { return to_bfloat16(value); });
+      static_cast<uint4*>(out.data)[index] = narrowed_octet<DType::bfloat16>(v);
     } else {
-      store([](float value) { return to_float16(value); });
+      static_cast<uint4*>(out.data)[index] = narrowed_octet<DType::float16>(v);
     }
   }
 }
