@@ -1,4 +1,4 @@
-// What is read from a quantized checkpoint: its KV scheme, its scales and the size of its weights.
+// What is read from a quantized checkpoint: its KV scheme and scales, and its weights' formats.
 
 #include <cmath>
 
@@ -154,6 +154,56 @@ TEST_F(CheckpointFolder, ASavedCaptureKeepsWhatTheWeightsTold) {
   EXPECT_EQ(read.checkpoint, shape().checkpoint);
   EXPECT_EQ(read.non_cache.value().weight_bytes, 6);
   EXPECT_TRUE(read.non_cache.value().is_read);
+}
+
+WeightQuantization quantization_in(const std::string& settings) {
+  const Json config = Json::parse(small_config(quantized("{" + settings + "}")), "config.json");
+  return read_decoder_config(config, "m").quantization;
+}
+
+TEST(WeightQuantization, WhatWouldGiveAWrongResultIsRefusedByName) {
+  const std::string compressed = R"("quant_method": "compressed-tensors", )";
+  const std::string gptq = R"("quant_method": "gptq", "bits": 4, )";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("quant_method": "bitsandbytes")", "the method 'bitsandbytes'"},
+      {R"("quant_method": "quark", "global_quant_config": {"weight": {"dtype": "int4"}})",
+       "the method 'quark'"},
+      {compressed + R"("format": "marlin-24")", "format: 'marlin-24'"},
+      {compressed + R"("config_groups": {"a": {"format": "lut-b"}})", "a.format: 'lut-b'"},
+      {compressed + R"("sparsity_config": {"format": "sparse-24-bitmask"})", "'sparse-24-bitmask'"},
+      {compressed + R"("transform_config": {"config_groups": {"R3": {"apply": [
+           {"location": "weight_input"}, {"location": "k_cache"}]}}})",
+       "R3.apply[1].location: a transform at 'k_cache'"},
+      {R"("quantization": {"quant_algo": "NVFP4_SVD"})", "quant_algo: 'NVFP4_SVD'"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "IQ1_S"}})",
+       "a.quant_algo: 'IQ1_S'"},
+      {R"("quant_method": "awq", "bits": 4, "version": "gemv")", "version: 'gemv'"},
+      {R"("quant_method": "awq")", "bits: missing"},
+      {gptq + R"("checkpoint_format": "marlin")", "checkpoint_format: 'marlin'"},
+      {gptq + R"("rotation": "hadamard")", "rotation"},
+      {gptq + R"("dynamic": {"+:.*down_proj": {"bits": 5}})", "bits: this width"},
+      {R"("quant_method": "fp8", "weight_scale_semantics": "inverse")", "weight_scale_semantics"},
+      {R"("quant_method": "fp8", "weight_block_size": [128, 0])", "weight_block_size[1]"}};
+  for (const auto& [settings, message] : cases)
+    EXPECT_THAT(input_error([tested = settings] { quantization_in(tested); }), mentions(message));
+  EXPECT_NO_THROW(quantization_in(compressed + R"("sparsity_config": {}, "transform_config":
+      {"config_groups": {"R1": {"apply": [{"location": "weight_output"}]}}})"));
+  EXPECT_NO_THROW(read_decoder_config(Json::parse(small_config(quantized(kQuarkKv)), "c"), "m"));
+}
+
+TEST(WeightQuantization, QuantizedActivationsGetOneNote) {
+  const std::vector<std::pair<std::string, size_t>> cases{
+      {R"("quant_method": "fp8")", 1},
+      {R"("quant_method": "awq", "bits": 4)", 0},
+      {R"("quant_algo": "W4A16_NVFP4")", 0},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"},
+          "b": {"quant_algo": "W4A16_AWQ"}, "c": {"quant_algo": "NVFP4"}})",
+       1},
+      {R"("quant_method": "compressed-tensors", "config_groups": {
+          "attention": {"input_activations": {"type": "float"}, "targets": ["LlamaAttention"]}})",
+       0}};
+  for (const auto& [settings, notes] : cases)
+    EXPECT_EQ(quantization_in(settings).notes.size(), notes) << settings;
 }
 
 TEST(WeightBytes, FollowEachToolsFormatAndIgnoreList) {

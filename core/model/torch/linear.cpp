@@ -145,12 +145,17 @@ at::Tensor embedded_rows(const LinearWeights& table, const at::Tensor& ids,
   if (std::ranges::any_of(wanted, [&](int64_t id) { return id < 0 || id >= table.outputs; }))
     table.weight.fail("a token id is past its last row");
   const PackedMatrix matrix(table);
-  at::Tensor rows = at::empty({ids.numel(), matrix.rows().columns}, at::kFloat);
-  expand_into(rows, matrix.rows(), 0, wanted.data());
-  rows = rows.narrow(1, 0, table.inputs).contiguous();
-  if (table.input_scales) rows.mul_(mapped_tensor(*table.input_scales));
+  // A 16-bit table goes to a GPU in its own type, which is exact and half the bytes.
+  const DType type = table.is_plain() ? table.weight.float_type() : DType::float32;
+  const at::Tensor host =
+      at::empty({ids.numel(), matrix.rows().columns},
+                options_for(type, Device::cpu).pinned_memory(options.device().is_cuda()));
+  expand_into(host, matrix.rows(), 0, wanted.data());
+  const at::Tensor rows = host.to(options.device()).narrow(1, 0, table.inputs);
   check_finite(rows, table.weight);
-  return rows.to(options).unflatten(0, ids.sizes());
+  const at::Tensor scaled =
+      table.input_scales ? rows.mul(loaded_tensor(*table.input_scales, options)) : rows;
+  return scaled.to(options).contiguous().unflatten(0, ids.sizes());
 }
 
 int64_t device_bytes(const LinearWeights& stored, at::TensorOptions options) {
