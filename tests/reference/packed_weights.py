@@ -70,7 +70,7 @@ def assert_expanded(cases, folder, device, dtype=torch.float32, rtol=0.0, signed
             expected = matrix.detach().to(dtype).float()
             assert expected.min() < expected.max()
             ways = torch.from_numpy(np.fromfile(folders[label] / f"{weight}.bin", np.float32))
-            for way, own in enumerate(ways.view(6, *expected.shape)):
+            for way, own in enumerate(ways.view(7, *expected.shape)):
                 place = f"{label}, {weight}, way {way}: {{}}".format
                 torch.testing.assert_close(own, expected, rtol=rtol, atol=0, msg=place)
                 assert way > 0 or not signed_zeros or own.signbit().equal(expected.signbit())

@@ -63,7 +63,7 @@ def test_ggml_types_on_random_bytes(tmp_path, device, dtype):
     random = np.random.default_rng(0)
     case = GgmlMatrices({"quant_method": "gguf"}, {}, {})
     # Enough to reach every entry of each grid.
-    rows, columns = (301, 512) if dtype == torch.float32 else (9, 256)
+    rows, columns = (133, 1024) if dtype == torch.float32 else (9, 256)
     for name, (size, decode) in ggml_types():
         count = rows * columns // decode(np.zeros((1, size), np.uint8)).size
         blocks = random.integers(0, 256, (8 * count, size), dtype=np.uint8)

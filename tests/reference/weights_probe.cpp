@@ -29,7 +29,8 @@ at::Tensor each_way(const LinearWeights& stored, at::TensorOptions options) {
   const at::Tensor backwards = at::arange(stored.outputs, at::kLong).flip(0);
   return at::stack({usual.matrix(), usual(identity).t(), in_runs(identity).t(),
                     in_runs.wide(identity.unsqueeze(0))[0].t().to(options),
-                    stacked_matrices(std::array{&usual, &in_runs})[1],
+                    stacked_matrices(std::array{&usual, &in_runs})[0],
+                    stacked_matrices(std::vector(35, &in_runs))[34],
                     embedded_rows(stored, backwards, options).flip(0)});
 }
 

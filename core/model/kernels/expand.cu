@@ -20,9 +20,18 @@ __device__ uint4 narrowed_octet(const float* values) {
   return {pair(0), pair(2), pair(4), pair(6)};
 }
 
-/// A block expands one row, each thread an octet at a time.
+/// Matrices of one format, so that small experts share a launch. Arguments may have 4 KiB.
+struct Batch {
+  static constexpr int kMost = 32;
+  PackedRows matrices[kMost];
+};
+
+/// A block expands row x of matrix y, each thread an octet at a time.
 template <typename Expander>
-__global__ void __launch_bounds__(kThreads) expand_kernel(PackedRows packed, ExpandedRows out) {
+__global__ void __launch_bounds__(kThreads)
+    expand_kernel(const __grid_constant__ Batch batch, ExpandedRows out) {
+  const PackedRows packed = batch.matrices[blockIdx.y];
+  const size_t out_row = size_t{blockIdx.y} * gridDim.x + blockIdx.x;
   const int64_t row = out.ids != nullptr ? out.ids[blockIdx.x] : out.first + blockIdx.x;
   const uint8_t* codes = packed.codes + row * packed.row_bytes;
   const int64_t first = formats::first_scale(packed.scaling, row);
@@ -30,7 +39,7 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(PackedRows packed, Exp
   for (unsigned column = threadIdx.x * kOctet; column < columns; column += blockDim.x * kOctet) {
     const formats::Octet octet =
         Expander::octet(codes, column, packed.scaling, first, kDeviceTables);
-    const size_t index = (size_t{blockIdx.x} * columns + column) / kOctet;
+    const size_t index = (out_row * columns + column) / kOctet;
     const float* v = octet.values;
     if (out.dtype == DType::float32) {
       static_cast<float4*>(out.data)[2 * index] = {v[0], v[1], v[2], v[3]};
@@ -45,14 +54,24 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(PackedRows packed, Exp
 
 }  // namespace
 
-void expand_on_gpu(const PackedRows& packed, const ExpandedRows& out) {
-  if (out.count == 0) return;
-  const auto warps = static_cast<unsigned>(ceil_div<int64_t>(packed.columns, kOctet * gpu::kWarp));
-  const unsigned threads = std::min(kThreads, warps * gpu::kWarp);
-  formats::with_expander(packed.format, [&](auto expander) {
-    gpu::check(
-        gpu::launch(expand_kernel<decltype(expander)>, {out.count}, threads, nullptr, packed, out));
-  });
+void expand_on_gpu(std::span<const PackedRows> matrices, ExpandedRows out) {
+  while (!matrices.empty() && out.count > 0) {
+    const PackedRows& first = matrices.front();
+    Batch batch;
+    int64_t count = 0;
+    for (const PackedRows& matrix : matrices) {
+      if (count == Batch::kMost || matrix.format != first.format) break;
+      batch.matrices[count++] = matrix;
+    }
+    const auto warps = static_cast<unsigned>(ceil_div<int64_t>(first.columns, kOctet * gpu::kWarp));
+    formats::with_expander(first.format, [&](auto expander) {
+      gpu::check(gpu::launch(expand_kernel<decltype(expander)>, {out.count, count},
+                             std::min(kThreads, warps * gpu::kWarp), nullptr, batch, out));
+    });
+    out.data =
+        static_cast<char*>(out.data) + count * out.count * first.columns * size_of(out.dtype);
+    matrices = matrices.subspan(count);
+  }
 }
 
 }  // namespace kvlens

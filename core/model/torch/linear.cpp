@@ -1,5 +1,6 @@
 #include "core/model/torch/linear.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
@@ -37,14 +38,16 @@ bool stays_packed(const LinearWeights& stored, at::TensorOptions options) {
   return expanded > memory / 3;  // the head of a large model
 }
 
-/// Fills a dense [count, padded inputs] tensor, on the device that holds `rows`.
-void expand_into(const at::Tensor& out, const PackedRows& rows, int64_t first,
+/// Fills a dense [matrices, count, padded inputs] tensor, on the device that holds the matrices.
+void expand_into(const at::Tensor& out, std::span<const PackedRows> matrices, int64_t first,
                  const int64_t* ids = nullptr) {
-  const ExpandedRows target{out.data_ptr(), dtype_of(out), out.size(0), first, ids};
+  const auto target = [&](const at::Tensor& part) {
+    return ExpandedRows{part.data_ptr(), dtype_of(out), out.size(1), first, ids};
+  };
 #ifdef KVLENS_MODEL_KERNELS
-  if (out.is_cuda()) return expand_on_gpu(rows, target);
+  if (out.is_cuda()) return expand_on_gpu(matrices, target(out));
 #endif
-  expand_on_cpu(rows, target);
+  for (int64_t i = 0; i < std::ssize(matrices); ++i) expand_on_cpu(matrices[i], target(out[i]));
 }
 
 at::Tensor multiplied(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
@@ -72,17 +75,20 @@ class Linear::Packed {
   }
 
   int64_t outputs() const { return outputs_; }
+  const PackedRows& rows() const { return rows_; }
 
   /// [count, inputs]
   at::Tensor expanded(int64_t first, int64_t count) const {
-    const at::Tensor out = at::empty({count, rows_.columns}, options_);
-    expand_into(out, rows_, first);
-    return out.narrow(1, 0, inputs_);
+    const at::Tensor out = at::empty({1, count, rows_.columns}, options_);
+    expand_into(out, {&rows_, 1}, first);
+    return out[0].narrow(1, 0, inputs_);
   }
 
-  void copy_to(const at::Tensor& matrix) const {
-    if (rows_.columns == inputs_) return expand_into(matrix, rows_, 0);
-    matrix.copy_(expanded(0, outputs_));
+  /// [count, outputs, inputs], of matrices with this one's shape.
+  at::Tensor stacked(const std::vector<PackedRows>& all) const {
+    const at::Tensor out = at::empty({std::ssize(all), outputs_, rows_.columns}, options_);
+    expand_into(out, all, 0);
+    return out.narrow(2, 0, inputs_);
   }
 
   /// Calls `use(first, rows)` until it has had them all.
@@ -148,10 +154,10 @@ at::Tensor embedded_rows(const LinearWeights& table, const at::Tensor& ids,
   // A 16-bit table goes to a GPU in its own type, which is exact and half the bytes.
   const DType type = table.is_plain() ? table.weight.float_type() : DType::float32;
   const at::Tensor host =
-      at::empty({ids.numel(), matrix.rows().columns},
+      at::empty({1, ids.numel(), matrix.rows().columns},
                 options_for(type, Device::cpu).pinned_memory(options.device().is_cuda()));
-  expand_into(host, matrix.rows(), 0, wanted.data());
-  const at::Tensor rows = host.to(options.device()).narrow(1, 0, table.inputs);
+  expand_into(host, std::array{matrix.rows()}, 0, wanted.data());
+  const at::Tensor rows = host[0].to(options.device()).narrow(1, 0, table.inputs);
   check_finite(rows, table.weight);
   const at::Tensor scaled =
       table.input_scales ? rows.mul(loaded_tensor(*table.input_scales, options)) : rows;
@@ -212,17 +218,15 @@ at::Tensor Linear::matrix() const {
 }
 
 at::Tensor stacked_matrices(std::span<const Linear* const> linears) {
-  const at::Tensor first = linears.front()->matrix();
-  at::Tensor stack =
-      at::empty({std::ssize(linears), first.size(0), first.size(1)}, first.options());
-  for (int64_t i = 0; i < std::ssize(linears); ++i) {
-    const Linear& linear = *linears[i];
-    if (i > 0 && linear.is_packed() && !linear.input_scales_.defined())
-      linear.packed_->copy_to(stack[i]);
-    else
-      stack[i].copy_(i == 0 ? first : linear.matrix());
+  std::vector<PackedRows> packed;
+  for (const Linear* one : linears) {
+    if (one->is_packed() && !one->input_scales_.defined()) packed.push_back(one->packed_->rows());
   }
-  return stack;
+  if (packed.size() == linears.size()) return linears.front()->packed_->stacked(packed);
+  std::vector<at::Tensor> matrices;
+  matrices.reserve(linears.size());
+  for (const Linear* one : linears) matrices.push_back(one->matrix());
+  return at::cat(matrices).unflatten(0, {std::ssize(linears), -1});
 }
 
 }  // namespace kvlens

@@ -7,6 +7,7 @@
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/model/config/kv_quantization.h"
+#include "core/model/gguf/gguf_file.h"
 #include "core/model/weights/checkpoint_config.h"
 #include "core/plan/preset/plan.h"
 #include "core/runtime/codec/codec_table.h"
@@ -129,7 +130,8 @@ std::vector<Calibration> read_checkpoint_scales(const std::filesystem::path& fol
 
 Preset with_checkpoint_scales(Preset preset, const std::filesystem::path& folder,
                               const ModelShape& shape) {
-  const Codec declared = static_codec_of(read_checkpoint_config(folder / "config.json"));
+  const Codec declared =
+      static_codec_of(read_checkpoint_config(is_gguf(folder) ? folder : folder / "config.json"));
   std::vector<SharedCalibration> loaded;
   bool has_scales = false;
   for (Calibration& calibration : read_checkpoint_scales(folder, shape, declared)) {

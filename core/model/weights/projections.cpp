@@ -55,9 +55,8 @@ class TensorPool::ProjectionReader {
       read_floats();
     }
     if (method == Method::scaled) read_activation_scales();
-    // AutoGPTQ saves a bias of zeros where the model has none.
-    if (shape_.has_bias || (is_gptq && has(bias_name)))
-      found_.bias = pool_.floats(bias_name, stacked({shape_.outputs}));
+    if (shape_.has_bias) found_.bias = pool_.floats(bias_name, stacked({shape_.outputs}));
+    if (is_gptq) pool_.tensors_.erase(bias_name);  // AutoGPTQ saves zeros where the model has none
     return std::move(found_);
   }
 
