@@ -29,7 +29,8 @@ Codec codec_of(std::string_view type, Rotation rotation) {
 
 /// The converter to GGUF keeps KV scales only under ModelOpt's names.
 bool loads_scales(const Plan& plan) {
-  return plan.checkpoint.quant_method == "modelopt" && has_kv_scales(plan);
+  const std::string& method = plan.checkpoint.quant_method;
+  return (method == "modelopt" || method == "gguf") && has_kv_scales(plan);
 }
 
 EngineSetting setting_of(std::string_view key, std::string_view value, Rotation rotation) {
@@ -62,6 +63,7 @@ std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*opt
         all.push_back(setting);
         if ((key != kFp8 && value != kFp8) || !loads_scales(plan)) continue;
         all.push_back(with_static_scales(setting, true));
+        if (plan.checkpoint.quant_method == "gguf") continue;
         all.back().notes.emplace_back(
             "The GGUF must be converted from this checkpoint, so that it has the KV scales.");
       }
