@@ -4,6 +4,7 @@
 #include "app/cli/console.h"
 #include "app/cli/json_results.h"
 #include "core/deploy/engines/plan_warnings.h"
+#include "core/model/weights/model_names.h"
 #include "core/workbench/tables/estimate_tables.h"
 
 namespace kvlens::cli {
@@ -107,7 +108,7 @@ void estimate(const Options& options) {
   print_warnings(estimates.front().warnings());
   if (!options.json)
     return print_tables(
-        estimate_tables(estimates, deployment, shape.name, labels_of(presets, shape)));
+        estimate_tables(estimates, deployment, provenance_name(shape), labels_of(presets, shape)));
   print_json({{"model", shape.name},
               {"gguf", shape.gguf.empty() ? ordered_json() : ordered_json(shape.gguf)},
               {"target", common_target(estimates)},

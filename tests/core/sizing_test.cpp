@@ -3,11 +3,13 @@
 #include <random>
 
 #include "core/deploy/cost/estimate.h"
+#include "core/deploy/engines/export.h"
 #include "core/deploy/engines/served.h"
 #include "core/model/config/config.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/estimate_tables.h"
 #include "core/workbench/tables/serving_summary.h"
+#include "tests/support/exchange.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -191,8 +193,20 @@ TEST(RecurrentState, GoesWithItsLayersWhereAnEngineDealsThemOut) {
     const Estimate split = served(mamba_hybrid(), &kLlamaCpp, "base: none", {}, gpus);
     EXPECT_EQ(split.total_cache().state_bytes,
               served(mamba_hybrid(), &kLlamaCpp).total_cache().state_bytes);
-    EXPECT_LT(split.cache(kLength).state_bytes, split.total_cache().state_bytes);
   }
+  const Estimate halves = served(delta_hybrid(), &kLlamaCpp, "base: none", {}, 2);
+  EXPECT_EQ(halves.cache(kLength).state_bytes, halves.total_cache().state_bytes / 48 * 25);
+}
+
+TEST(SharedCache, VllmSkipsAllOfItsLayersOrNone) {
+  const ModelShape shape = sized("gemma4_text", 8, R"("num_kv_shared_layers": 2)");
+  const Plan plan = resolve(preset("base: fp8\nignore: [4]"), shape);
+  const std::string config = prepare_export(plan, kVllm, {}).files[0].content;
+  EXPECT_THAT(config, mentions("skip-layers: [4, 6]"));
+  EXPECT_THAT(unquantized(plan_of(config, shape)), ElementsAre(4));
+  EXPECT_THAT(diagnostics(config, shape), testing::Each(testing::Not(mentions("layer 6"))));
+  EXPECT_THAT(diagnostics("kv-cache-dtype: fp8\nkv-cache-dtype-skip-layers: [4]", shape),
+              Contains(mentions("Layer 4's KV cache is shared with layer 6")));
 }
 
 TEST(SharedCache, IsCountedOnceButBySglangAndIsTimedForEachReader) {
@@ -239,6 +253,10 @@ TEST(LlamaCppMemory, F32TakesFourBytesAndEmbeddingsStayOnTheHost) {
   const Estimate wide = served(shape, &kLlamaCpp, "base: none", {{{"cache-type-k", "f32"}}});
   EXPECT_EQ(wide.total_cache().bits_per_value(), 24);
   EXPECT_THAT(wide.memory_notes(), ElementsAre(mentions("f32")));
+  EXPECT_EQ(imported("llama-server -m m.gguf -ctk f32", shape, "run.sh")
+                .server.value()
+                .flags["cache-type-k"],
+            "f32");
   shape.non_cache.value().host_weight_bytes = 1000;
   EXPECT_EQ(served(shape, &kLlamaCpp).capacity().value().weight_bytes + 1000,
             served(shape, &kVllm).capacity().value().weight_bytes);

@@ -76,8 +76,8 @@ std::optional<std::string> doubtful_keys(const Json& config, Test is_doubtful) {
   }
   if (keys.empty()) return std::nullopt;
   // Those that surely do come first.
-  std::ranges::stable_partition(keys,
-                                [](const auto& key) { return has_word_among(kLayoutWords, key); });
+  std::stable_partition(keys.begin(), keys.end(),
+                        [](const auto& key) { return has_word_among(kLayoutWords, key); });
   const size_t shown = std::min(keys.size(), kShown);
   return fmt::format("{}{} may change the cache's layout", joined({keys.data(), shown}),
                      shown < keys.size() ? fmt::format(" and {} more", keys.size() - shown) : "");

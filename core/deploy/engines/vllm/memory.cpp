@@ -19,11 +19,6 @@ CacheBytes decoding_bytes(const MemoryJob& job) {
   };
 }
 
-/// Prefix caching copies a state to a new block whenever a sequence fills one.
-int state_copies(const MemoryJob& job) {
-  return job.is_on("enable-prefix-caching").value_or(true) ? 2 : 1;
-}
-
 CacheBytes state_blocks(const MemoryJob& job) {
   const BlockPool pool = block_pool(job);
   return [each = pool.block_bytes * static_cast<double>(pool.state_groups * state_copies(job))](
@@ -141,9 +136,10 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
         peak, in_flight));
   }
   if (knows_state(job.plan) && state_copies(job) > 1) {
-    notes.emplace_back(
-        "For prefix caching, vLLM reserves two recurrent states for each sequence. With "
-        "--no-enable-prefix-caching, it keeps one.");
+    notes.push_back(
+        fmt::format("For prefix caching, vLLM reserves {} recurrent states for each sequence. With "
+                    "--no-enable-prefix-caching, it keeps one.",
+                    state_copies(job)));
   }
   return notes;
 }

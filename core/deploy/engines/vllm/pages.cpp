@@ -13,12 +13,24 @@ namespace {
 constexpr int64_t kDefaultBlock = 64;
 constexpr int64_t kSmallestBlock = 16;
 
+/// On Hopper, FlashAttention reads FP8 heads of 512 only in blocks of 64.
+bool needs_blocks_of_64(const MemoryJob& job) {
+  return job.setting == "fp8" && gpu_generation(job.deployment) == kHopper &&
+         std::ranges::any_of(job.plan.layers, [](const LayerPlan& layer) {
+           return !layer.shape.mla && layer.shape.dim.key == 512;
+         });
+}
+
 std::string backend_of(const MemoryJob& job, const LayerPlan& layer) {
   const int generation = gpu_generation(job.deployment);
   // Without FlashAttention 4, vLLM gives all of Gemma 4's layers to Triton.
   if (job.plan.model_type == "gemma4_text" && generation != kHopper && generation != kBlackwell &&
       !job.setting.starts_with("nvfp4") && job.text("attention-backend").empty())
     return "TRITON_ATTN";
+  // FlashAttention does not take the model at all if it cannot have its blocks of 64.
+  if (needs_blocks_of_64(job) && job.count("block-size").value_or(64) % 64 != 0 &&
+      job.text("attention-backend").empty())
+    return "FLASHINFER";
   return attention_backend(layer.shape, layer.codecs_in_use(), job.deployment);
 }
 
@@ -68,6 +80,7 @@ struct Alignment {
   int64_t block_tokens;
   int64_t sliding_page = 0;  ///< to which sliding layers are padded; 0 for none
   int64_t state_page = 0;
+  int64_t state_tokens = 0;  ///< after which a state moves to a new block
 };
 
 /// The heads that vLLM takes for the whole model's: the largest where their sizes differ (Gemma 4),
@@ -114,12 +127,10 @@ Alignment alignment_of(const MemoryJob& job, int64_t state_bytes) {
     aligned.state_page =
         cover(state_bytes, !is_turboquant(job) ? seen : (skips ? std::lcm(packed, plain) : packed));
   }
+  aligned.state_tokens = aligned.block_tokens;
   const int64_t widest = skips ? plain : job.setting.ends_with("swa_fp8") ? plain / 2 : 0;
   if (widest <= seen) return aligned;
-  // On Hopper, FlashAttention reads FP8 heads of 512 only in blocks of 64.
-  const bool needs_64 = backend == "FLASH_ATTN" && gpu_generation(job.deployment) == kHopper &&
-                        heads.dim.key == 512 && packed == plain / 2;
-  const int64_t smallest = needs_64 ? 64 : kSmallestBlock;
+  const int64_t smallest = backend == "FLASH_ATTN" && needs_blocks_of_64(job) ? 64 : kSmallestBlock;
   aligned.block_tokens = std::max(aligned.block_tokens, smallest);
   aligned.sliding_page = cover(std::max(widest * smallest, aligned.state_page), seen);
   if (state_bytes > 0) aligned.state_page = aligned.sliding_page;
@@ -211,6 +222,13 @@ std::vector<Pages> aligned_pages(const MemoryJob& job) {
   }
   if (recurrent > 0) all.push_back({kRecurrent, 0, recurrent, 0, 0, aligned.state_page});
   return all;
+}
+
+int state_copies(const MemoryJob& job) {
+  if (!job.is_on("enable-prefix-caching").value_or(true)) return 1;
+  const Alignment aligned =
+      alignment_of(job, state_page_bytes(job, recurrent_layer_count(job.plan)));
+  return aligned.block_tokens > aligned.state_tokens ? 3 : 2;
 }
 
 }  // namespace kvlens::vllm

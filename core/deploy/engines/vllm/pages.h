@@ -21,6 +21,11 @@ struct Pages {
 
 std::vector<Pages> aligned_pages(const MemoryJob& job);
 
+/// The recurrent states that it reserves for a sequence. Prefix caching copies a state to a new
+/// block whenever the sequence fills one, and holds a third if skipped layers have made blocks
+/// larger.
+int state_copies(const MemoryJob& job);
+
 /// Whether it stores a sparse latent as `fp8_ds_mla`, though the setting is another.
 bool substitutes_ds_mla(const MemoryJob& job);
 
