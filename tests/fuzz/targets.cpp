@@ -7,6 +7,10 @@
 #include "core/deploy/import/audit.h"
 #include "core/measure/errors/analyzer.h"
 #include "core/model/capture/capture_file.h"
+#include "core/model/config/config.h"
+#include "core/model/config/decoder_config.h"
+#include "core/model/gguf/gguf_model.h"
+#include "core/model/gguf/gguf_tokenizer.h"
 #include "core/model/tokenizer/tokenizer.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
@@ -59,6 +63,22 @@ void try_safetensors(std::string_view bytes) {
   static const std::shared_ptr<Backend> backend = make_cpu_backend();
   Analyzer analyzer(std::make_shared<Capture>(read_capture({file, nullptr}, "fuzz")), backend);
   analyzer.analyze(resolve(*find_builtin("fp8"), analyzer.capture().shape)).warnings();
+}
+
+/// Seeds are headers alone, so some weights are put behind them.
+void try_gguf(std::string_view bytes) {
+  const std::string padded = std::string(bytes).append(bytes.size() % 8 == 1 ? 0 : 2 << 20, '<');
+  const GgufFile file = read_gguf({padded, nullptr}, "fuzz");
+  file.quantization();
+  const Json config = gguf_config(file);
+  gguf_bytes(file, read_model_shape(config, "fuzz").layer_count);
+  for (const auto& [name, tensor] : gguf_tensors(file)) {
+    if (tensor.data().bytes.size() != tensor.size) throw std::logic_error(name + " is cut short");
+  }
+  read_decoder_config(config, "fuzz");
+  gguf_tensor_name(file, "model.layers.1.self_attn.q_proj.weight");
+  const Tokenizer tokenizer = gguf_tokenizer(file);
+  tokenizer.bytes_of(tokenizer.encode("it's  12 words\n"));
 }
 
 void try_preset(std::string_view bytes) {
@@ -133,8 +153,10 @@ void try_study(std::string_view bytes) {
 
 const std::map<std::string, void (*)(std::string_view)>& fuzz_targets() {
   static const std::map<std::string, void (*)(std::string_view)> targets{
-      {"launch", try_launch},       {"preset", try_preset}, {"safetensors", try_safetensors},
-      {"selectors", try_selectors}, {"study", try_study},   {"tokenizer", try_tokenizer}};
+      {"gguf", try_gguf},           {"launch", try_launch},
+      {"preset", try_preset},       {"safetensors", try_safetensors},
+      {"selectors", try_selectors}, {"study", try_study},
+      {"tokenizer", try_tokenizer}};
   return targets;
 }
 

@@ -1,6 +1,6 @@
-"""Our KL for each ggml type against llama-perplexity's. tests/engines installs llama.cpp.
+"""Our KL and perplexity against llama-perplexity's. tests/engines installs llama.cpp.
 
-Run it with -s to see the table of docs/rounding.md.
+Run it with -s to see the tables of docs/rounding.md and docs/gguf.md.
 """
 
 import functools
@@ -9,13 +9,13 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
-import gguf
 import huggingface_hub
 import numpy as np
 import pytest
 from conftest import ROOT
-from safetensors.torch import load_file
+from gguf_models import gguf_parts, write_gguf
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHUNK = 512
@@ -29,46 +29,28 @@ pytestmark = pytest.mark.skipif(
 
 def save_gguf(path):
     """The model in float32, so that only the cache is rounded."""
-    files = {
-        name: huggingface_hub.hf_hub_download(MODEL, name)
-        for name in ("config.json", "tokenizer.json", "model.safetensors")
-    }
-    with open(files["config.json"]) as one, open(files["tokenizer.json"]) as other:
-        config, pieces = json.load(one), json.load(other)["model"]
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(pieces["vocab"], key=pieces["vocab"].get))
-    writer.add_token_merges(pieces["merges"])
-    writer.add_add_bos_token(False)
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        folder = Path(huggingface_hub.hf_hub_download(MODEL, name)).parent
+    pieces = json.loads((folder / "tokenizer.json").read_text())["model"]
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    dim = config["hidden_size"] // config["num_attention_heads"]
-    for name, tensor in load_file(files["model.safetensors"]).items():
-        if re.search("[qk]_proj", name):  # llama.cpp's RoPE turns neighbouring channels
-            tensor = tensor.unflatten(0, (-1, 2, dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, [".weight"]), tensor.float().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    def add_vocabulary(writer):
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("smollm")
+        writer.add_token_list(sorted(pieces["vocab"], key=pieces["vocab"].get))
+        writer.add_token_merges(pieces["merges"])
+        writer.add_add_bos_token(False)
+
+    write_gguf(path, "llama", *gguf_parts(folder, "llama"), add_vocabulary)
 
 
 class Comparison:
     """Both programs on the CPU, over the first chunks of the anthology."""
 
-    def __init__(self, cli, folder, chunks):
-        self.cli, self.model, self.tokens = cli, folder / "model.gguf", CHUNK * chunks
-        self.base, self.ids = folder / f"base{chunks}", folder / f"ids{chunks}.json"
-        self.run("-f", ROOT / "resources" / "anthology.txt", "--chunks", chunks)
+    def __init__(self, cli, model, chunks):
+        self.cli, self.model, self.tokens = cli, model, CHUNK * chunks
+        self.base, self.ids = (model.with_suffix(f".{chunks}.{end}") for end in ("base", "json"))
+        log = self.run("-f", ROOT / "resources" / "anthology.txt", "--chunks", chunks)
+        self.their_perplexity = float(re.search(r"PPL = ([\d.]+)", log)[1])
         # The tokens follow a name of 8 bytes and three sizes.
         ids = np.fromfile(self.base, np.int32, self.tokens, offset=20)
         self.ids.write_text(json.dumps(ids.tolist()))
@@ -104,8 +86,20 @@ class Comparison:
             "--device",
             "cpu",
         ]
-        (result,) = self.cli.json("evaluate", MODEL, "--preset", preset, *flags)["results"]
+        (result,) = self.cli.json("evaluate", self.model, "--preset", preset, *flags)["results"]
         return np.reshape(result["kl_by_position"], (-1, CHUNK))[:, CHUNK // 2 : -1].mean()
+
+    def our_perplexity(self, model_probe):
+        """On the same positions."""
+        ids, capture, logits = (self.model.with_name(name) for name in ("ids", "capture", "logits"))
+        losses = []
+        for chunk in np.reshape(json.loads(self.ids.read_text()), (-1, CHUNK)):
+            ids.write_text(json.dumps(chunk.tolist()))
+            model_probe("check", self.model, ids, "cpu", capture, logits)
+            rows = np.fromfile(logits, np.float32).reshape(CHUNK, -1)[CHUNK // 2 : -1]
+            chosen = rows[np.arange(len(rows)), chunk[CHUNK // 2 + 1 :]]
+            losses.append(np.log(np.exp(rows - chosen[:, None], dtype=float).sum(1)))
+        return np.exp(np.mean(losses))
 
     def ratio(self, preset):
         theirs, ours = self.their_kl(preset), self.our_kl(preset)
@@ -114,16 +108,36 @@ class Comparison:
 
 
 @pytest.fixture(scope="module")
-def over_chunks(cli, tmp_path_factory):
+def comparison(cli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama.cpp")
-    save_gguf(folder / "model.gguf")
-    yield functools.cache(lambda chunks: Comparison(cli, folder, chunks))
+    save_gguf(folder / "F32.gguf")
+
+    @functools.cache
+    def compare(weights, chunks):
+        model = folder / f"{weights}.gguf"
+        if not model.exists():
+            command = ["llama-quantize", folder / "F32.gguf", model, weights]
+            subprocess.run(command, capture_output=True, check=True)
+        return Comparison(cli, model, chunks)
+
+    yield compare
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_kl_is_within_15_percent_of_llama_perplexitys(over_chunks, preset):
-    ratio = over_chunks(4).ratio(preset)
+@pytest.mark.parametrize(
+    ("weights", "preset"),
+    [*(("F32", preset) for preset in PRESETS), ("Q8_0", "q4_0"), ("Q4_K_M", "q4_0")],
+)
+def test_kl_is_within_15_percent_of_llama_perplexitys(comparison, weights, preset):
+    ratio = comparison(weights, 4).ratio(preset)
     if abs(ratio - 1) > 0.1:  # a few positions carry much of the KL, so a short text is noisy
-        ratio = over_chunks(10).ratio(preset)
+        ratio = comparison(weights, 10).ratio(preset)
     assert ratio == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("weights", ["F16", "Q8_0", "Q4_K_M", "IQ4_XS", "IQ3_S"])
+def test_perplexity_is_within_1_percent_of_llama_perplexitys(comparison, model_probe, weights):
+    both = comparison(weights, 4)
+    theirs, ours = both.their_perplexity, both.our_perplexity(model_probe)
+    print(f"\n| {weights} | {theirs:.3f} | {ours:.3f} | {ours / theirs - 1:+.2%} |")
+    assert ours == pytest.approx(theirs, rel=0.01)

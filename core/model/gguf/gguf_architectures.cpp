@@ -6,14 +6,11 @@
 
 #include "core/base/model_shape.h"
 #include "core/model/config/text_config.h"
+#include "core/model/gguf/gguf_mixers.h"
 #include "core/model/gguf/gguf_rope.h"
 
 namespace kvlens {
 namespace {
-
-constexpr const char* kKvHeadsKey = "attention.head_count_kv";
-
-int64_t head_size_at(const Json& key) { return key.integer(1, kMaxHeadDim); }
 
 bool has_experts(ConfigDraft& draft) { return draft["expert_count"].is_on(); }
 
@@ -58,6 +55,9 @@ void describe_delta_net(ConfigDraft& draft) {
   draft.copy("full_attention_interval", "full_attention_interval");
   if (const char* key = "attention.recurrent_layers"; draft[key].is_set())
     draft.set_layer_types(draft.by_layer(key), "linear_attention", key);
+  if (const auto marks = uncached_layers(draft);
+      std::ranges::max(marks) != 0)  // as Ollama's say it
+    draft.set_layer_types(marks, "linear_attention", kKvHeadsKey);
 }
 
 /// Its converter orders the value heads so that head h uses key head h % key heads.
@@ -70,24 +70,6 @@ void describe_glm4_moe(ConfigDraft& draft) {
   draft.set("use_qk_norm", draft.layer_tensor("attn_q_norm.weight") != nullptr);
 }
 
-void set_latent_heads(ConfigDraft& draft, const std::string& key, const std::string& value) {
-  draft.copy("attention.kv_lora_rank", "kv_lora_rank");
-  draft.copy("rope.dimension_count", "qk_rope_head_dim");
-  draft.set("qk_nope_head_dim", head_size_at(draft[key]) - head_size_at(draft["rope.dimension_count"]),
-            key);
-  draft.set("v_head_dim", head_size_at(draft[value]), value);
-  const int64_t rank = draft["attention.q_lora_rank"].integer(0, kMaxWidth, 0);
-  draft.set("q_lora_rank", rank > 0 ? nlohmann::json(rank) : nullptr);
-  draft.set("rope_parameters.partial_rotary_factor", 1);
-}
-
-/// Its converter writes a tenth of `mscale_all_dim`, and drops `mscale`, which equals that.
-void describe_mla(ConfigDraft& draft) {
-  set_latent_heads(draft, "attention.key_length_mla", "attention.value_length_mla");
-  for (const char* setting : {"rope_parameters.mscale", "rope_parameters.mscale_all_dim"})
-    draft.set(setting, 10 * draft["rope.scaling.yarn_log_multiplier"].real(0));
-}
-
 void describe_deepseek2(ConfigDraft& draft) {
   constexpr double kSigmoid = 2;
   if (!draft["attention.key_length_mla"].is_on()) {
@@ -97,7 +79,7 @@ void describe_deepseek2(ConfigDraft& draft) {
                         "head's keys and values for it, in place of the latent");
     return;
   }
-  describe_mla(draft);
+  set_mla(draft);
   if (draft["expert_gating_func"].real(0) == kSigmoid ||
       draft.layer_tensor("exp_probs_b.bias") != nullptr)
     return;
@@ -194,24 +176,14 @@ void describe_gpt_neox(ConfigDraft& draft) {
 
 /// A layer with no KV heads has an MLP if it has a width for one, and is recurrent if not.
 void describe_nemotron_h(ConfigDraft& draft) {
-  const std::vector<int64_t> kv_heads = draft.by_layer(kKvHeadsKey);
+  const std::vector<int64_t> uncached = uncached_layers(draft);
   const std::vector<int64_t> widths = draft.by_layer("feed_forward_length");
   const char mlp = has_experts(draft) ? 'E' : '-';
   std::string parts;
-  for (int layer = 0; layer < draft.layer_count(); ++layer) {
-    if (kv_heads[layer] != 0 && kv_heads[layer] != std::ranges::max(kv_heads))
-      draft[kKvHeadsKey].fail("only one number of KV heads is supported");
-    parts += kv_heads[layer] > 0 ? '*' : widths[layer] > 0 ? mlp : 'M';
-  }
+  for (int layer = 0; layer < draft.layer_count(); ++layer)
+    parts += uncached[layer] == 0 ? '*' : widths[layer] > 0 ? mlp : 'M';
   draft.set("hybrid_override_pattern", parts, kKvHeadsKey);
-  draft.copy("ssm.conv_kernel", "conv_kernel");
-  draft.copy("ssm.state_size", "ssm_state_size");
-  draft.copy("ssm.group_count", "n_groups");
-  draft.copy("ssm.time_step_rank", "mamba_num_heads");
-  draft.set("mamba_head_dim",
-            draft["ssm.inner_size"].positive() / draft["ssm.time_step_rank"].positive(),
-            "ssm.inner_size");
-  draft.set("use_conv_bias", draft.layer_tensor("ssm_conv1d.bias") != nullptr);
+  set_mamba(draft);
   draft.copy("expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size", 0);
   for (const char* name : {"ffn_latent_down.weight", "ffn_latent_in.weight"}) {
     if (const StoredTensor* down = draft.layer_tensor(name))
@@ -220,7 +192,10 @@ void describe_nemotron_h(ConfigDraft& draft) {
 }
 
 constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
-    {.name = "llama", .model_type = "llama", .describe = describe_llama, .pairs_are_adjacent = true},
+    {.name = "llama",
+     .model_type = "llama",
+     .describe = describe_llama,
+     .pairs_are_adjacent = true},
     {.name = "mistral3",
      .model_type = "mistral",
      .describe = describe_mistral3,
@@ -250,9 +225,13 @@ constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
 
     {"glm4moe", "glm4_moe", describe_glm4_moe},
     {"deepseek2", "deepseek_v3", describe_deepseek2},
+    {"glm4moelite", "deepseek_v3", describe_ollamas_glm_flash},
 
     {.name = "gemma2", .model_type = "gemma2", .describe = describe_gemma2, .window_period = 2},
-    {.name = "gemma3", .model_type = "gemma3_text", .describe = describe_gemma3, .window_period = 6},
+    {.name = "gemma3",
+     .model_type = "gemma3_text",
+     .describe = describe_gemma3,
+     .window_period = 6},
     {.name = "gemma4",
      .model_type = "gemma4_text",
      .describe = describe_gemma4,
@@ -269,14 +248,15 @@ constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
      .pairs_are_adjacent = true,
      .lists_kv_heads = true},
 
-    {"glm4moelite", "deepseek_v3", describe_ollamas_glm_flash},
 });
 
-/// All but the first are Ollama's names.
+/// From the third on, these are Ollama's.
 constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"mistral4", "deepseek2"},
     {"nemotron_h_moe", "nemotron_h"},
     {"nemotron_h_omni", "nemotron_h"},
     {"gptoss", "gpt-oss"},
+    {"olmo3", "olmo2"},
     {"qwen25vl", "qwen2vl"},
 });
 
@@ -286,8 +266,12 @@ const GgufArchitecture* gguf_architecture(std::string_view name) {
   for (const auto& [other, usual] : kOtherNames) {
     if (name == other) name = usual;
   }
-  const auto* found = std::ranges::find(kGgufArchitectures, name, &GgufArchitecture::name);
-  return found == kGgufArchitectures.end() ? nullptr : found;
+  for (const auto& table :
+       {std::span<const GgufArchitecture>(kGgufArchitectures), sized_gguf_architectures()}) {
+    const auto found = std::ranges::find(table, name, &GgufArchitecture::name);
+    if (found != table.end()) return &*found;
+  }
+  return nullptr;
 }
 
 }  // namespace kvlens

@@ -19,5 +19,7 @@ struct GgufArchitecture {
 
 /// Null for one that is not known.
 const GgufArchitecture* gguf_architecture(std::string_view name);
+/// Those among the known ones that are sized, but not run.
+std::span<const GgufArchitecture> sized_gguf_architectures();
 
 }  // namespace kvlens

@@ -21,14 +21,31 @@ constexpr auto kArithmeticKeys = std::to_array<std::string_view>(
      "rope.scaling.attn_factor", "rope.scaling.yarn_ext_factor", "swiglu_clamp"});
 
 /// The same for the other keys that say nothing of the cache.
-constexpr auto kOtherPlainKeys = std::to_array<std::string_view>(
-    {"activation.", "attention.causal", "attention.layer_norm_", "attention.rope_pattern",
-     "attn_logit_softcapping", "audio.", "expert", "final_logit_", "interleave_moe_layer_step",
-     "leading_dense_block_count", "mm.", "moe_", "n_deepstack_layers", "pooling_type", "rope.",
-     "router_", "swin_norm", "tensor_data_layout", "use_parallel_residual", "vision.", "vocab_size"});
+constexpr auto kOtherPlainKeys = std::to_array<std::string_view>({"activation.",
+                                                                  "attention.causal",
+                                                                  "attention.layer_norm_",
+                                                                  "attention.rope_pattern",
+                                                                  "attn_logit_softcapping",
+                                                                  "audio.",
+                                                                  "expert",
+                                                                  "final_logit_",
+                                                                  "interleave_moe_layer_step",
+                                                                  "leading_dense_block_count",
+                                                                  "mm.",
+                                                                  "moe_",
+                                                                  "n_deepstack_layers",
+                                                                  "pooling_type",
+                                                                  "rope.",
+                                                                  "router_",
+                                                                  "swin_norm",
+                                                                  "tensor_data_layout",
+                                                                  "use_parallel_residual",
+                                                                  "vision.",
+                                                                  "vocab_size"});
 
 bool is_among(const std::string& key, std::span<const std::string_view> starts) {
-  return std::ranges::any_of(starts, [&](std::string_view start) { return key.starts_with(start); });
+  return std::ranges::any_of(starts,
+                             [&](std::string_view start) { return key.starts_with(start); });
 }
 
 /// The first that is not 0, as layers without a part have 0 for its size.
@@ -84,7 +101,8 @@ void set_experts(ConfigDraft& draft) {
   if (!draft["expert_count"].is_on()) return;
   set_size_if_any(draft, "expert_used_count", "num_experts_per_tok");
   set_size_if_any(draft, "expert_feed_forward_length", "moe_intermediate_size");
-  if (const StoredTensor* down = draft.layer_tensor("ffn_down_exps.weight"))
+  const StoredTensor* down = draft.layer_tensor("ffn_down_exps.weight");
+  if (down != nullptr && !draft["expert_feed_forward_length"].is_on())
     draft.set("moe_intermediate_size", down->shape.back());
   draft.copy("expert_shared_count", "n_shared_experts", 0);
   draft.copy("leading_dense_block_count", "first_k_dense_replace", 0);
@@ -98,8 +116,8 @@ void set_experts(ConfigDraft& draft) {
 void set_vocabulary(ConfigDraft& draft) {
   const GgufFile& file = draft.file();
   draft.copy("vocab_size", "vocab_size");
-  for (const auto& [tensors, name] : {std::pair{&file.lists, "tokenizer.ggml.tokens"},
-                                      {&file.tensors, "token_embd.weight"}}) {
+  for (const auto& [tensors, name] :
+       {std::pair{&file.lists, "tokenizer.ggml.tokens"}, {&file.tensors, "token_embd.weight"}}) {
     if (tensors->contains(name)) draft.set("vocab_size", tensors->at(name).shape.front());
   }
   draft.set("tie_word_embeddings", !file.tensors.contains("output.weight"));
@@ -125,7 +143,8 @@ void set_usual_settings(ConfigDraft& draft, const GgufArchitecture& architecture
   draft.copy("attention.layer_norm_rms_epsilon", settings.epsilon);
   draft.set("norm_gains_are_stored", true);
   const auto has = [&](const char* name) { return draft.layer_tensor(name) != nullptr; };
-  draft.set("attention_bias", has("attn_q.bias") || has("attn_qkv.bias") || has("attn_output.bias"));
+  draft.set("attention_bias",
+            has("attn_q.bias") || has("attn_qkv.bias") || has("attn_output.bias"));
   draft.set("mlp_bias", has("ffn_up.bias"));
   set_heads(draft, architecture, settings);
   set_windows(draft, architecture.window_period);
@@ -136,9 +155,9 @@ void set_usual_settings(ConfigDraft& draft, const GgufArchitecture& architecture
 
 /// An architecture that is not known is sized as plain attention, if no key says otherwise.
 void refuse_other_caches(ConfigDraft& draft) {
-  const std::set<std::string> usual{"context_length",       "embedding_length",
-                                    "feed_forward_length",  "attention.head_count",
-                                    "attention.key_length", "attention.head_count_kv",
+  const std::set<std::string> usual{"context_length",        "embedding_length",
+                                    "feed_forward_length",   "attention.head_count",
+                                    "attention.key_length",  "attention.head_count_kv",
                                     "attention.value_length"};
   for (const std::string& key : draft.unread_keys()) {
     if (usual.contains(key) || is_among(key, kArithmeticKeys) || is_among(key, kOtherPlainKeys))
@@ -167,18 +186,21 @@ Json gguf_config(const GgufFile& file) { return drafted(file).config(); }
 void check_gguf_runs(const GgufFile& file) {
   if (!file.weights_problem.empty()) throw InputError("{}", file.weights_problem);
   ConfigDraft draft = drafted(file);
-  if (gguf_architecture(file.architecture()) == nullptr) {
-    file.metadata["general.architecture"].fail(
-        fmt::format("KV Lens can size '{}' models, but cannot run them", file.architecture()));
-  }
   for (const std::string& key : draft.unread_keys()) {
     const bool is_neutral_factor = key.ends_with("_factor") && draft[key].real() == 1;
     if (is_among(key, kArithmeticKeys) && !is_neutral_factor)
       draft.refuse_to_run(key, "this setting is not supported");
   }
   draft.check_runs();
+  if (gguf_architecture(file.architecture()) == nullptr ||
+      !TextConfig(draft.config()).family->runs) {
+    file.metadata["general.architecture"].fail(fmt::format(
+        "KV Lens cannot run '{}' models. estimate, resolve and export work from this file",
+        file.architecture()));
+  }
   const Json rotation = file.metadata["prism.hadamard.version"];
-  if (rotation.is_set()) rotation.fail("weights with a Hadamard rotation can be sized, but not run");
+  if (rotation.is_set())
+    rotation.fail("weights with a Hadamard rotation can be sized, but not run");
 }
 
 }  // namespace kvlens

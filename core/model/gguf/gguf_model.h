@@ -2,6 +2,7 @@
 
 // A GGUF as the checkpoint that it was converted from, so that nothing else need know the format.
 
+#include "core/base/model_shape.h"
 #include "core/model/gguf/gguf_file.h"
 
 namespace kvlens {
@@ -17,6 +18,9 @@ void check_gguf_runs(const GgufFile& file);
 Tensors gguf_tensors(const GgufFile& file);
 /// What this GGUF would call a tensor that transformers calls `name`.
 std::string gguf_tensor_name(const GgufFile& file, const std::string& name);
+
+/// The scales of an FP8 cache, named as in a checkpoint, even if the model can only be sized.
+Tensors gguf_kv_scales(const GgufFile& file, const ModelShape& shape);
 
 /// The bytes of the tensors that llama.cpp loads.
 struct GgufBytes {

@@ -67,7 +67,8 @@ void set_rope(ConfigDraft& draft, const std::string& map, double base) {
   const Json factor = draft.any_of({"rope.scaling.factor", "rope.scale_linear"});
   const bool is_scaled = type != "none" && factor.is_on() && factor.real() != 1;
   if (set_divisors(draft, map)) {
-    if (is_scaled) draft.refuse_to_run("rope.scaling.factor", "the file also scales RoPE by a tensor");
+    if (is_scaled)
+      draft.refuse_to_run("rope.scaling.factor", "the file also scales RoPE by a tensor");
   } else if (is_scaled) {
     draft.set(map + ".factor", factor.positive(), "rope.scaling.factor");
     draft.set(map + ".rope_type", type, "rope.scaling.type");
@@ -81,12 +82,13 @@ double rotated_share(double channels, double head_size) {
 
 void set_proportional_rope(ConfigDraft& draft, const std::string& map) {
   const std::vector<float> divisors = frequency_divisors(draft, "rope_freqs");
-  const auto turned = std::ranges::count(divisors, 1.0F);
+  const auto turned = std::ranges::count_if(divisors, [](float each) { return each < 1e20; });
   draft.set(map, {{"rope_type", "proportional"},
                   {"rope_theta", draft["rope.freq_base"].positive(1e6)},
                   {"partial_rotary_factor",
-                   divisors.empty() ? 1 : rotated_share(static_cast<double>(turned),
-                                                        static_cast<double>(divisors.size()))}});
+                   divisors.empty() ? 1
+                                    : rotated_share(static_cast<double>(turned),
+                                                    static_cast<double>(divisors.size()))}});
 }
 
 }  // namespace kvlens

@@ -26,7 +26,8 @@ std::optional<std::pair<int64_t, std::string>> within_layer(const std::string& n
                                                             const std::string& layers) {
   const size_t dot = name.find('.', layers.size());
   if (!name.starts_with(layers) || dot == std::string::npos) return std::nullopt;
-  const std::optional<int64_t> layer = parse_integer(name.substr(layers.size(), dot - layers.size()));
+  const std::optional<int64_t> layer =
+      parse_integer(name.substr(layers.size(), dot - layers.size()));
   if (!layer || *layer < 0) return std::nullopt;
   return std::pair(*layer, name.substr(dot + 1));
 }
@@ -65,7 +66,8 @@ TensorNames attention_tensor_names(const Architecture::Names& names) {
                   {"attn_k_b", "k_b_proj"},
                   {"attn_v_b", "v_b_proj"}};
   for (auto& [own, theirs] : all) theirs = fmt::format("{}.{}", names.attention, theirs);
-  all.insert(all.end(), {{"attn_output", names.attention_output}, {"attn_out", names.attention_output}});
+  all.insert(all.end(),
+             {{"attn_output", names.attention_output}, {"attn_out", names.attention_output}});
   if (names.fused_qkv != nullptr) all.emplace_back("attn_qkv", names.fused_qkv);
   return all;
 }
@@ -119,8 +121,9 @@ TensorNames expert_tensor_names(const Family& family) {
 
 TensorNames layer_tensor_names(const Family& family, bool recurs) {
   const Architecture::Names& names = family.architecture->names;
-  TensorNames all = recurs ? recurrence_tensor_names(names, family.recurrence == RecurrenceKind::mamba2)
-                           : attention_tensor_names(names);
+  TensorNames all =
+      recurs ? recurrence_tensor_names(names, family.recurrence == RecurrenceKind::mamba2)
+             : attention_tensor_names(names);
   const auto add = [&](const char* own, const char* theirs) {
     if (theirs != nullptr) all.emplace_back(own, theirs);
   };
@@ -207,10 +210,12 @@ class TensorRestorer {
   std::string own_name(const std::string& name) const {
     const auto inside = within_layer(name, layers_);
     if (inside && inside->first >= shape_.layer_count) return name;
-    const TensorNames& names = inside ? names_in(static_cast<LayerIndex>(inside->first)) : model_names_;
+    const TensorNames& names =
+        inside ? names_in(static_cast<LayerIndex>(inside->first)) : model_names_;
     const std::string prefix = inside ? fmt::format("blk.{}.", inside->first) : "";
     for (const auto& [own, theirs] : names) {
-      if (const std::string found = moved(inside ? inside->second : name, theirs, own); !found.empty())
+      if (const std::string found = moved(inside ? inside->second : name, theirs, own);
+          !found.empty())
         return prefix + found;
     }
     return name;
@@ -227,15 +232,17 @@ class TensorRestorer {
   std::vector<std::pair<const char*, int64_t>> parts_of(LayerIndex layer,
                                                         const std::string& module) const {
     if (module == "attn_qkv_gate")
-      return {{"attn_qkv", recurrence_.convolution_width()}, {"attn_gate", recurrence_.value_width()}};
+      return {{"attn_qkv", recurrence_.convolution_width()},
+              {"attn_gate", recurrence_.value_width()}};
     if (module == "ssm_beta_alpha")
       return {{"ssm_beta", recurrence_.value_heads}, {"ssm_alpha", recurrence_.value_heads}};
     const std::optional<CacheSlot> slot = shape_.slot_read_by(layer);
     if (module != "attn_qkv" || !slot || names().fused_qkv != nullptr) return {};
     const LayerShape& own = shape_.layers[*slot];
-    return {{"attn_q", int64_t{own.heads} * own.dim.key * (config_.family->gates_attention ? 2 : 1)},
-            {"attn_k", int64_t{own.kv_heads} * own.dim.key},
-            {"attn_v", int64_t{own.kv_heads} * own.dim.value}};
+    return {
+        {"attn_q", int64_t{own.heads} * own.dim.key * (config_.family->gates_attention ? 2 : 1)},
+        {"attn_k", int64_t{own.kv_heads} * own.dim.key},
+        {"attn_v", int64_t{own.kv_heads} * own.dim.value}};
   }
 
   Tensors unfused(LayerIndex layer, const std::string& name, const StoredTensor& tensor) const {
@@ -299,6 +306,19 @@ Tensors gguf_tensors(const GgufFile& file) {
 
 std::string gguf_tensor_name(const GgufFile& file, const std::string& name) {
   return TensorRestorer(file).own_name(name);
+}
+
+Tensors gguf_kv_scales(const GgufFile& file, const ModelShape& shape) {
+  Tensors scales;
+  for (const LayerShape& layer : shape.layers) {
+    for (const char side : {'k', 'v'}) {
+      const auto found =
+          file.tensors.find(fmt::format("blk.{0}.attn_{1}.{1}_scale", layer.index, side));
+      if (found != file.tensors.end())
+        scales[fmt::format("{}.{}_scale", layer.module_name, side)] = found->second;
+    }
+  }
+  return scales;
 }
 
 GgufBytes gguf_bytes(const GgufFile& file, int layer_count) {

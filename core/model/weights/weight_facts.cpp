@@ -69,7 +69,9 @@ void read_gguf_facts(const GgufFile& file, ModelShape& shape, NonCacheMemory& no
   non_cache.host_weight_bytes = std::min(bytes.on_host, kMostWeightBytes);
   non_cache.draft_weight_bytes = std::min(bytes.draft, kMostWeightBytes);
   non_cache.is_read = true;
-  if (file.weights_problem.empty()) shape.weights_id = weights_id_of(file.tensors);
+  if (!file.weights_problem.empty()) return;
+  shape.weights_id = weights_id_of(file.tensors);
+  shape.checkpoint.scales = read_declared_scales(gguf_kv_scales(file, shape), shape);
 }
 
 }  // namespace
