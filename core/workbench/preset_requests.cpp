@@ -81,8 +81,12 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
   Calibrated result;
   guarded(DeviceUse::shared, progress, [&](const Progress& own) {
     if (request.checkpoint) {
-      result.preset = with_checkpoint_scales(
-          request.preset, ModelSource(*request.checkpoint, own).weights(), shape());
+      ModelSource source(*request.checkpoint, own);
+      if (source.is_gguf())
+        throw InputError(
+            "{}: KV scales cannot be loaded from a GGUF; give the checkpoint that it was made from",
+            source.name());
+      result.preset = with_checkpoint_scales(request.preset, source.weights(), shape());
       return;
     }
     check_calibratable(request.preset);

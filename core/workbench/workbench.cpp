@@ -4,20 +4,21 @@
 
 #include <algorithm>
 
+#include "core/deploy/engines/registry.h"
 #include "core/model/capture/capture_file.h"
+#include "core/model/weights/model_names.h"
 #include "core/model/weights/weight_files.h"
+#include "core/workbench/deploying.h"
 #include "core/workbench/model_runner.h"
 #include "core/workbench/study/study_file.h"
-#include "core/deploy/engines/registry.h"
-#include "core/model/weights/model_names.h"
-#include "core/workbench/deploying.h"
 
 namespace kvlens {
 namespace {
 
 Origin origin_of(ModelRequest request, const PreparedRun& run) {
   // A study may be opened from another folder.
-  request.model = run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
+  request.model =
+      run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
   if (request.token_ids_file) {
     request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
     request.text.clear();
@@ -32,7 +33,9 @@ ModelAddress address_of(const std::string& model) {
     return ModelSource(model, {}, ModelSource::Network::off).address();
   } catch (const std::runtime_error&) {
     if (model.starts_with('/')) return {.path = model};
-    return parse_hub_name(model) ? ModelAddress{.hub = model} : ModelAddress{.ollama = model};
+    const std::optional<HubName> name = parse_hub_name(model);
+    if (!name) return {.ollama = model};
+    return {.hub = name->repository + (name->tag.empty() ? "" : ":" + name->tag)};
   }
 }
 
@@ -41,10 +44,15 @@ ModelAddress address_of(const std::string& model) {
 ModelAddress address_of(const ModelShape& shape) {
   const std::optional<HubName> hub = parse_hub_name(shape.name);
   ModelAddress address = address_of(shape.name);
-  if (!address.path.empty() || (hub && hub->repository.find('/') != std::string::npos)) return address;
-  if (!hub) return !shape.gguf.empty() && shape.name.find(':') != std::string::npos ? address : ModelAddress();
+  if (!address.path.empty() || (hub && hub->repository.find('/') != std::string::npos))
+    return address;
+  if (!hub)
+    return !shape.gguf.empty() && shape.name.find(':') != std::string::npos ? address
+                                                                            : ModelAddress();
   std::error_code ignored;
-  const bool is_cached = !hub_cache().empty() && std::filesystem::exists(HubRepository(hub->repository, {}).snapshot(), ignored);
+  const bool is_cached =
+      !hub_cache().empty() &&
+      std::filesystem::exists(HubRepository(hub->repository, {}).snapshot(), ignored);
   return is_cached ? address : ModelAddress();
 }
 
@@ -98,7 +106,10 @@ Workbench::Shared Workbench::open_file(std::shared_ptr<Compute> compute,
                                        const std::filesystem::path& path,
                                        const Progress& progress) {
   if (is_gguf_model(path))
-    throw InputError("{}: this is a GGUF model, not a capture or a study; `kvlens-cli capture` and `kvlens-cli study` make those from it", path.string());
+    throw InputError(
+        "{}: this is a GGUF model, not a capture or a study; `kvlens-cli capture` and `kvlens-cli "
+        "study` make those from it",
+        path.string());
   auto workbench =
       std::make_shared<Workbench>(std::move(compute), [&] { return read_study(path, progress); });
   workbench->inputs_ = {path};

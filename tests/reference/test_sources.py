@@ -124,6 +124,12 @@ def test_a_gguf_is_called_one_wherever_it_is_misplaced(cli, save, tmp_path):
         assert "this is a GGUF model" in message, command
 
 
+def test_a_gguf_is_not_downloaded_to_be_refused(cli, published, tmp_path):
+    command = ["calibrate", REPOSITORY, "--preset", "fp8", "--from-checkpoint", "-o", "p.yaml"]
+    assert "KV scales cannot be loaded from a GGUF" in cli.refusal(*command)
+    assert not list(tmp_path.glob(".cache/huggingface/hub/*/snapshots/*"))
+
+
 def test_tags_choose_as_in_llama_cpp(cli, hub, published):
     for tag, chosen in [("", "Q4_K_M"), (":f16", "f16"), (":latest", "Q4_K_M"), (":Q6_K", "Q6_K")]:
         assert f"{REPOSITORY}:{chosen}" in title(cli, REPOSITORY + tag)

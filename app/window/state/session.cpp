@@ -132,6 +132,12 @@ void Session::adopt(Loaded loaded) {
     for (std::string& note : drop_unsuited(choice_, shape(), loaded.workbench->shape()))
       loaded.notes.push_back(std::move(note));
   }
+  if (const auto before = workbench_ ? workbench_->opened().origin : std::nullopt;
+      before && study.origin && loaded.kind == Loaded::Kind::model &&
+      before->request.model == study.origin->request.model &&
+      before->weights != study.origin->weights)
+    loaded.notes.emplace_back(
+        "This model's weights have changed since the earlier results, which were not kept.");
   const bool was_gguf = workbench_ && !shape().gguf.empty();
   has_first_presets_ &= study.presets.empty() && document_.history().count() == 0;
   shows_sample_ = loaded.kind == Loaded::Kind::sample;

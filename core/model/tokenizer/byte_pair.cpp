@@ -67,6 +67,9 @@ BytePairModel::BytePairModel(std::vector<Token> tokens, Rules rules)
                                                    : nullptr;
     byte_ids_[byte] = token != nullptr ? token->id : kNone;
   }
+  // Unknown tokens would fuse across a cut.
+  can_cut_words_ =
+      !rules.is_byte_level && (rules.falls_back_last || std::ranges::count(byte_ids_, kNone) == 0);
 }
 
 bool BytePairModel::add_merge(std::string_view left, std::string_view right, int32_t rank) {
@@ -75,6 +78,9 @@ bool BytePairModel::add_merge(std::string_view left, std::string_view right, int
   const Token* both = find(std::string(left).append(right));
   if (first == nullptr || second == nullptr || both == nullptr) return false;
   merges_[pair_key(first->id, second->id)] = {static_cast<float>(rank), both->id};
+  // A byte's token does not spell the byte.
+  if (!rules_.falls_back_last && (left.starts_with("<0x") || right.starts_with("<0x")))
+    can_cut_words_ = false;
   return true;
 }
 
@@ -247,7 +253,7 @@ void BytePairModel::encode(std::string_view word, std::vector<int64_t>& ids) con
   // SentencePiece's word is a whole text. No merge can join two bytes that no token has side by
   // side, so cutting there changes nothing, and keeps the heap small.
   size_t begin = 0;
-  if (rules_.falls_back_last && !rules_.is_byte_level) {
+  if (can_cut_words_) {
     for (size_t at = 0; at < word.size(); at += character_at(word, at).size()) {
       if (at == 0 || adjacent_bytes_[byte_pair_before(word, at)]) continue;
       merge(word.substr(begin, at - begin), ids);

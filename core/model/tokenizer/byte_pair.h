@@ -86,6 +86,7 @@ class BytePairModel {
   std::array<int32_t, 256> byte_ids_{};  // `kNone` where the vocabulary lacks the byte
   std::bitset<65536> adjacent_bytes_;    // the pairs that some token has
   int32_t unknown_id_ = kNone;
+  bool can_cut_words_ = false;  // between bytes that are not `adjacent_bytes_`
 };
 
 }  // namespace kvlens

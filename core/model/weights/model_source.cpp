@@ -237,7 +237,8 @@ fs::path ModelSource::config_file() const {
 }
 
 Json ModelSource::config() const {
-  return is_gguf() ? gguf_config(gguf()) : read_checkpoint_config(config_file());
+  if (!config_) config_ = is_gguf() ? gguf_config(gguf()) : read_checkpoint_config(config_file());
+  return *config_;
 }
 
 Json ModelSource::config_to_run() const {
@@ -285,6 +286,7 @@ bool ModelSource::download_gguf() {
   if (!hub_ || !is_gguf() || !gguf_path_.empty()) return false;
   address_.path = gguf_path_ = hub_->download_gguf(gguf_on_hub_);
   gguf_.reset();
+  config_.reset();
   return true;
 }
 

@@ -86,6 +86,7 @@ class ModelSource {
   std::filesystem::path gguf_path_;     // if it is on disk
   std::string gguf_on_hub_;             // its file there, if it is not
   mutable std::shared_ptr<const GgufFile> gguf_;
+  mutable std::optional<Json> config_;
   Progress progress_;
 };
 
