@@ -80,6 +80,9 @@ TEST(Charts, OneByLayerSpansAllLayersAndSaysWhatEachIs) {
   EXPECT_THAT(chart.hover_text(4.8, 0), mentions("Layer 5: MLP only"));
   EXPECT_THAT(chart.hover_text(3.2, 0), mentions("Layer: 3\nA: ", "chooses 2048"));
   EXPECT_THAT(csv_text(chart, ""), mentions("\r\nMamba-2,2,"));
+  const Chart trailing{
+      .title = "", .series = {{"", {}, {}, {0, 40}}}, .ribbon = {{"", {}, {{0, 99}}}}};
+  EXPECT_NEAR(trailing.x_range().high, 51, 1);
   EXPECT_EQ((Series{"", {}, Series::Style::bars, {7, 18, 20}}.bar_width()), 0.85 * 2);
 }
 

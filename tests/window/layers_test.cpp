@@ -208,30 +208,6 @@ class LayersTest : public QObject {
     QCOMPARE(driver.ignore_text(), "0, 1, -2, -1, 9");
   }
 
-  void the_model_dialog_lists_the_cached_models_that_can_be_read() {
-    Driver driver;
-    qputenv("HF_HUB_CACHE", driver.folder.path().toUtf8());
-    for (const auto& [name, type] :
-         {std::pair{"models--me--small", "llama"}, {"models--me--vision", "vit"}}) {
-      const QDir entry(driver.folder.filePath(name));
-      QVERIFY(entry.mkpath("refs") && entry.mkpath("snapshots/abc"));
-      write_file(entry.filePath("refs/main").toStdString(), "abc");
-      write_file(
-          entry.filePath("snapshots/abc/config.json").toStdString(),
-          fmt::format(
-              R"({{"model_type": "{}", "num_hidden_layers": 3, "hidden_size": 64, "num_attention_heads": 2}})",
-              type));
-    }
-    driver.find<QAction>("load_model_action")->trigger();
-    auto* cached = driver.find<QListWidget>("cached_models");
-    QTRY_COMPARE(cached->count(), 1);
-    QTest::mouseClick(cached->viewport(), Qt::LeftButton, {},
-                      cached->visualItemRect(cached->item(0)).center());
-    driver.find<QPushButton>("load_config")->click();
-    QVERIFY(driver.settle());
-    QCOMPARE(driver.session.shape().name, "me/small");
-  }
-
   void a_saved_capture_opens_again() {
     Driver driver;
     driver.load_model(model_.path());

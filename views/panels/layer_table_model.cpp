@@ -10,6 +10,16 @@
 #include "views/wording.h"
 
 namespace kvlens {
+namespace {
+
+/// "128 + 8k" for a window and its compressed entries.
+QString held_text(const LayerShape& layer, int64_t tokens) {
+  const int ratio = layer.sparse ? layer.sparse->compress_ratio : 0;
+  return in_kibi(held_tokens(layer, tokens).size()) +
+         (ratio > 0 ? " + " + in_kibi(tokens / ratio) : "");
+}
+
+}  // namespace
 
 void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* analysis,
                               std::optional<Metric> metric) {
@@ -63,9 +73,7 @@ QString LayerTableModel::text_at(int row, int column) const {
   switch (column) {
     case kKey: return text(label_of(layer.codecs.key));
     case kValue: return text(label_of(layer.codecs.value));
-    case kError:
-      return metric_ ? text(number_text(errors_[row]))
-                     : in_kibi(held_tokens(layer.shape, tokens_).size());
+    case kError: return metric_ ? text(number_text(errors_[row])) : held_text(layer.shape, tokens_);
     default: return text(byte_size(footprint(layer, plan_.keep, tokens_).bytes));
   }
 }
@@ -136,7 +144,8 @@ QVariant LayerTableModel::headerData(int section, Qt::Orientation orientation, i
   return QStringList{
       "Checked layers are quantized", "The key codec", "The value codec",
       metric_ ? explanation_of(*metric_) + ". It is measured, and averaged over the heads."
-              : "A sliding or chunked layer caches at most its window",
+              : "A sliding or chunked layer caches at most its window. Compressed entries follow a "
+                "plus sign.",
       QString("The layer's encoded cache at the deployment's context of %1 tokens, with its "
               "scales. An engine may allocate more. For recurrent layers, it is their state.")
           .arg(tokens_)}[section];

@@ -100,6 +100,7 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
     if (std::isfinite(smallest))
       chart.y.floor = smallest / 2;  // a floor far below lies on the edge
   }
+  chart.custom_legend = chart.legend();  // which is long enough without the kinds of layer
   return with_layer_kinds(std::move(chart), LayerStack(tuning.space->shape()));
 }
 

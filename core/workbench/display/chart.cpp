@@ -84,12 +84,15 @@ std::string Chart::hover_text(double at_x, double at_y) const {
 }
 
 AxisRange Chart::x_range() const {
-  AxisRange all = range_of(x, series, {&Series::x}, false);
+  const AxisRange data = range_of(x, series, {&Series::x}, false);
+  // A ribbon may widen the axis, but not so far that the data are squeezed into a corner.
+  const double most = std::max(data.size() / 4, 4.0);
+  AxisRange all = data;
   for (const ShadedRanges& kind : ribbon) {
     for (const AxisRange range : kind.ranges)
       all = {std::min(all.low, range.low), std::max(all.high, range.high)};
   }
-  return all;
+  return {std::max(all.low, data.low - most), std::min(all.high, data.high + most)};
 }
 
 AxisRange Chart::y_range() const { return range_of(y, series, {&Series::y, &Series::high}, true); }

@@ -5,6 +5,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/preview.h"
+#include "core/model/weights/model_names.h"
 #include "core/plan/preset/yaml_patch.h"
 #include "core/workbench/charts/comparison_charts.h"
 #include "core/workbench/charts/estimate_charts.h"
@@ -66,9 +67,9 @@ class Report {
 
   std::string page() const {
     return std::string(kPageStart) + html_element("title", shape_.name + " – KV Lens") +
-           html_element("h1", "KV-cache quantization of " + model_title(shape_)) + introduction() +
-           summary() + layer_kinds() + serving() + errors() + qualities() + needles() + tuning() +
-           latency() + choice() + "</html>\n";
+           html_element("h1", "KV-cache quantization of " + provenance_name(shape_)) +
+           introduction() + summary() + layer_kinds() + serving() + errors() + qualities() +
+           needles() + tuning() + latency() + choice() + "</html>\n";
   }
 
  private:

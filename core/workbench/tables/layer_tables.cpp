@@ -39,16 +39,6 @@ std::string kind_text(const StackLayer& row, const Plan& plan) {
 
 }  // namespace
 
-std::string model_title(const ModelShape& shape) {
-  if (shape.gguf.empty()) return shape.name;
-  const std::string name = lower_case(shape.name);
-  std::vector<std::string> unsaid;
-  for (const std::string& word : {std::string("GGUF"), shape.gguf}) {
-    if (name.find(lower_case(word)) == std::string::npos) unsaid.push_back(word);
-  }
-  return unsaid.empty() ? shape.name : fmt::format("{} ({})", shape.name, joined(unsaid));
-}
-
 std::string layer_count_sentence(const ModelShape& shape) {
   const int cached = shape.layer_count - shape.uncached_layers;
   std::string words = shape.uncached_layers == 0

@@ -7,9 +7,7 @@
 
 namespace kvlens {
 
-/// Its name and, for a GGUF, its quantization: "Qwen3.5-27B (GGUF, Q4_K_M)".
-std::string model_title(const ModelShape& shape);
-/// "The model has 64 layers, and 16 have a KV cache."
+/// "Of 64 layers, 16 have a KV cache."
 std::string layer_count_sentence(const ModelShape& shape);
 
 /// A row for each kind of layer: which they are, and what each holds.

@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/allocation.h"
 #include "core/deploy/engines/rounding.h"
+#include "core/model/weights/model_names.h"
 #include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/quality_tables.h"
 
@@ -26,7 +27,7 @@ Table study_table(const Study& study, Labels labels) {
   const Deployment deployment = study.deployed();
   const std::vector<Allocation> sizes = allocations_of(analyses, deployment);
   Table table = error_table(analyses, sizes, labels, deployment);
-  table.title = title_for("Size and error", study.capture->shape.name);
+  table.title = title_for("Size and error", provenance_name(study.capture->shape));
   table.add({"Mean KL", "KL divergence from the unquantized model's next-token distribution"},
             analyses, [&](const Analysis& one) {
               const SharedQuality quality = study.results.quality_of(one.plan);
