@@ -6,13 +6,13 @@
 #include "core/deploy/import/audit.h"
 #include "core/measure/calibration/calibrate.h"
 #include "core/model/capture/capture_file.h"
+#include "core/model/weights/model_names.h"
 #include "core/plan/preset/preset_edits.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/plan_tables.h"
 #include "core/workbench/tables/timing_tables.h"
-#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 namespace {
@@ -78,7 +78,8 @@ void analyze(const Options& options) {
     const Analysis& analysis =
         analyses.emplace_back(*workbench->run(ErrorRequest{{}, plan}, console_progress()));
     print_warnings(plan.name, analysis.warnings());
-    tables.push_back(layer_error_table(analysis, provenance_name(shape), deployment, labels[tables.size()]));
+    tables.push_back(
+        layer_error_table(analysis, provenance_name(shape), deployment, labels[tables.size()]));
   }
   options.json ? print_json(analyses_json(analyses, *workbench, deployment)) : print_tables(tables);
 }
@@ -127,7 +128,8 @@ void resolve(const Options& options) {
                                          : plan.warnings);
   plan.check_fits();
   if (!options.json)
-    return print_table(plan_table(plan, provenance_name(shape), deployment, as_edited(preset, shape).name));
+    return print_table(
+        plan_table(plan, provenance_name(shape), deployment, as_edited(preset, shape).name));
   print_json(plan_json(plan, shape, deployment,
                        imported.source ? audit(options.overrides.apply(imported, shape), shape)
                                        : std::vector<Diagnostic>()));

@@ -4,10 +4,10 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/rounding.h"
 #include "core/measure/quality/kl_limit.h"
+#include "core/model/weights/model_names.h"
 #include "core/workbench/deploying.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/quality_tables.h"
-#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include "app/cli/console.h"
 #include "app/cli/json_results.h"
 #include "core/model/tokenizer/tokenizer.h"
-#include "core/workbench/tables/quality_tables.h"
 #include "core/model/weights/model_names.h"
+#include "core/workbench/tables/quality_tables.h"
 
 namespace kvlens::cli {
 namespace {
@@ -74,7 +74,8 @@ void needle(const Options& options) {
   print_warnings(result.warnings());
   for (const NeedleScore& score : result.scores) print_warnings(score.plan.name, score.warnings);
   options.json ? print_json(needle_json(*workbench, result))
-               : print_tables(needle_tables(result, provenance_name(shape), labels_of(request.presets, shape)));
+               : print_tables(needle_tables(result, provenance_name(shape),
+                                            labels_of(request.presets, shape)));
 }
 
 }  // namespace kvlens::cli

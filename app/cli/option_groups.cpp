@@ -30,12 +30,15 @@ CLI::Option* add_presets(CLI::App& command, Options& options, bool several) {
 }
 
 void add_model(CLI::App& command, Options& options) {
-  command.add_option("MODEL", options.input, "A folder, a GGUF, a Hub or Ollama name, a config.json or a capture")
+  command
+      .add_option("MODEL", options.input,
+                  "A folder, a GGUF, a Hub or Ollama name, a config.json or a capture")
       ->required();
 }
 
 void add_model_and_text(CLI::App& command, Options& options, const char* tokens_help) {
-  command.add_option("MODEL", options.input, "A folder, a GGUF, or a Hub or Ollama name")->required();
+  command.add_option("MODEL", options.input, "A folder, a GGUF, or a Hub or Ollama name")
+      ->required();
   CLI::Option* text = command.add_option(
       "--text", options.text_file, "A UTF-8 text file (default: a built-in, model-written text)");
   command

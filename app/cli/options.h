@@ -13,7 +13,7 @@ namespace kvlens::cli {
 struct Options {
   bool json = false;
   DeviceChoice device = DeviceChoice::automatic;
-  std::string input;  ///< MODEL or CAPTURE
+  std::string input;         ///< MODEL or CAPTURE
   std::string model_config;  ///< see `follow_config`
   std::string output;
   std::vector<std::string> preset_names;

@@ -66,8 +66,9 @@ class Parser {
                     "Also --json and --device auto|cpu|cuda. Example:\n  kvlens-cli {} {}", name,
                     example))
                 ->callback([this, action] {
- options_.follow_config();
- action(options_); });
+                  options_.follow_config();
+                  action(options_);
+                });
   }
 
   void declare_capture() {
@@ -102,7 +103,9 @@ class Parser {
                 "them in a preset file",
                 cli::calibrate,
                 "openai-community/gpt2 --preset fp8_head --text a.txt --text b.txt -o plan.yaml");
-    calibrate.add_option("MODEL", options_.input, "A folder, a GGUF, a Hub or Ollama name, or a capture")->required();
+    calibrate
+        .add_option("MODEL", options_.input, "A folder, a GGUF, a Hub or Ollama name, or a capture")
+        ->required();
     add_presets(calibrate, options_, false)->required();
     CLI::Option* files = calibrate
                              .add_option("--text,--capture", options_.calibration_files,

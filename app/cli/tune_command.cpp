@@ -1,10 +1,10 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
 #include "app/cli/tuning.h"
+#include "core/model/weights/model_names.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/tables/tuning_tables.h"
-#include "core/model/weights/model_names.h"
 
 namespace kvlens::cli {
 

@@ -55,7 +55,9 @@ TuneRequest SearchOptions::request(const ModelShape& shape, const Deployment& de
   print_warnings(add_pins(scope, pins, shape));
   Goal goal = goal_for(scope, options_.budget().value(), options_.trials, deployment, shape);
   if (!shape.gguf.empty() && goal.scope.engine == nullptr && !options_.choice.engine)
-    print_status("This search is not limited to what llama.cpp can serve. For that, add --target llama.cpp.");
+    print_status(
+        "This search is not limited to what llama.cpp can serve. For that, add --target "
+        "llama.cpp.");
   return {{}, std::move(goal), {.dtype = options_.dtype}};
 }
 

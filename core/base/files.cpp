@@ -35,7 +35,8 @@ std::string read_text(const fs::path& path) {
     text.append(block, 0, count);
     // No text has the zeros of the version that follows.
     if (text.starts_with("GGUF") && text.find('\0') < 8)
-      throw InputError("{}: this is a GGUF model, not a text file; give it as the model", path.string());
+      throw InputError("{}: this is a GGUF model, not a text file; give it as the model",
+                       path.string());
     if (text.size() > kMaxTextBytes) {
       throw InputError("{}: this text file is larger than the limit of {} MiB", path.string(),
                        kMaxTextBytes >> 20);

@@ -124,7 +124,8 @@ void Output::check() const {
   if (is_stream()) return;
   if (!fs::is_directory(target.parent_path(), error))
     throw InputError("{}: the folder {} does not exist", name, target.parent_path().string());
-  if (is_model_file(fs::absolute(path_)) || is_model_file(target) || is_gguf_file(path_) || is_gguf_file(target) || is_in_model_store(target))
+  if (is_model_file(fs::absolute(path_)) || is_model_file(target) || is_gguf_file(path_) ||
+      is_gguf_file(target) || is_in_model_store(target))
     throw InputError("{}: a model's own files are never written; choose another name", name);
   if (fs::exists(target)) check_replaceable();
 }

@@ -1,8 +1,8 @@
 #include "core/workbench/deploying.h"
 
 #include "core/deploy/engines/compatibility.h"
-#include "core/deploy/engines/served.h"
 #include "core/deploy/engines/registry.h"
+#include "core/deploy/engines/served.h"
 
 namespace kvlens {
 namespace {
@@ -21,7 +21,9 @@ const Engine* engine_of_search(const Scope& scope, const Deployment& deployment,
 
 }  // namespace
 
-const Engine& usual_engine(const ModelShape& shape) { return shape.gguf.empty() ? kVllm : kLlamaCpp; }
+const Engine& usual_engine(const ModelShape& shape) {
+  return shape.gguf.empty() ? kVllm : kLlamaCpp;
+}
 
 ExportOptions export_options(ExportOptions options, const Engine& engine,
                              const DeploymentChoice& choice, const Deployment& deployment,

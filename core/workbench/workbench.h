@@ -5,10 +5,10 @@
 #include <mutex>
 
 #include "core/base/files.h"
+#include "core/model/weights/model_source.h"
 #include "core/workbench/compute.h"
 #include "core/workbench/requests.h"
 #include "core/workbench/result_store.h"
-#include "core/model/weights/model_source.h"
 
 namespace kvlens {
 

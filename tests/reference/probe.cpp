@@ -16,11 +16,11 @@
 #include "core/measure/errors/analyzer.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/tokenizer/tokenizer.h"
+#include "core/model/weights/local_models.h"
+#include "core/model/weights/model_source.h"
 #include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "tests/support/files.h"
-#include "core/model/weights/local_models.h"
-#include "core/model/weights/model_source.h"
 
 namespace kvlens {
 namespace {
@@ -32,7 +32,8 @@ void tokenize(const std::vector<std::string>& arguments) {
     return std::chrono::duration<double>(now - std::exchange(last, now)).count();
   };
   const std::string& source = arguments.at(2);
-  const Tokenizer tokenizer = source.ends_with(".json") ? Tokenizer(Json::read(source)) : ModelSource(source, {}).tokenizer();
+  const Tokenizer tokenizer = source.ends_with(".json") ? Tokenizer(Json::read(source))
+                                                        : ModelSource(source, {}).tokenizer();
   const double loading = lap();
   for (const Json& text : Json::read(arguments.at(3)).items()) {
     fmt::print("[{}]\n", fmt::join(tokenizer.encode(text.text()), ","));
@@ -42,7 +43,8 @@ void tokenize(const std::vector<std::string>& arguments) {
 
 void chat(const std::vector<std::string>& arguments) {
   const auto [sources, special_tokens] = ModelSource(arguments.at(2), {}).chat_template();
-  fmt::print("{}\n", nlohmann::json{{"sources", sources}, {"special_tokens", special_tokens}}.dump());
+  fmt::print("{}\n",
+             nlohmann::json{{"sources", sources}, {"special_tokens", special_tokens}}.dump());
 }
 
 void models(const std::vector<std::string>& /*arguments*/) {

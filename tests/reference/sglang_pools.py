@@ -75,7 +75,9 @@ def pools(case):
         )
         size, requests = take_states(runner, case["bytes"])
         configurator = create_memory_pool_configurator(runner)
-        return configurator.calculate_pool_sizes(size, flags["page_size"]).max_total_num_tokens, requests
+        return configurator.calculate_pool_sizes(
+            size, flags["page_size"]
+        ).max_total_num_tokens, requests
 
 
 print(json.dumps([pools(case) for case in json.load(sys.stdin)]))

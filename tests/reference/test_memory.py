@@ -103,7 +103,9 @@ def save_config(folder, family, sizes):
         return [{"index": i, "ratio": ratio, "window": 128} for i, ratio in ratios], 0
     if family in LATENT:
         layers = [{"index": i, "latent": config.kv_lora_rank + 64} for i in range(count)]
-        for layer, kind in zip(layers, getattr(config, "indexer_types", ["full"] * count), strict=True):
+        for layer, kind in zip(
+            layers, getattr(config, "indexer_types", ["full"] * count), strict=True
+        ):
             layer |= {"indexer": kind == "full"} if family in SPARSE else {}
         return layers, 0
     default = "sliding_attention" if family == "mistral" else "full_attention"
@@ -151,7 +153,9 @@ def assert_all_near(pairs):
 
 def vllm_case(seed, gpu, folder):
     rng = random.Random(f"{gpu} {seed}")
-    family = rng.choice([one for one in [*ARCHITECTURES, *MIXED] if gpu != "a100" or one not in SPARSE])
+    family = rng.choice(
+        [one for one in [*ARCHITECTURES, *MIXED] if gpu != "a100" or one not in SPARSE]
+    )
     sizes = random_config(rng, family)
     layers, recurrent = save_config(folder, family, sizes)
     dtypes = ["auto", *(4 if family == "gemma4_text" else 1) * ["fp8"]]
@@ -287,7 +291,13 @@ def sglang_case(cli, seed, folder):
         resolved |= {"dsa_prefill_backend": "flashmla_kv", "dsa_decode_backend": "flashmla_kv"}
     script = launch_script(folder, "python3 -m sglang.launch_server --model-path MODEL", flags)
     size = sum(estimated_bytes(cli, folder, script, ranks=flags["tp_size"]))
-    return {"model": str(folder), "family": family, "flags": flags, "resolved": resolved, "bytes": size}
+    return {
+        "model": str(folder),
+        "family": family,
+        "flags": flags,
+        "resolved": resolved,
+        "bytes": size,
+    }
 
 
 @needs("sglang")
@@ -381,4 +391,6 @@ def test_llama_servers_logged_sizes(cli, tmp_path, family, key, value, flags):
     script = launch_script(tmp_path, "llama-server", flags | types)
     logged = logged_mib(script, tmp_path / "s.sock")
     assert len(logged) == (2 if architecture == "gemma3" else 1)
-    assert estimated_bytes(cli, tmp_path, script)[0] / 2**20 == pytest.approx(sum(logged), abs=0.011)
+    assert estimated_bytes(cli, tmp_path, script)[0] / 2**20 == pytest.approx(
+        sum(logged), abs=0.011
+    )

@@ -36,7 +36,8 @@ LAYOUTS = {name: CONFIGS[name] for name in ["gpt2", "qwen2-windows", *FAMILIES]}
     ),
     "chunks": (
         "llama4_text",
-        SHAPE | {"attention_chunk_size": 50, "no_rope_layers": [1, 0, 1], "intermediate_size_mlp": 8},
+        SHAPE
+        | {"attention_chunk_size": 50, "no_rope_layers": [1, 0, 1], "intermediate_size_mlp": 8},
     ),
     "mamba": (
         "nemotron_h",
@@ -104,7 +105,9 @@ def test_cache_bytes(cli, tmp_path, name):
     report = estimate(cli, tmp_path, "--context", 255, "--batch", 2)
     found = report["results"][0]
     assert found["cache_bytes"] == 2 * cached
-    assert found["state_bytes"] == 2 * convolutions + (4 if family in FLOAT32_STATES else 2) * states
+    assert (
+        found["state_bytes"] == 2 * convolutions + (4 if family in FLOAT32_STATES else 2) * states
+    )
     assert not report["assumed"]
 
 

@@ -167,7 +167,9 @@ def recurrent_layers(config, count):
         block_size=config.cache_config.mamba_block_size,
         page_size_padded=config.cache_config.mamba_page_size_padded,
     )
-    layer = MambaManager.layer_config(spec, enable_prefix_caching=config.cache_config.enable_prefix_caching)
+    layer = MambaManager.layer_config(
+        spec, enable_prefix_caching=config.cache_config.enable_prefix_caching
+    )
     return {f"recurrent.{index}": layer for index in range(count)}
 
 

@@ -49,7 +49,7 @@ struct PreparedRun {
   int64_t tokens = 0;  ///< how many of it to use
   std::vector<int64_t> query_positions;
   std::vector<std::string> notes;  ///< where the run differs from what was asked
-  std::string exact_model{};  ///< see `ModelAddress::exact`
+  std::string exact_model{};       ///< see `ModelAddress::exact`
 };
 
 /// Finds every error that can be found before the weights are read, the cheapest first. A capture

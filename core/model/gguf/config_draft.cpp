@@ -33,8 +33,9 @@ std::vector<int64_t> ConfigDraft::by_layer(const std::string& key,
   for (int layer = 0; layer < layer_count_; ++layer) {
     const Json own = given.is_list() ? given[layer] : given;
     const bool is_flag = own.is_false() || own.dump() == "true";
-    numbers.push_back(is_flag ? int64_t{own.flag(false)}
-                              : own.integer(0, kMaxWidth, given.is_list() ? std::nullopt : fallback));
+    numbers.push_back(is_flag
+                          ? int64_t{own.flag(false)}
+                          : own.integer(0, kMaxWidth, given.is_list() ? std::nullopt : fallback));
   }
   return numbers;
 }

@@ -44,7 +44,8 @@ constexpr const char* kHanRanges =
 /// GPT-4's split, and its variants.
 std::string gpt4_words(std::string_view digits, std::string_view letter = R"(\p{L})",
                        std::string_view signs = kSigns) {
-  return fmt::format("{}|{}{}+|{}|{}|{}", kContraction, kBeforeWord, letter, digits, signs, kSpaces);
+  return fmt::format("{}|{}{}+|{}|{}|{}", kContraction, kBeforeWord, letter, digits, signs,
+                     kSpaces);
 }
 
 /// GPT-4o's, which cuts a word before a capital. Only ASCII's letters have a case in llama.cpp.
@@ -52,7 +53,8 @@ std::string gpt4_words(std::string_view digits, std::string_view letter = R"(\p{
 std::string cased_words(std::string_view non_letters, std::string_view ending,
                         std::string_view digits) {
   return fmt::format(R"({0}[^{1}a-z]*[^{1}A-Z]+{2}|{0}[^{1}a-z]+[^{1}A-Z]*{2}|{3}|{4}|{5})",
-                     kBeforeWord, non_letters, ending, digits, R"( ?[^\s\p{L}\p{N}]+[\r\n/]*)", kSpaces);
+                     kBeforeWord, non_letters, ending, digits, R"( ?[^\s\p{L}\p{N}]+[\r\n/]*)",
+                     kSpaces);
 }
 
 std::vector<PreTokenizer> all_pre_tokenizers() {
@@ -69,9 +71,13 @@ std::vector<PreTokenizer> all_pre_tokenizers() {
       {{"gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "a.x-4.0", "mellum", "exaone4",
         "trillion", "granite-docling"},
        {gpt2}},
-      {{"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"},
+      {{"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b",
+        "mellum2"},
        {kOneDigit, gpt2}},
-      {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "lfm2"}, {gpt4}, true, true},
+      {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "lfm2"},
+       {gpt4},
+       true,
+       true},
       {{"dbrx", "smaug-bpe", "chatglm-bpe"}, {gpt4}},
       {{"glm4", "glm5"}, {gpt4}, true},
       {{"minicpm5"}, {kThreeDigits, gpt4_words(R"(\p{N}+)")}, true},
@@ -80,13 +86,18 @@ std::vector<PreTokenizer> all_pre_tokenizers() {
        {gpt4_words(kOneDigit)}},
       {{"qwen35"}, {gpt4_words(kOneDigit, R"([\p{L}\p{M}])", R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)")}},
       {{"seed-coder"}, {gpt4_words(kOneDigit, R"(\p{L})", R"( ?[^\s\p{L}\p{N}]+)")}},
-      {{"gpt-4o", "llama4", "kanana2", "minimax-m2"}, {cased_words(R"(\P{L})", ending, kThreeDigits)}},
-      {{"tekken", "pixtral"}, {cased_words(R"(\p{C}\p{N}\p{P}\p{S}\p{Z})", "", kOneDigit)}, true, true},
+      {{"gpt-4o", "llama4", "kanana2", "minimax-m2"},
+       {cased_words(R"(\P{L})", ending, kThreeDigits)}},
+      {{"tekken", "pixtral"},
+       {cased_words(R"(\p{C}\p{N}\p{P}\p{S}\p{Z})", "", kOneDigit)},
+       true,
+       true},
       {{"kimi-k2"},
        {fmt::format(R"([{0}]+|{1}[^\P{{L}}{0}]+{2}|{3}|{4}|{5})", kHanRanges, kBeforeWord, ending,
                     kThreeDigits, kSigns, kSpaces)}},
       {{"deepseek-llm"},
-       {kLineEnd, fmt::format(R"(\s?[{}]+)", kDeepSeekLetters), deepseek_signs, R"(\s+\z)", wide, R"(\p{N}+)"}},
+       {kLineEnd, fmt::format(R"(\s?[{}]+)", kDeepSeekLetters), deepseek_signs, R"(\s+\z)", wide,
+        R"(\p{N}+)"}},
       {{"deepseek-coder"}, {kLineEnd, R"(\s?\p{L}+)", R"(\s?\p{P}+)", wide, kOneDigit}},
       {{"deepseek-v3", "hunyuan-dense", "joyai-llm"},
        {kThreeDigits, R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)",

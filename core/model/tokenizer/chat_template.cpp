@@ -22,7 +22,8 @@ std::map<std::string, std::string> sources_in(const Json& setting) {
   if (!setting.is_set()) return {};
   if (setting.is_text()) return {{ChatTemplate::kDefault, setting.text()}};
   std::map<std::string, std::string> sources;
-  for (const Json& named : setting.items()) sources[named["name"].text()] = named["template"].text();
+  for (const Json& named : setting.items())
+    sources[named["name"].text()] = named["template"].text();
   return sources;
 }
 

@@ -14,11 +14,11 @@ constexpr int64_t kMostRanks = 1 << 24;  // each is exact as a float
 
 /// GPT-4o's words, but a run of Han characters stands alone.
 Regex kimi_words() {
-  return word_pattern(fmt::format(
-      R"(\p{{Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4})", R"([^\r\n\p{L}\p{N}]?)",
-      R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])",
-      "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
-      R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"));
+  return word_pattern(
+      fmt::format(R"(\p{{Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4})", R"([^\r\n\p{L}\p{N}]?)",
+                  R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])",
+                  R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+                  R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"));
 }
 
 std::optional<std::string> from_base64(std::string_view text) {
@@ -53,7 +53,8 @@ std::vector<BytePairModel::Token> ranked_tokens(const std::filesystem::path& fil
     const int64_t rank = parse_integer(trimmed(line.substr(space))).value_or(-1);
     if (!bytes || rank < 0 || rank >= kMostRanks || std::ssize(tokens) >= kMostRanks)
       throw InputError("{}:{}: expected a token in base64 and its rank", file.string(), number);
-    tokens.push_back({spelled_bytes(*bytes), static_cast<int32_t>(rank), -static_cast<float>(rank)});
+    tokens.push_back(
+        {spelled_bytes(*bytes), static_cast<int32_t>(rank), -static_cast<float>(rank)});
   }
   return tokens;
 }
@@ -65,7 +66,8 @@ Tokenizer read_tiktoken(const std::filesystem::path& ranks, const Json& config) 
   if (code.find("tokenization_kimi") == std::string::npos &&
       code.find("tokenization_moonshot") == std::string::npos) {
     throw InputError(
-        "{}: KV Lens reads only Kimi's tiktoken files, but this model's tokenizer is {}; give token "
+        "{}: KV Lens reads only Kimi's tiktoken files, but this model's tokenizer is {}; give "
+        "token "
         "ids instead of text",
         ranks.string(), config["tokenizer_class"].text("not named"));
   }
@@ -78,10 +80,11 @@ Tokenizer read_tiktoken(const std::filesystem::path& ranks, const Json& config) 
     steps.added_contents[id] = content;
   }
   steps.model = std::make_shared<BytePairModel>(
-      std::move(tokens), BytePairModel::Rules{.is_byte_level = true,
-                                              .merges_by_score = true,
-                                              .falls_back_last = true,
-                                              .whole_words = BytePairModel::Rules::WholeWords::always});
+      std::move(tokens),
+      BytePairModel::Rules{.is_byte_level = true,
+                           .merges_by_score = true,
+                           .falls_back_last = true,
+                           .whole_words = BytePairModel::Rules::WholeWords::always});
   return Tokenizer(std::move(steps));
 }
 

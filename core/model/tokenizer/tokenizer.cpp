@@ -12,7 +12,8 @@ Regex word_pattern(std::string_view pattern) {
   for (const std::string_view found : intersection.find_all(pattern)) {
     const size_t sign = found.rfind("&&[^");
     const std::string_view excluded = found.substr(sign + 4, found.size() - sign - 6);
-    plain = replace_all(plain, found, fmt::format("(?:(?![{}]){}])", excluded, found.substr(0, sign)));
+    plain =
+        replace_all(plain, found, fmt::format("(?:(?![{}]){}])", excluded, found.substr(0, sign)));
   }
   // Its \s takes U+180E, and its \p{Han} takes the punctuation that Han shares with other scripts.
   plain = replace_all(plain, R"(\p{Han})", R"(\p{sc:Han})");

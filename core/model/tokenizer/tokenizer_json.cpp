@@ -78,7 +78,8 @@ std::pair<std::string, std::string> merge_parts(const Json& merge) {
 std::shared_ptr<const BytePairModel> read_byte_pairs(const Json& model, bool is_byte_level) {
   using enum BytePairModel::Rules::WholeWords;
   std::vector<BytePairModel::Token> tokens;
-  for (auto& [text, id] : model["vocab"].members()) tokens.push_back({std::move(text), token_id(id)});
+  for (auto& [text, id] : model["vocab"].members())
+    tokens.push_back({std::move(text), token_id(id)});
   const auto result = std::make_shared<BytePairModel>(
       std::move(tokens),
       BytePairModel::Rules{.is_byte_level = is_byte_level,
@@ -89,9 +90,11 @@ std::shared_ptr<const BytePairModel> read_byte_pairs(const Json& model, bool is_
   for (size_t rank = 0; rank < merges.size(); ++rank) {
     const auto [left, right] = merge_parts(merges[rank]);
     if (!result->add_merge(left, right, static_cast<int32_t>(rank)))
-      merges[rank].fail(fmt::format("'{0}', '{1}' or '{0}{1}' is not in the vocabulary", left, right));
+      merges[rank].fail(
+          fmt::format("'{0}', '{1}' or '{0}{1}' is not in the vocabulary", left, right));
   }
-  if (const Json unknown = model["unk_token"]; unknown.is_set() && !result->set_unknown(unknown.text()))
+  if (const Json unknown = model["unk_token"];
+      unknown.is_set() && !result->set_unknown(unknown.text()))
     unknown.fail(fmt::format("'{}' is not in the vocabulary", unknown.text()));
   return result;
 }
@@ -103,7 +106,8 @@ Splitter read_split(const Json& step) {
     return {literal_pattern(literal_in(pattern)), Splitter::Match::ends_a_piece};
   const bool removes_the_rest = behavior == "Removed" && step["invert"].flag(false);
   if (behavior != "Isolated" && !removes_the_rest) refuse(step["behavior"]);
-  const auto match = removes_the_rest ? Splitter::Match::is_all_that_is_kept : Splitter::Match::stands_alone;
+  const auto match =
+      removes_the_rest ? Splitter::Match::is_all_that_is_kept : Splitter::Match::stands_alone;
   if (!pattern.has("Regex")) return {literal_pattern(literal_in(pattern)), match};
   const std::string text = pattern["Regex"].text();
   try {
@@ -131,12 +135,13 @@ void read_normalizer(const Json& normalizer, TokenizerSteps& steps) {
   } else if (type == "NFC") {
     steps.normalizers.emplace_back(composed);
   } else if (type == "Prepend") {
-    steps.normalizers.emplace_back([start = insertion(normalizer["prepend"])](std::string_view text) {
-      return start + std::string(text);
-    });
+    steps.normalizers.emplace_back(
+        [start = insertion(normalizer["prepend"])](std::string_view text) {
+          return start + std::string(text);
+        });
   } else if (type == "Replace") {
     steps.normalizers.emplace_back([from = literal_in(normalizer["pattern"]),
-                               to = insertion(normalizer["content"])](std::string_view text) {
+                                    to = insertion(normalizer["content"])](std::string_view text) {
       return replace_all(text, from, to);
     });
   } else {
@@ -151,7 +156,8 @@ void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerSteps& steps, bool& 
   // A later step would see the respelled bytes rather than the text.
   if (is_byte_level) refuse(pre_tokenizer["type"]);
   if (type == "Sequence") {
-    for (const Json& step : pre_tokenizer["pretokenizers"].items()) read_pre_tokenizer(step, steps, is_byte_level);
+    for (const Json& step : pre_tokenizer["pretokenizers"].items())
+      read_pre_tokenizer(step, steps, is_byte_level);
   } else if (type == "Digits") {
     const bool singly = pre_tokenizer["individual_digits"].flag(false);
     steps.splitters.push_back({Regex(singly ? R"(\p{N})" : R"(\p{N}+)")});
@@ -167,7 +173,8 @@ void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerSteps& steps, bool& 
     is_byte_level = true;
     steps.splitters.push_back(
         {.pattern = {}, .adds_leading_space = pre_tokenizer["add_prefix_space"].flag(true)});
-    if (pre_tokenizer["use_regex"].flag(true)) steps.splitters.back().pattern = word_pattern(kGpt2Words);
+    if (pre_tokenizer["use_regex"].flag(true))
+      steps.splitters.back().pattern = word_pattern(kGpt2Words);
   } else {
     refuse(pre_tokenizer["type"]);
   }
@@ -190,8 +197,8 @@ void read_post_processor(const Json& processor, TokenizerSteps& steps) {
       const Json token = processor["special_tokens"][piece["SpecialToken"]["id"].text()];
       for (const Json& id : token["ids"].items()) {
         part->push_back(token_id(id));
-        check_count(processor, before.size() + steps.prefix.size() + steps.suffix.size(), kMostTemplateTokens,
-                    "special tokens");
+        check_count(processor, before.size() + steps.prefix.size() + steps.suffix.size(),
+                    kMostTemplateTokens, "special tokens");
       }
     }
     steps.prefix.insert(steps.prefix.begin(), before.begin(), before.end());
@@ -204,9 +211,11 @@ void read_added_tokens(const Json& tokens, TokenizerSteps& steps) {
   if (!tokens.is_set()) return;
   check_count(tokens, tokens.size(), kMostAddedTokens, "tokens");
   for (const Json& entry : tokens.items()) {
-    if (entry["single_word"].flag(false)) entry["single_word"].fail("this setting is not supported");
+    if (entry["single_word"].flag(false))
+      entry["single_word"].fail("this setting is not supported");
     const std::string content = entry["content"].text();
-    const AddedTokens::Token token{token_id(entry["id"]), entry["lstrip"].flag(false), entry["rstrip"].flag(false)};
+    const AddedTokens::Token token{token_id(entry["id"]), entry["lstrip"].flag(false),
+                                   entry["rstrip"].flag(false)};
     if (entry["normalized"].flag(false)) {
       steps.normalized_tokens.add(steps.normalized(content), token);
     } else {

@@ -76,7 +76,8 @@ std::vector<std::string> split_names(const std::string& file) {
 }
 
 bool are_all_in(const fs::path& folder, const std::vector<std::string>& files) {
-  return std::ranges::all_of(files, [&](const std::string& file) { return fs::exists(folder / file); });
+  return std::ranges::all_of(files,
+                             [&](const std::string& file) { return fs::exists(folder / file); });
 }
 
 }  // namespace
@@ -100,7 +101,9 @@ fs::path hub_cache() {
 
 std::string repository_in(const fs::path& entry) {
   const std::string folder = entry.filename();
-  return folder.starts_with(kEntryPrefix) ? replace_all(folder.substr(kEntryPrefix.size()), "--", "/") : "";
+  return folder.starts_with(kEntryPrefix)
+             ? replace_all(folder.substr(kEntryPrefix.size()), "--", "/")
+             : "";
 }
 
 fs::path main_snapshot(const fs::path& entry) {
@@ -127,8 +130,9 @@ void HubRepository::run(const std::vector<std::string>& command, const std::stri
         name_, error.what());
   }
   if (result.succeeded) return;
-  throw InputError("{}: this is not a local folder, and {} could not be downloaded from the Hub: {}",
-                   name_, what, reason_in(without_secrets(result.output)));
+  throw InputError(
+      "{}: this is not a local folder, and {} could not be downloaded from the Hub: {}", name_,
+      what, reason_in(without_secrets(result.output)));
 }
 
 void HubRepository::fetch(const std::vector<std::string>& patterns, bool at_cached_revision,
@@ -140,7 +144,8 @@ void HubRepository::fetch(const std::vector<std::string>& patterns, bool at_cach
   const fs::path blobs = entry() / "blobs";
   const int64_t before = bytes_in(blobs);
   run(command, patterns.front(), [&] {
-    progress.step(fmt::format("Downloading {} ({})", name_, byte_size(std::max<int64_t>(bytes_in(blobs) - before, 0))));
+    progress.step(fmt::format("Downloading {} ({})", name_,
+                              byte_size(std::max<int64_t>(bytes_in(blobs) - before, 0))));
   });
 }
 
@@ -156,12 +161,14 @@ void HubRepository::download(const std::vector<std::string>& files,
 /// Whether it is cached, or the client has noted that this revision lacks it.
 bool HubRepository::is_settled(const std::string& pattern) const {
   const fs::path folder = snapshot();
-  if (fs::exists(folder / pattern) || fs::exists(entry() / ".no_exist" / folder.filename() / pattern))
+  if (fs::exists(folder / pattern) ||
+      fs::exists(entry() / ".no_exist" / folder.filename() / pattern))
     return true;
   const fs::path tree = entry() / "trees" / folder.filename().concat(".json");
   return fs::exists(tree) &&
          std::ranges::none_of(Json::read(tree)["files"].members(), [&](const auto& file) {
-           return fnmatch(pattern.c_str(), file.first.c_str(), 0) == 0 && !fs::exists(folder / file.first);
+           return fnmatch(pattern.c_str(), file.first.c_str(), 0) == 0 &&
+                  !fs::exists(folder / file.first);
          });
 }
 
@@ -177,13 +184,18 @@ void HubRepository::download_if_reachable(const std::vector<std::string>& patter
 } catch (const InputError&) {  // what is cached has to do
 }
 
-void HubRepository::run_script(const std::vector<std::string>& files, const std::string& what) const {
+void HubRepository::run_script(const std::vector<std::string>& files,
+                               const std::string& what) const {
   // The script is resources/hub_gguf.py. It must import no module from the current folder.
-  const std::string script = fmt::format(
-      "import sys; sys.path = [folder for folder in sys.path if folder]\n{}", embedded_texts()[2].bytes);
+  const std::string script =
+      fmt::format("import sys; sys.path = [folder for folder in sys.path if folder]\n{}",
+                  embedded_texts()[2].bytes);
   std::vector<std::string> command{hub_python(), "-c", script, name_, own_folder()};
   command.insert(command.end(), files.begin(), files.end());
-  run(command, what, [&] { progress_.step(fmt::format("Fetching {} of {}", files.empty() ? "the list of files" : "the header", name_)); });
+  run(command, what, [&] {
+    progress_.step(fmt::format("Fetching {} of {}",
+                               files.empty() ? "the list of files" : "the header", name_));
+  });
 }
 
 std::optional<std::vector<std::string>> HubRepository::listed_files() const {
@@ -213,7 +225,8 @@ fs::path HubRepository::download_gguf(const std::string& file) const {
   const std::vector<std::string> splits = split_names(file);
   fetch(splits, false, progress_);
   if (!are_all_in(snapshot(), splits))
-    throw InputError("{}: {} could not be downloaded, as the Hub no longer has all of it", name_, file);
+    throw InputError("{}: {} could not be downloaded, as the Hub no longer has all of it", name_,
+                     file);
   return snapshot() / file;
 }
 

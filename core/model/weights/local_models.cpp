@@ -31,7 +31,8 @@ LocalModel cached_checkpoint(const fs::path& entry) {
 
 LocalModel described(const StoredGguf& stored, const std::vector<StoredGguf>& all) {
   const GgufFile file = read_gguf(stored.path);
-  LocalModel model{gguf_stem(stored.path.string()), stored.path, stored.store, file.quantization(), 0};
+  LocalModel model{gguf_stem(stored.path.string()), stored.path, stored.store, file.quantization(),
+                   0};
   read_model_shape(gguf_config(file), model.name);
   for (const fs::path& split : gguf_splits(stored.path))
     model.bytes += static_cast<int64_t>(fs::file_size(split));
@@ -44,7 +45,8 @@ LocalModel described(const StoredGguf& stored, const std::vector<StoredGguf>& al
     }
     model.name = fmt::format("{}:{}", stored.repository, tag_of(stored.file, files));
     // LM Studio also keeps imported files, under names that the Hub does not have.
-    if (stored.store != ModelStore::lm_studio && parse_hub_name(model.name)) model.model = model.name;
+    if (stored.store != ModelStore::lm_studio && parse_hub_name(model.name))
+      model.model = model.name;
   }
   return model;
 }
@@ -57,7 +59,8 @@ std::vector<LocalModel> local_models(const Progress& progress) {
   const auto add = [&](const auto& read) {
     progress.step("Looking for models");
     try {
-      if (LocalModel model = read(); seen.insert(model.model).second) models.push_back(std::move(model));
+      if (LocalModel model = read(); seen.insert(model.model).second)
+        models.push_back(std::move(model));
     } catch (const std::runtime_error&) {  // these folders hold every kind of model
     }
   };
@@ -71,7 +74,8 @@ std::vector<LocalModel> local_models(const Progress& progress) {
   std::erase_if(models, [&](const LocalModel& model) {
     return model.bytes == 0 && std::ranges::count(ggufs, model.name, &StoredGguf::repository) > 0;
   });
-  std::ranges::stable_sort(models, {}, [](const LocalModel& model) { return lower_case(model.name); });
+  std::ranges::stable_sort(models, {},
+                           [](const LocalModel& model) { return lower_case(model.name); });
   return models;
 }
 

@@ -52,7 +52,8 @@ Paths main_ggufs(const fs::path& folder, int most_depth) {
   Paths all;
   for (int depth = 0; depth <= most_depth; ++depth) {
     for (const fs::path& file : entries_at(folder, depth)) {
-      if (std::error_code ignored; is_main_gguf(file.string()) && fs::is_regular_file(file, ignored))
+      if (std::error_code ignored;
+          is_main_gguf(file.string()) && fs::is_regular_file(file, ignored))
         all.push_back(file);
     }
   }
@@ -91,7 +92,8 @@ std::string ollama_name_of(const fs::path& manifest, const fs::path& folder) {
 
 StoredGguf ollama_model(const fs::path& manifest, const fs::path& folder) {
   static const Regex digest_form(R"(sha256[:-][0-9a-fA-F]{64}\z)");
-  StoredGguf model{.store = ModelStore::ollama, .path = {}, .ollama_name = ollama_name_of(manifest, folder)};
+  StoredGguf model{
+      .store = ModelStore::ollama, .path = {}, .ollama_name = ollama_name_of(manifest, folder)};
   const Json layers = Json::read(manifest)["layers"];
   for (const Json& layer : layers.is_set() ? layers.items() : std::vector<Json>()) {
     if (layer["mediaType"].text("") != "application/vnd.ollama.image.model") continue;
@@ -101,9 +103,11 @@ StoredGguf ollama_model(const fs::path& manifest, const fs::path& folder) {
     break;
   }
   if (model.path.empty())
-    throw InputError("{}: this Ollama model has no GGUF; it may run in the cloud, or with MLX", model.ollama_name);
+    throw InputError("{}: this Ollama model has no GGUF; it may run in the cloud, or with MLX",
+                     model.ollama_name);
   if (!is_there(model.path))
-    throw InputError("{0}: its file {1} is missing; get it again with: ollama pull {0}", model.ollama_name, model.path.string());
+    throw InputError("{0}: its file {1} is missing; get it again with: ollama pull {0}",
+                     model.ollama_name, model.path.string());
   // Only a name that starts with the Hub's host has a second slash.
   const std::optional<HubName> hub = parse_hub_name(model.ollama_name);
   if (hub && std::ranges::count(model.ollama_name, '/') == 2) {
@@ -137,7 +141,8 @@ class Search {
     for (const fs::path& cache : caches)
       add_hub_layout(cache, cache == caches[0] ? ModelStore::hub_cache : ModelStore::llama_cpp);
     const fs::path xdg = folder_from("XDG_CACHE_HOME", "llama.cpp");
-    for (const fs::path& cache : distinct({own, xdg.empty() ? folder_from("HOME", ".cache/llama.cpp") : xdg}))
+    for (const fs::path& cache :
+         distinct({own, xdg.empty() ? folder_from("HOME", ".cache/llama.cpp") : xdg}))
       add_flat_layout(cache);
     for (const fs::path& folder : ollama_folders()) add_ollama(folder);
     if (const fs::path folder = lm_studio_folder(); !folder.empty()) add_lm_studio(folder);
@@ -166,7 +171,8 @@ class Search {
       if (repository.empty() || !is_wanted(repository)) continue;
       Paths snapshots = entries_of(entry / "snapshots");
       const std::string main(trimmed(text_or_nothing(entry / "refs" / "main")));
-      std::ranges::stable_sort(snapshots, {}, [&](const fs::path& one) { return one.filename() != main; });
+      std::ranges::stable_sort(snapshots, {},
+                               [&](const fs::path& one) { return one.filename() != main; });
       for (const fs::path& snapshot : snapshots) add_repository(store, repository, snapshot);
     }
   }
@@ -230,7 +236,8 @@ std::vector<StoredGguf> stored_ggufs(const std::string& repository) {
 }
 
 std::vector<std::filesystem::path> ollama_folders(const std::filesystem::path& root) {
-  static const Regex setting(R"((?m)^[ \t]*Environment=.*?(?:"OLLAMA_MODELS=\K[^"\n]+|OLLAMA_MODELS="?\K[^"\s]+))");
+  static const Regex setting(
+      R"((?m)^[ \t]*Environment=.*?(?:"OLLAMA_MODELS=\K[^"\n]+|OLLAMA_MODELS="?\K[^"\s]+))");
   stores::Paths folders{folder_from("OLLAMA_MODELS"), folder_from("HOME", ".ollama/models")};
   const std::filesystem::path unit = root / "etc/systemd/system/ollama.service";
   stores::Paths files = stores::entries_of(unit.string() + ".d");
@@ -245,7 +252,8 @@ std::vector<std::filesystem::path> ollama_folders(const std::filesystem::path& r
 
 std::optional<StoredGguf> find_in_ollama(const std::string& name) {
   std::string wanted = lower_case(name);
-  if (const size_t scheme = wanted.find("://"); scheme != std::string::npos) wanted.erase(0, scheme + 3);
+  if (const size_t scheme = wanted.find("://"); scheme != std::string::npos)
+    wanted.erase(0, scheme + 3);
   for (const std::string_view usual : {stores::kOllamaHost, stores::kOllamaLibrary}) {
     if (wanted.starts_with(usual)) wanted.erase(0, usual.size());
   }

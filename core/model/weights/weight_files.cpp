@@ -62,11 +62,12 @@ bool is_attention_extra(std::string_view tensor_name) {
     std::ranges::for_each(kQueryScaleNames, add);
     return all;
   }();
-  return std::ranges::any_of(std::array{"attn.", ".attention.", ".mixer."}, [&](std::string_view end) {
-    const size_t module = tensor_name.find(end);
-    return module != std::string_view::npos &&
-           extras.contains(tensor_name.substr(module + end.size()));
-  });
+  return std::ranges::any_of(std::array{"attn.", ".attention.", ".mixer."},
+                             [&](std::string_view end) {
+                               const size_t module = tensor_name.find(end);
+                               return module != std::string_view::npos &&
+                                      extras.contains(tensor_name.substr(module + end.size()));
+                             });
 }
 
 std::vector<std::string> weight_files(const fs::path& folder) {
@@ -136,7 +137,9 @@ std::string weights_id_of(Tensors tensors) {
   return fmt::format("{:016x}", digest);
 }
 
-std::string weights_id_of(const fs::path& weights) { return weights_id_of(stored_tensors(weights)); }
+std::string weights_id_of(const fs::path& weights) {
+  return weights_id_of(stored_tensors(weights));
+}
 
 std::string study_weights_digest(const fs::path& weights) {
   const Tensors tensors = stored_tensors(weights);
@@ -155,7 +158,8 @@ std::string stored_name(const Tensors& tensors, const std::string& module) {
     if (!module.starts_with(own)) continue;
     for (const std::string root : {own.c_str(), "model.language_model.", "language_model.model.",
                                    "language_model.", "model."}) {
-      if (first_under(tensors, root + "layers.") != nullptr) return root + module.substr(own.size());
+      if (first_under(tensors, root + "layers.") != nullptr)
+        return root + module.substr(own.size());
     }
   }
   return module;

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/common/server_import.h"
 #include "core/deploy/engines/llama_cpp/settings.h"
-#include "core/base/files.h"
 #include "core/model/gguf/gguf_file.h"
 #include "core/model/weights/model_names.h"
 
@@ -24,7 +24,8 @@ void read(const ImportJob& job, const Server& server) {
   // A file's name serves as its tag.
   const ServerSetting* file = server.find("hf-file");
   if (std::string& model = job.result.server.value().model;
-      file != nullptr && server.find("hf-repo") != nullptr && server.find("model") == nullptr && !model.empty())
+      file != nullptr && server.find("hf-repo") != nullptr && server.find("model") == nullptr &&
+      !model.empty())
     model = fmt::format("{}:{}", model.substr(0, model.find(':')), gguf_stem(file->text()));
 }
 
@@ -45,9 +46,12 @@ std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
 /// It loads only GGUF. For any other model, the file waits for one, and serves it under this name.
 SettingChange name_model(const std::string& model) {
   const std::optional<HubName> hub = parse_hub_name(model);
-  const bool is_repository = hub && (!hub->tag.empty() || (hub->repository.find('/') != std::string::npos && lower_case(model).find("gguf") != std::string::npos));
+  const bool is_repository =
+      hub && (!hub->tag.empty() || (hub->repository.find('/') != std::string::npos &&
+                                    lower_case(model).find("gguf") != std::string::npos));
   // An Ollama blob has no ending, and may be on another machine.
-  const bool is_file = ending_of(model) == ".gguf" || is_gguf(model) || model.find("/blobs/sha256-") != std::string::npos;
+  const bool is_file = ending_of(model) == ".gguf" || is_gguf(model) ||
+                       model.find("/blobs/sha256-") != std::string::npos;
   return {is_repository ? "hf-repo" : is_file ? "model" : "alias", {model}};
 }
 

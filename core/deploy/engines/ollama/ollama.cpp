@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/common/server_import.h"
 #include "core/deploy/engines/llama_cpp/llama_cpp.h"
 #include "core/deploy/engines/llama_cpp/settings.h"
-#include "core/base/files.h"
 #include "core/deploy/launch/splices.h"
 #include "core/model/gguf/gguf_file.h"
 
@@ -62,13 +62,15 @@ void read(const ImportJob& job, const Server& server) {
 /// The server is told of no model; its client asks for one. Empty if the model is no GGUF.
 std::string how_to_run(const std::string& model) {
   if (ending_of(model) == ".gguf" || is_gguf(model))
-    return fmt::format("To add the model, write `FROM {}` in a Modelfile, and run: ollama create NAME", model);
+    return fmt::format(
+        "To add the model, write `FROM {}` in a Modelfile, and run: ollama create NAME", model);
   const bool is_named = !model.starts_with('/') && model.find(':') != std::string::npos;
-  return is_named ? "Once the server is up, start the model with: ollama run " + launch::shell_quoted(model) : "";
+  return is_named ? "Once the server is up, start the model with: ollama run " +
+                        launch::shell_quoted(model)
+                  : "";
 }
 
-std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
-                                   Export& result) {
+std::vector<SettingChange> changes(const ExportJob& job, const Server* existing, Export& result) {
   std::vector<SettingChange> all = llama_cpp::rotation_changes(job.setting.codecs);
   all.push_back({std::string(kCacheType), {job.setting.name}});
   if (std::string note = how_to_run(job.options.model); existing == nullptr && !note.empty())
