@@ -84,7 +84,7 @@ class Header:
 
     def read(self) -> bytearray:
         self.skip(8)
-        if self.data[:8] not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
+        if bytes(self.data[:8]) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
             raise ValueError("it is not a little-endian GGUF of version 2 or 3")
         tensors, keys = self.number("<Q"), self.number("<Q")
         for _ in range(keys):

@@ -34,15 +34,15 @@ def seconds_of(work: Callable[[], object]) -> float:
 def compare(folder: Path) -> None:
     config = transformers.AutoConfig.for_model("qwen3_5_moe_text", num_hidden_layers=4)
     with torch.device("cuda"):
-        model = transformers.Qwen3_5MoeForCausalLM(config).bfloat16().eval()
-    model.save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+    model.eval().save_pretrained(folder)
     ids = torch.randint(config.vocab_size, (1, TOKENS), device="cuda")
     ids_file = folder / "ids.json"
     ids_file.write_text(json.dumps(ids[0].tolist()))
 
     def per_token() -> float:
         cache = model.model(ids, use_cache=True).past_key_values
-        steps = ids[:, :GENERATED].split(1, 1)
+        steps = torch.split(ids[:, :GENERATED], 1, 1)
         return statistics.mean(
             seconds_of(partial(model, step, past_key_values=cache)) for step in steps
         )

@@ -59,6 +59,9 @@ LAYOUTS = {name: CONFIGS[name] for name in ["gpt2", "qwen2-windows", *FAMILIES]}
     "cohere2": ("cohere2", SHAPE | WINDOW | {"num_hidden_layers": 5}),
     "starcoder2": ("starcoder2", SHAPE | WINDOW),
 }
+WEIGHED = """gpt2 llama qwen3_moe glm4_moe deepseek_v3 gemma3_text phi3 gpt_oss qwen3_next
+    qwen3_5_text qwen3_5_moe_text mimo_v2_flash mixtral minimax_m2 gpt_neox deepseek_v32
+    deepseek_v4 kimi_linear glm4_moe_lite granitemoehybrid qwen2_moe"""
 FLOAT32_STATES = ("nemotron_h", "kimi_linear")
 
 # These lie near the border between plain attention and other layouts, on both sides of it.
@@ -129,14 +132,7 @@ def test_the_keys_of_published_configs_say_the_same_as_those_that_transformers_s
 
 @pytest.mark.parametrize(
     ("family", "changes"),
-    [
-        (family, {})
-        for family in (
-            "gpt2 llama qwen3_moe glm4_moe deepseek_v3 gemma3_text phi3 gpt_oss qwen3_next "
-            "qwen3_5_text qwen3_5_moe_text mimo_v2_flash mixtral minimax_m2 gpt_neox deepseek_v32 "
-            "deepseek_v4 kimi_linear glm4_moe_lite granitemoehybrid qwen2_moe"
-        ).split()
-    ]
+    [(family, {}) for family in WEIGHED.split()]
     + [
         ("gemma4_text", {"num_kv_shared_layers": 12, "use_double_wide_mlp": True}),
         ("llama4_text", {"interleave_moe_layer_step": 2}),

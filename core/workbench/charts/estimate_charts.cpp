@@ -121,14 +121,14 @@ Chart layer_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
                            ? ""
                            : cost_text(plan.costs[slot], focus.plan.layers[slot].is_coded())));
   }
-  return with_layer_kinds(
-      {.title = title,
-       .x = layer_axis(),
-       .y = {"Time (µs)"},
-       .series = layer_bars(focus, Series::Style::hatched_bars, &LayerPlan::quantized,
-                            [&](CacheSlot slot) { return 1e6 * plan.layers[slot]; }),
-       .hover = layer_hover(focus.plan, [details](CacheSlot slot) { return details[slot]; })},
-      LayerStack(focus.plan));
+  Chart chart;
+  chart.title = title;
+  chart.x = layer_axis();
+  chart.y.label = "Time (µs)";
+  chart.series = layer_bars(focus, Series::Style::hatched_bars, &LayerPlan::quantized,
+                            [&](CacheSlot slot) { return 1e6 * plan.layers[slot]; });
+  chart.hover = layer_hover(focus.plan, [details](CacheSlot slot) { return details[slot]; });
+  return with_layer_kinds(std::move(chart), LayerStack(focus.plan));
 }
 
 }  // namespace kvlens
