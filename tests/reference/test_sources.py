@@ -253,7 +253,7 @@ def test_each_kind_of_new_file_names_the_gguf(cli, save, tmp_path):
     lines = {
         "a.sh": f" --model {file} ",
         "a.env": f"\nLLAMA_ARG_MODEL={file}\n",
-        "a.ini": f" -m {file}\n",
+        "a.ini": f" --model {file}\n[*]\n",
     }
     for name, line in lines.items():
         cli("export", file, "--preset", "q8_0", "--to", "llama.cpp", "-o", name)

@@ -37,13 +37,14 @@ class DeploymentTest : public QObject {
     QVERIFY(!driver.window.tabs().isTabEnabled(0));
     QVERIFY(!driver.find<QAction>("save_capture")->isEnabled());
     QCOMPARE(driver.ignore_text(), "");  // vLLM skips no layers of a hybrid
-    QCOMPARE(driver.layer_cell(1, LayerTableModel::kLayer), "7");
-    QCOMPARE(driver.layer_cell(1, LayerTableModel::kError), "32k");
+    constexpr int kRow = 3;  // a row of recurrent layers comes before each cache
+    QCOMPARE(driver.layer_cell(kRow, LayerTableModel::kLayer), "7");
+    QCOMPARE(driver.layer_cell(kRow, LayerTableModel::kError), "32k");
 
     const Chart& memory = driver.find<Plot>("estimated_memory")->chart();
     const double quantized = memory.series[1].y.back();
     QVERIFY(quantized < memory.series[0].y.back());
-    driver.toggle_layer(1);
+    driver.toggle_layer(kRow);
     QVERIFY(driver.settle());
     QCOMPARE(driver.ignore_text(), "7");
     QVERIFY(memory.series[1].y.back() > quantized);

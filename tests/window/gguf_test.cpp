@@ -53,14 +53,6 @@ write_gguf(file, "llama", keys | {"general.file_type": 7}, tensors))";
     QVERIFY(text(read_text(script.toStdString())).contains("--model " + file_));
   }
 
-  void shot() {
-    qputenv("HOME", "/tmp/sources_h");
-    for (auto v : {"HF_HUB_CACHE", "LLAMA_CACHE", "OLLAMA_MODELS"}) qunsetenv(v);
-    Driver d;
-    d.find<QAction>("load_model_action")->trigger();
-    QVERIFY(d.settle());
-    d.find<QTreeWidget>("local_models")->window()->grab().save("/tmp/sources_h/d.png");
-  }  // TMP
   void presets_that_were_changed_stay() {
     Driver driver;
     driver.session.follow_model_with_presets();
