@@ -140,25 +140,6 @@ def probe_seconds(*command: object) -> list[float]:
     return [float(word) for word in subprocess.check_output(list(map(str, command))).split()]
 
 
-def time_delta_net_of_fla(subject: Subject, x: torch.Tensor, calls: int) -> None:
-    sizes = subject.config
-    layer = importlib.import_module("fla.layers").GatedDeltaNet(
-        sizes.hidden_size,
-        expand_v=1,
-        head_dim=sizes.linear_key_head_dim,
-        num_heads=sizes.linear_num_key_heads,
-        num_v_heads=sizes.linear_num_value_heads,
-        layer_idx=0,
-    )
-    layer.to(x).eval()
-    cache = importlib.import_module("fla.models.utils").Cache()
-
-    def run() -> Any:
-        return [layer(x, past_key_values=cache, use_cache=True)[0] for _ in range(calls)][-1]
-
-    report("flash-linear-attention's layer", seconds_of(run), calls)
-
-
 def time_mixer(subject: Subject, job: tuple[str, int, int], programs: Path, folder: Path) -> None:
     dtype, batch, tokens = job
     calls = STEPS if tokens == 1 and subject.device == "cuda" else 1
@@ -178,8 +159,6 @@ def time_mixer(subject: Subject, job: tuple[str, int, int], programs: Path, fold
     for variant in subject.variants(with_triton):
         cache = transformers.DynamicCache(config=subject.config) if tokens == 1 else None
         report(variant, seconds_of(partial(run, cache)), calls)
-    if with_triton and not subject.is_mamba:
-        time_delta_net_of_fla(subject, x, calls)
     report(
         "the projections alone", seconds_of(lambda: [project() for _ in range(calls)][-1]), calls
     )
@@ -202,20 +181,19 @@ def time_model(subject: Subject, programs: Path, folder: Path) -> None:
     ids = torch.randint(subject.config.vocab_size, (1, 8192), device="cuda")
     (folder / "ids.json").write_text(json.dumps(ids[0].tolist()))
     probe, arguments = programs / "kvlens-model-probe", (folder, folder / "ids.json", "cuda")
+    report("KV Lens", probe_seconds(probe, "time", *arguments))
     for variant in subject.variants():
         report(variant, seconds_of(lambda: model.model(ids, use_cache=True).last_hidden_state))
-    torch.cuda.empty_cache()
-    report("KV Lens", probe_seconds(probe, "time", *arguments))
 
     def generate_token(cache: Any) -> Any:
         return model(ids[:, -1:], past_key_values=cache).logits
 
     print("The same, for each token that follows")
+    torch.cuda.empty_cache()
+    report("KV Lens", probe_seconds(probe, "generate", *arguments))
     for variant in subject.variants():
         cache = model.model(ids, use_cache=True).past_key_values
         report(variant, seconds_of(partial(generate_token, cache)))
-    torch.cuda.empty_cache()
-    report("KV Lens", probe_seconds(probe, "generate", *arguments))
 
 
 def main() -> None:

@@ -235,6 +235,13 @@ TEST(SparseAttention, HasItsIndexerInEachEnginesFormat) {
               Contains(mentions("fp8_ds_mla")));
 }
 
+TEST(SparseAttention, VllmCachesGlm5InFp8OnBlackwellUnasked) {
+  const ModelShape glm = sized("glm_moe_dsa", 4, R"("n_routed_experts": 0)");
+  const Estimate estimate({}, glm, {{&kVllm}, load_gpu_profile("b200"), kLength});
+  EXPECT_EQ(estimate.total_cache().bytes / kLength / 4, 576 + 132);
+  EXPECT_THAT(estimate.memory_notes(), Contains(mentions("FP8 already")));
+}
+
 TEST(SparseAttention, HasNoTimesAndNoSizeThatIsNotKnown) {
   for (const Engine* engine : std::array<const Engine*, 2>{nullptr, &kVllm}) {
     EXPECT_EQ(served(with_indexer(), engine).times(kLength).attention, std::nullopt);

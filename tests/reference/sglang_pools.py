@@ -51,7 +51,7 @@ def pools(case):
             else torch.float8_e4m3fn,
             is_hybrid_swa=model.is_hybrid_swa,
             use_mla_backend=model.attention_arch == AttentionArch.MLA,
-            sliding_window_size=model.sliding_window_size,
+            sliding_window_size=model.sliding_window_size or model.attention_chunk_size,
             page_size=flags["page_size"],
             layer_info=SimpleNamespace(
                 start_layer=0,

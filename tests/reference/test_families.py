@@ -271,6 +271,7 @@ def test_mxfp4_experts(assert_same, tmp_path):
     plain = save_tiny_model("gpt-oss", tmp_path / "plain")
     folder = shutil.copytree(plain, tmp_path / "mxfp4")
     unpacked = {}
+    torch.manual_seed(1)  # with these weights, no token's choice of experts is a tie
 
     def pack(tensors):
         for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:

@@ -140,7 +140,10 @@ PUBLISHED_SETTINGS = {
     "gpt-neox-serial": {"rotary_pct": 0.25},
     "minimax-m2": {"rotary_dim": 8, "scoring_func": "sigmoid"},
     "deepseek-v3": {"scoring_func": "sigmoid"},
-    "nemotron-h": {"hybrid_override_pattern": "M-*M*-"}
+    "deepseek-v2-groups": {"q_lora_rank": 0},
+    "nemotron-h-moe": {"rms_norm_eps": 1e-5},
+    "nemotron-h-latent": {"rms_norm_eps": 1e-5},
+    "nemotron-h": {"hybrid_override_pattern": "M-*M*-", "rms_norm_eps": 1e-5}
     | dict.fromkeys(["num_experts_per_tok", "n_routed_experts", "n_group", "topk_group"]),
 }
 
@@ -226,7 +229,16 @@ def run(program, *arguments):
 @pytest.mark.parametrize("name", MODELS)
 def test_perplexity_is_llama_cpps(model_probe, converted, tmp_path, name):
     """This holds us to what llama.cpp hard-codes."""
-    _, model = converted(name, merges=False)
+
+    def avoid_known_differences(config):
+        if "kv_lora_rank" in config:  # llama.cpp's latent norms take this, and transformers' do not
+            config["rms_norm_eps"] = 1e-6
+        if name == "deepseek-v2-groups":  # llama.cpp ranks groups of experts as V3 does
+            config.update(n_group=1, topk_group=1)
+        if name == "gpt-oss":  # llama.cpp always rounds the ends of YaRN's ramp
+            config["rope_parameters"]["truncate"] = True
+
+    _, model = converted(name, lambda at: edit_config(at, avoid_known_differences), merges=False)
     base, ids, logits = (tmp_path / file for file in ("base", "ids.json", "logits"))
     files = ["-m", model, "-f", tmp_path / "text", "--kl-divergence-base", base]
     text = (ROOT / "resources" / "sample.txt").read_text()[:2000]

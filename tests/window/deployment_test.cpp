@@ -37,7 +37,7 @@ class DeploymentTest : public QObject {
     QVERIFY(!driver.window.tabs().isTabEnabled(0));
     QVERIFY(!driver.find<QAction>("save_capture")->isEnabled());
     QCOMPARE(driver.ignore_text(), "");  // vLLM skips no layers of a hybrid
-    constexpr int kRow = 3;  // a row of recurrent layers comes before each cache
+    constexpr int kRow = 3;              // a row of recurrent layers comes before each cache
     QCOMPARE(driver.layer_cell(kRow, LayerTableModel::kLayer), "7");
     QCOMPARE(driver.layer_cell(kRow, LayerTableModel::kError), "32k");
 
@@ -51,7 +51,7 @@ class DeploymentTest : public QObject {
 
     Driver::choose(driver.find<QComboBox>("context"), "1k tokens");
     QVERIFY(driver.settle());
-    QCOMPARE(driver.layer_cell(1, LayerTableModel::kBytes), "2.00 MiB");
+    QCOMPARE(driver.layer_cell(kRow, LayerTableModel::kBytes), "2.00 MiB");
     const QString file = driver.folder.filePath("serve.yaml");
     driver.export_to("vLLM", file);
     const QString written = text(read_text(file.toStdString()));

@@ -112,6 +112,8 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
   std::vector<std::string> notes;
   if (const std::optional<std::string> excess = excess_text(job, decoding_bytes(job)))
     notes.push_back(fmt::format("vLLM takes {}. {}", *excess, cause_of_padding(job, pool)));
+  if (takes_auto_for_fp8(job))
+    notes.emplace_back("For this model and GPU, vLLM's default cache is FP8 already.");
   if (substitutes_ds_mla(job)) {
     notes.push_back(fmt::format(
         "For this model and GPU, vLLM stores {} cache as fp8_ds_mla: FP8 with scales, and 16 bits "

@@ -55,7 +55,9 @@ std::vector<Pages> pages_of_layers(const MemoryJob& job) {
         substitutes_ds_mla(job) && (layer.is_coded() || gpu_generation(job.deployment) != kHopper);
     all.push_back({.window = shape.attention.window,
                    .token_bytes = is_substituted ? ds_mla_bytes(shape)
-                                                 : token_bytes(shape, layer.codecs_in_use()),
+                                  : takes_auto_for_fp8(job)
+                                      ? shape.dim.key + shape.dim.value
+                                      : token_bytes(shape, layer.codecs_in_use()),
                    .layers = 1,
                    .largest_kernel_block =
                        backend_of(job, layer) == "FLASHINFER" ? (has_large_pages ? 1024 : 64) : 0,
@@ -187,6 +189,11 @@ std::vector<Pages> compressed_pages(const MemoryJob& job) {
 }
 
 }  // namespace
+
+bool takes_auto_for_fp8(const MemoryJob& job) {
+  return job.setting == "auto" && job.plan.model_type == "glm_moe_dsa" &&
+         gpu_generation(job.deployment) == kBlackwell;
+}
 
 bool substitutes_ds_mla(const MemoryJob& job) {
   if (!has_sparse_attention(job.plan) || job.setting.ends_with("_mla")) return false;

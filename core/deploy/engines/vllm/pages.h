@@ -26,6 +26,8 @@ std::vector<Pages> aligned_pages(const MemoryJob& job);
 /// larger.
 int state_copies(const MemoryJob& job);
 
+/// As it does for GLM-5 on compute capability 10.
+bool takes_auto_for_fp8(const MemoryJob& job);
 /// Whether it stores a sparse latent as `fp8_ds_mla`, though the setting is another.
 bool substitutes_ds_mla(const MemoryJob& job);
 
