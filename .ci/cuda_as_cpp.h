@@ -13,6 +13,8 @@ template <typename Value>
 Value __shfl_xor_sync(unsigned lanes, Value value, int stride);
 template <typename Value>
 Value __shfl_sync(unsigned lanes, Value value, int lane);
+template <typename Value>
+Value __shfl_up_sync(unsigned lanes, Value value, unsigned distance);
 template <typename Number>
 Number min(Number a, Number b);
 template <typename Number>
@@ -29,6 +31,7 @@ float __fmul_rn(float a, float b);
 size_t __cvta_generic_to_shared(const void* address);
 void* __cvta_shared_to_generic(size_t address);
 float __saturatef(float value);
+float rsqrtf(float value);
 void __syncwarp(unsigned lanes);
 void __syncthreads();
 int __syncthreads_or(int condition);

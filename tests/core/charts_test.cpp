@@ -46,6 +46,7 @@ TEST(Charts, AMapHasEveryLayerAndGivesMostRoomToCaches) {
   focus.selection = focus.selection.with(CacheSlot{2}, LayerIndex{7});
   const auto roles = [](const Map& map) {
     std::vector<MapColumn::Role> all;
+    all.reserve(map.layout.size());
     for (const MapColumn& column : map.layout) all.push_back(column.role);
     return all;
   };

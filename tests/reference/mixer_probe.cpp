@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <cstdio>
 #include <numeric>
 
 #include "core/model/torch/recurrence.h"
@@ -75,6 +76,6 @@ int main(int argc, char** argv) try {
   for (size_t i = 2; i < arguments.size(); ++i)
     with_torch([&] { run_case(arguments[0] == "time", device, arguments[i]); });
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 
 #include "core/model/torch/linear.h"
 #include "core/model/weights/checkpoint_config.h"
@@ -98,6 +99,6 @@ int main(int argc, char** argv) try {
   for (size_t i = 3; i < arguments.size(); ++i)
     with_torch([&] { probe_folder(arguments[i], arguments[0] == "time", options); });
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::fprintf(stderr, "%s\n", error.what());
   return 2;
 }

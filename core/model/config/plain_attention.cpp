@@ -103,7 +103,7 @@ std::optional<std::string> why_not_plain_attention(const Json& config, bool is_n
     return types.is_set() &&
            std::ranges::any_of(types.items(), [&](const Json& type) { return test(type.text()); });
   };
-  const auto doubts = doubtful_keys(config, [&](const std::string& key) {
+  auto doubts = doubtful_keys(config, [&](const std::string& key) {
     if (key == "layer_types") {
       return has_type([&](const std::string& type) {
         return type != "full_attention" && (type != "sliding_attention" || is_unused);
@@ -128,7 +128,7 @@ std::optional<std::string> why_not_plain_wrapper(const Json& file) {
   // Most of a wrapper's keys are about images and sound, which reach the cache as tokens.
   constexpr std::string_view kWrapperWords =
       " kv cross decoder perceiver mamba ssm loop loops recurrent sliding assistant backbone ";
-  const auto doubts = doubtful_keys(file, [&](const std::string& key) {
+  auto doubts = doubtful_keys(file, [&](const std::string& key) {
     return has_word_among(kWrapperWords, key) && !key.ends_with("_token_id");
   });
   return doubts ? doubts : why_not_causal(file);

@@ -1,5 +1,7 @@
 #include "core/model/gguf/gguf_architectures.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -98,7 +98,8 @@ class HeaderCursor {
   template <typename Number>
   Number read() {
     Number number{};
-    std::memcpy(&number, take(sizeof number).data(), sizeof number);
+    const std::string_view bytes = take(sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 
@@ -213,7 +214,8 @@ class HeaderReader {
     const uint64_t count = cursor_.count(kMaxListItems, "items for one list");
     if (type != Value::list && (key.starts_with("tokenizer.") || count > kMaxItemsInMetadata))
       return pass_over_list(key, type, count);
-    if ((values_ += count) > kMaxValuesInMetadata) cursor_.damaged("it has too many values");
+    values_ += count;
+    if (values_ > kMaxValuesInMetadata) cursor_.damaged("it has too many values");
     nlohmann::json& items = keys_[key] = nlohmann::json::array();
     while (items.size() < count) items.push_back(cursor_.scalar(type));
   }

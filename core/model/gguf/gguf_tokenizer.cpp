@@ -1,5 +1,7 @@
 #include "core/model/gguf/gguf_tokenizer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>

@@ -145,7 +145,7 @@ template <DType Type, bool DeltaRule>
 __global__ void __launch_bounds__(kPrepareWarps* kWarp)
     prepare_kernel(const RecurrentScan scan, ChunkFactors* factors) {
   __shared__ KeyTile vectors[2];                // Q, K
-  __shared__ alignas(16) Products products[2];  // Q Kᵀ, K Kᵀ
+  alignas(16) __shared__ Products products[2];  // Q Kᵀ, K Kᵀ
   const int chunks = chunks_of(scan);
   const int64_t sequence = blockIdx.x / chunks;
   const int chunk = static_cast<int>(blockIdx.x) % chunks;

@@ -147,6 +147,7 @@ Selection StackLayer::chosen(const Selection& from) const {
 
 const LayerErrors& StackLayer::errors_in(const LayerErrors& of_cache) const {
   static const LayerErrors none;
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a view into the caller's analysis
   if (has_cache()) return of_cache;
   return is_reader() && !of_cache.by_reader.empty() ? of_cache.by_reader[reader] : none;
 }
