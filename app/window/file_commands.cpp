@@ -263,12 +263,12 @@ void FileCommands::save_preset() {
 }
 
 void FileCommands::save_figure(Figure& figure, Figure::Format format) {
-  const QString ending = QStringList{"png", "pdf", "csv"}[static_cast<int>(format)];
+  const QString ending = QStringList{"png", "pdf", "csv", "svg"}[static_cast<int>(format)];
   // Taken first, since results may arrive while the dialog is open.
   const std::function<QByteArray()> encode = figure.encoder(format);
   write(ask_where_to_save("Save the plot", QString("%1 (*.%2)").arg(ending.toUpper(), ending),
                           file_name_for(figure.title().toLower().toStdString()) + "." + ending),
-        std::array{png_kind, pdf_kind, csv_kind}[static_cast<int>(format)](),
+        std::array{png_kind, pdf_kind, csv_kind, svg_kind}[static_cast<int>(format)](),
         [encode](const Output& output, const Progress&) { output.write(encode().toStdString()); });
 }
 

@@ -15,6 +15,14 @@ inline FileKind kind_starting_with(std::string name, std::string_view signature)
 inline FileKind png_kind() { return kind_starting_with("a PNG image", "\x89PNG"); }
 inline FileKind pdf_kind() { return kind_starting_with("a PDF file", "%PDF-"); }
 
+inline FileKind svg_kind() {
+  return {"an SVG image", [](const std::filesystem::path& path) {
+            // A web page may hold an <svg> too.
+            return ending_of(path) == ".svg" &&
+                   read_start(path, 4096).find("<svg") != std::string::npos;
+          }};
+}
+
 inline FileKind csv_kind() {
   return {"a CSV file", [](const std::filesystem::path& path) {
             return ending_of(path) == ".csv" && !read_text(path).empty();

@@ -214,11 +214,11 @@ TEST(EngineSpeed, TablesAndChartsSayWhoseKernelsTheyShow) {
   for (const std::vector<Cell>& row : table.rows) kernels.push_back(row.at(1).text);
   EXPECT_THAT(kernels, testing::ElementsAre("vLLM", "vLLM", "KV Lens", "llama.cpp"));
   std::vector<std::string> lines;
-  const Chart chart = decode_estimate_chart(curves);
+  const Chart chart = decode_estimate_chart({}, curves);
   lines.reserve(chart.series.size());
   for (const Series& series : chart.series) lines.push_back(series.name);
   EXPECT_THAT(lines, testing::ElementsAre("bf16 in vLLM", "A in vLLM", "B in KV Lens"));
-  EXPECT_EQ(decode_estimate_chart(estimate_curves(presets, llama_8b(), on_vllm())).title,
+  EXPECT_EQ(decode_estimate_chart({}, estimate_curves(presets, llama_8b(), on_vllm())).title,
             "Decode step in vLLM, estimated");
 }
 

@@ -1,7 +1,6 @@
 #include "views/plots/canvas.h"
 
 #include <QMenu>
-#include <QTextDocument>
 #include <QToolTip>
 
 #include "views/theme.h"
@@ -27,118 +26,6 @@ class Drawing : public QCPLayerable {
 
  private:
   std::function<void(QCPPainter&)> paint_;
-};
-
-/// Short labels, and as many as fit the axis.
-class Ticker : public QCPAxisTicker {
- public:
-  explicit Ticker(const QCPAxis* axis) : axis_(axis) { setTickStepStrategy(tssReadability); }
-
-  void generate(const QCPRange& range, const QLocale& locale, QChar format, int precision,
-                QVector<double>& ticks, QVector<double>* /*sub_ticks*/,
-                QVector<QString>* labels) override {
-    const QRect area = axis_->axisRect()->outerRect();
-    const int line = QFontMetrics(axis_->tickLabelFont()).height();
-    setTickCount(std::clamp(axis_->orientation() == Qt::Horizontal ? area.width() / (5 * line)
-                                                                   : area.height() / (3 * line),
-                            3, 10));
-    QCPAxisTicker::generate(range, locale, format, precision, ticks, nullptr, labels);
-  }
-
- protected:
-  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
-                       int /*precision*/) override {
-    return QString::number(tick).replace("e-0", "e-").replace("e+0", "e");
-  }
-
- private:
-  const QCPAxis* axis_;
-};
-
-/// Powers of ten over a wide range, 1-2-5 over a few decades, and even steps within one.
-class LogTicker : public Ticker {
- public:
-  using Ticker::Ticker;
-
- protected:
-  QVector<double> createTickVector(double step, const QCPRange& range) override {
-    const double decades = std::log10(range.upper / range.lower);
-    if (decades < 0.9) return Ticker::createTickVector(step, range);
-    const int stride = static_cast<int>(std::ceil(decades / (tickCount() + 1)));
-    const bool subdivided = 3 * decades <= tickCount() + 3;
-    QVector<double> ticks;
-    for (int power = static_cast<int>(std::floor(std::log10(range.lower)));
-         power <= std::log10(range.upper); ++power) {
-      if (power % stride != 0) continue;
-      const double decade = std::pow(10.0, power);
-      ticks << decade;
-      if (subdivided) ticks << 2 * decade << 5 * decade;
-    }
-    return ticks;
-  }
-};
-
-class Log2Ticker : public Ticker {
- public:
-  using Ticker::Ticker;
-
- protected:
-  QVector<double> createTickVector(double /*step*/, const QCPRange& range) override {
-    const double stride = std::ceil(std::log2(range.upper / range.lower) / (tickCount() + 2));
-    QVector<double> ticks;
-    for (int power = std::max(qCeil(std::log2(range.lower)), 0); power <= std::log2(range.upper);
-         power += static_cast<int>(stride)) {
-      ticks << std::exp2(power);
-    }
-    return ticks;
-  }
-  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
-                       int /*precision*/) override {
-    return in_kibi(qRound64(tick));
-  }
-};
-
-class IntegerTicker : public Ticker {
- public:
-  IntegerTicker(const QCPAxis* axis, std::function<QString(int)> label)
-      : Ticker(axis), label_(std::move(label)) {}
-
- protected:
-  double getTickStep(const QCPRange& range) override {
-    return std::max(1.0, std::floor(Ticker::getTickStep(range)));
-  }
-  QString getTickLabel(double tick, const QLocale& /*locale*/, QChar /*format*/,
-                       int /*precision*/) override {
-    return label_ ? label_(qRound(tick)) : QString::number(qRound(tick));
-  }
-
- private:
-  std::function<QString(int)> label_;
-};
-
-class OwnTicker : public QCPAxisTicker {
- public:
-  OwnTicker(const QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for)
-      : axis_(axis), ticks_for_(std::move(ticks_for)) {}
-
-  void generate(const QCPRange& range, const QLocale& /*locale*/, QChar /*format*/,
-                int /*precision*/, QVector<double>& ticks, QVector<double>* /*sub_ticks*/,
-                QVector<QString>* labels) override {
-    // The axes have not been laid out yet, but the plot has its size.
-    const int pixels = std::max(axis_->parentPlot()->viewport().width(), 1);
-    const double label = 2.7 * QFontMetrics(axis_->tickLabelFont()).height();
-    const QMap<double, QString> all = ticks_for_(range.size() * label / pixels);
-    ticks.clear();
-    if (labels != nullptr) labels->clear();
-    for (auto tick = all.lowerBound(range.lower); tick != all.upperBound(range.upper); ++tick) {
-      ticks << tick.key();
-      if (labels != nullptr) *labels << tick.value();
-    }
-  }
-
- private:
-  const QCPAxis* axis_;
-  std::function<QMap<double, QString>(double)> ticks_for_;
 };
 
 }  // namespace
@@ -167,11 +54,13 @@ Canvas::Canvas(QWidget* owner) : title_(plain_label()), placeholder_(plain_label
   setMinimumSize(110, 130);
   setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
   axisRect()->setMinimumMargins({4, kTopMargin, 10, 4});
+  addLayer("margins", layer("main"));
+  paint_on("margins", [this](QCPPainter& painter) { cover_margins(painter); });
   apply_theme();
 }
 
-void Canvas::set_heading(const QString& title, const QString& legend) {
-  title_->setText(title);
+void Canvas::set_heading(const QString& title, const QString& legend, const QString& hint) {
+  title_->setText(hint.isEmpty() ? title : title + ": " + hint);
   setAccessibleName(title);
   legend_->setText("<small>" + legend + "</small>");
   legend_->setVisible(!legend.isEmpty());
@@ -196,29 +85,19 @@ void Canvas::set_menu(QMenu* menu) {
           [this, menu](QPoint at) { menu->popup(mapToGlobal(at)); });
 }
 
-void Canvas::paint_page(QCPPainter& painter, QSize size, const QString& source) {
-  constexpr int kMargin = 8;
-  const auto write = [&](const QString& html, bool at_foot) {
-    QTextDocument words;
-    words.setDefaultFont(font());
-    words.setHtml(
-        QString("<div style='color:%1'>%2</div>").arg(palette().text().color().name(), html));
-    words.setTextWidth(size.width() - 2 * kMargin);
-    const int height = qCeil(words.size().height());
-    painter.save();
-    painter.translate(kMargin, at_foot ? size.height() - height : 0);
-    words.drawContents(&painter);
-    painter.restore();
-    return height;
-  };
-  painter.setMode(QCPPainter::pmNoCaching);
-  painter.fillRect(QRect({}, size), palette().base());
-  const int head = write("<b>" + title().toHtmlEscaped() + "</b><br>" + legend_->text(), false);
-  const int foot = write("<small>" + source.toHtmlEscaped() + "</small>", true);
-  painter.translate(kMargin, head);
-  toPainter(&painter, size.width() - 2 * kMargin,
-            std::max(size.height() - head - foot, minimumHeight()));
-  replot(rpQueuedReplot);  // which lays it out for the screen again
+void Canvas::paint_at_size(QCPPainter& painter, QSize size) {
+  // The number of ticks follows the size that the axes had at the layout before.
+  setViewport({{}, size});
+  updateLayout();
+  toPainter(&painter, size.width(), size.height());
+}
+
+void Canvas::cover_margins(QCPPainter& painter) const {
+  // Before Qt 6.7, an SVG has no clipping, so a zoomed plot would spill over its axes.
+  if (painter.paintEngine()->type() != QPaintEngine::SVG) return;
+  const QRect beyond = viewport().adjusted(-kPageMargin, 0, kPageMargin, 0);
+  for (const QRect& margin : QRegion(beyond) - axisRect()->rect())
+    painter.fillRect(margin, palette().base());
 }
 
 void Canvas::allow_zoom(Qt::Orientations ways) {
@@ -244,6 +123,11 @@ void Canvas::fit(const QCPRange& x, const QCPRange& y, bool keep_zoom) {
   };
   set(xAxis, whole_x_, x);
   set(yAxis, whole_y_, y);
+}
+
+void Canvas::zoom_like(const Canvas& other) {
+  xAxis->setRange(other.xAxis->range());
+  yAxis->setRange(other.yAxis->range());
 }
 
 void Canvas::reset_zoom() {
@@ -320,31 +204,6 @@ void Canvas::apply_theme() {
   for (const QCPAxisRect* area : axisRects()) {
     for (QCPAxis* axis : area->axes()) apply_theme(axis);
   }
-}
-
-void Canvas::use_linear_ticks(QCPAxis* axis) {
-  axis->setScaleType(QCPAxis::stLinear);
-  axis->setTicker(QSharedPointer<Ticker>::create(axis));
-}
-
-void Canvas::use_log_ticks(QCPAxis* axis) {
-  axis->setScaleType(QCPAxis::stLogarithmic);
-  axis->setTicker(QSharedPointer<LogTicker>::create(axis));
-}
-
-void Canvas::use_log2_ticks(QCPAxis* axis) {
-  axis->setScaleType(QCPAxis::stLogarithmic);
-  axis->setTicker(QSharedPointer<Log2Ticker>::create(axis));
-}
-
-void Canvas::use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label) {
-  axis->setScaleType(QCPAxis::stLinear);
-  axis->setTicker(QSharedPointer<IntegerTicker>::create(axis, std::move(label)));
-}
-
-void Canvas::use_own_ticks(QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for) {
-  axis->setScaleType(QCPAxis::stLinear);
-  axis->setTicker(QSharedPointer<OwnTicker>::create(axis, std::move(ticks_for)));
 }
 
 bool Canvas::event(QEvent* event) {

@@ -10,27 +10,32 @@
 
 namespace kvlens {
 
+/// To the left and right of a canvas in an exported picture.
+constexpr int kPageMargin = 8;
+
 /// A themed plot under a heading, with hover text, clicks and an empty state.
 class Canvas : public QCustomPlot {
  public:
   /// Lays itself and its heading out in `owner`.
   explicit Canvas(QWidget* owner);
 
-  /// `legend` is rich text.
-  void set_heading(const QString& title, const QString& legend = {});
+  /// `legend` is rich text. `hint` is shown after the title, but is no part of it.
+  void set_heading(const QString& title, const QString& legend = {}, const QString& hint = {});
   /// While this is not empty it stands in place of the plot.
   void set_placeholder(const QString& message);
 
-  QString title() const { return title_->text(); }
+  QString title() const { return accessibleName(); }
+  QString legend_html() const { return legend_->text(); }
   /// For a right click, and for a button beside the title.
   void set_menu(QMenu* menu);
-  /// The whole figure as a page of its own, with `source` at its foot.
-  void paint_page(QCPPainter& painter, QSize size, const QString& source);
+  /// The plot without its heading. This changes the layout, so the canvas must not be on screen.
+  void paint_at_size(QCPPainter& painter, QSize size);
 
   /// Ctrl with the wheel zooms these ways, dragging pans, and a double click resets.
   void allow_zoom(Qt::Orientations ways);
   /// The ranges that show everything. A zoom stays if asked to.
   void fit(const QCPRange& x, const QCPRange& y, bool keep_zoom);
+  void zoom_like(const Canvas& other);
   void reset_zoom();
 
   /// Adds drawing of one's own to a QCustomPlot layer, clipped to the axes.
@@ -40,13 +45,6 @@ class Canvas : public QCustomPlot {
   void apply_theme(QCPAxis* axis) const;
   /// As rich text, in the theme's colours.
   static QString legend_of(std::span<const LegendEntry> entries);
-
-  static void use_linear_ticks(QCPAxis* axis);
-  static void use_log_ticks(QCPAxis* axis);
-  static void use_log2_ticks(QCPAxis* axis);
-  static void use_integer_ticks(QCPAxis* axis, std::function<QString(int)> label = {});
-  /// `ticks_for` gives the places and labels, given the distance that labels need between them.
-  static void use_own_ticks(QCPAxis* axis, std::function<QMap<double, QString>(double)> ticks_for);
 
   /// Both take plot coordinates. Hover text is plain.
   std::function<QString(QPointF)> hover_text;
@@ -65,6 +63,7 @@ class Canvas : public QCustomPlot {
 
  private:
   void apply_theme();
+  void cover_margins(QCPPainter& painter) const;
   /// The axes' rectangle, with the ribbon above it.
   QRect live_area() const;
   QPointF coordinates_of(QPointF pixel) const;

@@ -2,7 +2,9 @@
 
 #include "core/base/portable.h"
 #include "core/workbench/display/csv.h"
+#include "core/workbench/display/standalone.h"
 #include "views/plots/canvas.h"
+#include "views/plots/ticks.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -41,19 +43,19 @@ std::vector<double> reduced(const Map& map, int first, int count, QSize size) {
 void paint_hatching(QCPPainter& painter, const QRectF& area) {
   constexpr int kSpacing = 8;
   if (area.isEmpty()) return;
-  painter.save();
-  painter.setClipRect(area, Qt::IntersectClip);
   // Two inks, so that it shows on any colour.
   for (const auto& [ink, shift] : {std::pair{theme::translucent(Qt::white, 0.9), 0},
                                    {theme::translucent(Qt::black, 0.35), 1}}) {
     QList<QLineF> lines;
     for (int sum = qFloor((area.left() + area.top()) / kSpacing) * kSpacing + shift;
-         sum < area.right() + area.bottom(); sum += kSpacing)
-      lines << QLineF(area.left(), sum - area.left(), area.right(), sum - area.right());
+         sum < area.right() + area.bottom(); sum += kSpacing) {
+      const double left = std::max(area.left(), sum - area.bottom());
+      const double right = std::min(area.right(), sum - area.top());
+      if (left < right) lines << QLineF(left, sum - left, right, sum - right);
+    }
     painter.setPen(QPen(ink, 1));
     painter.drawLines(lines);
   }
-  painter.restore();
 }
 
 }  // namespace
@@ -68,9 +70,10 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
   canvas().plotLayout()->setColumnSpacing(0);
   scale_->setMarginGroup(QCP::msTop | QCP::msBottom, aligned);
   scale_->setBarWidth(10);
+  scale_->setLayer("axes");
   for (QCPAxis* axis : {canvas().xAxis, canvas().yAxis}) axis->grid()->setVisible(false);
   canvas().yAxis->setRangeReversed(true);
-  Canvas::use_integer_ticks(canvas().yAxis, [this](int row) {
+  use_integer_ticks(canvas().yAxis, [this](int row) {
     return row >= 0 && row < map_.rows ? text(map_.row_label(row)) : "";
   });
   set_up_columns();
@@ -85,8 +88,9 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
     paint_cell_labels(painter);
     paint_marks(painter);
     paint_selection(painter);
-    canvas().paint_ribbon(painter, map_.ribbon);
   });
+  canvas().paint_on("axes",
+                    [this](QCPPainter& painter) { canvas().paint_ribbon(painter, map_.ribbon); });
   canvas().hover_text = [this](QPointF point) {
     if (!map_.hover || map_.values.empty()) return QString();
     const QPoint cell = cell_at(point);
@@ -99,13 +103,19 @@ HeatMap::HeatMap() : scale_(new QCPColorScale(&canvas())) {
 
 std::string HeatMap::csv_with(const std::string& source) const { return csv_text(map_, source); }
 
+std::unique_ptr<Figure> HeatMap::twin() const {
+  auto alone = std::make_unique<HeatMap>();
+  alone->set_map(standalone(map_));
+  return alone;
+}
+
 void HeatMap::set_up_columns() {
   if (map_.layout.empty()) {
-    return Canvas::use_integer_ticks(canvas().xAxis, [this](int column) {
+    return use_integer_ticks(canvas().xAxis, [this](int column) {
       return column >= 0 && column < map_.columns() ? text(map_.column_label(column)) : "";
     });
   }
-  Canvas::use_own_ticks(canvas().xAxis, [this](double spacing) {
+  use_own_ticks(canvas().xAxis, [this](double spacing) {
     QMap<double, QString> ticks;
     for (const int column : map_.labelled_columns(spacing))
       ticks[map_.range_of(column).middle()] = text(map_.column_label(column));
@@ -132,7 +142,7 @@ void HeatMap::set_map(Map map) {
   canvas().fit({map_.x_range().low, map_.x_range().high}, {-0.5, std::max(map_.rows, 1) - 0.5},
                has_same_cells);
 
-  (map_.scale.kind == Kind::log ? Canvas::use_log_ticks : Canvas::use_linear_ticks)(scale_->axis());
+  (map_.scale.kind == Kind::log ? use_log_ticks : use_linear_ticks)(scale_->axis());
   canvas().apply_theme(scale_->axis());
   scale_->setGradient(gradient_of(map_.scale.stops()));
   scale_->setDataRange({map_.scale.low, map_.scale.high});
@@ -187,7 +197,7 @@ void HeatMap::paint_columns(QCPPainter& painter, int first, int count) const {
                    : map_.scale.is_blank(value) ? blank
                                                 : gradient.color(value, scale_->dataRange(), log));
   }
-  // PDF viewers blur a small picture as they enlarge it.
+  // PDF and SVG viewers blur a small picture as they enlarge it.
   if (painter.modes().testFlag(QCPPainter::pmVectorized))
     image = image.scaled(size.width() * ceil_div(kPdfPixels, size.width()),
                          size.height() * ceil_div(kPdfPixels, size.height()));

@@ -25,6 +25,7 @@ class HeatMap : public Figure {
 
  protected:
   std::string csv_with(const std::string& source) const override;
+  std::unique_ptr<Figure> twin() const override;
 
  private:
   QRectF area_of(int column, int row, int columns = 1, int rows = 1) const;

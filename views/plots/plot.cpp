@@ -1,14 +1,16 @@
 #include "views/plots/plot.h"
 
 #include "core/workbench/display/csv.h"
+#include "core/workbench/display/point_labels.h"
+#include "core/workbench/display/standalone.h"
 #include "views/plots/canvas.h"
+#include "views/plots/plottables.h"
+#include "views/plots/ticks.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
-
-using Style = Series::Style;
 
 constexpr double kCrowdedPixels = 12;
 // How far from the pointer a point may lie. A marker within its reach beats any line.
@@ -18,10 +20,10 @@ constexpr double kMarkerReach = 8;
 void set_up(QCPAxis* shown, const Axis& axis) {
   shown->setLabel(text(axis.label));
   switch (axis.scale) {
-    case Axis::Scale::linear: return Canvas::use_linear_ticks(shown);
-    case Axis::Scale::log: return Canvas::use_log_ticks(shown);
-    case Axis::Scale::log2: return Canvas::use_log2_ticks(shown);
-    case Axis::Scale::integer: return Canvas::use_integer_ticks(shown);
+    case Axis::Scale::linear: return use_linear_ticks(shown);
+    case Axis::Scale::log: return use_log_ticks(shown);
+    case Axis::Scale::log2: return use_log2_ticks(shown);
+    case Axis::Scale::integer: return use_integer_ticks(shown);
   }
 }
 
@@ -62,7 +64,8 @@ void paint_overflows(QCPPainter& painter, const Canvas& canvas, const Series& se
   painter.setPen(QPen(theme::kError, 2));
   for (size_t i = 0; i < series.y.size(); ++i) {
     if (!std::isinf(series.y[i])) continue;
-    const QPointF at(canvas.xAxis->coordToPixel(series.x[i]), canvas.axisRect()->top() + 6);
+    const QPointF at(canvas.xAxis->coordToPixel(series.x[i]),
+                     canvas.axisRect()->top() + kOverflowInset);
     painter.drawLine(QLineF(at - QPointF(4, 4), at + QPointF(4, 4)));
     painter.drawLine(QLineF(at - QPointF(4, -4), at + QPointF(4, -4)));
   }
@@ -73,31 +76,28 @@ QPointF pixel_of(const Canvas& canvas, double x, double y) {
           canvas.yAxis->coordToPixel(std::max(y, canvas.yAxis->range().lower))};
 }
 
-void paint_point_labels(QCPPainter& painter, const Canvas& canvas, const Chart& chart,
-                        const Series& series) {
-  if (series.point_labels.empty()) return;
+void paint_point_labels(QCPPainter& painter, const Canvas& canvas, const Chart& chart) {
   painter.setFont(canvas.xAxis->tickLabelFont());
-  painter.setPen(canvas.xAxis->tickLabelColor());
-  const auto point = [&](const Series& of, qsizetype i) {
-    return pixel_of(canvas, of.x[i], std::min(of.y[i], canvas.yAxis->range().upper)).toPoint();
-  };
-  QRegion taken;
-  for (const Series& other : chart.series) {
-    for (qsizetype i = 0; other.has_markers() && i < std::ssize(other.x); ++i)
-      taken += QRect(point(other, i) - QPoint(3, 3), QSize(7, 7));
+  const QFontMetricsF letters(painter.font(), painter.device());
+  const QRectF area = canvas.axisRect()->rect();
+  const ChartGeometry geometry{
+      {area.left(), area.top(), area.right(), area.bottom()},
+      [&](double x, double y) {
+        const QPointF at = pixel_of(canvas, x, y);
+        return Pixel{at.x(), at.y()};
+      },
+      [&](const std::string& label) { return letters.horizontalAdvance(text(label)); },
+      letters.height()};
+  painter.save();
+  painter.setAntialiasing(true);
+  for (const auto& [label, box, leader] : place_point_labels(chart, geometry)) {
+    painter.setPen(canvas.xAxis->tickLabelColor());
+    painter.drawText(QPointF(box.left, box.top + letters.ascent()), text(label));
+    if (!leader) continue;
+    painter.setPen(QPen(theme::kReference, 0.7));
+    painter.drawLine(QLineF(leader->from.x, leader->from.y, leader->to.x, leader->to.y));
   }
-  for (qsizetype i = 0; i < std::ssize(series.point_labels); ++i) {
-    const QString label = text(series.point_labels[i]);
-    const QSize size = painter.fontMetrics().size(0, label);
-    for (const int left : {6, -6 - size.width()}) {
-      const QRect box(point(series, i) + QPoint(left, -size.height() / 2), size);
-      if (taken.intersects(box.adjusted(0, 2, 0, -2)) || !canvas.axisRect()->rect().contains(box))
-        continue;
-      painter.drawText(box, label);
-      taken += box;
-      break;
-    }
-  }
+  painter.restore();
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ Plot::Plot() {
   canvas().allow_zoom(Qt::Horizontal);
   canvas().hover_text = [this](QPointF point) {
     if (const auto near = point_near(point))
-      return text(chart_.series[near->first].tooltips[near->second]);
+      return text(chart_.series[near->first].note(near->second));
     return text(chart_.hover_text(point.x(), point.y()));
   };
   canvas().on_click = [this](QPointF point) {
@@ -119,15 +119,19 @@ Plot::Plot() {
   canvas().paint_on("axes", [this](QCPPainter& painter) {
     canvas().paint_ribbon(painter, chart_.ribbon);
     for (const VerticalLines& lines : chart_.lines) paint_lines(painter, canvas(), lines);
-    for (const Series& series : chart_.series) {
-      paint_overflows(painter, canvas(), series);
-      paint_point_labels(painter, canvas(), chart_, series);
-    }
+    for (const Series& series : chart_.series) paint_overflows(painter, canvas(), series);
+    paint_point_labels(painter, canvas(), chart_);
   });
   fit_axes(Zoom::reset);
 }
 
 std::string Plot::csv_with(const std::string& source) const { return csv_text(chart_, source); }
+
+std::unique_ptr<Figure> Plot::twin() const {
+  auto alone = std::make_unique<Plot>();
+  alone->set_chart(standalone(chart_));
+  return alone;
+}
 
 void Plot::set_chart(Chart chart, Zoom zoom) {
   chart_ = std::move(chart);
@@ -146,61 +150,11 @@ void Plot::fit_axes(Zoom zoom) {
 
 void Plot::draw_series() {
   canvas().set_heading(text(chart_.title),
-                       chart_.placeholder.empty() ? Canvas::legend_of(chart_.legend()) : "");
+                       chart_.placeholder.empty() ? Canvas::legend_of(chart_.legend()) : "",
+                       text(chart_.hint));
   canvas().clearPlottables();
-  for (const Series& series : chart_.series) add(series);
+  for (const Series& series : chart_.series) add_plottables(canvas(), series);
   canvas().replot(QCustomPlot::rpQueuedReplot);
-}
-
-void Plot::add(const Series& series) {
-  const QColor colour = theme::resolved(series.colour);
-  const QVector<double> x(series.x.begin(), series.x.end());
-  const double floor = canvas().yAxis->range().lower;
-  const auto drawable = [&](const std::vector<double>& values) {
-    QVector<double> shown(values.begin(), values.end());
-    for (double& value : shown) value = std::isfinite(value) ? std::max(value, floor) : qQNaN();
-    return shown;
-  };
-  const auto graph_of = [&](const std::vector<double>& values, const QPen& pen) {
-    QCPGraph* graph = canvas().addGraph();
-    graph->setData(x, drawable(values));
-    graph->setPen(pen);
-    return graph;
-  };
-
-  if (series.has_bars()) {
-    auto* bars = new QCPBars(canvas().xAxis, canvas().yAxis);
-    bars->setData(x, drawable(series.y));
-    bars->setBaseValue(floor);
-    bars->setWidth(series.bar_width());
-    const bool is_solid = series.style == Style::bars;
-    bars->setPen(is_solid ? QPen(Qt::NoPen) : QPen(theme::translucent(colour, 0.4)));
-    bars->setBrush(
-        {theme::translucent(colour, 0.75), is_solid ? Qt::SolidPattern : Qt::BDiagPattern});
-    return;
-  }
-  if (!series.low.empty()) {
-    QCPGraph* band = graph_of(series.low, Qt::NoPen);
-    band->setChannelFillGraph(graph_of(series.high, Qt::NoPen));
-    band->setBrush(theme::translucent(colour, 0.22));
-  }
-  // Wide pens are slow to draw along thousands of points.
-  const double width = series.style == Style::area || x.size() > 600 ? 1 : 1.6;
-  QCPGraph* graph = graph_of(
-      series.y, QPen(colour, width, series.style == Style::dashes ? Qt::DashLine : Qt::SolidLine));
-  if (series.style == Style::area) {
-    graph->setLineStyle(QCPGraph::lsStepCenter);
-    graph->setBrush(theme::translucent(colour, 0.3));
-  } else if (series.has_markers()) {
-    const auto shape = series.style == Style::squares    ? QCPScatterStyle::ssSquare
-                       : series.style == Style::diamonds ? QCPScatterStyle::ssDiamond
-                                                         : QCPScatterStyle::ssCircle;
-    const double size = series.style == Style::dots ? 3 : series.style == Style::diamonds ? 11 : 7;
-    graph->setLineStyle(QCPGraph::lsNone);
-    graph->setScatterStyle({shape, colour, colour, size});
-  } else if (series.style == Style::line && x.size() <= 48) {
-    graph->setScatterStyle({QCPScatterStyle::ssDisc, 4});  // shows a point that has no neighbours
-  }
 }
 
 QPoint Plot::place_of(int series, int index) const {

@@ -25,11 +25,11 @@ class Plot : public Figure {
 
  protected:
   std::string csv_with(const std::string& source) const override;
+  std::unique_ptr<Figure> twin() const override;
 
  private:
   void fit_axes(Zoom zoom);
   void draw_series();
-  void add(const Series& series);
   /// The series and the index of a point with a tooltip, if one is near.
   std::optional<std::pair<int, int>> point_near(QPointF point) const;
 

@@ -23,12 +23,13 @@ struct Subject {
   int64_t tokens = 0;
   QString model;
   Deployment deployment{};
+  std::vector<bool> unserved{};  ///< as in `Focus`
 
   const LayerPlan& layer() const { return plan.layers[selection.slot]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }
   /// The same without Qt.
   Focus focus() const {
-    return {plan, selection, utf8_strings(labels), active, device.toStdString(), tokens};
+    return {plan, selection, utf8_strings(labels), active, device.toStdString(), tokens, unserved};
   }
 };
 

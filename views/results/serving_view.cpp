@@ -24,9 +24,9 @@ void ServingView::present(const Subject& subject, const EstimateCurves& curves) 
   method.removeDuplicates();
   method_->setText(method.join(' '));
   notes_->setText((texts(capacities_->table().notes) + texts(speeds_->table().notes)).join('\n'));
-  memory_->set_chart(cache_size_chart(curves));
-  decode_->set_chart(decode_estimate_chart(curves));
-  prefill_->set_chart(prefill_estimate_chart(curves));
+  memory_->set_chart(cache_size_chart(focus(), curves));
+  decode_->set_chart(decode_estimate_chart(focus(), curves));
+  prefill_->set_chart(prefill_estimate_chart(focus(), curves));
   layers_->set_chart(with_selected_layer(layer_estimate_chart(focus(), curves)));
 }
 

@@ -52,11 +52,11 @@ void TuneView::present(const Subject& subject, const ModelShape& shape, State st
   warnings_->set_message(warnings.join('\n'));
   show_table(sized);
 
-  allocation_->set_chart(bit_allocation_chart(subject.plan, sized.context, form_->pinned(shape)));
+  allocation_->set_chart(bit_allocation_chart(focus(), sized.context, form_->pinned(shape)));
   const Chart waiting{.title = {}, .placeholder = "Nothing has been measured yet."};
   Chart frontier =
-      tuning != nullptr ? frontier_chart(*tuning, state_.measured.get(), subject.active) : waiting;
-  if (frontier.placeholder.empty()) frontier.title += ": click a point to use its plan";
+      tuning != nullptr ? frontier_chart(focus(), *tuning, state_.measured.get()) : waiting;
+  if (frontier.placeholder.empty()) frontier.hint = "click a point to use its plan";
   frontier_->set_chart(std::move(frontier), is_new ? Plot::Zoom::reset : Plot::Zoom::keep);
   for (const Side side : kSides) {
     sensitivities_[side]->set_chart(with_selected_layer(tuning == nullptr ? waiting

@@ -9,6 +9,7 @@
 #include "core/model/weights/model_names.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/yaml_patch.h"
+#include "core/workbench/charts/presets.h"
 #include "core/workbench/deploying.h"
 #include "views/wording.h"
 
@@ -242,6 +243,10 @@ void Session::forget_calibration() {
 }
 
 Subject Session::subject() const {
+  std::vector<bool> unserved;
+  unserved.reserve(presets_.size());
+  for (const ResolvedPreset& preset : presets_)
+    unserved.push_back(is_unserved(preset.plan, deployment_, export_.options));
   return {plan(),
           selection_,
           document_.labels(),
@@ -249,7 +254,8 @@ Subject Session::subject() const {
           device_name_,
           tokens(),
           text(provenance_name(shape())),
-          deployment_};
+          deployment_,
+          unserved};
 }
 
 Selection Session::clamped(Selection selection) const {
@@ -287,7 +293,9 @@ ExportChoice Session::export_choice() const {
 
 void Session::choose_export(const ExportChoice& choice) {
   const bool is_other_engine = choice.engine != export_choice().engine;
+  const bool is_other_fork = choice.options.vllm_fork != export_.options.vllm_fork;
   export_ = choice;
+  if (is_other_fork) emit changed();  // it decides which plans the charts mark as unserved
   if (is_other_engine) {
     DeploymentChoice edited = choice_;
     edited.engine = choice.engine;

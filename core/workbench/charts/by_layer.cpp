@@ -62,7 +62,7 @@ std::vector<double> layer_positions(const Plan& plan) {
 
 ShadedRanges selected_layer_shade(const Focus& focus) {
   const LayerShape& shape = focus.layer().shape;
-  ShadedRanges shade{{}, Colour::reference(), {range_around(shape.index)}};
+  ShadedRanges shade{{}, Colour::reference(), {range_around(shape.index)}, true};
   for (const CacheReader& reader : shape.readers)
     shade.ranges.push_back(range_around(reader.index));
   return shade;

@@ -2,6 +2,7 @@
 
 // What the charts and maps that have layers on their x axis share.
 
+#include "core/workbench/charts/presets.h"
 #include "core/workbench/display/chart.h"
 #include "core/workbench/display/focus.h"
 #include "core/workbench/display/layer_stack.h"

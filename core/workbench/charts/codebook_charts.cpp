@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/runtime/codec/codec_table.h"
+#include "core/workbench/charts/presets.h"
 
 namespace kvlens {
 namespace {
@@ -73,7 +74,8 @@ Chart value_histogram_chart(const Focus& focus, const CodeUsage& usage, Axis::Sc
       .x = {scaled_value_label(codec)},
       .y = {"Share of values (%)", y_scale},
       .series = {values},
-      .lines = {levels}};
+      .lines = {levels},
+      .subject = selected_head_subject(focus)};
   if (codec.code != Code::trellis)
     chart.lines.push_back({"Decision boundaries", Colour::reference(), true, usage.boundaries});
   if (usage.clipped.count > 0) {
@@ -103,13 +105,15 @@ Chart code_usage_chart(const Focus& focus, const CodeUsage& usage, Axis::Scale y
           .x = {"Level, from lowest to highest", Axis::Scale::integer},
           .y = {"Share (%)", y_scale},
           .series = {used, error},
-          .hover = [usage, ranks, total_error](double x, double) {
-            const CodeUse& use = usage.codes[nearest_index(ranks, x)];
-            return fmt::format("Code {}, level {}\n{} values ({})\n{} of the error", use.code,
-                               number_text(use.level, 6), use.count,
-                               percent_text(share_of_values(usage, use.count)),
-                               percent_text(fraction(use.error, total_error)));
-          }};
+          .hover =
+              [usage, ranks, total_error](double x, double) {
+                const CodeUse& use = usage.codes[nearest_index(ranks, x)];
+                return fmt::format("Code {}, level {}\n{} values ({})\n{} of the error", use.code,
+                                   number_text(use.level, 6), use.count,
+                                   percent_text(share_of_values(usage, use.count)),
+                                   percent_text(fraction(use.error, total_error)));
+              },
+          .subject = selected_head_subject(focus)};
 }
 
 }  // namespace kvlens

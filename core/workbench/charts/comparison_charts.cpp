@@ -13,6 +13,7 @@ namespace {
 /// Smaller weights cannot matter, and would stretch the axis over dozens of decades.
 constexpr double kSmallestWeight = 1e-6;
 constexpr size_t kMostWeightsShown = 384;
+constexpr const char* kOneReader = ", one reader";
 
 }  // namespace
 
@@ -29,6 +30,7 @@ std::vector<Map> comparison_maps(const Focus& focus, std::span<const Analysis> a
     map.legend = focus.title(metric) + ", measured.";
     if (!std::ranges::all_of(analyses[i].plan.layers, &LayerPlan::quantized))
       map.legend += " Grey layers are unquantized.";
+    if (focus.is_unserved(i)) map.legend += fmt::format(" {}", kUnservedNote);
     if (map.values.empty()) map.placeholder = "This error was not measured.";
   }
   share_scale(maps, ColourScale::Kind::log);
@@ -52,6 +54,12 @@ Map difference_map(const Focus& focus, std::span<const Analysis> analyses, int f
       });
   map.shows_ribbon_legend = false;
   map.legend = fmt::format("Red: {} is worse. Blue: {} is worse.", first_letter, second_letter);
+  for (const size_t preset : {first, second}) {
+    map.subject.presets.push_back({preset, focus.labels[preset]});
+    if (focus.is_unserved(preset))
+      map.legend += fmt::format(" The engine cannot serve {}.", preset_letter(preset));
+    if (first == second) break;
+  }
   return scaled(std::move(map), ColourScale::Kind::diverging);
 }
 
@@ -77,14 +85,15 @@ Chart layer_error_chart(const Focus& focus, std::span<const Analysis> analyses) 
                                              layer.index, layer.title, caches.name,
                                              number_text(series.y.back(), 6)));
     }
-    readers.name = caches.name + ", one reader";
+    readers.name = caches.name + kOneReader;
     chart.series.push_back(std::move(caches));
     if (!readers.x.empty()) chart.series.push_back(std::move(readers));
   }
-  chart = with_layer_kinds(std::move(chart), stack);
+  chart = with_layer_kinds(comparing_presets(std::move(chart), focus), stack);
   if (chart.series.size() == analyses.size()) return chart;
-  chart.custom_legend = chart.legend();
-  std::erase_if(chart.custom_legend, [](const LegendEntry& entry) { return entry.symbol == "●"; });
+  chart.custom_legend = chart.legend_entries();
+  std::erase_if(chart.custom_legend,
+                [](const LegendEntry& entry) { return entry.name.ends_with(kOneReader); });
   chart.custom_legend.push_back({"•", Colour::text(), "One reader alone"});
   return chart;
 }
@@ -106,6 +115,7 @@ Chart rate_distortion_chart(const Focus& focus, std::span<const Analysis> analys
                               style,
                               {at->bits_per_value},
                               {at->nmse}});
+      if (style == diamonds) chart.series.back().point_labels = {preset_letter(i)};
     };
     add("whole cache", diamonds, rate_distortion(analyses[i]));
     add("values of quantized layers", squares, rate_distortion(analyses[i], Side::value));
@@ -131,7 +141,7 @@ Chart rate_distortion_chart(const Focus& focus, std::span<const Analysis> analys
                        dashes,
                        ends,
                        {distortion_bound(ends[0]), distortion_bound(ends[1])}});
-  return chart;
+  return comparing_presets(std::move(chart), focus);
 }
 
 Chart attention_weight_chart(const Focus& focus, const std::optional<AttentionWeights>& weights) {
@@ -156,8 +166,9 @@ Chart attention_weight_chart(const Focus& focus, const std::optional<AttentionWe
   add({"Unquantized", Colour::reference(), Series::Style::area}, weights->exact);
   for (size_t i = 0; i < weights->by_plan.size(); ++i)
     add({preset_letter(i), Colour::preset(i), Series::Style::dots}, weights->by_plan[i]);
+  chart = comparing_presets(std::move(chart), focus);
   if (shown.size() < weights->exact.size()) {
-    chart.custom_legend = chart.legend();
+    chart.custom_legend = chart.legend_entries();
     chart.custom_legend.push_back(
         {"", Colour::text(),
          fmt::format("Each point is the largest weight of {} tokens.",

@@ -24,7 +24,8 @@ Chart error_profile_chart(const Focus& focus, const std::string& axis, const Pro
   Chart chart{.title = fmt::format("{} and error by {}", side, lower_case(axis)),
               .x = {axis, Axis::Scale::integer},
               .y = {"RMS", Axis::Scale::log},
-              .series = {{side, Colour::reference(), Series::Style::line, x, profile.signal}}};
+              .series = {{side, Colour::reference(), Series::Style::line, x, profile.signal}},
+              .subject = selected_head_subject(focus)};
   if (focus.codec().is_lossy()) {
     chart.series.push_back({focus.layer().ignored ? "Error if quantized" : "Error",
                             Colour::preset(focus.active), Series::Style::line, x, profile.error});
@@ -43,6 +44,7 @@ Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_vie
                        for (double& share : heads) share *= 100;
                        return heads;
                      });
+  map.subject = active_preset(focus);
   map.legend = "Measured on tokens that were not used for calibration. Grey cells are 0.";
   if (std::ranges::none_of(map.values, [](double share) { return share > 0; }))
     map.placeholder = fmt::format("Nothing is {}.", loss);

@@ -18,7 +18,7 @@ double in_gibibytes(int64_t bytes) { return static_cast<double>(bytes) / 0x1p30;
 using ValueOf = double (*)(const EstimatePoint&);
 
 /// A plan that has no such value has no line.
-Chart context_chart(std::string title, const char* y_label, Series::Style style,
+Chart context_chart(const Focus& focus, std::string title, const char* y_label, Series::Style style,
                     const EstimateCurves& curves, ValueOf value_of) {
   Chart chart{.title = std::move(title),
               .x = {"Context length", Axis::Scale::log2},
@@ -32,12 +32,12 @@ Chart context_chart(std::string title, const char* y_label, Series::Style style,
     chart.series.push_back(std::move(series));
   }
   if (chart.series.empty()) chart.placeholder = kNoEstimate;
-  return chart;
+  return comparing_presets(std::move(chart), focus);
 }
 
 /// Whose kernels they are is in the title or, where the lines differ in that, in the legend.
-Chart time_chart(const char* what, const char* y_label, const EstimateCurves& curves,
-                 ValueOf value_of) {
+Chart time_chart(const Focus& focus, const char* what, const char* y_label,
+                 const EstimateCurves& curves, ValueOf value_of) {
   std::vector<std::string> kernels;
   for (const PlanCurve& plan : curves.plans) {
     if (!std::isnan(value_of(plan.chosen))) kernels.push_back(kernels_title(plan));
@@ -45,7 +45,7 @@ Chart time_chart(const char* what, const char* y_label, const EstimateCurves& cu
   const bool is_one =
       !kernels.empty() && std::ranges::count(kernels, kernels[0]) == std::ssize(kernels);
   Chart chart =
-      context_chart(fmt::format("{}{}, estimated", what, is_one ? " in " + kernels[0] : ""),
+      context_chart(focus, fmt::format("{}{}, estimated", what, is_one ? " in " + kernels[0] : ""),
                     y_label, Series::Style::dashes, curves, value_of);
   for (size_t i = 0; !is_one && i < kernels.size(); ++i)
     chart.series[i].name += " in " + kernels[i];
@@ -69,8 +69,8 @@ std::string cost_text(const Cost& cost, bool dequantizes) {
 
 }  // namespace
 
-Chart cache_size_chart(const EstimateCurves& curves) {
-  Chart chart = context_chart("KV cache per GPU", "GiB", Series::Style::line, curves,
+Chart cache_size_chart(const Focus& focus, const EstimateCurves& curves) {
+  Chart chart = context_chart(focus, "KV cache per GPU", "GiB", Series::Style::line, curves,
                               [](const EstimatePoint& point) { return in_gibibytes(point.bytes); });
   const int64_t room =
       curves.plans.empty() ? 0 : curves.plans.front().capacity.value_or(Capacity()).room_bytes;
@@ -81,29 +81,31 @@ Chart cache_size_chart(const EstimateCurves& curves) {
   return chart;
 }
 
-Chart decode_estimate_chart(const EstimateCurves& curves) {
+Chart decode_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
   if (has_whole_passes(curves)) {
-    return time_chart("Decode step", "Time (ms)", curves, [](const EstimatePoint& point) {
+    return time_chart(focus, "Decode step", "Time (ms)", curves, [](const EstimatePoint& point) {
       return 1e3 * point.times.decode_step.value_or(NAN);
     });
   }
-  return time_chart("Decode attention", "Time (ms)", curves, [](const EstimatePoint& point) {
+  return time_chart(focus, "Decode attention", "Time (ms)", curves, [](const EstimatePoint& point) {
     return 1e3 * point.times.attention.value_or(NAN);
   });
 }
 
-Chart prefill_estimate_chart(const EstimateCurves& curves) {
+Chart prefill_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
   if (curves.deployment.target.engine != nullptr ||
       std::ranges::any_of(curves.plans, [](const PlanCurve& plan) {
         return plan.chosen.times.prefill_tokens_per_second.has_value();
       })) {
-    return time_chart("Prefill", "Tokens per second", curves, [](const EstimatePoint& point) {
-      return point.times.prefill_tokens_per_second.value_or(NAN);
-    });
+    return time_chart(focus, "Prefill", "Tokens per second", curves,
+                      [](const EstimatePoint& point) {
+                        return point.times.prefill_tokens_per_second.value_or(NAN);
+                      });
   }
-  return time_chart("Prefill attention", "Time (ms)", curves, [](const EstimatePoint& point) {
-    return point.times.prefill ? 1e3 * point.times.prefill->attention.seconds() : NAN;
-  });
+  return time_chart(
+      focus, "Prefill attention", "Time (ms)", curves, [](const EstimatePoint& point) {
+        return point.times.prefill ? 1e3 * point.times.prefill->attention.seconds() : NAN;
+      });
 }
 
 Chart layer_estimate_chart(const Focus& focus, const EstimateCurves& curves) {

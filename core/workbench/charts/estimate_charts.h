@@ -8,9 +8,9 @@
 namespace kvlens {
 
 // A line over the context lengths for each plan.
-Chart cache_size_chart(const EstimateCurves& curves);
-Chart decode_estimate_chart(const EstimateCurves& curves);
-Chart prefill_estimate_chart(const EstimateCurves& curves);
+Chart cache_size_chart(const Focus& focus, const EstimateCurves& curves);
+Chart decode_estimate_chart(const Focus& focus, const EstimateCurves& curves);
+Chart prefill_estimate_chart(const Focus& focus, const EstimateCurves& curves);
 
 /// The active preset's decode attention in each layer.
 Chart layer_estimate_chart(const Focus& focus, const EstimateCurves& curves);

@@ -74,7 +74,7 @@ Chart latency_curve_chart(const Focus& focus, const Latency& latency, Operation 
   chart.hover = [log_x = x, details](double at, double) {
     return details[nearest_index(log_x, std::log(at))];
   };
-  return chart;
+  return comparing_presets(std::move(chart), focus);
 }
 
 Chart latency_share_chart(const Focus& focus, const Latency& latency) {

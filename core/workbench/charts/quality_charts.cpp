@@ -70,7 +70,7 @@ Chart kl_by_position_chart(const Focus& focus, std::span<const SharedQuality> qu
                              std::max(std::ranges::min(chart.series.back().y), kSmallestKl));
   }
   if (chart.series.empty()) chart.placeholder = "Nothing has been measured yet.";
-  return chart;
+  return comparing_presets(std::move(chart), focus);
 }
 
 Chart quantized_values_chart(const Focus& focus, const Quality* quality) {
@@ -82,6 +82,7 @@ Chart quantized_values_chart(const Focus& focus, const Quality* quality) {
               Colour::preset(focus.active), Series::Style::bars, layer_positions(focus.plan)};
   for (const int64_t count : counts) bars.y.push_back(static_cast<double>(count) / 1000);
   chart.series.push_back(std::move(bars));
+  chart.subject = active_preset(focus);
   chart.hover = layer_hover(focus.plan, [counts](CacheSlot slot) {
     return count_text(counts[slot]) + " values quantized";
   });

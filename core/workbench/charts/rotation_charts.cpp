@@ -72,6 +72,7 @@ std::string rotation_note(const Focus& focus) {
 std::array<Map, 2> magnitude_maps(const Focus& focus, const RotationEffect& effect) {
   std::array maps{magnitude_map(focus.place() + ": magnitude", effect.before, effect),
                   magnitude_map(title_after_transforms(focus.codec()), effect.after, effect)};
+  for (Map& map : maps) map.subject = selected_head_subject(focus);
   share_scale(maps, ColourScale::Kind::linear);
   return maps;
 }
@@ -84,7 +85,8 @@ Chart channel_rms_chart(const Focus& focus, const RotationEffect& effect) {
       .y = {"RMS"},
       .series = {{"Before", Colour::reference(), Series::Style::area, x, effect.before.channel_rms},
                  {"After", Colour::preset(focus.active), Series::Style::line, x,
-                  effect.after.channel_rms}}};
+                  effect.after.channel_rms}},
+      .subject = selected_head_subject(focus)};
 }
 
 Chart value_distribution_chart(const Focus& focus, const RotationEffect& effect) {
@@ -99,7 +101,8 @@ Chart value_distribution_chart(const Focus& focus, const RotationEffect& effect)
           .y = {"Density", Axis::Scale::log},
           .series = {density_series("Before", Colour::reference(), effect.before.histogram),
                      density_series("After", Colour::preset(focus.active), effect.after.histogram),
-                     gaussian}};
+                     gaussian},
+          .subject = selected_head_subject(focus)};
 }
 
 std::array<Map, 2> rotation_gain_maps(const Focus& focus, const RotationTrials& trials) {
@@ -113,6 +116,7 @@ std::array<Map, 2> rotation_gain_maps(const Focus& focus, const RotationTrials& 
               layer.errors_in(trials.at(choice).if_quantized[layer.slot]), metric);
         });
     map.legend = focus.title(metric) + ", measured. Blue: rotation helps. Red: it hurts.";
+    map.subject = active_preset(focus);
     return map;
   };
   std::array maps{gain_of(RotationChoice::hadamard), gain_of(RotationChoice::seeded_signs)};

@@ -100,11 +100,11 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
     if (std::isfinite(smallest))
       chart.y.floor = smallest / 2;  // a floor far below lies on the edge
   }
-  chart.custom_legend = chart.legend();  // which is long enough without the kinds of layer
+  chart.custom_legend = chart.legend_entries();  // which is long enough without the kinds of layer
   return with_layer_kinds(std::move(chart), LayerStack(tuning.space->shape()));
 }
 
-Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_index) {
+Chart frontier_chart(const Focus& focus, const Tuning& tuning, const Quality* active) {
   using enum Series::Style;
   Chart chart{
       .title = "KL vs. size", .x = {"Bits per value"}, .y = {"KL (nats)", Axis::Scale::log}};
@@ -129,6 +129,13 @@ Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_ind
                                 const std::string& name) {
     add(to, tuning.size_of(quality.plan), engine_of(quality.plan), quality.kl_mean, name);
   };
+  const auto add_of_search = [&](FrontierSeries to, const Quality& quality,
+                                 const std::string& name) {
+    const ExportOptions& options = tuning.goal.scope.engine_options;
+    add_measured(to, quality, name);
+    chart.series[to].unserved_points.push_back(
+        is_unserved(quality.plan, options.deployment, options));
+  };
   const Engine* engine = tuning.space->deployment().target.engine;
   const bool is_engines = engine != nullptr && engine->memory != nullptr;
   if (is_engines) chart.x.label += fmt::format(", as {} allocates", engine->title);
@@ -137,25 +144,29 @@ Chart frontier_chart(const Tuning& tuning, const Quality* active, int active_ind
         point.cost, "The best plan of this size");
   }
   for (const MeasuredPlan& built_in : tuning.built_ins) {
-    add_measured(kBuiltIn, *built_in.quality, built_in.preset.name);
+    add_of_search(kBuiltIn, *built_in.quality, built_in.preset.name);
     chart.series[kBuiltIn].point_labels.push_back(built_in.preset.name);
   }
-  if (tuning.chosen) add_measured(kChosen, *tuning.chosen->quality, "The tuned plan");
+  if (tuning.chosen) add_of_search(kChosen, *tuning.chosen->quality, "The tuned plan");
   if (active != nullptr) {
     chart.series.push_back(
-        {preset_letter(active_index) + ", measured", Colour::preset(active_index), circles});
+        {preset_letter(focus.active) + ", measured", Colour::preset(focus.active), circles});
     add_measured(kActive, *active, "The active preset");
   }
   // Near 16 bits the sum falls through many decades that nobody chooses among.
   chart.y.floor = tuning.frontier.front().cost / 1e4;
   if (tuning.goal.budget.kind == Budget::Kind::bits)
     chart.lines = {{"Budget", Colour::reference(), true, {tuning.goal.budget.limit}}};
-  return chart;
+  return comparing_presets(std::move(chart), focus);
 }
 
-Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const LayerIndex> pinned) {
+Chart bit_allocation_chart(const Focus& focus, int64_t context,
+                           std::span<const LayerIndex> pinned) {
+  const Plan& plan = focus.plan;
   Chart chart{
       .title = "The active preset's bits by layer", .x = layer_axis(), .y = {"Bits per value"}};
+  chart.subject = active_preset(focus);
+  chart.hint = "click a layer to pin it";
   for (const Side side : kSides) {
     Series series{side_title(side, plan.layers.front().shape),
                   Colour::ramp(side == Side::key ? 0.15 : 0.75), Series::Style::line,
@@ -164,7 +175,7 @@ Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const La
       series.y.push_back(footprint(layer, side, plan.keep, context).bits_per_value());
     chart.series.push_back(std::move(series));
   }
-  ShadedRanges pins{"Pinned (click a layer)", Colour::warning()};
+  ShadedRanges pins{"Pinned", Colour::warning()};
   for (const LayerIndex layer : pinned)
     pins.ranges.push_back({to_int(layer) - 0.5, to_int(layer) + 0.5});
   chart.shades.push_back(std::move(pins));

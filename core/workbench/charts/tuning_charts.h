@@ -11,9 +11,9 @@ Chart sensitivity_chart(const Tuning& tuning, Side side);
 /// The series of `frontier_chart`, in order.
 enum FrontierSeries { kPredicted, kBuiltIn, kChosen, kActive };
 /// KL against size. `active` is the active preset's result on the held-out text; it may be null.
-Chart frontier_chart(const Tuning& tuning, const Quality* active = nullptr, int active_index = 0);
+Chart frontier_chart(const Focus& focus, const Tuning& tuning, const Quality* active = nullptr);
 
-/// The bits that a plan spends on each layer's keys and values.
-Chart bit_allocation_chart(const Plan& plan, int64_t context, std::span<const LayerIndex> pinned);
+/// The bits that the active plan spends on each layer's keys and values.
+Chart bit_allocation_chart(const Focus& focus, int64_t context, std::span<const LayerIndex> pinned);
 
 }  // namespace kvlens

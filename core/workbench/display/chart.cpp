@@ -38,12 +38,50 @@ AxisRange range_of(const Axis& axis, std::span<const Series> all,
   return {low - room, high + room};
 }
 
+const char* symbol_of(const Series& series) {
+  constexpr std::array kServed{"━", "╍", "■", "■", "▨", "●", "●", "■", "◆"};
+  constexpr std::array kUnserved{"·○·", "-··", "□", "□", "□", "○", "○", "□", "◇"};
+  return (series.unserved ? kUnserved : kServed)[static_cast<size_t>(series.style)];
+}
+
+/// How the unserved plans among these are drawn; null if none is.
+const char* unserved_look(std::span<const Series> all) {
+  bool dotted = false;
+  bool hollow = false;
+  for (const Series& series : all) {
+    for (size_t i = 0; i < series.y.size(); ++i) {
+      if (std::isfinite(series.y[i]) && series.is_unserved(i))
+        (series.has_markers() || series.has_bars() ? hollow : dotted) = true;
+    }
+  }
+  return dotted && hollow ? "Dotted or hollow" : dotted ? "Dotted" : hollow ? "Hollow" : nullptr;
+}
+
 }  // namespace
 
 double Series::bar_width() const {
   double step = x.size() > 1 ? INFINITY : 1;
   for (size_t i = 1; i < x.size(); ++i) step = std::min(step, x[i] - x[i - 1]);
   return 0.85 * std::min(step, widest_bar.value_or(step));
+}
+
+double Series::marker_size(size_t point) const {
+  constexpr size_t kLongestMarkedLine = 48;
+  const double hole = is_unserved(point) ? 2 : 0;  // the smallest markers have no room for one
+  switch (style) {
+    case Style::line: return x.size() <= kLongestMarkedLine ? 4 + hole : 0;
+    case Style::dots: return 3 + hole;
+    case Style::circles:
+    case Style::squares: return 7;
+    case Style::diamonds: return 11;
+    default: return 0;
+  }
+}
+
+std::string Series::note(size_t point) const {
+  return joined_distinct(std::array<std::string, 2>{tooltips.empty() ? "" : tooltips[point],
+                                                    is_unserved(point) ? kUnservedNote : ""},
+                         "\n");
 }
 
 std::vector<LegendEntry> ribbon_legend(const Ribbon& ribbon) {
@@ -53,18 +91,24 @@ std::vector<LegendEntry> ribbon_legend(const Ribbon& ribbon) {
   return entries;
 }
 
-std::vector<LegendEntry> Chart::legend() const {
+std::vector<LegendEntry> Chart::legend_entries() const {
   if (!custom_legend.empty()) return custom_legend;
-  constexpr std::array kSymbols{"━", "╍", "■", "■", "▨", "●", "●", "■", "◆"};
   std::vector<LegendEntry> entries;
   entries.reserve(series.size() + lines.size() + shades.size());
-  for (const Series& one : series)
-    entries.push_back({kSymbols[static_cast<size_t>(one.style)], one.colour, one.name});
+  for (const Series& one : series) entries.push_back({symbol_of(one), one.colour, one.name});
   for (const VerticalLines& one : lines)
     entries.push_back({one.faint ? "┆" : "┃", one.colour, one.name});
   for (const ShadedRanges& one : shades) entries.push_back({"▒", one.colour, one.name});
   std::ranges::move(ribbon_legend(ribbon), std::back_inserter(entries));
   std::erase_if(entries, [](const LegendEntry& entry) { return entry.name.empty(); });
+  return entries;
+}
+
+std::vector<LegendEntry> Chart::legend() const {
+  std::vector<LegendEntry> entries = legend_entries();
+  if (const char* look = unserved_look(series))
+    entries.push_back(
+        {"", Colour::text(), fmt::format("{}: the engine cannot serve the plan.", look)});
   return entries;
 }
 

@@ -29,6 +29,8 @@ struct AxisRange {
   double middle() const { return (low + high) / 2; }
 };
 
+inline constexpr const char* kUnservedNote = "The engine cannot serve this plan.";
+
 /// `x` ascends, except for markers. NaN leaves a gap; a log axis draws zero on its lower edge.
 struct Series {
   enum class Style { line, dashes, area, bars, hatched_bars, dots, circles, squares, diamonds };
@@ -44,11 +46,22 @@ struct Series {
   std::vector<std::string> tooltips{};
   std::vector<std::string> point_labels{};  ///< written beside the points, where there is room
   std::optional<double> widest_bar{};
+  /// Its plan is one that the engine cannot serve. Lines are then dotted, markers and bars are
+  /// hollow, and the legend says why.
+  bool unserved = false;
+  std::vector<bool> unserved_points{};  ///< the same for each marker or bar; may be empty
 
+  bool is_unserved(size_t point) const {
+    return unserved || (!unserved_points.empty() && unserved_points[point]);
+  }
   bool has_markers() const { return style >= Style::dots; }
   bool has_bars() const { return style == Style::bars || style == Style::hatched_bars; }
   /// In units of x.
   double bar_width() const;
+  /// In pixels; 0 if the point has no marker. A short line has small ones.
+  double marker_size(size_t point) const;
+  /// Its tooltip, if it has one, and whether it is served.
+  std::string note(size_t point) const;
 };
 
 /// Where they crowd, strong ones shrink to ticks and faint ones give way.
@@ -64,6 +77,7 @@ struct ShadedRanges {
   std::string name;
   Colour colour;
   std::vector<AxisRange> ranges{};
+  bool is_selection = false;
 };
 
 struct LegendEntry {
@@ -75,6 +89,17 @@ struct LegendEntry {
 /// A thin band above a plot, which tells what lies at each x.
 using Ribbon = std::vector<ShadedRanges>;
 std::vector<LegendEntry> ribbon_legend(const Ribbon& ribbon);
+
+struct NamedPreset {
+  size_t index = 0;
+  std::string label;  ///< "A · fp8"
+};
+
+/// What a figure is about. The window shows this around the figure, and `standalone` writes it in.
+struct FigureSubject {
+  std::vector<NamedPreset> presets{};
+  std::string place{};  ///< in the model; may be empty
+};
 
 struct Chart {
   std::string title;
@@ -88,8 +113,12 @@ struct Chart {
   std::vector<LegendEntry> custom_legend{};
   /// Replaces the default hover text. It owns all that it reads.
   std::function<std::string(double x, double y)> hover{};
+  FigureSubject subject{};
+  std::string hint{};  ///< follows the title in the window: "click a point to use its plan"
 
-  /// The custom one, or else an entry for everything that has a name.
+  /// The custom ones, or else one for everything that has a name.
+  std::vector<LegendEntry> legend_entries() const;
+  /// Those, and what the look of unserved plans means if there are any.
   std::vector<LegendEntry> legend() const;
   /// For a pointer there; by default, the values of all series nearest to it.
   std::string hover_text(double at_x, double at_y) const;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace kvlens {
@@ -33,6 +34,9 @@ struct Colour {
   static constexpr Colour layer(Layer kind) { return {Role::layer, static_cast<double>(kind)}; }
 
   constexpr Colour faded(double share) const { return {role, position, opacity * share}; }
+  constexpr std::optional<size_t> preset_index() const {
+    return role == Role::preset ? std::optional(static_cast<size_t>(position)) : std::nullopt;
+  }
   /// Without its opacity.
   Rgb rgb(bool on_dark = false) const;
 };

@@ -75,8 +75,7 @@ std::string csv_text(const Chart& chart, const std::string& source) {
     const bool has_band = !series.low.empty();
     for (size_t i = 0; i < series.x.size(); ++i) {
       csv.add_row(series.name, series.x[i], series.y[i], has_band ? series.low[i] : NAN,
-                  has_band ? series.high[i] : NAN,
-                  series.tooltips.empty() ? "" : replace_all(series.tooltips[i], "\n", "; "));
+                  has_band ? series.high[i] : NAN, replace_all(series.note(i), "\n", "; "));
     }
   }
   for (const VerticalLines& lines : chart.lines) {

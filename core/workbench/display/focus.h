@@ -13,7 +13,9 @@ struct Focus {
   int active = 0;
   std::string device{};  ///< that measured what is shown
   int64_t tokens = 0;
+  std::vector<bool> unserved{};  ///< for each preset, whether its engine refuses it; may be empty
 
+  bool is_unserved(size_t preset) const { return preset < unserved.size() && unserved[preset]; }
   const std::string& label() const { return labels[active]; }
   const LayerPlan& layer() const { return plan.layers[selection.slot]; }
   const Codec& codec() const { return layer().codecs[selection.side]; }

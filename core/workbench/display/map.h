@@ -70,6 +70,7 @@ struct Map {
   std::function<std::string(int)> column_label = [](int i) { return std::to_string(i); };
   std::function<std::string(int)> row_label = [](int i) { return std::to_string(i); };
   std::function<std::string(int column, int row, double value)> hover{};
+  FigureSubject subject{};
 
   int columns() const { return rows == 0 ? 0 : static_cast<int>(values.size()) / rows; }
   double at(int column, int row) const { return values[static_cast<size_t>(column) * rows + row]; }

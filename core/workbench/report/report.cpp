@@ -58,6 +58,7 @@ class Report {
         analyses_(study_analyses(study)) {
     for (const Analysis& analysis : analyses_) {
       focus_.labels.push_back(preset_label(plans_.size(), analysis.plan.name));
+      focus_.unserved.push_back(is_unserved(analysis.plan, deployment_, study.engine_options));
       plans_.push_back(analysis.plan);
     }
     focus_.plan = plans_[study.active];
@@ -103,8 +104,8 @@ class Report {
     if (curves.plans.empty()) return html_element("p", joined(curves.notes, " "));
     return html_table(capacity_table(curves, focus_.labels)) +
            html_table(speed_table(curves, focus_.labels)) +
-           plot_grid(svg_figure(cache_size_chart(curves)) +
-                     svg_figure(decode_estimate_chart(curves)));
+           plot_grid(svg_figure(cache_size_chart(focus_, curves)) +
+                     svg_figure(decode_estimate_chart(focus_, curves)));
   }
 
   std::string errors() const {
@@ -160,7 +161,7 @@ class Report {
     if (search == nullptr) return {};
     return html_table(tuned_layer_table(*search, {})) +
            html_table(tuning_comparison_table(*search)) +
-           plot_grid(svg_figure(frontier_chart(*search)));
+           plot_grid(svg_figure(frontier_chart(focus_, *search)));
   }
 
   std::string latency() const {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "core/workbench/display/point_labels.h"
+#include "core/workbench/display/standalone.h"
 #include "core/workbench/report/html.h"
 #include "core/workbench/report/svg_frame.h"
 #include "core/workbench/report/svg_plots.h"
@@ -84,44 +86,57 @@ class ChartDrawing {
     return path;
   }
 
-  std::string bar_path(const Series& series) const {
+  std::string bar_path(const Series& series, bool unserved) const {
     std::string path;
     const double half = series.bar_width() / 2;
     for (size_t i = 0; i < series.x.size(); ++i) {
-      if (std::isfinite(series.y[i]))
+      if (std::isfinite(series.y[i]) && series.is_unserved(i) == unserved)
         path += box(series.x[i] - half, series.x[i] + half, series.y[i]);
     }
     return path;
   }
 
-  /// Points on the same pixel are drawn once, which bounds the size of the file.
-  std::string markers(const Series& series, std::string_view outline) const {
+  /// A closed path around the current point.
+  static std::string marker_outline(Series::Style style, double size) {
+    const double half = size / 2;
+    if (style == Series::Style::squares) return fmt::format("m-{0} -{0}h{1}v{1}h-{1}z", half, size);
+    if (style == Series::Style::diamonds)
+      return fmt::format("m0 -{0}l{0} {0}l-{0} {0}l-{0} -{0}z", half);
+    return fmt::format("m-{0} 0a{0} {0} 0 0 0 {1} 0a{0} {0} 0 0 0 -{1} 0", half, size);
+  }
+
+  /// Those of the unserved points, which are hollow, or else of the others. Points on the same
+  /// pixel are drawn once, which bounds the size of the file.
+  std::string markers(const Series& series, bool unserved) const {
     std::set<std::pair<int64_t, int64_t>> pixels;
+    double size = 0;
     for (size_t i = 0; i < series.x.size(); ++i) {
-      if (std::isfinite(series.y[i]))
-        pixels.emplace(std::llround(x_of(series.x[i])), std::llround(y_of(series.y[i])));
+      if (!std::isfinite(series.y[i]) || series.is_unserved(i) != unserved) continue;
+      pixels.emplace(std::llround(x_of(series.x[i])), std::llround(y_of(series.y[i])));
+      size = series.marker_size(i);
     }
+    if (size == 0) return {};
+    // A stroke with round ends is the shortest way to write a disc.
+    const bool is_disc = !unserved && series.style <= Series::Style::circles;
+    const std::string outline = is_disc ? "h.1" : marker_outline(series.style, size);
     std::string path;
     for (const auto& [x, y] : pixels) path += fmt::format("M{} {}{}", x, y, outline);
-    return path;
+    if (is_disc) return stroked(path, series.colour, size);
+    return unserved ? stroked(path, series.colour, 1.2) : filled(path, series.colour);
   }
 
   std::string shapes(const Series& series) const {
     using enum Series::Style;
     const Colour colour = series.colour;
-    switch (series.style) {
-      case dots: return stroked(markers(series, "h.1"), colour, 3);
-      case circles: return stroked(markers(series, "h.1"), colour, 7);
-      case squares: return filled(markers(series, "m-3.5 -3.5h7v7h-7z"), colour);
-      case diamonds: return filled(markers(series, "m0 -6l6 6l-6 6l-6 -6z"), colour);
-      case bars: return filled(bar_path(series), colour.faded(0.75));
-      case hatched_bars:
-      case area: return filled(bar_path(series), colour.faded(0.3));
-      case dashes:
-      case line: break;
+    if (series.has_markers()) return markers(series, false) + markers(series, true);
+    if (series.has_bars() || (series.style == area && !series.unserved)) {
+      return filled(bar_path(series, false), colour.faded(series.style == bars ? 0.75 : 0.3)) +
+             stroked(bar_path(series, true), colour, 1);
     }
+    const char* pattern = series.style == dashes ? (series.unserved ? "6 4 .1 4 .1 4" : "5 5")
+                                                 : (series.unserved ? ".1 4" : "none");
     return filled(band_path(series), colour.faded(0.22)) +
-           stroked(line_path(series), colour, 2, series.style == dashes ? "5 5" : "none");
+           stroked(line_path(series), colour, 2, pattern) + markers(series, true);
   }
 
   /// An infinite value has no place on the axis, so it gets a cross at the top.
@@ -129,38 +144,34 @@ class ChartDrawing {
     std::string path;
     for (size_t i = 0; i < series.x.size(); ++i) {
       if (std::isinf(series.y[i]))
-        path += fmt::format("M{:.1f} 2l8 8m0 -8l-8 8", x_of(series.x[i]) - 4);
+        path += fmt::format("M{:.1f} {}l8 8m0 -8l-8 8", x_of(series.x[i]) - 4, kOverflowInset - 4);
     }
     return stroked(path, Colour::error(), 2);
   }
 
-  /// To the right of their points, where they fit and cover no other label.
+  /// The reader's fonts are not known, but the letters of every monospace font are about 0.6 em
+  /// wide.
   std::string point_labels() const {
-    constexpr double kLineHeight = 11;
-    constexpr double kLetterWidth = 6;
-    constexpr double kRightMargin = 60;
-    struct Label {
-      double left, right, y;
-    };
-    std::vector<Label> placed;
-    std::string drawing;
-    for (const Series& series : chart_.series) {
-      for (size_t i = 0; i < series.point_labels.size(); ++i) {
-        const std::string& text = series.point_labels[i];
-        const double left = x_of(series.x[i]) + 6;
-        const Label label{left, left + kLetterWidth * static_cast<double>(text.size()),
-                          y_of(series.y[i])};
-        if (label.right > svg::kWidth + kRightMargin) continue;
-        if (std::ranges::any_of(placed, [&](const Label& other) {
-              return std::abs(other.y - label.y) < kLineHeight && other.left < label.right + 12 &&
-                     label.left < other.right + 12;
-            }))
-          continue;
-        placed.push_back(label);
-        drawing += svg::text_at(label.left, label.y, "start", text);
-      }
+    constexpr double kFontSize = 8.5;
+    const ChartGeometry geometry{
+        {0, 0, svg::kWidth, svg::kHeight},
+        [this](double x, double y) {
+          return Pixel{x_of(x), y_of(y)};
+        },
+        [](const std::string& text) { return 0.61 * kFontSize * static_cast<double>(text.size()); },
+        1.2 * kFontSize};
+    std::string leaders;
+    std::string texts;
+    for (const auto& [text, box, leader] : place_point_labels(chart_, geometry)) {
+      // `text_at` centres the page's larger letters.
+      texts += svg::text_at(box.centre().x, box.centre().y - 1, "middle", text);
+      if (!leader) continue;
+      leaders += fmt::format("M{:.1f} {:.1f}L{:.1f} {:.1f}", leader->from.x, leader->from.y,
+                             leader->to.x, leader->to.y);
     }
-    return drawing;
+    if (texts.empty()) return {};
+    return stroked(leaders, Colour::reference(), 0.6) +
+           fmt::format(R"(<g font-family="monospace" font-size="{}">{}</g>)", kFontSize, texts);
   }
 
   const Chart& chart_;
@@ -172,7 +183,8 @@ class ChartDrawing {
 
 std::string svg_figure(const Chart& chart) {
   if (!chart.placeholder.empty()) return {};
-  return svg::figure(chart.title, svg::legend(chart.legend()), ChartDrawing(chart).draw());
+  const Chart alone = standalone(chart);
+  return svg::figure(alone.title, svg::legend(alone.legend()), ChartDrawing(alone).draw());
 }
 
 }  // namespace kvlens
