@@ -2,6 +2,7 @@
 
 // Small parts that several views and panels share.
 
+#include <QAction>
 #include <QBoxLayout>
 #include <QComboBox>
 #include <QFrame>
@@ -27,6 +28,13 @@ QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
 
 /// Leaves the items alone if they are the same, so that an open or focused box is not disturbed.
 void set_items(QComboBox* box, const QStringList& items, int current);
+
+/// Use these in place of `setEnabled`. While the control is disabled, its tooltip starts with
+/// `reason`, a whole sentence in plain text. So does that of each widget inside it.
+void enable_if(QWidget* control, bool enabled, const QString& reason);
+void enable_if(QAction* command, bool enabled, const QString& reason);
+/// The same reason, for a control that other code enables and disables.
+void set_disabled_reason(QWidget* control, const QString& reason);
 
 /// A button that opens `content` below it.
 QPushButton* popup_button(QWidget* content);

@@ -9,6 +9,10 @@
 
 namespace kvlens {
 
+/// Why most controls are disabled until the first load ends.
+constexpr const char* kNothingIsOpen = "Nothing is open yet. Load a model, or open a file.";
+constexpr const char* kNoRoomForAPreset = "At most four presets can be compared. Remove one first.";
+
 inline QString text(std::string_view utf8) {
   return QString::fromUtf8(utf8.data(), static_cast<qsizetype>(utf8.size()));
 }

@@ -1,5 +1,7 @@
 #include "app/window/deployment_strip.h"
 
+#include "views/wording.h"
+
 namespace kvlens {
 namespace {
 
@@ -21,8 +23,9 @@ DeploymentStrip::DeploymentStrip(Session& session) : session_(session) {
   setObjectName("deployment");
   setMovable(false);
   toggleViewAction()->setVisible(false);
-  setEnabled(false);  // until there is a model
+  enable_if(this, false, kNothingIsOpen);
 
+  set_disabled_reason(capacity_, "These figures are outdated until the new estimate is ready.");
   dimming_.setSingleShot(true);
   dimming_.setInterval(kDimmingMilliseconds);
   connect(&dimming_, &QTimer::timeout, capacity_, [this] { capacity_->setEnabled(false); });

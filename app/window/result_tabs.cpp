@@ -98,8 +98,11 @@ void ResultTabs::follow(const Loaded& loaded) {
     const TabType& type = tab_types()[tab];
     tabs_[tab]->follow(loaded);
     setTabEnabled(tab, can_show(type.needs, workbench));
-    setTabToolTip(
-        tab, isTabEnabled(tab) ? type.purpose : "This needs the model's weights, or a capture");
+    const QString reason =
+        workbench.has_text() ? "This study holds only results. Load its model to use this tab."
+                             : "Only the model's config is open. Load its weights to use this tab.";
+    set_disabled_reason(widget(tab), reason);
+    setTabToolTip(tab, isTabEnabled(tab) ? type.purpose : reason);
   }
   // Qt moves off a tab as it is disabled, but only if another is enabled by then.
   for (int tab = 0; tab < count() && !isTabEnabled(currentIndex()); ++tab) setCurrentIndex(tab);

@@ -46,12 +46,13 @@ void CodecEditor::show_codecs() {
   std::erase_if(layers, [&](const LayerPlan& layer) {
     return !edits_all() && !std::ranges::binary_search(highlighted_, layer.shape.index);
   });
-  arithmetic_->setEnabled(!layers.empty());
+  const QString no_layer = "No layer is selected. Select one in the table, or choose “All layers”.";
+  enable_if(arithmetic_, !layers.empty(), no_layer);
   arithmetic_->present(edits_all() || layers.empty() ? preset_.arithmetic
                                                      : layers.front().arithmetic);
   for (const Side side : kSides) {
     forms_[side]->setTitle(title_of(side, shape_.layers.front()));
-    forms_[side]->setEnabled(!layers.empty());
+    enable_if(forms_[side], !layers.empty(), no_layer);
     if (layers.empty()) continue;
     const Codec& shown = edits_all() ? preset_.codecs[side] : layers.front().codecs[side];
     forms_[side]->present(shown, layers.front().shape.dim[side],

@@ -6,45 +6,13 @@
 
 #include "core/measure/errors/rotation_effect.h"
 #include "core/runtime/codec/codec_table.h"
+#include "views/panels/codec_titles.h"
 #include "views/wording.h"
 
 namespace kvlens {
 namespace {
 
 constexpr int kUsualBits = 4;
-
-// In the order of each enumeration.
-const QStringList kCodeTitles{"None",     "Integer",  "FP8 E4M3", "Lloyd-Max",
-                              "FP8 E5M2", "FP4 E2M1", "IQ4_NL",   "Exact Beta",
-                              "Trellis",  "K-means",  "Octave"};
-const QStringList kScaleTitles{"None",
-                               "Vector norm",
-                               "Min-max",
-                               "Absmax",
-                               "Least squares",
-                               "Min-max (KIVI, quanto)",
-                               "KVTuner min-max",
-                               "llm-compressor absmax",
-                               "vLLM zero point",
-                               "FastDeploy absmax",
-                               "ggml absmax",
-                               "ggml signed absmax",
-                               "ggml min-max",
-                               "ggml power of two",
-                               "MX power of two",
-                               "NVFP4 two-level",
-                               "Static",
-                               "FastDeploy static",
-                               "transformers static",
-                               "NVFP4, global scale 1",
-                               "FP8 block scale",
-                               "Power of two, rounded up",
-                               "SGLang power of two",
-                               "DeepSeek power of two",
-                               "Nearest power of two",
-                               "Octave unbiased"};
-const QStringList kRotationTitles{"None",        "Hadamard", "Signs + Hadamard", "Dense random",
-                                  "llama.cpp's", "vLLM's",   "Octave's"};
 
 /// A new code starts from its own default scale, and from a sensible width.
 Codec with_code(Codec codec, Code code) {
@@ -71,16 +39,17 @@ CodecForm::CodecForm(Side side) {
   more_->menu()->addAction(stages);
   more_->setFixedWidth(seed_width);
   more_->setToolTip("More options: centring, group sizes, outliers and calibration");
-  code_->addItems(kCodeTitles);
-  code_->setToolTip("The levels that values are rounded to");
+  code_->addItems(code_titles());
+  code_->setToolTip(codec_help("The levels that values are rounded to.", "code"));
   bits_->setSuffix(" bits");
-  bits_->setToolTip("Bits per value, not counting the scales");
-  scale_->setToolTip("How the quantization scale is computed");
-  rotation_->addItems(kRotationTitles);
-  rotation_->setToolTip(
-      "Spreads outlier channels over the vector. Random signs also spread a shared mean.");
+  bits_->setToolTip(codec_help("Bits per value, not counting the scales.", "bits"));
+  scale_->setToolTip(codec_help("How the quantization scale is computed.", "scale"));
+  rotation_->addItems(rotation_titles());
+  rotation_->setToolTip(codec_help(
+      "Spreads outlier channels over the vector. Random signs also spread a shared mean.",
+      "rotation"));
   seed_->setRange(0, kMaxSignSeed);
-  seed_->setToolTip("The seed of the random signs or matrix");
+  seed_->setToolTip(codec_help("The seed of the random signs or matrix.", "sign_seed"));
   seed_->setFixedWidth(seed_width);
   for (QSpinBox* box : {bits_, seed_}) box->setKeyboardTracking(false);
 
@@ -129,24 +98,29 @@ void CodecForm::present(const Codec& codec, int dim, bool mixed) {
   named_->setPlaceholderText(label);
   named_->setCurrentIndex(named_->findText(label));
   options_->present(codec);
-  more_->setEnabled(codec.is_lossy());
+  const QString unquantized = "Nothing is quantized here. Choose a codec or a code first.";
+  enable_if(more_, codec.is_lossy(), unquantized);
   code_->setCurrentIndex(static_cast<int>(codec.code));
   const auto [least, most] = widths_of(codec.code, codec.scale);
   bits_->setRange(least, most);
   bits_->setValue(codec.bits);
-  bits_->setEnabled(least < most);
+  enable_if(bits_, least < most,
+            codec.is_lossy() ? QString("This code and scale always take %1 bits.").arg(least)
+                             : unquantized);
 
   const std::span<const ScaleRule> scales = scales_of(codec.code);
   QStringList titles;
-  for (const ScaleRule scale : scales) titles << kScaleTitles[static_cast<int>(scale)];
+  for (const ScaleRule scale : scales) titles << title_of(scale);
   set_items(scale_, titles,
             static_cast<int>(std::ranges::find(scales, codec.scale) - scales.begin()));
-  scale_->setEnabled(scales.size() > 1);
+  enable_if(scale_, scales.size() > 1,
+            codec.is_lossy() ? "This code has only one kind of scale." : unquantized);
   rotation_->setCurrentIndex(static_cast<int>(rotation_choice_of(codec)));
-  rotation_->setEnabled(codec.is_lossy());
+  enable_if(rotation_, codec.is_lossy(), unquantized);
   const Rotate& rotate = codec.transforms.get<Rotate>();
   seed_->setValue(static_cast<int>(rotate.seed.value_or(0)));
-  seed_->setEnabled(rotate.seed || rotate.kind == Rotation::dense);
+  enable_if(seed_, rotate.seed || rotate.kind == Rotation::dense,
+            "Only a rotation with random signs or a dense random matrix has a seed.");
 
   const double bytes = block_size(codec, dim).bytes_per_token();
   size_->setText(QString("%1 bits per value, %2 bytes per vector")

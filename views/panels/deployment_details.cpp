@@ -98,7 +98,7 @@ void DeploymentDetails::present(const DeploymentChoice& choice, const Deployment
   server_->setText(choice.server ? imported_text(*choice.server) : "");
   server_->setVisible(choice.server.has_value());
   forget_->setVisible(choice.server.has_value());
-  reset_->setEnabled(choice != DeploymentChoice());
+  enable_if(reset_, choice != DeploymentChoice(), "The deployment already has its defaults.");
 }
 
 }  // namespace kvlens

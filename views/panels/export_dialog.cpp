@@ -123,7 +123,8 @@ void ExportDialog::present_new_file() {
                                 " can serve nothing close to it.");
   }
   write_->setText("Export…");
-  write_->setEnabled(preview_->result.has_value());
+  enable_if(write_, preview_->result.has_value(),
+            engine + " cannot serve this plan. The reasons are listed above.");
   error_notice_->set_message({});
 }
 
@@ -140,8 +141,11 @@ void ExportDialog::present_draft(const ExportDraft& draft) {
   const bool edits = std::ranges::any_of(
       result.files, [](const ExportFile& one) { return one.before.has_value(); });
   write_->setText(edits ? "Apply this diff" : "Export");
-  write_->setEnabled(std::ranges::any_of(
-      result.files, [](const ExportFile& one) { return one.before != one.content; }));
+  const bool changes = std::ranges::any_of(
+      result.files, [](const ExportFile& one) { return one.before != one.content; });
+  enable_if(write_, changes,
+            draft.result ? "The file already has these settings."
+                         : "Nothing can be written to this file. The message above says why.");
   error_notice_->set_message(draft.refusal);
 }
 

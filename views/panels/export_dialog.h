@@ -25,11 +25,13 @@ class ExportDialog : public QDialog {
  public:
   explicit ExportDialog(QWidget* parent);
 
+  /// Until its preview is ready.
+  void present_choice(const ExportChoice& choice) { choice_->present(choice, {}); }
   /// One of the next three must follow, for the file.
   void present(const ExportChoice& choice, const Plan& plan,
                std::shared_ptr<const ExportPreview> preview);
   void present_new_file();
-  void await_draft() { write_->setEnabled(false); }
+  void await_draft() { enable_if(write_, false, "The file is still being read."); }
   void present_draft(const ExportDraft& draft);
   /// `own` is null if the plan cannot be measured.
   void present_errors(const Analysis* own, const Analysis& nearest, const Deployment& deployment);

@@ -6,6 +6,8 @@
 #include <QFormLayout>
 
 #include "core/runtime/codec/codec_options.h"
+#include "views/panels/codec_titles.h"
+#include "views/widgets.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -22,7 +24,7 @@ QWidget* make_field(const CodecOption& option, Changed changed) {
   }
   if (option.field.kind == OptionKind::choice) {
     auto* box = new QComboBox;
-    for (const std::string_view choice : option.choices) box->addItem(text(choice));
+    box->addItems(choice_titles(option));
     QObject::connect(box, &QComboBox::activated, box, changed);
     return box;
   }
@@ -47,7 +49,11 @@ OptionForm::OptionForm() {
       emit edited(nearest_valid(codec));
     }));
     fields_.back()->setObjectName(text(option.key));
-    form->addRow(text(option.key), fields_.back());
+    form->addRow(title_of(option), fields_.back());
+    for (QWidget* part : {fields_.back(), form->labelForField(fields_.back())}) {
+      part->setToolTip(codec_help(text(option.help) + ".", option.key));
+      set_disabled_reason(part, requirement_of(option));
+    }
   }
 }
 
@@ -62,11 +68,8 @@ void OptionForm::present(const Codec& codec) {
     if (auto* box = qobject_cast<QCheckBox*>(field)) box->setChecked(value != 0);
     if (auto* box = qobject_cast<QComboBox*>(field)) box->setCurrentIndex(static_cast<int>(value));
     if (auto* box = qobject_cast<QDoubleSpinBox*>(field)) box->setValue(value);
-    const bool applies = option.applies(codec);
-    for (QWidget* part : {field, static_cast<QFormLayout*>(layout())->labelForField(field)}) {
-      part->setEnabled(applies);
-      part->setToolTip(text(option.help) + (applies ? "" : ".\nNeeds " + text(option.needs) + "."));
-    }
+    for (QWidget* part : {field, static_cast<QFormLayout*>(layout())->labelForField(field)})
+      part->setEnabled(option.applies(codec));
   }
 }
 

@@ -16,10 +16,7 @@ SelectionBar::SelectionBar() {
     side->setToolTip("Whether to show keys or values in detail (Ctrl+T)");
   sides_->addButton(keys, static_cast<int>(Side::key));
   sides_->addButton(values, static_cast<int>(Side::value));
-  for (const Metric metric : kMetrics) {
-    metric_->addItem(title_of(metric, {}));
-    metric_->setItemData(metric_->count() - 1, explanation_of(metric), Qt::ToolTipRole);
-  }
+  for (const Metric metric : kMetrics) metric_->addItem(title_of(metric, {}));
   setLayout(row_of({new QLabel("Layer"), layer_, new QLabel("Head"), head_, keys, values, nullptr,
                     new QLabel("Metric"), metric_}));
   layout()->setContentsMargins(4, 2, 4, 2);
@@ -60,13 +57,14 @@ void SelectionBar::present(const ModelShape& shape, const Selection& selection, 
   sides_->button(static_cast<int>(selection.side))->setChecked(true);
 
   metric_->setCurrentIndex(static_cast<int>(selection.metric));
-  metric_->setToolTip(explanation_of(selection.metric) +
-                      (has_queries ? "" : ". Attention metrics need a capture with queries."));
+  const QString no_queries = "Attention metrics need a capture with queries.";
+  metric_->setToolTip(explanation_of(selection.metric) + (has_queries ? "" : ". " + no_queries));
   for (const Metric metric : kMetrics) {
-    metric_->setItemText(static_cast<int>(metric), title_of(metric, selected));
-    qobject_cast<QStandardItemModel*>(metric_->model())
-        ->item(static_cast<int>(metric))
-        ->setEnabled(has_queries || !is_attention(metric));
+    QStandardItem* item =
+        qobject_cast<QStandardItemModel*>(metric_->model())->item(static_cast<int>(metric));
+    item->setText(title_of(metric, selected));
+    item->setEnabled(has_queries || !is_attention(metric));
+    item->setToolTip(item->isEnabled() ? explanation_of(metric) : no_queries);
   }
 }
 

@@ -12,7 +12,7 @@ void offer_presets(QComboBox* choice, int count, int initial) {
   choice->clear();
   for (int preset = 0; preset < count; ++preset) choice->addItem(letter_of(preset));
   choice->setCurrentIndex(std::min(initial, count - 1));
-  choice->setEnabled(count > 1);
+  enable_if(choice, count > 1, "A difference needs two presets. Add another one.");
 }
 
 QVBoxLayout* with_controls(QWidget* plot, std::initializer_list<QWidget*> controls) {
@@ -96,7 +96,7 @@ void CompareView::offer_queries(std::span<const int64_t> query_tokens) {
     queries << QString::number(query_tokens[i]);
   set_items(query_, queries,
             std::min(focus().selection.query, static_cast<int>(queries.size()) - 1));
-  query_->setEnabled(!queries.empty());
+  enable_if(query_, !queries.empty(), "No queries are available for this layer.");
 }
 
 void CompareView::show_maps() {

@@ -36,7 +36,7 @@ NeedlePanel::NeedlePanel() {
 
 void NeedlePanel::present(const std::shared_ptr<const NeedleResult>& result,
                           const QStringList& labels, bool is_outdated, bool is_running) {
-  run_->setEnabled(!is_running);
+  enable_if(run_, !is_running, "The test is running. Wait for it, or press Cancel.");
   results_->setVisible(result != nullptr);
   method_->setText(text(needle_method(result.get())));
   if (!result) return warnings_->set_message({});

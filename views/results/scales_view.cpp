@@ -43,10 +43,12 @@ void ScalesView::present(const Subject& subject, const Analysis* analysis, bool 
       return std::ranges::any_of(sides, [&](Side side) { return (layer.codecs[side].*test)(); });
     });
   };
-  calibrate_->setEnabled(any_codec(&Codec::needs_fit, kSides));
+  enable_if(calibrate_, any_codec(&Codec::needs_fit, kSides),
+            "None of the active preset's codecs needs calibration.");
   run_->setVisible(calibrate_->isEnabled());
-  load_->setEnabled(any_codec(&Codec::has_fixed_scale, kSides));
-  forget_->setEnabled(has_saved);
+  enable_if(load_, any_codec(&Codec::has_fixed_scale, kSides),
+            "None of the active preset's codecs has a static scale.");
+  enable_if(forget_, has_saved, "The active preset holds no calibrated or loaded scales.");
   fit_errors_->set_message(text(joined(subject.plan.fit_errors, "\n")));
 
   const bool has_fixed =

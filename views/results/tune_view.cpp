@@ -42,9 +42,12 @@ void TuneView::present(const Subject& subject, const ModelShape& shape, State st
   const Tuning* tuning = state_.tuning.get();
   const Deployment sized = tuning != nullptr ? tuning->space->deployment() : subject.deployment;
   form_->show_deployment(state_.engine, (state_.has_model ? subject.deployment : sized).context);
-  form_->setEnabled(state_.has_model && !state_.is_tuning);
-  start_->setEnabled(form_->isEnabled());
-  use_->setEnabled(tuning != nullptr && tuning->chosen);
+  for (QWidget* part : std::initializer_list<QWidget*>{form_, start_}) {
+    enable_if(part, state_.has_model && !state_.is_tuning,
+              state_.has_model ? "Tuning is running. Wait for it, or press Cancel."
+                               : "Tuning needs the model's weights. Load the model first.");
+  }
+  enable_if(use_, tuning != nullptr && tuning->chosen, "No search has finished yet.");
   status_->setText(status());
   problem_->set_message(state_.problem);
   QStringList warnings = texts(state_.warnings);
