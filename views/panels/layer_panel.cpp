@@ -44,6 +44,8 @@ LayerPanel::LayerPanel() {
   table_->setAllColumnsShowFocus(true);
   table_->setSelectionMode(QAbstractItemView::ExtendedSelection);
   table_->setItemDelegate(new LayerDelegate(table_));
+  table_->sortByColumn(LayerTableModel::kLayer, Qt::AscendingOrder);
+  table_->setSortingEnabled(true);
   table_->header()->setStretchLastSection(false);
   table_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
   for (const int column : {LayerTableModel::kKey, LayerTableModel::kValue}) {

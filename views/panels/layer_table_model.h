@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QAbstractTableModel>
+#include <variant>
 
 #include "core/workbench/display/layer_stack.h"
 
@@ -27,7 +28,7 @@ class LayerTableModel : public QAbstractTableModel {
   void present(const Plan& plan, int64_t tokens, const Analysis* analysis,
                std::optional<Metric> metric);
 
-  const StackLayer& layer_at(int row) const { return rows_[row]; }
+  const StackLayer& layer_at(int row) const { return rows_[row].layer; }
   /// That of the selected reader, or else of the cache's owner.
   int row_of(const Selection& selection) const;
 
@@ -37,11 +38,25 @@ class LayerTableModel : public QAbstractTableModel {
   QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
   Qt::ItemFlags flags(const QModelIndex& index) const override;
   bool setData(const QModelIndex& index, const QVariant& value, int role) override;
+  /// The rows stay sorted as the plan changes. Those with nothing in the column come last.
+  void sort(int column, Qt::SortOrder order) override;
 
  signals:
   void ignore_requested(LayerIndex layer, bool ignored);
 
  private:
+  struct Row {
+    StackLayer layer;
+    double error;  ///< NaN where unknown
+  };
+  using SortKey = std::variant<double, QString>;
+
+  std::optional<SortKey> sort_key(int row) const;
+  /// The present rows' numbers, in the order that they should have.
+  std::vector<int> sorted_rows() const;
+  void sort_rows();
+  /// Of its cache or, for a recurrent layer, of its state.
+  int64_t bytes_at(int row) const;
   QString text_at(int row, int column) const;
   QString kind_at(int row) const;
   QString tooltip_at(int row) const;
@@ -49,9 +64,10 @@ class LayerTableModel : public QAbstractTableModel {
   Plan plan_;
   int64_t tokens_ = 1;
   std::optional<Metric> metric_ = Metric::output_nmse;
-  std::vector<StackLayer> rows_;
+  std::vector<Row> rows_;  // as they are shown
+  int sort_column_ = kLayer;
+  Qt::SortOrder sort_order_ = Qt::AscendingOrder;
   bool is_uniform_ = true;
-  std::vector<double> errors_;  // of each row; NaN where unknown
   double largest_error_ = 0;
 };
 
