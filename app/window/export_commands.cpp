@@ -74,6 +74,7 @@ ExportCommands::ExportCommands(Session& session, FileCommands& files, ExportPane
 }
 
 void ExportCommands::open_dialog() {
+  dialog_->present_choice(session_.export_choice());
   dialog_->open();
   shown_.reset();
   file_engine_ = nullptr;

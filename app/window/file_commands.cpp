@@ -13,6 +13,8 @@
 #include "core/model/weights/local_models.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
+#include "core/workbench/study/study_file.h"
+#include "views/widgets.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -37,6 +39,7 @@ struct ReadPresets {
 /// Each kind of path among several; of all but presets, the last.
 struct SortedPaths {
   QString tensors;
+  bool is_study = false;  ///< whether that file is one
   QString model;
   QString config;
   QStringList presets;
@@ -47,6 +50,14 @@ bool is_plain_model(const std::filesystem::path& config) {
   try {
     return is_model_config(config) && kv_scheme_of(Json::read(config)) == KvScheme::none;
   } catch (const InputError&) {
+    return false;
+  }
+}
+
+bool holds_study(const std::filesystem::path& path) {
+  try {
+    return study_kind().matches(path);
+  } catch (const InputError&) {  // opening it will say what is wrong
     return false;
   }
 }
@@ -63,6 +74,7 @@ SortedPaths sorted(const QStringList& paths) {
      : is_plain_model(path)                 ? all.config
                                             : all.presets.emplace_back()) = name;
   }
+  all.is_study = !all.tensors.isEmpty() && holds_study(all.tensors.toStdString());
   return all;
 }
 
@@ -77,6 +89,12 @@ QString file_name_for(const std::string& name) {
 
 FileCommands::FileCommands(Session& session, QWidget* window)
     : QObject(window), session_(session), window_(window), model_dialog_(new ModelDialog(window)) {
+  for (const auto& [name, reason] : {std::pair{"load_model", "Choose a model first."},
+                                     {"load_config", "Choose a model first."},
+                                     {"model_text", "The file of token ids replaces the text."}}) {
+    for (QWidget* control : model_dialog_->findChildren<QWidget*>(name))
+      set_disabled_reason(control, reason);
+  }
   connect(model_dialog_, &QDialog::accepted, this,
           [this] { session_.open_model(model_dialog_->request()); });
   connect(model_dialog_, &ModelDialog::config_requested, this,
@@ -154,7 +172,7 @@ void FileCommands::open(const QStringList& paths) {
       [this](const SortedPaths& all) {
         if (!all.presets.isEmpty()) read_presets(all.presets, false);
         if (!all.config.isEmpty()) session_.open_config(all.config.toStdString());
-        if (!all.tensors.isEmpty()) session_.open_file(all.tensors);
+        if (!all.tensors.isEmpty()) session_.open_file(all.tensors, all.is_study);
         if (!all.model.isEmpty()) load_model(all.model);
       });
 }

@@ -68,9 +68,13 @@ StudyCommands::StudyCommands(Session& session, FileCommands& files, QWidget* win
   connect(&session, &Session::opened, this, &StudyCommands::follow);
   connect(&session, &Session::changed, this, &StudyCommands::note_change);
   connect(&session, &Session::answered, this, &StudyCommands::note_change);
-  session.set_load_guard([this](bool replaces_presets, const std::function<void()>& proceed) {
-    const bool loses_work = replaces_presets ? is_modified() : has_unsaved_results();
-    if (!loses_work || ask("Save the study before it is replaced?", proceed)) proceed();
+  session.set_load_guard([this](Session::Replaces replaces,
+                                const std::function<void(bool)>& proceed) {
+    using enum Session::Replaces;
+    const bool loses_work =
+        replaces == everything ? is_modified() : replaces == results && has_unsaved_results();
+    if (!loses_work || ask("Save the study before it is replaced?", [proceed] { proceed(false); }))
+      proceed(loses_work);
   });
 }
 
@@ -136,8 +140,9 @@ void StudyCommands::write_draft() {
 }
 
 void StudyCommands::restore_orphan() {
-  session_.load([file = drafts_.orphan_file()](const std::shared_ptr<Compute>& compute,
-                                               const Progress& progress) {
+  session_.load(Session::Replaces::everything, [file = drafts_.orphan_file()](
+                                                   const std::shared_ptr<Compute>& compute,
+                                                   const Progress& progress) {
     return Loaded{Loaded::Kind::draft,
                   std::make_shared<Workbench>(compute, [&] { return read_draft(file, progress); }),
                   {},

@@ -79,20 +79,33 @@ Capture sample_capture(const Progress& progress) {
 }
 
 void Session::open_sample() {
-  load([](const SharedCompute& compute, const Progress& progress) {
+  load(Replaces::results, [](const SharedCompute& compute, const Progress& progress) {
     const auto read = [&] { return Study{std::make_shared<Capture>(sample_capture(progress))}; };
     return Loaded{Loaded::Kind::sample, std::make_shared<Workbench>(compute, read)};
   });
 }
 
-void Session::open_file(const QString& file) {
-  load([path = file.toStdString()](const SharedCompute& compute, const Progress& progress) {
-    return Loaded{Loaded::Kind::file, Workbench::open_file(compute, path, progress), path};
-  });
+void Session::open_file(const QString& file, bool is_study) {
+  load(is_study ? Replaces::everything : Replaces::results,
+       [path = file.toStdString()](const SharedCompute& compute, const Progress& progress) {
+         return Loaded{Loaded::Kind::file, Workbench::open_file(compute, path, progress), path};
+       });
+}
+
+bool Session::repeats(const ModelRequest& request) const {
+  if (!workbench_) return false;
+  const std::optional<Origin>& origin = workbench_->opened().origin;
+  if (!origin) return false;
+  const ModelRequest& before = origin->request;
+  return (request.model == before.model || request.model == workbench_->model_name()) &&
+         request.token_ids_file == before.token_ids_file &&
+         (request.token_ids_file || request.text == before.text) &&
+         request.tokens == before.tokens && request.dtype == before.dtype;
 }
 
 void Session::open_model(const ModelRequest& request) {
-  load([request](const SharedCompute& compute, const Progress& progress) {
+  const Replaces expected = repeats(request) ? Replaces::nothing : Replaces::results;
+  load(expected, [request](const SharedCompute& compute, const Progress& progress) {
     Loaded loaded{Loaded::Kind::model,
                   Workbench::open_model(compute, request, ModelOutput::cache, progress),
                   request.model};
@@ -104,12 +117,18 @@ void Session::open_model(const ModelRequest& request) {
 }
 
 void Session::open_config(const std::string& model) {
-  load([model](const SharedCompute& compute, const Progress& progress) {
+  load(Replaces::results, [model](const SharedCompute& compute, const Progress& progress) {
     return Loaded{Loaded::Kind::config, Workbench::open_shape(compute, model, progress), model};
   });
 }
 
-void Session::load(const std::function<Loaded(const SharedCompute&, const Progress&)>& work) {
+void Session::load(Replaces expected, const Loader& work) {
+  load_guard_(expected, [this, expected, work](bool discards) {
+    start_load(work, discards ? expected : Replaces::nothing);
+  });
+}
+
+void Session::start_load(const Loader& work, Replaces given_up) {
   const auto checked_work = [work, compute = compute_,
                              presets = document_.presets()](const Progress& progress) {
     Loaded loaded = work(compute, progress);
@@ -118,11 +137,17 @@ void Session::load(const std::function<Loaded(const SharedCompute&, const Progre
                 loaded.workbench->shape());
     return loaded;
   };
-  jobs_.start(Jobs::Kind::load, checked_work, [this](Loaded loaded) {
-    loaded.continues = workbench_ && loaded.workbench->continue_from(*workbench_);
-    if (!load_guard_ || loaded.continues) return adopt(loaded);
-    load_guard_(!loaded.study().presets.empty(), [this, loaded] { adopt(loaded); });
-  });
+  jobs_.start(Jobs::Kind::load, checked_work,
+              [this, given_up, presets = document_.written(), choice = choice_](Loaded loaded) {
+                loaded.continues = workbench_ && loaded.workbench->continue_from(*workbench_);
+                const Replaces replaces = loaded.continues                 ? Replaces::nothing
+                                          : loaded.study().presets.empty() ? Replaces::results
+                                                                           : Replaces::everything;
+                const bool loses_new_edits = replaces == Replaces::everything &&
+                                             (presets != document_.written() || choice != choice_);
+                if (replaces <= given_up && !loses_new_edits) return adopt(loaded);
+                load_guard_(replaces, [this, loaded](bool /*discards*/) { adopt(loaded); });
+              });
 }
 
 void Session::adopt(Loaded loaded) {
@@ -287,8 +312,12 @@ void Session::choose_deployment(const DeploymentChoice& choice, const QString& d
 }
 
 ExportChoice Session::export_choice() const {
-  const Engine* own = has_plans() ? engine_of(plan()) : nullptr;
-  return {own != nullptr ? own : export_.engine, export_.options};
+  if (!has_plans()) return export_;
+  const Engine* imported = choice_.server ? find_engine(choice_.server->engine) : nullptr;
+  for (const Engine* engine : {engine_of(plan()), imported, deployment_.target.engine}) {
+    if (engine != nullptr) return {engine, export_.options};
+  }
+  return export_;
 }
 
 void Session::choose_export(const ExportChoice& choice) {

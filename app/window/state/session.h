@@ -35,23 +35,28 @@ class Session : public QObject {
   Q_OBJECT
 
  public:
-  /// Is told whether a load would replace the presets too. It calls `proceed` when that may happen.
+  /// What a load takes the place of. `everything` includes the presets and the deployment.
+  enum class Replaces { nothing, results, everything };
+  /// Calls `proceed` when that may be replaced, and says whether unsaved work was given up for it.
   using LoadGuard =
-      std::function<void(bool replaces_presets, const std::function<void()>& proceed)>;
+      std::function<void(Replaces, const std::function<void(bool discards)>& proceed)>;
+  using Loader = std::function<Loaded(const std::shared_ptr<Compute>&, const Progress&)>;
   using Work = std::function<void(Workbench&, const Progress&)>;
 
   /// `choice` is for the first model that is opened.
   Session(std::shared_ptr<Compute> compute, const std::vector<PresetText>& presets,
           DeploymentChoice choice = {});
 
-  void load(const std::function<Loaded(const std::shared_ptr<Compute>&, const Progress&)>& work);
+  /// The guard is asked before the work starts. It is asked again afterwards, unless all that the
+  /// load turns out to replace was given up then.
+  void load(Replaces expected, const Loader& work);
   /// Until a preset is changed, each model that opens brings its `first_presets`.
   void follow_model_with_presets() { has_first_presets_ = true; }
   bool shows_sample() const { return shows_sample_; }
 
   void open_sample();
   /// A study or a capture.
-  void open_file(const QString& file);
+  void open_file(const QString& file, bool is_study = false);
   /// The results stay if the same weights have read the same text.
   void open_model(const ModelRequest& request);
   /// Sizes, estimates and export work on it, and nothing is measured.
@@ -124,7 +129,8 @@ class Session : public QObject {
     return workbench_->has_text() ? workbench_->capture().tokens : deployment_.context;
   }
   const Deployment& deployment() const { return deployment_; }
-  /// Its engine is the active preset's in this deployment, or else the one that was chosen last.
+  /// Its engine is the active preset's in this deployment. If that has none, it is the imported
+  /// config's, the one that the other presets agree on, or else the one that was chosen last.
   ExportChoice export_choice() const;
   /// False for the moment between a new workbench and its plans.
   bool has_plans() const { return !presets_.empty(); }
@@ -152,6 +158,9 @@ class Session : public QObject {
   class DeploymentChange;
 
   std::any& asked_in(Jobs::Kind lane) { return asked_[static_cast<size_t>(lane)]; }
+  /// Whether the request seems to be for the model and the text that are open.
+  bool repeats(const ModelRequest& request) const;
+  void start_load(const Loader& work, Replaces given_up);
   void adopt(Loaded loaded);
   void refit(const QString& description, const CalibrationRequest& request);
   void replan();
@@ -161,7 +170,7 @@ class Session : public QObject {
   std::shared_ptr<Compute> compute_;
   QString device_name_;
   Document document_;
-  LoadGuard load_guard_;
+  LoadGuard load_guard_ = [](Replaces, const auto& proceed) { proceed(false); };
   Workbench::Shared workbench_;
   std::vector<ResolvedPreset> presets_;
   DeploymentChoice choice_;
