@@ -14,6 +14,7 @@
 #include "core/base/text.h"
 #include "core/deploy/import/audit.h"
 #include "core/workbench/tables/server_text.h"
+#include "views/page_scrolling.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -69,11 +70,14 @@ MainWindow::MainWindow(Session& session)
     if (part->window() == this) part->setAcceptDrops(false);
   }
   qApp->installEventFilter(this);
+  qApp->installEventFilter(new PageScrolling(this));
 }
 
 void MainWindow::lay_out() {
-  setCentralWidget(
-      stacked({orphan_, sample_, server_, news_, error_notice_, selection_, tabs_}, 2));
+  // Notices come and go, so they are below the tabs, where they move nothing that is aimed at.
+  setCentralWidget(stacked({selection_, tabs_}, 2));
+  for (Notice* notice : {orphan_, sample_, server_, news_, error_notice_})
+    centralWidget()->layout()->addWidget(notice);
   setStatusBar(new StatusBar(session_));
   file_tabs_->setDocumentMode(true);
   file_tabs_->addTab(yaml_, "Preset YAML");
@@ -85,7 +89,7 @@ void MainWindow::lay_out() {
         {"YAML and export", stacked({file_tabs_}, 6)}}) {
     docks_ << named(title, new QDockWidget(title));
     docks_.back()->setWidget(content);
-    content->setEnabled(false);  // until there is a capture
+    enable_if(content, false, kNothingIsOpen);
   }
   setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
   addDockWidget(Qt::TopDockWidgetArea, welcome_);
@@ -138,6 +142,8 @@ void MainWindow::connect_panels() {
   connect(presets_, &PresetPanel::activated, document, &Document::activate);
   connect(presets_, &PresetPanel::copy_requested, document, &Document::add_copy);
   connect(presets_, &PresetPanel::remove_requested, document, &Document::remove);
+  connect(presets_, &PresetPanel::rename_requested, this,
+          [this] { trigger("rename_preset_action"); });
   connect(presets_, &PresetPanel::add_file_requested, files_, &FileCommands::add_preset);
   connect(presets_, &PresetPanel::add_requested, this,
           [document](const Preset& preset) { document->add(PresetText::of(preset)); });
@@ -260,8 +266,6 @@ void MainWindow::show_model(const Loaded& loaded) {
   selection_->setVisible(session_.workbench()->has_text());
   if (session_.document().foreign_source()) file_tabs_->setCurrentWidget(audit_);
   for (QDockWidget* dock : docks_) dock->widget()->setEnabled(true);
-  for (QAction* action : needing_capture_) action->setEnabled(true);
-  findChild<QAction*>("save_capture")->setEnabled(session_.workbench()->has_tensors());
 }
 
 void MainWindow::show_presets() {

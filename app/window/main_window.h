@@ -17,6 +17,8 @@
 
 namespace kvlens {
 
+constexpr const char* kNoRecentFiles = "No file has been opened or saved yet.";
+
 /// Lays the panels out and connects them to the session, which must outlive it.
 class MainWindow : public QMainWindow {
   Q_OBJECT
@@ -57,6 +59,9 @@ class MainWindow : public QMainWindow {
   void add_edit_menu();
   void add_view_menu();
   void add_go_menu();
+  /// Each disabled one says why.
+  void enable_commands();
+  void rename_preset();
   void trigger(const QString& action);
   void connect_panels();
   void connect_notices();

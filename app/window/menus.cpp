@@ -10,6 +10,8 @@
 
 #include "app/window/job_indicator.h"
 #include "app/window/main_window.h"
+#include "core/plan/preset/renaming.h"
+#include "views/panels/name_dialog.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -56,7 +58,9 @@ void MainWindow::add_menus() {
         "KV Lens " KVLENS_VERSION
         "\nA workbench for KV-cache quantization.\nLicensed under GPL-3.0-or-later.");
   });
-  for (QAction* action : needing_capture_) action->setEnabled(false);
+  for (QMenu* menu : menuBar()->findChildren<QMenu*>()) menu->setToolTipsVisible(true);
+  enable_commands();
+  connect(&session_, &Session::plans_changed, this, &MainWindow::enable_commands);
 
   QToolBar* tools = named("tools", addToolBar("Tools"));
   tools->setMovable(false);
@@ -67,6 +71,20 @@ void MainWindow::add_menus() {
   tools->toggleViewAction()->setVisible(false);  // Cancel must stay in reach
   addToolBarBreak();
   addToolBar(deployment_);
+}
+
+void MainWindow::enable_commands() {
+  const bool is_open = session_.workbench() != nullptr;
+  for (QAction* action : needing_capture_) enable_if(action, is_open, kNothingIsOpen);
+  if (!is_open) return;
+  enable_if(findChild<QAction*>("save_capture"), session_.workbench()->has_tensors(),
+            "There are no keys and values to save. Load the model to capture them.");
+  enable_if(findChild<QAction*>("copy_preset"), session_.document().count() < kMaxCompared,
+            kNoRoomForAPreset);
+  for (int tab = 0; tab < tabs_->count(); ++tab) {
+    enable_if(findChild<QAction*>(QString("show_") + tab_types()[tab].name),
+              tabs_->isTabEnabled(tab), tabs_->tabToolTip(tab));
+  }
 }
 
 void MainWindow::add_file_menu() {
@@ -84,7 +102,7 @@ void MainWindow::add_file_menu() {
     files_->ask_and_open();
   })->setToolTip("A study, a capture, a preset, an engine's config or a config.json");
   recent_ = menu->addMenu("Open &recent");
-  recent_->setEnabled(false);
+  enable_if(recent_->menuAction(), false, kNoRecentFiles);
   menu->addSeparator();
   add_settled("save_study", "&Save study", "Ctrl+S", [this] { studies_->save(); });
   add_settled("save_study_as", "Save study &as…", "Ctrl+Shift+S", [this] { studies_->save_as(); });
@@ -114,17 +132,38 @@ void MainWindow::add_edit_menu() {
   redo->setShortcuts(QKeySequence::Redo);
   undo->setIconText("Undo");
   redo->setIconText("Redo");
+  for (const auto& [action, signal, reason] :
+       {std::tuple{undo, &QUndoStack::canUndoChanged, "There is nothing to undo."},
+        {redo, &QUndoStack::canRedoChanged, "There is nothing to redo."}}) {
+    const auto follow = [action = action, reason = reason](bool can) {
+      enable_if(action, can, reason);
+    };
+    follow(action->isEnabled());
+    connect(&document.history(), signal, action, follow);
+  }
   menu->addActions({undo, redo});
   menu->addSeparator();
   needing_capture_ << add_command(menu, "toggle_layers", "&Ignore or quantize the selected layers",
                                   "Ctrl+I", [this] { layers_->toggle_highlighted(); })
                    << add_command(menu, "copy_preset", "&Duplicate the preset", "Ctrl+D",
-                                  [&document] {
-                                    if (document.count() < kMaxCompared) document.add_copy();
+                                  [&document] { document.add_copy(); })
+                   << add_command(menu, "rename_preset_action", "Re&name the preset…", "F2",
+                                  [this] {
+                                    if (settle_edits()) rename_preset();
                                   });
   menu->addSeparator();
   add_command(menu, "cancel_jobs", "&Cancel running jobs", "Esc",
               [this] { session_.jobs().cancel_all(); });
+}
+
+void MainWindow::rename_preset() {
+  Document& document = session_.document();
+  ask_for_name(this, "Rename the preset", text(document.preset().name),
+               [this, &document](const QString& name) {
+                 document.edit(renamed(document.presets(), document.active(), name.toStdString(),
+                                       session_.shape()),
+                               "Rename the preset", false);
+               });
 }
 
 void MainWindow::add_view_menu() {

@@ -50,7 +50,7 @@ void Preferences::list_recent_files() {
     menu.addAction(shown.replace("&", "&&").replace('\t', ' '), this,
                    [this, file] { window_.files().open({file}); });
   }
-  menu.setEnabled(!menu.isEmpty());
+  enable_if(menu.menuAction(), !menu.isEmpty(), kNoRecentFiles);
   menu.addSeparator();
   const QAction* forget = menu.addAction("&Clear this list");
   connect(

@@ -1,7 +1,5 @@
 #include "views/panels/preset_panel.h"
 
-#include <QCompleter>
-#include <QLineEdit>
 #include <QMenu>
 
 #include "core/plan/preset/preset_library.h"
@@ -16,28 +14,27 @@ PresetPanel::PresetPanel() : builtins_(builtin_presets()) {
   additions->addAction("A copy of the active preset", this, &PresetPanel::copy_requested);
   additions->addAction("From a file…", this, &PresetPanel::add_file_requested);
   additions->addSeparator();
-  QMenu* family = additions;
-  for (size_t i = 0; i < builtin_presets().size(); ++i) {
-    const Preset& builtin = builtin_presets()[i];
-    if (const QString title = text(family_of_builtin(i)); title != family->title()) {
-      family = additions->addMenu(title);
-      family->setToolTipsVisible(true);
+  for (const auto& [title, members] : preset_groups()) {
+    QMenu* group = additions->addMenu(title);
+    group->setToolTipsVisible(true);
+    for (const size_t i : members) {
+      group
+          ->addAction(text(builtins_[i].name), this,
+                      [this, i] { emit add_requested(builtins_[i]); })
+          ->setToolTip(wrapping_tooltip(text(builtins_[i].description)));
     }
-    picker_->addItem(text(builtin.name));
-    picker_->setItemData(picker_->count() - 1, text(builtin.description), Qt::ToolTipRole);
-    family->addAction(text(builtin.name), this, [this, i] { emit add_requested(builtins_[i]); })
-        ->setToolTip(text(builtin.description));
   }
   add_->setMenu(additions);
   add_->setToolTip("Compare up to four presets");
-  picker_->lineEdit()->setPlaceholderText("Replace with a built-in…");
+  rename_->setToolTip("Renames the active preset (F2)");
+  // Narrower than usual, to leave the picker room.
+  for (QPushButton* button : {add_, rename_, remove_}) {
+    button->setFixedWidth(fontMetrics().horizontalAdvance(button->text()) +
+                          (button == add_ ? 2 : 1) * fontMetrics().height());
+  }
   picker_->setToolTip(wrapping_tooltip(
-      "Replaces the active preset. Pick a built-in one, or type a codec, an engine's name for one, "
-      "or a llama.cpp pair such as q8_0/q4_0."));
-  auto* completer = new QCompleter(picker_->model(), this);
-  completer->setFilterMode(Qt::MatchContains);
-  completer->setCaseSensitivity(Qt::CaseInsensitive);
-  picker_->setCompleter(completer);
+      "Replaces the active preset. Pick a built-in one, or type words to search for one. You can "
+      "also type a codec, an engine's name for one, or a llama.cpp pair such as q8_0/q4_0."));
   picker_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
   list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
   list_->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
@@ -45,7 +42,7 @@ PresetPanel::PresetPanel() : builtins_(builtin_presets()) {
   auto* column = new QVBoxLayout(this);
   column->setContentsMargins(0, 0, 0, 0);
   column->addWidget(list_);
-  QHBoxLayout* buttons = row_of({picker_, add_, remove_});
+  QHBoxLayout* buttons = row_of({picker_, add_, rename_, remove_});
   buttons->setStretch(0, 1);
   column->addLayout(buttons);
 
@@ -53,6 +50,8 @@ PresetPanel::PresetPanel() : builtins_(builtin_presets()) {
   connect(picker_, &TypedBox::entered, this, [this](const QString& name) {
     if (!name.isEmpty()) emit replace_requested(name);
   });
+  connect(list_, &QListWidget::doubleClicked, this, &PresetPanel::rename_requested);
+  connect(rename_, &QPushButton::clicked, this, &PresetPanel::rename_requested);
   connect(remove_, &QPushButton::clicked, this, &PresetPanel::remove_requested);
 }
 
@@ -71,8 +70,8 @@ void PresetPanel::present(const QStringList& labels, int active, const Preset& p
   list_->setToolTip(wrapping_tooltip(text(as_edited(preset, shape).description)));
 
   picker_->show_value(preset_named(preset.name, shape) == preset ? text(preset.name) : "");
-  add_->setEnabled(has_room);
-  remove_->setEnabled(labels.size() > 1);
+  enable_if(add_, has_room, kNoRoomForAPreset);
+  enable_if(remove_, labels.size() > 1, "The only preset cannot be removed.");
 }
 
 }  // namespace kvlens

@@ -4,7 +4,7 @@
 #include <QListWidget>
 
 #include "core/plan/preset/preset.h"
-#include "views/panels/typed_box.h"
+#include "views/panels/preset_picker.h"
 #include "views/widgets.h"
 
 namespace kvlens {
@@ -25,13 +25,15 @@ class PresetPanel : public QWidget {
   void add_requested(const kvlens::Preset& builtin);
   void copy_requested();
   void add_file_requested();
+  void rename_requested();
   void remove_requested();
 
  private:
   std::span<const Preset> builtins_;  // as the open model has them
   QListWidget* list_ = named("presets", new QListWidget);
-  TypedBox* picker_ = named("preset_picker", new TypedBox(4));
+  PresetPicker* picker_ = named("preset_picker", new PresetPicker);
   QPushButton* add_ = named("add_preset", new QPushButton("Add"));
+  QPushButton* rename_ = named("rename_preset", new QPushButton("Rename…"));
   QPushButton* remove_ = named("remove_preset", new QPushButton("Remove"));
 };
 

@@ -27,7 +27,15 @@ void TypedBox::show_value(const QString& value) {
   setCurrentIndex(findText(value));
   setEditText(value);
   lineEdit()->setCursorPosition(0);
-  view()->setMinimumWidth(view()->sizeHintForColumn(0) + 2 * fontMetrics().height());
+}
+
+int TypedBox::list_width() const {
+  return view()->sizeHintForColumn(0) + 2 * fontMetrics().height();
+}
+
+void TypedBox::showPopup() {
+  view()->setMinimumWidth(list_width());
+  QComboBox::showPopup();
 }
 
 void TypedBox::focusInEvent(QFocusEvent* event) {
@@ -38,7 +46,7 @@ void TypedBox::focusInEvent(QFocusEvent* event) {
 }
 
 void TypedBox::finish_typing() {
-  if (lineEdit()->isModified()) enter(currentText().trimmed());
+  if (lineEdit()->isModified()) enter(meaning_of(currentText().trimmed()).value_or(shown_));
 }
 
 void TypedBox::enter(const QString& value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QComboBox>
+#include <optional>
 
 namespace kvlens {
 
@@ -17,11 +18,17 @@ class TypedBox : public QComboBox {
   /// Enters what is being typed.
   void finish_typing();
 
+  void showPopup() override;
+
  signals:
   void entered(const QString& value);
 
  protected:
   void focusInEvent(QFocusEvent* event) override;
+  /// What to enter for typed text. With no value, the box goes back to what it showed.
+  virtual std::optional<QString> meaning_of(const QString& typed) const { return typed; }
+  /// That of its widest item, which may be more than its own.
+  int list_width() const;
 
  private:
   void enter(const QString& value);
