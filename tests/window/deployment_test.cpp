@@ -295,9 +295,6 @@ class DeploymentTest : public QObject {
   }
 
  private:
-  static constexpr const char* kHybrid = R"({"model_type": "qwen3_5_text", "vocab_size": 999,
-      "num_hidden_layers": 16, "hidden_size": 2048, "num_attention_heads": 16,
-      "num_key_value_heads": 2})";
   static constexpr const char* kMla = R"({"model_type": "deepseek_v3", "vocab_size": 129280,
       "num_hidden_layers": 61, "hidden_size": 7168, "num_attention_heads": 128,
       "n_routed_experts": 256, "moe_intermediate_size": 2048, "max_position_embeddings": 163840,

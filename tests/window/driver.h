@@ -9,6 +9,11 @@
 
 namespace kvlens::test {
 
+/// A config whose layers 3, 7, 11 and 15 have a cache. The others are recurrent.
+constexpr const char* kHybrid = R"({"model_type": "qwen3_5_text", "vocab_size": 999,
+    "num_hidden_layers": 16, "hidden_size": 2048, "num_attention_heads": 16,
+    "num_key_value_heads": 2})";
+
 /// A real window on the sample capture, and a person's hands on it.
 class Driver {
  public:
