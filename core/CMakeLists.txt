@@ -60,7 +60,8 @@ include(${PROJECT_SOURCE_DIR}/resources/ggml_tables.cmake)
 target_link_libraries(kvlens_model PRIVATE kvlens_ggml_tables hwy::hwy)
 set_source_files_properties(model/weights/model_source.cpp model/weights/hub.cpp PROPERTIES
   COMPILE_DEFINITIONS KVLENS_HF_CLIENT="${KVLENS_VENV}/bin/hf")
-kvlens_embed(kvlens_model embedded_texts resources/sample.txt resources/anthology.txt resources/hub_gguf.py)
+kvlens_embed(kvlens_model embedded_texts resources/sample.txt resources/anthology.txt resources/hub_gguf.py
+  resources/render_chats.py)
 add_subdirectory(model/kernels)
 add_subdirectory(model/torch)
 

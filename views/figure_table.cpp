@@ -55,6 +55,9 @@ FigureTable::FigureTable(Sorting sorting, int wide_column) : wide_column_(wide_c
   horizontalHeader()->setSectionResizeMode(QHeaderView::Fixed);
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
   setSortingEnabled(sorting == Sorting::on);
+  connect(this, &QTableWidget::itemClicked, this, [this](const QTableWidgetItem* clicked) {
+    emit row_clicked(static_cast<int>(static_cast<const FigureItem*>(clicked)->source_row()));
+  });
   setContextMenuPolicy(Qt::ActionsContextMenu);
   named("copy_table", addAction("&Copy the table", this,
                                 [this] { QGuiApplication::clipboard()->setText(csv()); }));

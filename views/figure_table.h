@@ -21,6 +21,10 @@ class FigureTable : public QTableWidget {
   /// As for a `Figure`.
   void set_source(const QString& source) { source_ = source; }
 
+ signals:
+  /// By its place in the `Table`, however the widget is sorted.
+  void row_clicked(int row);
+
  protected:
   void resizeEvent(QResizeEvent* event) override;
 

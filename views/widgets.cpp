@@ -1,9 +1,12 @@
 #include "views/widgets.h"
 
 #include <QDir>
+#include <QDropEvent>
 #include <QFontDatabase>
 #include <QLineEdit>
+#include <QMimeData>
 #include <QPainter>
+#include <QScrollArea>
 #include <QTextBlock>
 #include <QToolButton>
 
@@ -25,6 +28,14 @@ QLabel* plain_label(const QString& content) {
   label->setTextInteractionFlags(Qt::TextSelectableByMouse);
   label->setMinimumWidth(1);  // a long path must not widen the window
   return label;
+}
+
+QWidget* scrolling(QWidget* content) {
+  auto* area = new QScrollArea;
+  area->setFrameShape(QFrame::NoFrame);
+  area->setWidgetResizable(true);
+  area->setWidget(content);
+  return area;
 }
 
 QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets) {
@@ -74,6 +85,16 @@ QString path_in(const QLineEdit& box) {
   QString path = box.text().trimmed();
   if (path.startsWith("~/")) path.replace(0, 1, QDir::homePath());
   return path;
+}
+
+QStringList accept_files(QDropEvent& event) {
+  const QList<QUrl> urls = event.mimeData()->urls();
+  if (urls.isEmpty() || !std::ranges::all_of(urls, &QUrl::isLocalFile)) return {};
+  event.setDropAction(Qt::CopyAction);  // after a move, the file's source may delete it
+  event.accept();
+  QStringList paths;
+  for (const QUrl& url : urls) paths << url.toLocalFile();
+  return paths;
 }
 
 QPlainTextEdit* code_box() {

@@ -23,6 +23,8 @@ Widget* named(const char* name, Widget* widget) {
 
 /// Wraps, can be copied from, and never takes its text for markup.
 QLabel* plain_label(const QString& content = {});
+/// It scrolls where there is too little room for `content`.
+QWidget* scrolling(QWidget* content);
 /// A null entry stands for stretch.
 QHBoxLayout* row_of(std::initializer_list<QWidget*> widgets);
 
@@ -40,6 +42,9 @@ void set_disabled_reason(QWidget* control, const QString& reason);
 QPushButton* popup_button(QWidget* content);
 /// What is typed in the box, with "~/" expanded.
 QString path_in(const QLineEdit& box);
+
+/// Accepts a drag or a drop of local files, and gives their paths. Any other gives none.
+QStringList accept_files(QDropEvent& event);
 
 /// A text box in a fixed-width font.
 QPlainTextEdit* code_box();

@@ -60,7 +60,8 @@ void capture(const Options& options) {
   print_line(fmt::format(
       "Wrote {}: {} layers, {} tokens{} and {} queries. The model ran in {} on {}.", options.output,
       capture.layers.size(), capture.tokens,
-      options.text_file || options.token_ids_file ? "" : " of the model-written sample text",
+      !options.text_files.empty() || options.token_ids_file ? ""
+                                                            : " of the model-written sample text",
       queries, dtype, device));
 }
 
@@ -100,6 +101,7 @@ void calibrate(const Options& options) {
        .uses_open_capture = is_capture,
        .tokens = options.tokens,
        .dtype = options.dtype,
+       .context = options.choice.sizes.context.value_or(0),
        .checkpoint = options.from_checkpoint ? std::optional(options.input) : std::nullopt},
       console_progress());
   const Preset preset = named_for_file(fitted, options.output);

@@ -10,6 +10,8 @@ class LimitPassed : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+void advise(const Options& options);
+void replies(const Options& options);
 void capture(const Options& options);
 void analyze(const Options& options);
 void calibrate(const Options& options);

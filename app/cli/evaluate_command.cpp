@@ -2,6 +2,7 @@
 #include "app/cli/console.h"
 #include "app/cli/json_results.h"
 #include "core/base/text.h"
+#include "core/base/token_ranges.h"
 #include "core/deploy/engines/rounding.h"
 #include "core/measure/quality/kl_limit.h"
 #include "core/model/weights/model_names.h"
@@ -13,6 +14,39 @@ namespace kvlens::cli {
 namespace {
 
 using nlohmann::ordered_json;
+
+ordered_json parts_json(std::span<const KlOfPart> parts, const char* key) {
+  ordered_json all = ordered_json::array();
+  for (const KlOfPart& part : parts) {
+    all.push_back({{key, part.name},
+                   {"scored_tokens", part.tokens},
+                   {"kl_mean", part.mean},
+                   {"kl_median", part.median},
+                   {"kl_p999", part.p999}});
+  }
+  return all;
+}
+
+ordered_json passages_json(const Quality& quality) {
+  ordered_json all = ordered_json::array();
+  for (const WorstPassage& one : worst_passages(quality)) {
+    all.push_back({{"position", one.position},
+                   {"kl", one.kl},
+                   {"document", one.document},
+                   {"text", one.text},
+                   {"baseline_token", one.exact_choice},
+                   {"token", one.own_choice}});
+  }
+  return all;
+}
+
+std::vector<Table> detail_tables(const Quality& quality, const std::string& label) {
+  std::vector tables{kl_by_cache_length_table(kl_by_cache_length(quality))};
+  if (quality.documents > 1) tables.push_back(kl_by_document_table(kl_by_document(quality)));
+  if (quality.kl_max > 0) tables.push_back(worst_passages_table(worst_passages(quality)));
+  for (Table& table : tables) table.title += " of " + label;
+  return tables;
+}
 
 ordered_json quality_json(const Quality& quality, const Deployment& deployment) {
   ordered_json layers = ordered_json::array();
@@ -28,7 +62,9 @@ ordered_json quality_json(const Quality& quality, const Deployment& deployment) 
           {"quantized_values", quality.quantized_values},
           {"kl_mean", quality.kl_mean},
           {"kl_interval", {quality.kl_interval.low, quality.kl_interval.high}},
+          {"kl_median", quality.kl_median},
           {"kl_p99", quality.kl_p99},
+          {"kl_p999", quality.kl_p999},
           {"kl_max", quality.kl_max},
           {"top1_agreement", quality.top1_agreement},
           {"perplexity", quality.perplexity},
@@ -39,6 +75,10 @@ ordered_json quality_json(const Quality& quality, const Deployment& deployment) 
           {"simulation", rounding_notes(quality.plan, deployment)},
           {"warnings", quality.warnings},
           {"layers", layers},
+          {"scored_tokens", quality.scored_tokens},
+          {"kl_by_document", parts_json(kl_by_document(quality), "document")},
+          {"kl_by_range", parts_json(kl_by_cache_length(quality), "positions")},
+          {"worst_passages", passages_json(quality)},
           {"kl_by_position", quality.predictions.kl}};
 }
 
@@ -47,6 +87,9 @@ ordered_json evaluation_json(const Workbench& workbench, std::span<const SharedQ
   const Baseline& baseline = *qualities.front()->baseline;
   ordered_json report = run_json(workbench);
   report.update({{"tokens", baseline.ids.size()},
+                 {"documents", baseline.documents.size()},
+                 {"scored_tokens", tokens_in(baseline.scored)},
+                 {"longest_window", baseline.longest_window()},
                  {"deployment", deployment_json(deployment)},
                  {"window_starts", baseline.window_starts},
                  {"warnings", workbench.last_run().notes},
@@ -77,10 +120,13 @@ void evaluate(const Options& options) {
     if (const auto failure = kl_limit_failure(quality, *options.max_kl, shape.context))
       failures.push_back(*failure);
   }
-  Table table = quality_table(qualities, provenance_name(shape), labels_of(request.presets, shape));
-  table.add_row_notes(simulation_notes(plans_of(request.presets), deployment));
+  const std::vector<std::string> labels = labels_of(request.presets, shape);
+  std::vector tables{quality_table(qualities, provenance_name(shape), deployment.context, labels)};
+  tables[0].add_row_notes(simulation_notes(plans_of(request.presets), deployment));
+  for (size_t i = 0; options.details && i < qualities.size(); ++i)
+    std::ranges::move(detail_tables(*qualities[i], labels[i]), std::back_inserter(tables));
   options.json ? print_json(evaluation_json(*workbench, qualities, deployment))
-               : print_table(table);
+               : print_tables(tables);
   if (!failures.empty()) {
     throw LimitPassed(fmt::format("--max-kl {:g} is not met: {}", options.max_kl.value_or(0),
                                   joined(failures, "; ")));

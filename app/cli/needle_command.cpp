@@ -41,7 +41,7 @@ ordered_json needle_json(const Workbench& workbench, const NeedleResult& result)
     report["results"].push_back(score_json(result, score));
   for (auto first = result.scores.begin(); first != result.scores.end(); ++first) {
     for (auto second = first + 1; second != result.scores.end(); ++second) {
-      const PairedCounts outcome = paired_counts(*first, *second);
+      const PairedCounts outcome = paired_counts(first->found, second->found);
       report["mcnemar"].push_back({{"first", first->plan.name},
                                    {"second", second->plan.name},
                                    {"only_first", outcome.only_first},

@@ -39,12 +39,27 @@ void add_model(CLI::App& command, Options& options) {
 void add_model_and_text(CLI::App& command, Options& options, const char* tokens_help) {
   command.add_option("MODEL", options.input, "A folder, a GGUF, or a Hub or Ollama name")
       ->required();
-  CLI::Option* text = command.add_option(
-      "--text", options.text_file, "A UTF-8 text file (default: a built-in, model-written text)");
+  CLI::Option* text =
+      command
+          .add_option("--text", options.text_files,
+                      "Chats or texts as JSON Lines or a JSON array, a plain text, or a folder of "
+                      "those; repeat for several (default: a built-in, model-written text)")
+          ->allow_extra_args(false);
+  if (tokens_help == nullptr) return;
   command
-      .add_option("--token-ids", options.token_ids_file, "A file with a JSON array of token ids")
+      .add_option("--token-ids", options.token_ids_file,
+                  "A JSON file with a list of token ids, several lists, or input_ids")
       ->excludes(text);
   command.add_option("--tokens", options.tokens, tokens_help)->transform(count_from(1, kMaxTokens));
+}
+
+void add_score(CLI::App& command, Options& options) {
+  command
+      .add_option_function<std::string>(
+          "--score",
+          [&options](const std::string& which) { options.scores_prompts = which == "all"; },
+          "Which tokens of a chat are scored (default assistant)")
+      ->check(CLI::IsMember({"assistant", "all"}));
 }
 
 void add_engine_options(CLI::App& command, Options& options) {

@@ -20,7 +20,9 @@ void add_choice(CLI::App& command, const char* flag, const std::map<std::string,
 
 CLI::Option* add_presets(CLI::App& command, Options& options, bool several);
 void add_model(CLI::App& command, Options& options);
+/// With no `tokens_help`, the command takes no count of tokens and no token ids.
 void add_model_and_text(CLI::App& command, Options& options, const char* tokens_help);
+void add_score(CLI::App& command, Options& options);
 void add_engine_options(CLI::App& command, Options& options);
 CLI::App& add_budget(CLI::App& command, Options& options);
 void add_needle_grid(CLI::App& command, Options& options);

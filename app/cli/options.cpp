@@ -75,23 +75,16 @@ std::vector<ResolvedPreset> Options::usable(std::span<const Imported> presets,
 }
 
 ModelRequest Options::model_request() const {
-  ModelRequest request{.model = input,
-                       .text = std::string(sample_text()),
-                       .text_name = kSampleName,
-                       .token_ids_file = token_ids_file,
-                       .tokens = tokens,
-                       .queries = queries,
-                       .dtype = dtype.value_or(DType::float32)};
-  if (!text_file) return request;
-  request.text = read_model_text(*text_file);
-  // The name alone, as it may go into a preset that is passed on.
-  request.text_name = std::filesystem::path(*text_file).filename();
-  return request;
+  auto [texts, notes] = read_texts({text_files.begin(), text_files.end()}, tokens);
+  print_warnings(notes);
+  return {input,         std::move(texts), token_ids_file,
+          tokens,        queries,          dtype.value_or(DType::float32),
+          scores_prompts};
 }
 
 Paths Options::inputs() const {
-  Paths all{input, model_config, text_file.value_or(""), token_ids_file.value_or("")};
-  for (const auto* files : {&preset_names, &candidates, &calibration_files})
+  Paths all{input, model_config, token_ids_file.value_or("")};
+  for (const auto* files : {&preset_names, &candidates, &calibration_files, &text_files})
     all.insert(all.end(), files->begin(), files->end());
   for (const std::string& pin : pins) all.emplace_back(pin.substr(pin.rfind('=') + 1));
   return all;

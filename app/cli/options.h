@@ -18,7 +18,8 @@ struct Options {
   std::string output;
   std::vector<std::string> preset_names;
   PresetOverrides overrides;
-  std::optional<std::string> text_file;
+  std::vector<std::string> text_files;
+  bool scores_prompts = false;
   std::optional<std::string> token_ids_file;
   std::optional<int64_t> tokens;
   std::optional<int64_t> queries;
@@ -39,6 +40,12 @@ struct Options {
   std::vector<std::string> pins;
   int trials = kDefaultTrials;
   NeedleGrid needle_grid;
+  std::optional<double> capacity;
+  std::optional<int> prompts;
+  std::optional<int> reply_tokens;
+  std::string report_file;
+  std::string study_file;
+  bool details = false;
   bool all_presets = false;
   bool with_needles = false;
   bool results_only = false;

@@ -9,6 +9,8 @@ namespace kvlens::cli {
 namespace {
 
 constexpr const char* kExamples = R"(Examples:
+  Find the plan that doubles vLLM's capacity with the least harm to your chats, and write its config:
+    kvlens-cli advise MODEL --target vllm --capacity 2 --text chats.jsonl -o serve.yaml
   Compare codecs on your text, and open the result in the window:
     kvlens-cli study MODEL --text notes.txt --preset fp8 --preset q4_0 -o mine.kvstudy
   Tune an ignore list:
@@ -28,10 +30,12 @@ class Parser {
     app_.add_flag("--json", options_.json, "Print the result as JSON");
     add_choice(app_, "--device", kDeviceChoices, options_.device,
                "The device to run on (default auto)");
+    declare_advise();
     declare_capture();
     declare_analyze();
     declare_calibrate();
     declare_evaluate();
+    declare_replies();
     declare_needle();
     declare_tune();
     declare_resolve();
@@ -71,6 +75,67 @@ class Parser {
                 });
   }
 
+  void declare_advise() {
+    CLI::App& advise = command(
+        "advise", "Recommend the plan to serve for a deployment and a goal, and write its config",
+        cli::advise,
+        "Qwen/Qwen3-8B --target vllm --context 8k --capacity 2 --text chats.jsonl -o serve.yaml");
+    add_model_and_text(
+        advise, options_,
+        "The scored tokens that judge each plan (default: 4096 on a GPU, else 2048)");
+    add_score(advise, options_);
+    add_presets(advise, options_, false)
+        ->description(
+            "What runs today: a built-in preset, a preset file or an engine's config (default: an "
+            "unquantized cache)");
+    add_target(advise, options_.choice,
+               "The engine that you serve with (default: that of --preset, else llama.cpp for a "
+               "GGUF, else vllm)");
+    add_deployment(
+        advise, options_.choice,
+        "The length of a sequence, which must fit (default: the model's maximum context)");
+    advise.get_option("--batch")->description("How many such sequences must fit (default 1)");
+    advise
+        .add_option("--capacity", options_.capacity,
+                    "Room for this many times as many tokens as today")
+        ->check(finite_from(0.01));
+    advise
+        .add_option(
+            "--max-kl", options_.max_kl,
+            "Keep the mean KL under this. With no other goal, find the most capacity that does")
+        ->check(finite_from(0));
+    add_engine_options(advise, options_);
+    add_dtype(
+        advise, options_,
+        "The dtype to run the model in (default float32, but float16 for a large model on a GPU)");
+    advise.add_option("-o,--output", options_.output,
+                      "The engine's config to write, or to update, with the recommended plan");
+    advise.add_option("--report", options_.report_file, "An .html report to write");
+    advise.add_option("--study", options_.study_file, "A .kvstudy file to write, for the window");
+  }
+
+  void declare_replies() {
+    CLI::App& replies = command(
+        "replies",
+        "Generate greedy replies to your prompts with each preset, beside the unquantized model's",
+        cli::replies, "Qwen/Qwen3-8B --preset fp8 --preset int4_per_token_head --text chats.jsonl");
+    add_model_and_text(replies, options_, nullptr);
+    add_presets(replies, options_, true)->required();
+    replies
+        .add_option("--prompts", options_.prompts,
+                    "The most prompts to answer (default: 64 on a GPU, else 16)")
+        ->transform(count_from(1, kMostPrompts));
+    replies
+        .add_option("--max-tokens", options_.reply_tokens,
+                    "The most tokens in a reply (default 256)")
+        ->transform(count_from(1, kMostReplyTokens));
+    replies.add_flag("--details", options_.details,
+                     "Print each reply that differs, with its first differing token marked");
+    add_target(replies, options_.choice);
+    add_deployment(replies, options_.choice);
+    add_dtype(replies, options_, "The dtype to run the model in (default float32)");
+  }
+
   void declare_capture() {
     CLI::App& capture =
         command("capture", "Run a model and save its keys, values and some queries", cli::capture,
@@ -107,14 +172,20 @@ class Parser {
         .add_option("MODEL", options_.input, "A folder, a GGUF, a Hub or Ollama name, or a capture")
         ->required();
     add_presets(calibrate, options_, false)->required();
-    CLI::Option* files = calibrate
-                             .add_option("--text,--capture", options_.calibration_files,
-                                         "A UTF-8 text file or a .safetensors capture; repeat for "
-                                         "several (default: a model-written sample)")
-                             ->allow_extra_args(false);
+    CLI::Option* files =
+        calibrate
+            .add_option("--text,--capture", options_.calibration_files,
+                        "Chats or texts, a folder of those, or a .safetensors capture; repeat for "
+                        "several (default: a model-written sample)")
+            ->allow_extra_args(false);
     calibrate
         .add_option("--tokens", options_.tokens,
                     "The maximum number of tokens to use from each text (default 2048)")
+        ->transform(count_from(1, kMaxTokens));
+    calibrate
+        .add_option("--context", options_.choice.sizes.context,
+                    "The positions that per-channel scales must cover (default: the model's "
+                    "maximum context)")
         ->transform(count_from(1, kMaxTokens));
     add_dtype(calibrate, options_,
               "The dtype to run the model in; use the one that you serve in (default float32)");
@@ -142,8 +213,12 @@ class Parser {
                 "openai-community/gpt2 --preset fp8 --preset q4_0 --max-kl 0.05");
     add_model_and_text(
         evaluate, options_,
-        "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
+        "The maximum number of tokens to read (default: enough to score 2048, or all token ids)");
     add_presets(evaluate, options_, true)->required();
+    add_score(evaluate, options_);
+    evaluate.add_flag(
+        "--details", options_.details,
+        "Also print each preset's KL by position and by document, and its worst passages");
     add_target(evaluate, options_.choice);
     add_deployment(
         evaluate, options_.choice,
@@ -178,6 +253,7 @@ class Parser {
     add_model_and_text(
         tune, options_,
         "Tokens per trial (default: 2048 on a GPU, else 256); the plan is scored on later tokens");
+    add_score(tune, options_);
     add_budget(tune, options_).require_option(1);
     add_target(tune, options_.choice,
                "Search only plans that this engine can serve, and count its memory and its "
@@ -254,6 +330,7 @@ class Parser {
         "The maximum number of tokens to use (default: 2048 of a text, or all token ids)");
     study.get_option("MODEL")->description("A folder, a GGUF, a Hub or Ollama name, or a capture");
     add_presets(study, options_, true);
+    add_score(study, options_);
     add_queries(study, options_);
     add_dtype(
         study, options_,

@@ -19,8 +19,8 @@ using nlohmann::ordered_json;
 
 Workbench::Shared open_for_study(const Options& options) {
   if (!is_capture_file(options.input)) return options.open_model(ModelOutput::cache);
-  if (options.budget() || options.with_needles || options.text_file || options.token_ids_file ||
-      options.tokens || options.queries || options.dtype)
+  if (options.budget() || options.with_needles || !options.text_files.empty() ||
+      options.token_ids_file || options.tokens || options.queries || options.dtype)
     throw InputError(
         "{}: this is a capture, but --text, --token-ids, --tokens, --queries, --dtype, --needle "
         "and tuning need the model; give its folder, GGUF or Hub name",

@@ -2,6 +2,7 @@
 #include "app/cli/tuning.h"
 #include "core/deploy/engines/served.h"
 #include "core/runtime/codec/codec_table.h"
+#include "core/workbench/tables/tuning_tables.h"
 
 namespace kvlens::cli {
 namespace {
@@ -32,7 +33,8 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
   const BySlot<LayerShape>& layers = tuning.space->shape().layers;
   ordered_json report = run_json(workbench);
   const Engine* engine = tuning.goal.scope.engine;
-  report.update({{"output", options.output},
+  report.update({{"stock", !stock_sentence(tuning).empty()},
+                 {"output", options.output},
                  {"target", engine != nullptr ? engine->name : kNoEngine},
                  {"context", tuning.goal.context}});
   report.update(checked_json(chosen, tuning));

@@ -81,6 +81,24 @@ void ExportCommands::open_dialog() {
   refresh();
 }
 
+void ExportCommands::write_at_once(ExportRequest request) {
+  const Engine& engine = *request.engine;
+  const SourceFile source = request.options.source.value_or(SourceFile());
+  const QString file =
+      files_.ask_where_to_save("Write the config for " + text(engine.title), "All files (*)",
+                               text(source.format == engine.name ? source.path : engine.file_name));
+  if (file.isEmpty()) return;
+  request.output = file.toStdString();
+  session_.jobs().start(
+      Jobs::Kind::write,
+      [workbench = session_.workbench(), request](const Progress& progress) {
+        const Exported done = workbench->export_plan(request, progress);
+        return news_of(done) +
+               (done.written.command.empty() ? "" : "\nTo serve it: " + text(done.written.command));
+      },
+      [this](const QString& news) { emit exported(news); });
+}
+
 PreviewRequest ExportCommands::request() const {
   const ExportChoice choice = session_.export_choice();
   ExportOptions options =

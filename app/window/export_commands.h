@@ -12,6 +12,8 @@ class ExportCommands : public QObject {
  public:
   ExportCommands(Session& session, FileCommands& files, ExportPanel& panel, QWidget* window);
   void open_dialog();
+  /// Asks only for the file. An engine's config there keeps its other settings.
+  void write_at_once(ExportRequest request);
 
  signals:
   void exported(const QString& news);

@@ -7,6 +7,7 @@
 #include "app/window/state/deployment_changes.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/deploy/engines/common/imported.h"
 #include "core/deploy/import/named_model.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/config/config.h"
@@ -36,13 +37,14 @@ struct ReadPresets {
   std::string gguf{};  ///< the first that one of them serves, if it is on this disk
 };
 
-/// Each kind of path among several; of all but presets, the last.
+/// Each kind of path among several; of all but presets and texts, the last.
 struct SortedPaths {
   QString tensors;
   bool is_study = false;  ///< whether that file is one
   QString model;
   QString config;
   QStringList presets;
+  QStringList texts;
 };
 
 /// The config of a checkpoint with KV scales stands for those instead.
@@ -62,6 +64,19 @@ bool holds_study(const std::filesystem::path& path) {
   }
 }
 
+/// A server's command may be saved as a text file too, and a checkpoint's folder has a few.
+bool is_corpus(const std::filesystem::path& path) {
+  if (std::filesystem::exists(path / "config.json") || !holds_texts(path)) return false;
+  try {
+    load_preset(path.string());
+    return false;
+  } catch (const SeveralServers&) {
+    return false;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
 SortedPaths sorted(const QStringList& paths) {
   SortedPaths all;
   for (const QString& name : paths) {
@@ -72,6 +87,7 @@ SortedPaths sorted(const QStringList& paths) {
      : looks_like_capture(path)             ? all.tensors
      : is_plain_model(path / "config.json") ? all.model
      : is_plain_model(path)                 ? all.config
+     : is_corpus(path)                      ? all.texts.emplace_back()
                                             : all.presets.emplace_back()) = name;
   }
   all.is_study = !all.tensors.isEmpty() && holds_study(all.tensors.toStdString());
@@ -89,24 +105,13 @@ QString file_name_for(const std::string& name) {
 
 FileCommands::FileCommands(Session& session, QWidget* window)
     : QObject(window), session_(session), window_(window), model_dialog_(new ModelDialog(window)) {
-  for (const auto& [name, reason] : {std::pair{"load_model", "Choose a model first."},
-                                     {"load_config", "Choose a model first."},
-                                     {"model_text", "The file of token ids replaces the text."}}) {
-    for (QWidget* control : model_dialog_->findChildren<QWidget*>(name))
-      set_disabled_reason(control, reason);
-  }
   connect(model_dialog_, &QDialog::accepted, this,
           [this] { session_.open_model(model_dialog_->request()); });
   connect(model_dialog_, &ModelDialog::config_requested, this,
           [this] { session_.open_config(model_dialog_->request().model); });
-  connect(model_dialog_, &ModelDialog::text_file_chosen, this, [this](const QString& file) {
-    const std::filesystem::path path = file.toStdString();
-    session_.jobs().start(
-        Jobs::Kind::read, [path](const Progress&) { return read_text(path); },
-        [this, path](const std::string& content) {
-          model_dialog_->set_text(content, path.filename());
-        });
-  });
+  connect(model_dialog_, &ModelDialog::texts_chosen, this,
+          [this](const QStringList& paths) { read_for_dialog(paths, [] {}); });
+  connect(model_dialog_, &ModelDialog::paths_dropped, this, &FileCommands::open);
   connect(&session_.jobs(), &Jobs::failed, model_dialog_, [this](const QString& message) {
     if (model_dialog_->isVisible()) model_dialog_->show_error(message);
   });
@@ -144,6 +149,19 @@ void FileCommands::load_model(const QString& model) {
       [this](const std::vector<LocalModel>& models) { model_dialog_->offer_local(models); });
 }
 
+void FileCommands::read_for_dialog(const QStringList& names, const std::function<void()>& first) {
+  const std::vector<std::string> paths = utf8_strings(names);
+  session_.jobs().start(
+      Jobs::Kind::read_texts,
+      [paths, tokens = model_dialog_->request().tokens](const Progress&) {
+        return read_texts({paths.begin(), paths.end()}, tokens);
+      },
+      [this, first](const ReadTexts& read) {
+        first();
+        model_dialog_->set_texts(read.files, texts(read.notes).join(' '));
+      });
+}
+
 void FileCommands::load_served_model() {
   session_.jobs().start(
       Jobs::Kind::read,
@@ -173,7 +191,12 @@ void FileCommands::open(const QStringList& paths) {
         if (!all.presets.isEmpty()) read_presets(all.presets, false);
         if (!all.config.isEmpty()) session_.open_config(all.config.toStdString());
         if (!all.tensors.isEmpty()) session_.open_file(all.tensors, all.is_study);
-        if (!all.model.isEmpty()) load_model(all.model);
+        if (all.texts.isEmpty()) return all.model.isEmpty() ? void() : load_model(all.model);
+        read_for_dialog(all.texts, [this, model = all.model] {
+          model.isEmpty() && session_.workbench() && !model_dialog_->isVisible()
+              ? load_same_model()
+              : load_model(model);
+        });
       });
 }
 

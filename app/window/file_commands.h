@@ -27,7 +27,8 @@ class FileCommands : public QObject {
   /// With the model that the imported server serves.
   void load_served_model();
   void ask_and_open();
-  /// Studies, captures, presets in any format, GGUFs, models' folders and their configs.
+  /// Studies, captures, presets in any format, chats and texts, GGUFs, models' folders and their
+  /// configs.
   void open(const QStringList& paths);
   void save_capture();
   void open_preset() { ask_for_preset(true); }
@@ -55,6 +56,8 @@ class FileCommands : public QObject {
   void succeeded(const QString& message);
 
  private:
+  /// Reads chats and texts into the dialog for a model, after calling `first`.
+  void read_for_dialog(const QStringList& names, const std::function<void()>& first);
   void ask_for_preset(bool replaces);
   /// `servers` has the chosen server of each file that has several.
   void read_presets(const QStringList& files, bool replaces,

@@ -33,6 +33,7 @@ constexpr int kSettlingPolls = 5;
 struct Arguments {
   std::string input;
   std::vector<std::string> presets;
+  std::vector<std::string> texts;
   std::string server;
   DeploymentChoice deployment;
   std::string view;
@@ -53,6 +54,10 @@ void declare(CLI::App& parser, Arguments& arguments) {
   parser
       .add_option("--preset", arguments.presets,
                   "A built-in preset or a file; repeat to compare up to four")
+      ->allow_extra_args(false);
+  parser
+      .add_option("--text", arguments.texts,
+                  "Chats or texts for the model to read, or a folder of those; repeat for several")
       ->allow_extra_args(false);
   parser.add_option("--server", arguments.server, "The server to read, where a config has several");
   add_target(parser, arguments.deployment);
@@ -120,14 +125,21 @@ void take_screenshot_when_ready(MainWindow& window, Jobs& jobs, const Output& ou
   poll->start(50);
 }
 
-void open_input(Session& session, const Arguments& arguments) {
+/// Before there is a window, so that a bad file fails at once.
+ReadTexts texts_of(const Arguments& arguments) {
+  if (!arguments.texts.empty() &&
+      (arguments.input.empty() || arguments.config_only || is_capture_file(arguments.input)))
+    throw InputError("--text needs a model to read it; give its folder, GGUF or Hub name");
+  return read_texts({arguments.texts.begin(), arguments.texts.end()});
+}
+
+void open_input(Session& session, const Arguments& arguments, const ReadTexts& texts) {
   if (arguments.input.empty()) return session.open_sample();
   if (is_capture_file(arguments.input)) return session.open_file(text(arguments.input));
   if (arguments.config_only || ending_of(arguments.input) == ".json" ||
       holds_only_a_config(arguments.input))
     return session.open_config(arguments.input);
-  session.open_model(
-      {.model = arguments.input, .text = std::string(sample_text()), .text_name = kSampleName});
+  session.open_model({arguments.input, texts.files}, texts.notes);
 }
 
 int run(int argc, char** argv) {
@@ -140,6 +152,7 @@ int run(int argc, char** argv) {
     return parser.exit(error) == 0 ? 0 : kBadInput;
   }
   const std::vector<PresetText> presets = load_presets(arguments);
+  const ReadTexts texts = texts_of(arguments);
   std::optional<Output> screenshot;
   if (!arguments.screenshot.empty()) screenshot.emplace(arguments.screenshot, png_kind());
   if (std::ranges::all_of(std::array{"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"},
@@ -168,7 +181,10 @@ int run(int argc, char** argv) {
     take_screenshot_when_ready(window, session.jobs(), *screenshot);
     QObject::connect(
         &session, &Session::plans_changed, &window,
-        [&window] { window.tabs().current_tab().start_unattended(); }, Qt::SingleShotConnection);
+        [&window, is_asked_for = !arguments.view.empty()] {
+          if (is_asked_for) window.tabs().current_tab().start_unattended();
+        },
+        Qt::SingleShotConnection);
   }
   if (!arguments.theme.empty()) window.findChild<QAction*>(text(arguments.theme))->trigger();
   window.show();
@@ -181,7 +197,7 @@ int run(int argc, char** argv) {
     apply_once_open(window, session,
                     arguments.presets.empty() ? std::vector<PresetText>() : presets,
                     arguments.deployment);
-    open_input(session, arguments);
+    open_input(session, arguments, texts);
   }
   return QApplication::exec();
 }

@@ -4,8 +4,6 @@
 #include <QCloseEvent>
 #include <QDockWidget>
 #include <QFileInfo>
-#include <QMimeData>
-#include <QScrollArea>
 
 #include "app/window/state/deployment_changes.h"
 #include "app/window/status_bar.h"
@@ -31,20 +29,6 @@ QWidget* stacked(std::initializer_list<QWidget*> widgets, int margin) {
   for (QWidget* widget : widgets) column->addWidget(widget);
   column->setStretch(column->count() - 1, 1);
   return page;
-}
-
-QWidget* scrolling(QWidget* content) {
-  auto* area = new QScrollArea;
-  area->setFrameShape(QFrame::NoFrame);
-  area->setWidgetResizable(true);
-  area->setWidget(content);
-  return area;
-}
-
-/// After a move, the file's source may delete it.
-void accept_as_copy(QDropEvent& event) {
-  event.setDropAction(Qt::CopyAction);
-  event.accept();
 }
 
 }  // namespace
@@ -157,6 +141,7 @@ void MainWindow::connect_panels() {
     ResultTabs::index_of(step) >= 0 ? tabs_->show_tab(step) : trigger(step);
   });
   connect(export_, &ExportPanel::export_requested, this, [this] { trigger("export"); });
+  connect(tabs_, &ResultTabs::export_requested, exporting_, &ExportCommands::write_at_once);
   connect(tabs_, &ResultTabs::command_requested, this, &MainWindow::trigger);
   connect(selection_, &SelectionBar::selection_requested, &session_, &Session::select);
   connect(layers_, &LayerPanel::layer_chosen, this,
@@ -247,7 +232,7 @@ void MainWindow::show_model(const Loaded& loaded) {
   const QString model = text(session_.shape().name);
   if (loaded.kind == Loaded::Kind::sample) {
     sample_->set_message("Sample: " + model + " (Apache 2.0), run on a model-written text.",
-                         "Load it with your text…");
+                         "Load it with your chats…");
   } else {
     welcome_->hide();
     sample_->set_message(
@@ -333,17 +318,9 @@ void MainWindow::closeEvent(QCloseEvent* event) {
   emit closing();
 }
 
-void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
-  const QList<QUrl> urls = event->mimeData()->urls();
-  if (!urls.isEmpty() && std::ranges::all_of(urls, &QUrl::isLocalFile)) accept_as_copy(*event);
-}
+void MainWindow::dragEnterEvent(QDragEnterEvent* event) { accept_files(*event); }
 
-void MainWindow::dropEvent(QDropEvent* event) {
-  accept_as_copy(*event);
-  QStringList paths;
-  for (const QUrl& url : event->mimeData()->urls()) paths << url.toLocalFile();
-  files_->open(paths);
-}
+void MainWindow::dropEvent(QDropEvent* event) { files_->open(accept_files(*event)); }
 
 bool MainWindow::eventFilter(QObject* watched, QEvent* event) {
   // Line edits would keep Undo for their own text, but what is typed in a dock or in the

@@ -18,6 +18,8 @@
 namespace kvlens {
 namespace {
 
+constexpr int kDigits = 10;
+
 QAction* add_command(QMenu* menu, const char* name, const QString& title, const QString& keys,
                      const std::function<void()>& action) {
   return named(name, menu->addAction(title, QKeySequence(keys), menu, action));
@@ -100,7 +102,7 @@ void MainWindow::add_file_menu() {
               [this] { files_->load_model(); });
   add_command(menu, "open", "&Open…", "Ctrl+O", [this] {
     files_->ask_and_open();
-  })->setToolTip("A study, a capture, a preset, an engine's config or a config.json");
+  })->setToolTip("A study, a capture, a model, chats or texts, a preset or an engine's config");
   recent_ = menu->addMenu("Open &recent");
   enable_if(recent_->menuAction(), false, kNoRecentFiles);
   menu->addSeparator();
@@ -171,7 +173,8 @@ void MainWindow::add_view_menu() {
   for (int tab = 0; tab < tabs_->count(); ++tab) {
     const char* name = tab_types()[tab].name;
     add_command(menu, fmt::format("show_{}", name).c_str(), tabs_->tabText(tab),
-                QString("Ctrl+%1").arg(tab + 1), [this, name] { tabs_->show_tab(name); });
+                tab < kDigits ? QString("Ctrl+%1").arg(tab) : "Ctrl+Shift+R",
+                [this, name] { tabs_->show_tab(name); });
   }
   menu->addSeparator();
   for (QDockWidget* dock : docks_) menu->addAction(dock->toggleViewAction());

@@ -4,6 +4,7 @@
 #include <QVBoxLayout>
 #include <algorithm>
 
+#include "app/window/tabs/advice_tab.h"
 #include "app/window/tabs/serving_tab.h"
 #include "views/theme.h"
 #include "views/wording.h"
@@ -27,6 +28,7 @@ ResultTabs::ResultTabs(Session& session) : session_(session) {
   for (const ResultView* view : findChildren<ResultView*>())
     connect(view, &ResultView::selection_requested, &session_, &Session::select);
   set_up_overlay();
+  setCurrentIndex(index_of("error"));  // which the sample can show
 
   // Jobs start and end during a refresh too, so these wait for the next turn of the event loop.
   next_refresh_.setSingleShot(true);
@@ -52,7 +54,11 @@ void ResultTabs::add_tab(const TabType& type) {
     if (tab == &current_tab()) refresh();
   });
   connect(tab, &Tab::command_requested, this, &ResultTabs::command_requested);
-  connect(tab, &Tab::weights_requested, this, &ResultTabs::weights_requested);
+  connect(tab, &Tab::export_requested, this, &ResultTabs::export_requested);
+  connect(tab, &Tab::weights_requested, this, [this, tab] {
+    awaits_weights_ = tab;
+    emit weights_requested();
+  });
 }
 
 void ResultTabs::set_up_overlay() {
@@ -106,7 +112,10 @@ void ResultTabs::follow(const Loaded& loaded) {
   }
   // Qt moves off a tab as it is disabled, but only if another is enabled by then.
   for (int tab = 0; tab < count() && !isTabEnabled(currentIndex()); ++tab) setCurrentIndex(tab);
-  if (std::exchange(follows_study_, true)) show_tab(text(loaded.study().view));
+  const bool stays = std::exchange(awaits_weights_, nullptr) == &current_tab() || loaded.continues;
+  if (!std::exchange(follows_study_, true)) return;
+  show_tab(loaded.kind == Loaded::Kind::model && !stays ? AdviceTab::kName
+                                                        : text(loaded.study().view));
 }
 
 void ResultTabs::refresh() {

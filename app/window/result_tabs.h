@@ -31,6 +31,7 @@ class ResultTabs : public QTabWidget {
  signals:
   void command_requested(const QString& action);
   void weights_requested();
+  void export_requested(const kvlens::ExportRequest& request);
 
  protected:
   void resizeEvent(QResizeEvent* event) override;
@@ -49,6 +50,7 @@ class ResultTabs : public QTabWidget {
   std::vector<Tab*> tabs_;
   Tab::State state_ = Tab::State::waiting;  // of the visible one
   bool follows_study_ = true;
+  const Tab* awaits_weights_ = nullptr;  // it stays in front when the model is loaded
   QTimer next_refresh_;
 
   QWidget* overlay_ = new QWidget(this);

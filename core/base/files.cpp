@@ -27,7 +27,8 @@ File open_file(const fs::path& path, const char* mode, const fs::path& shown_as)
   return file;
 }
 
-std::string read_text(const fs::path& path) {
+TextStart read_text_start(const fs::path& path, size_t bytes) {
+  bytes = std::min(bytes, kMaxTextBytes);
   const File file = open_file(path, "rbe", path);
   std::string text;
   std::string block(size_t{1} << 16, '\0');
@@ -37,12 +38,11 @@ std::string read_text(const fs::path& path) {
     if (text.starts_with("GGUF") && text.find('\0') < 8)
       throw InputError("{}: this is a GGUF model, not a text file; give it as the model",
                        path.string());
-    if (text.size() > kMaxTextBytes) {
-      throw InputError("{}: this text file is larger than the limit of {} MiB", path.string(),
-                       kMaxTextBytes >> 20);
-    }
+    if (text.size() > bytes) break;
   }
   if (std::ferror(file.get()) != 0) throw InputError("{}: {}", path.string(), last_error());
+  const bool is_cut = text.size() > bytes;
+  text.resize(utf8_start(text, bytes).size());
 
   const size_t invalid = std::min(first_invalid_utf8(text), text.find('\0'));
   if (invalid != std::string::npos) {
@@ -50,7 +50,16 @@ std::string read_text(const fs::path& path) {
                      1 + std::ranges::count(std::string_view(text).substr(0, invalid), '\n'));
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
+  return {replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n"), is_cut};
+}
+
+std::string read_text(const fs::path& path) {
+  TextStart start = read_text_start(path, kMaxTextBytes);
+  if (start.is_cut) {
+    throw InputError("{}: this text file is larger than the limit of {} MiB", path.string(),
+                     kMaxTextBytes >> 20);
+  }
+  return std::move(start.text);
 }
 
 std::string read_start(const fs::path& path, size_t count) {

@@ -52,6 +52,13 @@ class MappedFileWatch {
 /// The text of a UTF-8 file, without a byte-order mark and with "\n" for each line end.
 std::string read_text(const std::filesystem::path& path);
 
+struct TextStart {
+  std::string text;
+  bool is_cut = false;
+};
+/// The same of about the first `bytes`.
+TextStart read_text_start(const std::filesystem::path& path, size_t bytes);
+
 /// At most `count` bytes from the start of a regular file.
 std::string read_start(const std::filesystem::path& path, size_t count);
 

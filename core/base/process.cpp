@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,14 +11,24 @@
 #include <csignal>
 #include <system_error>
 
+#include "core/base/files.h"
+
 namespace kvlens {
 namespace {
 
 constexpr int kTickMilliseconds = 200;
 
+/// In memory, so that the program can read it at its own pace and no disk ever holds it.
+File file_holding(std::string_view content) {
+  File file(fdopen(memfd_create("input", MFD_CLOEXEC), "r"), &std::fclose);
+  if (!file || pwrite(fileno(file.get()), content.data(), content.size(), 0) != std::ssize(content))
+    throw std::system_error(errno, std::generic_category());
+  return file;
+}
+
 class Child {
  public:
-  explicit Child(std::vector<std::string>& command) {
+  Child(std::vector<std::string>& command, const File& input) {
     std::array<int, 2> pipe{};
     if (pipe2(pipe.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
     std::vector<char*> arguments;
@@ -27,7 +38,7 @@ class Child {
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, fileno(input.get()), STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, pipe[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, pipe[1], STDERR_FILENO);
     const int error =
@@ -74,8 +85,9 @@ class Child {
 
 }  // namespace
 
-ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick) {
-  Child child(command);
+ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick,
+                          std::string_view input) {
+  Child child(command, file_holding(input));
   ProcessResult result;
   while (child.read_into(result.output)) tick();
   tick();

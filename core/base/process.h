@@ -13,6 +13,7 @@ struct ProcessResult {
 
 /// Runs a program without a shell. `tick` is called several times a second; if it throws, the
 /// program is killed.
-ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick);
+ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick,
+                          std::string_view input = {});
 
 }  // namespace kvlens

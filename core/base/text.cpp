@@ -67,6 +67,14 @@ size_t first_invalid_utf8(std::string_view text) {
   return std::string_view::npos;
 }
 
+std::string_view utf8_start(std::string_view text, size_t bytes) {
+  // A character has at most three continuation bytes, which are 10xxxxxx.
+  for (int back = 0; back < 3 && bytes > 0 && bytes < text.size(); ++back) {
+    if (static_cast<unsigned char>(text[bytes]) >> 6 == 2) --bytes;
+  }
+  return text.substr(0, bytes);
+}
+
 std::string without_secrets(std::string_view text) {
   constexpr std::string_view kBlank = "[hidden]";
   constexpr ptrdiff_t kShortestToken = 24;

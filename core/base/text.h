@@ -25,6 +25,9 @@ std::optional<int64_t> parse_count(std::string_view text);
 /// The offset of the first byte that is not valid UTF-8, or `npos`.
 size_t first_invalid_utf8(std::string_view text);
 
+/// At most `bytes` from its start, without a part of a character.
+std::string_view utf8_start(std::string_view text, size_t bytes);
+
 /// With each Hub token blanked out: those that look like one, and the environment's.
 std::string without_secrets(std::string_view text);
 

@@ -38,6 +38,18 @@ ExportOptions export_options(ExportOptions options, const Engine& engine,
   return options;
 }
 
+AdviceQuestion advice_question(AdviceGoal goal, Preset today, const ExportOptions& options,
+                               Deployment deployment, const ModelShape& shape) {
+  const Target target = deployment.target;
+  deployment.target = {target.engine == nullptr && target.follows_presets ? &usual_engine(shape)
+                                                                          : target.engine};
+  return {goal,
+          std::move(today),
+          {.vllm_fork = options.vllm_fork,
+           .convention = options.convention,
+           .deployment = std::move(deployment)}};
+}
+
 Goal goal_for(Scope scope, Budget budget, int trials, const Deployment& deployment,
               const ModelShape& shape) {
   scope.engine = engine_of_search(scope, deployment, shape);

@@ -2,6 +2,7 @@
 
 // From the one deployment to the options of an export and the goal of a search.
 
+#include "core/measure/advice/advice.h"
 #include "core/measure/tuning/goal.h"
 
 namespace kvlens {
@@ -20,6 +21,10 @@ ExportOptions export_options(ExportOptions options, const Engine& engine,
 /// engine can skip layers. Any other search is then of KV Lens's own codecs.
 Goal goal_for(Scope scope, Budget budget, int trials, const Deployment& deployment,
               const ModelShape& shape);
+
+/// For the deployment's engine or, where that is left to the presets, the model's usual one.
+AdviceQuestion advice_question(AdviceGoal goal, Preset today, const ExportOptions& options,
+                               Deployment deployment, const ModelShape& shape);
 
 /// For `QualityRequest`: no window of the text is longer than the sequences that are served.
 inline int64_t quality_window(const Deployment& deployment, const ModelShape& shape) {

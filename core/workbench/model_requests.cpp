@@ -40,11 +40,11 @@ SharedQuality Workbench::quality_of(const Plan& plan, int64_t window) const {
   const int64_t limit = window > 0 ? window : shape().context;
   for (const auto& qualities : store_.all<QualityRequest>()) {
     SharedQuality known = quality_among(qualities->by_preset, plan);
-    if (known && known->has_windows_of(limit)) return known;
+    if (known && known->baseline->has_windows_of(limit)) return known;
   }
   const SharedQuality saved = opened_.results.quality_of(plan);
   // With no weights to measure again, a study shows what it has, which names its own windows.
-  return saved && (saved->has_windows_of(limit) || !has_weights()) ? saved : nullptr;
+  return saved && (saved->baseline->has_windows_of(limit) || !has_weights()) ? saved : nullptr;
 }
 
 std::optional<Qualities> Workbench::assemble(const QualityRequest& request) const {
@@ -82,6 +82,36 @@ Compared<NeedleResult> Workbench::measure(const NeedleRequest& request, const Pr
 Answer<NeedleRequest> Workbench::latest_needles() const {
   const Answer<NeedleRequest> latest = store_.latest<NeedleRequest>();
   return latest ? latest : opened_.results.needles;
+}
+
+Compared<Replies> Workbench::measure(const RepliesRequest& request, const Progress& progress) {
+  Compared<Replies> result{presets_of(request.presets),
+                           runner().generate_replies(request, progress)};
+  ++revision_;
+  return result;
+}
+
+Answer<RepliesRequest> Workbench::latest_replies() const {
+  const Answer<RepliesRequest> latest = store_.latest<RepliesRequest>();
+  return latest ? latest : opened_.results.replies;
+}
+
+Answer<AdviceRequest> Workbench::advise(const AdviceRequest& request,
+                                        const Advisor::Publish& publish, const Progress& progress) {
+  if (Answer<AdviceRequest> known = store_.find(request)) return known;
+  run(AdviceEstimateRequest{{}, request.question});  // so that a bad question fails at once
+  Advice advice;
+  guarded(AdviceRequest::kDeviceUse, progress, [&](const Progress& own) {
+    advice = runner().advise(
+        request, publish ? publish : [](const Advice&) {}, own);
+  });
+  ++revision_;
+  return keep(request, std::move(advice));
+}
+
+Answer<AdviceRequest> Workbench::latest_advice() const {
+  const Answer<AdviceRequest> latest = store_.latest<AdviceRequest>();
+  return latest ? latest : opened_.results.advice;
 }
 
 Answer<TuneRequest> Workbench::tune(const TuneRequest& request, bool with_trials,

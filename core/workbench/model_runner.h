@@ -12,7 +12,8 @@ namespace kvlens {
 /// work. The weights are read at the first use. One thread may use it at a time.
 class ModelRunner {
  public:
-  ModelRunner(std::shared_ptr<Compute> compute, ModelRequest request);
+  ModelRunner(std::shared_ptr<Compute> compute, ModelRequest request)
+      : compute_(std::move(compute)), request_(std::move(request)) {}
 
   /// Checks the model and tokenizes the text, the first time.
   const PreparedRun& prepare(const Progress& progress);
@@ -22,23 +23,40 @@ class ModelRunner {
   std::vector<SharedQuality> evaluate(std::span<const Plan> plans, int64_t window,
                                       const Progress& progress);
   NeedleResult find_needles(const NeedleRequest& request, const Progress& progress);
+  Replies generate_replies(const RepliesRequest& request, const Progress& progress);
   void with_tuner(const TrialSettings& settings, const Progress& progress,
                   const std::function<void(Tuner&)>& work);
-  /// Frees the weights in any type that only the tuner uses.
+  Advice advise(const AdviceRequest& request, const Advisor::Publish& publish,
+                const Progress& progress);
+  /// Frees the weights in any type that only searches use.
   void release_tuner();
 
  private:
+  /// Work that is remembered for as long as it is asked for with the same key.
+  template <typename Key, typename Worker>
+  struct Kept {
+    Key key{};
+    std::unique_ptr<Worker> worker{};
+    RunInfo run{};
+  };
   /// The model in one type.
   struct Instance {
     std::unique_ptr<LanguageModel> model;
-    std::unique_ptr<Calibrator> calibrator;
-    std::pair<int64_t, std::unique_ptr<Evaluator>> evaluator{};  // with its window
-    std::pair<int64_t, std::unique_ptr<Tuner>> tuner{};          // with its trials' length
+    std::unique_ptr<Calibrator> calibrator{};  // the evaluator's
+    Kept<int64_t, Evaluator> evaluator{};      // by window
+    Kept<int64_t, Tuner> tuner{};              // by the trials' length
+    Kept<Advisor::Lengths, Advisor> advisor{};
   };
 
-  /// Also notes what is about to run.
-  Instance& instance(DType dtype, const Passage& text);
-  Tuner& tuner(DType dtype, int64_t tokens);
+  /// The prepared corpus, read as far as this.
+  Corpus corpus_for(CorpusNeed need, const Progress& progress);
+  Instance& instance(DType dtype);
+
+  Tuner& tuner(DType dtype, int64_t tokens, const Progress& progress);
+  /// Calls `work` with the type and the trials' length, and again if the model overflows in it.
+  void search(const TrialSettings& settings, const Progress& progress,
+              const std::function<void(DType, int64_t)>& work);
+  void note_search(const RunInfo& run);
 
   std::shared_ptr<Compute> compute_;
   ModelRequest request_;

@@ -14,6 +14,28 @@
 namespace kvlens {
 namespace {
 
+/// The first documents of a corpus, with at most so many tokens in all.
+CalibrationText captured_documents(PreparedRun run, const ModelRequest& request, Compute& compute,
+                                   std::vector<std::string>& notes, const Progress& progress) {
+  const Corpus corpus = std::move(run.corpus);
+  const int64_t context = run.model.config.shape.context;
+  const int64_t most = std::min(request.tokens.value_or(kDefaultTokens), corpus.size());
+  CalibrationText text{corpus.name, {}};
+  for (const CorpusDocument& document : corpus.documents) {
+    const TokenRange own = document.tokens;
+    if (own.begin >= most) break;
+    run.corpus = {corpus.name};
+    run.corpus.add({document.name, {}},
+                   corpus.window({own.begin, std::min({own.end, most, own.begin + context})}).ids);
+    run.used = run.corpus.all();
+    run.query_positions = spread_queries(run.used.size(), {});
+    text.documents.push_back(compute.capture(run, progress));
+  }
+  if (most < corpus.size() || !corpus.is_whole)
+    notes.push_back(fmt::format("{}: Only the first {} tokens were used.", corpus.name, most));
+  return text;
+}
+
 /// Opens each capture and runs the model on each text. Every file is checked before the first run.
 std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request,
                                                ModelRequest model, Compute& compute,
@@ -21,37 +43,39 @@ std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request
                                                const Progress& progress) {
   std::vector<CalibrationText> texts;
   std::vector<PreparedRun> runs;
-  const auto prepare = [&](const std::string& name, std::string text) {
-    model.text = std::move(text);
-    model.text_name = name;
-    const PreparedRun& run = runs.emplace_back(prepare_run(model, ModelOutput::cache, progress));
-    // The first notes are about the model, and so the same for each text.
-    const std::vector<std::string>& common = run.model.config.quantization.notes;
-    if (runs.size() == 1) notes.insert(notes.end(), common.begin(), common.end());
-    for (const std::string& note : std::span(run.notes).subspan(common.size()))
-      notes.push_back(fmt::format("{}: {}", name, note));
-  };
   for (const std::filesystem::path& file : request.files) {
     // The name alone goes into the preset, which may be passed on.
     if (request.uses_open_capture || looks_like_capture(file)) {
-      texts.push_back({file.filename(), read_capture(file, progress)});
-    } else {
-      prepare(file.filename(), read_model_text(file));
+      texts.push_back({file.filename(), {read_capture(file, progress)}});
+      continue;
     }
+    ReadTexts read = read_texts({file}, model.tokens);
+    std::ranges::move(read.notes, std::back_inserter(notes));
+    model.texts = std::move(read.files);
+    runs.push_back(prepare_run(model, ModelOutput::cache, progress));
   }
   if (request.files.empty() && !request.uses_open_capture)
-    prepare(kSampleName, std::string(sample_text()));
-  for (const PreparedRun& run : runs)
-    texts.push_back({run.passage.name, compute.capture(run, progress)});
+    runs.push_back(prepare_run(model, ModelOutput::cache, progress));
+  for (const PreparedRun& run : runs) {
+    // The first notes are about the model, and so the same for each text.
+    const std::vector<std::string>& common = run.model.config.quantization.notes;
+    if (&run == runs.data()) notes.insert(notes.end(), common.begin(), common.end());
+    if (run.corpus.documents.size() > 1) {
+      texts.push_back(captured_documents(run, model, compute, notes, progress));
+      continue;
+    }
+    for (const std::string& note : std::span(run.notes).subspan(common.size()))
+      notes.push_back(fmt::format("{}: {}", run.corpus.name, note));
+    texts.push_back({run.corpus.name, {compute.capture(run, progress)}});
+  }
   return texts;
 }
 
 }  // namespace
 
-std::string read_model_text(const std::filesystem::path& file) {
-  std::string text = read_text(file);
-  if (trimmed(text).empty()) throw InputError("{}: the text is empty", file.string());
-  return text;
+Advice Workbench::measure(const AdviceEstimateRequest& request,
+                          const Progress& /*progress*/) const {
+  return estimated_advice(request.question, shape());
 }
 
 Estimate Workbench::measure(const EstimateRequest& request, const Progress& /*progress*/) const {
@@ -102,8 +126,10 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
                            .dtype = request.dtype.value_or(open_type)},
                           *compute_, result.notes, own);
     if (request.uses_open_capture)
-      texts.insert(texts.begin(), {inputs_.at(0).filename(), analyzer()->capture()});
-    result.preset = calibrated(request.preset, texts, *backend, own);
+      texts.insert(texts.begin(), {inputs_.at(0).filename(), {analyzer()->capture()}});
+    result.preset = calibrated(
+        request.preset, texts, *backend,
+        request.context > 0 ? request.context : texts.front().documents.front().shape.context, own);
   });
   return result;
 }

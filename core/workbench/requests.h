@@ -139,7 +139,30 @@ struct HeldOutRequest : RequestFor<HeldOutCheck> {
   bool operator==(const HeldOutRequest&) const = default;
 };
 
+/// Greedy replies to the corpus's prompts.
+struct RepliesRequest : RequestFor<Compared<Replies>> {
+  std::vector<ResolvedPreset> presets;
+  int64_t context = 0;               ///< of a prompt and its reply; 0 for the model's
+  std::optional<int> prompts{};      ///< at most; by default, what suits the device
+  std::optional<int> most_tokens{};  ///< of a reply
+  bool operator==(const RepliesRequest&) const = default;
+};
+
+/// For `Workbench::advise`.
+struct AdviceRequest : RequestFor<Advice> {
+  AdviceQuestion question;
+  std::optional<int64_t> tokens{};  ///< that judge the plans; by default, what suits the device
+  TrialSettings trials{};
+  bool operator==(const AdviceRequest&) const = default;
+};
+
 // These need only the model's shape.
+
+/// What is known of the candidates before any is measured.
+struct AdviceEstimateRequest : RequestFor<Advice, DeviceUse::none> {
+  AdviceQuestion question;
+  bool operator==(const AdviceEstimateRequest&) const = default;
+};
 
 /// One preset's memory and time.
 struct EstimateRequest : RequestFor<Estimate, DeviceUse::none> {
@@ -170,15 +193,13 @@ struct PreviewRequest : RequestFor<ExportPreview, DeviceUse::none> {
 
 // These read or write files, so their results are not kept.
 
-/// As `read_text`, but a text with nothing to tokenize is refused.
-std::string read_model_text(const std::filesystem::path& file);
-
 struct CalibrationRequest {
   Preset preset;
-  Paths files{};  ///< texts and captures; with nothing to fit on, the model-written sample is used
+  Paths files{};  ///< texts, folders and captures; with none, the model-written sample
   bool uses_open_capture = false;   ///< it is fitted on too, and every file must then be a capture
   std::optional<int64_t> tokens{};  ///< of each text, at most; by default as for the open text
   std::optional<DType> dtype{};     ///< by default that of the open capture, or float32
+  int64_t context = 0;              ///< that the fits cover; 0 for the model's
   /// In place of all that: the checkpoint, a folder or a Hub name, whose own scales are loaded.
   std::optional<std::string> checkpoint{};
 };

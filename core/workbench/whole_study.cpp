@@ -60,4 +60,36 @@ MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
   return result;
 }
 
+std::vector<Preset> advised_presets(const Advice& advice) {
+  std::vector<Preset> presets;
+  for (const std::optional<size_t> place : {advice.recommended, advice.nearest, advice.near_miss,
+                                            advice.runner_up, std::optional<size_t>(0)}) {
+    if (place && std::ranges::count(presets, advice.candidates[*place].preset) == 0)
+      presets.push_back(advice.candidates[*place].preset);
+  }
+  return presets;
+}
+
+Study advice_study(Workbench& workbench, const Advice& advice, DeploymentChoice choice,
+                   const Progress& progress) {
+  const AdviceQuestion& question = advice.question;
+  choice.engine = &question.engine();
+  std::vector<WrittenPreset> presets;
+  for (const Preset& preset : advised_presets(advice)) {
+    presets.push_back({preset, to_yaml(preset)});
+    workbench.run(
+        ErrorRequest{{}, resolve_served(preset, workbench.shape(), question.deployment())},
+        progress);
+  }
+  Study study = workbench.study(presets, choice);
+  study.engine = &question.engine();
+  study.engine_options = question.options;
+  study.view = "advice";
+  for (const Candidate& own : advice.candidates) {
+    if (std::ranges::count(presets, own.preset, &WrittenPreset::preset) > 0)
+      study.results.add(own.preset, own.quality);
+  }
+  return study;
+}
+
 }  // namespace kvlens

@@ -24,4 +24,10 @@ struct MeasuredStudy {
 MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
                             const Tuner::Publish& publish, const Progress& progress);
 
+/// The plans that advice names, the recommended one first, and then today's.
+std::vector<Preset> advised_presets(const Advice& advice);
+/// A study of those, with the errors on the workbench's capture.
+Study advice_study(Workbench& workbench, const Advice& advice, DeploymentChoice choice,
+                   const Progress& progress);
+
 }  // namespace kvlens

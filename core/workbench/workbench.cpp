@@ -21,10 +21,9 @@ Origin origin_of(ModelRequest request, const PreparedRun& run) {
       run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
   if (request.token_ids_file) {
     request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
-    request.text.clear();
-    request.text_name = run.passage.name;
+    request.texts.clear();
   }
-  return {std::move(request), study_weights_digest(run.model.folder)};
+  return {std::move(request), study_weights_digest(run.model.folder), run.corpus.name};
 }
 
 /// Of a model as it was asked for, perhaps on another machine. It does not use the network.
@@ -131,7 +130,9 @@ bool Workbench::continue_from(const Workbench& earlier) {
   const std::optional<Origin>& before = earlier.opened_.origin;
   const std::optional<Origin>& now = opened_.origin;
   if (!has_weights() || !before || !now || before->weights != now->weights ||
-      before->request.text != now->request.text || before->request.dtype != now->request.dtype ||
+      before->request.texts != now->request.texts ||
+      before->request.scores_prompts != now->request.scores_prompts ||
+      before->request.dtype != now->request.dtype ||
       earlier.capture().token_ids != capture().token_ids ||
       earlier.shape().layers != shape().layers)
     return false;
@@ -201,6 +202,8 @@ Study Workbench::study(std::vector<WrittenPreset> presets,
     }
   }
   results.needles = latest_needles();
+  results.replies = latest_replies();
+  results.advice = latest_advice();
   if (const auto timed = store_.latest<TimingRequest>(); timed && meter()->can_time())
     results.latency = timed;
   const std::scoped_lock lock(mutex_);

@@ -97,6 +97,9 @@ class Workbench {
   /// stopped. `publish` is called at each stage.
   Answer<TuneRequest> tune(const TuneRequest& request, bool with_trials,
                            const Tuner::Publish& publish, const Progress& progress = {});
+  /// `publish` is called whenever more is known.
+  Answer<AdviceRequest> advise(const AdviceRequest& request, const Advisor::Publish& publish,
+                               const Progress& progress = {});
   Calibrated calibrate(const CalibrationRequest& request, const Progress& progress = {});
   Exported export_plan(const ExportRequest& request, const Progress& progress = {});
   /// So that everything is measured here, whatever a study brought. Call it before any request.
@@ -110,6 +113,8 @@ class Workbench {
   SharedQuality quality_of(const Plan& plan, int64_t window = 0) const;
   // Each is of whatever was asked last, or of the study; null if there is none.
   Answer<NeedleRequest> latest_needles() const;
+  Answer<RepliesRequest> latest_replies() const;
+  Answer<AdviceRequest> latest_advice() const;
   Answer<TuneRequest> latest_tuning() const;
   /// The device that timings come from, which may be a study's, and the workloads to start with.
   std::pair<Device, LatencyRequest> timing_start() const;
@@ -155,6 +160,8 @@ class Workbench {
   TimingRequest::Result measure(const TimingRequest& request, const Progress& progress);
   QualityRequest::Result measure(const QualityRequest& request, const Progress& progress);
   NeedleRequest::Result measure(const NeedleRequest& request, const Progress& progress);
+  RepliesRequest::Result measure(const RepliesRequest& request, const Progress& progress);
+  Advice measure(const AdviceEstimateRequest& request, const Progress& progress) const;
   HeldOutCheck measure(const HeldOutRequest& request, const Progress& progress);
   Estimate measure(const EstimateRequest& request, const Progress& progress) const;
   EstimateCurves measure(const EstimateCurvesRequest& request, const Progress& progress) const;

@@ -130,7 +130,8 @@ void work_on_capture(Workout& workout, int64_t tokens) {
 
 void work_on_model(Workout& workout, const std::string& model) {
   Driver& driver = workout.driver;
-  const ModelRequest request{.model = model, .text = std::string(anthology_text())};
+  const ModelRequest request{.model = model,
+                             .texts = {{"anthology", std::string(anthology_text())}}};
   while (driver.session.document().count() > 1) driver.session.document().remove();
   workout.cancel("loading a model", Jobs::Kind::load, [&] { driver.session.open_model(request); });
   workout.step("Load the model", [&] { driver.session.open_model(request); });

@@ -37,7 +37,7 @@ Preset calibrated_on(const std::string& yaml, const std::vector<Capture>& captur
   std::vector<CalibrationText> texts;
   texts.reserve(captures.size());
   for (const Capture& capture : captures)
-    texts.push_back({fmt::format("text{}", texts.size()), capture});
+    texts.push_back({fmt::format("text{}", texts.size()), {capture}});
   return calibrated(preset(yaml), texts, *make_cpu_backend());
 }
 
@@ -120,7 +120,7 @@ TEST(Calibration, EveryFitIsSavedAndReadBackToTheBit) {
     if (!tested.needs_fit()) continue;
     const Preset before = with_codec(preset("value: fp8_head"), Side::key, tested);
     const Preset after =
-        calibrated(before, std::array{CalibrationText{"it's: #1", capture}}, *make_cpu_backend());
+        calibrated(before, std::array{CalibrationText{"it's: #1", {capture}}}, *make_cpu_backend());
     const std::string patched = patched_yaml("# mine\n" + to_yaml(before), before, after);
     ASSERT_TRUE(patched.starts_with("# mine\n"));
     ASSERT_EQ(parse_preset(patched, "test.yaml", builtin_presets()), after) << patched;

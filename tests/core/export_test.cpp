@@ -40,7 +40,7 @@ const Capture& small_capture() {
 }
 
 Preset calibrated_preset(const std::string& yaml) {
-  return calibrated(preset(yaml), std::vector<CalibrationText>{{"text", small_capture()}},
+  return calibrated(preset(yaml), std::vector<CalibrationText>{{"text", {small_capture()}}},
                     *make_cpu_backend());
 }
 

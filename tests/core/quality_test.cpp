@@ -45,31 +45,26 @@ TEST(Statistics, AnOverflowIsNeverAveragedAway) {
   EXPECT_EQ(bootstrap_interval(values).high, INFINITY);
 }
 
-TEST(Passage, EachWindowStartsWithTheBosPrefixAndNoTokenIsLost) {
-  const Passage passage{"", {9, 1, 2, 3, 4, 5, 6, 7, 8}, 1};
-  std::vector<std::vector<int64_t>> windows;
-  for (const TokenRange range : passage.windows({0, passage.size()}, 4))
-    windows.push_back(passage.part(range));
-  EXPECT_THAT(windows,
-              ElementsAre(ElementsAre(9, 1, 2, 3), ElementsAre(9, 4, 5, 6), ElementsAre(9, 7, 8)));
+TEST(Statistics, AnIntervalOverDocumentsShowsHowMuchTheyDiffer) {
+  // 16 documents, each even in itself. Blocks of tokens take them for 512 samples.
+  std::vector<double> series;
+  const std::vector<int64_t> sizes(16, 1024);
+  for (size_t document = 0; document < sizes.size(); ++document)
+    series.resize(series.size() + 1024, static_cast<double>(document % 2));
+  const Interval blocks = bootstrap_interval(series);
+  const Interval documents = bootstrap_interval(series, sizes);
+  // The binomial's 2.5% and 97.5% points, for 16 draws.
+  EXPECT_NEAR(documents.low, 4.0 / 16, 1.0 / 16);
+  EXPECT_NEAR(documents.high, 12.0 / 16, 1.0 / 16);
+  EXPECT_LT(blocks.high - blocks.low, 0.1);
 }
 
-TEST(Quality, KnowsWhichWindowsCutItsTextAlike) {
-  for (const int64_t bos_prefix : {0, 1}) {
-    const Passage passage{"", std::vector<int64_t>(10), bos_prefix};
-    for (int64_t length = 2; length < 13; ++length) {
-      const std::vector<TokenRange> windows = passage.windows({0, 10}, length);
-      Baseline baseline;
-      for (const TokenRange range : windows) {
-        baseline.window_starts.push_back(std::ssize(baseline.ids));
-        baseline.ids.resize(baseline.ids.size() + passage.part(range).size());
-      }
-      const Quality quality{{}, std::make_shared<Baseline>(baseline), {}};
-      EXPECT_EQ(quality.window(), std::min<int64_t>(length, 10));
-      for (int64_t other = 2; other < 30; ++other)
-        EXPECT_EQ(quality.has_windows_of(other), passage.windows({0, 10}, other) == windows);
-    }
-  }
+TEST(Statistics, TwoDocumentsThatAgreeByChanceGiveNoNarrowerInterval) {
+  std::vector<double> series(256);
+  for (size_t i = 0; i < series.size(); ++i) series[i] = static_cast<double>(i / 32 % 2);
+  const Interval both = bootstrap_interval(series, std::vector<int64_t>{128, 128});
+  EXPECT_EQ(both.low, bootstrap_interval(series).low);
+  EXPECT_LT(both.low, both.high);
 }
 
 TEST(CacheAudit, CountsTheTokensThatSomeQueryReadsQuantized) {
@@ -161,7 +156,7 @@ TEST(ModelFiles, WhatNeedsATokenizerSaysSoIfThereIsNone) {
   EXPECT_THAT(input_error([&] { model.tokenized("words", "notes.txt"); }),
               mentions("notes.txt needs a tokenizer"));
   EXPECT_THAT(input_error([&] {
-                make_haystack({{128}}, {"ids", {1, 2, 3}}, model);
+                make_haystack({{128}}, {"ids", std::vector<int64_t>{1, 2, 3}}, model);
               }),
               mentions("the needle test needs a tokenizer"));
 }

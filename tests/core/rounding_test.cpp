@@ -142,9 +142,11 @@ TEST(Rounding, LlamaCppPairsTheChannelsOfSomeFamiliesAndRoundsQueriesAsItRotates
   const auto of = [](const char* yaml, const char* type = "llama") {
     return Served{.engine = "llama.cpp", .yaml = yaml, .type = type}.rounding();
   };
-  EXPECT_EQ(of("base: q4_0"), (EngineRounding{codec("q8_0"), {}, true}));
-  EXPECT_EQ(of("key: q5_1_unrotated"), (EngineRounding{codec("q8_0_unrotated"), {}, true}));
-  EXPECT_EQ(of("base: q4_0", "qwen3"), EngineRounding{codec("q8_0")});
+  const Prefill prefill{.rounds_queries = false};
+  EXPECT_EQ(of("base: q4_0"), (EngineRounding{codec("q8_0"), {}, true, prefill}));
+  EXPECT_EQ(of("key: q5_1_unrotated"),
+            (EngineRounding{codec("q8_0_unrotated"), {}, true, prefill}));
+  EXPECT_EQ(of("base: q4_0", "qwen3"), (EngineRounding{codec("q8_0"), {}, false, prefill}));
   for (const char* yaml : {"value: q4_0", "base: fp8", "base: lens4", "key: q8_0\nvalue: lloyd3"})
     EXPECT_EQ(of(yaml), EngineRounding()) << yaml;
   EXPECT_EQ((Served{.engine = "llama.cpp",
@@ -167,12 +169,13 @@ TEST(Rounding, NotesSayWhatIsAssumedAndWhatIsLeftOut) {
   EXPECT_THAT(Served().notes(), ElementsAre(mentions("FLASH_ATTN", "scale of 1"),
                                             mentions("Not simulated", "accumulation", "weights")));
   EXPECT_THAT(Served{.capability = 0}.notes(), Contains(mentions("not known", "H100")));
-  EXPECT_THAT(Served{.yaml = "base: turboquant_4bit_nc\nignore: []"}.notes(),
-              ElementsAre(mentions("Not simulated", "prefill")));
+  EXPECT_THAT(
+      Served{.yaml = "base: turboquant_4bit_nc\nignore: []"}.notes(),
+      ElementsAre(mentions("prefill", "8192 tokens unquantized"), mentions("Not simulated")));
   EXPECT_THAT((Served{.engine = "llama.cpp", .yaml = "base: q4_0", .type = ""}.notes()),
               Contains(mentions("order of key channels", "not known")));
   EXPECT_THAT((Served{"transformers", "base: quanto4"}.notes()),
-              ElementsAre(mentions("Not simulated", "attention kernels")));
+              ElementsAre(mentions("the new prompt unquantized"), mentions("Not simulated")));
   EXPECT_THAT(Served{"none"}.notes(), IsEmpty());
   EXPECT_THAT(Served{.yaml = "base: fp8\nignore: [0, 1]"}.notes(), IsEmpty());
 }

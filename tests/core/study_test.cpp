@@ -45,14 +45,16 @@ TEST(Study, KeepsItsPresetsSelectionTensorsAndErrorsExactly) {
       analyzer, {"# mine\nkey: fp8_head\nvalue: int4_minmax\nignore: [0]", "key: q4_0"});
   study.active = 1;
   study.selection = {CacheSlot{2}, 3, 5, Side::value, Metric::attention_kl};
-  study.origin = {{.model = "owner/model", .text = "né\n\"quoted\"", .dtype = DType::bfloat16},
+  study.origin = {{.model = "owner/model",
+                   .texts = {{"a.txt", "né\n\"quoted\"", true}},
+                   .dtype = DType::bfloat16},
                   "0f"};
 
   const Study again = reopened(study, scratch);
   EXPECT_EQ(again.presets, study.presets);
   EXPECT_EQ(again.active, 1);
   EXPECT_EQ(again.selection, study.selection);
-  EXPECT_EQ(again.origin.value().request.text, study.origin->request.text);
+  EXPECT_EQ(again.origin.value().request.texts, study.origin->request.texts);
   EXPECT_EQ(again.origin.value().request.dtype, DType::bfloat16);
   EXPECT_EQ(differing_bytes(again.capture->layers[CacheSlot{2}].cache.key,
                             capture.layers[CacheSlot{2}].cache.key),
@@ -200,7 +202,7 @@ TEST(Format1, AStudyOpensWholeAndSavesAsItWas) {
   const Study read = read_study(kFormats / "study-1.kvstudy");
   const Results& results = read.results;
   const std::vector<Plan> plans = resolve_all(read.compared(), read.capture->shape);
-  EXPECT_EQ(read.origin.value().request.text, "Twenty bytes of text");
+  EXPECT_EQ(read.origin.value().request.texts.at(0).content, "Twenty bytes of text");
   EXPECT_EQ(plans.at(read.active).name, "tuned");
   EXPECT_NEAR(results.analysis_of(plans[1]).value().mean(Metric::key_nmse).value(), 1.52e-2, 1e-4);
   const SharedQuality quality = results.quality_of(plans[1]);

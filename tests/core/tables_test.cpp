@@ -147,8 +147,10 @@ TEST(Tables, AReleasedStudyShowsTheFiguresThatItWasSavedWith) {
   EXPECT_THAT(summary.notes, testing::Contains("q4_0: Errors were not measured."));
 
   const std::vector<std::string> labels{"A", "B"};
-  const Table quality = quality_table(
-      std::vector<SharedQuality>{study.results.qualities.at(1).quality, nullptr}, "M", labels, "…");
+  const Table quality =
+      quality_table(std::vector<SharedQuality>{study.results.qualities.at(1).quality, nullptr}, "M",
+                    4096, labels, "…");
+  EXPECT_EQ(cell_under(quality, "Measured at length", 0).text, "20 of 4,096");
   EXPECT_THAT(quality.caption, mentions("Measured on 20 tokens of twenty.txt"));
   EXPECT_EQ(cell_under(quality, "Mean KL", 0).text, "0.00679");
   EXPECT_EQ(cell_under(quality, "Mean KL", 1).text, "…");

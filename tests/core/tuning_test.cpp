@@ -27,7 +27,7 @@ SearchSpace space_of(const Scope& scope, int layers) {
   const SearchSpace::Calibrate calibrate = [&](Side side, const Codec& fitted) {
     Preset alone;
     alone.codecs[side] = fitted;
-    return calibrated(alone, std::array{CalibrationText{"noise", capture}}, analyzer.backend())
+    return calibrated(alone, std::array{CalibrationText{"noise", {capture}}}, analyzer.backend())
         .calibrations[0];
   };
   SearchSpace space(scope, capture.shape, calibrate);

@@ -11,6 +11,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 import torch
+from chat_corpus import save_chat_template
 from exact_model import IDS
 from tiny_models import save_byte_tokenizer, save_tiny_model
 
@@ -96,6 +97,15 @@ def model(tmp_path):
     folder = save_tiny_model("llama-bytes", tmp_path / "model")
     save_byte_tokenizer(folder)
     return folder
+
+
+@pytest.fixture
+def chat_model(tmp_path):
+    """The same with a chat template, and with heads of a size that every engine serves."""
+    changes = {"hidden_size": 192, "head_dim": 64, "intermediate_size": 128}
+    folder = save_tiny_model("llama-bytes", tmp_path / "chat", changes=changes)
+    save_byte_tokenizer(folder)
+    return save_chat_template(folder)
 
 
 @pytest.fixture(

@@ -25,7 +25,8 @@ double seconds_per_token(LanguageModel& model, const std::vector<int64_t>& promp
   constexpr int64_t kTokens = 32;
   const auto seconds_for = [&](int64_t count) {
     return seconds_of([&] {
-      model.generate(std::array{prompt}, FittedPlan(model.shape().layers.size()), count, {});
+      const FittedPlan unquantized(model.shape().layers.size());
+      model.generate(std::array{Generation{&prompt, &unquantized}}, {count}, {});
     });
   };
   const double all = seconds_for(1 + kTokens);
@@ -46,9 +47,10 @@ int main(int argc, char** argv) try {
   const std::unique_ptr<LanguageModel> model = make_language_model(
       run.model, make_backend(arguments.at(3) == "cuda" ? Device::cuda : Device::cpu));
   if (!times) {
-    write_capture(test::any_output(arguments.at(4)), model->capture(run.passage.ids, {}),
+    write_capture(test::any_output(arguments.at(4)), model->capture(run.corpus.ids, {}),
                   model->backend());
-    const std::vector<float> logits = model->forward_pass(run.passage.ids)->logits();
+    const std::vector<float> logits =
+        model->forward_pass(Window::of_text(run.corpus.ids))->logits();
     test::write_file(arguments.at(5),
                      {reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float)});
     return 0;
@@ -56,8 +58,8 @@ int main(int argc, char** argv) try {
   for (int round = 0; round < 12; ++round) {
     // A capture ends by reading the last cache's extremes, and so waits for the device.
     fmt::print("{}\n", arguments.at(0) == "generate"
-                           ? seconds_per_token(*model, run.passage.ids)
-                           : seconds_of([&] { model->capture(run.passage.ids, {}); }));
+                           ? seconds_per_token(*model, run.corpus.ids)
+                           : seconds_of([&] { model->capture(run.corpus.ids, {}); }));
   }
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

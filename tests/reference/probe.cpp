@@ -42,7 +42,7 @@ void tokenize(const std::vector<std::string>& arguments) {
 }
 
 void chat(const std::vector<std::string>& arguments) {
-  const auto [sources, special_tokens] = ModelSource(arguments.at(2), {}).chat_template();
+  const auto [sources, special_tokens, stop_ids] = ModelSource(arguments.at(2), {}).chat_template();
   fmt::print("{}\n",
              nlohmann::json{{"sources", sources}, {"special_tokens", special_tokens}}.dump());
 }

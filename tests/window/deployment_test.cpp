@@ -34,7 +34,7 @@ class DeploymentTest : public QObject {
     QVERIFY(driver.settle());
     QCOMPARE(driver.session.view(), "serving");
     QVERIFY(driver.message("sample_notice").startsWith("Only the config of hybrid"));
-    QVERIFY(!driver.window.tabs().isTabEnabled(0));
+    QVERIFY(!driver.window.tabs().isTabEnabled(ResultTabs::index_of("error")));
     QVERIFY(!driver.find<QAction>("save_capture")->isEnabled());
     QCOMPARE(driver.ignore_text(), "");  // vLLM skips no layers of a hybrid
     constexpr int kRow = 3;              // a row of recurrent layers comes before each cache

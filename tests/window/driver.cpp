@@ -59,10 +59,13 @@ bool Driver::save_tiny_model(const QTemporaryDir& to) {
 }
 
 void Driver::load_model(const QString& model, const QString& content) {
+  const QString before = session.view();
   find<QAction>("load_model_action")->trigger();
   retype(find<QLineEdit>("model_name"), model);
   retype(find<QPlainTextEdit>("model_text"), content);
   QTest::mouseClick(find<QPushButton>("load_model"), Qt::LeftButton);
+  QVERIFY(settle());
+  window.tabs().show_tab(before);
   QVERIFY(settle());
 }
 

@@ -33,6 +33,7 @@ class Driver {
 
   /// A random Llama of 8 layers that reads bytes.
   [[nodiscard]] static bool save_tiny_model(const QTemporaryDir& to);
+  /// Through the dialog, and then back to the tab that was in front.
   void load_model(const QString& model, const QString& content = "Twenty bytes of text");
 
   /// Triggers a menu command, answers the file dialog that it opens, and waits for the work.

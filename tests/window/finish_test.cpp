@@ -426,7 +426,9 @@ class FinishTest : public QObject {
         driver.window.findChild<SelectionBar*>()->findChildren<QComboBox*>().last();
     QCOMPARE(metrics->itemData(static_cast<int>(Metric::output_nmse), Qt::ToolTipRole),
              "Attention metrics need a capture with queries.");
-    QVERIFY(driver.window.tabs().tabToolTip(0).startsWith("Only the model's config is open."));
+    QVERIFY(driver.window.tabs()
+                .tabToolTip(ResultTabs::index_of("error"))
+                .startsWith("Only the model's config is open."));
 
     driver.load_model(model_.path(),
                       "A text that is long enough for the tuner to search on, twice over.");

@@ -11,6 +11,7 @@ namespace kvlens {
 namespace {
 
 constexpr size_t kMostBytesShown = 50'000;
+constexpr const char* kTypedName = "your text";
 constexpr size_t kLocalRows = 7;
 enum LocalColumn { kNameColumn, kSourceColumn, kQuantizationColumn, kSizeColumn };
 
@@ -23,7 +24,7 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   auto* ids = named("choose_token_ids", new QPushButton("File…"));
   auto* browse = new QPushButton("Folder…");
   auto* gguf = named("choose_gguf", new QPushButton("GGUF…"));
-  auto* read = new QPushButton("Read a text file…");
+
   auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
   QPushButton* load = named("load_model", buttons->addButton("Load", QDialogButtonBox::AcceptRole));
   QPushButton* config =
@@ -34,8 +35,9 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   form_->addRow("Model", row_of({model_, gguf, browse}));
   form_->addRow("", new QLabel("A Hub model is downloaded unless it is on this disk."));
   form_->addRow("On this disk", local_);
-  form_->addRow("Text", text_);
-  form_->addRow("", row_of({read, nullptr}));
+  form_->addRow("Chats or text", text_);
+  form_->addRow("", files_note_);
+  form_->addRow("", text_buttons());
   form_->addRow("Or token ids", row_of({token_ids_, ids}));
   form_->addRow("Run at most", row_of({tokens_, new QLabel("in"), dtype_, nullptr,
                                        new QLabel("Queries to keep"), queries_}));
@@ -44,15 +46,21 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   column->addWidget(error_notice_);
   column->addWidget(buttons);
   load->setDefault(true);
-  for (QPushButton* other : {gguf, browse, read, ids}) other->setAutoDefault(false);
+  for (QPushButton* other : {gguf, browse, ids}) other->setAutoDefault(false);
   text_->setTabChangesFocus(true);
+  // Text boxes would take a dropped file for its name.
+  for (QWidget* part : findChildren<QWidget*>()) part->setAcceptDrops(false);
+  setAcceptDrops(true);
   offer_local({});
+  set_texts({});
   resize(780, 580);
 
   for (QPushButton* button : {load, config}) {
-    button->setEnabled(false);
-    connect(model_, &QLineEdit::textChanged, button,
-            [button](const QString& name) { button->setEnabled(!name.trimmed().isEmpty()); });
+    const auto follow = [button](const QString& name) {
+      enable_if(button, !name.trimmed().isEmpty(), "Choose a model first.");
+    };
+    follow({});
+    connect(model_, &QLineEdit::textChanged, button, follow);
   }
   connect(config, &QPushButton::clicked, this, [this] {
     reject();
@@ -61,24 +69,41 @@ ModelDialog::ModelDialog(QWidget* parent) : QDialog(parent) {
   connect(ids, &QPushButton::clicked, this, &ModelDialog::choose_token_ids);
   connect(gguf, &QPushButton::clicked, this, &ModelDialog::choose_gguf);
   connect(browse, &QPushButton::clicked, this, &ModelDialog::choose_folder);
-  connect(read, &QPushButton::clicked, this, [this] {
-    const QString file = QFileDialog::getOpenFileName(this, "A UTF-8 text");
-    if (!file.isEmpty()) emit text_file_chosen(file);
-  });
   connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
   connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+}
+
+QHBoxLayout* ModelDialog::text_buttons() {
+  auto* files = named("choose_texts", new QPushButton("Files…"));
+  auto* folder = named("choose_text_folder", new QPushButton("Folder…"));
+  files->setToolTip("Chats or texts as JSON Lines or a JSON array, or plain texts");
+  folder->setToolTip("All such files in a folder, and in its subfolders");
+  for (QPushButton* button : {files, folder}) button->setAutoDefault(false);
+  scores_prompts_->setToolTip("By default, only the assistant's turns are scored");
+  connect(files, &QPushButton::clicked, this, [this] {
+    const QStringList chosen = QFileDialog::getOpenFileNames(this, "Chats or texts");
+    if (!chosen.isEmpty()) emit texts_chosen(chosen);
+  });
+  connect(folder, &QPushButton::clicked, this, [this] {
+    const QString chosen = QFileDialog::getExistingDirectory(this, "A folder of chats or texts");
+    if (!chosen.isEmpty()) emit texts_chosen({chosen});
+  });
+  connect(text_->document(), &QTextDocument::modificationChanged, this, [this](bool is_edited) {
+    form_->setRowVisible(files_note_, !is_edited && !files_.empty());
+  });
+  return row_of({files, folder, nullptr, scores_prompts_});
 }
 
 void ModelDialog::set_up_fields() {
   model_->setPlaceholderText("owner/model, owner/model:Q4_K_M, an Ollama name, a GGUF or a folder");
   text_->setPlaceholderText(
-      "Type or paste text like your real traffic. If you leave it empty, a model-written sample is "
-      "used.");
-  token_ids_->setPlaceholderText(
-      "A file with a JSON array of token ids, to use instead of the text");
+      "Choose, drop or paste chats like your real traffic, as JSON Lines; or any text. If you "
+      "leave it empty, a model-written text is used.");
+  token_ids_->setPlaceholderText("A JSON file of token ids, to use instead of the text");
   token_ids_->setClearButtonEnabled(true);
-  connect(token_ids_, &QLineEdit::textChanged, this,
-          [this](const QString& file) { text_->setEnabled(file.trimmed().isEmpty()); });
+  connect(token_ids_, &QLineEdit::textChanged, this, [this](const QString& file) {
+    enable_if(text_, file.trimmed().isEmpty(), "The file of token ids replaces the text.");
+  });
   tokens_->setSpecialValueText("the default length");
   tokens_->setToolTip(QString("The default is the first %1 tokens of a text, or all token ids.")
                           .arg(kDefaultTokens));
@@ -108,15 +133,13 @@ void ModelDialog::set_up_list() {
 
 ModelRequest ModelDialog::request() const {
   ModelRequest request{.model = path_in(*model_).toStdString(),
-                       .text = exact_text(*text_),
-                       .dtype = dtype_->dtype().value()};
-  if (!given_text_.empty() && !text_->document()->isModified()) {
-    request.text = given_text_;
-    request.text_name = given_name_;
-  }
-  if (request.text.empty()) {
-    request.text = sample_text();
-    request.text_name = kSampleName;
+                       .texts = files_,
+                       .dtype = dtype_->dtype().value(),
+                       .scores_prompts = scores_prompts_->isChecked()};
+  if (text_->document()->isModified()) {
+    request.texts.clear();
+    if (std::string typed = exact_text(*text_); !typed.empty())
+      request.texts = {{kTypedName, std::move(typed)}};
   }
   if (const std::string ids = path_in(*token_ids_).toStdString(); !ids.empty())
     request.token_ids_file = ids;
@@ -145,24 +168,30 @@ void ModelDialog::choose_token_ids() {
 
 void ModelDialog::set_request(const ModelRequest& request) {
   set_model(text(request.model));
-  set_text(request.text == sample_text() ? "" : request.text, request.text_name);
+  set_texts(request.texts);
+  scores_prompts_->setChecked(request.scores_prompts);
   tokens_->setValue(static_cast<int>(request.tokens.value_or(0)));
   token_ids_->setText(text(request.token_ids_file.value_or("").string()));
   queries_->setValue(static_cast<int>(request.queries.value_or(kDefaultQueries)));
   dtype_->setCurrentText(text(name_of(request.dtype)));
 }
 
-void ModelDialog::set_text(const std::string& content, const std::string& name) {
+void ModelDialog::set_texts(std::vector<TextFile> files, const QString& notes) {
   token_ids_->clear();
-  given_text_ = content;
-  given_name_ = name;
-  text_->setPlainText(text(std::string_view(content).substr(0, kMostBytesShown)));
-  if (content.size() > kMostBytesShown) {
-    text_->appendPlainText("\n[All " + text(byte_size(std::ssize(content))) +
-                           " of the file will be used. If you edit this text, only the part shown "
-                           "here will be used.]");
-  }
+  files_ = std::move(files);
+  const std::string_view first = files_.empty() ? std::string_view() : files_[0].content;
+  text_->setPlainText(text(utf8_start(first, kMostBytesShown)));
   text_->document()->setModified(false);
+  const bool shows_all = files_.size() == 1 && first.size() <= kMostBytesShown;
+  files_note_->setText(
+      QString("From %1. %2%3")
+          .arg(text(name_of(files_)),
+               shows_all
+                   ? ""
+                   : "The box shows only the start. If you edit it, only what it shows is used. ",
+               notes)
+          .trimmed());
+  form_->setRowVisible(files_note_, !files_.empty());
   error_notice_->set_message({});
 }
 

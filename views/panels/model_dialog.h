@@ -1,7 +1,9 @@
 #pragma once
 
+#include <QCheckBox>
 #include <QComboBox>
 #include <QDialog>
+#include <QDropEvent>
 #include <QFormLayout>
 #include <QLineEdit>
 #include <QPlainTextEdit>
@@ -26,7 +28,8 @@ class ModelDialog : public QDialog {
   void set_model(const QString& model) { model_->setText(model); }
   /// Fills in all of it, as a study has it.
   void set_request(const ModelRequest& request);
-  void set_text(const std::string& content, const std::string& name);
+  /// `notes` are on how they were read.
+  void set_texts(std::vector<TextFile> files, const QString& notes = {});
   void offer_local(const std::vector<LocalModel>& models);
   void show_error(const QString& message) { error_notice_->set_message(message); }
   ModelRequest request() const;
@@ -34,7 +37,12 @@ class ModelDialog : public QDialog {
  signals:
   /// In place of `accepted`: the weights are not wanted.
   void config_requested();
-  void text_file_chosen(const QString& file);
+  void texts_chosen(const QStringList& paths);
+  void paths_dropped(const QStringList& paths);
+
+ protected:
+  void dragEnterEvent(QDragEnterEvent* event) override { accept_files(*event); }
+  void dropEvent(QDropEvent* event) override { emit paths_dropped(accept_files(*event)); }
 
  private:
   void set_up_fields();
@@ -42,12 +50,15 @@ class ModelDialog : public QDialog {
   void choose_folder();
   void choose_gguf();
   void choose_token_ids();
+  QHBoxLayout* text_buttons();
 
   QLineEdit* model_ = named("model_name", new QLineEdit);
   QTreeWidget* local_ = named("local_models", new QTreeWidget);
   QFormLayout* form_ = new QFormLayout;
-  std::string given_text_;  // all of it, while the box shows it unedited
-  std::string given_name_;
+  std::vector<TextFile> files_;  // they count while the box shows their start unedited
+  QLabel* files_note_ = named("model_files", plain_label());
+  QCheckBox* scores_prompts_ =
+      named("model_scores_prompts", new QCheckBox("Score the prompts of chats too"));
   QPlainTextEdit* text_ = named("model_text", new QPlainTextEdit);
   QLineEdit* token_ids_ = named("model_token_ids", new QLineEdit);
   TokenBox* tokens_ = named("model_tokens", new TokenBox);

@@ -69,7 +69,8 @@ class PictureSizeDialog : public QDialog {
             scale_->value()};
   }
   void show_result() {
-    for (QSpinBox* box : {width_, height_}) box->setEnabled(!follows_->isChecked());
+    for (QSpinBox* box : {width_, height_})
+      enable_if(box, !follows_->isChecked(), "The picture has the plot's size on the screen.");
     result_->setText(QString("A PNG of this plot will have %1 × %2 pixels.")
                          .arg(chosen().pixels().width())
                          .arg(chosen().pixels().height()));

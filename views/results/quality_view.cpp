@@ -30,16 +30,28 @@ QualityView::QualityView() {
   for (QWidget* part : std::initializer_list<QWidget*>{table_, notes_, warnings_})
     parts->addWidget(part);
   parts->addLayout(charts, 1);
-  parts->addWidget(text_title_);
+  auto* above_text = new QHBoxLayout;
+  above_text->addWidget(text_title_, 1);
+  above_text->addWidget(worst_);
+  parts->addLayout(above_text);
   parts->addWidget(text_, 1);
   auto* pages = named("quality_pages", new QTabWidget);
   pages->setDocumentMode(true);
   pages->addTab(predictions, "Next-token predictions");
   pages->addTab(needles_, "Needle in a haystack");
+  pages->addTab(scrolling(breakdown_), "By passage, position and document");
   content()->addWidget(pages);
 
   connect(limit_, &QDoubleSpinBox::valueChanged, this, &QualityView::limit_changed);
   connect(warnings_, &Notice::action_chosen, this, &QualityView::measuring_requested);
+  connect(worst_, &QPushButton::clicked, breakdown_, &BreakdownPanel::choose_next_passage);
+  connect(breakdown_, &BreakdownPanel::position_chosen, this,
+          [this, pages, predictions](qint64 position) {
+            pages->setCurrentWidget(predictions);
+            text_->show_prediction_at(position);
+            text_->setFocus();
+            ensureWidgetVisible(text_);
+          });
   connect(by_position_, &Plot::clicked, this,
           [this](double x) { text_->show_prediction_at(std::llround(x)); });
 }
@@ -68,8 +80,8 @@ QStringList QualityView::mark_limit(Table& table, int64_t context) const {
 void QualityView::present(const Subject& subject, const ModelShape& shape,
                           std::vector<SharedQuality> qualities, bool is_running) {
   qualities_ = std::move(qualities);
-  Table table =
-      quality_table(qualities_, {}, utf8_strings(subject.labels), is_running ? "…" : kNoFigure);
+  Table table = quality_table(qualities_, {}, subject.deployment.context,
+                              utf8_strings(subject.labels), is_running ? "…" : kNoFigure);
   table.remove_column(kQuantizedValuesHeading);  // a chart shows them
   const QStringList failures = mark_limit(table, shape.context);
   set_subject(subject, table.caption.empty() ? "Nothing has been measured." : table.caption);
@@ -107,6 +119,8 @@ void QualityView::show_text() {
       text(focus().label() + ": the redder a token, the higher its KL (darkest at " +
            number_text(darkest, 2) + " and above). Hover over one to compare the predictions."));
   text_title_->setVisible(active != nullptr);
+  worst_->setVisible(active != nullptr && active->kl_max > 0);
+  breakdown_->present(active, text(focus().label()));
   text_->present(active, text(focus().label()), darkest);
 }
 

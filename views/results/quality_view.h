@@ -2,6 +2,7 @@
 
 #include <QDoubleSpinBox>
 
+#include "views/results/breakdown_panel.h"
 #include "views/results/model_view.h"
 #include "views/results/needle_panel.h"
 #include "views/results/token_text.h"
@@ -39,6 +40,8 @@ class QualityView : public ModelView {
   Plot* by_layer_ = named("quantized_values", selecting(new Plot));
   QLabel* text_title_ = plain_label();
   TokenText* text_ = named("token_text", new TokenText);
+  QPushButton* worst_ = named("next_worst_passage", new QPushButton("Next worst passage"));
+  BreakdownPanel* breakdown_ = new BreakdownPanel;
   NeedlePanel* needles_ = new NeedlePanel;
 };
 

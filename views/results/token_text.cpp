@@ -41,8 +41,13 @@ bool TokenText::was_predicted(int64_t token) const {
   return !std::ranges::binary_search(quality_->baseline->window_starts, token);
 }
 
+bool TokenText::is_scored(int64_t token) const {
+  return was_predicted(token) && !std::isnan(quality_->predictions.kl[token - 1]);
+}
+
 void TokenText::lay_out(int64_t first_token) {
   clear();
+  starts_.clear();
   ends_.clear();
   first_token_ = quality_ ? first_token : 0;
   if (!quality_) return;
@@ -50,15 +55,23 @@ void TokenText::lay_out(int64_t first_token) {
   const int64_t end = std::min(first_token + kTokensPerPage, std::ssize(baseline.ids));
   QTextCursor cursor(document());
   cursor.beginEditBlock();
+  QTextCharFormat heading;
+  heading.setFontWeight(QFont::Bold);
   QStringDecoder decoder(QStringDecoder::Utf8);
   double kl = 0;  // a character that takes several tokens shows the largest
   for (int64_t token = first_token; token < end; ++token) {
-    if (was_predicted(token)) kl = std::max(kl, quality_->predictions.kl[token - 1]);
+    if (const Baseline::Part& part = baseline.document_at(token);
+        part.positions.begin == token && baseline.documents.size() > 1)
+      cursor.insertText((token > first_token ? "\n\n" : "") + text(part.name) + "\n", heading);
+    if (is_scored(token)) kl = std::max(kl, quality_->predictions.kl[token - 1]);
+    starts_.push_back(cursor.position());
     const QString piece = decoder(QByteArrayView(baseline.bytes_of(baseline.ids[token])));
     const double share = std::clamp(1 + std::log10(kl / darkest_kl_) / 2, 0.0, 1.0);
     QTextCharFormat format;
     format.setBackground(theme::translucent(
         theme::kError, 0.6 * std::pow(std::round(share * kShades) / kShades, 2)));
+    if (!is_scored(token) && (was_predicted(token) || baseline.scored.front().begin > 0))
+      format.setForeground(theme::translucent(palette().color(QPalette::Text), 0.55));
     cursor.insertText(piece, format);
     ends_.push_back(cursor.position());
     if (!piece.isEmpty()) kl = 0;
@@ -74,12 +87,15 @@ void TokenText::lay_out(int64_t first_token) {
 
 void TokenText::show_prediction_at(int64_t position) {
   if (!quality_) return;
+  const Baseline& baseline = *quality_->baseline;
+  position = std::clamp<int64_t>(position, -1, std::ssize(baseline.ids) - 1);
+  // Nothing follows a window's last token.
   const int64_t token =
-      std::clamp<int64_t>(position + 1, 0, std::ssize(quality_->baseline->ids) - 1);
+      position < 0 ? 0 : std::min(position + 1, baseline.window_at(position).end - 1);
   if (const int64_t page = token / kTokensPerPage * kTokensPerPage; page != first_token_)
     lay_out(page);
   QTextCursor cursor(document());
-  cursor.setPosition(token == first_token_ ? 0 : ends_[token - first_token_ - 1]);
+  cursor.setPosition(starts_[token - first_token_]);
   cursor.setPosition(ends_[token - first_token_], QTextCursor::KeepAnchor);
   setTextCursor(cursor);
 }
@@ -92,13 +108,15 @@ QString TokenText::hover_text(QPoint point) const {
   const int character = document()->documentLayout()->hitTest(
       point + QPoint(0, verticalScrollBar()->value()), Qt::ExactHit);
   const auto end = std::ranges::upper_bound(ends_, character);
-  if (character < 0 || end == ends_.end()) return {};
+  if (character < 0 || end == ends_.end() || character < starts_[end - ends_.begin()]) return {};
   const int64_t token = first_token_ + (end - ends_.begin());
   const Baseline& baseline = *quality_->baseline;
   QString html = QString("<div style='white-space:pre'><b>%1</b>, token %2")
                      .arg(quoted(baseline.ids[token]), QString::number(token));
   if (!was_predicted(token))
     return html + ". It starts a context window, so it is not predicted.</div>";
+
+  if (!is_scored(token)) return html + ". It is part of a prompt, so it is not scored.</div>";
 
   const Predictions& exact = baseline.predictions;
   const Predictions& lossy = quality_->predictions;

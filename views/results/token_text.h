@@ -28,13 +28,16 @@ class TokenText : public QTextEdit {
  private:
   void lay_out(int64_t first_token);
   bool was_predicted(int64_t token) const;
+  bool is_scored(int64_t token) const;
   QString quoted(int64_t id) const;
 
   SharedQuality quality_;
   QString label_;
   double darkest_kl_ = 1;
   int64_t first_token_ = 0;
-  std::vector<int> ends_;  // of the tokens shown, in the document
+  // Of the tokens shown, in the document.
+  std::vector<int> starts_;
+  std::vector<int> ends_;
 };
 
 }  // namespace kvlens

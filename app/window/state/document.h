@@ -43,10 +43,11 @@ class Document : public QObject {
   const std::string& yaml() const { return state_.entries[active()].yaml; }
   /// Where the active preset was last opened or saved; may be empty.
   QString file() const { return origins_.at(state_.entries[active()].id).file; }
-  /// The file of another tool's that the active preset was imported from, if any.
-  const std::optional<SourceFile>& foreign_source() const {
-    return origins_.at(state_.entries[active()].id).foreign;
+  /// The file of another tool's that a preset was imported from, if any.
+  const std::optional<SourceFile>& foreign_source(int index) const {
+    return origins_.at(state_.entries[index].id).foreign;
   }
+  const std::optional<SourceFile>& foreign_source() const { return foreign_source(active()); }
   bool is_edited(int index) const;
   /// "A · name (edited)" for each preset.
   QStringList labels() const;

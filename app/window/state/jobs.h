@@ -28,17 +28,21 @@ class Jobs : public QObject {
     // On the model's.
     quality,
     needle,
+    replies,
+    advice,
     survey,
     tuning,
     plan_check,
     // Small work.
     read,
+    read_texts,
     write,
     estimate,
     // Small work that nobody asked for: it is not shown, and Cancel leaves it.
     audit,
     capacity,
     preview,
+    advice_preview,
     file_preview,
     hub_cache,
     draft

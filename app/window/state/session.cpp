@@ -20,9 +20,11 @@ using SharedCompute = std::shared_ptr<Compute>;
 
 /// Their results belong to one workbench.
 constexpr std::array kRequestLanes{
-    Jobs::Kind::calibration, Jobs::Kind::nearest_plan, Jobs::Kind::analysis, Jobs::Kind::view,
-    Jobs::Kind::quality,     Jobs::Kind::needle,       Jobs::Kind::survey,   Jobs::Kind::tuning,
-    Jobs::Kind::plan_check,  Jobs::Kind::audit,        Jobs::Kind::estimate, Jobs::Kind::preview};
+    Jobs::Kind::calibration, Jobs::Kind::nearest_plan, Jobs::Kind::analysis,
+    Jobs::Kind::view,        Jobs::Kind::quality,      Jobs::Kind::needle,
+    Jobs::Kind::replies,     Jobs::Kind::advice,       Jobs::Kind::advice_preview,
+    Jobs::Kind::survey,      Jobs::Kind::tuning,       Jobs::Kind::plan_check,
+    Jobs::Kind::audit,       Jobs::Kind::estimate,     Jobs::Kind::preview};
 
 }  // namespace
 
@@ -99,19 +101,20 @@ bool Session::repeats(const ModelRequest& request) const {
   const ModelRequest& before = origin->request;
   return (request.model == before.model || request.model == workbench_->model_name()) &&
          request.token_ids_file == before.token_ids_file &&
-         (request.token_ids_file || request.text == before.text) &&
-         request.tokens == before.tokens && request.dtype == before.dtype;
+         (request.token_ids_file || request.texts == before.texts) &&
+         request.scores_prompts == before.scores_prompts && request.tokens == before.tokens &&
+         request.dtype == before.dtype;
 }
 
-void Session::open_model(const ModelRequest& request) {
+void Session::open_model(const ModelRequest& request, const std::vector<std::string>& notes) {
   const Replaces expected = repeats(request) ? Replaces::nothing : Replaces::results;
-  load(expected, [request](const SharedCompute& compute, const Progress& progress) {
+  load(expected, [request, notes](const SharedCompute& compute, const Progress& progress) {
     Loaded loaded{Loaded::Kind::model,
                   Workbench::open_model(compute, request, ModelOutput::cache, progress),
                   request.model};
-    loaded.notes = loaded.workbench->notes();
-    if (request.text == sample_text() && !request.token_ids_file)
-      loaded.notes.emplace_back("The text is the model-written sample.");
+    loaded.notes = notes;
+    std::ranges::copy(loaded.workbench->notes(), std::back_inserter(loaded.notes));
+    if (request.is_built_in()) loaded.notes.emplace_back("The text is the model-written sample.");
     return loaded;
   });
 }
@@ -251,7 +254,8 @@ void Session::refit(const QString& description, const CalibrationRequest& reques
 void Session::calibrate(const QStringList& files) {
   CalibrationRequest request{.preset = document_.preset(),
                              .tokens = calibration_run_.tokens,
-                             .dtype = calibration_run_.dtype};
+                             .dtype = calibration_run_.dtype,
+                             .context = deployment_.context};
   for (const QString& file : files) request.files.emplace_back(file.toStdString());
   refit("Calibrate", request);
 }

@@ -57,8 +57,9 @@ class Session : public QObject {
   void open_sample();
   /// A study or a capture.
   void open_file(const QString& file, bool is_study = false);
-  /// The results stay if the same weights have read the same text.
-  void open_model(const ModelRequest& request);
+  /// The results stay if the same weights have read the same text. `notes` are on how that was
+  /// read.
+  void open_model(const ModelRequest& request, const std::vector<std::string>& notes = {});
   /// Sizes, estimates and export work on it, and nothing is measured.
   void open_config(const std::string& model);
   void set_load_guard(LoadGuard guard) { load_guard_ = std::move(guard); }

@@ -37,6 +37,8 @@ class Tab : public QObject {
   /// By the name of its action in the main window.
   void command_requested(const QString& action);
   void weights_requested();
+  /// To a file that is still to be chosen.
+  void export_requested(const kvlens::ExportRequest& request);
 
  protected:
   Session& session() const { return session_; }

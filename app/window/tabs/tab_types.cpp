@@ -1,6 +1,8 @@
+#include "app/window/tabs/advice_tab.h"
 #include "app/window/tabs/capture_tabs.h"
 #include "app/window/tabs/latency_tab.h"
 #include "app/window/tabs/quality_tab.h"
+#include "app/window/tabs/replies_tab.h"
 #include "app/window/tabs/serving_tab.h"
 #include "app/window/tabs/tune_tab.h"
 
@@ -17,6 +19,8 @@ Tab* make(Session& session) {
 std::span<const TabType> tab_types() {
   using enum TabType::Needs;
   static constexpr auto kTypes = std::to_array<TabType>({
+      {AdviceTab::kName, "Which plan to serve for your goal, and its config", shape,
+       make<AdviceTab>},
       {"error", "Which layers and heads have the most error", results, make<ErrorTab>},
       {"compare", "The presets side by side", results, make<CompareTab>},
       {"codebook", "How the codec's levels fit the selected head", tensors, make<CodebookTab>},
@@ -28,6 +32,8 @@ std::span<const TabType> tab_types() {
       {"scales", "Where static scales come from, and what they clip", results, make<ScalesTab>},
       {ServingTab::kName, "What fits in the deployment, and how fast its engine runs", shape,
        make<ServingTab>},
+      {"replies", "Each preset's replies to your prompts, beside the unquantized model's", results,
+       make<RepliesTab>},
   });
   return kTypes;
 }

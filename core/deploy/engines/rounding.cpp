@@ -20,8 +20,9 @@ LayerRounding layer_rounding(const Plan& plan, const LayerPlan& layer,
     return {};
   LayerRounding own = engine->rounding->of_layer(plan, layer, deployment);
   if (!layer.arithmetic.queries.is_lossy() || !own.simulated.queries.is_lossy()) return own;
-  return {{.pairs_key_channels = own.simulated.pairs_key_channels},
-          fmt::format("The preset's rounding of the queries replaces that of {}.", engine->title)};
+  return {
+      {.pairs_key_channels = own.simulated.pairs_key_channels, .prefill = own.simulated.prefill},
+      fmt::format("The preset's rounding of the queries replaces that of {}.", engine->title)};
 }
 
 }  // namespace
@@ -43,6 +44,14 @@ std::vector<std::string> rounding_notes(const Plan& plan, const Deployment& depl
     if (!layer.is_coded()) continue;
     const LayerRounding own = layer_rounding(plan, layer, deployment);
     if (!own.assumed.empty()) layers_by_sentence[own.assumed].push_back(layer.shape.index);
+    if (const int64_t chunk = own.simulated.prefill.exact_chunk; chunk > 0) {
+      layers_by_sentence
+          [fmt::format("In chats, prefill reads {} unquantized. Plain text is read as in decoding.",
+                       chunk < kMaxTokens
+                           ? fmt::format("its current chunk of up to {} tokens", chunk)
+                           : "the new prompt")]
+              .push_back(layer.shape.index);
+    }
     for (const std::string& item : own.left_out) {
       if (std::ranges::count(left_out, item) == 0) left_out.push_back(item);
     }

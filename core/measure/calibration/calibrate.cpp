@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/measure/calibration/later_positions.h"
 #include "core/plan/fit/fitting.h"
 #include "core/plan/fit/text_overlap.h"
 #include "core/plan/preset/plan.h"
@@ -29,7 +30,8 @@ void check_same_model(std::span<const CalibrationText> texts) {
     return a.index == b.index && a.kv_heads == b.kv_heads && a.dim == b.dim;
   };
   for (const CalibrationText& text : texts) {
-    if (!std::ranges::equal(text.capture.shape.layers, texts[0].capture.shape.layers, same_cache)) {
+    if (!std::ranges::equal(text.documents[0].shape.layers, texts[0].documents[0].shape.layers,
+                            same_cache)) {
       throw InputError(
           "{} and {} have different layers or heads; all calibration inputs must come from one "
           "model",
@@ -41,11 +43,19 @@ void check_same_model(std::span<const CalibrationText> texts) {
 /// All but the side, the codec and the fits.
 Calibration provenance_of(std::span<const CalibrationText> texts) {
   Calibration calibration{
-      .codec = {}, .origin = FitOrigin::calibrated, .model = texts[0].capture.shape};
+      .codec = {}, .origin = FitOrigin::calibrated, .model = texts[0].documents[0].shape};
   std::vector<std::string> sources;
-  for (const CalibrationText& text : texts) {
-    sources.push_back(fmt::format("{} ({} tokens)", text.name, text.capture.tokens));
-    calibration.texts.push_back(TextOverlap(text.capture.text_identity()).fingerprint());
+  for (const auto& [name, documents] : texts) {
+    std::vector<int64_t> identity;
+    int64_t tokens = 0;
+    for (const Capture& document : documents) {
+      std::ranges::copy(document.text_identity(), std::back_inserter(identity));
+      tokens += document.tokens;
+    }
+    sources.push_back(
+        fmt::format("{} ({} tokens{})", name, tokens,
+                    documents.size() > 1 ? fmt::format(" in {} documents", documents.size()) : ""));
+    calibration.texts.push_back(TextOverlap(identity).fingerprint());
   }
   calibration.source = joined(sources);
   return calibration;
@@ -82,11 +92,12 @@ void check_calibratable(const Preset& preset) {
 }
 
 Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend& backend,
-                  const Progress& progress) {
+                  int64_t context, const Progress& progress) {
   check_calibratable(preset);
   check_same_model(texts);
   preset.calibrations.clear();
-  const Plan plan = resolve(preset, texts[0].capture.shape);
+  const Capture& first = texts[0].documents[0];
+  const Plan plan = resolve(preset, first.shape);
   const Calibration provenance = provenance_of(texts);
   for (const Side side : kSides) {
     std::map<Codec, Calibration> by_codec;
@@ -97,11 +108,17 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
                     std::ssize(plan.layers));
       std::vector<FitSample> samples;
       for (const CalibrationText& text : texts) {
-        const CapturedLayer& captured = text.capture.layers[slot];
-        samples.push_back(sample_of(captured, side, captured.tokens(), backend));
+        for (const Capture& document : text.documents) {
+          const CapturedLayer& captured = document.layers[slot];
+          samples.push_back(sample_of(captured, side, captured.tokens(), backend));
+        }
       }
+      const Site site = site_of(first.layers[slot], side);
+      if (follows_position(codec))
+        std::ranges::move(at_later_positions(samples, site.rope, context),
+                          std::back_inserter(samples));
       by_codec.try_emplace(codec, provenance).first->second.layers[plan.layers[slot].shape.index] =
-          fit_codec(codec, site_of(texts[0].capture.layers[slot], side), samples);
+          fit_codec(codec, site, samples);
     }
     for (auto& [codec, calibration] : by_codec) {
       calibration.side = side;
@@ -109,7 +126,7 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
       preset.calibrations.emplace_back(std::move(calibration));
     }
   }
-  resolve(preset, texts[0].capture.shape).check_fits();
+  resolve(preset, first.shape).check_fits();
   return preset;
 }
 

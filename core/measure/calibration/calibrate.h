@@ -11,16 +11,22 @@ namespace kvlens {
 
 struct CalibrationText {
   std::string name;
-  Capture capture;
+  std::vector<Capture> documents;
 };
 
 /// Throws `InputError` if no codec of the preset has anything to fit.
 void check_calibratable(const Preset& preset);
 
 /// `preset` with each of its codecs fitted on all of `texts`, in place of what it had saved.
-/// Ignored layers are fitted too, so that the ignore list stays free to change.
+/// Ignored layers are fitted too, so that the ignore list stays free to change. Scales that follow
+/// the position cover a `context` of so many tokens, if the model has RoPE.
 Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend& backend,
-                  const Progress& progress = {});
+                  int64_t context = 0, const Progress& progress = {});
+
+/// A channel's range changes with the position. That of a whole head hardly does.
+inline bool follows_position(const Codec& codec) {
+  return codec.observes_range() && codec.per == Per::channel;
+}
 
 /// Fits a codec on the tokens of a layer that lie before `end`, and on the queries among those.
 Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, Side side, int64_t end,

@@ -10,28 +10,8 @@
 namespace kvlens {
 namespace {
 
-constexpr int64_t kMostTokens = 1024;
-
-Passage truncated(Passage text, int64_t tokens, const ModelFiles& model) {
-  text.ids.resize(std::min({text.size(), tokens, kMostTokens, model.config.shape.context}));
-  return text;
-}
-
-/// The sample, unless the passage runs into that sooner than into the anthology.
-Passage text_to_fit_on(const ModelFiles& model, const Passage& passage, int64_t spare) {
-  if (!model.tokenizer) return truncated(passage, spare, model);
-  const TextOverlap judged(passage.ids);
-  const auto first_overlap = [&](const Passage& text) {
-    const std::vector<TokenRange> seen =
-        judged.seen_by(std::array{TextOverlap(text.ids).fingerprint()});
-    return seen.empty() ? passage.size() : seen.front().begin;
-  };
-  Passage sample = truncated(model.tokenized(sample_text(), kSampleName), kMostTokens, model);
-  const int64_t clear_of_sample = first_overlap(sample);
-  if (clear_of_sample == passage.size()) return sample;
-  Passage other = truncated(model.tokenized(anthology_text(), kAnthologyName), kMostTokens, model);
-  return first_overlap(other) > clear_of_sample ? other : sample;
-}
+/// Learned positions are few, so this covers them all.
+constexpr int64_t kMostRepeatedTokens = 2048;
 
 /// The codec that has the same fit at every width.
 Codec fitted_like(Codec codec) {
@@ -53,8 +33,39 @@ std::vector<SharedCalibration> calibrations_in_use(const Plan& plan) {
 
 }  // namespace
 
-Calibrator::Calibrator(LanguageModel& model, const Passage& passage, int64_t spare)
-    : model_(model), text_(text_to_fit_on(model.files(), passage, spare)) {}
+Calibrator::Calibrator(LanguageModel& model, FitText text, int64_t context)
+    : model_(model), text_(std::move(text)), context_(context) {}
+
+void Calibrator::cover(int64_t context) {
+  if (std::exchange(context_, context) == context) return;
+  captured_.erase(true);
+  std::erase_if(made_, [](const auto& entry) { return follows_position(entry.first.second); });
+}
+
+bool Calibrator::is_among(std::span<const TextFingerprint> texts) const {
+  return std::ranges::any_of(made_, [&](const auto& entry) {
+    return std::ranges::count(texts, entry.second->texts.front()) > 0;
+  });
+}
+
+const CalibrationText& Calibrator::captured_for(const Codec& codec, const Progress& progress) {
+  if (text_.documents.empty())
+    throw InputError(
+        "there are too few tokens to calibrate a codec and still measure its error; use more "
+        "tokens");
+  const ModelFiles& files = model_.files();
+  // Keys under RoPE can be turned to any position. Learned positions must be run.
+  const bool repeats = follows_position(codec) && files.checkpoint.position_embedding.has_value();
+  if (const auto known = captured_.find(repeats); known != captured_.end()) return known->second;
+  std::vector<std::vector<int64_t>> documents = text_.documents;
+  std::vector<int64_t>& first = documents.front();
+  const int64_t length = std::min({context_, files.config.shape.context, kMostRepeatedTokens});
+  for (size_t from = 0; repeats && std::ssize(first) < length; ++from) first.push_back(first[from]);
+  CalibrationText text{text_.name, {}};
+  for (const std::vector<int64_t>& ids : documents)
+    text.documents.push_back(model_.capture(ids, progress));
+  return captured_[repeats] = std::move(text);
+}
 
 const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& codec,
                                                      const Progress& progress) {
@@ -65,17 +76,11 @@ const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& cod
     same.codec = codec;
     return made_[{side, codec}] = SharedCalibration(std::move(same));
   }
-  if (text_.ids.empty())
-    throw InputError(
-        "there are too few tokens to calibrate a codec and still measure its error; use more "
-        "tokens");
-  if (!capture_) capture_ = model_.capture(text_.ids, progress);
   Preset alone;
   alone.codecs[side] = codec;
-  return made_[{side, codec}] =
-             calibrated(alone, std::array{CalibrationText{text_.name, *capture_}}, model_.backend(),
-                        progress)
-                 .calibrations.front();
+  return made_[{side, codec}] = calibrated(alone, std::span(&captured_for(codec, progress), 1),
+                                           model_.backend(), context_, progress)
+                                    .calibrations.front();
 }
 
 Plan Calibrator::completed(Plan plan, const Progress& progress) {

@@ -3,6 +3,8 @@
 #include <functional>
 #include <map>
 
+#include "core/measure/calibration/calibrate.h"
+#include "core/measure/calibration/fit_text.h"
 #include "core/model/forward/language_model.h"
 
 namespace kvlens {
@@ -10,9 +12,10 @@ namespace kvlens {
 /// Fits the codecs that a plan has no calibration for, on a text that will not judge them.
 class Calibrator {
  public:
-  /// It takes a model-written text other than `passage`. A model that cannot read text takes the
-  /// `spare` first tokens of the passage.
-  Calibrator(LanguageModel& model, const Passage& passage, int64_t spare);
+  /// The fits cover a `context` of so many tokens.
+  Calibrator(LanguageModel& model, FitText text, int64_t context);
+  /// Later fits cover this one.
+  void cover(int64_t context);
 
   /// For every layer. Throws `InputError` if there are no tokens to fit on.
   const SharedCalibration& calibration_for(Side side, const Codec& codec, const Progress& progress);
@@ -20,13 +23,18 @@ class Calibrator {
   /// Gives each quantized side that needs a calibration, and has none, this one's.
   Plan completed(Plan plan, const Progress& progress);
 
-  /// How many of the passage's own first tokens it fits on.
-  int64_t tokens_taken() const { return model_.files().tokenizer ? 0 : text_.size(); }
+  /// Those of the judged corpus that it fits on.
+  TokenRange tokens_taken() const { return text_.taken; }
+  /// Whether one of these is its own text.
+  bool is_among(std::span<const TextFingerprint> texts) const;
 
  private:
+  const CalibrationText& captured_for(const Codec& codec, const Progress& progress);
+
   LanguageModel& model_;
-  Passage text_;
-  std::optional<Capture> capture_;
+  FitText text_;
+  int64_t context_;
+  std::map<bool, CalibrationText> captured_;  // by whether the text repeats to fill the context
   std::map<std::pair<Side, Codec>, SharedCalibration> made_;
 };
 

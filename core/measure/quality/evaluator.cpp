@@ -22,17 +22,29 @@ void append(Predictions& to, const Predictions& more) {
 }
 
 /// A window's last position has no token to predict.
-double perplexity_of(const Predictions& predictions, std::span<const TokenRange> left_out) {
+double perplexity_of(const Predictions& predictions, std::span<const TokenRange> positions) {
   std::vector<double> known;
-  std::ranges::copy_if(judged_only(predictions.log_probability, left_out),
-                       std::back_inserter(known), [](float value) { return !std::isnan(value); });
+  std::ranges::copy_if(items_in(predictions.log_probability, positions), std::back_inserter(known),
+                       [](float value) { return !std::isnan(value); });
   return std::exp(-mean_of(known));
 }
 
 /// An overlap that crosses the end of the part shows only with some of the tokens after it.
-std::span<const int64_t> tokens_to_search(const Passage& passage, TokenRange part) {
-  return std::span(passage.ids)
-      .first(std::min(passage.size(), part.end + 2 * TextOverlap::kSureRun));
+std::span<const int64_t> tokens_to_search(const Corpus& corpus, TokenRange part) {
+  return std::span(corpus.ids).first(std::min(corpus.size(), part.end + 2 * TextOverlap::kSureRun));
+}
+
+[[noreturn]] void refuse_unscored(const Corpus& corpus, TokenRange part, int64_t window) {
+  if (corpus.scored_count(corpus.all()) == 0) {
+    throw InputError(
+        "{}: its chats have no assistant's turn within the model's context, so nothing can be "
+        "scored. Add the replies, or score the prompts too (--score all)",
+        corpus.name);
+  }
+  throw InputError(
+      "{}: no assistant's turn starts within the first {} tokens of a chat, so nothing can be "
+      "scored. Use more tokens and a longer context, or score the prompts too (--score all)",
+      corpus.name, std::min(part.size(), window));
 }
 
 std::string left_out_note(const Quality& quality, int64_t positions) {
@@ -49,81 +61,113 @@ std::string left_out_note(const Quality& quality, int64_t positions) {
 
 }  // namespace
 
-int64_t Quality::window() const {
-  // Only the last window can be shorter than the first.
-  const std::vector<int64_t>& starts = baseline->window_starts;
-  return starts.size() > 1 ? starts[1] : std::ssize(baseline->ids);
-}
-
-bool Quality::has_windows_of(int64_t limit) const {
-  return window() == std::min<int64_t>(limit, std::ssize(baseline->ids));
-}
-
 struct Evaluator::Task {
   Quality quality;
   FittedPlan fitted;
   CacheAudit audit;
 };
 
-Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Passage& passage,
-                     TokenRange part, int64_t window)
+Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Corpus& corpus,
+                     TokenRange part, int64_t window, Batching batching)
     : model_(model),
       calibrator_(calibrator),
-      text_name_(passage.name),
-      digests_(tokens_to_search(passage, part)) {
+      batching_(batching),
+      digests_(tokens_to_search(corpus, part)),
+      scores_replies_(corpus.has_chats() && !corpus.scores_prompts),
+      layout_{model.provenance(corpus.name), [tokenizer = model.files().tokenizer](int64_t id) {
+                return tokenizer ? tokenizer->bytes_of(id) : fmt::format("⟨{}⟩ ", id);
+              }} {
   const ModelShape& shape = model.shape();
   if (window > shape.context) {
     throw InputError("{}: a window of {} tokens is longer than the model's maximum context of {}",
                      shape.name, window, shape.context);
   }
-  if (std::min(part.size(), window - passage.bos_prefix) < 2)
+  for (const TokenRange source : corpus.pieces(part, window)) {
+    add_piece(corpus, source);
+    if (source.end < std::min(corpus.document_at(source.begin).tokens.end, part.end))
+      layout_.window_limit = window;
+  }
+  scored_ = tokens_in(layout_.scored);
+  if (scored_ == 0 && scores_replies_) refuse_unscored(corpus, part, window);
+  if (layout_.longest_window() < 2 || window - corpus.documents.front().bos_prefix < 2)
     throw InputError(
         "each window needs at least two tokens of text to measure the effect of the KV cache");
-  for (const TokenRange source : passage.windows(part, window)) {
-    windows_.push_back({source, passage.part(source)});
-    positions_ += std::ssize(windows_.back().ids);
-  }
+}
+
+void Evaluator::add_piece(const Corpus& corpus, TokenRange source) {
+  Window window = corpus.window(source);
+  if (window.scored.empty()) return;
+  const int64_t start = std::ssize(layout_.ids);
+  layout_.window_starts.push_back(start);
+  std::ranges::copy(window.ids, std::back_inserter(layout_.ids));
+  for (const TokenRange range : window.scored)
+    layout_.scored.push_back({start + range.begin, start + range.end});
+  const CorpusDocument& document = corpus.document_at(source.begin);
+  if (pieces_.empty() || source.begin == document.tokens.begin)
+    layout_.documents.push_back({document.name, {start, start}});
+  layout_.documents.back().positions.end = std::ssize(layout_.ids);
+  pieces_.push_back({source, std::move(window)});
+}
+
+ForwardPass& Evaluator::pass_of(Piece& piece) {
+  if (!piece.pass) piece.pass = model_.forward_pass(piece.window);
+  return *piece.pass;
 }
 
 std::vector<TokenRange> Evaluator::positions_of(std::span<const TokenRange> tokens) const {
   std::vector<TokenRange> positions;
   int64_t start = 0;
-  for (const Window& window : windows_) {
+  for (const auto& [source, window, pass] : pieces_) {
     const int64_t end = start + std::ssize(window.ids);
-    const int64_t shift = end - window.source.end;
+    const int64_t shift = end - source.end;
     for (const TokenRange range : tokens) {
-      if (range.end <= window.source.begin || range.begin >= window.source.end) continue;
+      if (range.end <= source.begin || range.begin >= source.end) continue;
       // A window's repeated BOS prefix goes with the first token after it.
-      positions.push_back({range.begin <= window.source.begin ? start : range.begin + shift,
+      positions.push_back({range.begin <= source.begin ? start : range.begin + shift,
                            std::min(range.end + shift, end)});
     }
     start = end;
   }
-  return merged(std::move(positions));
+  return merged(common_to(merged(std::move(positions)), layout_.scored));
+}
+
+std::vector<TokenRange> Evaluator::seen_by(std::span<const TextFingerprint> texts) const {
+  std::vector<TokenRange> seen = positions_of(digests_.seen_by(texts));
+  if (!scores_replies_) return seen;
+  // Chats share their system prompts, and an overlap may reach a little beyond what is shared.
+  std::erase_if(seen, [&](TokenRange range) {
+    return range.size() < TextOverlap::kNgram && std::ranges::count(layout_.scored, range) == 0;
+  });
+  return seen;
 }
 
 void Evaluator::leave_out_fitted_tokens(const Plan& calibrated, Quality& quality) const {
-  quality.left_out = positions_of(digests_.seen_by(calibration_texts_of(calibrated)));
-  if (4 * tokens_in(quality.left_out) > 3 * positions_) {
-    quality.left_out = positions_of(std::array{TokenRange{0, calibrator_.tokens_taken()}});
+  const std::vector<TextFingerprint> texts = calibration_texts_of(calibrated);
+  std::vector<TokenRange> taken;
+  if (calibrator_.is_among(texts)) taken = positions_of(std::array{calibrator_.tokens_taken()});
+  quality.left_out = seen_by(texts);
+  std::ranges::copy(taken, std::back_inserter(quality.left_out));
+  quality.left_out = merged(std::move(quality.left_out));
+  if (4 * tokens_in(quality.left_out) > 3 * scored_) {
+    quality.left_out = taken;
     quality.warnings.emplace_back(
         "Most of this text repeats the tokens that the codecs were calibrated on, so these figures "
         "may be too good. Use a more varied text.");
   }
   if (quality.left_out.empty()) return;
-  if (tokens_in(quality.left_out) >= positions_ - 1)
+  if (tokens_in(quality.left_out) >= scored_ - 1)
     throw InputError(
         "there are too few tokens to calibrate a codec and still measure its error; use more "
         "tokens");
   if (quality.left_out.front().begin == 0) quality.judged_from = quality.left_out.front().end;
-  quality.fit_notes.push_back(left_out_note(quality, positions_));
+  quality.fit_notes.push_back(left_out_note(quality, scored_));
 }
 
 Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) {
   Quality quality{plan, {}, {}};
   Plan usable = plan;
   if (skip_calibrations(usable, [&](const Calibration& saved) {
-        return tokens_in(positions_of(digests_.seen_by(saved.texts))) > positions_ / 2;
+        return tokens_in(seen_by(saved.texts)) > scored_ / 2;
       }))
     quality.fit_notes = {kSkippedCalibrationNote};
   usable = calibrator_.completed(usable, progress);
@@ -135,30 +179,39 @@ Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) 
 void Evaluator::run(std::span<Task> tasks, const Progress& progress) {
   std::vector<FittedPlan> plans;
   for (const Task& task : tasks) plans.push_back(task.fitted);
-  Baseline baseline{model_.provenance(text_name_),
-                    [tokenizer = model_.files().tokenizer](int64_t id) {
-                      return tokenizer ? tokenizer->bytes_of(id) : fmt::format("⟨{}⟩ ", id);
-                    }};
-  for (size_t index = 0; index < windows_.size(); ++index) {
-    Window& window = windows_[index];
-    if (!window.pass) window.pass = model_.forward_pass(window.ids);
-    const std::vector<Predictions> results = window.pass->compare(
-        plans, windows_.size() == 1
-                   ? progress
-                   : progress.within("Running the model", static_cast<int64_t>(index),
-                                     std::ssize(windows_)));
+  Predictions exact;
+  for (size_t index = 0; index < pieces_.size(); ++index) {
+    Piece& piece = pieces_[index];
+    const std::vector<Predictions> results = pass_of(piece).compare(
+        plans, batching_,
+        pieces_.size() == 1 ? progress
+                            : progress.within("Running the model", static_cast<int64_t>(index),
+                                              std::ssize(pieces_)));
     for (size_t i = 0; i < tasks.size(); ++i) {
       append(tasks[i].quality.predictions, results[i]);
-      tasks[i].audit.add(results[i].log, tasks[i].quality.plan, std::ssize(window.ids),
-                         std::ssize(baseline.ids));
+      tasks[i].audit.add(results[i].log, tasks[i].quality.plan, std::ssize(piece.window.ids),
+                         layout_.window_starts[index]);
     }
-    baseline.window_starts.push_back(std::ssize(baseline.ids));
-    std::ranges::copy(window.ids, std::back_inserter(baseline.ids));
-    append(baseline.predictions, window.pass->exact());
-    if (positions_ > kMostPositionsKept) window.pass.reset();
+    append(exact, piece.pass->exact());
+    if (std::ssize(layout_.ids) > kMostPositionsKept) piece.pass.reset();
   }
-  baseline.perplexity = perplexity_of(baseline.predictions, {});
-  if (!baseline_) baseline_ = std::make_shared<const Baseline>(std::move(baseline));
+  if (baseline_) return;
+  Baseline baseline = layout_;
+  baseline.perplexity = perplexity_of(exact, layout_.scored);
+  baseline.predictions = std::move(exact);
+  baseline_ = std::make_shared<const Baseline>(std::move(baseline));
+}
+
+double Evaluator::kl_of(Yardstick yardstick, const Progress& progress) {
+  if (const auto known = yardsticks_.find(yardstick); known != yardsticks_.end())
+    return known->second;
+  std::vector<ForwardPass*> passes;
+  passes.reserve(pieces_.size());
+  for (Piece& piece : pieces_) passes.push_back(&pass_of(piece));
+  std::vector<double> kl;
+  for (const std::vector<double>& more : model_.kl_of(yardstick, passes, progress))
+    std::ranges::copy(more, std::back_inserter(kl));
+  return yardsticks_[yardstick] = mean_of(items_in(kl, layout_.scored));
 }
 
 Quality Evaluator::summary_of(Task task) const {
@@ -169,28 +222,27 @@ Quality Evaluator::summary_of(Task task) const {
   quality.baseline = baseline_;
   quality.predictions.log.quantized_values = task.audit.by_slot();
   quality.quantized_values = task.audit.quantized_values();
-  quality.bits_per_value = footprint(plan, quality.window()).bits_per_value();
+  quality.summarize_kl();
+  quality.bits_per_value = footprint(plan, quality.window).bits_per_value();
   std::ranges::move(task.audit.warnings(plan), std::back_inserter(quality.warnings));
 
-  const std::vector<double> kl = judged_only(quality.predictions.kl, quality.left_out);
-  quality.kl_mean = mean_of(kl);
-  quality.kl_interval = bootstrap_interval(kl);
-  quality.kl_p99 = quantile(kl, 0.99);
-  quality.kl_max = std::ranges::max(kl);
-  std::vector<double> agrees(positions_);
-  for (int64_t at = 0; at < positions_; ++at) {
+  const std::vector<TokenRange> judged = quality.judged();
+  quality.kl_mean = mean_of(items_in(quality.predictions.kl, judged));
+  quality.kl_interval = baseline_->interval_of(quality.predictions.kl, judged);
+  std::vector<double> agrees(layout_.ids.size());
+  for (size_t at = 0; at < agrees.size(); ++at) {
     agrees[at] =
         static_cast<double>(std::isfinite(quality.predictions.kl[at]) &&
                             quality.predictions.choices[at][0].token == exact.choices[at][0].token);
   }
-  quality.top1_agreement = mean_of(judged_only(agrees, quality.left_out));
+  quality.top1_agreement = mean_of(items_in(agrees, judged));
   quality.perplexity =
-      std::isinf(quality.kl_max) ? INFINITY : perplexity_of(quality.predictions, quality.left_out);
-  quality.baseline_perplexity = perplexity_of(exact, quality.left_out);
+      std::isinf(quality.kl_max) ? INFINITY : perplexity_of(quality.predictions, judged);
+  quality.baseline_perplexity = perplexity_of(exact, judged);
 
   const bool is_lossy =
       quality.quantized_values > 0 || std::ranges::any_of(plan.layers, &LayerPlan::rounds_operands);
-  if (is_lossy && std::ranges::max(quality.predictions.kl) == 0) {
+  if (is_lossy && std::ranges::max(items_in(quality.predictions.kl, layout_.scored)) == 0) {
     throw std::runtime_error(
         fmt::format("{}: {} values were quantized, but no prediction changed at all. This does not "
                     "show that the codec is lossless: on this input, the model's output does not "

@@ -86,7 +86,7 @@ int64_t sentence_start_before(int64_t place, std::span<const int64_t> filler,
   return place;
 }
 
-NeedleTrial make_trial(int64_t length, int64_t prompt_length, int depth, const Passage& text,
+NeedleTrial make_trial(int64_t length, int64_t prompt_length, int depth, const Filler& text,
                        const Tokenizer& tokenizer, std::mt19937_64& random) {
   NeedleTrial trial{length, depth, std::to_string(1 + random() % 9), tokenizer.prefix()};
   while (trial.number.size() < kDigits) trial.number += std::to_string(random() % 10);
@@ -94,7 +94,7 @@ NeedleTrial make_trial(int64_t length, int64_t prompt_length, int depth, const P
       NeedleTokens(kThings[random() % kThings.size()], trial.number, tokenizer);
 
   // Each trial starts elsewhere in the text, and goes round if that ends.
-  const auto body = std::span(text.ids).subspan(text.bos_prefix);
+  const std::span<const int64_t> body = text.ids;
   std::vector<int64_t> filler(prompt_length - total);
   size_t from = random() % body.size();
   for (int64_t& token : filler) token = body[from++ % body.size()];
@@ -121,9 +121,9 @@ bool NeedleTrial::is_answered_by(std::string_view continuation) const {
   return continuation.substr(0, continuation.find_first_not_of(kNumerals)) == number;
 }
 
-Haystack make_haystack(NeedleGrid grid, const Passage& text, const ModelFiles& model) {
+Haystack make_haystack(NeedleGrid grid, const Filler& text, const ModelFiles& model) {
   const Tokenizer& tokenizer = model.required_tokenizer("the needle test");
-  if (text.size() <= text.bos_prefix) throw InputError("the text is empty");
+  if (text.ids.empty()) throw InputError("the text is empty");
   Haystack haystack{text.name,
                     checked_grid(std::move(grid), model.config.shape, shortest_prompt(tokenizer)),
                     {},

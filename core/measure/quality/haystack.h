@@ -40,8 +40,14 @@ struct Haystack {
   int64_t answer_tokens = 0;        ///< enough for any of the numbers
 };
 
+/// The text that needles are hidden in.
+struct Filler {
+  std::string name;
+  std::span<const int64_t> ids;  ///< with no BOS prefix
+};
+
 /// The same arguments give the same trials. A prompt that would leave the model no room for its
 /// answer is shortened by that much. Throws `InputError` for a grid that the model cannot take.
-Haystack make_haystack(NeedleGrid grid, const Passage& text, const ModelFiles& model);
+Haystack make_haystack(NeedleGrid grid, const Filler& text, const ModelFiles& model);
 
 }  // namespace kvlens

@@ -10,7 +10,7 @@ std::optional<std::string> kl_limit_failure(const Quality& quality, double limit
   const Plan& plan = quality.plan;
   if (!(quality.kl_mean <= limit))  // NaN fails too
     return fmt::format("{} has a mean KL of {:.2e}", plan.name, quality.kl_mean);
-  const int64_t length = quality.window();
+  const int64_t length = quality.window;
   const std::vector<LayerIndex> untested = layers_where(plan, [&](const LayerPlan& layer) {
     return std::ranges::any_of(kSides, [&](Side side) {
       const Codec codec = layer.codecs_in_use()[side];

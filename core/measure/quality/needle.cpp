@@ -51,17 +51,18 @@ NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const H
   const size_t per_length = haystack.trials.size() / haystack.grid.lengths.size();
   for (size_t first = 0; first < haystack.trials.size(); first += per_length) {
     const auto trials = std::span(haystack.trials).subspan(first, per_length);
-    std::vector<std::vector<int64_t>> prompts;
-    for (const NeedleTrial& trial : trials) prompts.push_back(trial.prompt);
+    std::vector<Generation> prompts;
+    for (const NeedleTrial& trial : trials) prompts.push_back({&trial.prompt, &fitted});
     const std::vector<Continuation> continuations = model.generate(
-        prompts, fitted, haystack.answer_tokens,
+        prompts, {haystack.answer_tokens},
         progress.renamed(fmt::format("Needle test at {} tokens: {}", trials[0].length, plan.name)));
     for (size_t i = 0; i < trials.size(); ++i) {
       score.answers.push_back(
           model.files().required_tokenizer("the needle test").bytes_of(continuations[i].tokens));
       score.found.push_back(trials[i].is_answered_by(score.answers.back()));
       // The last token is never fed back.
-      audit.add(continuations[i].log, plan, std::ssize(prompts[i]) + haystack.answer_tokens - 1);
+      audit.add(continuations[i].log, plan,
+                std::ssize(trials[i].prompt) + haystack.answer_tokens - 1);
     }
   }
   audit.check(plan);
@@ -71,16 +72,6 @@ NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const H
 }
 
 }  // namespace
-
-PairedCounts paired_counts(const NeedleScore& first, const NeedleScore& second) {
-  PairedCounts result;
-  for (size_t i = 0; i < first.found.size(); ++i) {
-    if (first.found[i] != second.found[i])
-      ++(first.found[i] ? result.only_first : result.only_second);
-  }
-  result.p = mcnemar_p(result.only_first, result.only_second);
-  return result;
-}
 
 int NeedleResult::found_in(int cell, const NeedleScore& score) const {
   const auto first = score.found.begin() + cell * haystack.grid.repeats;

@@ -2,6 +2,7 @@
 
 #include "core/measure/calibration/calibrator.h"
 #include "core/measure/quality/haystack.h"
+#include "core/measure/quality/statistics.h"
 
 namespace kvlens {
 
@@ -14,14 +15,6 @@ struct NeedleScore {
   std::vector<std::string> fit_notes{};
   std::vector<std::string> warnings{};
 };
-
-/// Two plans on the same trials.
-struct PairedCounts {
-  int64_t only_first = 0;
-  int64_t only_second = 0;
-  double p = 1;  ///< McNemar's
-};
-PairedCounts paired_counts(const NeedleScore& first, const NeedleScore& second);
 
 struct NeedleResult {
   std::string provenance;

@@ -33,19 +33,6 @@ Frontier::const_iterator smallest_costing(const Frontier& frontier, double cost)
       [=](const FrontierPoint& point) { return point.cost > cost; });
 }
 
-/// Plans that are nearly alike differ mostly by the luck of their roundings, and to follow that
-/// would lead away from the best.
-bool is_surely_better(const Quality& challenger, const Quality& holder) {
-  if (std::isinf(challenger.kl_mean + holder.kl_mean)) return challenger.kl_mean < holder.kl_mean;
-  std::vector<double> gains;
-  std::ranges::transform(holder.predictions.kl, challenger.predictions.kl,
-                         std::back_inserter(gains), std::minus());
-  std::vector<TokenRange> left_out = holder.left_out;
-  std::ranges::copy(challenger.left_out, std::back_inserter(left_out));
-  gains = judged_only(gains, merged(std::move(left_out)));
-  return !gains.empty() && bootstrap_interval(gains).low > 0;
-}
-
 }  // namespace
 
 Refiner::Refiner(PlanSizes& sizes, const Sensitivities& known, Evaluator& judge,
@@ -94,6 +81,8 @@ Assignment Refiner::best_within(int64_t bytes) {
     to_beat = &rival;
   }
 
+  // Plans that are nearly alike differ mostly by the luck of their roundings, and to follow that
+  // would lead away from the best.
   const auto wins = [&](const Assignment& assignment, const std::string& origin) {
     const Quality& quality = measure(assignment, origin);
     if (!is_surely_better(quality, *to_beat)) return false;

@@ -8,13 +8,6 @@
 
 namespace kvlens {
 
-/// A plan that was measured as a whole.
-struct MeasuredPlan {
-  Preset preset;
-  SharedQuality quality;
-  std::string origin{};  ///< how the search came to it
-};
-
 /// About how many plans a refinement measures.
 constexpr int kExpectedRefinements = 10;
 

@@ -184,8 +184,9 @@ void SearchSpace::calibrate(const Calibrate& calibrate) {
 }
 
 Placement SearchSpace::placement(CacheSlot slot, const BySide<Codec>& option, Side side) const {
-  const auto found = side == Side::key ? roundings_.find({slot, option}) : roundings_.end();
-  return {slot, side, option[side], found != roundings_.end() ? found->second : EngineRounding()};
+  const auto found = roundings_.find({slot, option});
+  return {slot, side, option[side],
+          found != roundings_.end() ? Placement::share_of(found->second, side) : EngineRounding()};
 }
 
 std::set<Placement> SearchSpace::placements() const {

@@ -16,7 +16,11 @@ struct Placement {
   EngineRounding rounding{};
 
   static Placement of(CacheSlot slot, const LayerPlan& layer, Side side) {
-    return {slot, side, layer.codecs[side], side == Side::key ? layer.rounding : EngineRounding()};
+    return {slot, side, layer.codecs[side], share_of(layer.rounding, side)};
+  }
+  static EngineRounding share_of(const EngineRounding& all, Side side) {
+    if (side == Side::key) return all;
+    return {.prefill = {all.prefill.exact_chunk, all.prefill.shortest_chunk}};
   }
   /// With the other side unquantized.
   BySide<Codec> codecs() const {

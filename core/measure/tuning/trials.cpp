@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <numeric>
 
 #include "core/measure/errors/layer_attention.h"
 #include "core/plan/preset/footprint.h"
@@ -23,11 +22,13 @@ double output_error(const CapturedLayer& captured, const LayerShape& shape,
 
 }  // namespace
 
-TrialRunner::TrialRunner(LanguageModel& model, const Passage& passage, TokenRange part)
+TrialRunner::TrialRunner(LanguageModel& model, const Corpus& corpus, TokenRange part)
     : model_(model) {
-  for (const TokenRange window : passage.windows(part, model.shape().context)) {
-    if (passes_.empty()) first_window_ = passage.part(window);
-    passes_.push_back(model.forward_pass(passage.part(window)));
+  for (const TokenRange piece : corpus.pieces(part, model.shape().context)) {
+    Window window = corpus.window(piece);
+    if (window.scored.empty()) continue;
+    if (window.ids.size() > longest_window_.size()) longest_window_ = window.ids;
+    passes_.push_back(model.forward_pass(std::move(window)));
   }
 }
 
@@ -40,7 +41,7 @@ void TrialRunner::measure_attention(CacheSlot slot, const LayerPlan& plan,
   for (const Side side : kSides) {
     const Placement placement = Placement::of(slot, plan, side);
     if (!placement.codec.is_lossy() || results_.entries.contains(placement)) continue;
-    if (!capture_) capture_ = model_.capture(first_window_, progress);
+    if (!capture_) capture_ = model_.capture(longest_window_, progress);
     progress.step("Measuring attention error", to_int(slot), std::ssize(capture_->layers));
     LayerPlan alone{plan.shape, placement.codecs()};
     alone.calibrations[side] = plan.calibrations[side];
@@ -86,9 +87,11 @@ std::vector<double> TrialRunner::run(std::span<const FittedPlan> plans, const Pr
   double positions = 0;
   for (const std::unique_ptr<ForwardPass>& pass : passes_) {
     const std::vector<Predictions> results = pass->run_trials(plans, progress);
-    for (size_t i = 0; i < plans.size(); ++i)
-      means[i] += std::reduce(results[i].kl.begin(), results[i].kl.end());
-    positions += static_cast<double>(results.front().kl.size());
+    for (size_t at = 0; at < results.front().kl.size(); ++at) {
+      if (std::isnan(results.front().kl[at])) continue;  // not scored
+      for (size_t i = 0; i < plans.size(); ++i) means[i] += results[i].kl[at];
+      ++positions;
+    }
   }
   double work = work_from(LayerIndex{model_.shape().layer_count});  // the exact logits
   for (size_t i = 0; i < plans.size(); ++i) {

@@ -9,8 +9,9 @@ namespace kvlens {
 class TrialRunner {
  public:
   /// The model must outlive it. A text longer than the model's context is read in windows.
-  TrialRunner(LanguageModel& model, const Passage& passage, TokenRange part);
+  TrialRunner(LanguageModel& model, const Corpus& corpus, TokenRange part);
 
+  int64_t longest_window() const { return std::ssize(longest_window_); }
   const Sensitivities& results() const { return results_; }
   /// Forgets all results if they were for other kept tokens.
   void set_keep(Keep keep);
@@ -37,7 +38,7 @@ class TrialRunner {
   double work_from(LayerIndex first_layer) const;
 
   LanguageModel& model_;
-  std::vector<int64_t> first_window_;
+  std::vector<int64_t> longest_window_;
   std::vector<std::unique_ptr<ForwardPass>> passes_;
   std::optional<Capture> capture_;
   Sensitivities results_;

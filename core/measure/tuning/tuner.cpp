@@ -13,8 +13,6 @@ namespace kvlens {
 namespace {
 
 constexpr int kNullTrials = 3;
-/// Whole plans are few and close together, so they are judged on at least this many tokens.
-constexpr int64_t kTokensForPlans = 512;
 constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
 constexpr double kGibibyte = 1 << 30;
 /// Where the trials centre for a KL limit, whose size is not known before them.
@@ -55,12 +53,12 @@ int64_t byte_limit(const Goal& goal, const PlanSizes& sizes) {
 
 void check_reachable(const Goal& goal, const PlanSizes& sizes, const Frontier& frontier) {
   if (frontier.empty())
-    throw InputError("every plan in this search overflows in some layer; allow other codecs");
+    throw OutOfReach("every plan in this search overflows in some layer; allow other codecs");
   const auto smallest = static_cast<double>(frontier.front().bytes);
   if (goal.budget.kind == Budget::Kind::kl || frontier.front().bytes <= byte_limit(goal, sizes))
     return;
   const bool in_bits = goal.budget.kind == Budget::Kind::bits;
-  throw InputError(
+  throw OutOfReach(
       "no plan{}{} fits in {:g} {unit} at {} tokens; the smallest possible budget is {:.4g} {unit}",
       goal.scope.engine != nullptr ? fmt::format(" that {} serves", goal.scope.engine->title) : "",
       goal.scope.pins.empty() ? "" : " with these pins", goal.budget.limit, goal.context,
@@ -84,6 +82,12 @@ void check_trials_quantize(const SearchSpace& space, int64_t window, int64_t con
   }
 }
 
+/// Whole plans are read in windows as long as the trials', but a chat is never cut.
+int64_t window_for_plans(const Corpus& corpus, const TextSplit& split, int64_t context) {
+  if (corpus.has_chats()) return context;
+  return std::min(split.trials.size() + corpus.documents.front().bos_prefix, context);
+}
+
 CostOf costs_in(const Sensitivities& known) {
   return [&known, costs = std::map<Placement, double>()](const Placement& placement) mutable {
     const auto [entry, is_new] = costs.try_emplace(placement);
@@ -92,20 +96,6 @@ CostOf costs_in(const Sensitivities& known) {
 }
 
 }  // namespace
-
-TextSplit TextSplit::of(const Passage& passage, int64_t tokens) {
-  const int64_t trials = std::min(tokens, passage.size() / 3);
-  if (trials < kFewestTrialTokens) {
-    throw InputError(
-        "tuning needs at least {} tokens per trial, and a text three times that long; this text "
-        "has {} tokens",
-        kFewestTrialTokens, passage.size());
-  }
-  const int64_t rest = std::min(trials * std::max<int64_t>(kTokensForPlans / trials, 1),
-                                (passage.size() - trials) / 2);
-  return {
-      {0, trials}, {trials, trials + rest}, {trials + rest, trials + 2 * rest}, trials < tokens};
-}
 
 int64_t default_tuning_tokens(Device device) {
   return device == Device::cuda ? kDefaultTokens : 256;
@@ -136,11 +126,12 @@ std::vector<std::string> Tuning::warnings() const {
     all.emplace_back(
         "Only the cache is tuned. The tuned plan does not quantize queries and softmax "
         "probabilities, although the preset does.");
-  if (goal.budget.kind == Budget::Kind::kl && goal.context > split.trials.size()) {
+  const int64_t measured_at = chosen ? chosen->quality->window : split.trials.size();
+  if (goal.budget.kind == Budget::Kind::kl && goal.context > measured_at) {
     all.push_back(
         fmt::format("KL was measured at {} tokens, and is often higher at {}. Check it at that "
                     "length with `evaluate`.",
-                    split.trials.size(), goal.context));
+                    measured_at, goal.context));
   }
   const auto drowned = std::ranges::count_if(sensitivities.entries, [&](const auto& entry) {
     return entry.second.kl.value_or(INFINITY) < 2 * sensitivities.noise_floor(entry.first.slot);
@@ -153,21 +144,21 @@ std::vector<std::string> Tuning::warnings() const {
   return all;
 }
 
-Tuner::Tuner(LanguageModel& model, const Passage& passage, int64_t tokens)
+Tuner::Tuner(LanguageModel& model, const Corpus& corpus, TextSplit split, FitText fit_text)
     : model_(model),
-      text_name_(passage.name),
-      split_(TextSplit::of(passage, tokens)),
-      window_(std::min(split_.trials.size(), model.shape().context)),
-      trial_tokens_(passage.part(split_.trials)),
-      calibrator_(model, passage, split_.trials.size()),
-      runner_(model, passage, split_.trials),
-      refinement_(model, calibrator_, passage, split_.refinement,
-                  std::min(window_ + passage.bos_prefix, model.shape().context)),
-      held_out_(model, calibrator_, passage, split_.held_out,
-                std::min(window_ + passage.bos_prefix, model.shape().context)) {}
+      text_name_(corpus.name),
+      split_(split),
+      trial_tokens_(std::span(corpus.ids).subspan(split.trials.begin, split.trials.size())),
+      calibrator_(model, std::move(fit_text), model.shape().context),
+      runner_(model, corpus, split.trials),
+      refinement_(model, calibrator_, corpus, split.refinement,
+                  window_for_plans(corpus, split, model.shape().context)),
+      held_out_(model, calibrator_, corpus, split.held_out,
+                window_for_plans(corpus, split, model.shape().context)) {}
 
 void Tuner::lay_out(const Goal& goal, const Progress& progress) {
   const ModelShape& shape = model_.shape();
+  calibrator_.cover(goal.context);
   const SearchSpace::Calibrate calibrate = [&](Side side, const Codec& codec) {
     // An engine takes a checkpoint's scales if it has some.
     if (const Engine* engine = goal.scope.engine) {
@@ -186,7 +177,7 @@ void Tuner::lay_out(const Goal& goal, const Progress& progress) {
                     progress.step("Sizing the plans");
                     return 0;
                   }));
-  check_trials_quantize(*space, window_, goal.context);
+  check_trials_quantize(*space, runner_.longest_window(), goal.context);
   space->calibrate(calibrate);
 }
 
@@ -195,7 +186,7 @@ LayerPlan Tuner::for_trials(LayerPlan layer, const Progress& progress) {
     SharedCalibration& saved = layer.calibrations[side];
     if (!saved || trial_tokens_.seen_by(saved->texts).empty()) continue;
     // Without a tokenizer, the calibrator has no other text either.
-    if (calibrator_.tokens_taken() == 0)
+    if (model_.files().tokenizer)
       saved = calibrator_.calibration_for(side, layer.codecs[side], progress);
   }
   return layer;
@@ -276,7 +267,7 @@ void Tuner::refine(Tuning& tuning, const Progress& progress) {
     const double high = std::max(tuning.chosen->quality->kl_interval.high,
                                  refinement_.evaluate(plan, progress)->kl_interval.high);
     if (high > goal.budget.limit) {
-      throw InputError(
+      throw OutOfReach(
           "no plan in this search stays under a KL of {:g}; the smallest possible limit is {:.4g}",
           goal.budget.limit, rounded_up(high));
     }
@@ -288,7 +279,7 @@ void Tuner::refine(Tuning& tuning, const Progress& progress) {
   }
 }
 
-Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& progress) {
+Tuning Tuner::search(const Goal& goal, const Publish& publish, const Progress& progress) {
   Tuning tuning = survey(goal, publish, progress);
   const auto reach = [&](Tuning::Stage stage) {
     tuning.stage = stage;
@@ -312,17 +303,22 @@ Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& pro
   reach(Tuning::Stage::refining);
   refine(tuning, progress);
   reach(Tuning::Stage::checked);
+  return tuning;
+}
 
+Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& progress) {
+  Tuning tuning = search(goal, publish, progress);
   for (const char* name : kBuiltIns) {
     Preset preset = *find_builtin(name, model_.shape());
     preset.keep = goal.scope.keep;
     const Progress named = progress.within("Measuring built-in presets",
                                            std::ssize(tuning.built_ins), kBuiltIns.size());
     tuning.built_ins.push_back({preset, measure(space_->served(preset), named)});
-    reach(Tuning::Stage::checked);
+    publish(tuning);
   }
   tuning.expected_seconds = 0;
-  reach(Tuning::Stage::done);
+  tuning.stage = Tuning::Stage::done;
+  publish(tuning);
   return tuning;
 }
 

@@ -2,19 +2,15 @@
 
 #include "core/deploy/engines/allocation.h"
 #include "core/measure/tuning/refinement.h"
+#include "core/measure/tuning/text_split.h"
 #include "core/measure/tuning/trials.h"
 
 namespace kvlens {
 
-/// The passage is cut in three, so that no plan is judged on the tokens that chose it.
-struct TextSplit {
-  TokenRange trials;
-  TokenRange refinement;
-  TokenRange held_out;
-  bool is_cut_short = false;  ///< the trials have fewer tokens than were asked for
-
-  /// Takes fewer tokens if the passage is short. Throws `InputError` if it is too short.
-  static TextSplit of(const Passage& passage, int64_t tokens);
+/// No plan of a search meets its budget.
+class OutOfReach : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 int64_t default_tuning_tokens(Device device);
@@ -62,15 +58,19 @@ class Tuner {
   using Publish = std::function<void(const Tuning&)>;
 
   /// The model must outlive it.
-  Tuner(LanguageModel& model, const Passage& passage, int64_t tokens);
+  Tuner(LanguageModel& model, const Corpus& corpus, TextSplit split, FitText fit_text);
 
   /// The quick part: attention errors, the noise floor, and the time that the rest would take.
   /// Throws `InputError`, with the nearest budget that can be met, for one that cannot.
   Tuning survey(Goal goal, const Publish& publish, const Progress& progress);
+  /// Up to the chosen plan.
+  Tuning search(const Goal& goal, const Publish& publish, const Progress& progress);
+  /// That, and the built-in presets beside it.
   Tuning tune(const Goal& goal, const Publish& publish, const Progress& progress);
 
   /// Makes `Sensitivities::predicted_kl` cover the plan's codecs, as far as it can.
   const Sensitivities& cover(const Plan& plan, const Progress& progress);
+  Calibrator& calibrator() { return calibrator_; }
   /// On the held-out text.
   SharedQuality measure(const Plan& plan, const Progress& progress) {
     return held_out_.evaluate(plan, progress);
@@ -87,7 +87,6 @@ class Tuner {
   LanguageModel& model_;
   std::string text_name_;
   TextSplit split_;
-  int64_t window_;
   TextOverlap trial_tokens_;
   Calibrator calibrator_;
   TrialRunner runner_;

@@ -51,6 +51,8 @@ struct LinearWeights {
   std::optional<Scales> scales{};
   std::optional<StoredTensor> input_scales{};  ///< [inputs]
   std::optional<StoredTensor> bias{};
+  int rounded_bits =
+      0;  ///< with 8 or 4, W is rounded as it is loaded, as Q8_0 or Q4_0 would store it
 
   /// Whether `weight` is F32, F16 or BF16, and needs no scales.
   bool is_plain() const { return !scales && is_float_type(format); }

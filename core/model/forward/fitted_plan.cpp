@@ -36,7 +36,9 @@ std::optional<FittedCodec> fitted_queries(const LayerPlan& layer) {
 
 FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model) {
   if (layer.ignored) return {};
-  FittedLayer fitted{.arithmetic = layer.arithmetic, .queries = fitted_queries(layer)};
+  FittedLayer fitted{.arithmetic = layer.arithmetic,
+                     .queries = fitted_queries(layer),
+                     .prefill = layer.rounding.prefill};
   for (const Side side : kSides) {
     const Codec& codec = layer.codecs[side];
     if (!codec.is_lossy()) continue;

@@ -16,6 +16,7 @@ struct FittedLayer {
   Arithmetic arithmetic{};
   std::optional<FittedCodec> queries{};  ///< the engine's, which comes before `arithmetic`
   BySide<int> paired_channels{};
+  Prefill prefill{};
   /// Attention takes its sums in another order and loses nothing else, which shows how much KL
   /// comes of rounding alone.
   bool is_null_trial = false;

@@ -41,7 +41,8 @@ struct CacheLog {
   std::optional<CacheOverflow> overflow{};  ///< the first
 };
 
-/// One run's next-token distributions, position by position.
+/// One run's next-token distributions, position by position. Where a position is not scored, its
+/// numbers are NaN.
 struct Predictions {
   std::vector<double> kl;  ///< from the exact model's, in nats; infinite after an overflow
   // A trial leaves these two empty.
@@ -50,14 +51,18 @@ struct Predictions {
   CacheLog log;
 };
 
+/// Plans that run `together` share their matrix products, which is quicker on short windows. A
+/// result then depends, by rounding, on which plans ran beside it.
+enum class Batching { apart, together };
+
 /// Runs one window of text under any number of plans, and keeps the exact model's results to
 /// compare them with. Its model must outlive it.
 class ForwardPass {
  public:
   virtual ~ForwardPass() = default;
 
-  /// Runs each plan from the first layer, apart from the others but in one pass over the weights.
-  virtual std::vector<Predictions> compare(std::span<const FittedPlan> plans,
+  /// Runs each plan from the first layer, in one pass over the weights.
+  virtual std::vector<Predictions> compare(std::span<const FittedPlan> plans, Batching batching,
                                            const Progress& progress) = 0;
   /// Known once `compare` has run.
   virtual const Predictions& exact() const = 0;
@@ -70,10 +75,26 @@ class ForwardPass {
                                               const Progress& progress) = 0;
 };
 
+/// A prompt to go on from, under a plan.
+struct Generation {
+  const std::vector<int64_t>* prompt;
+  const FittedPlan* plan;
+  bool is_prefilled = false;  ///< as the plan's engine does that; else it is read as in decoding
+};
+
+struct StopRule {
+  int64_t most_tokens = 0;
+  std::vector<int64_t> ids{};
+};
+
 struct Continuation {
   std::vector<int64_t> tokens;
   CacheLog log;
+  bool has_ended = false;  ///< its last token is one that stops it
 };
+
+/// Roundings of a model that people know, to give the KL of a cache a scale.
+enum class Yardstick { bfloat16, q8_0_weights, q4_0_weights };
 
 /// A checkpoint that runs with any plan's cache. As many layers stay on the device as fit there.
 /// One thread may use it at a time.
@@ -91,10 +112,14 @@ class LanguageModel {
   }
 
   virtual Capture capture(const std::vector<int64_t>& ids, const Progress& progress) = 0;
-  virtual std::unique_ptr<ForwardPass> forward_pass(std::vector<int64_t> ids) = 0;
-  /// Greedy decoding of `count` tokens after each prompt. The prompts have one length.
-  virtual std::vector<Continuation> generate(std::span<const std::vector<int64_t>> prompts,
-                                             const FittedPlan& plan, int64_t count,
+  virtual std::unique_ptr<ForwardPass> forward_pass(Window window) = 0;
+  /// The KL at each position of each of this model's passes, with an exact cache and all layers
+  /// rounded so.
+  virtual std::vector<std::vector<double>> kl_of(Yardstick yardstick,
+                                                 std::span<ForwardPass* const> passes,
+                                                 const Progress& progress) = 0;
+  /// Greedy decoding, in batches.
+  virtual std::vector<Continuation> generate(std::span<const Generation> all, const StopRule& stop,
                                              const Progress& progress) = 0;
 };
 

@@ -11,38 +11,63 @@
 namespace kvlens {
 namespace {
 
-std::vector<int64_t> read_token_ids(const std::filesystem::path& file, int64_t vocabulary) {
-  const Json list = Json::read(file, kMaxTokens);
-  std::vector<int64_t> ids(list.size());
-  for (size_t i = 0; i < ids.size(); ++i) ids[i] = list[i].integer(0, vocabulary - 1);
-  if (ids.empty()) list.fail("the list is empty");
-  return ids;
-}
+/// A capture is of the longest document among so many tokens.
+constexpr int64_t kTokensToChooseFrom = 8192;
 
 std::shared_ptr<const Tokenizer> tokenizer_of(const ModelSource& source) {
   return std::make_shared<const Tokenizer>(source.tokenizer());
 }
 
-Passage passage_of(const ModelRequest& request, const ModelSource& source, ModelOutput reach,
-                   ModelFiles& model, const Progress& progress) {
-  if (!request.token_ids_file) {
-    if (trimmed(request.text).empty()) throw InputError("the text is empty");
-    model.tokenizer = tokenizer_of(source);
-    return model.tokenized(request.text, request.text_name, progress);
-  }
-  Passage passage{request.token_ids_file->filename(),
-                  read_token_ids(*request.token_ids_file, model.config.vocabulary)};
-  if (reach == ModelOutput::cache) return passage;
+/// Ids are how a model with another kind of tokenizer is run.
+void try_tokenizer(const ModelSource& source, ModelFiles& model) {
   try {
     model.tokenizer = tokenizer_of(source);
-    const std::vector<int64_t>& prefix = model.tokenizer->prefix();
-    if (std::ranges::mismatch(prefix, passage.ids).in1 == prefix.end())
-      passage.bos_prefix = std::ssize(prefix);
     model.tokenized(sample_text(), kSampleName);
-  } catch (const InputError&) {  // ids are how a model with another kind of tokenizer is run
+  } catch (const InputError&) {
     model.tokenizer.reset();
   }
-  return passage;
+}
+
+void note_tokens_used(int64_t available, bool is_whole, std::optional<int64_t> wanted,
+                      PreparedRun& run) {
+  const int64_t used = run.used.size();
+  if (used < available || !is_whole) {
+    run.notes.push_back(fmt::format("Only the first {} {}tokens were used.", used,
+                                    is_whole ? fmt::format("of {} ", available) : ""));
+  } else if (used < wanted) {
+    run.notes.push_back(fmt::format("The input has only {} tokens, not {}.", available, *wanted));
+  }
+}
+
+void choose_captured(const ModelRequest& request, PreparedRun& run) {
+  const ModelShape& shape = run.model.config.shape;
+  const Corpus& corpus = run.corpus;
+  const int64_t most = request.tokens.value_or(
+      request.token_ids_file ? corpus.size() : std::min(kDefaultTokens, shape.context));
+  const CorpusDocument& longest = *std::ranges::max_element(
+      corpus.documents, {},
+      [=](const CorpusDocument& one) { return std::min(one.tokens.size(), most); });
+  const TokenRange own = longest.tokens;
+  run.used = {own.begin, own.begin + std::min(own.size(), most)};
+  if (run.used.size() > shape.context) {
+    throw InputError("{}: {} tokens exceed the model's maximum context of {}; use fewer tokens",
+                     shape.name, run.used.size(), shape.context);
+  }
+  if (corpus.documents.size() == 1)
+    return note_tokens_used(own.size(), corpus.is_whole, request.tokens, run);
+  run.notes.push_back(fmt::format(
+      "A capture holds one document: {} tokens of {}, the longest of {}{}.", run.used.size(),
+      longest.name, corpus.is_whole ? "" : "the first ", corpus.documents.size()));
+}
+
+void choose_judged(const ModelRequest& request, PreparedRun& run) {
+  const Corpus& corpus = run.corpus;
+  run.used = {0, std::min(request.tokens.value_or(kMaxTokens), corpus.size())};
+  if (!request.tokens && !request.token_ids_file) {
+    const int64_t end = corpus.start_with(kDefaultTokens, corpus.all()).end;
+    if (corpus.scored_count({end, corpus.size()}) > 0) run.used.end = end;
+  }
+  note_tokens_used(corpus.size(), corpus.is_whole, request.tokens, run);
 }
 
 /// All but the weights.
@@ -56,23 +81,18 @@ PreparedRun checked_run(const ModelRequest& request, const ModelSource& source, 
   model.dtype = request.dtype;
   run.notes = model.config.quantization.notes;
 
-  run.passage = passage_of(request, source, reach, model, progress);
-  const int64_t available = run.passage.size();
-  const int64_t most = reach == ModelOutput::cache ? model.config.shape.context : kMaxTokens;
-  const int64_t wanted = request.tokens.value_or(
-      request.token_ids_file ? available : std::min({available, kDefaultTokens, most}));
-  run.tokens = std::min(wanted, available);
-  if (run.tokens > most) {
-    throw InputError("{}: {} tokens exceed the model's maximum context of {}; use fewer tokens",
-                     source.name(), run.tokens, most);
-  }
-  if (run.tokens < available) {
-    run.notes.push_back(
-        fmt::format("Only the first {} of {} tokens were used.", run.tokens, available));
-  } else if (run.tokens < wanted) {
-    run.notes.push_back(fmt::format("The input has only {} tokens, not {}.", available, wanted));
-  }
-  run.query_positions = spread_queries(run.tokens, request.queries);
+  model.chat_template = [source = source.unattended()] { return source.chat_template(); };
+
+  if (!request.token_ids_file) model.tokenizer = tokenizer_of(source);
+  if (request.token_ids_file && reach == ModelOutput::logits) try_tokenizer(source, model);
+  const int64_t tokens = request.tokens.value_or(kDefaultTokens);
+  const CorpusNeed need =
+      reach == ModelOutput::cache
+          ? CorpusNeed{std::max(tokens, kTokensToChooseFrom)}
+          : CorpusNeed{tokens + kSpareTokens, kDefaultTokens + kSpareTokens, 0, tokens};
+  run.corpus = read_corpus(request, model, reach, need, progress);
+  reach == ModelOutput::cache ? choose_captured(request, run) : choose_judged(request, run);
+  run.query_positions = spread_queries(run.used.size(), request.queries);
   return run;
 }
 
@@ -84,14 +104,31 @@ const Tokenizer& ModelFiles::required_tokenizer(std::string_view use) const {
                    config.shape.name, use);
 }
 
-Passage ModelFiles::tokenized(std::string_view text, std::string name,
-                              const Progress& progress) const {
-  const Tokenizer& encoder = required_tokenizer(name);
-  Passage passage{std::move(name), encoder.encode(text, progress), std::ssize(encoder.prefix())};
-  if (passage.ids.empty())
-    throw InputError("{}: its tokenizer finds no tokens in the text", config.shape.name);
-  check_ids(passage.ids);
-  return passage;
+CorpusModel ModelFiles::for_corpus() const {
+  return {config.shape.name, config.vocabulary, config.shape.context, tokenizer, chat_template};
+}
+
+Corpus ModelFiles::tokenized(std::string_view text, std::string name) const {
+  required_tokenizer(name);
+  Corpus corpus = read_corpus(std::array{TextFile{std::move(name), std::string(text)}},
+                              for_corpus(), {kMaxTokens}, false, {});
+  corpus.is_built_in = true;
+  return corpus;
+}
+
+Corpus read_corpus(const ModelRequest& request, const ModelFiles& model, ModelOutput reach,
+                   CorpusNeed need, const Progress& progress) {
+  if (request.token_ids_file) return read_token_ids(*request.token_ids_file, model.for_corpus());
+  if (request.is_built_in()) {
+    // Codecs are calibrated on the sample, so a longer text that shares nothing with it judges
+    // them.
+    return reach == ModelOutput::cache ? model.tokenized(sample_text(), kSampleName)
+                                       : model.tokenized(anthology_text(), kAnthologyName);
+  }
+  if (std::ranges::all_of(request.texts,
+                          [](const TextFile& file) { return trimmed(file.content).empty(); }))
+    throw InputError("the text is empty");
+  return read_corpus(request.texts, model.for_corpus(), need, request.scores_prompts, progress);
 }
 
 void ModelFiles::check_ids(std::span<const int64_t> ids) const {

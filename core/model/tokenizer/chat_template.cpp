@@ -1,7 +1,7 @@
 #include "core/model/tokenizer/chat_template.h"
 
 #include "core/base/files.h"
-#include "core/base/json.h"
+#include "core/base/text.h"
 
 namespace kvlens {
 namespace {
@@ -11,6 +11,7 @@ namespace fs = std::filesystem;
 constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr const char* kProcessorTemplateFile = "chat_template.json";
+constexpr const char* kGenerationFile = "generation_config.json";
 constexpr const char* kMoreTemplatesFolder = "additional_chat_templates";
 
 Json read_if_there(const fs::path& file) {
@@ -39,9 +40,19 @@ void add_special_tokens(const Json& settings, ChatTemplate& chat) {
 
 }  // namespace
 
+std::vector<int64_t> stop_ids_in(const Json& config) {
+  const Json given = config["eos_token_id"];
+  std::vector<int64_t> ids;
+  for (const Json& id : given.is_list() ? given.items() : std::vector{given}) {
+    if (const auto number = parse_integer(id.dump())) ids.push_back(*number);
+  }
+  return ids;
+}
+
 std::vector<std::string> chat_template_files() {
-  return {kTokenizerConfigFile, kSpecialTokensFile, kTemplateFile, kProcessorTemplateFile,
-          kMoreTemplatesFolder + std::string("/*.jinja")};
+  return {kTokenizerConfigFile, kSpecialTokensFile,
+          kTemplateFile,        kProcessorTemplateFile,
+          kGenerationFile,      kMoreTemplatesFolder + std::string("/*.jinja")};
 }
 
 ChatTemplate read_chat_template(const fs::path& folder) {
@@ -61,6 +72,7 @@ ChatTemplate read_chat_template(const fs::path& folder) {
   if (chat.sources.empty()) chat.sources = sources_in(config["chat_template"]);
   if (chat.sources.empty())
     chat.sources = sources_in(read_if_there(folder / kProcessorTemplateFile)["chat_template"]);
+  chat.stop_ids = stop_ids_in(read_if_there(folder / kGenerationFile));
   return chat;
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "core/base/json.h"
+
 namespace kvlens {
 
 /// What turns a chat into the text that the model reads.
@@ -15,9 +17,13 @@ struct ChatTemplate {
   std::map<std::string, std::string> sources;
   /// The variables that it may use, such as "bos_token".
   std::map<std::string, std::string> special_tokens;
+  std::vector<int64_t> stop_ids{};  ///< those of its generation_config.json
 };
 
 constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+
+/// A config's `eos_token_id`: none, one or several.
+std::vector<int64_t> stop_ids_in(const Json& config);
 
 /// The files of a model's folder that `read_chat_template` reads, as patterns. Any may be absent.
 std::vector<std::string> chat_template_files();

@@ -62,6 +62,7 @@ class Tokenizer {
   std::vector<int64_t> encode_bare(std::string_view text, const Progress& progress = {}) const;
   /// Those that it puts first.
   const std::vector<int64_t>& prefix() const { return steps_.prefix; }
+  bool is_added(int64_t id) const { return steps_.added_contents.contains(id); }
   /// What a token stands for, which may be part of a character.
   std::string bytes_of(int64_t id) const;
   std::string bytes_of(std::span<const int64_t> ids) const;

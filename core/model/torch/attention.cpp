@@ -27,14 +27,19 @@ TokenRange visible_to_any(TokenRange positions, const AttentionSpec& spec) {
   return {spec.visible(positions.begin).begin, positions.end};
 }
 
-/// [queries, tokens that any of them sees]; true where a query may attend.
-at::Tensor causal_mask(TokenRange positions, const AttentionSpec& spec, const at::Tensor& like) {
-  const at::Tensor own = arange_like(positions, like).unsqueeze(1);
-  const at::Tensor tokens = arange_like(visible_to_any(positions, spec), like);
+/// [queries, tokens]; true where the query at a position of `own`, [queries, 1], may attend.
+at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionSpec& spec) {
+  const at::Tensor tokens = arange_like(range, own);
   at::Tensor visible = tokens.le(own);
   if (spec.is_chunked) return visible.logical_and_(tokens.ge(own.sub(own.remainder(spec.window))));
   if (spec.window > 0) visible.logical_and_(tokens.gt(own.sub(spec.window)));
   return visible;
+}
+
+/// Over the tokens that any of the queries sees.
+at::Tensor causal_mask(TokenRange positions, const AttentionSpec& spec, const at::Tensor& like) {
+  return causal_mask(arange_like(positions, like).unsqueeze(1), visible_to_any(positions, spec),
+                     spec);
 }
 
 /// `Operand::rounded`, on rows.
@@ -78,6 +83,13 @@ at::Tensor grouped_matmul(const at::Tensor& rows, const at::Tensor& matrices) {
   return rows.flatten(1, 2).bmm(matrices).unflatten(1, {rows.size(1), -1});
 }
 
+/// Over the last of four axes. Each row's sink, if there are any, is one more logit.
+at::Tensor softmax_with(const at::Tensor& scores, const at::Tensor& sinks) {
+  if (!sinks.defined()) return scores.softmax(-1);
+  const at::Tensor column = sinks.expand({scores.size(0), scores.size(1), scores.size(2), 1});
+  return at::cat({scores, column}, -1).softmax(-1).slice(-1, 0, -1);
+}
+
 /// Attention for some consecutive queries of one sequence, with its scores written out.
 class AttentionTile {
  public:
@@ -94,10 +106,7 @@ class AttentionTile {
     if (shape_.mla) scores.add_(qk_scores(queries.slice(-1, shape_.dim.key), Side::value));
     softcap(scores.mul_(shape_.attention.scale), shape_.attention.cap)
         .masked_fill_(causal_mask(positions_, shape_.attention, scores).logical_not(), -INFINITY);
-    if (!sinks.defined()) return scores.softmax(-1);
-    const at::Tensor column =
-        sinks.view({scores.size(0), -1, 1, 1}).expand({-1, -1, scores.size(2), 1});
-    return at::cat({scores, column}, -1).softmax(-1).slice(-1, 0, -1);
+    return softmax_with(scores, sinks.defined() ? sinks.view({scores.size(0), -1, 1, 1}) : sinks);
   }
 
   at::Tensor weighted_values(const at::Tensor& weights) const {
@@ -201,6 +210,39 @@ at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache,
   const int64_t end = queries.positions().end;
   const at::Tensor both = at::cat({cache.key.slice(2, 0, end), cache.value.slice(2, 0, end)}, -1);
   return attend_fused(queries, {both, both}, shape.attention).narrow(-1, 0, shape.dim.key);
+}
+
+at::Tensor attend_ragged(const Queries& queries, const BySide<at::Tensor>& cache,
+                         const LayerShape& shape) {
+  const auto [first, last] = std::ranges::minmax(queries.ragged->on_host);
+  const TokenRange visible = visible_to_any({first, last + 1}, shape.attention);
+  const auto part_of = [&](Side side) { return cache[side].slice(2, visible.begin, visible.end); };
+  // A group's heads take the place of queries, so each key is read once.
+  const at::Tensor grouped = queries.vectors.reshape(
+      {queries.vectors.size(0), shape.kv_heads, -1, queries.vectors.size(3)});
+  const at::Tensor keys =
+      shape.mla ? at::cat({part_of(Side::key), part_of(Side::value)}, -1) : part_of(Side::key);
+  const at::Tensor mask =
+      causal_mask(queries.ragged->on_device.view({-1, 1, 1, 1}), visible, shape.attention);
+  const at::Tensor values = part_of(shape.attended_side());
+  at::Tensor output;
+  if (shape.attention.cap == 0 && !queries.sinks.defined() && !shape.mla) {
+    output = at::scaled_dot_product_attention(grouped, keys, values, mask, 0.0, false,
+                                              shape.attention.scale);
+  } else {
+    const at::Tensor scores = grouped.to(at::kFloat).matmul(keys.to(at::kFloat).mT());
+    softcap(scores.mul_(shape.attention.scale), shape.attention.cap)
+        .masked_fill_(mask.logical_not(), -INFINITY);
+    const at::Tensor sinks =
+        queries.sinks.defined() ? queries.sinks.view({1, shape.kv_heads, -1, 1}) : queries.sinks;
+    output = softmax_with(scores, sinks).to(values.scalar_type()).matmul(values);
+  }
+  return output.reshape({output.size(0), shape.heads, 1, -1});
+}
+
+at::Tensor Positions::as_tensor(int64_t count, at::TensorOptions options) const {
+  return ragged != nullptr ? ragged->on_device.to(options).view({-1, 1, 1, 1})
+                           : at::arange(start, start + count, options).unsqueeze(1);
 }
 
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,

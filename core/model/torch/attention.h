@@ -7,10 +7,27 @@
 
 namespace kvlens {
 
+/// For a step of generation: the position of each sequence's one new token.
+struct RaggedPositions {
+  std::vector<int64_t> on_host;
+  std::vector<bool> is_idle;  ///< the sequence has ended
+  at::Tensor on_device;
+};
+
+/// Where some tokens lie in their sequences.
+struct Positions {
+  int64_t start = 0;                        ///< of the first, in all sequences
+  const RaggedPositions* ragged = nullptr;  ///< in place of that
+
+  /// Of `count` tokens, in a shape that broadcasts over [batch, heads, tokens, dim].
+  at::Tensor as_tensor(int64_t count, at::TensorOptions options) const;
+};
+
 struct Queries {
-  at::Tensor vectors;  ///< [batch, heads, queries, dim]
-  int64_t start;       ///< the position of the first
-  at::Tensor sinks;    ///< one more logit for each head; may be undefined
+  at::Tensor vectors;                       ///< [batch, heads, queries, dim]
+  int64_t start;                            ///< the position of the first
+  at::Tensor sinks;                         ///< one more logit for each head; may be undefined
+  const RaggedPositions* ragged = nullptr;  ///< in place of `start`
 
   TokenRange positions() const { return {start, start + vectors.size(2)}; }
 };
@@ -18,6 +35,10 @@ struct Queries {
 /// Causal attention over a [batch, KV heads, tokens, dim] cache that reaches at least to the last
 /// query.
 at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache, const LayerShape& shape);
+
+/// The same for `ragged` queries. The cache must be finite beyond each sequence's end.
+at::Tensor attend_ragged(const Queries& queries, const BySide<at::Tensor>& cache,
+                         const LayerShape& shape);
 
 /// One sequence's keys or values. While decoding, a token leaves the unquantized window as later
 /// ones arrive, so early queries read it exact and later ones read it quantized.

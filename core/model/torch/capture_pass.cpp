@@ -98,7 +98,7 @@ Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
   Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
   const ResidentBlocks::Reservation room = transformer.reserve(
       transformer.pass_bytes(capture.tokens) + transformer.cache_bytes(capture.tokens));
-  const EmbeddedTokens tokens = transformer.embed(at::tensor(ids).unsqueeze(0), 0);
+  const EmbeddedTokens tokens = transformer.embed(at::tensor(ids).unsqueeze(0), {});
   const at::Device device = capture_device(transformer, capture.tokens);
   const ModelShape& shape = transformer.shape();
   BySlot<std::optional<CapturingCache>> caches(shape.layers.size());
@@ -130,7 +130,7 @@ Capture capture_model(const PreparedRun& run, Device device, const Progress& pro
   return with_torch([&] {
     Transformer transformer(run.model, device, 0);
     Capture capture =
-        capture_pass(transformer, run.passage.part({0, run.tokens}), run.query_positions, progress);
+        capture_pass(transformer, run.corpus.window(run.used).ids, run.query_positions, progress);
     // The backend allocates apart from LibTorch, and needs the room that the weights had.
     if (device == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
     return capture;

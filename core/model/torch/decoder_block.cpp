@@ -49,10 +49,11 @@ DecoderBlock::DecoderBlock(const DecoderConfig& config, LayerIndex index,
   if (weights.output_scale) output_scale_ = loaded_tensor(*weights.output_scale, options);
 }
 
-at::Tensor DecoderBlock::mix(const at::Tensor& hidden, int64_t start, MixerMemory memory) const {
+at::Tensor DecoderBlock::mix(const at::Tensor& hidden, Positions positions,
+                             MixerMemory memory) const {
   const at::Tensor x = mixer_norm_(hidden);
   return mixer_output_norm_(recurrence_ ? (*recurrence_)(x, *memory.state)
-                                        : (*attention_)(x, start, *memory.cache));
+                                        : (*attention_)(x, positions, *memory.cache));
 }
 
 at::Tensor DecoderBlock::feed_forward(const at::Tensor& hidden, const at::Tensor& routed) const {
@@ -80,7 +81,8 @@ void DecoderBlock::forward(const at::Tensor& hidden, const TokenInputs& tokens, 
   for (int64_t first = 0; (attention_ || recurrence_) && first < hidden.size(1); first += step) {
     before_chunk();
     const at::Tensor chunk = chunk_of(hidden, first);
-    const at::Tensor mixed = mix(chunk, tokens.start + first, memory);
+    const at::Tensor mixed =
+        mix(chunk, {tokens.positions.start + first, tokens.positions.ragged}, memory);
     chunk.add_(config_.is_parallel ? mixed.add_(feed_forward(chunk, {})) : mixed);
   }
   if (config_.is_parallel || (!dense_ && !moe_)) return;

@@ -8,7 +8,7 @@ namespace kvlens {
 
 /// What every block is told of the tokens that it is given.
 struct TokenInputs {
-  int64_t start = 0;  ///< the position of the first
+  Positions positions{};
   /// Each layer's own embedding, where a model has them: [batch or 1, tokens, layers, width].
   at::Tensor by_layer{};
 };
@@ -32,7 +32,7 @@ class DecoderBlock {
                const std::function<void()>& before_chunk) const;
 
  private:
-  at::Tensor mix(const at::Tensor& hidden, int64_t start, MixerMemory memory) const;
+  at::Tensor mix(const at::Tensor& hidden, Positions positions, MixerMemory memory) const;
   /// `routed` is these states' part of `Moe::routed`, if the layer has experts.
   at::Tensor feed_forward(const at::Tensor& hidden, const at::Tensor& routed) const;
   at::Tensor from_layer_input(const at::Tensor& hidden, const at::Tensor& embedding) const;

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/base/token_ranges.h"
 #include "core/model/torch/quantized_batch.h"
 
 namespace kvlens {
@@ -25,54 +26,80 @@ at::Tensor kl_divergence(const at::Tensor& p, const at::Tensor& log_p, const at:
   return terms.addcmul_(p, log_q.sub_(log_p), -1).sum(-1);
 }
 
-void add_details(const at::Tensor& log_p, const at::Tensor& next_ids, Predictions& to) {
-  std::ranges::copy(to_vector<float>(log_p.gather(1, next_ids.unsqueeze(1))),
-                    std::back_inserter(to.log_probability));
+/// Of the rows at these positions.
+void add_details(const at::Tensor& log_p, const at::Tensor& next_ids,
+                 std::span<const int64_t> positions, Predictions& to) {
+  const std::vector<float> logs = to_vector<float>(log_p.gather(1, next_ids.unsqueeze(1)));
   const int64_t count = std::min<int64_t>(TopChoices().size(), log_p.size(1));
   const auto [top, ids] = log_p.topk(count);
   const std::vector<float> probabilities = to_vector<float>(top.exp());
   const std::vector<int32_t> tokens = to_vector<int32_t>(ids);
-  for (int64_t i = 0; i < std::ssize(tokens); ++i) {
-    if (i % count == 0) to.choices.emplace_back();
-    to.choices.back()[i % count] = {tokens[i], probabilities[i]};
+  for (int64_t row = 0; row < std::ssize(logs); ++row) {
+    to.log_probability[positions[row]] = logs[row];
+    for (int64_t rank = 0; rank < count; ++rank)
+      to.choices[positions[row]][rank] = {tokens[row * count + rank],
+                                          probabilities[row * count + rank]};
   }
 }
 
 class TorchForwardPass final : public ForwardPass {
  public:
-  TorchForwardPass(Transformer& transformer, Backend& backend, std::vector<int64_t> ids)
+  TorchForwardPass(Transformer& transformer, Backend& backend, Window window)
       : transformer_(transformer),
         shape_(transformer.shape()),
         backend_(backend),
-        ids_(std::move(ids)) {}
+        ids_(std::move(window.ids)),
+        scored_(items_in(indices_below<int64_t>(std::ssize(ids_)), window.scored)),
+        prefills_(std::move(window.prefills)) {}
+
+  const std::vector<int64_t>& ids() const { return ids_; }
+
+  /// Of [1, tokens, hidden] states that another model has after its last block.
+  std::vector<double> kl_of(const at::Tensor& hidden, const Progress& progress) {
+    if (!final_states_.defined()) compare({}, Batching::apart, progress);
+    Predictions result;
+    predict(std::array{Run{nullptr, &result, {}}}, hidden.to(final_states_.options()), false,
+            progress);
+    return result.kl;
+  }
 
   const Predictions& exact() const override { return exact_; }
 
   std::vector<float> logits() override {
-    if (!final_states_.defined()) compare({}, {});
+    if (!final_states_.defined()) compare({}, Batching::apart, {});
     return with_torch([&] { return to_vector<float>(transformer_.logits(final_states_)); });
   }
 
-  std::vector<Predictions> compare(std::span<const FittedPlan> plans,
+  std::vector<Predictions> compare(std::span<const FittedPlan> plans, Batching batching,
                                    const Progress& progress) override {
     return with_torch([&] {
+      // In a batch, rounding alone would give an exact plan some KL.
+      const auto is_known = [&](const FittedPlan& plan) {
+        return batching == Batching::together && std::ranges::all_of(plan, &FittedLayer::is_exact);
+      };
       const FittedPlan unquantized(shape_.layers.size());
       std::vector<Predictions> results = empty_predictions(plans.size() + 1);
       std::vector<Run> runs;
-      runs.reserve(results.size());
-      for (size_t i = 0; i < plans.size(); ++i)
-        runs.push_back({&plans[i], &results[i], LayerIndex{0}});
+      for (size_t i = 0; i < plans.size(); ++i) {
+        if (!is_known(plans[i])) runs.push_back({&plans[i], &results[i], LayerIndex{0}});
+      }
       const bool with_exact = exact_.choices.empty();
       if (with_exact) runs.push_back({&unquantized, &results.back(), LayerIndex{0}});
 
-      const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), 1);
-      auto [hidden, inputs] = embedded();
-      hidden = hidden.repeat({std::ssize(runs), 1, 1});
-      run_layers(runs, hidden, inputs, 1, progress);
-      if (with_exact) set_final_states(hidden[-1].clone());
-      predict(runs, hidden, true, progress);
+      if (!runs.empty()) {
+        const int64_t batch_size = batching == Batching::together ? largest_batch() : 1;
+        const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
+        auto [hidden, inputs] = embedded();
+        hidden = hidden.repeat({std::ssize(runs), 1, 1});
+        run_layers(runs, hidden, inputs, batch_size, progress);
+        if (with_exact) set_final_states(hidden[-1].clone());
+        predict(runs, hidden, true, progress);
+      }
       if (with_exact) exact_ = std::move(results.back());
       results.pop_back();
+      for (size_t i = 0; i < plans.size(); ++i) {
+        if (is_known(plans[i])) results[i] = exact_;
+      }
       return results;
     });
   }
@@ -88,8 +115,7 @@ class TorchForwardPass final : public ForwardPass {
         runs.push_back({&plans[i], &results[i], first_layer_to_run(plans[i], shape_)});
       std::ranges::stable_sort(runs, {}, &Run::first_layer);
 
-      const int64_t batch_size =
-          std::max<int64_t>(rows_per_pass(transformer_.options().device()) / std::ssize(ids_), 1);
+      const int64_t batch_size = largest_batch();
       const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
       std::vector<at::Tensor> starts;
       starts.reserve(runs.size());
@@ -112,7 +138,11 @@ class TorchForwardPass final : public ForwardPass {
     return {count, {{}, {}, {}, {BySlot<int64_t>(shape_.layers.size())}}};
   }
 
-  EmbeddedTokens embedded() { return transformer_.embed(at::tensor(ids_).unsqueeze(0), 0); }
+  int64_t largest_batch() const {
+    return std::max<int64_t>(rows_per_pass(transformer_.options().device()) / std::ssize(ids_), 1);
+  }
+
+  EmbeddedTokens embedded() { return transformer_.embed(at::tensor(ids_).unsqueeze(0), {}); }
 
   ResidentBlocks::Reservation reserve_for(int64_t runs, int64_t batch_size) {
     const int64_t tokens = std::ssize(ids_);
@@ -158,7 +188,7 @@ class TorchForwardPass final : public ForwardPass {
     for (int64_t first = 0; first < std::ssize(runs); first += batch_size) {
       std::vector<QuantizingCache::Sequence> sequences;
       for (const Run& run : runs.subspan(first, std::min(batch_size, std::ssize(runs) - first)))
-        sequences.push_back({run.plan, &run.result->log});
+        sequences.push_back({run.plan, &run.result->log, prefills_});
       batches.emplace_back(transformer_, std::move(sequences), std::ssize(ids_), backend_);
     }
     return batches;
@@ -184,27 +214,36 @@ class TorchForwardPass final : public ForwardPass {
 
   void predict(std::span<const Run> runs, const at::Tensor& hidden, bool detailed,
                const Progress& progress) {
-    const int64_t tokens = std::ssize(ids_);
+    const int64_t count = std::ssize(scored_);
     const int64_t rows = static_cast<int64_t>(std::bit_floor<uint64_t>(
         std::max<int64_t>(logits_per_block(hidden) / transformer_.files().config.vocabulary, 1)));
+    const at::Tensor positions = row_indices(scored_, hidden);
     const at::Tensor next_ids = at::tensor(ids_).roll(-1).to(hidden.device());
-    const at::Tensor kl = at::empty({std::ssize(runs), tokens}, hidden.options().dtype(at::kFloat));
-    for (int64_t first = 0; first < tokens; first += rows) {
+    const at::Tensor kl = at::empty({std::ssize(runs), count}, hidden.options().dtype(at::kFloat));
+    for (const Run& run : runs) {
+      run.result->kl.assign(ids_.size(), NAN);
+      run.result->log_probability.assign(detailed ? ids_.size() : 0, NAN);
+      run.result->choices.resize(run.result->log_probability.size());
+    }
+    for (int64_t first = 0; first < count; first += rows) {
       const auto block_of = [&](const at::Tensor& all) {
-        return all.slice(0, first, first + rows);
+        return all.index_select(0, positions.slice(0, first, first + rows));
       };
       const at::Tensor log_p = transformer_.logits(block_of(final_states_)).log_softmax(-1);
       const at::Tensor p = log_p.exp();
       for (int64_t i = 0; i < std::ssize(runs); ++i) {
-        progress.step("Comparing predictions", first, tokens);
+        progress.step("Comparing predictions", first, count);
         const at::Tensor log_q = transformer_.logits(block_of(hidden[i])).log_softmax(-1);
-        if (detailed) add_details(log_q, block_of(next_ids), *runs[i].result);
-        block_of(kl[i]).copy_(kl_divergence(p, log_p, log_q));
+        if (detailed)
+          add_details(log_q, block_of(next_ids), std::span(scored_).subspan(first),
+                      *runs[i].result);
+        kl[i].slice(0, first, first + rows).copy_(kl_divergence(p, log_p, log_q));
       }
     }
     const at::Tensor on_host = kl.nan_to_num(INFINITY, INFINITY, INFINITY).clamp_min(0).cpu();
     for (int64_t i = 0; i < std::ssize(runs); ++i) {
-      runs[i].result->kl = to_vector<double>(on_host[i]);
+      const std::vector<double> own = to_vector<double>(on_host[i]);
+      for (int64_t row = 0; row < count; ++row) runs[i].result->kl[scored_[row]] = own[row];
       if (detailed) runs[i].result->log_probability.back() = NAN;
     }
   }
@@ -213,6 +252,8 @@ class TorchForwardPass final : public ForwardPass {
   const ModelShape& shape_;
   Backend& backend_;
   std::vector<int64_t> ids_;
+  std::vector<int64_t> scored_;
+  std::vector<TokenRange> prefills_;
   // Of the exact model.
   at::Tensor final_states_;
   Predictions exact_;
@@ -222,11 +263,66 @@ class TorchForwardPass final : public ForwardPass {
   ResidentBlocks::Reservation room_for_states_;
 };
 
+ModelFiles rounded_as(Yardstick yardstick, ModelFiles files) {
+  if (yardstick == Yardstick::bfloat16) {
+    files.dtype = DType::bfloat16;
+    return files;
+  }
+  for (LayerWeights& layer : files.checkpoint.layers) {
+    layer.for_each_linear([=](const LinearWeights& linear) {
+      const_cast<LinearWeights&>(linear).rounded_bits =
+          yardstick == Yardstick::q8_0_weights ? 8 : 4;
+    });
+    if (layer.moe) layer.moe->router.rounded_bits = 0;  // as every quantizer leaves it
+  }
+  return files;
+}
+
 }  // namespace
 
 std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend& backend,
-                                               std::vector<int64_t> ids) {
-  return std::make_unique<TorchForwardPass>(transformer, backend, std::move(ids));
+                                               Window window) {
+  return std::make_unique<TorchForwardPass>(transformer, backend, std::move(window));
+}
+
+std::vector<std::vector<double>> yardstick_kl(Transformer& transformer, Backend& backend,
+                                              Yardstick yardstick,
+                                              std::span<ForwardPass* const> passes,
+                                              const Progress& progress) {
+  const ModelFiles files = rounded_as(yardstick, transformer.files());
+  const ModelShape& shape = files.config.shape;
+  const auto own = [](ForwardPass * pass) -> auto& {
+    return static_cast<TorchForwardPass&>(*pass);
+  };
+  // Room for one block in float32, and a copy of it while it is rounded.
+  int64_t bytes =
+      8 * std::ranges::max(files.checkpoint.layers, {}, &LayerWeights::parameters_per_token)
+              .parameters_per_token;
+  for (ForwardPass* pass : passes) bytes += transformer.pass_bytes(std::ssize(own(pass).ids()));
+  const ResidentBlocks::Reservation room = transformer.reserve(bytes);
+
+  // It keeps no block, so each takes all the windows before the next is loaded.
+  Transformer rounded(files, backend.device(), 0);
+  const FittedPlan unquantized(shape.layers.size());
+  std::vector<std::pair<EmbeddedTokens, QuantizedBatch>> windows;
+  for (ForwardPass* pass : passes) {
+    const std::vector<int64_t>& ids = own(pass).ids();
+    windows.emplace_back(
+        rounded.embed(at::tensor(ids).unsqueeze(0), {}),
+        QuantizedBatch(rounded, {{&unquantized, nullptr}}, std::ssize(ids), backend));
+  }
+  for (const LayerIndex index : shape.layer_indices()) {
+    const std::shared_ptr<const DecoderBlock> block = rounded.block(index);
+    for (auto& [tokens, batch] : windows) {
+      block->forward(tokens.hidden, tokens.inputs, batch.memory_of(index),
+                     [&] { progress.step("Running the model", to_int(index), shape.layer_count); });
+      batch.release(index);
+    }
+  }
+  std::vector<std::vector<double>> all;
+  for (ForwardPass* pass : passes)
+    all.push_back(own(pass).kl_of(windows[all.size()].first.hidden, progress));
+  return all;
 }
 
 }  // namespace kvlens

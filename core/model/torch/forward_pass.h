@@ -6,6 +6,12 @@
 namespace kvlens {
 
 std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend& backend,
-                                               std::vector<int64_t> ids);
+                                               Window window);
+
+/// `LanguageModel::kl_of`, for passes of this transformer.
+std::vector<std::vector<double>> yardstick_kl(Transformer& transformer, Backend& backend,
+                                              Yardstick yardstick,
+                                              std::span<ForwardPass* const> passes,
+                                              const Progress& progress);
 
 }  // namespace kvlens

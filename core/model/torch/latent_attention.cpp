@@ -47,8 +47,8 @@ class LatentAttention final : public SelfAttention {
     query_norm_.epsilon = latent_norm_.epsilon = kLatentEpsilon;
   }
 
-  at::Tensor operator()(const at::Tensor& x, int64_t start, KvCache& cache) const override {
-    const RopeAngles angles = rope_.angles({start, start + x.size(1)}, cache.capacity());
+  at::Tensor operator()(const at::Tensor& x, Positions positions, KvCache& cache) const override {
+    const RopeAngles angles = rope_.angles(positions, x.size(1), cache.capacity());
     const int64_t unrotated = up_.key.size(1);
     const std::vector<at::Tensor> query =
         split_heads(q_b_proj_(query_norm_(q_a_proj_(x))), unrotated + dim_.value)
@@ -57,8 +57,9 @@ class LatentAttention final : public SelfAttention {
         kv_a_proj_(x).unsqueeze(1).split_with_sizes({dim_.key, dim_.value}, -1);
     const at::Tensor absorbed =
         at::cat({query[0].matmul(up_.key), angles.apply_rope(query[1])}, -1);
-    const at::Tensor attended = cache.store_and_attend(
-        {absorbed, start, {}}, {latent_norm_(new_kv[0]), angles.apply_rope(new_kv[1])});
+    const at::Tensor attended =
+        cache.store_and_attend({absorbed, positions.start, {}, positions.ragged},
+                               {latent_norm_(new_kv[0]), angles.apply_rope(new_kv[1])});
     return output_(merge_heads(attended.matmul(up_.value.mT())));
   }
 

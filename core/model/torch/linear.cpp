@@ -1,6 +1,7 @@
 #include "core/model/torch/linear.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
@@ -31,7 +32,7 @@ int64_t expanded_bytes(const LinearWeights& stored, at::TensorOptions options) {
 
 bool stays_packed(const LinearWeights& stored, at::TensorOptions options) {
   const int64_t expanded = expanded_bytes(stored, options);
-  if (PackedMatrix::bytes_for(stored) >= expanded) return false;
+  if (stored.rounded_bits > 0 || PackedMatrix::bytes_for(stored) >= expanded) return false;
   if (options.device().is_cuda())
     return !stored.is_plain() || stored.outputs * stored.inputs >= kFewestNarrowValues;
   static const int64_t memory = make_cpu_backend()->memory_at_hand();
@@ -48,6 +49,24 @@ void expand_into(const at::Tensor& out, std::span<const PackedRows> matrices, in
   if (out.is_cuda()) return expand_on_gpu(matrices, target(out));
 #endif
   for (int64_t i = 0; i < std::ssize(matrices); ++i) expand_on_cpu(matrices[i], target(out[i]));
+}
+
+/// Each block of 32 inputs has one float16 step. At 4 bits, its largest magnitude gets the code -8.
+at::Tensor rounded_in_blocks(const at::Tensor& weight, int bits) {
+  constexpr int64_t kBlock = 32;
+  const int64_t inputs = weight.size(1);
+  const at::Tensor blocks = at::constant_pad_nd(weight, {0, -inputs & (kBlock - 1)})
+                                .to(at::kFloat)
+                                .unflatten(1, {-1, kBlock});
+  const at::Tensor low = blocks.amin(2, true);
+  const at::Tensor high = blocks.amax(2, true);
+  const at::Tensor largest = high.where(high.ge(low.neg()), low);
+  const at::Tensor step = bits == 8 ? largest.abs().div_(127) : largest.div(-8);
+  blocks.div_(step.masked_fill(step.eq(0), 1))
+      .round_()
+      .clamp_max_((1 << (bits - 1)) - 1)
+      .mul_(step.to(at::kHalf));
+  return blocks.flatten(1).narrow(1, 0, inputs).to(weight.scalar_type()).contiguous();
 }
 
 at::Tensor multiplied(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
@@ -185,6 +204,7 @@ Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions opt
     weight_ = Packed(*stored, options, run).expanded(0, stored->outputs).contiguous();
     check_finite(weight_, stored->weight);
   }
+  if (stored->rounded_bits > 0) weight_ = rounded_in_blocks(weight_, stored->rounded_bits);
   if (stored->input_scales) input_scales_ = loaded_tensor(*stored->input_scales, options);
   if (stored->bias) bias_ = loaded_tensor(*stored->bias, options);
 }

@@ -21,12 +21,11 @@ class MultiHeadAttention final : public SelfAttention {
     if (weights.sinks) sinks_ = loaded_tensor(*weights.sinks, options.dtype(at::kFloat));
   }
 
-  at::Tensor operator()(const at::Tensor& x, int64_t start, KvCache& cache) const override {
-    const TokenRange positions{start, start + x.size(1)};
-    const RopeAngles angles = rope_.angles(positions, cache.capacity());
+  at::Tensor operator()(const at::Tensor& x, Positions positions, KvCache& cache) const override {
+    const RopeAngles angles = rope_.angles(positions, x.size(1), cache.capacity());
     const Projected new_tokens = project(x);
     const Queries queries{rope_.grown(encoded(new_tokens.queries, query_norm_, angles), positions),
-                          start, sinks_};
+                          positions.start, sinks_, positions.ragged};
     const at::Tensor attended =
         owns_cache() ? cache.store_and_attend(queries, {encoded(new_tokens.keys, key_norm_, angles),
                                                         cached_values(new_tokens.values)})

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/aminmax.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/tensor.h>
 
 #include <cmath>
 
@@ -36,6 +37,10 @@ TensorView view_of(const at::Tensor& tensor) {
           {tensor.size(0), tensor.size(1), tensor.size(2)},
           tensor.stride(0),
           tensor.stride(1)};
+}
+
+at::Tensor row_indices(std::span<const int64_t> rows, const at::Tensor& like) {
+  return at::tensor(at::IntArrayRef(rows.data(), rows.size()), like.options().dtype(at::kLong));
 }
 
 bool is_finite(const at::Tensor& tensor) {

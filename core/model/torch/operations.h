@@ -28,6 +28,9 @@ std::vector<Item> to_vector(const at::Tensor& tensor) {
   return {host.data_ptr<Item>(), host.data_ptr<Item>() + host.numel()};
 }
 
+/// On the device of `like`.
+at::Tensor row_indices(std::span<const int64_t> rows, const at::Tensor& like);
+
 /// Tokens times sequences: enough to keep the device's matrix units busy.
 inline int64_t rows_per_pass(at::Device device) { return device.is_cuda() ? 8192 : 1024; }
 

@@ -15,6 +15,11 @@ class QuantizedBatch {
   MixerMemory memory_of(LayerIndex index);
   /// Once a layer has seen its last token, frees what no later layer reads.
   void release(LayerIndex index);
+  /// In place of `part.release`: what it would free becomes that of the sequences from `first_row`
+  /// on. The parts must come in the order of their rows.
+  void take_over(LayerIndex index, QuantizedBatch& part, int64_t first_row);
+  /// Ends the other sequences.
+  void keep_only(std::span<const int64_t> rows);
 
  private:
   const Transformer& transformer_;

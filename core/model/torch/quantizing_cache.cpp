@@ -1,8 +1,11 @@
 #include "core/model/torch/quantizing_cache.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+
+#include "core/base/token_ranges.h"
 
 namespace kvlens {
 namespace {
@@ -17,17 +20,6 @@ at::Tensor with_last_transposed(const at::Tensor& x, int64_t count, int64_t rows
       .unflatten(-1, {-1, rows})
       .copy_(x.narrow(-1, first, count).unflatten(-1, {rows, -1}).mT());
   return result;
-}
-
-/// What [heads, tokens, dim] vectors decode to. The codec gets their last channels in pairs.
-at::Tensor through_codec(const FittedCodec& codec, const at::Tensor& exact, int paired_channels,
-                         Backend& backend) {
-  const at::Tensor input =
-      paired_channels > 0 ? with_last_transposed(exact, paired_channels, 2) : exact;
-  const at::Tensor decoded = at::empty(exact.sizes(), exact.options());
-  backend.decode(codec, backend.encoded(codec, view_of(input)), view_of(decoded));
-  return paired_channels > 0 ? with_last_transposed(decoded, paired_channels, paired_channels / 2)
-                             : decoded;
 }
 
 /// Whether a token is read exact at first, and quantized later.
@@ -48,10 +40,17 @@ QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
   for (const Side side : kSides) {
     cache_[side] = at::empty({std::ssize(sequences_), shape_.kv_heads, capacity, shape_.dim[side]},
                              transformer.options());
-    const auto delays = [&](const Sequence& one) { return is_delayed((*one.plan)[slot], side); };
-    if (!shape_.readers.empty() && std::ranges::any_of(sequences_, delays))
-      exact_[side] = at::empty(cache_[side].sizes(), transformer.options());
   }
+}
+
+at::Tensor QuantizingCache::through_codec(const FittedCodec& codec, const at::Tensor& exact,
+                                          int paired_channels) const {
+  const at::Tensor input =
+      paired_channels > 0 ? with_last_transposed(exact, paired_channels, 2) : exact;
+  const at::Tensor decoded = at::empty(exact.sizes(), exact.options());
+  backend_.decode(codec, backend_.encoded(codec, view_of(input)), view_of(decoded));
+  return paired_channels > 0 ? with_last_transposed(decoded, paired_channels, paired_channels / 2)
+                             : decoded;
 }
 
 Queries QuantizingCache::rounded(const Queries& queries) {
@@ -62,8 +61,15 @@ Queries QuantizingCache::rounded(const Queries& queries) {
     if (result.vectors.is_same(queries.vectors))
       result.vectors = queries.vectors.clone(at::MemoryFormat::Contiguous);
     const at::Tensor own = result.vectors[i];
-    own.copy_(
-        through_codec(*plan.queries, own, plan.paired_channels[shape_.rotated_side()], backend_));
+    own.copy_(through_codec(*plan.queries, own, plan.paired_channels[shape_.rotated_side()]));
+    if (plan.prefill.rounds_queries) continue;
+    const std::span<const TokenRange> prefills = sequences_[i].prefills;
+    for (const auto [begin, end] :
+         common_to({prefills.begin(), prefills.end()}, {queries.positions()})) {
+      const auto part = [&, first = begin - queries.start, count = end - begin](
+                            const at::Tensor& all) { return all.narrow(1, first, count); };
+      part(own).copy_(part(queries.vectors[i]));
+    }
   }
   return result;
 }
@@ -100,13 +106,16 @@ TokenRange QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange
     return cache_[side][sequence].slice(1, range.begin, range.end);
   };
   const FittedCodec codec = fitted->with_frequencies(rope_.frequencies).from(0, due.begin);
-  const at::Tensor decoded =
-      through_codec(codec, tokens(due), plan.paired_channels[side], backend_);
+  const at::Tensor decoded = through_codec(codec, tokens(due), plan.paired_channels[side]);
   tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
-
-  sequences_[sequence].log->quantized_values[slot_] +=
-      tokens_read_quantized(keep, shape_.attention, positions) * shape_.kv_heads * shape_.dim[side];
+  count_quantized(sequence, side, positions);
   return replaced;
+}
+
+void QuantizingCache::count_quantized(int64_t sequence, Side side, TokenRange positions) const {
+  sequences_[sequence].log->quantized_values[slot_] +=
+      tokens_read_quantized(plan_of(sequence).keep[side], shape_.attention, positions) *
+      shape_.kv_heads * shape_.dim[side];
 }
 
 void QuantizingCache::log_overflows(Side side, std::span<const TokenRange> quantized) const {
@@ -128,8 +137,19 @@ void QuantizingCache::log_overflows(Side side, std::span<const TokenRange> quant
 
 at::Tensor QuantizingCache::store_and_attend(const Queries& exact_queries,
                                              const BySide<at::Tensor>& new_kv) {
+  if (exact_queries.ragged != nullptr) {
+    for (const Side side : kSides) store_step(*exact_queries.ragged, side, new_kv[side]);
+    return attend_step(exact_queries);
+  }
   const TokenRange positions = exact_queries.positions();
   for (const Side side : kSides) {
+    const auto needs_copy = [&](const Sequence& one) {
+      const FittedLayer& plan = (*one.plan)[slot_];
+      return (!shape_.readers.empty() && is_delayed(plan, side)) ||
+             (!one.prefills.empty() && plan.prefill.exact_chunk > 0);
+    };
+    if (length_ == 0 && std::ranges::any_of(sequences_, needs_copy))
+      exact_[side] = at::empty(cache_[side].sizes(), cache_[side].options());
     for (const at::Tensor& copy : {cache_[side], exact_[side]}) {
       if (copy.defined()) copy.slice(2, positions.begin, positions.end).copy_(new_kv[side]);
     }
@@ -142,15 +162,17 @@ at::Tensor QuantizingCache::store_and_attend(const Queries& exact_queries,
       quantized[i] = quantize_due(i, side, positions);
     log_overflows(side, quantized);
   }
-  return attend_over(rounded(exact_queries), read);
+  return attend_over(exact_queries, read);
 }
 
 at::Tensor QuantizingCache::attend_as_reader(const Queries& exact_queries, LayerIndex /*reader*/) {
-  return attend_over(rounded(exact_queries), as_read_at(exact_queries.positions()));
+  if (exact_queries.ragged != nullptr) return attend_step(exact_queries);
+  return attend_over(exact_queries, as_read_at(exact_queries.positions()));
 }
 
-at::Tensor QuantizingCache::attend_over(const Queries& queries,
-                                        std::span<const BySide<DecodingCache>> read) const {
+at::Tensor QuantizingCache::attend_over(const Queries& exact_queries,
+                                        std::span<const BySide<DecodingCache>> read) {
+  const Queries queries = rounded(exact_queries);
   const TokenRange positions = queries.positions();
   // Where all queries read the same cache in plain arithmetic, LibTorch's own kernel serves.
   std::vector<std::pair<int64_t, at::Tensor>> decoded_stepwise;
@@ -168,7 +190,32 @@ at::Tensor QuantizingCache::attend_over(const Queries& queries,
                                        shape_.dim[shape_.attended_side()]},
                                       queries.vectors.options());
   for (const auto& [i, own] : decoded_stepwise) output[i].copy_(own);
+  for (int64_t i = 0; i < std::ssize(sequences_); ++i)
+    attend_in_prefill(exact_queries, i, output[i]);
   return output;
+}
+
+void QuantizingCache::attend_in_prefill(const Queries& exact_queries, int64_t sequence,
+                                        const at::Tensor& output) const {
+  const FittedLayer& plan = plan_of(sequence);
+  for (const TokenRange chunk : plan.prefill.exact_chunks(sequences_[sequence].prefills)) {
+    const TokenRange own{std::max(chunk.begin, exact_queries.start),
+                         std::min(chunk.end, exact_queries.positions().end)};
+    if (own.size() == 0) continue;
+    BySide<at::Tensor> read;
+    for (const Side side : kSides) {
+      const int64_t first_exact = plan.keep[side].quantized(chunk.begin).end;
+      read[side] = at::cat({cache_[side][sequence].slice(1, 0, first_exact),
+                            exact_[side][sequence].slice(1, first_exact, own.end)},
+                           1)
+                       .unsqueeze(0);
+    }
+    const int64_t first = own.begin - exact_queries.start;
+    const at::Tensor vectors =
+        exact_queries.vectors.narrow(0, sequence, 1).narrow(2, first, own.size());
+    output.narrow(1, first, own.size())
+        .copy_(attend({vectors, own.begin, exact_queries.sinks}, read, shape_)[0]);
+  }
 }
 
 }  // namespace kvlens

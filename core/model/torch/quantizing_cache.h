@@ -12,6 +12,7 @@ class QuantizingCache final : public KvCache {
   struct Sequence {
     const FittedPlan* plan;
     CacheLog* log;
+    std::span<const TokenRange> prefills{};  ///< as a `Window` has them
   };
 
   QuantizingCache(const Transformer& transformer, CacheSlot slot, std::vector<Sequence> sequences,
@@ -22,7 +23,21 @@ class QuantizingCache final : public KvCache {
                               const BySide<at::Tensor>& new_kv) override;
   at::Tensor attend_as_reader(const Queries& exact_queries, LayerIndex reader) override;
 
+  /// Copies in another cache's sequences, as those from `first_row` on. Only steps may follow.
+  void take_over(const QuantizingCache& part, int64_t first_row);
+  void keep_only(std::span<const int64_t> rows);
+
  private:
+  /// The sequences under one plan.
+  struct PlanGroup {
+    const FittedLayer* plan;
+    std::vector<int64_t> rows{};
+    at::Tensor on_device{};
+  };
+
+  /// What [heads, tokens, dim] vectors decode to. The codec gets their last channels in pairs.
+  at::Tensor through_codec(const FittedCodec& codec, const at::Tensor& exact,
+                           int paired_channels) const;
   /// Each sequence's queries, as its engine rounds them.
   Queries rounded(const Queries& queries);
   const FittedLayer& plan_of(int64_t sequence) const { return (*sequences_[sequence].plan)[slot_]; }
@@ -31,9 +46,20 @@ class QuantizingCache final : public KvCache {
   std::vector<BySide<DecodingCache>> as_read_at(TokenRange positions) const;
   /// Quantizes what has become due while these positions arrived, and returns those tokens.
   TokenRange quantize_due(int64_t sequence, Side side, TokenRange positions);
+  void count_quantized(int64_t sequence, Side side, TokenRange positions) const;
   /// Logs where each sequence's newly quantized tokens first overflow, if any do.
   void log_overflows(Side side, std::span<const TokenRange> quantized) const;
-  at::Tensor attend_over(const Queries& queries, std::span<const BySide<DecodingCache>> read) const;
+  at::Tensor attend_over(const Queries& exact_queries, std::span<const BySide<DecodingCache>> read);
+  /// Redoes those of a sequence's outputs whose prefill reads its own chunk unquantized.
+  void attend_in_prefill(const Queries& exact_queries, int64_t sequence,
+                         const at::Tensor& output) const;
+
+  const std::vector<PlanGroup>& plan_groups();
+  /// Replaces a group's rows of [batch, heads, 1, dim] vectors, in one call of the codec.
+  void code_rows(const at::Tensor& vectors, const PlanGroup& group, const FittedCodec& codec,
+                 int paired_channels);
+  void store_step(const RaggedPositions& positions, Side side, const at::Tensor& exact);
+  at::Tensor attend_step(const Queries& exact_queries);
 
   CacheSlot slot_;
   const LayerShape& shape_;
@@ -41,9 +67,10 @@ class QuantizingCache final : public KvCache {
   std::vector<Sequence> sequences_;
   Backend& backend_;
   BySide<at::Tensor> cache_;
-  /// Only where tokens are kept for a while and later layers read them: those layers' early queries
-  /// come after the owner has quantized all that was due by its last.
+  /// Only where queries read tokens exact after they were quantized: in prefill, and in later
+  /// layers that share the cache.
   BySide<at::Tensor> exact_;
+  std::vector<PlanGroup> plan_groups_;
   int64_t length_ = 0;
 };
 

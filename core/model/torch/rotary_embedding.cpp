@@ -1,18 +1,16 @@
 #include "core/model/torch/rotary_embedding.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/tensor.h>
 
 namespace kvlens {
 
-RopeAngles::RopeAngles(const RopeScheme& rope, const at::Tensor& frequencies, TokenRange positions,
-                       at::ScalarType type)
+RopeAngles::RopeAngles(const RopeScheme& rope, const at::Tensor& frequencies,
+                       const at::Tensor& positions, at::ScalarType type)
     : rope_(rope) {
   if (rope.usual.pairs() == 0) return;
-  const at::Tensor radians =
-      at::arange(positions.begin, positions.end, frequencies.options()).outer(frequencies);
+  const at::Tensor radians = positions.mul(frequencies);
   const auto table = [&](const at::Tensor& waves) {
     return (rope.gain == 1 ? waves : waves.mul_(rope.gain)).to(type);
   };
@@ -42,18 +40,18 @@ RotaryEmbedding::RotaryEmbedding(const RopeScheme& rope, at::TensorOptions optio
       frequencies_(at::tensor(rope.usual.frequencies, options.dtype(at::kFloat))),
       frequencies_when_long_(at::tensor(rope.when_long.frequencies, options.dtype(at::kFloat))) {}
 
-RopeAngles RotaryEmbedding::angles(TokenRange positions, int64_t length) const {
-  return {rope_, length > rope_.long_after ? frequencies_when_long_ : frequencies_, positions,
-          type_};
+RopeAngles RotaryEmbedding::angles(Positions positions, int64_t count, int64_t length) const {
+  return {rope_, length > rope_.long_after ? frequencies_when_long_ : frequencies_,
+          positions.as_tensor(count, frequencies_.options()), type_};
 }
 
-at::Tensor RotaryEmbedding::grown(const at::Tensor& queries, TokenRange positions) const {
+at::Tensor RotaryEmbedding::grown(const at::Tensor& queries, Positions positions) const {
   const auto [rate, period, offset] = rope_.query_growth;
-  if (rate == 0 || static_cast<double>(positions.end + offset) <= period) return queries;
-  const at::Tensor periods =
-      at::arange(positions.begin + offset, positions.end + offset, frequencies_.options())
-          .floor_divide_(period);
-  return queries.mul_(periods.log1p_().mul_(rate).add_(1).unsqueeze(1));
+  if (rate == 0) return queries;
+  const at::Tensor periods = positions.as_tensor(queries.size(2), frequencies_.options())
+                                 .add(offset)
+                                 .floor_divide_(period);
+  return queries.mul_(periods.log1p_().mul_(rate).add_(1));
 }
 
 }  // namespace kvlens

@@ -1,14 +1,15 @@
 #pragma once
 
+#include "core/model/torch/attention.h"
 #include "core/model/torch/operations.h"
 
 namespace kvlens {
 
-/// A layer's RoPE at some consecutive positions. At position p, the pair (a, b) with frequency f
+/// A layer's RoPE at some positions. At position p, the pair (a, b) with frequency f
 /// becomes gain · (a cos pf − b sin pf, b cos pf + a sin pf).
 class RopeAngles {
  public:
-  RopeAngles(const RopeScheme& rope, const at::Tensor& frequencies, TokenRange positions,
+  RopeAngles(const RopeScheme& rope, const at::Tensor& frequencies, const at::Tensor& positions,
              at::ScalarType type);
 
   /// `x` is [batch, heads, tokens, dim]. Channels beyond the pairs pass unchanged.
@@ -16,7 +17,7 @@ class RopeAngles {
 
  private:
   const RopeScheme& rope_;
-  at::Tensor cos_, sin_;  // [tokens, pairs]
+  at::Tensor cos_, sin_;  // [..., tokens, pairs]
 };
 
 /// A layer's RoPE, with its frequencies on the device.
@@ -25,10 +26,10 @@ class RotaryEmbedding {
   RotaryEmbedding(const RopeScheme& rope, at::TensorOptions options);
 
   bool has_pairs() const { return rope_.usual.pairs() > 0; }
-  /// In sequences that will reach this length.
-  RopeAngles angles(TokenRange positions, int64_t length) const;
+  /// Of `count` tokens, in sequences that will reach this length.
+  RopeAngles angles(Positions positions, int64_t count, int64_t length) const;
   /// [batch, heads, tokens, dim] queries times their `QueryGrowth`, in place.
-  at::Tensor grown(const at::Tensor& queries, TokenRange positions) const;
+  at::Tensor grown(const at::Tensor& queries, Positions positions) const;
 
  private:
   const RopeScheme& rope_;

@@ -27,8 +27,8 @@ class SelfAttention {
  public:
   virtual ~SelfAttention() = default;
 
-  /// Of the [batch, tokens, hidden] states at positions from `start` on.
-  virtual at::Tensor operator()(const at::Tensor& x, int64_t start, KvCache& cache) const = 0;
+  /// Of the [batch, tokens, hidden] states at these positions.
+  virtual at::Tensor operator()(const at::Tensor& x, Positions positions, KvCache& cache) const = 0;
 };
 
 /// Of the layer `index`, which owns the cache `shape` or reads it.

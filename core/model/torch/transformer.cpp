@@ -50,14 +50,18 @@ int64_t Transformer::pass_bytes(int64_t tokens) const {
          tokens * shape().layer_count * config.layer_input_width * size_of(files_.dtype);
 }
 
-EmbeddedTokens Transformer::embed(const at::Tensor& ids, int64_t start) {
+EmbeddedTokens Transformer::embed(const at::Tensor& ids, Positions positions) {
   const Checkpoint& checkpoint = files_.checkpoint;
-  EmbeddedTokens tokens{embedded_rows(checkpoint.token_embedding, ids, options_), {start}};
+  EmbeddedTokens tokens{embedded_rows(checkpoint.token_embedding, ids, options_), {positions}};
   if (files_.config.family->architecture->is_gemma)
     scale_embeddings(tokens.hidden, files_.config.hidden);
-  if (const auto& positions = checkpoint.position_embedding) {
-    const at::Tensor rows = mapped_tensor(*positions).narrow(0, start, ids.size(1));
-    check_finite(rows, *positions);
+  if (const auto& table = checkpoint.position_embedding) {
+    const at::Tensor all = mapped_tensor(*table);
+    const at::Tensor rows =
+        positions.ragged != nullptr
+            ? all.index_select(0, positions.ragged->on_device.cpu()).unsqueeze(1)
+            : all.narrow(0, positions.start, ids.size(1));
+    check_finite(rows, *table);
     tokens.hidden.add_(rows.to(options_));
   }
   if (checkpoint.layer_embedding) {

@@ -38,8 +38,8 @@ class Transformer {
     return blocks_.reserve(bytes);
   }
 
-  /// Of [batch, tokens] ids on the host, from position `start`.
-  EmbeddedTokens embed(const at::Tensor& ids, int64_t start);
+  /// Of [batch, tokens] ids on the host.
+  EmbeddedTokens embed(const at::Tensor& ids, Positions positions);
   std::shared_ptr<const DecoderBlock> block(LayerIndex index) { return blocks_[index]; }
   /// Of [rows, hidden] states after the last block, in float32.
   at::Tensor logits(const at::Tensor& hidden);

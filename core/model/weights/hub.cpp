@@ -184,13 +184,17 @@ void HubRepository::download_if_reachable(const std::vector<std::string>& patter
 } catch (const InputError&) {  // what is cached has to do
 }
 
+std::vector<std::string> python_command(std::string_view script) {
+  // It must import no module from the current folder.
+  return {
+      hub_python(), "-c",
+      fmt::format("import sys; sys.path = [folder for folder in sys.path if folder]\n{}", script)};
+}
+
 void HubRepository::run_script(const std::vector<std::string>& files,
                                const std::string& what) const {
-  // The script is resources/hub_gguf.py. It must import no module from the current folder.
-  const std::string script =
-      fmt::format("import sys; sys.path = [folder for folder in sys.path if folder]\n{}",
-                  embedded_texts()[2].bytes);
-  std::vector<std::string> command{hub_python(), "-c", script, name_, own_folder()};
+  std::vector<std::string> command = python_command(embedded_texts()[2].bytes);  // hub_gguf.py
+  command.insert(command.end(), {name_, own_folder()});
   command.insert(command.end(), files.begin(), files.end());
   run(command, what, [&] {
     progress_.step(fmt::format("Fetching {} of {}",

@@ -14,6 +14,9 @@ namespace kvlens {
 /// The folder that a variable names, and then `below`; empty if the variable is not set.
 std::filesystem::path folder_from(const char* variable, const std::filesystem::path& below = {});
 
+/// The command that runs a script in the Python which has the client.
+std::vector<std::string> python_command(std::string_view script);
+
 /// Where the client keeps models; empty if there is no such place.
 std::filesystem::path hub_cache();
 

@@ -273,6 +273,13 @@ Tokenizer ModelSource::tokenizer() const {
                    (folder() / kTokenizerFile).string());
 }
 
+ModelSource ModelSource::unattended() const {
+  ModelSource copy = *this;
+  copy.progress_ = {};
+  if (hub_) copy.hub_.emplace(hub_->name(), Progress());
+  return copy;
+}
+
 ChatTemplate ModelSource::chat_template() const {
   if (is_gguf()) return gguf_chat_template(gguf());
   if (hub_) {

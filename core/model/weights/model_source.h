@@ -45,6 +45,9 @@ class ModelSource {
   /// With the network off, only `name` and `address` are of use.
   ModelSource(const std::string& model, Progress progress, Network network = Network::on);
 
+  /// A copy that reports to nobody, and so may outlive the work that opened this one.
+  ModelSource unattended() const;
+
   /// The name on the Hub or in Ollama, or else that of the folder or the file.
   const std::string& name() const { return name_; }
   const ModelAddress& address() const { return address_; }

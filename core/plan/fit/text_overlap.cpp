@@ -157,23 +157,4 @@ std::vector<TokenRange> TextOverlap::seen_by(std::span<const TextFingerprint> te
   return merged(std::move(all), kNgram - 1);
 }
 
-std::vector<TokenRange> merged(std::vector<TokenRange> ranges, int64_t gap) {
-  std::ranges::sort(ranges, {}, &TokenRange::begin);
-  std::vector<TokenRange> joined;
-  for (const TokenRange range : ranges) {
-    if (range.size() == 0) continue;
-    if (joined.empty() || range.begin > joined.back().end + gap) joined.push_back(range);
-    joined.back().end = std::max(joined.back().end, range.end);
-  }
-  return joined;
-}
-
-int64_t tokens_in(std::span<const TokenRange> ranges, TokenRange within) {
-  int64_t count = 0;
-  for (const TokenRange range : ranges)
-    count +=
-        TokenRange{std::max(range.begin, within.begin), std::min(range.end, within.end)}.size();
-  return count;
-}
-
 }  // namespace kvlens

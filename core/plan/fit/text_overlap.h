@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/base/token_ranges.h"
 #include "core/plan/fit/calibration.h"
 
 namespace kvlens {
@@ -40,10 +41,5 @@ class TextOverlap {
   std::vector<int64_t> ids_;
   std::shared_ptr<Found> found_ = std::make_shared<Found>();  // every layer asks the same
 };
-
-/// Sorted, with those joined that overlap or that lie at most `gap` tokens apart.
-std::vector<TokenRange> merged(std::vector<TokenRange> ranges, int64_t gap = 0);
-/// How many tokens of `within` lie in these disjoint ranges.
-int64_t tokens_in(std::span<const TokenRange> ranges, TokenRange within = {0, INT64_MAX});
 
 }  // namespace kvlens

@@ -109,6 +109,18 @@ std::string scale_message(std::span<const LayerIndex> layers, Side side, std::st
   return fmt::format("In {}, the {}s' {}.", layer_list(layers), name_of(side), words);
 }
 
+std::vector<TokenRange> Prefill::exact_chunks(std::span<const TokenRange> prefills) const {
+  std::vector<TokenRange> chunks;
+  for (const TokenRange prompt : prefills) {
+    for (int64_t begin = prompt.begin; exact_chunk > 0 && begin < prompt.end;
+         begin += exact_chunk) {
+      const TokenRange chunk{begin, std::min(begin + exact_chunk, prompt.end)};
+      if (begin == 0 || chunk.size() >= shortest_chunk) chunks.push_back(chunk);
+    }
+  }
+  return chunks;
+}
+
 void Plan::check_fits() const {
   if (fit_errors.empty()) return;
   // A warning often gives the cause, such as a calibration for another model.

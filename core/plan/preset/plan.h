@@ -8,6 +8,19 @@
 
 namespace kvlens {
 
+/// How an engine's prefill differs from its decoding.
+struct Prefill {
+  /// A prompt's new tokens go in chunks of this many, and each reads itself unquantized. With 0,
+  /// all is read from the cache.
+  int64_t exact_chunk = 0;
+  int64_t shortest_chunk = 0;  ///< a shorter one that follows cached tokens is decoded instead
+  bool rounds_queries = true;
+
+  /// Of these requests' new tokens.
+  std::vector<TokenRange> exact_chunks(std::span<const TokenRange> prefills) const;
+  auto operator<=>(const Prefill&) const = default;
+};
+
 /// What an engine does to a quantized layer that no setting asks for.
 struct EngineRounding {
   /// What the queries go through before they meet the cache, such as `fp8` or `q8_0`.
@@ -16,6 +29,7 @@ struct EngineRounding {
   /// The engine orders the channels under RoPE so that its pairs are neighbours. Blocks of channels
   /// and rotations then take other channels together. Never with a codec that needs a fit.
   bool pairs_key_channels = false;
+  Prefill prefill{};
 
   auto operator<=>(const EngineRounding&) const = default;
 };

@@ -19,8 +19,11 @@ Series binned_kl(size_t preset, std::span<const double> kl) {
       preset_letter(preset) + (length > 1 ? fmt::format(", mean of {} tokens", length) : ""),
       Colour::preset(preset)};
   for (size_t first = 0; first < kl.size(); first += length) {
-    const auto bin = kl.subspan(first, std::min(length, kl.size() - first));
-    const size_t middle = first + bin.size() / 2;
+    const auto all = kl.subspan(first, std::min(length, kl.size() - first));
+    const size_t middle = first + all.size() / 2;
+    std::vector<double> bin;
+    std::ranges::copy_if(all, std::back_inserter(bin), [](double one) { return !std::isnan(one); });
+    if (bin.empty()) continue;  // none is scored
     series.x.push_back(static_cast<double>(middle));
     series.y.push_back(mean_of(bin));
   }
@@ -57,7 +60,10 @@ Chart kl_by_position_chart(const Focus& focus, std::span<const SharedQuality> qu
     const std::vector<int64_t>& starts = quality->baseline->window_starts;
     if (starts.size() > 1)
       chart.lines.push_back(
-          {"New context window", Colour::reference(), true, {starts.begin() + 1, starts.end()}});
+          {quality->baseline->documents.size() > 1 ? "New document" : "New context window",
+           Colour::reference(),
+           true,
+           {starts.begin() + 1, starts.end()}});
     ShadedRanges left_out{"Used for calibration, not scored", Colour::reference()};
     for (const TokenRange range : quality->left_out)
       left_out.ranges.push_back({static_cast<double>(range.begin), static_cast<double>(range.end)});

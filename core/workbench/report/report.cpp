@@ -7,6 +7,7 @@
 #include "core/deploy/engines/preview.h"
 #include "core/model/weights/model_names.h"
 #include "core/plan/preset/yaml_patch.h"
+#include "core/workbench/charts/advice_chart.h"
 #include "core/workbench/charts/comparison_charts.h"
 #include "core/workbench/charts/estimate_charts.h"
 #include "core/workbench/charts/latency_charts.h"
@@ -15,9 +16,11 @@
 #include "core/workbench/deploying.h"
 #include "core/workbench/report/html.h"
 #include "core/workbench/report/svg_plots.h"
+#include "core/workbench/tables/advice_text.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/estimate_tables.h"
 #include "core/workbench/tables/layer_tables.h"
+#include "core/workbench/tables/replies_tables.h"
 #include "core/workbench/tables/study_table.h"
 #include "core/workbench/tables/timing_tables.h"
 #include "core/workbench/tables/tuning_tables.h"
@@ -41,9 +44,13 @@ th, td { font-size: .93em } td { white-space: nowrap } .text { text-align: left 
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(24em, 1fr)); gap: 1em }
 figure { margin: .5em 0; break-inside: avoid; display: flex; flex-direction: column }
 figcaption { font-weight: 600 } figure small { flex: 1 }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .3em 1em } dt { font-weight: 600 } dd { margin: 0 }
+.large { max-width: 46em }
 pre { background: #8882; padding: .8em; max-height: 32em; overflow: auto }
 </style>
 )";
+
+constexpr size_t kMostDocumentsListed = 10;
 
 std::string plot_grid(const std::string& figures) {
   return figures.empty() ? "" : R"(<div class="plots">)" + figures + "</div>\n";
@@ -69,8 +76,10 @@ class Report {
   std::string page() const {
     return std::string(kPageStart) + html_element("title", shape_.name + " – KV Lens") +
            html_element("h1", "KV-cache quantization of " + provenance_name(shape_)) +
-           introduction() + summary() + layer_kinds() + serving() + errors() + qualities() +
-           needles() + tuning() + latency() + choice() + "</html>\n";
+           (study_.results.advice ? recommendation(*study_.results.advice) : choice()) +
+           html_element("h2", "The evidence") + introduction() + candidates() + summary() +
+           layer_kinds() + serving() + errors() + qualities() + replies() + needles() + tuning() +
+           latency() + "</html>\n";
   }
 
  private:
@@ -79,9 +88,8 @@ class Report {
                                     heads_text(shape_.layers.front()));
     if (shape_.is_assumed) words += " " + std::string(kAssumedSizes);
     if (const std::optional<Origin>& origin = study_.origin) {
-      words +=
-          fmt::format(" The model ran on {}, in {}. The digest of its weights is {}.",
-                      origin->request.text_name, name_of(origin->request.dtype), origin->weights);
+      words += fmt::format(" The model ran on {}, in {}. The digest of its weights is {}.",
+                           origin->text_name, name_of(origin->request.dtype), origin->weights);
     }
     return html_element("p", words) +
            html_element("p", fmt::format("The figures are for {}.", deployment_text(deployment_)));
@@ -124,9 +132,47 @@ class Report {
     all.reserve(plans_.size());
     for (const Plan& plan : plans_) all.push_back(study_.results.quality_of(plan));
     if (std::ranges::count(all, nullptr) == std::ssize(all)) return {};
-    return html_table(quality_table(all, {}, focus_.labels)) +
+    return html_table(quality_table(all, {}, deployment_.context, focus_.labels)) +
            plot_grid(svg_figure(kl_by_position_chart(focus_, all)) +
-                     svg_figure(quantized_values_chart(focus_, all[focus_.active].get())));
+                     svg_figure(quantized_values_chart(focus_, all[focus_.active].get()))) +
+           breakdown(all[focus_.active].get());
+  }
+
+  /// With no passages, as a report is passed on and the corpus may be private.
+  std::string breakdown(const Quality* quality) const {
+    if (quality == nullptr || quality->kl_max == 0) return {};
+    const std::vector<KlOfPart> documents = worst_documents(*quality, kMostDocumentsListed);
+    Table by_position = kl_by_cache_length_table(kl_by_cache_length(*quality));
+    Table by_document = kl_by_document_table(documents);
+    by_position.caption = fmt::format("Of {}.", focus_.label());
+    by_document.caption = fmt::format("Of {}, in the {} documents where it is highest.",
+                                      focus_.label(), documents.size());
+    return html_table(by_position) + (documents.size() > 1 ? html_table(by_document) : "");
+  }
+
+  std::string replies() const {
+    if (!study_.results.replies) return {};
+    const Replies& result = study_.results.replies->result;
+    return html_table(replies_table(result, {})) + html_table(reply_tests_table(result));
+  }
+
+  std::string recommendation(const Advice& advice) const {
+    const AdviceText text = advice_text(advice);
+    std::string html = html_element("h2", text.headline) + html_element("p", text.goal) + "<dl>";
+    for (const auto& [topic, sentences] : text.points)
+      html += html_element("dt", topic) + html_element("dd", sentences);
+    html += "</dl>\n";
+    if (!advice.recommended) return html;
+    const AdviceQuestion& question = advice.question;
+    return html + settings(advice.candidates[*advice.recommended].preset, question.engine(),
+                           question.options, question.deployment());
+  }
+
+  std::string candidates() const {
+    const Advice* advice = study_.results.advice.get();
+    return advice == nullptr ? ""
+                             : html_table(candidates_table(*advice)) + R"(<div class="large">)" +
+                                   svg_figure(advice_chart(*advice)) + "</div>\n";
   }
 
   std::string needles() const {
@@ -183,14 +229,18 @@ class Report {
         chosen == written.preset
             ? written.yaml
             : patched_yaml(written.yaml, written.preset, chosen, builtin_presets(shape_));
-    const Engine& engine = *study_.engine;
-    ExportOptions options =
-        export_options(study_.engine_options, engine, study_.deployment, deployment_, shape_.name);
+    return html_element("h2", "The chosen preset: " + focus_.label()) +
+           html_element("p", fmt::format("It is for {}.", deployment_text(deployment_))) +
+           html_element("pre", yaml) +
+           settings(chosen, *study_.engine, study_.engine_options, deployment_);
+  }
+
+  std::string settings(const Preset& preset, const Engine& engine, ExportOptions options,
+                       const Deployment& deployment) const {
+    options = export_options(options, engine, study_.deployment, deployment, shape_.name);
     options.source = options.replaced = std::nullopt;  // their other settings may be secrets
-    const ExportPreview preview = preview_export(chosen, shape_, engine, options);
-    std::string html = html_element("h2", "The chosen preset: " + focus_.label()) +
-                       html_element("pre", yaml) +
-                       html_element("h2", fmt::format("Settings for {}", engine.title));
+    const ExportPreview preview = preview_export(preset, shape_, engine, options);
+    std::string html = html_element("h2", fmt::format("Settings for {}", engine.title));
     if (!preview.result) return html + html_element("p", refusal_of(engine, preview.blockers));
     for (const ExportFile& file : preview.result->files)
       html += html_element("p", file.path.string()) + html_element("pre", file.content);

@@ -133,6 +133,11 @@ void record_deployment(const Archive& archive, Deployment& deployment);
 void record_rounding(const Archive& archive, EngineRounding& rounding);
 /// Reads the plan as its preset's, with the target and the rounding that it was measured with.
 void record_served(const Archive& archive, const Preset& preset, Plan& plan);
+void record_replies(const Archive& archive, Compared<Replies>& replies);
+void record_advice(const Archive& archive, Advice& advice);
+void record_presets(const Archive& archive, std::vector<Preset>& presets);
+/// A token may be part of a character, and JSON holds only whole ones.
+void record_bytes(const Archive& archive, std::string& bytes);
 void record_keep(const Archive& archive, Keep& keep);
 void record_range(const Archive& archive, TokenRange& range);
 

@@ -98,6 +98,11 @@ void record_rounding(const Archive& a, EngineRounding& rounding) {
   a["query_scales"].list(rounding.query_scales, 0, kMaxHeads,
                          [](const Archive& item, float& scale) { item.real(scale); });
   a["pairs_key_channels"].flag(rounding.pairs_key_channels);
+  if (const Archive prefill = a["prefill"]; prefill.is_present()) {
+    prefill["exact_chunk"].whole(rounding.prefill.exact_chunk, 0, kMaxTokens);
+    prefill["shortest_chunk"].whole(rounding.prefill.shortest_chunk, 0, kMaxTokens);
+    prefill["rounds_queries"].flag(rounding.prefill.rounds_queries);
+  }
 }
 
 void record_served(const Archive& a, const Preset& preset, Plan& plan) {

@@ -96,18 +96,31 @@ void record_predictions(const Archive& a, Predictions& predictions, size_t posit
     predictions.choices[i / kChoices][i % kChoices] = {tokens[i], static_cast<float>(shares[i])};
 }
 
-/// A token may be part of a character, and JSON holds only whole ones.
-void record_bytes(const Archive& a, std::string& bytes) {
-  std::string digits;
-  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
-  a.text(digits);
-  bytes.resize(digits.size() / 2);
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    unsigned char byte = 0;
-    const char* pair = digits.data() + 2 * i;
-    a.require(std::from_chars(pair, pair + 2, byte, 16).ptr == pair + 2, "hexadecimal digits");
-    bytes[i] = static_cast<char>(byte);
+void record_layout(const Archive& a, Baseline& baseline) {
+  const TokenRange all{0, std::ssize(baseline.ids)};
+  if (!a["scored"].is_present()) {
+    // Studies of 0.1.0 have one text, and score all of it.
+    baseline.scored = {all};
+    baseline.documents = {{"the text", all}};
+    baseline.window_limit = baseline.window_starts.size() > 1 ? baseline.window_starts[1] : 0;
+    return;
   }
+  a["window_limit"].whole(baseline.window_limit, 0, kMaxTokens);
+  a["scored"].list(baseline.scored, 1, kMaxTokens, record_range);
+  int64_t end = 0;
+  for (const TokenRange range : baseline.scored) {
+    a["scored"].require(end <= range.begin && range.begin < range.end && range.end <= all.end,
+                        "ascending positions within the text");
+    end = range.end;
+  }
+  end = 0;
+  a["documents"].list(baseline.documents, 1, kMaxTokens,
+                      [&](const Archive& item, Baseline::Part& part) {
+                        item["name"].text(part.name);
+                        item["end"].whole(part.positions.end, end + 1, all.end);
+                        part.positions.begin = std::exchange(end, part.positions.end);
+                      });
+  a["documents"].require(end == all.end, "documents that cover the text");
 }
 
 /// With the spelling of each token that it, or one of `qualities`, has.
@@ -120,6 +133,7 @@ void record_baseline(const Archive& a, Baseline& baseline,
   a["window_starts"].wholes(starts, 0, std::ssize(baseline.ids) - 1);
   a["window_starts"].require(!starts.empty() && starts[0] == 0 && std::ranges::is_sorted(starts),
                              "ascending positions from 0");
+  record_layout(a, baseline);
   record_predictions(a, baseline.predictions, baseline.ids.size());
 
   std::map<int64_t, std::string> spellings;
@@ -171,13 +185,9 @@ void record_qualities(const Archive& a, std::vector<MeasuredPlan>& qualities) {
                                           Archive::kAny);
         item["quantized_by_layer"].require(predictions.log.quantized_values.size() == a.layers(),
                                            "a count for each layer");
+        if (!item["window"].is_present()) quality.summarize_kl();
         checked.quality = std::make_shared<const Quality>(std::move(quality));
       });
-}
-
-void record_presets(const Archive& a, std::vector<Preset>& presets) {
-  a.list(presets, 1, kMaxCompared,
-         [](const Archive& item, Preset& preset) { item.preset(preset); });
 }
 
 void record_needles(const Archive& a, Compared<NeedleResult>& needles) {
@@ -258,6 +268,24 @@ void record_latency(const Archive& a, Compared<Latency>& timed) {
 
 }  // namespace
 
+void record_bytes(const Archive& a, std::string& bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
+  a.text(digits);
+  bytes.resize(digits.size() / 2);
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    unsigned char byte = 0;
+    const char* pair = digits.data() + 2 * i;
+    a.require(std::from_chars(pair, pair + 2, byte, 16).ptr == pair + 2, "hexadecimal digits");
+    bytes[i] = static_cast<char>(byte);
+  }
+}
+
+void record_presets(const Archive& a, std::vector<Preset>& presets) {
+  a.list(presets, 1, kMaxCompared,
+         [](const Archive& item, Preset& preset) { item.preset(preset); });
+}
+
 void record_figures(const Archive& a, Preset& preset, Quality& quality) {
   a["preset"].preset(preset);
   record_served(a, preset, quality.plan);
@@ -274,6 +302,13 @@ void record_figures(const Archive& a, Preset& preset, Quality& quality) {
   a["kl_high"].real(quality.kl_interval.high);
   a["kl_p99"].real(quality.kl_p99);
   a["kl_max"].real(quality.kl_max);
+  if (a["window"].is_present()) {
+    a["window"].whole(quality.window, 0, kMaxTokens);
+    a["scored_tokens"].whole(quality.scored_tokens, 0, kMaxTokens);
+    a["documents"].whole(quality.documents, 0, kMaxTokens);
+    a["kl_median"].real(quality.kl_median);
+    a["kl_p999"].real(quality.kl_p999);
+  }
   a["top1_agreement"].real(quality.top1_agreement);
   a["perplexity"].real(quality.perplexity);
   a["baseline_perplexity"].real(quality.baseline_perplexity);
@@ -285,6 +320,8 @@ void record_results(const Archive& a, Results& results) {
   a["errors"].list(results.errors, 0, Results::kMostKept, record_analysis);
   record_qualities(a, results.qualities);
   a["needles"].maybe(results.needles, record_needles);
+  a["replies"].maybe(results.replies, record_replies);
+  a["advice"].maybe(results.advice, record_advice);
   a["latency"].maybe(results.latency, record_latency);
   a["tuning"].maybe(results.tuning, record_tuning);
 }

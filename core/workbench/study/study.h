@@ -4,7 +4,9 @@
 #include <memory>
 
 #include "core/deploy/timing/latency.h"
+#include "core/measure/advice/advisor.h"
 #include "core/measure/quality/needle.h"
+#include "core/measure/replies/replies.h"
 #include "core/measure/tuning/tuner.h"
 #include "core/workbench/study/selection.h"
 
@@ -26,6 +28,8 @@ struct Results {
   std::vector<std::pair<Preset, Analysis>> errors;
   std::vector<MeasuredPlan> qualities;
   std::shared_ptr<const Compared<NeedleResult>> needles;
+  std::shared_ptr<const Compared<Replies>> replies;
+  std::shared_ptr<const Advice> advice;  ///< that was measured
   std::shared_ptr<const Compared<Latency>> latency;
   std::shared_ptr<const Tuning> tuning;  ///< of a search that has chosen a plan
 
@@ -41,7 +45,8 @@ struct Results {
 /// Which model read which text.
 struct Origin {
   ModelRequest request;
-  std::string weights;  ///< see `study_weights_digest`
+  std::string weights;    ///< see `study_weights_digest`
+  std::string text_name;  ///< for people
 };
 
 /// A preset with the text that it was written as, comments and all.

@@ -142,8 +142,20 @@ void record_origin(const Archive& a, Origin& origin) {
   ModelRequest& request = origin.request;
   a["model"].text(request.model);
   a["weights"].text(origin.weights);
-  a["text"].text(request.text);
-  a["text_name"].text(request.text_name);
+  a["text_name"].text(origin.text_name);
+  if (a["texts"].is_present()) {
+    a["texts"].list(request.texts, 0, Archive::kAny, [](const Archive& item, TextFile& file) {
+      item["name"].text(file.name);
+      item["content"].text(file.content);
+      item["is_cut"].flag(file.is_cut);
+    });
+    a["scores_prompts"].flag(request.scores_prompts);
+  } else {
+    // Studies of 0.1.0 have one text.
+    std::string text;
+    a["text"].text(text);
+    if (!text.empty() && text != sample_text()) request.texts = {{origin.text_name, text}};
+  }
   a["tokens"].maybe(request.tokens, [](const Archive& item, int64_t& tokens) {
     item.whole(tokens, 1, kMaxTokens);
   });

@@ -4,12 +4,24 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
+#include "core/base/token_ranges.h"
 #include "core/workbench/tables/deployment_text.h"
 
 namespace kvlens {
 namespace {
 
-constexpr double kSignificance = 0.05;
+Table parts_table(std::string title, Column first, std::span<const KlOfPart> parts) {
+  Table table{.title = std::move(title)};
+  table.add(std::move(first), parts, [](const KlOfPart& part) { return Cell{part.name}; });
+  table.add({"Scored tokens", "The tokens whose predictions count"}, parts,
+            [](const KlOfPart& part) { return count_cell(part.tokens); });
+  table.add(mean_kl_column(), parts, [](const KlOfPart& part) { return number_cell(part.mean); });
+  table.add(median_kl_column(), parts,
+            [](const KlOfPart& part) { return number_cell(part.median); });
+  table.add(p999_kl_column(), parts, [](const KlOfPart& part) { return number_cell(part.p999); });
+  return table;
+}
 
 Table needle_grid_table(const NeedleResult& result, size_t score, Labels labels) {
   const NeedleGrid& grid = result.haystack.grid;
@@ -36,28 +48,76 @@ Table needle_grid_table(const NeedleResult& result, size_t score, Labels labels)
 std::string scored_text(const Quality& quality) {
   const Baseline& baseline = *quality.baseline;
   const size_t windows = baseline.window_starts.size();
-  return fmt::format("{} tokens{} of {}", baseline.ids.size(),
-                     windows > 1 ? fmt::format(" (in {} windows)", windows) : "",
-                     baseline.provenance);
+  const int64_t scored = tokens_in(baseline.scored);
+  const std::string tokens =
+      scored < std::ssize(baseline.ids)
+          ? fmt::format("the assistant's {} of {} tokens", scored, baseline.ids.size())
+          : fmt::format("{} tokens", scored);
+  const std::string parts = baseline.documents.size() > 1
+                                ? fmt::format(" in {} documents", baseline.documents.size())
+                            : windows > 1 ? fmt::format(" (in {} windows)", windows)
+                                          : "";
+  return fmt::format("{}{} of {}", tokens, parts, baseline.provenance);
+}
+
+std::string quoted_text(std::string_view bytes) {
+  // A token may be part of a character.
+  std::string whole;
+  for (size_t bad = 0; (bad = first_invalid_utf8(bytes)) != std::string_view::npos;
+       bytes.remove_prefix(bad + 1))
+    whole.append(bytes.substr(0, bad)).append("\uFFFD");
+  return "“" + printable(replace_all(whole.append(bytes), "\n", "↵")) + "”";
+}
+
+Table kl_by_document_table(std::span<const KlOfPart> parts) {
+  return parts_table("KL by document", Column::of_text("Document"), parts);
+}
+
+Table kl_by_cache_length_table(std::span<const KlOfPart> parts) {
+  return parts_table("KL by position",
+                     Column::of_text("Position", "The token's place in its own sequence"), parts);
+}
+
+Table worst_passages_table(std::span<const WorstPassage> passages) {
+  Table table{.title = "The worst passages"};
+  const auto add_text = [&](Column column, std::string WorstPassage::*text) {
+    table.add(std::move(column), passages,
+              [=](const WorstPassage& one) { return Cell{quoted_text(one.*text)}; });
+  };
+  table.add({"KL", "Of this one prediction, in nats"}, passages,
+            [](const WorstPassage& one) { return number_cell(one.kl); });
+  table.add(Column::of_text("Document", "Its file, and its line there"), passages,
+            [](const WorstPassage& one) { return Cell{one.document}; });
+  add_text(Column::of_text("Unquantized", "The likeliest next token with an unquantized cache"),
+           &WorstPassage::exact_choice);
+  add_text(Column::of_text("Preset", "The likeliest next token with this preset"),
+           &WorstPassage::own_choice);
+  add_text(Column::of_text("After", "The text before that prediction"), &WorstPassage::text);
+  return table;
 }
 
 Table quality_table(std::span<const SharedQuality> qualities, const std::string& model,
-                    Labels labels, const std::string& missing) {
+                    int64_t context, Labels labels, const std::string& missing) {
   Table table{.title = title_for("Next-token predictions", model)};
   table.add_by_row(preset_column(), qualities.size(), [&](size_t i) {
     return preset_cell(labels, i, qualities[i] ? qualities[i]->plan.name : "");
   });
-  const auto add = [&](Column column, Cell (*cell_of)(const Quality&)) {
+  const auto add = [&](Column column, const std::function<Cell(const Quality&)>& cell_of) {
     table.add(std::move(column), qualities, [&](const SharedQuality& quality) {
       return quality ? cell_of(*quality) : Cell{missing};
     });
   };
   add(bits_column(), [](const Quality& one) { return bits_cell(one.bits_per_value); });
-  add({"Mean KL", "KL divergence from the unquantized model's next-token distribution, in nats"},
-      [](const Quality& one) { return number_cell(one.kl_mean); });
+  add(mean_kl_column(), [](const Quality& one) { return number_cell(one.kl_mean); });
   add(kl_interval_column(), [](const Quality& one) { return interval_cell(one.kl_interval); });
+  if (std::ranges::any_of(qualities,
+                          [=](const SharedQuality& one) { return one && one->window < context; }))
+    add(kl_length_column(),
+        [=](const Quality& one) { return kl_length_cell(one.window, context); });
+  add(median_kl_column(), [](const Quality& one) { return number_cell(one.kl_median); });
   add({"p99 KL", "The KL that 1% of the tokens exceed"},
       [](const Quality& one) { return number_cell(one.kl_p99); });
+  add(p999_kl_column(), [](const Quality& one) { return number_cell(one.kl_p999); });
   add({"Max KL", "The largest KL of any token"},
       [](const Quality& one) { return number_cell(one.kl_max); });
   add(Column::in("%", "Top-1 agreement",
@@ -124,7 +184,7 @@ Table mcnemar_table(const NeedleResult& result, Labels labels) {
       table.notes.push_back(fmt::format("{}: {}", label, note));
     for (size_t second = first + 1; second < result.scores.size(); ++second) {
       const auto [only_first, only_second, p] =
-          paired_counts(result.scores[first], result.scores[second]);
+          paired_counts(result.scores[first].found, result.scores[second].found);
       table.rows.push_back({{label + " vs. " + needle_label(result, second, labels)},
                             count_cell(only_first),
                             count_cell(only_second),

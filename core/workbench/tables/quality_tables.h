@@ -2,6 +2,7 @@
 
 // What presets do to the model's output.
 
+#include "core/measure/quality/breakdown.h"
 #include "core/measure/quality/evaluator.h"
 #include "core/measure/quality/needle.h"
 #include "core/workbench/tables/columns.h"
@@ -14,9 +15,18 @@ std::string scored_text(const Quality& quality);
 inline constexpr const char* kQuantizedValuesHeading = "Values quantized";
 
 /// KL divergence, top-1 agreement and perplexity. A null result needs a label, and its figures are
-/// `missing`.
+/// `missing`. `context` is the deployment's.
 Table quality_table(std::span<const SharedQuality> qualities, const std::string& model,
-                    Labels labels = {}, const std::string& missing = kNoFigure);
+                    int64_t context, Labels labels = {}, const std::string& missing = kNoFigure);
+
+// Where one result's KL arises. A row stands for the same item of `breakdown.h`.
+Table kl_by_document_table(std::span<const KlOfPart> parts);
+Table kl_by_cache_length_table(std::span<const KlOfPart> parts);
+Table worst_passages_table(std::span<const WorstPassage> passages);
+
+/// For a text from the model or the corpus, on one line.
+std::string quoted_text(std::string_view bytes);
+inline constexpr double kSignificance = 0.05;
 
 inline constexpr const char* kNeedleTitle = "Needle-in-a-haystack test";
 

@@ -28,11 +28,19 @@ Table study_table(const Study& study, Labels labels) {
   const std::vector<Allocation> sizes = allocations_of(analyses, deployment);
   Table table = error_table(analyses, sizes, labels, deployment);
   table.title = title_for("Size and error", provenance_name(study.capture->shape));
-  table.add({"Mean KL", "KL divergence from the unquantized model's next-token distribution"},
-            analyses, [&](const Analysis& one) {
-              const SharedQuality quality = study.results.quality_of(one.plan);
-              return quality ? number_cell(quality->kl_mean) : Cell();
-            });
+  table.add(mean_kl_column(), analyses, [&](const Analysis& one) {
+    const SharedQuality quality = study.results.quality_of(one.plan);
+    return quality ? number_cell(quality->kl_mean) : Cell();
+  });
+  if (std::ranges::any_of(analyses, [&](const Analysis& one) {
+        const SharedQuality quality = study.results.quality_of(one.plan);
+        return quality && quality->window < deployment.context;
+      })) {
+    table.add(kl_length_column(), analyses, [&](const Analysis& one) {
+      const SharedQuality quality = study.results.quality_of(one.plan);
+      return kl_length_cell(quality ? quality->window : 0, deployment.context);
+    });
+  }
   table.add(Column::in("%", "Memory saved", "Relative to an unquantized cache"), sizes,
             [](const Allocation& size) { return percent_cell(size.saved()); });
   std::vector<std::vector<std::string>> notes;

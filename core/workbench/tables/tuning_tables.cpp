@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/deploy/engines/served.h"
+#include "core/plan/preset/preset_library.h"
 #include "core/runtime/codec/codec_table.h"
 #include "core/workbench/display/layer_stack.h"
 
@@ -43,6 +44,15 @@ Table tuning_table(std::span<const TuningRow> rows, const Deployment& deployment
   table.add(kl_interval_column(), rows, [&](const TuningRow& row) {
     return row.measured != nullptr ? interval_cell(row.measured->kl_interval) : Cell{missing};
   });
+  const auto window_of = [](const TuningRow& row) {
+    return row.measured != nullptr ? row.measured->window : 0;
+  };
+  if (std::ranges::any_of(rows, [&](const TuningRow& row) {
+        return window_of(row) > 0 && window_of(row) < deployment.context;
+      }))
+    table.add(kl_length_column(), rows, [&](const TuningRow& row) {
+      return kl_length_cell(window_of(row), deployment.context);
+    });
   return table;
 }
 
@@ -53,6 +63,27 @@ std::string tuning_provenance(const Tuning& tuning) {
                      engine != nullptr && engine->memory != nullptr
                          ? fmt::format("{} allocates them", engine->title)
                          : "encoded");
+}
+
+std::string stock_sentence(const Tuning& tuning) {
+  const Engine* engine = tuning.goal.scope.engine;
+  if (engine == nullptr || !tuning.chosen) return {};
+  const ModelShape& shape = tuning.space->shape();
+  const auto codecs_of = [](const LayerPlan& layer) { return layer.codecs_in_use(); };
+  for (const Preset& builtin : builtin_presets(shape)) {
+    if (builtin.codecs != tuning.chosen->preset.codecs ||
+        builtin.keep != tuning.chosen->preset.keep)
+      continue;
+    const Plan plan = resolve(builtin, shape);
+    if (std::ranges::none_of(plan.layers, &LayerPlan::rounds_operands) &&
+        std::ranges::equal(plan.layers, tuning.chosen->quality->plan.layers, {}, codecs_of,
+                           codecs_of))
+      return fmt::format(
+          "The best plan in this budget is {}, a stock setting of {}. Tuning changed nothing in "
+          "it.",
+          builtin.name, engine->title);
+  }
+  return {};
 }
 
 Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
@@ -70,6 +101,7 @@ Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
                             {joined(as_ranges(layers))}});
     }
   }
+  table.caption = stock_sentence(tuning);
   for (const LayerPlan& layer : plan.layers) {
     if (layer.shape.readers.empty()) continue;
     table.notes.push_back(fmt::format("Layer {}'s cache is also read by {}.", layer.shape.index,

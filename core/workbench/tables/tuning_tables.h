@@ -22,6 +22,9 @@ Table tuning_table(std::span<const TuningRow> rows, const Deployment& deployment
 /// On what the search measures, whose its sizes are, and at which length they count.
 std::string tuning_provenance(const Tuning& tuning);
 
+/// Says so if the chosen plan is one of the engine's stock settings; else it is empty.
+std::string stock_sentence(const Tuning& tuning);
+
 // These need a search that has chosen a plan.
 /// Which layers got which codec.
 Table tuned_layer_table(const Tuning& tuning, const std::string& model);

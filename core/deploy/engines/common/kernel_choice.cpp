@@ -41,4 +41,9 @@ std::string lower_case_flag(const Deployment& deployment, const std::string& nam
   return flags && flags->contains(name) ? lower_case(trimmed(flags->at(name))) : "";
 }
 
+int64_t count_flag(const Deployment& deployment, const std::string& name, int64_t usual) {
+  const int64_t count = parse_count(lower_case_flag(deployment, name)).value_or(usual);
+  return count < 1 ? kMaxTokens : std::min(count, kMaxTokens);  // -1 stands for no limit
+}
+
 }  // namespace kvlens

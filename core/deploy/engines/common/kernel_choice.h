@@ -26,5 +26,7 @@ constexpr int kBlackwell = 10;  ///< B200 and its kin; the consumer cards are 12
 int gpu_generation(const Deployment& deployment);
 /// A flag's value in lower case; empty if it is not set.
 std::string lower_case_flag(const Deployment& deployment, const std::string& name);
+/// The same for a count of tokens.
+int64_t count_flag(const Deployment& deployment, const std::string& name, int64_t usual);
 
 }  // namespace kvlens

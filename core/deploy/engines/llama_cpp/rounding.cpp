@@ -34,7 +34,8 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
   const Codec& keys = layer.codecs.key;
   if (!is_cache_type(keys) || !is_cache_type(layer.codecs.value)) return {};
   LayerRounding result;
-  result.left_out.emplace_back("a GGUF file's quantized weights");
+  if (plan.checkpoint.quant_method != "gguf")
+    result.left_out.emplace_back("a GGUF file's quantized weights");
   if (has_blocks(layer.codecs[shape.rotated_side()])) {
     result.simulated.pairs_key_channels = std::ranges::count(kPairedTypes, plan.model_type) > 0;
     if (plan.model_type.empty())
@@ -44,6 +45,7 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
   if (has_blocks(keys) && !shape.mla &&
       (std::ranges::count(kIntegerHeadSizes, shape.dim.key) > 0 || keys.code == Code::iq4_nl)) {
     result.simulated.queries = with_rotation(find_codec("q8_0").value(), rotation_of(keys));
+    result.simulated.prefill.rounds_queries = false;
     result.assumed =
         "Attention runs on llama.cpp's kernel for single tokens, which rounds the queries to 8 "
         "bits.";

@@ -19,6 +19,10 @@ constexpr auto kTypes = std::to_array<std::string_view>(
 /// A default CUDA build has attention for each of these with itself.
 constexpr auto kBuiltTypes = std::to_array<std::string_view>({"q4_0", "q8_0", "f16", "bf16", kFp8});
 
+/// Of the other pairs, those that fill the gap between q8_0 and q4_0.
+constexpr auto kCommonPairs = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"q8_0", "q5_1"}, {"q8_0", "q4_0"}, {"q5_1", "q5_1"}, {"q5_0", "q5_0"}});
+
 /// Only these types are rotated.
 bool has_blocks(const Codec& codec) { return codec.is_lossy() && codec.code != Code::fp8_e4m3; }
 
@@ -36,7 +40,12 @@ bool loads_scales(const Plan& plan) {
 EngineSetting setting_of(std::string_view key, std::string_view value, Rotation rotation) {
   EngineSetting setting{fmt::format("--cache-type-k {} --cache-type-v {}", key, value),
                         {codec_of(key, rotation), codec_of(value, rotation)}};
-  if (const auto note = build_note(key, value)) setting.notes.push_back(*note);
+  if (const auto note = build_note(key, value)) {
+    setting.notes.push_back(*note);
+    const bool is_common = std::ranges::count(kCommonPairs, std::pair(key, value)) > 0;
+    setting.use = is_common ? EngineSetting::Use::needs_build : EngineSetting::Use::rare;
+  }
+  if (rotation == Rotation::none) setting.use = EngineSetting::Use::rare;
   return setting;
 }
 
@@ -61,6 +70,8 @@ std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*opt
             !has_blocks(setting.codecs.value))
           continue;
         all.push_back(setting);
+        // MLA has no rotated types.
+        if (has_mla(plan) && !build_note(key, value)) all.back().use = EngineSetting::Use::usual;
         if ((key != kFp8 && value != kFp8) || !loads_scales(plan)) continue;
         all.push_back(with_static_scales(setting, true));
         if (plan.checkpoint.quant_method == "gguf") continue;

@@ -49,4 +49,9 @@ std::string decode_backend(std::string_view model_type, const LayerShape& shape,
   return prefers_flashinfer ? "flashinfer" : attention_backend(model_type, shape, keys, deployment);
 }
 
+int64_t usual_prefill_chunk(const GpuProfile& gpu) {
+  const int64_t gib = gpu.memory_bytes >> 30;
+  return gib < 20 ? 2048 : gib < 60 ? 4096 : gib < 160 ? 8192 : 16384;
+}
+
 }  // namespace kvlens::sglang

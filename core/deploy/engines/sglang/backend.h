@@ -13,4 +13,7 @@ std::string attention_backend(std::string_view model_type, const LayerShape& sha
 std::string decode_backend(std::string_view model_type, const LayerShape& shape, const Codec& keys,
                            const Deployment& deployment);
 
+/// The default of `--chunked-prefill-size`.
+int64_t usual_prefill_chunk(const GpuProfile& gpu);
+
 }  // namespace kvlens::sglang

@@ -67,9 +67,7 @@ double ratio_of(const MemoryJob& job, const std::string& flag, double most, doub
 }
 
 int64_t prefill_tokens_in_flight(const MemoryJob& job) {
-  const int64_t gib = job.deployment.gpu.memory_bytes >> 30;
-  const int64_t chunk = gib < 20 ? 2048 : gib < 60 ? 4096 : gib < 160 ? 8192 : 16384;
-  return job.count("chunked-prefill-size").value_or(chunk) *
+  return job.count("chunked-prefill-size").value_or(usual_prefill_chunk(job.deployment.gpu)) *
          (job.is_on("disable-overlap-schedule").value_or(false) ? 1 : 2);
 }
 

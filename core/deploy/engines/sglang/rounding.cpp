@@ -43,7 +43,7 @@ LayerRounding of_fp8_cache(const Plan& plan, const LayerPlan& layer, const Deplo
   return result;
 }
 
-LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deployment& deployment) {
+LayerRounding in_decoding(const Plan& plan, const LayerPlan& layer, const Deployment& deployment) {
   if (is_stored_as_e4m3(layer.codecs) || is_stored_as_e5m2(layer.codecs))
     return of_fp8_cache(plan, layer, deployment);
   if (is_stored_as_nvfp4(layer.codecs) && gpu_generation(deployment) == kBlackwell)
@@ -51,6 +51,18 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
   if (is_stored_as(layer.codecs, {"mxfp8"}) && gpu_generation(deployment) == kBlackwell)
     return {.left_out = {"queries in MXFP8"}};
   return {};
+}
+
+LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deployment& deployment) {
+  LayerRounding result = in_decoding(plan, layer, deployment);
+  // These get the new tokens' keys and values beside the cache.
+  const std::string backend =
+      attention_backend(plan.model_type, layer.shape, layer.codecs.key, deployment);
+  if (layer.shape.mla || backend == "flashinfer" || backend == "triton") {
+    result.simulated.prefill.exact_chunk =
+        count_flag(deployment, "chunked-prefill-size", usual_prefill_chunk(deployment.gpu));
+  }
+  return result;
 }
 
 }  // namespace

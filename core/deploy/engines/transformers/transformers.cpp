@@ -12,6 +12,7 @@
 #include "core/base/json.h"
 #include "core/deploy/engines/common/flags.h"
 #include "core/deploy/engines/common/rewriting.h"
+#include "core/deploy/engines/common/rounding_model.h"
 
 namespace kvlens::transformers {
 namespace {
@@ -50,6 +51,13 @@ std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const Engi
              ? ""
              : "the group size does not divide the head size, so quanto's groups would span tokens";
 }
+
+/// Its caches give back the new tokens as they came.
+const RoundingModel kRounding{[](const Plan&, const LayerPlan&, const Deployment&) {
+  LayerRounding result;
+  result.simulated.prefill.exact_chunk = kMaxTokens;
+  return result;
+}};
 
 Export write(const ExportJob& job) {
   using nlohmann::ordered_json;
@@ -115,4 +123,5 @@ const kvlens::Engine kvlens::kTransformers{
     .write = transformers::write,
     .read = transformers::read,
     .recognize = transformers::recognize,
-    .check_existing = [](const SourceFile& file) { Json::parse(file.text, file.path); }};
+    .check_existing = [](const SourceFile& file) { Json::parse(file.text, file.path); },
+    .rounding = &transformers::kRounding};

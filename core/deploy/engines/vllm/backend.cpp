@@ -107,6 +107,11 @@ std::string attention_backend(const LayerShape& shape, const BySide<Codec>& code
   return name;
 }
 
+int64_t usual_prefill_chunk(const GpuProfile& gpu) {
+  const int64_t gib = gpu.memory_bytes >> 30;
+  return gib >= 160 ? 16384 : gib >= 70 && gpu.compute_capability != 80 ? 8192 : 2048;
+}
+
 std::optional<bool> attention_switch(const Deployment& deployment, const std::string& field) {
   return selector::as_switch(selector::option(deployment, field));
 }

@@ -11,6 +11,9 @@ namespace kvlens::vllm {
 std::string attention_backend(const LayerShape& shape, const BySide<Codec>& codecs,
                               const Deployment& deployment);
 
+/// The default of `--max-num-batched-tokens`.
+int64_t usual_prefill_chunk(const GpuProfile& gpu);
+
 /// A field of `--attention-config` that is true or false, if it is given.
 std::optional<bool> attention_switch(const Deployment& deployment, const std::string& field);
 

@@ -27,11 +27,7 @@ CacheBytes state_blocks(const MemoryJob& job) {
 
 /// Asynchronous scheduling keeps two batches in flight.
 int64_t tokens_in_flight(const MemoryJob& job) {
-  const int64_t gib = job.deployment.gpu.memory_bytes >> 30;
-  const int64_t batch = gib >= 160                                                 ? 16384
-                        : gib >= 70 && job.deployment.gpu.compute_capability != 80 ? 8192
-                                                                                   : 2048;
-  return job.count("max-num-batched-tokens").value_or(batch) *
+  return job.count("max-num-batched-tokens").value_or(usual_prefill_chunk(job.deployment.gpu)) *
          (job.is_on("async-scheduling").value_or(true) ? 2 : 1);
 }
 

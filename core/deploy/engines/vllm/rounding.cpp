@@ -20,6 +20,8 @@ constexpr auto kFp8Queries = std::to_array<std::string_view>(
 constexpr auto kExactQueries = std::to_array<std::string_view>(
     {"ROCM_ATTN", "ROCM_AITER_FA", "TRITON_MLA", "FLASH_ATTN_MLA_SPARSE", "B12X"});
 
+constexpr int64_t kShortestTurboQuantPrefill = 129;
+
 std::string title_of(std::string_view backend) { return fmt::format("vLLM's {} backend", backend); }
 
 /// The checkpoint's `q_scale`. Query heads that share a KV head all get the largest of theirs.
@@ -75,8 +77,11 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
     result = e4m3_queries(title_of("ULTRAQUANT"));
     result.simulated.queries.transforms = codecs.key.transforms;
   }
-  if (layer.shape.mla || backend == "TURBOQUANT")
-    result.left_out.emplace_back("prefill, which reads the prompt's current chunk unquantized");
+  if (layer.shape.mla || backend == "TURBOQUANT") {
+    result.simulated.prefill = {
+        count_flag(deployment, "max-num-batched-tokens", usual_prefill_chunk(deployment.gpu)),
+        layer.shape.mla ? 0 : kShortestTurboQuantPrefill};
+  }
   return result;
 }
 

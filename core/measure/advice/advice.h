@@ -1,0 +1,89 @@
+#pragma once
+
+// Which plan to serve, for a deployment and a goal.
+
+#include <map>
+
+#include "core/deploy/cost/estimate.h"
+#include "core/deploy/engines/common/engine.h"
+#include "core/measure/quality/quality.h"
+
+namespace kvlens {
+
+/// The deployment's own sequences must always fit.
+struct AdviceGoal {
+  std::optional<double> capacity{};  ///< as a multiple of today's
+  std::optional<double> max_kl{};    ///< for the upper end of the mean's interval
+  /// The best plan has the most capacity within that limit. Else it has the least KL for its speed.
+  bool seeks_most = false;
+
+  bool operator==(const AdviceGoal&) const = default;
+};
+
+/// All that advice depends on, apart from the model and the corpus.
+struct AdviceQuestion {
+  AdviceGoal goal;
+  Preset today;           ///< what runs now
+  ExportOptions options;  ///< with the deployment, whose target must be an engine
+
+  const Deployment& deployment() const { return options.deployment; }
+  const Engine& engine() const { return *options.deployment.target.engine; }
+  bool operator==(const AdviceQuestion&) const = default;
+};
+
+/// A plan that was considered. All but its quality is estimated.
+struct Candidate {
+  enum class Kind { today, stock, tuned };
+
+  Kind kind = Kind::stock;
+  Preset preset;
+  Plan plan;
+  bool needs_build = false;  ///< the engine's default build runs it slowly
+  bool is_served = true;     ///< only today's plan may not be
+  double bits_per_value = 0;
+  Capacity capacity{};
+  std::optional<double> decode_step{};  ///< in seconds, at `Advice::timed_batch`
+  std::optional<double> prefill_tokens_per_second{};
+  SharedQuality quality{};  ///< null until it is measured
+
+  double kl() const { return quality ? quality->kl_mean : NAN; }
+};
+
+struct Advice {
+  AdviceQuestion question;
+  /// Today's plan, the stock ones from the largest down, and then any tuned one.
+  std::vector<Candidate> candidates{};
+  int64_t needed_sequences = 1;
+  int64_t needed_tokens = 0;
+  int timed_batch = 1;
+
+  // Places among the candidates. Before any is measured, there are none.
+  std::optional<size_t> recommended{};
+  std::optional<size_t> runner_up{};
+  std::optional<size_t> near_miss{};  ///< just fails the goal, but is far better otherwise
+  std::optional<size_t> nearest{};    ///< to the goal, if nothing meets it
+
+  std::map<Yardstick, double> yardsticks{};  ///< their mean KL on the same text
+  std::string provenance{};                  ///< empty until the candidates are measured
+  std::vector<std::string> notes{};
+
+  const Candidate& today() const { return candidates.front(); }
+  bool is_measured() const { return !provenance.empty(); }
+  bool has_room(const Candidate& candidate) const;
+  bool meets_goal(const Candidate& candidate) const;
+  /// Sets the four places.
+  void decide();
+};
+
+/// Gives a side's codec its fit. It may be empty, and settings that need one are then left out.
+using CalibrateCodec = std::function<SharedCalibration(Side, const Codec&)>;
+
+/// Today's plan and the engine's own settings, with their estimates. Throws `InputError` if there
+/// is no engine, or the model cannot be deployed so.
+Advice estimated_advice(const AdviceQuestion& question, const ModelShape& shape,
+                        const CalibrateCodec& calibrate = {});
+/// With the estimates for that advice.
+Candidate candidate_for(Candidate::Kind kind, Preset preset, const Advice& advice,
+                        const ModelShape& shape);
+
+}  // namespace kvlens
