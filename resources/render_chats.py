@@ -4,7 +4,9 @@ KV Lens has this script built in. It reads one JSON job, and prints a JSON list 
 each record, up to the first that has an error. core/model/corpus/chats.h describes the fields.
 """
 
+import contextlib
 import datetime
+import functools
 import json
 import os
 import resource
@@ -20,10 +22,13 @@ except ImportError:
     sys.exit(f"it needs Jinja2; run `{sys.executable} -m pip install jinja2`")
 
 Message = dict[str, Any]
+Render = Callable[[list[Message], bool], str]
 
 # A template comes with a download, and the sandbox bounds neither its time nor its memory.
 SECONDS_PER_CHAT = 10
 MOST_MEMORY = 1 << 30
+MARK = "\ue000"
+ASKING_ROLES = {"system", "developer", "user", "tool", "function", "ipython"}
 SHAREGPT_ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -105,7 +110,7 @@ def message_of(given: Any, place: str) -> Message:
         raise BadRecordError(f'{place}: expected an object with a "role"')
     if "role" not in given:
         role, value = given["from"], given.get("value")
-        given = {"role": SHAREGPT_ROLES.get(role, role), "content": value}
+        given = {"role": role, "content": value}
         if role == "function_call":
             calls = decoded(value, place)
             calls = calls if isinstance(calls, list) else [calls]
@@ -114,6 +119,8 @@ def message_of(given: Any, place: str) -> Message:
         raise BadRecordError(f'{place}: it has no "content"')
     # A table's export gives every message every column.
     message = {key: value for key, value in given.items() if value not in (None, [])}
+    role = given["role"].strip().lower()
+    message["role"] = SHAREGPT_ROLES.get(role, role)
     message["content"] = text_of(given.get("content"), place)
     if "tool_calls" in message:
         message["tool_calls"] = [tool_call(call, place) for call in message["tool_calls"]]
@@ -138,6 +145,11 @@ def messages_of(record: dict[str, Any]) -> list[Message]:
     if not isinstance(given, list) or not given:
         raise BadRecordError("expected a list of at least one message")
     messages = [message_of(one, f"message {index + 1}") for index, one in enumerate(given)]
+    roles = {message["role"] for message in messages}
+    if "assistant" not in roles and (unknown := sorted(roles - ASKING_ROLES)):
+        raise BadRecordError(
+            f'no message has the role "assistant", but one has "{unknown[0][:40]}"'
+        )
     if isinstance(record.get("system"), str) and messages[0]["role"] != "system":
         return turns_of(record["system"], "system") + messages
     return messages
@@ -154,13 +166,23 @@ def find_reply(text: str, start: int, reply: str, content: str) -> tuple[int, in
         middle = (low + high + 1) // 2
         low, high = (middle, high) if reply[-middle:] in text[start:] else (low, middle - 1)
     parts = [reply[: shared_start(reply, text[start:])], reply[len(reply) - low :], content]
+    if content.strip() and content.strip() in parts[0]:
+        parts = parts[:1]
     longest = max((part for part in parts if part in text[start:]), key=len).strip("\n")
     begin = text.index(longest, start)
     return begin, begin + len(longest.rstrip())
 
 
+def around_reply(asked: list[Message], render: Render) -> tuple[str, str]:
+    """What the template puts before any reply to these messages, and what after it."""
+    before, mark, after = render(
+        [*asked, {"role": "assistant", "content": MARK}], False
+    ).rpartition(MARK)
+    return (before, after.strip()) if mark else ("", "")
+
+
 def find_replies(
-    messages: list[Message], text: str, render: Callable[[list[Message], bool], str], most: int
+    messages: list[Message], text: str, render: Render, most: int
 ) -> list[tuple[int, ...]]:
     """A reply is what its turn adds to the prompt that asks for it."""
     replies: list[tuple[int, ...]] = []
@@ -169,11 +191,50 @@ def find_replies(
         if message["role"] != "assistant" or index == 0 or end > most:
             continue
         prompt, answered = render(messages[:index], True), render(messages[: index + 1], False)
-        reply = answered[shared_start(prompt, answered) :]
+        # Some templates move the system prompt once there is a reply.
+        before, after = around_reply(messages[:index], render)
+        reply = answered[max(shared_start(prompt, answered), shared_start(before, answered)) :]
+        if reply.strip() == after:  # the template has left out all that the turn says
+            continue
         start = max(end, shared_start(prompt, text))
         begin, end = find_reply(text, start, reply, message["content"])
         replies.append(tuple(len(text[:at].encode()) for at in (begin, end)))
     return replies
+
+
+def with_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+def with_json_arguments(message: Message) -> Message:
+    calls = [
+        call
+        | {"function": call["function"] | {"arguments": to_json(call["function"]["arguments"])}}
+        for call in message.get("tool_calls", [])
+    ]
+    return message | {"tool_calls": calls} if calls else message
+
+
+def renderer(
+    template: jinja2.Template, variables: dict[str, Any], messages: list[Message]
+) -> Render:
+    """A template may want a content as a list of parts, or a call's arguments as text."""
+
+    def render(form: Callable[[Message], Message], turns: list[Message], asks: bool) -> str:
+        return template.render(
+            variables | {"messages": [*map(form, turns)], "add_generation_prompt": asks}
+        )
+
+    marked = [
+        one | {"content": one["content"] + MARK} if one["role"] == "user" else one
+        for one in messages
+    ]
+    forms: list[Callable[[Message], Message]] = [dict, with_json_arguments, with_parts]
+    for form in forms:
+        with contextlib.suppress(TypeError, jinja2.UndefinedError):
+            if MARK in render(form, marked, False) or marked == messages:
+                return functools.partial(render, form)
+    return functools.partial(render, dict)
 
 
 def render_chat(
@@ -189,22 +250,20 @@ def render_chat(
     variables = {**job["special_tokens"], **(record.get("chat_template_kwargs") or {})}
     variables |= {"tools": tools, "documents": record.get("documents") or None}
 
-    def render(turns: list[Message], asks: bool) -> str:
-        return template.render(variables | {"messages": turns, "add_generation_prompt": asks})
+    render = renderer(template, variables, messages)
 
     turns = [index for index, one in enumerate(messages) if one["role"] == "assistant" and index]
     calls = [index for index in turns if "tool_calls" in messages[index]]
     last = turns[-1] if turns and turns[-1] == len(messages) - 1 else len(messages)
     asked = messages[: calls[0] if calls else last]
     text = render(messages, False)
-    marked = render([*asked, {"role": "assistant", "content": "\ue000"}], False)
     return {
         "text": text,
         "replies": find_replies(messages, text, render, job["most_bytes"]),
         "prompt": render(asked, True),
         "question": asked[-1]["content"],
         "tools": to_json(tools) if tools else "",
-        "turn_end": marked.rpartition("\ue000")[2].strip(),
+        "turn_end": around_reply(asked, render)[1],
     }
 
 

@@ -181,7 +181,8 @@ Advice ModelRunner::advise(const AdviceRequest& request, const Advisor::Publish&
   search(request.trials, progress, [&](DType dtype, int64_t tokens) {
     Instance& own = instance(dtype);
     const Advisor::Lengths lengths{
-        tokens, request.tokens.value_or(default_advice_tokens(compute_->model_device())),
+        std::min(tokens, kMostAdviceTrialTokens),
+        request.tokens.value_or(default_advice_tokens(compute_->model_device())),
         request.question.deployment().context};
     if (own.advisor.key != lengths) {
       const Corpus corpus = corpus_for(lengths.need(), progress);

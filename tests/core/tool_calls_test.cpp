@@ -19,6 +19,9 @@ constexpr auto kCallForms = std::to_array<std::string_view>({
     "\"Köln\"}}\n</tool_call>",
     R"(<|python_tag|>{"type": "function", "name": "get_weather", "parameters": {"city": "Köln", "unit": "C"}})",
     R"([TOOL_CALLS] [{"name": "get_weather", "arguments": "{\"city\": \"Köln\", \"unit\": \"C\"}"}])",
+    R"(<|tool_call_start|>[get_weather(city='Köln', unit="C")])",
+    R"(<｜DSML｜ invoke name="get_weather"><｜DSML｜ parameter name="city" string="true">Köln</｜DSML｜ parameter>)"
+    R"(<｜DSML｜ parameter name="unit" string="true">C</｜DSML｜ parameter></｜DSML｜ invoke>)",
     R"([TOOL_CALLS]get_weather[ARGS]{"city": "Köln", "unit": "C"})",
     R"(<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>{"city":"Köln","unit":"C"}<|call|>)",
     R"(<｜tool▁call▁begin｜>get_weather<｜tool▁sep｜>{"city": "Köln", "unit": "C"}<｜tool▁call▁end｜>)",

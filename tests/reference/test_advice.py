@@ -38,7 +38,10 @@ def test_the_written_config_is_the_recommended_plan_and_meets_the_goal(
 
     presets = ["--preset", files[0], "--preset", "none"]
     estimates = cli.json("estimate", chat_model, *presets, *deployment)["results"]
-    assert [one["capacity"]["sequences"] for one in estimates] == [best["sequences"], today["sequences"]]
+    assert [one["fit"]["sequences"] for one in estimates] == [
+        best["sequences"],
+        today["sequences"],
+    ]
     skipped = yaml.safe_load(files[0].read_text()).get("kv-cache-dtype-skip-layers", [])
     assert skipped == best["ignore"]
 
@@ -94,7 +97,7 @@ def test_a_gguf_gets_llama_cpps_types_and_the_context_that_fits(cli, chat_model,
     write_gguf(file, "llama", *gguf_parts(chat_model, "llama"))
     flags = ["--vram", 0.01, "--weights-gib", 0.0075, "--tokens", 128]
     sizes = cli.json("estimate", file, "--preset", "none", *flags[:4])["results"][0]
-    context = sizes["capacity"]["longest_context"] + 256
+    context = sizes["fit"]["longest_context"] + 256
     advice = cli.json("advise", file, *flags, "--context", context, "-o", tmp_path / "serve.sh")
     best = advice["recommended"]
     assert (advice["today"]["sequences"], best["preset"]) == (0, "q8_0")

@@ -54,6 +54,7 @@ def test_chats_equal_transformers_in_every_format(ids_of, chat_model, tmp_path):
         {"messages": TWO_TURNS},
         TWO_TURNS,
         {"messages": parts, "model": "any"},
+        {"messages": [turn(m["role"].title(), m["content"]) for m in TWO_TURNS]},
         {"custom_id": "1", "body": {"messages": TWO_TURNS}},
         {"conversations": [{"from": names[m["role"]], "value": m["content"]} for m in TWO_TURNS]},
         {"prompt": TWO_TURNS[:-1], "completion": TWO_TURNS[-1:]},
@@ -133,6 +134,31 @@ def test_the_assistants_turns_are_scored_as_the_engine_serves_them(
     assert whole["scored_tokens"] == whole["tokens"]
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        # It puts the system prompt into the last message, if that is the user's.
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[{% if loop.last %}"
+        "{{ messages[0].content }} {% endif %}{{ m.content }}]{% else %}{{ m.content }}~{% endif %}"
+        "{% endfor %}",
+        # It reads only lists of parts, as those of multimodal models do.
+        "{% for m in messages %}<{{ m.role }}>{% for part in m.content %}{{ part.text }}"
+        "{% endfor %}~{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}",
+        # It opens a thought only in the prompt and in the last turn.
+        "{% for m in messages %}<{{ m.role }}>{% if loop.last and m.role == 'assistant' %}"
+        "<think></think>{% endif %}{{ m.content }}~{% endfor %}"
+        "{% if add_generation_prompt %}<assistant><think>{% endif %}",
+    ],
+)
+def test_only_replies_are_scored_whatever_a_template_rewrites(cli, model, tmp_path, template):
+    save_chat_template(model, template)
+    replies = ["In Zhejiang.", "On the Rhine."]
+    messages = [*TWO_TURNS[:2], turn("assistant", replies[0]), *TWO_TURNS[3:]]
+    file = write_lines(tmp_path / "a.jsonl", [{"messages": messages}])
+    report = cli.json("evaluate", model, "--text", file, *FP8_ALONE)
+    assert report["scored_tokens"] == sum(len(reply + "~") for reply in replies)
+
+
 def test_documents_are_never_run_together(cli, model, tmp_path):
     texts = ["The first text, which is short.", "A second one, and it is somewhat longer."]
 
@@ -148,7 +174,10 @@ def test_documents_are_never_run_together(cli, model, tmp_path):
     (tmp_path / "all/logo.png").write_bytes(b"\x89PNG\xff\xfe\0")
     alone = kl(files[0]) + kl(files[1])
     assert kl(*files) == kl(tmp_path / "all") == alone
-    assert kl(write_lines(tmp_path / "a.jsonl", [{"text": text} for text in texts])) == alone
+    assert (
+        kl(write_lines(tmp_path / "a.jsonl", [{"text": text} for text in [None, "", *texts]]))
+        == alone
+    )
 
 
 def test_long_files_share_the_tokens(cli, model, tmp_path):
@@ -191,7 +220,8 @@ def test_token_ids_as_tokenizers_save_them(cli, model, tmp_path, content, docume
         ('{"messages": [{"role": "user"', "a.jsonl:2"),
         ('{"question": "a", "answer": "b"}', "a.jsonl:2: expected a record"),
         ('{"messages": [{"role": "user"}]}', 'a.jsonl:2: message 1: it has no "content"'),
-        ('{"messages": [{"role": "narrator", "content": "a"}]}', "a.jsonl:2: .*no such role"),
+        ('{"messages": [{"role": "asistant", "content": "a"}]}', 'a.jsonl:2: .*has "asistant"'),
+        (json.dumps([turn("narrator", "a"), turn("assistant", "b")]), "a.jsonl:2: .*no such role"),
         (
             '{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}',
             "a.jsonl:2: message 1: only text",

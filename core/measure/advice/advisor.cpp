@@ -11,7 +11,7 @@ namespace {
 
 /// With fewer, all of the corpus judges, and the search runs on the model-written text.
 constexpr int64_t kFewestJudgedTokens = 512;
-constexpr int kAdviceTrials = 120;
+constexpr int kAdviceTrials = 80;
 /// A tuned plan that misses the goal is searched again with a tighter budget.
 constexpr int kMostSearches = 3;
 /// A skip list gains nothing from less spare room than this.

@@ -112,14 +112,14 @@ std::vector<ToolCall> marked_calls(std::string_view reply) {
   return calls;
 }
 
-/// A tag for each argument: Qwen3-Coder and 3.5, Nemotron, MiniMax and GLM.
+/// A tag for each argument: Qwen3-Coder and 3.5, Nemotron, MiniMax, DeepSeek-V4 and GLM.
 std::vector<ToolCall> tagged_calls(std::string_view reply) {
   static const Regex name(
-      R"re((?:<function=|<invoke name="|<tool_call>\s*(?=[\w.-]+\s*<))\K[\w.-]+)re");
-  static const Regex end(R"re(</function>|</invoke>|</tool_call>)re");
-  static const Regex key(R"re((?:<parameter=|<parameter name="|<arg_key>)\K[^<>"]+)re");
+      R"re((?:<function=|(?:invoke|<function) name="|<tool_call>\s*(?=[\w.-]+\s*<))\K[\w.-]+)re");
+  static const Regex end(R"re(</function>|</[^<>]*invoke>|</tool_call>)re");
+  static const Regex key(R"re((?:<parameter=|param(?:eter)? name="|<arg_key>)\K[^<>"]+)re");
   static const Regex value(
-      R"re((?s)^(?:"?>|</arg_key>\s*<arg_value>).*?(?=</parameter>|</arg_value>))re");
+      R"re((?s)^(?:</arg_key>\s*<arg_value>|[^<>]*>).*?(?=</[^<>]*param(?:eter)?>|</arg_value>))re");
   std::vector<ToolCall> calls;
   for (const std::string_view found : name.find_all(reply)) {
     std::string_view body = from_end_of(found, reply);
@@ -135,6 +135,30 @@ std::vector<ToolCall> tagged_calls(std::string_view reply) {
       call.arguments[std::string(argument)] =
           trimmed(values[0].substr(values[0].find('>', tag) + 1));
     }
+  }
+  return calls;
+}
+
+/// name(key="value"), as in Python: Llama 4, LFM and OLMo.
+std::vector<ToolCall> pythonic_calls(std::string_view reply) {
+  static const Regex name(R"re((?:^\s*\[|[>,\n]\s*\[?)\K[A-Za-z_][\w.]*(?=\((?:\w+=|\))))re");
+  static const Regex piece(R"re((?s)"(?:\\.|[^"])*+"|'(?:\\.|[^'])*+'|\w+=|\w+|.)re");
+  const std::map<std::string_view, std::string_view> spellings{
+      {"(", "{"}, {")", "}"}, {"True", "true"}, {"False", "false"}, {"None", "null"}};
+  std::vector<ToolCall> calls;
+  for (const std::string_view found : name.find_all(reply)) {
+    std::string as_json;
+    for (const std::string_view part : piece.find_all(from_end_of(found, reply))) {
+      if (part.size() > 1 && part.ends_with('=')) {
+        as_json += json(part.substr(0, part.size() - 1)).dump() + ":";
+      } else if (part.size() > 1 && part.starts_with('\'')) {
+        as_json += json(part.substr(1, part.size() - 2)).dump();
+      } else {
+        as_json += spellings.contains(part) ? spellings.at(part) : part;
+      }
+      if (part == ")") break;
+    }
+    calls.push_back({std::string(found), parsed(braced(as_json))});
   }
   return calls;
 }
@@ -167,6 +191,7 @@ std::vector<std::string> valid_tool_calls(std::string_view reply, std::string_vi
   std::vector<ToolCall> calls = tagged_calls(reply);
   if (calls.empty()) calls = marked_calls(reply);
   if (calls.empty()) calls = object_calls(reply);
+  if (calls.empty()) calls = pythonic_calls(reply);
   const Schemas schemas = schemas_of(tools);
   std::vector<std::string> written;
   for (const ToolCall& call : calls) {

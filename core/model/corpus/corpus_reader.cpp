@@ -198,9 +198,12 @@ class CorpusReader {
 
   void note_stop_ids(const std::string& turn_end) {
     corpus_.stop_ids = template_->stop_ids;
-    std::vector<std::string> ends(kCallEnds.begin(), kCallEnds.end());
-    ends.push_back(template_->special_tokens["eos_token"]);
-    ends.push_back(turn_end);
+    std::vector<std::string> ends{template_->special_tokens["eos_token"]};
+    // With no generation config, as in a GGUF, what closes a turn or a call must stop it too.
+    if (corpus_.stop_ids.empty()) {
+      ends.insert(ends.end(), kCallEnds.begin(), kCallEnds.end());
+      ends.push_back(turn_end);
+    }
     for (const std::string& end : ends) {
       const std::vector<int64_t> ids = tokenizer_.encode_bare(end);
       if (!ids.empty() && tokenizer_.is_added(ids.front())) corpus_.stop_ids.push_back(ids.front());

@@ -90,12 +90,18 @@ RecordKind kind_of(const Json& record) {
   if (record["text"].is_text()) return text;
   if (record["prompt"].is_set() || record["instruction"].is_text()) return chat;
   if (member_among(record, kIdKeys, &Json::is_list)) return token_ids;
+  // A table's export has null for an empty cell.
+  const auto is_null_text = [](const auto& member) {
+    return member.first == "text" && !member.second.is_set();
+  };
+  if (std::ranges::any_of(record.members(), is_null_text)) return text;
   return record["content"].is_text() && !is_message(record) ? text : unknown;
 }
 
 std::string text_in(const Json& record) {
-  return record.is_text() ? record.text()
-                          : member_among(record, kTextKeys, &Json::is_text).value_or(record).text();
+  return record.is_text()
+             ? record.text()
+             : member_among(record, kTextKeys, &Json::is_text).value_or(record["text"]).text("");
 }
 
 Json token_ids_in(const Json& record) {
