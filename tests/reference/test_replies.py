@@ -47,7 +47,7 @@ def check_replies(cli, folder, file, chats, flags, count=12):
     return report
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, *MIXED_FAMILIES])
+@pytest.mark.parametrize("name", ["gpt2", "gpt-neox", "mistral-window", *FAMILIES, *MIXED_FAMILIES])
 def test_each_family_answers_prompts_of_many_lengths_in_one_batch(cli, tmp_path, name, device):
     folder = save_tiny_model(name, tmp_path / "model", changes={"vocab_size": 256})
     save_byte_tokenizer(folder)

@@ -13,8 +13,8 @@
 namespace kvlens {
 namespace {
 
-/// With fewer rows the product waits for memory, and oneDNN only adds the packing of the weights.
-constexpr int64_t kFewestRowsForOneDnn = 8;
+/// With fewer multiplications, a call of oneDNN costs more than it saves.
+constexpr int64_t kLeastWorkForOneDnn = 1 << 17;
 
 }  // namespace
 
@@ -71,7 +71,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
       c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
   if (!x.is_cuda()) use_signal_stacks();  // each time, as OpenMP may have replaced its threads
   if (!one_dnn || x.is_cuda() || x.scalar_type() != at::kFloat ||
-      x.numel() < kFewestRowsForOneDnn * x.size(-1)) {
+      x.numel() * weight.size(0) < kLeastWorkForOneDnn) {
     return at::linear(x, weight, bias);
   }
   return one_dnn->typed<OneDnnLinear>().call(x, weight, bias, "none",
