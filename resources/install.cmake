@@ -46,6 +46,7 @@ set(CPACK_PACKAGE_DESCRIPTION "Shows which layers and heads of a language model 
 tunes a plan for a memory budget, and exports it for an inference engine.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-jinja2)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
 set(CPACK_THREADS 0)

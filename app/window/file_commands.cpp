@@ -6,6 +6,7 @@
 #include "app/window/picture_kinds.h"
 #include "app/window/state/deployment_changes.h"
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/json.h"
 #include "core/deploy/engines/common/imported.h"
 #include "core/deploy/import/named_model.h"
@@ -67,6 +68,7 @@ bool holds_study(const std::filesystem::path& path) {
 /// A server's command may be saved as a text file too, and a checkpoint's folder has a few.
 bool is_corpus(const std::filesystem::path& path) {
   if (std::filesystem::exists(path / "config.json") || !holds_texts(path)) return false;
+  if (const std::string ending = ending_of(path); ending != ".txt" && ending != ".md") return true;
   try {
     load_preset(path.string());
     return false;

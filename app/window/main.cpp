@@ -73,6 +73,8 @@ void declare(CLI::App& parser, Arguments& arguments) {
 
 std::vector<PresetText> load_presets(Arguments& arguments) {
   const std::filesystem::path input = arguments.input;
+  if (ending_of(input) == ".jsonl")
+    throw InputError("{}: give the model first, and these records with --text", arguments.input);
   if (std::error_code ignored; std::filesystem::is_regular_file(input, ignored)
                                    ? !looks_like_capture(input) && !is_gguf_model(input) &&
                                          input.filename() != "config.json" &&

@@ -46,7 +46,7 @@ TEST(Study, KeepsItsPresetsSelectionTensorsAndErrorsExactly) {
   study.active = 1;
   study.selection = {CacheSlot{2}, 3, 5, Side::value, Metric::attention_kl};
   study.origin = {{.model = "owner/model",
-                   .texts = {{"a.txt", "né\n\"quoted\"", true}},
+                   .texts = {{"a.txt", "né\n\"quoted\"", true}, {"b.jsonl", "{}"}},
                    .dtype = DType::bfloat16},
                   "0f"};
 

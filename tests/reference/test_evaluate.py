@@ -248,7 +248,11 @@ def test_no_codec_is_judged_on_the_tokens_that_it_was_fitted_on(
         0,
         "Calibrated on the model-written sample text (1024 tokens).",
     )
-    assert "anthology" in fit_of("lens4", "--text", sample_text, "--tokens", 99)[1]
+    own = fit_of("lens4", "--text", sample_text, "--tokens", 99)
+    assert own == (0, "Calibrated on sample.txt (1024 tokens).")
+    # With no tokens to spare, it takes the built-in text that this one does not repeat.
+    (tmp_path / "start.txt").write_text(sample_text.read_text()[:200])
+    assert "anthology" in fit_of("lens4", "--text", tmp_path / "start.txt")[1]
     saved = tmp_path / "saved.yaml"
     cli("calibrate", model, "--preset", "lens4", "--tokens", 100, "-o", saved)
     assert fit_of(saved, "--text", sample_text, "--tokens", 300)[0] == 100

@@ -85,7 +85,8 @@ QString TuneView::status() const {
       : !state_.is_tuning         ? trials + ". Tuning will take an estimated " + left + "."
       : tuning->stage == refining ? "Measuring whole plans near the predicted best…"
                                   : trials + ". About " + left + " to go.";
-  return state + " " + text(tuning_provenance(*tuning));
+  return state + " " +
+         text(joined_distinct(std::array{stock_sentence(*tuning), tuning_provenance(*tuning)}));
 }
 
 void TuneView::show_table(const Deployment& deployment) {

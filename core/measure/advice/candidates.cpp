@@ -29,9 +29,13 @@ Preset preset_of(const EngineSetting& setting, const Engine& engine, const Model
              return layer.codecs == setting.codecs_for(layer.shape) && !layer.arithmetic.is_lossy();
            });
   };
+  // The engine's own name comes first, and another engine's last.
+  const auto rank = [&](const Preset& builtin) {
+    return builtin.target == engine.name ? 0 : builtin.target.empty() ? 1 : 2;
+  };
   std::optional<Preset> found;
   for (const Preset& builtin : builtin_presets(shape)) {
-    if (builtin.codecs == setting.codecs && (!found || builtin.target == engine.name) &&
+    if (builtin.codecs == setting.codecs && (!found || rank(builtin) < rank(*found)) &&
         is_it(builtin))
       found = builtin;
   }

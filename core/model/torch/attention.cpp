@@ -1,5 +1,6 @@
 #include "core/model/torch/attention.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
@@ -8,11 +9,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "core/model/torch/operations.h"
 
 namespace kvlens {
 namespace {
+
+constexpr int64_t kFewestKeysForCudnn = 8192;
 
 constexpr int64_t kQueriesPerMask = 2048;
 
@@ -159,6 +163,23 @@ at::Tensor attend_in_tiles(const Queries& queries, int64_t sequence,
   return output;
 }
 
+/// LibTorch prefers cuDNN on Hopper, which compiles a kernel for each new shape. Documents and
+/// steps of generation all differ in length, so only long attention repays that.
+at::Tensor library_attention(const at::Tensor& queries, const at::Tensor& keys,
+                             const at::Tensor& values, const at::Tensor& mask, bool is_causal,
+                             double scale) {
+  static std::mutex choice;  // the setting is the whole process's
+  std::unique_lock lock(choice, std::defer_lock);
+  if (queries.is_cuda()) {
+    lock.lock();
+    at::globalContext().setSDPUseCuDNN(keys.size(2) >= kFewestKeysForCudnn &&
+                                       queries.size(2) >= kQueriesPerMask);
+  }
+  return at::scaled_dot_product_attention(queries, keys, values,
+                                          mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
+                                          is_causal, scale);
+}
+
 /// By LibTorch's own kernels, which have neither caps nor sinks.
 at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
                         const AttentionSpec& spec) {
@@ -187,10 +208,8 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
         .unsqueeze(1)
         .expand({-1, group, -1, -1});
   };
-  return at::scaled_dot_product_attention(
-             vectors.reshape({-1, group, vectors.size(2), vectors.size(3)}), shared(cache.key),
-             shared(cache.value), mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
-             is_causal, spec.scale)
+  return library_attention(vectors.reshape({-1, group, vectors.size(2), vectors.size(3)}),
+                           shared(cache.key), shared(cache.value), mask, is_causal, spec.scale)
       .reshape({vectors.size(0), vectors.size(1), vectors.size(2), -1});
 }
 
@@ -227,8 +246,7 @@ at::Tensor attend_ragged(const Queries& queries, const BySide<at::Tensor>& cache
   const at::Tensor values = part_of(shape.attended_side());
   at::Tensor output;
   if (shape.attention.cap == 0 && !queries.sinks.defined() && !shape.mla) {
-    output = at::scaled_dot_product_attention(grouped, keys, values, mask, 0.0, false,
-                                              shape.attention.scale);
+    output = library_attention(grouped, keys, values, mask, false, shape.attention.scale);
   } else {
     const at::Tensor scores = grouped.to(at::kFloat).matmul(keys.to(at::kFloat).mT());
     softcap(scores.mul_(shape.attention.scale), shape.attention.cap)

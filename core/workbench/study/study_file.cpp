@@ -138,24 +138,30 @@ void record_model(const Archive& a, Capture& outline) {
   a["token_ids"].wholes(outline.token_ids, -Archive::kAny, Archive::kAny);
 }
 
+/// The first file's content is `text`, which is all that a study of 0.1.0 has.
+void record_texts(const Archive& a, Origin& origin) {
+  ModelRequest& request = origin.request;
+  std::string first(request.is_built_in() ? sample_text() : "");
+  if (!request.texts.empty()) first = request.texts[0].content;
+  a["text"].text(first);
+  if (!a["files"].is_present()) {
+    if (!first.empty() && first != sample_text()) request.texts = {{origin.text_name, first}};
+    return;
+  }
+  a["files"].list(request.texts, 0, Archive::kAny, [&](const Archive& item, TextFile& file) {
+    item["name"].text(file.name);
+    item["is_cut"].flag(file.is_cut);
+    &file == request.texts.data() ? void(file.content = first) : item["content"].text(file.content);
+  });
+  a["scores_prompts"].flag(request.scores_prompts);
+}
+
 void record_origin(const Archive& a, Origin& origin) {
   ModelRequest& request = origin.request;
   a["model"].text(request.model);
   a["weights"].text(origin.weights);
   a["text_name"].text(origin.text_name);
-  if (a["texts"].is_present()) {
-    a["texts"].list(request.texts, 0, Archive::kAny, [](const Archive& item, TextFile& file) {
-      item["name"].text(file.name);
-      item["content"].text(file.content);
-      item["is_cut"].flag(file.is_cut);
-    });
-    a["scores_prompts"].flag(request.scores_prompts);
-  } else {
-    // Studies of 0.1.0 have one text.
-    std::string text;
-    a["text"].text(text);
-    if (!text.empty() && text != sample_text()) request.texts = {{origin.text_name, text}};
-  }
+  record_texts(a, origin);
   a["tokens"].maybe(request.tokens, [](const Archive& item, int64_t& tokens) {
     item.whole(tokens, 1, kMaxTokens);
   });

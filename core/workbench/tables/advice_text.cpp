@@ -184,6 +184,11 @@ std::string what_would_help(const Advice& advice) {
         "GPUs.",
         byte_size(today.weight_bytes));
   }
+  if (advice.is_measured() && std::ranges::none_of(advice.candidates, [](const Candidate& own) {
+        return own.is_served && quantizes(own);
+      }))
+    return fmt::format("{} cannot quantize this model's cache on this GPU. Try another engine.",
+                       advice.question.engine().title);
   const bool has_room = std::ranges::any_of(advice.candidates, [&](const Candidate& own) {
     return own.is_served && advice.has_room(own);
   });
