@@ -75,8 +75,8 @@ TEST(Advice, NamesAStockSettingAndTheNearMissThatIsFarBetter) {
   EXPECT_EQ(name_at(advice, advice.runner_up), "turboquant_k8v4");
   EXPECT_THAT(all_words(advice),
               mentions("Serve fp8, a stock setting of vLLM.", "2.00 times as many tokens",
-                       "measured at up to 2,048 tokens", "the 8,192 that you serve", "88% less",
-                       "3% short of the goal"));
+                       "measured at up to 2,048 tokens", "the 8,192 that you serve",
+                       "8 times lower", "3% short of the goal"));
   EXPECT_EQ(advice_chart(advice).series.front().point_labels, std::vector<std::string>{"fp8"});
 }
 

@@ -31,8 +31,8 @@ TEST_P(FuzzInputs, AreReadOrClearlyRefused) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Parsers, FuzzInputs,
-                         testing::Values("gguf", "launch", "preset", "safetensors", "selectors",
-                                         "study", "tokenizer"),
+                         testing::Values("gguf", "launch", "preset", "records", "reply",
+                                         "safetensors", "selectors", "study", "tokenizer"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -6,9 +6,11 @@
 #include "core/deploy/engines/preview.h"
 #include "core/deploy/import/audit.h"
 #include "core/measure/errors/analyzer.h"
+#include "core/measure/replies/tool_calls.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/config/config.h"
 #include "core/model/config/decoder_config.h"
+#include "core/model/corpus/records.h"
 #include "core/model/gguf/gguf_model.h"
 #include "core/model/gguf/gguf_tokenizer.h"
 #include "core/model/tokenizer/tokenizer.h"
@@ -129,6 +131,20 @@ void try_tokenizer(std::string_view bytes) {
   tokenizer.bytes_of(tokenizer.encode(kMixedText));
 }
 
+void try_records(std::string_view bytes) {
+  const TextFile file{"fuzz.txt", std::string(bytes), bytes.size() % 2 == 0};
+  for (const Record& record : records_of(file)) {
+    if (!record.is_json) continue;
+    const Json json = Json::parse(record.content, record.name);
+    if (kind_of(json) == RecordKind::text) text_in(json);
+  }
+}
+
+void try_reply(std::string_view bytes) {
+  const auto [tools, reply] = halves_of(bytes);
+  valid_tool_calls(reply, tools);
+}
+
 void try_study(std::string_view bytes) {
   const auto [json, numbers] = halves_of(bytes);
   const std::string file = safetensors_of(
@@ -156,7 +172,8 @@ const std::map<std::string, void (*)(std::string_view)>& fuzz_targets() {
       {"gguf", try_gguf},           {"launch", try_launch},
       {"preset", try_preset},       {"safetensors", try_safetensors},
       {"selectors", try_selectors}, {"study", try_study},
-      {"tokenizer", try_tokenizer}};
+      {"tokenizer", try_tokenizer}, {"records", try_records},
+      {"reply", try_reply}};
   return targets;
 }
 

@@ -99,9 +99,12 @@ void AdviceView::show_text(const Advice& advice) {
   headline_->setText(text(words.headline));
   goal_->setText(text(words.goal));
   while (points_->rowCount() > 0) points_->removeRow(0);
-  for (const auto& [topic, sentences] : words.points)
-    points_->addRow(in_bold(new QLabel(text(topic))),
-                    named("advice_point", plain_label(text(sentences))));
+  for (const auto& [topic, sentences] : words.points) {
+    QLabel* title = in_bold(new QLabel(text(topic)));
+    QLabel* point = named("advice_point", plain_label(text(sentences)));
+    for (QLabel* label : {title, point}) label->setAlignment(Qt::AlignLeft | Qt::AlignTop);
+    points_->addRow(title, point);
+  }
 }
 
 void AdviceView::show_config(const State& state) {

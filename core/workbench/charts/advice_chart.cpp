@@ -33,6 +33,7 @@ Chart advice_chart(const Advice& advice) {
     Series& series = i == advice.recommended ? best : all;
     series.x.push_back(x);
     series.y.push_back(own.kl());
+    series.unserved_points.push_back(!own.is_served);
     series.point_labels.push_back(candidate_name(own));
     series.tooltips.push_back(fmt::format(
         "{}\n{}\n{} sequences, mean KL {}", candidate_name(own), candidate_verdict(advice, i),

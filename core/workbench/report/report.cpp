@@ -46,7 +46,7 @@ figure { margin: .5em 0; break-inside: avoid; display: flex; flex-direction: col
 figcaption { font-weight: 600 } figure small { flex: 1 }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .3em 1em } dt { font-weight: 600 } dd { margin: 0 }
 .large { max-width: 46em }
-pre { background: #8882; padding: .8em; max-height: 32em; overflow: auto }
+pre { background: #8882; padding: .8em; max-height: 32em; overflow: auto; white-space: pre-wrap }
 </style>
 )";
 
@@ -79,10 +79,18 @@ class Report {
            (study_.results.advice ? recommendation(*study_.results.advice) : choice()) +
            html_element("h2", "The evidence") + introduction() + candidates() + summary() +
            layer_kinds() + serving() + errors() + qualities() + replies() + needles() + tuning() +
-           latency() + "</html>\n";
+           latency() + (departs_from_advice() ? choice() : "") + "</html>\n";
   }
 
  private:
+  bool departs_from_advice() const {
+    const Advice* advice = study_.results.advice.get();
+    if (advice == nullptr) return false;
+    const std::optional<size_t> place = advice->recommended ? advice->recommended : advice->nearest;
+    return !place || study_.engine != &advice->question.engine() ||
+           !advice->candidates[*place].plan.acts_like(focus_.plan);
+  }
+
   std::string introduction() const {
     std::string words = fmt::format("{} The first has {}.", layer_count_sentence(shape_),
                                     heads_text(shape_.layers.front()));

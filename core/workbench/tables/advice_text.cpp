@@ -143,23 +143,36 @@ std::string build_text(const Advice& advice, const Candidate& own) {
                          : "";
 }
 
+/// `times` is a multiple of the recommended plan's.
+std::string kl_change(double times) {
+  if (std::abs(times - 1) < kSameKl) return ", about the same";
+  if (times > 1) return fmt::format(", which is {:.1f} times as much", times);
+  return times > 0.25 ? fmt::format(", which is {:.0f}% less", 100 * (1 - times))
+                      : fmt::format(", which is {:.0f} times lower", 1 / times);
+}
+
+std::string room_text(const Advice& advice, const Candidate& own) {
+  const Deployment& deployment = advice.question.deployment();
+  const Capacity& room = own.capacity;
+  const auto short_of = [](int64_t has, int64_t needed) {
+    return fmt::format(", {:.0f}% short of the goal.",
+                       std::max(100 * (1 - ratio_of(has, needed)), 1.0));
+  };
+  if (!advice.question.goal.capacity && room.longest_context < deployment.context)
+    return fmt::format("It fits a context of {} tokens", count_text(room.longest_context)) +
+           short_of(room.longest_context, deployment.context);
+  return fmt::format("It has room for {} sequence{}", count_text(room.sequences),
+                     room.sequences == 1 ? "" : "s") +
+         (advice.has_room(own)
+              ? "."
+              : short_of(room.tokens, std::max(advice.needed_tokens,
+                                               advice.needed_sequences * deployment.context)));
+}
+
 std::string alternative_text(const Advice& advice, const Candidate& own, const Candidate& best) {
   std::string words = fmt::format("{} has a KL of {}", described(own), number_text(own.kl()));
-  if (own.kl() > 0 && best.kl() > 0) {
-    const double times = own.kl() / best.kl();
-    words += std::abs(times - 1) < kSameKl ? ", about the same"
-             : times < 1 ? fmt::format(", which is {:.0f}% less", 100 * (1 - times))
-                         : fmt::format(", which is {:.1f} times as much", times);
-  }
-  words += fmt::format(". It has room for {} sequence{}", count_text(own.capacity.sequences),
-                       own.capacity.sequences == 1 ? "" : "s");
-  if (!advice.has_room(own)) {
-    const int64_t needed = std::max(advice.needed_tokens,
-                                    advice.needed_sequences * advice.question.deployment().context);
-    words += fmt::format(", {:.0f}% short of the goal",
-                         std::max(100 * (1 - ratio_of(own.capacity.tokens, needed)), 1.0));
-  }
-  words += ".";
+  if (own.kl() > 0 && best.kl() > 0) words += kl_change(own.kl() / best.kl());
+  words += ". " + room_text(advice, own);
   if (own.decode_step && best.decode_step)
     words += fmt::format(" A decode step takes {}, against {}.", duration_text(*own.decode_step),
                          duration_text(*best.decode_step));

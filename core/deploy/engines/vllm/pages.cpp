@@ -34,6 +34,14 @@ std::string backend_of(const MemoryJob& job, const LayerPlan& layer) {
   return attention_backend(layer.shape, layer.codecs_in_use(), job.deployment);
 }
 
+int64_t served_token_bytes(const MemoryJob& job, const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
+  if (substitutes_ds_mla(job) && (layer.is_coded() || gpu_generation(job.deployment) != kHopper))
+    return ds_mla_bytes(shape);
+  return takes_auto_for_fp8(job) ? shape.dim.key + shape.dim.value
+                                 : token_bytes(shape, layer.codecs_in_use());
+}
+
 std::vector<Pages> pages_of_layers(const MemoryJob& job) {
   std::vector<Pages> all;
   std::vector<const LayerPlan*> firsts;
@@ -51,13 +59,8 @@ std::vector<Pages> pages_of_layers(const MemoryJob& job) {
     firsts.push_back(&layer);
     const bool has_large_pages = gpu_generation(job.deployment) == kBlackwell &&
                                  shape.heads > shape.kv_heads && shape.dim.key <= 256;
-    const bool is_substituted =
-        substitutes_ds_mla(job) && (layer.is_coded() || gpu_generation(job.deployment) != kHopper);
     all.push_back({.window = shape.attention.window,
-                   .token_bytes = is_substituted ? ds_mla_bytes(shape)
-                                  : takes_auto_for_fp8(job)
-                                      ? shape.dim.key + shape.dim.value
-                                      : token_bytes(shape, layer.codecs_in_use()),
+                   .token_bytes = served_token_bytes(job, layer),
                    .layers = 1,
                    .largest_kernel_block =
                        backend_of(job, layer) == "FLASHINFER" ? (has_large_pages ? 1024 : 64) : 0,
