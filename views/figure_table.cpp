@@ -56,7 +56,7 @@ FigureTable::FigureTable(Sorting sorting, int wide_column) : wide_column_(wide_c
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
   setSortingEnabled(sorting == Sorting::on);
   connect(this, &QTableWidget::itemClicked, this, [this](const QTableWidgetItem* clicked) {
-    emit row_clicked(static_cast<int>(static_cast<const FigureItem*>(clicked)->source_row()));
+    emit row_clicked(static_cast<const FigureItem*>(clicked)->source_row());
   });
   setContextMenuPolicy(Qt::ActionsContextMenu);
   named("copy_table", addAction("&Copy the table", this,

@@ -69,7 +69,7 @@ ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
                  {"today", candidate_json(advice, 0)},
                  {"alternatives", ordered_json::array()}});
   for (const auto& [topic, sentences] : text.points)
-    report["summary"].push_back(topic + ": " + sentences);
+    report["summary"].push_back(fmt::format("{}: {}", topic, sentences));
   for (size_t i = 0; i < advice.candidates.size(); ++i) {
     if (i != advice.recommended) report["alternatives"].push_back(candidate_json(advice, i));
   }

@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/json_results.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/plan_warnings.h"
 #include "core/plan/preset/preset_library.h"

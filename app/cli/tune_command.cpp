@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/json_results.h"
 #include "app/cli/tuning.h"
 #include "core/model/weights/model_names.h"
 #include "core/plan/preset/preset_library.h"

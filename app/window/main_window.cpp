@@ -76,7 +76,7 @@ void MainWindow::lay_out() {
     enable_if(content, false, kNothingIsOpen);
   }
   setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
-  addDockWidget(Qt::TopDockWidgetArea, welcome_);
+  addDockWidget(Qt::BottomDockWidgetArea, welcome_);
   welcome_->hide();
   reset_layout();
 }

@@ -17,8 +17,8 @@ import transformers
 from tuning_speed import save_model
 
 sys.path.append(str(Path(__file__).parents[1] / "reference"))
-import chat_corpus
-from tiny_models import save_byte_tokenizer
+import chat_corpus  # type: ignore[import-not-found]
+from tiny_models import save_byte_tokenizer  # type: ignore[import-not-found]
 
 HAS_GPU = torch.cuda.is_available()
 PROMPTS, DTYPE = (64, "bfloat16") if HAS_GPU else (16, "float32")
@@ -26,9 +26,9 @@ REPLY_TOKENS = 128
 
 
 class RoundingCache(transformers.DynamicCache):
-    def update(self, keys: Any, values: Any, *rest: Any, **named: Any) -> Any:
-        rounded = (side.to(torch.float8_e4m3fn).to(side.dtype) for side in (keys, values))
-        return super().update(*rounded, *rest, **named)
+    def update(self, *arguments: Any, **named: Any) -> Any:
+        rounded = (side.to(torch.float8_e4m3fn).to(side.dtype) for side in arguments[:2])
+        return super().update(*rounded, *arguments[2:], **named)
 
 
 def timed(title: str, *arguments: object) -> Any:
@@ -50,7 +50,7 @@ def generate_in_transformers(name: str, chats: list[Any]) -> None:
     """The unquantized replies and those over an FP8 cache, each as one padded batch."""
     start = time.perf_counter()
     device = "cuda" if HAS_GPU else "cpu"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=DTYPE).to(device)  # type: ignore[arg-type]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=DTYPE).to(device)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     prompts = [chat["messages"][:-1] for chat in chats[:PROMPTS]]
@@ -59,7 +59,7 @@ def generate_in_transformers(name: str, chats: list[Any]) -> None:
     ).to(device)
     loaded = time.perf_counter()
     for cache in (None, RoundingCache(config=model.config)):
-        model.generate(  # type: ignore[misc]
+        model.generate(
             **inputs, past_key_values=cache, max_new_tokens=REPLY_TOKENS, do_sample=False
         ).cpu()
     end = time.perf_counter()

@@ -246,7 +246,7 @@ def test_chats_need_a_template_and_a_reply(cli, model, tmp_path):
 
 def test_a_template_cannot_leave_its_sandbox(cli, model, tmp_path):
     mark = tmp_path / "mark"
-    save_chat_template(model, "{{ cycler.__init__.__globals__.os.mkdir('%s') }}" % mark)
+    save_chat_template(model, "{{ cycler.__init__.__globals__.os.mkdir('" + str(mark) + "') }}")
     file = write_lines(tmp_path / "a.jsonl", short_chats(1))
     assert "a.jsonl:1" in cli.refusal("evaluate", model, "--text", file, *FP8_ALONE)
     assert not mark.exists()

@@ -23,9 +23,9 @@ Welcome::Welcome() {
   row->setContentsMargins(10, 6, 8, 6);
   row->setSpacing(20);
   for (const char* html :
-       {"<b>Which KV-cache codec, on which layers?</b><br><a href='load_model_action'>Load a "
-        "model</a> with your text, <a href='open'>open</a> or drop a GGUF or a config, or try "
-        "everything on the sample below.",
+       {"<b>Which KV-cache plan should you serve?</b><br><a href='load_model_action'>Load a "
+        "model</a> with your chats to get <a href='advice'>advice</a>, <a href='open'>open</a> a "
+        "GGUF or a config, or try the sample.",
         "<b>1. Tune an ignore list</b><br>In <a href='error'>Error</a>, bright heads have the most "
         "error. Uncheck their layers on the left, or use <a href='tune'>Tune</a>.",
         "<b>2. Compare codecs</b><br>Add presets on the left or edit codecs on the right, then see "
