@@ -14,17 +14,18 @@ constexpr int kMostReplyTokens = 32768;
 
 int default_prompt_count(Device device);
 
+/// A reply's first token that is not the exact model's, and its place in the reply's text.
+struct ReplyDifference {
+  int64_t token = 0;
+  TokenRange bytes{};
+};
+
 struct Reply {
   std::string text;  ///< bytes, which may end inside a character; without the token that ends it
   int64_t tokens = 0;
   bool has_ended = false;
   std::vector<std::string> tool_calls{};  ///< see `valid_tool_calls`
-  /// The first token that is not the exact model's, and its place in `text`.
-  struct Difference {
-    int64_t token = 0;
-    TokenRange bytes{};
-  };
-  std::optional<Difference> difference{};
+  std::optional<ReplyDifference> difference{};
 };
 
 /// One plan's replies, in step with the prompts.

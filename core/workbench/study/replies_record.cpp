@@ -10,7 +10,7 @@ void record_reply(const Archive& a, Reply& reply) {
   a["tokens"].whole(reply.tokens, 1, kMaxTokens);
   a["has_ended"].flag(reply.has_ended);
   a["tool_calls"].texts(reply.tool_calls);
-  a["difference"].maybe(reply.difference, [&](const Archive& item, Reply::Difference& difference) {
+  a["difference"].maybe(reply.difference, [&](const Archive& item, ReplyDifference& difference) {
     item["token"].whole(difference.token, 0, reply.tokens - 1);
     item["begin"].whole(difference.bytes.begin, 0, std::ssize(reply.text));
     item["end"].whole(difference.bytes.end, difference.bytes.begin, std::ssize(reply.text));
