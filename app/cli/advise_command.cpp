@@ -48,7 +48,6 @@ ordered_json candidate_json(const Advice& advice, std::optional<size_t> index) {
 }
 
 ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
-  constexpr std::array kYardsticks{"bfloat16", "q8_0_weights", "q4_0_weights"};
   const AdviceText text = advice_text(advice);
   const Quality& quality = *advice.today().quality;
   ordered_json report = run_json(workbench);
@@ -74,7 +73,7 @@ ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
     if (i != advice.recommended) report["alternatives"].push_back(candidate_json(advice, i));
   }
   for (const auto& [yardstick, kl] : advice.yardsticks)
-    report["yardsticks"][kYardsticks[static_cast<size_t>(yardstick)]] = kl;
+    report["yardsticks"][kYardstickNames[static_cast<size_t>(yardstick)]] = kl;
   return report;
 }
 

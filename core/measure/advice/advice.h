@@ -2,6 +2,8 @@
 
 // Which plan to serve, for a deployment and a goal.
 
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "core/deploy/cost/estimate.h"
@@ -49,6 +51,10 @@ struct Candidate {
   double kl() const { return quality ? quality->kl_mean : NAN; }
 };
 
+/// In the order of `Yardstick`, as studies and JSON reports spell them.
+constexpr auto kYardstickNames =
+    std::to_array<std::string_view>({"bfloat16", "q8_0_weights", "q4_0_weights"});
+
 struct Advice {
   AdviceQuestion question;
   /// Today's plan, the stock ones from the largest down, and then any tuned one.
@@ -69,6 +75,10 @@ struct Advice {
 
   const Candidate& today() const { return candidates.front(); }
   bool is_measured() const { return !provenance.empty(); }
+  /// The capacity that meets both needs.
+  int64_t goal_tokens() const {
+    return std::max(needed_tokens, needed_sequences * question.deployment().context);
+  }
   bool has_room(const Candidate& candidate) const;
   bool meets_goal(const Candidate& candidate) const;
   /// Sets the four places.

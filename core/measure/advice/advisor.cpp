@@ -49,9 +49,8 @@ std::vector<const Candidate*> worth_tuning(const Advice& advice) {
 double byte_budget(const Advice& advice, const Candidate& base) {
   const Deployment& deployment = advice.question.deployment();
   const Allocation size = allocation(base.plan, deployment, deployment.context);
-  const int64_t needed =
-      std::max(advice.needed_tokens, advice.needed_sequences * deployment.context);
-  const double slack = static_cast<double>(base.capacity.tokens) / static_cast<double>(needed);
+  const double slack =
+      static_cast<double>(base.capacity.tokens) / static_cast<double>(advice.goal_tokens());
   return std::max(static_cast<double>(size.bytes + size.state_bytes) * slack -
                       static_cast<double>(size.state_bytes),
                   static_cast<double>(size.bytes));

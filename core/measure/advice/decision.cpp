@@ -50,6 +50,7 @@ std::optional<size_t> runner_up_to(const Candidate& best, const Advice& advice,
   const auto is_other = [&](const Candidate& own) {
     return &own != &best && advice.meets_goal(own);
   };
+  if (advice.question.goal.seeks_most) return best_of(advice, is_other, cost);
   const auto is_more_exact = [&](const Candidate& own) {
     return is_other(own) && kClearly * own.kl() < best.kl();
   };
@@ -58,9 +59,7 @@ std::optional<size_t> runner_up_to(const Candidate& best, const Advice& advice,
            kClearly * own.decode_step.value_or(INFINITY) < best.decode_step.value_or(0);
   };
   for (const Filter& filter : {Filter(is_more_exact), Filter(is_faster)}) {
-    if (const std::optional<size_t> found = best_of(advice, filter, cost);
-        found && !advice.question.goal.seeks_most)
-      return found;
+    if (const std::optional<size_t> found = best_of(advice, filter, cost)) return found;
   }
   return best_of(advice, is_other, cost);
 }

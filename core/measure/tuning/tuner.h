@@ -70,7 +70,6 @@ class Tuner {
 
   /// Makes `Sensitivities::predicted_kl` cover the plan's codecs, as far as it can.
   const Sensitivities& cover(const Plan& plan, const Progress& progress);
-  Calibrator& calibrator() { return calibrator_; }
   /// On the held-out text.
   SharedQuality measure(const Plan& plan, const Progress& progress) {
     return held_out_.evaluate(plan, progress);

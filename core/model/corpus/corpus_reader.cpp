@@ -6,6 +6,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/base/token_ranges.h"
+#include "core/model/corpus/vocabulary.h"
 #include "core/model/tokenizer/tokenizer.h"
 
 namespace kvlens {
@@ -27,10 +28,7 @@ int64_t common_start(std::span<const int64_t> a, std::span<const int64_t> b) {
 void add_document(Corpus& corpus, CorpusDocument document, const std::vector<int64_t>& ids,
                   const CorpusModel& model) {
   if (ids.empty()) return;
-  if (const int64_t largest = std::ranges::max(ids); largest >= model.vocabulary) {
-    throw InputError("{}: its tokenizer gives token {}, but the model's vocab_size is {}",
-                     model.name, largest, model.vocabulary);
-  }
+  check_vocabulary(ids, model.name, model.vocabulary);
   if (model.tokenizer) {
     const std::vector<int64_t>& prefix = model.tokenizer->prefix();
     if (common_start(prefix, ids) == std::ssize(prefix)) document.bos_prefix = std::ssize(prefix);

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/model/corpus/vocabulary.h"
 #include "core/model/tokenizer/tokenizer.h"
 #include "core/model/weights/model_source.h"
 #include "core/model/weights/weight_facts.h"
@@ -132,11 +133,7 @@ Corpus read_corpus(const ModelRequest& request, const ModelFiles& model, ModelOu
 }
 
 void ModelFiles::check_ids(std::span<const int64_t> ids) const {
-  if (ids.empty()) return;
-  if (const int64_t largest = std::ranges::max(ids); largest >= config.vocabulary) {
-    throw InputError("{}: its tokenizer gives token {}, but the model's vocab_size is {}",
-                     config.shape.name, largest, config.vocabulary);
-  }
+  check_vocabulary(ids, config.shape.name, config.vocabulary);
 }
 
 std::vector<int64_t> spread_queries(int64_t tokens, std::optional<int64_t> count) {

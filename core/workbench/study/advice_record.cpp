@@ -7,8 +7,6 @@ namespace {
 
 constexpr size_t kMostCandidates = 256;
 constexpr auto kCandidateKinds = std::to_array<std::string_view>({"today", "stock", "tuned"});
-constexpr auto kYardstickWords =
-    std::to_array<std::string_view>({"bfloat16", "q8_0_weights", "q4_0_weights"});
 
 void record_figure(const Archive& a, std::optional<double>& figure) {
   a.maybe(figure, [](const Archive& item, double& value) { item.real(value); });
@@ -62,7 +60,7 @@ void record_advice(const Archive& a, Advice& advice) {
     });
   }
   a["yardsticks"].map(advice.yardsticks, [](const Archive& item, Yardstick& yardstick, double& kl) {
-    item["rounding"].choice(yardstick, kYardstickWords);
+    item["rounding"].choice(yardstick, kYardstickNames);
     item["kl"].real(kl);
   });
   a["provenance"].text(advice.provenance);

@@ -163,10 +163,7 @@ std::string room_text(const Advice& advice, const Candidate& own) {
            short_of(room.longest_context, deployment.context);
   return fmt::format("It has room for {} sequence{}", count_text(room.sequences),
                      room.sequences == 1 ? "" : "s") +
-         (advice.has_room(own)
-              ? "."
-              : short_of(room.tokens, std::max(advice.needed_tokens,
-                                               advice.needed_sequences * deployment.context)));
+         (advice.has_room(own) ? "." : short_of(room.tokens, advice.goal_tokens()));
 }
 
 std::string alternative_text(const Advice& advice, const Candidate& own, const Candidate& best) {

@@ -23,11 +23,11 @@ AdviceText advice_text(const Advice& advice);
 
 /// The plan's name, or "unquantized".
 std::string candidate_name(const Candidate& candidate);
-/// "Recommended", "Today", "Does not fit" and the like.
+/// "Recommended", "Today", "Too little room" and the like.
 std::string candidate_verdict(const Advice& advice, size_t index);
 /// A row for each candidate, in their order. `missing` stands for a KL that is not measured.
 Table candidates_table(const Advice& advice, const std::string& missing = kNoFigure);
-/// "bfloat16 arithmetic", "8-bit weights" or "4-bit weights"
+/// "bf16 rounding", "8-bit weights" or "4-bit weights"
 std::string yardstick_title(Yardstick yardstick);
 
 }  // namespace kvlens

@@ -18,7 +18,7 @@ Table replies_table(const Replies& result, const std::string& model, Labels labe
 Table reply_tests_table(const Replies& result, Labels labels = {});
 /// A row for each prompt, and a column for each preset.
 Table prompts_table(const Replies& result, Labels labels = {});
-/// "Identical", or "Differs from token 12; its tool call is no longer valid".
+/// "Identical", or "Differs at token 12; no valid tool call".
 std::string reply_verdict(const Replies& result, size_t plan, size_t prompt);
 
 }  // namespace kvlens
