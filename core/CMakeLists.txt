@@ -1,3 +1,4 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -34,7 +35,9 @@ kvlens_floor(runtime ON base ALONE
   runtime/backend/cpu/attend_kernels.cpp
   runtime/backend/cpu/attention_error_kernels.cpp
   runtime/backend/cpu/codec_kernels.cpp)
-target_link_libraries(kvlens_runtime PRIVATE hwy::hwy)
+target_link_libraries(kvlens_runtime PRIVATE Eigen3::Eigen hwy::hwy)
+# Heads are fitted in parallel, and a fit must not depend on the number of threads.
+target_compile_definitions(kvlens_runtime PRIVATE EIGEN_DONT_PARALLELIZE)
 # Lets loops that choose between numbers be vectorised; it changes no result.
 set_source_files_properties(runtime/backend/cpu/staged_kernels.cpp
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

@@ -7,10 +7,10 @@
 #include "core/measure/calibration/calibrate.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/model_names.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_edits.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
-#include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/plan_tables.h"
 #include "core/workbench/tables/timing_tables.h"
 
@@ -65,26 +65,6 @@ void capture(const Options& options) {
       queries, dtype, device));
 }
 
-void analyze(const Options& options) {
-  const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_file();
-  workbench->forget_saved_results();
-  const ModelShape& shape = workbench->shape();
-  const Deployment deployment = options.deployment(imported, shape);
-  const std::vector<ResolvedPreset> presets = options.usable(imported, shape, deployment);
-  const std::vector<std::string> labels = labels_of(presets, shape);
-  std::vector<Analysis> analyses;
-  std::vector<Table> tables;
-  for (const auto& [preset, plan] : presets) {
-    const Analysis& analysis =
-        analyses.emplace_back(*workbench->run(ErrorRequest{{}, plan}, console_progress()));
-    print_warnings(plan.name, analysis.warnings());
-    tables.push_back(
-        layer_error_table(analysis, provenance_name(shape), deployment, labels[tables.size()]));
-  }
-  options.json ? print_json(analyses_json(analyses, *workbench, deployment)) : print_tables(tables);
-}
-
 void calibrate(const Options& options) {
   const Output output = options.checked_output(preset_kind());
   const Imported imported = options.presets().front();
@@ -105,7 +85,7 @@ void calibrate(const Options& options) {
        .checkpoint = options.from_checkpoint ? std::optional(options.input) : std::nullopt},
       console_progress());
   const Preset preset = named_for_file(fitted, options.output);
-  output.write(to_yaml(preset));
+  write_preset(output, preset);
 
   std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
                     std::back_inserter(warnings));

@@ -16,6 +16,7 @@ void capture(const Options& options);
 void analyze(const Options& options);
 void calibrate(const Options& options);
 void evaluate(const Options& options);
+void sensitivity(const Options& options);
 void needle(const Options& options);
 void tune(const Options& options);
 void resolve(const Options& options);

@@ -3,6 +3,7 @@
 #include "app/cli/json_results.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/plan_warnings.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/deploying.h"
@@ -53,7 +54,7 @@ void export_preset(const Options& options) {
   subject.preset = named_for_file(subject.preset, options.output);
   subject.plan.name = subject.preset.name;
   if (own_format) {
-    if (!options.dry_run) own_format->write(to_yaml(subject.preset));
+    if (!options.dry_run) write_preset(*own_format, subject.preset);
     return report_export(options, {{{{options.output, to_yaml(subject.preset)}}},
                                    plan_warnings(subject.plan, shape.context)});
   }

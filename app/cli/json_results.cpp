@@ -167,6 +167,11 @@ ordered_json plan_json(const Plan& plan, const ModelShape& shape, const Deployme
          {"value", label_of(codecs.value)},
          {"tokens_held", held_tokens(layer.shape, context).size()},
          {"bytes_per_token", whole_if_exact(bytes_per_token(layer, plan.keep, context))}});
+    for (int head = 0; layer.has_head_overrides() && head < layer.shape.kv_heads; ++head) {
+      const BySide<Codec> own = layer.of_head(head).codecs_in_use();
+      layers.back()["heads"].push_back(
+          {{"key", label_of(own.key)}, {"value", label_of(own.value)}});
+    }
   }
   const Allocation size = allocation(plan, deployment, context);
   ordered_json audit = ordered_json::array();

@@ -75,9 +75,10 @@ void add_engine_options(CLI::App& command, Options& options) {
 
 CLI::App& add_budget(CLI::App& command, Options& options) {
   command
-      .add_option("--trials", options.trials,
-                  "The maximum number of trials (default 180). A trial runs the model with one "
-                  "layer's keys or values quantized; each gets at least one")
+      .add_option(
+          "--trials", options.trials,
+          "The maximum number of trials (default: 180 on a GPU, else about 7). A trial runs the "
+          "model with some layers' keys or values quantized, to correct the gradients' predictions")
       ->transform(count_from(1, 1000000));
   CLI::App* budget = command.add_option_group("budget")->footer("");
   budget->add_option("--bits", options.bits, "At most this many bits per value")

@@ -30,6 +30,8 @@ struct Options {
   bool nearest = false;
   bool dry_run = false;
   std::vector<std::string> calibration_files;
+  std::vector<std::string> dequantized_files;
+  std::vector<int> explained_head;  ///< a layer and one of its query heads
   std::optional<Observer> observer;
   std::optional<double> percentile;
   bool from_checkpoint = false;
@@ -38,7 +40,7 @@ struct Options {
   std::optional<double> gibibytes;
   std::vector<std::string> candidates;
   std::vector<std::string> pins;
-  int trials = kDefaultTrials;
+  int trials = 0;
   NeedleGrid needle_grid;
   std::optional<double> capacity;
   std::optional<int> prompts;

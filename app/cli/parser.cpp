@@ -35,6 +35,7 @@ class Parser {
     declare_analyze();
     declare_calibrate();
     declare_evaluate();
+    declare_sensitivity();
     declare_replies();
     declare_needle();
     declare_tune();
@@ -156,7 +157,21 @@ class Parser {
         command("analyze", "Measure each preset's quantization error by layer and head",
                 cli::analyze, "gpt2.safetensors --preset fp8 --preset turboquant_4bit_nc");
     analyze.add_option("CAPTURE", options_.input, "A capture file")->required();
-    add_presets(analyze, options_, true)->required();
+    add_presets(analyze, options_, true);
+    CLI::Option* dequantized =
+        analyze
+            .add_option("--dequantized", options_.dequantized_files,
+                        "A .safetensors file of the capture's keys and values as your own "
+                        "quantizer decodes them, to measure beside the presets; repeat for several")
+            ->allow_extra_args(false);
+    analyze
+        .add_option("--explain", options_.explained_head,
+                    "Say why this query head loses under each preset, and measure the likely cures")
+        ->delimiter(':')
+        ->expected(2)
+        ->type_name("LAYER:HEAD")
+        ->check(CLI::NonNegativeNumber)
+        ->excludes(dequantized);
     add_target(analyze, options_.choice);
     add_deployment(analyze, options_.choice);
   }
@@ -232,6 +247,22 @@ class Parser {
         ->check(finite_from(0));
   }
 
+  void declare_sensitivity() {
+    CLI::App& sensitivity = command(
+        "sensitivity", "Estimate each KV head's share of the KL divergence that a preset causes",
+        cli::sensitivity, "openai-community/gpt2 --preset q4_0 --text notes.txt");
+    add_model_and_text(
+        sensitivity, options_,
+        "The maximum number of tokens to read (default: enough to score 2048, or all token ids)");
+    add_presets(sensitivity, options_, true)->required();
+    add_score(sensitivity, options_);
+    add_target(sensitivity, options_.choice);
+    add_deployment(sensitivity, options_.choice,
+                   "Split the text into windows of this many tokens, each with a new cache "
+                   "(default: the model's maximum context, up to 8192)");
+    add_dtype(sensitivity, options_, "The dtype to run the model in (default float32)");
+  }
+
   void declare_needle() {
     CLI::App& needle = command("needle", "Run a needle-in-a-haystack test with each preset",
                                cli::needle, "openai-community/gpt2 --preset q4_0 --preset kivi2");
@@ -252,7 +283,7 @@ class Parser {
                 "openai-community/gpt2 --bits 8 --target vllm -o plan.yaml");
     add_model_and_text(
         tune, options_,
-        "Tokens per trial (default: 2048 on a GPU, else 256); the plan is scored on later tokens");
+        "The tokens that the search runs on (default 2048); the plan is scored on later tokens");
     add_score(tune, options_);
     add_budget(tune, options_).require_option(1);
     add_target(tune, options_.choice,
@@ -266,6 +297,11 @@ class Parser {
     add_presets(tune, options_, false)
         ->description("Keep this preset's codecs, and choose only the layers to ignore");
     tune.get_option("--ignore")->description("Comma-separated layers that must stay unquantized");
+    tune.get_option("--keep-first")
+        ->description(
+            "Tokens at the start that stay unquantized (default: chosen by a search of KV Lens's "
+            "own codecs, else 0)");
+    tune.get_option("--keep-last")->description("The same for the newest tokens");
     add_candidates_and_pins(tune, options_);
     tune.get_option("--candidate")->excludes("--preset");
     add_dtype(

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/allocation.h"
 #include "core/model/capture/capture_file.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/report/report.h"
 #include "core/workbench/study/study_file.h"
@@ -47,7 +48,7 @@ ordered_json study_json(const Study& study, const std::string& output) {
                      {"target", target_name(plan)},
                      {"served_cache_bytes", allocation(plan, deployment, deployment.context).bytes},
                      {"bits_per_value", footprint(plan, tokens).bits_per_value()}});
-    for (const Metric metric : kMetrics)
+    for (const Metric metric : kErrorMetrics)
       result[std::string(name_of(metric))] =
           figure_json(analysis ? analysis->mean(metric) : std::nullopt);
     result["kl_mean"] = figure_json(quality ? std::optional(quality->kl_mean) : std::nullopt);
@@ -88,7 +89,8 @@ void study(const Options& options) {
   for (const auto& [preset, plan] : options.usable(imported, shape, deployment)) {
     const Imported& own = imported[request.presets.size()];
     const bool is_as_written = own.source && !own.is_foreign() && options.overrides.is_empty();
-    request.presets.push_back({preset, is_as_written ? own.source->text : to_yaml(preset)});
+    request.presets.push_back(
+        {preset, is_as_written ? self_contained(own.source->text, preset) : to_yaml(preset)});
   }
   if (options.budget()) request.tuning = search.request(shape, deployment);
   TuningLog log;

@@ -3,6 +3,7 @@
 #include "app/cli/json_results.h"
 #include "app/cli/tuning.h"
 #include "core/model/weights/model_names.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/tables/tuning_tables.h"
@@ -25,7 +26,7 @@ void tune(const Options& options) {
     // The plan is saved as soon as it is known, so that nothing that follows can lose it.
     Preset preset = so_far.chosen->preset;
     if (!output.is_stream()) preset.name = output.path().stem();
-    output.write(to_yaml(named_for_file(preset, output.path())));
+    write_preset(output, named_for_file(preset, output.path()));
   };
   const Answer<TuneRequest> tuning = workbench->tune(request, true, follow, console_progress());
 

@@ -43,6 +43,8 @@ TuneRequest SearchOptions::request(const ModelShape& shape, const Deployment& de
   const PresetOverrides& overrides = options_.overrides;
   Scope scope{.engine_options = options_.engine};
   scope.keep = {overrides.keep_first.value_or(0), overrides.keep_last.value_or(0)};
+  scope.chooses_first = !overrides.keep_first;
+  scope.chooses_last = !overrides.keep_last;
   for (const Imported& preset : base_)
     scope.keep = scope.base.emplace(overrides.apply(preset, shape).preset).keep;
   for (const Imported& preset : candidates_)
@@ -67,7 +69,7 @@ void TuningLog::add(const Tuning& tuning) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   if (tuning.stage == ranked) {
     seconds["ranking"] = now;
-    print_status(fmt::format("Most sensitive by attention error: {}.", most_sensitive(tuning)));
+    print_status(fmt::format("Most sensitive by the gradients: {}.", most_sensitive(tuning)));
   } else if (tuning.stage == timed) {
     seconds["noise_floor"] = now;
     expected_seconds = tuning.expected_seconds;
@@ -77,7 +79,7 @@ void TuningLog::add(const Tuning& tuning) {
                     tuning.trials, tuning.split.trials.size(), rough_duration(expected_seconds)));
   } else if (tuning.stage == refining) {
     seconds["trials"] = now;
-    print_status(fmt::format("Most sensitive by end-to-end KL: {}.", most_sensitive(tuning)));
+    print_status(fmt::format("Most sensitive after the trials: {}.", most_sensitive(tuning)));
   } else if (tuning.stage != trying) {
     seconds.try_emplace(tuning.stage == checked ? "refinement" : "total", now);
   }

@@ -33,10 +33,12 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
   const BySlot<LayerShape>& layers = tuning.space->shape().layers;
   ordered_json report = run_json(workbench);
   const Engine* engine = tuning.goal.scope.engine;
-  report.update({{"stock", !stock_sentence(tuning).empty()},
-                 {"output", options.output},
-                 {"target", engine != nullptr ? engine->name : kNoEngine},
-                 {"context", tuning.goal.context}});
+  report.update(
+      {{"stock", !stock_sentence(tuning).empty()},
+       {"output", options.output},
+       {"target", engine != nullptr ? engine->name : kNoEngine},
+       {"context", tuning.goal.context},
+       {"keep", {{"first", tuning.space->keep().first}, {"last", tuning.space->keep().last}}}});
   report.update(checked_json(chosen, tuning));
   report.update({{"warnings", warnings},
                  {"tokens",
@@ -62,6 +64,7 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
          {"codec", label_of(placement.codec)},
          {"rounds_queries", placement.rounding.queries.is_lossy()},
          {"attention_error", entry.attention_error},
+         {"gradient_kl", figure_json(entry.gradient_kl)},
          {"tried", entry.kl.has_value()},
          {"measured_kl", entry.kl ? ordered_json(*entry.kl) : ordered_json()},
          {"predicted_kl", tuning.sensitivities.cost(placement)}});

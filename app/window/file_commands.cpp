@@ -321,6 +321,12 @@ void FileCommands::calibrate() {
   if (!files.isEmpty()) session_.calibrate(files);
 }
 
+void FileCommands::compare_dequantized() {
+  const QString file = QFileDialog::getOpenFileName(window_, "Compare dequantized keys and values",
+                                                    {}, "Tensors (*.safetensors)");
+  if (!file.isEmpty()) session_.compare_dequantized(file);
+}
+
 void FileCommands::load_scales() {
   const QString folder =
       QFileDialog::getExistingDirectory(window_, "Load the scales of a checkpoint");

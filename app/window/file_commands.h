@@ -39,6 +39,7 @@ class FileCommands : public QObject {
   void save_figure(Figure& figure, Figure::Format format);
   void calibrate();
   void load_scales();
+  void compare_dequantized();
 
   /// Empty if the person cancels.
   QString ask_where_to_save(const QString& title, const QString& filter, const QString& suggestion,

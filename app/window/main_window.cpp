@@ -282,7 +282,9 @@ void MainWindow::show_codecs() {
 }
 
 void MainWindow::show_results() {
-  selection_->present(session_.shape(), session_.selection(), session_.workbench()->has_queries());
+  selection_->present(session_.shape(), session_.selection(), session_.workbench()->has_queries(),
+                      session_.workbench()->has_output_kl());
+  codecs_->select_head(session_.selection());
   layers_->present_plan(session_.plan(), session_.deployment(),
                         session_.errors(session_.document().active()).get(), session_.selection(),
                         session_.workbench()->has_text());

@@ -121,6 +121,8 @@ void MainWindow::add_file_menu() {
   add_settled("calibrate_action", "Cali&brate on files…", "", [this] { files_->calibrate(); });
   add_settled("load_scales_action", "Load scales from a chec&kpoint…", "",
               [this] { files_->load_scales(); });
+  add_settled("compare_dequantized", "Compare &dequantized keys and values…", "",
+              [this] { files_->compare_dequantized(); });
   menu->addSeparator();
   add_command(menu, "quit", "&Quit", "Ctrl+Q", [this] { close(); });
 }
@@ -172,9 +174,10 @@ void MainWindow::add_view_menu() {
   QMenu* menu = menuBar()->addMenu("&View");
   for (int tab = 0; tab < tabs_->count(); ++tab) {
     const char* name = tab_types()[tab].name;
-    add_command(menu, fmt::format("show_{}", name).c_str(), tabs_->tabText(tab),
-                tab < kDigits ? QString("Ctrl+%1").arg(tab) : "Ctrl+Shift+R",
-                [this, name] { tabs_->show_tab(name); });
+    add_command(
+        menu, fmt::format("show_{}", name).c_str(), tabs_->tabText(tab),
+        tab < kDigits ? QString("Ctrl+%1").arg(tab) : "Ctrl+Shift+" + tabs_->tabText(tab).left(1),
+        [this, name] { tabs_->show_tab(name); });
   }
   menu->addSeparator();
   for (QDockWidget* dock : docks_) menu->addAction(dock->toggleViewAction());
@@ -216,8 +219,15 @@ void MainWindow::add_go_menu() {
   add_move("next_head", "Next head", "Ctrl+Down", by_heads(1));
   add_move("other_side", "Switch between keys and values", "Ctrl+T",
            [](Selection at) { return at.with(at.side == Side::key ? Side::value : Side::key); });
-  add_move("next_metric", "Next metric", "Ctrl+M", [](Selection at) {
-    return at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % kMetrics.size()]);
+  add_move("next_metric", "Next metric", "Ctrl+M", [this](Selection at) {
+    const size_t count =
+        session_.workbench()->has_output_kl() ? kMetrics.size() : kErrorMetrics.size();
+    return at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % count]);
+  });
+  needing_capture_ << add_command(menu, "edit_head", "Edit this head's codecs", "", [this] {
+    docks_[1]->show();
+    docks_[1]->raise();
+    codecs_->edit_head();
   });
   Document& document = session_.document();
   add_command(menu, "next_preset", "Next preset", "Ctrl+N",

@@ -1,5 +1,6 @@
 // The requests that run on the backend.
 
+#include "core/measure/errors/dequantized.h"
 #include "core/workbench/workbench.h"
 
 namespace kvlens {
@@ -31,7 +32,14 @@ std::shared_ptr<Analyzer> Workbench::analyzer() {
 }
 
 std::optional<Analysis> Workbench::assemble(const ErrorRequest& request) const {
-  if (std::optional<Analysis> saved = opened_.results.analysis_of(request.plan)) return saved;
+  std::optional<Analysis> saved = opened_.results.analysis_of(request.plan);
+  if (saved && (!request.kl_window || saved->has_kl())) return saved;
+  if (request.kl_window) {
+    const Answer<SensitivityRequest> kl =
+        find(SensitivityRequest{{}, request.plan, *request.kl_window});
+    const Answer<ErrorRequest> errors = find(ErrorRequest{{}, request.plan});
+    return kl && errors ? std::optional(with_kl(*errors, *kl)) : std::nullopt;
+  }
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Analyzer> analyzer = analyzer_;
   lock.unlock();
@@ -40,6 +48,19 @@ std::optional<Analysis> Workbench::assemble(const ErrorRequest& request) const {
 
 Analysis Workbench::measure(const ErrorRequest& request, const Progress& progress) {
   return analyzer()->analyze(request.plan, progress);
+}
+
+Analysis Workbench::measure(const DequantizedRequest& request, const Progress& progress) {
+  const std::shared_ptr<Analyzer> own = analyzer();
+  return own->retry_on_oom([&] { return analyze_dequantized(*own, request.file, progress); });
+}
+
+DiagnosisRequest::Result Workbench::measure(const DiagnosisRequest& request,
+                                            const Progress& progress) {
+  const std::shared_ptr<Analyzer> own = analyzer();
+  return own->retry_on_oom([&] {
+    return diagnose_head(*own, request.plan, request.slot, request.head, request.context, progress);
+  });
 }
 
 HeadErrors Workbench::measure(const HeadErrorRequest& request, const Progress& /*progress*/) {

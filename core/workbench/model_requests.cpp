@@ -72,6 +72,12 @@ Qualities Workbench::measure(const QualityRequest& request, const Progress& prog
   return result;
 }
 
+PlanSensitivity Workbench::measure(const SensitivityRequest& request, const Progress& progress) {
+  PlanSensitivity result = runner().sensitivity(request.plan, request.window, progress);
+  ++revision_;
+  return result;
+}
+
 Compared<NeedleResult> Workbench::measure(const NeedleRequest& request, const Progress& progress) {
   Compared<NeedleResult> result{presets_of(request.presets),
                                 runner().find_needles(request, progress)};

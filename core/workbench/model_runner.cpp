@@ -54,6 +54,22 @@ std::vector<SharedQuality> ModelRunner::evaluate(std::span<const Plan> plans, in
   return own.evaluator.worker->evaluate(plans, progress);
 }
 
+PlanSensitivity ModelRunner::sensitivity(const Plan& plan, int64_t window,
+                                         const Progress& progress) {
+  const PreparedRun& run = prepare(progress);
+  Instance& own = instance(request_.dtype);
+  last_run_ = run_info(*own.model, run.corpus);
+  last_run_.notes = run.notes;
+  if (window == 0) window = own.model->shape().context;
+  if (own.sensitivity.key != window) {
+    own.sensitivity = {
+        window, std::make_unique<SensitivityMeter>(
+                    *own.model, run.corpus, run.used,
+                    fit_text_for(run.corpus, run.used.end, run.used.end / 2, run.model), window)};
+  }
+  return own.sensitivity.worker->measure(plan, progress);
+}
+
 NeedleResult ModelRunner::find_needles(const NeedleRequest& request, const Progress& progress) {
   const ModelFiles& files = prepare(progress).model;
   NeedleGrid grid = request.grid;
@@ -153,35 +169,36 @@ void ModelRunner::note_search(const RunInfo& run) {
 }
 
 void ModelRunner::search(const TrialSettings& settings, const Progress& progress,
-                         const std::function<void(DType, int64_t)>& work) {
+                         const std::function<void(DType)>& work) {
   const PreparedRun& run = prepare(progress);
   const Device device = compute_->model_device();
-  const int64_t tokens = settings.tokens.value_or(default_tuning_tokens(device));
   if (settings.dtype || request_.dtype != DType::float32 ||
       default_tuning_dtype(run.model, device) == DType::float32)
-    return work(settings.dtype.value_or(request_.dtype), tokens);
+    return work(settings.dtype.value_or(request_.dtype));
   try {
-    if (!overflows_in_float16_) return work(DType::float16, tokens);
+    if (!overflows_in_float16_) return work(DType::float16);
   } catch (const TypeOverflow&) {
     overflows_in_float16_ = true;
     instances_.erase(DType::float16);  // first, as the next one plans by the memory that is free
   }
-  work(DType::bfloat16, tokens);
+  work(DType::bfloat16);
 }
 
 void ModelRunner::with_tuner(const TrialSettings& settings, const Progress& progress,
                              const std::function<void(Tuner&)>& work) {
-  search(settings, progress,
-         [&](DType dtype, int64_t tokens) { work(tuner(dtype, tokens, progress)); });
+  search(settings, progress, [&](DType dtype) {
+    work(tuner(dtype, settings.tokens.value_or(kDefaultTokens), progress));
+  });
 }
 
 Advice ModelRunner::advise(const AdviceRequest& request, const Advisor::Publish& publish,
                            const Progress& progress) {
   Advice advice;
-  search(request.trials, progress, [&](DType dtype, int64_t tokens) {
+  search(request.trials, progress, [&](DType dtype) {
     Instance& own = instance(dtype);
     const Advisor::Lengths lengths{
-        std::min(tokens, kMostAdviceTrialTokens),
+        std::min(request.trials.tokens.value_or(kDefaultTokens),
+                 most_advice_trial_tokens(compute_->model_device())),
         request.tokens.value_or(default_advice_tokens(compute_->model_device())),
         request.question.deployment().context};
     if (own.advisor.key != lengths) {

@@ -22,6 +22,7 @@ class ModelRunner {
 
   std::vector<SharedQuality> evaluate(std::span<const Plan> plans, int64_t window,
                                       const Progress& progress);
+  PlanSensitivity sensitivity(const Plan& plan, int64_t window, const Progress& progress);
   NeedleResult find_needles(const NeedleRequest& request, const Progress& progress);
   Replies generate_replies(const RepliesRequest& request, const Progress& progress);
   void with_tuner(const TrialSettings& settings, const Progress& progress,
@@ -42,9 +43,10 @@ class ModelRunner {
   /// The model in one type.
   struct Instance {
     std::unique_ptr<LanguageModel> model;
-    std::unique_ptr<Calibrator> calibrator{};  // the evaluator's
-    Kept<int64_t, Evaluator> evaluator{};      // by window
-    Kept<int64_t, Tuner> tuner{};              // by the trials' length
+    std::unique_ptr<Calibrator> calibrator{};       // the evaluator's
+    Kept<int64_t, Evaluator> evaluator{};           // by window
+    Kept<int64_t, SensitivityMeter> sensitivity{};  // likewise
+    Kept<int64_t, Tuner> tuner{};                   // by the trials' length
     Kept<Advisor::Lengths, Advisor> advisor{};
   };
 
@@ -53,9 +55,9 @@ class ModelRunner {
   Instance& instance(DType dtype);
 
   Tuner& tuner(DType dtype, int64_t tokens, const Progress& progress);
-  /// Calls `work` with the type and the trials' length, and again if the model overflows in it.
+  /// Calls `work` with the type to search in, and again if the model overflows in it.
   void search(const TrialSettings& settings, const Progress& progress,
-              const std::function<void(DType, int64_t)>& work);
+              const std::function<void(DType)>& work);
   void note_search(const RunInfo& run);
 
   std::shared_ptr<Compute> compute_;

@@ -28,7 +28,7 @@ CalibrationText captured_documents(PreparedRun run, const ModelRequest& request,
     run.corpus.add({document.name, {}},
                    corpus.window({own.begin, std::min({own.end, most, own.begin + context})}).ids);
     run.used = run.corpus.all();
-    run.query_positions = spread_queries(run.used.size(), {});
+    run.query_positions = spread_queries(run.used.size(), kQueriesForFits);
     text.documents.push_back(compute.capture(run, progress));
   }
   if (most < corpus.size() || !corpus.is_whole)
@@ -123,6 +123,7 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
                            .tokens = request.tokens || !has_weights() || !opened_.origin
                                          ? request.tokens
                                          : opened_.origin->request.tokens,
+                           .queries = kQueriesForFits,
                            .dtype = request.dtype.value_or(open_type)},
                           *compute_, result.notes, own);
     if (request.uses_open_capture)

@@ -13,8 +13,10 @@
 #include "core/deploy/timing/benchmark.h"
 #include "core/measure/errors/attention_weights.h"
 #include "core/measure/errors/code_usage.h"
+#include "core/measure/errors/head_diagnosis.h"
 #include "core/measure/errors/head_errors.h"
 #include "core/measure/errors/rotation_effect.h"
+#include "core/measure/sensitivity/sensitivity_meter.h"
 #include "core/workbench/device_lock.h"
 #include "core/workbench/preset_options.h"
 #include "core/workbench/study/study.h"
@@ -34,15 +36,33 @@ struct RequestFor {
 /// Each head's error.
 struct ErrorRequest : RequestFor<Analysis> {
   Plan plan;
+  /// With this, also each head's share of the output KL. Only `find` gives that, once the
+  /// `SensitivityRequest` of this window has run.
+  std::optional<int64_t> kl_window{};
   bool operator==(const ErrorRequest&) const = default;
+};
+
+/// The same for a file of keys and values that another quantizer has decoded.
+struct DequantizedRequest : RequestFor<Analysis> {
+  std::filesystem::path file;
+  bool operator==(const DequantizedRequest&) const = default;
+};
+
+/// Why one query head loses. Gives nothing if its layer has no queries.
+struct DiagnosisRequest : RequestFor<std::optional<HeadDiagnosis>> {
+  Plan plan;
+  CacheSlot slot{};
+  int head = 0;
+  int64_t context = 0;  ///< at which the cures' bytes count
+  bool operator==(const DiagnosisRequest&) const = default;
 };
 
 /// The selected KV head and side, under its layer's codec even if the layer is ignored.
 struct HeadChoice {
   Plan plan;
   Selection at;
-  const LayerPlan& layer() const { return plan.layers[at.slot]; }
-  int kv_head() const { return layer().shape.kv_head_of(at.head); }
+  int kv_head() const { return plan.layers[at.slot].shape.kv_head_of(at.head); }
+  LayerPlan layer() const { return plan.layers[at.slot].of_head(kv_head()); }
   /// Compares only what decides that head's bytes.
   bool operator==(const HeadChoice& other) const;
 };
@@ -103,6 +123,13 @@ struct QualityRequest : RequestFor<Qualities> {
   bool operator==(const QualityRequest&) const = default;
 };
 
+/// Each KV head's share of that KL.
+struct SensitivityRequest : RequestFor<PlanSensitivity> {
+  Plan plan;
+  int64_t window = 0;  ///< as in a `QualityRequest`
+  bool operator==(const SensitivityRequest&) const = default;
+};
+
 struct NeedleRequest : RequestFor<Compared<NeedleResult>> {
   std::vector<ResolvedPreset> presets;
   NeedleGrid grid{};
@@ -113,7 +140,8 @@ struct NeedleRequest : RequestFor<Compared<NeedleResult>> {
 
 /// Other settings start all of a search's measurements anew.
 struct TrialSettings {
-  std::optional<int64_t> tokens{};  ///< of each trial; by default, what suits the device
+  std::optional<int64_t>
+      tokens{};  ///< of each trial; by default `kDefaultTokens`, or fewer for advice
   /// By default the open model's type, but float16 in place of float32 for a large model on a GPU.
   std::optional<DType> dtype{};
   bool operator==(const TrialSettings&) const = default;

@@ -156,6 +156,12 @@ bool Workbench::has_queries() const {
   });
 }
 
+bool Workbench::has_output_kl() const {
+  return has_weights() || std::ranges::any_of(opened_.results.errors, [](const auto& saved) {
+           return saved.second.has_kl();
+         });
+}
+
 void Workbench::checking_files(const std::function<void()>& work) {
   std::exception_ptr failure;
   try {
@@ -193,8 +199,10 @@ Study Workbench::study(std::vector<WrittenPreset> presets,
   Results& results = study.results = opened_.results;
   const Deployment deployed = study.deployed();
   for (const Preset& preset : study.compared()) {
-    if (const auto errors = find(ErrorRequest{{}, resolve_served(preset, shape(), deployed)}))
-      results.add(preset, *errors);
+    const Plan plan = resolve_served(preset, shape(), deployed);
+    Answer<ErrorRequest> errors = find(ErrorRequest{{}, plan, quality_window(deployed, shape())});
+    if (!errors) errors = find(ErrorRequest{{}, plan});
+    if (errors) results.add(preset, *errors);
   }
   for (const auto& qualities : store_.all<QualityRequest>()) {
     for (const MeasuredPlan& one : qualities->by_preset) {

@@ -60,6 +60,8 @@ class Workbench {
   /// False for a shape alone. A study may have results and no tensors.
   bool has_text() const { return capture().tokens > 0; }
   bool has_queries() const;
+  /// Whether the heads' shares of the output KL can be measured, or were saved.
+  bool has_output_kl() const;
 
   /// The result, if it needs no work.
   template <typename Request>
@@ -153,12 +155,15 @@ class Workbench {
   std::optional<QualityRequest::Result> assemble(const QualityRequest& request) const;
 
   Analysis measure(const ErrorRequest& request, const Progress& progress);
+  Analysis measure(const DequantizedRequest& request, const Progress& progress);
+  DiagnosisRequest::Result measure(const DiagnosisRequest& request, const Progress& progress);
   HeadErrors measure(const HeadErrorRequest& request, const Progress& progress);
   CodeUsageRequest::Result measure(const CodeUsageRequest& request, const Progress& progress);
   RotationRequest::Result measure(const RotationRequest& request, const Progress& progress);
   AttentionRequest::Result measure(const AttentionRequest& request, const Progress& progress);
   TimingRequest::Result measure(const TimingRequest& request, const Progress& progress);
   QualityRequest::Result measure(const QualityRequest& request, const Progress& progress);
+  PlanSensitivity measure(const SensitivityRequest& request, const Progress& progress);
   NeedleRequest::Result measure(const NeedleRequest& request, const Progress& progress);
   RepliesRequest::Result measure(const RepliesRequest& request, const Progress& progress);
   Advice measure(const AdviceEstimateRequest& request, const Progress& progress) const;

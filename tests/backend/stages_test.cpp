@@ -55,7 +55,9 @@ TEST_P(Stages, SweepReportsTheErrorOfTheEncodedBytes) {
             swept[head].nmse(),
             testing::AnyOf(expected.nmse(),  // which may be infinite
                            testing::DoubleNear(expected.nmse(), 1e-4 * expected.nmse() + 1e-9)));
-        if (dim < 64 || tested.percentile < 99) continue;
+        // A graded basis moves the error to channels that the queries do not read.
+        const bool has_graded_basis = tested.transforms.get<Basis>().kind == BasisKind::graded;
+        if (dim < 64 || tested.percentile < 99 || has_graded_basis) continue;
         ASSERT_LT(expected.nmse(), 16 * std::pow(4.0, -std::min(tested.bits, 6)));
       }
     }

@@ -15,7 +15,7 @@ TEST(Analyzer, KeepingEveryTokenIsReportedAsNothingQuantized) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(1, 64));
   const Analysis quantized = analyze(analyzer, "key: lloyd2\nvalue: int2_minmax\nkeep: {last: 0}");
   EXPECT_EQ(quantized.errors(CacheSlot{0}).quantized_tokens, 64);
-  for (const Metric metric : kMetrics)
+  for (const Metric metric : kErrorMetrics)
     EXPECT_THAT(quantized.errors(CacheSlot{0})[metric], Each(Gt(0)));
   EXPECT_THAT(quantized.warnings(), testing::IsEmpty());
 
@@ -115,7 +115,7 @@ TEST(Analyzer, AnIgnoredLayerHasNoErrorButShowsWhatItWouldCost) {
   Analyzer analyzer = cpu_analyzer(synthetic_capture(2, 32));
   const Analysis ignoring = analyze(analyzer, "base: fp8\nignore: [1]");
   const Analysis all = analyze(analyzer, "base: fp8");
-  for (const Metric metric : kMetrics) {
+  for (const Metric metric : kErrorMetrics) {
     EXPECT_THAT(ignoring.errors(CacheSlot{1})[metric], Each(0));
     EXPECT_EQ(ignoring.if_quantized[CacheSlot{1}][metric], all.errors(CacheSlot{1})[metric]);
   }

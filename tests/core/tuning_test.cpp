@@ -200,9 +200,13 @@ TEST(SearchSpace, EachPointIsAPresetOfItsSizeThatStandsAlone) {
 }
 
 TEST(SearchSpace, ATunedLayerCanBeGivenAnotherLayersCodecByHand) {
-  const SearchSpace space = space_of({.pins = {{LayerIndex{0}, on_both_sides("centred2")},
+  const SearchSpace space = space_of({.pins = {{LayerIndex{0}, on_both_sides("balanced2")},
                                                {LayerIndex{1}, on_both_sides("centred5")}}},
                                      2);
+  const Plan wider = resolve(with_codec(space.preset({0, {0, 0}}), Side::key, codec("balanced3"),
+                                        space.shape(), std::array{LayerIndex{0}}),
+                             space.shape());
+  EXPECT_TRUE(wider.warnings.empty() && wider.layers[CacheSlot{0}].calibrations.key);
   const Plan plan =
       resolve(with_codec(space.preset({0, {0, 0}}), Side::key, codec("centred5")), space.shape());
   EXPECT_THAT(plan.fit_errors, testing::IsEmpty());
@@ -289,8 +293,10 @@ TEST(Shortlist, TriesEveryPlaceAndThenWhatIsNearAndUnbeaten) {
                             space.option_sets()[0].front().begin());
   const auto widths = [&](int count, Side side) {
     std::vector<int> tried;
-    for (const Placement& placement :
+    for (const TrialRunner::Trial& trial :
          shortlist(space, known, {0, {four_bits, four_bits}}, kContext, count)) {
+      EXPECT_EQ(trial.size(), count < 4 ? 2 : 1) << "with too few, layers share a trial";
+      const Placement& placement = trial.front();
       if (placement.slot == CacheSlot{0} && placement.side == side)
         tried.push_back(placement.codec.bits);
     }

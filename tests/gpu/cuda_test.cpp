@@ -181,8 +181,8 @@ TEST(CudaFeatures, EveryPresetWithNoDenseRotationOrFittingRunsInStripsIfItsBlock
       const Codec& used = builtin.codecs[side];
       if (!used.is_lossy() || used.needs_fit() || rotation_of(used) == Rotation::dense) continue;
       if (used.outliers > 0) continue;  // whose other side is fitted
-      // A strip has one scale for its 32 values, and rounds a tie alike for both signs.
-      const bool fits = storage_of(used.scale).group != 16 &&
+      // A strip has one scale for its 32 values, not two, and rounds a tie alike for both signs.
+      const bool fits = storage_of(used.scale).group != 16 && !is_kvarn(used.scale) &&
                         traits_of(used.scale).rounding != Rounding::half_down;
       EXPECT_EQ(gpu::strips_support(FittedCodec(used, 128)), fits) << builtin.name;
     }
@@ -243,7 +243,7 @@ TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
                 expected.if_quantized[slot].scales.key.clipped);
       EXPECT_EQ(actual.if_quantized[slot].scales.key.flushed,
                 expected.if_quantized[slot].scales.key.flushed);
-      for (const Metric metric : kMetrics) {
+      for (const Metric metric : kErrorMetrics) {
         const std::vector<double>& heads = expected.if_quantized[slot][metric];
         // Here each backend encodes for itself, so a tie can change a key that a query reads.
         const bool has_ties = is_attention(metric) && (builtin.codecs.key.code == Code::lloyd_max ||

@@ -56,7 +56,8 @@ def test_it_writes_what_our_own_capture_does(cli, script, ids_file, tmp_path, na
     own = tmp_path / "own.safetensors"
     cli("capture", folder, "--token-ids", ids_file, "--tokens", 100, "-o", own)
     file = script(folder)
-    found, expected = load_file(file), load_file(own)
+    found = load_file(file)
+    expected = {name: x for name, x in load_file(own).items() if "output_moments" not in name}
     assert found.keys() == expected.keys()
     assert all(relative_error(found[key], expected[key].float()) < 1e-4 for key in expected)
     for layer, wanted in zip(described_layers(file), described_layers(own), strict=True):

@@ -267,7 +267,7 @@ def test_fits_use_other_documents_of_the_users_corpus(cli, chat_model, tmp_path)
     flags = ["--text", file, "--tokens", 1000, "--preset", "int8_tensor"]
     result = cli.json("evaluate", chat_model, *flags)["results"][0]
     assert re.fullmatch(
-        r"Calibrated on a.jsonl \(1024 tokens in \d+ documents\).", *result["calibration"]
+        r"Calibrated on a.jsonl \(2048 tokens in \d+ documents\).", *result["calibration"]
     )
     assert result["left_out"] == []
     tuned = tmp_path / "plan.yaml"

@@ -85,12 +85,15 @@ def test_real_models_match_transformers(cli, hub_model, device):
     ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     assert len(ids) > 8192
     presets = ["--preset", "q4_0_unrotated", "--preset", "fp8", "--target", "none"]
-    results = cli.json("evaluate", name, *presets, "--tokens", 256, "--device", device)["results"]
+    arguments = ["evaluate", name, *presets, "--tokens", 256, "--device", device]
     reference = Reference(folder)
-    for result, scheme in zip(results, (Scheme(Side(q4_0), Side(q4_0)), FP8), strict=True):
-        expected = float(reference.kl(ids[:256], scheme).mean())
-        print(name, result["preset"], result["kl_mean"], expected)
-        assert result["kl_mean"] == pytest.approx(expected, rel=0.05)
+    # A value that float32's noise rounds the other way changes every later layer's rounding. So two
+    # right programs agree closely on one quantized layer, but not on all of them.
+    for ignored, layers, tolerance in (("0-2,4--1", [3], 0.02), ("", None, 0.2)):
+        results = cli.json(*arguments, "--ignore", ignored)["results"]
+        for result, codec in zip(results, (q4_0, fp8), strict=True):
+            expected = reference.kl(ids[:256], Scheme(Side(codec), Side(codec), layers)).mean()
+            assert result["kl_mean"] == pytest.approx(float(expected), rel=tolerance)
 
 
 KIVI_KEYS, KIVI_VALUES = partial(kivi2, over=2), partial(kivi2, over=3)
@@ -246,10 +249,10 @@ def test_no_codec_is_judged_on_the_tokens_that_it_was_fitted_on(
 
     assert fit_of("lens4", "--tokens", 99) == (
         0,
-        "Calibrated on the model-written sample text (1024 tokens).",
+        "Calibrated on the model-written anthology (2048 tokens).",
     )
     own = fit_of("lens4", "--text", sample_text, "--tokens", 99)
-    assert own == (0, "Calibrated on sample.txt (1024 tokens).")
+    assert own == (0, "Calibrated on sample.txt (2048 tokens).")
     # With no tokens to spare, it takes the built-in text that this one does not repeat.
     (tmp_path / "start.txt").write_text(sample_text.read_text()[:200])
     assert "anthology" in fit_of("lens4", "--text", tmp_path / "start.txt")[1]

@@ -131,7 +131,9 @@ def test_study_tunes_on_token_ids_with_no_tokenizer(cli, untokenized, ids, tmp_p
     search = [untokenized, "--token-ids", ids, "--bits", 4.5, "--trials", 1]
     tuned = cli.json("tune", *search, "-o", tmp_path / "plan.yaml")
     studied = cli.json("study", *search, "-o", tmp_path / "a.kvstudy")
-    assert studied["results"][0]["bits_per_value"] == tuned["bits_per_value"] <= 4.5
+    (result,) = studied["results"]
+    assert result["served_cache_bytes"] == tuned["cache_bytes"]
+    assert tuned["bits_per_value"] <= 4.5
 
 
 def test_study_tunes_with_the_ignore_list_and_kept_tokens(cli, untokenized, ids, tmp_path):

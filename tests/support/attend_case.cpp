@@ -23,7 +23,8 @@ FittedCodecs codecs_fitted_on(const CodecPair& codecs, const CapturedLayer& laye
     if (!codec.is_lossy()) continue;
     Site site = site_of(layer, side);
     site.dtype = DType::float32;  // or decoding would round as attention does not
-    fitted[side].emplace(codec, site, fit_on_start(codec, layer, side, layer.tokens(), backend));
+    fitted[side].emplace(codec, site,
+                         fit_on_start(codec, layer, {}, side, layer.tokens(), backend));
   }
   return fitted;
 }

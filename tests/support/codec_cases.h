@@ -59,7 +59,8 @@ std::vector<Codec> variants_with(const Codec& base) {
     const bool is_choice = option.field.kind == OptionKind::choice;
     for (size_t i = 1; i < (is_choice ? option.spec.choices.size() : 2); ++i) {
       Codec codec = base;
-      option.field.set(codec.transforms, is_choice ? static_cast<double>(i) : option.spec.most);
+      option.field.set(codec.transforms,
+                       is_choice ? static_cast<double>(i) : std::min(option.spec.most, 16.0));
       if (codec != base && codec == nearest_valid(codec) && codec.transforms.has<Transform>())
         variants.push_back(codec);
     }

@@ -103,8 +103,8 @@ class TuningTest : public QObject {
   void tunes_and_uses_points_of_the_frontier() {
     Driver driver;
     open_tune(driver);
-    QVERIFY(status(driver).contains("3 of 115 trials are done. Tuning will take an estimated"));
-    QVERIFY(driver.find<Plot>("key_sensitivity")->title().contains("attention error"));
+    QVERIFY(status(driver).contains("3 of 35 trials are done. Tuning will take an estimated"));
+    QVERIFY(driver.find<Plot>("key_sensitivity")->title().contains("KL by layer"));
     tune(driver);
     auto* frontier = driver.find<Plot>("frontier");
     QCOMPARE(frontier->chart().series[kBuiltIn].x.size(), 14);
@@ -116,23 +116,26 @@ class TuningTest : public QObject {
     const auto* table = driver.find<FigureTable>("tune_figures");
     QTest::mouseClick(driver.find<QPushButton>("use_tuned"), Qt::LeftButton);
     QVERIFY(driver.settle());
-    QCOMPARE(table->item(0, 1)->text(), "4.50");
+    const double tuned_bits = figure(table, 0, 1);
+    QVERIFY(tuned_bits > 4.45 && tuned_bits <= 4.5);
     for (const int column : {3, 4})
       QCOMPARE(table->item(0, column)->text(), table->item(1, column)->text());
     QVERIFY(driver.session.document().is_edited(0));  // so closing asks first
 
     click(frontier, kPredicted, 0);
-    QCOMPARE(footprint(driver.session.plan(), 256).bits_per_value(), 1.5);
+    Plan smallest = driver.session.plan();
+    smallest.keep = {};
+    QCOMPARE(footprint(smallest, 256).bits_per_value(), 1.5);
     driver.find<QAction>("undo")->trigger();
-    QCOMPARE(table->item(0, 1)->text(), "4.50");
+    QCOMPARE(figure(table, 0, 1), tuned_bits);
     QVERIFY(driver.settle());
     click(frontier, kBuiltIn, 0);
-    QCOMPARE(driver.session.document().labels()[0], "A · fp8");
+    QCOMPARE(driver.session.document().labels()[0], "A · fp8 (edited)");  // by the kept tokens
 
     driver.find<QSpinBox>("tune_tokens")->setValue(64);
-    QTRY_VERIFY(status(driver).contains("3 of 115"));
+    QTRY_VERIFY(status(driver).contains("3 of 131"));
     QTRY_COMPARE(driver.session.workbench()->latest_tuning()->split.trials.size(), 64);
-    QVERIFY(frontier->chart().series.empty());
+    QVERIFY(frontier->chart().series[kBuiltIn].x.empty());
   }
 
   void an_unticked_layer_is_predicted_at_once_and_measured_later() {

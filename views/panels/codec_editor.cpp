@@ -7,8 +7,9 @@
 namespace kvlens {
 
 CodecEditor::CodecEditor() {
-  scope_->addItems({"All layers", "Selected layers"});
-  scope_->setToolTip("Select several layers in the table with Shift or Ctrl");
+  scope_->addItems({"All layers", "Selected layers", "Selected head"});
+  scope_->setToolTip(
+      "Select several layers in the table with Shift or Ctrl, or click a head on a map");
   scope_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
   connect(scope_, &QComboBox::activated, this, &CodecEditor::show_codecs);
   auto* column = new QVBoxLayout(this);
@@ -17,8 +18,7 @@ CodecEditor::CodecEditor() {
   for (const Side side : kSides) {
     column->addWidget(forms_[side] = new CodecForm(side));
     connect(forms_[side], &CodecForm::edited, this, [this, side](const Codec& codec) {
-      emit edit_requested(edits_all() ? with_codec(preset_, side, codec)
-                                      : with_codec(preset_, side, codec, shape_, highlighted_),
+      emit edit_requested(edited(side, codec),
                           QString("Change the %1 codec").arg(text(name_of(side))), false);
     });
   }
@@ -36,18 +36,55 @@ void CodecEditor::present(const Preset& preset, const ModelShape& shape, const P
   shape_ = shape;
   plan_ = plan;
   highlighted_ = std::move(highlighted);
-  scope_->setItemText(1, highlighted_.empty() ? "No layer is selected"
+  scope_->setItemText(kHighlightedLayers, highlighted_.empty()
+                                              ? "No layer is selected"
                                               : "Selected: " + text(layer_list(highlighted_)));
   show_codecs();
 }
 
-void CodecEditor::show_codecs() {
+void CodecEditor::select_head(const Selection& selection) {
+  if (selection.slot >= shape_.layers.end_index()) return;
+  const LayerShape& layer = shape_.layers[selection.slot];
+  const int kv_head = layer.kv_head_of(selection.head);
+  scope_->setItemText(kSelectedHead,
+                      QString("Layer %1, KV head %2").arg(to_int(layer.index)).arg(kv_head));
+  const bool has_moved = slot_ != selection.slot || kv_head_ != kv_head;
+  slot_ = selection.slot;
+  kv_head_ = kv_head;
+  if (has_moved && edits_head()) show_codecs();
+}
+
+void CodecEditor::edit_head() {
+  scope_->setCurrentIndex(kSelectedHead);
+  scope_->setFocus();
+  show_codecs();
+}
+
+Preset CodecEditor::edited(Side side, const Codec& codec) const {
+  if (edits_head())
+    return with_head_codec(preset_, side, codec, shape_, shape_.index_of(slot_), kv_head_);
+  return edits_all() ? with_codec(preset_, side, codec)
+                     : with_codec(preset_, side, codec, shape_, highlighted_);
+}
+
+std::vector<LayerPlan> CodecEditor::layers_in_scope() const {
+  if (edits_head()) {
+    // Another model's selection comes a moment after its plan.
+    if (slot_ >= plan_.layers.end_index()) return {};
+    return {plan_.layers[slot_].of_head(kv_head_)};
+  }
   std::vector<LayerPlan> layers = plan_.layers.items();
   std::erase_if(layers, [&](const LayerPlan& layer) {
     return !edits_all() && !std::ranges::binary_search(highlighted_, layer.shape.index);
   });
+  return layers;
+}
+
+void CodecEditor::show_codecs() {
+  const std::vector<LayerPlan> layers = layers_in_scope();
   const QString no_layer = "No layer is selected. Select one in the table, or choose “All layers”.";
-  enable_if(arithmetic_, !layers.empty(), no_layer);
+  enable_if(arithmetic_, !layers.empty() && !edits_head(),
+            edits_head() ? "Attention's arithmetic is set for whole layers." : no_layer);
   arithmetic_->present(edits_all() || layers.empty() ? preset_.arithmetic
                                                      : layers.front().arithmetic);
   for (const Side side : kSides) {
@@ -57,7 +94,7 @@ void CodecEditor::show_codecs() {
     const Codec& shown = edits_all() ? preset_.codecs[side] : layers.front().codecs[side];
     forms_[side]->present(shown, layers.front().shape.dim[side],
                           std::ranges::any_of(layers, [&](const LayerPlan& layer) {
-                            return layer.codecs[side] != shown;
+                            return layer.codecs[side] != shown || !layer.heads[side].empty();
                           }));
   }
 }

@@ -12,7 +12,7 @@ namespace {
 // In the order of each enumeration.
 const QStringList kCodeTitles{"None",     "Integer",  "FP8 E4M3", "Lloyd-Max",
                               "FP8 E5M2", "FP4 E2M1", "IQ4_NL",   "Exact Beta",
-                              "Trellis",  "K-means",  "Octave"};
+                              "Trellis",  "K-means",  "Octave",   "Uniform (Gaussian)"};
 const QStringList kScaleTitles{"None",
                                "Vector norm",
                                "Min-max",
@@ -38,12 +38,21 @@ const QStringList kScaleTitles{"None",
                                "SGLang power of two",
                                "DeepSeek power of two",
                                "Nearest power of two",
-                               "Octave unbiased"};
+                               "Octave unbiased",
+                               "Unbiased",
+                               "KVarN, for keys",
+                               "KVarN, for values"};
 const QStringList kRotationTitles{"None",        "Hadamard", "Signs + Hadamard", "Dense random",
                                   "llama.cpp's", "vLLM's",   "Octave's"};
 
 /// Of options and of their choices, by their spellings in the YAML.
 const QHash<QString, QString> kOptionTitles{{"before_rope", "Quantize before RoPE"},
+                                            {"rope_block", "Tokens per RoPE block"},
+                                            {"basis", "Calibrated basis"},
+                                            {"oscar", "OSCAR"},
+                                            {"wush", "WUSH"},
+                                            {"clip", "Clip at percentile"},
+                                            {"half_bit", "Half a bit more"},
                                             {"centre", "Subtract the mean"},
                                             {"balance", "Balance the channels"},
                                             {"split", "Largest channels with an extra bit (%)"},

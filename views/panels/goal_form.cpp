@@ -115,8 +115,9 @@ GoalForm::GoalForm() {
   codecs_->addItems({"any codecs", "the preset's codecs", "these codecs:"});
   for (const BudgetField& field : kBudgetFields) kind_->addItem(field.title);
   limit_->setStepType(QAbstractSpinBox::AdaptiveDecimalStepType);
-  trials_->setRange(1, kMostTrials);
-  trials_->setValue(kDefaultTrials);
+  chooses_keep_->setChecked(true);
+  trials_->setRange(0, kMostTrials);
+  trials_->setSpecialValueText("the usual trials");
   trials_->setSuffix(" trials");
   trials_->setKeyboardTracking(false);
   tokens_->setRange(kFewestTrialTokens, kMostTrialTokens);
@@ -132,6 +133,7 @@ GoalForm::GoalForm() {
   connect(kind_, &QComboBox::currentIndexChanged, this, &GoalForm::show_budget_kind);
   for (QComboBox* box : std::array<QComboBox*, 3>{codecs_, kind_, dtype_})
     connect(box, &QComboBox::currentIndexChanged, this, &GoalForm::changed);
+  connect(chooses_keep_, &QCheckBox::toggled, this, &GoalForm::changed);
   connect(limit_, &QDoubleSpinBox::valueChanged, this, &GoalForm::changed);
   for (QSpinBox* box : std::array<QSpinBox*, 2>{tokens_, trials_})
     connect(box, &QSpinBox::valueChanged, this, &GoalForm::changed);
@@ -151,8 +153,11 @@ void GoalForm::explain() {
       "them.");
   context_->setToolTip("The budget holds at the deployment's context");
   trials_->setToolTip(
-      "A trial runs the model with one layer's keys or values quantized. Each layer's keys and "
-      "values get at least one.");
+      "A trial runs the model with some layers' keys or values quantized, to correct the "
+      "gradients' predictions. The usual number is 180 on a GPU, and about 7 on a CPU.");
+  chooses_keep_->setToolTip(
+      "The search picks how many first and last tokens stay unquantized, and counts their bytes. "
+      "Without this, it takes the active preset's.");
   tokens_->setToolTip("The length of each trial. Changing it restarts all measurements.");
   dtype_->setToolTip(
       "The dtype to run the model in. The default is the dtype that it was loaded in, except that "
@@ -170,6 +175,7 @@ void GoalForm::lay_out() {
   search->setStretch(2, 1);
   form->addRow("Search", search);
   form->addRow("At most", row_of({limit_, kind_, context_, nullptr}));
+  form->addRow("", chooses_keep_);
   form->addRow("Run up to",
                row_of({trials_, new QLabel("of"), tokens_, new QLabel("in"), dtype_, nullptr}));
   form->addRow("Pin layers", pins_);
@@ -187,6 +193,8 @@ void GoalForm::show_deployment(const Engine* engine, int64_t context) {
   engine_->setText(engine != nullptr
                        ? "for " + text(engine->title)
                        : "with no engine. To tune for one, pick it in the bar above.");
+  enable_if(chooses_keep_, engine == nullptr && codecs_->currentIndex() == kAnyCodecs,
+            "Only a search of any codecs, with no engine, can choose these.");
   context_->setText("at a context of " + in_kibi(context) + " tokens");
 }
 
@@ -195,6 +203,7 @@ TrialSettings GoalForm::trial_settings() const { return {tokens_->value(), dtype
 Scope GoalForm::scope(std::span<const Preset> compared, int active, const ModelShape& shape,
                       std::vector<std::string>& warnings) const {
   Scope scope;
+  scope.chooses_first = scope.chooses_last = chooses_keep_->isChecked();
   if (codecs_->currentIndex() == kActiveCodecs) scope.base.emplace(compared[active]).ignore.clear();
   const char* field = "Codecs";
   try {
@@ -227,6 +236,7 @@ void GoalForm::set_goal(const Goal& goal, std::span<const Preset> compared, int 
                            : listed.isEmpty() ? kAnyCodecs
                                               : kListedCodecs);
   trials_->setValue(goal.trials);
+  chooses_keep_->setChecked(goal.scope.chooses_last);
   kind_->setCurrentIndex(static_cast<int>(goal.budget.kind));
   limit_->setValue(goal.budget.limit);
   std::map<QString, std::vector<LayerIndex>> layers;

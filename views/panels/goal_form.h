@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QCheckBox>
 #include <QDoubleSpinBox>
 #include <QLineEdit>
 
@@ -47,6 +48,7 @@ class GoalForm : public QWidget {
   QComboBox* codecs_ = named("tune_codecs", new QComboBox);
   QLabel* engine_ = named("tune_engine", plain_label());
   QLineEdit* candidates_ = named("tune_candidates", new QLineEdit);
+  QCheckBox* chooses_keep_ = named("tune_keep", new QCheckBox("Choose the unquantized tokens too"));
   QSpinBox* trials_ = named("tune_trials", new QSpinBox);
   DTypeBox* dtype_ = named("tune_dtype", new DTypeBox("the default dtype"));
   TokenBox* tokens_ = named("tune_tokens", new TokenBox);

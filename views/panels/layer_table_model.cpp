@@ -7,7 +7,7 @@
 #include <map>
 
 #include "core/base/text.h"
-#include "core/runtime/codec/codec_table.h"
+#include "core/workbench/tables/plan_tables.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -146,8 +146,8 @@ QString LayerTableModel::text_at(int row, int column) const {
   }
   const LayerPlan& layer = plan_.layers[shown.slot];
   switch (column) {
-    case kKey: return text(label_of(layer.codecs.key));
-    case kValue: return text(label_of(layer.codecs.value));
+    case kKey: return text(codec_label(layer, Side::key));
+    case kValue: return text(codec_label(layer, Side::value));
     case kError:
       return metric_ ? text(number_text(rows_[row].error)) : held_text(layer.shape, tokens_);
     default: return text(byte_size(bytes_at(row)));
@@ -170,7 +170,7 @@ QString LayerTableModel::tooltip_at(int row) const {
                                            : layer.shape.module_name),
                     text(heads_text(layer.shape)), text(shown.details)};
   for (const Side side : kSides)
-    lines << title_of(side, layer.shape) + ": " + text(label_of(layer.codecs[side]));
+    lines << title_of(side, layer.shape) + ": " + text(codec_label(layer, side));
   if (layer.arithmetic.is_lossy()) lines << "Attention uses 8-bit arithmetic.";
   if (metric_ && is_attention(*metric_) && !layer.shape.readers.empty()) {
     lines << (shown.is_reader() ? "The error is for this layer's own queries."

@@ -38,7 +38,8 @@ SelectionBar::SelectionBar() {
           [this](int metric) { emit selection_requested(selection_.with(kMetrics[metric])); });
 }
 
-void SelectionBar::present(const ModelShape& shape, const Selection& selection, bool has_queries) {
+void SelectionBar::present(const ModelShape& shape, const Selection& selection, bool has_queries,
+                           bool has_output_kl) {
   selection_ = selection;
   const LayerShape& selected = shape.layers[selection.slot];
   QStringList layers;
@@ -63,8 +64,11 @@ void SelectionBar::present(const ModelShape& shape, const Selection& selection, 
     QStandardItem* item =
         qobject_cast<QStandardItemModel*>(metric_->model())->item(static_cast<int>(metric));
     item->setText(title_of(metric, selected));
-    item->setEnabled(has_queries || !is_attention(metric));
-    item->setToolTip(item->isEnabled() ? explanation_of(metric) : no_queries);
+    item->setEnabled(is_output_kl(metric) ? has_output_kl : has_queries || !is_attention(metric));
+    item->setToolTip(item->isEnabled() ? explanation_of(metric)
+                     : is_output_kl(metric)
+                         ? "This needs the model's weights. Load the model first."
+                         : no_queries);
   }
 }
 

@@ -14,7 +14,8 @@ class SelectionBar : public QWidget {
 
  public:
   SelectionBar();
-  void present(const ModelShape& shape, const Selection& selection, bool has_queries);
+  void present(const ModelShape& shape, const Selection& selection, bool has_queries,
+               bool has_output_kl);
 
  signals:
   void selection_requested(const kvlens::Selection& selection);

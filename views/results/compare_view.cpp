@@ -26,7 +26,7 @@ QVBoxLayout* with_controls(QWidget* plot, std::initializer_list<QWidget*> contro
 }  // namespace
 
 CompareView::CompareView() {
-  for (int i = 0; i < kMaxCompared; ++i)
+  for (int i = 0; i < std::ssize(maps_); ++i)
     map_grid_->addWidget(maps_[i] = named("preset_map", selecting(new HeatMap)), i / 2, i % 2);
   map_grid_->setColumnStretch(0, 13);
   auto* charts = new QGridLayout;
@@ -43,7 +43,13 @@ CompareView::CompareView() {
     charts->setColumnStretch(index, 1);
   }
   column()->addWidget(table_);
-  column()->addWidget(caption_);
+  QHBoxLayout* below = row_of({caption_, dequantized_});
+  below->setStretch(0, 1);
+  column()->addLayout(below);
+  dequantized_->setToolTip(
+      "Compares a .safetensors file of this capture's keys and values, as your own quantizer "
+      "decodes them");
+  connect(dequantized_, &QPushButton::clicked, this, &CompareView::dequantized_toggled);
   column()->addLayout(map_grid_, 2);
   column()->addLayout(charts, 5);
   column()->addWidget(notes_);
@@ -83,6 +89,12 @@ void CompareView::present(const Subject& subject, std::vector<Analysis> analyses
   attention_->set_chart(attention_weight_chart(focus(), weights));
 }
 
+void CompareView::offer_dequantized(bool has_tensors, bool is_compared) {
+  dequantized_->setText(is_compared ? "Remove your quantizer" : "Add your quantizer…");
+  enable_if(dequantized_, has_tensors,
+            "This needs the keys and values, but the study has only results.");
+}
+
 void CompareView::offer_queries(std::span<const int64_t> query_tokens) {
   const LayerShape& shape = focus().layer().shape;
   QStringList layers{QString::number(to_int(shape.index))};
@@ -102,7 +114,7 @@ void CompareView::offer_queries(std::span<const int64_t> query_tokens) {
 void CompareView::show_maps() {
   std::vector<Map> maps = comparison_maps(focus(), analyses_);
   map_grid_->setColumnStretch(1, maps.size() > 1 ? 15 : 0);  // with room for the scale
-  for (int i = 0; i < kMaxCompared; ++i) {
+  for (int i = 0; i < std::ssize(maps_); ++i) {
     maps_[i]->setVisible(i < std::ssize(maps));
     if (i >= std::ssize(maps)) continue;
     maps[i].shows_scale = i % 2 == 1 || maps.size() == 1;

@@ -20,6 +20,11 @@ class CompareView : public ResultView {
   void present(const Subject& subject, std::vector<Analysis> analyses,
                const std::optional<AttentionWeights>& weights,
                std::span<const int64_t> query_tokens);
+  void offer_dequantized(bool has_tensors, bool is_compared);
+
+ signals:
+  /// A file of dequantized keys and values is to be added, or the one that is there removed.
+  void dequantized_toggled();
 
  private:
   void offer_queries(std::span<const int64_t> query_tokens);
@@ -31,7 +36,8 @@ class CompareView : public ResultView {
   QLabel* caption_ = named("comparison_caption", plain_label());
   QLabel* notes_ = named("comparison_notes", plain_label());
   QGridLayout* map_grid_ = new QGridLayout;
-  std::array<HeatMap*, kMaxCompared> maps_{};
+  std::array<HeatMap*, kMaxCompared + 1> maps_{};
+  QPushButton* dequantized_ = named("toggle_dequantized", new QPushButton);
   HeatMap* difference_ = named("difference_map", selecting(new HeatMap));
   QComboBox* minuend_ = named("minuend", new QComboBox);
   QComboBox* subtrahend_ = named("subtrahend", new QComboBox);

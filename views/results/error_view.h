@@ -17,7 +17,14 @@ class ErrorView : public ResultView {
   /// In their place, for a study with only results.
   void present_no_head();
 
+ signals:
+  // Each is about the selected head.
+  void explanation_requested();
+  void editing_requested();
+
  private:
+  QPushButton* explain_ = named("why_this_head", new QPushButton("Why?"));
+  QPushButton* edit_ = named("edit_this_head", new QPushButton("Edit this head"));
   HeatMap* map_ = named("error_map", selecting(new HeatMap));
   QLabel* figures_ = named("head_figures", plain_label());
   Plot* channels_ = named("channel_errors", new Plot);

@@ -25,8 +25,6 @@ struct Subject {
   Deployment deployment{};
   std::vector<bool> unserved{};  ///< as in `Focus`
 
-  const LayerPlan& layer() const { return plan.layers[selection.slot]; }
-  const Codec& codec() const { return layer().codecs[selection.side]; }
   /// The same without Qt.
   Focus focus() const {
     return {plan, selection, utf8_strings(labels), active, device.toStdString(), tokens, unserved};

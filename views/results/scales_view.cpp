@@ -40,7 +40,11 @@ void ScalesView::present(const Subject& subject, const Analysis* analysis, bool 
   set_subject(subject);
   const auto any_codec = [&](bool (Codec::*test)() const, std::span<const Side> sides) {
     return std::ranges::any_of(subject.plan.layers, [&](const LayerPlan& layer) {
-      return std::ranges::any_of(sides, [&](Side side) { return (layer.codecs[side].*test)(); });
+      bool passes = false;
+      for_each_codec(layer, [&](Side side, const Codec& codec, const SharedCalibration&) {
+        passes |= std::ranges::count(sides, side) > 0 && (codec.*test)();
+      });
+      return passes;
     });
   };
   enable_if(calibrate_, any_codec(&Codec::needs_fit, kSides),

@@ -72,9 +72,8 @@ QString TuneView::status() const {
   using enum Tuning::Stage;
   const Tuning* tuning = state_.tuning.get();
   if (tuning == nullptr || tuning->stage == ranked)
-    return state_.is_surveying || state_.is_tuning
-               ? "Measuring attention error and the noise floor…"
-               : "";
+    return state_.is_surveying || state_.is_tuning ? "Predicting each layer's KL from gradients…"
+                                                   : "";
   const QString left = text(rough_duration(tuning->expected_seconds));
   const QString trials =
       QString("%1 of %2 trials are done").arg(tuning->trials_done).arg(tuning->trials);
@@ -86,7 +85,8 @@ QString TuneView::status() const {
       : tuning->stage == refining ? "Measuring whole plans near the predicted best…"
                                   : trials + ". About " + left + " to go.";
   return state + " " +
-         text(joined_distinct(std::array{stock_sentence(*tuning), tuning_provenance(*tuning)}));
+         text(joined_distinct(std::array{stock_sentence(*tuning), kept_tokens_sentence(*tuning),
+                                         tuning_provenance(*tuning)}));
 }
 
 void TuneView::show_table(const Deployment& deployment) {

@@ -1,6 +1,7 @@
 #include "app/window/state/document.h"
 
 #include "core/base/files.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "core/plan/preset/yaml_patch.h"
@@ -23,7 +24,8 @@ PresetText PresetText::load(const QString& name_or_file, const ModelShape& shape
                             const std::string& server) {
   const Imported loaded = load_preset(name_or_file.toStdString(), shape, server);
   if (loaded.source && !loaded.is_foreign())
-    return {loaded.preset, loaded.source->text, text(loaded.source->path)};
+    return {loaded.preset, self_contained(loaded.source->text, loaded.preset),
+            text(loaded.source->path)};
   return {loaded.preset, to_yaml(loaded.preset), {}, loaded.source, false, loaded.server};
 }
 
@@ -204,7 +206,7 @@ std::function<std::function<void()>()> Document::saver(const QString& file) {
         named == entry.preset ? entry.yaml : patched_yaml(entry.yaml, entry.preset, named, bases);
     // Parsed first, so that text which would not open again never replaces a file.
     const PresetText saved{parse_preset(content, path, bases), content, file, foreign};
-    output.write(content);
+    write_preset(output, saved.preset, content);
     return std::function<void()>([this, entry, saved] { note_saved(entry, saved); });
   };
 }

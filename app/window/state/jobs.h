@@ -24,9 +24,11 @@ class Jobs : public QObject {
     calibration,
     nearest_plan,
     analysis,
+    dequantized,
     view,
     // On the model's.
     quality,
+    sensitivity,
     needle,
     replies,
     advice,

@@ -24,7 +24,8 @@ constexpr std::array kRequestLanes{
     Jobs::Kind::view,        Jobs::Kind::quality,      Jobs::Kind::needle,
     Jobs::Kind::replies,     Jobs::Kind::advice,       Jobs::Kind::advice_preview,
     Jobs::Kind::survey,      Jobs::Kind::tuning,       Jobs::Kind::plan_check,
-    Jobs::Kind::audit,       Jobs::Kind::estimate,     Jobs::Kind::preview};
+    Jobs::Kind::audit,       Jobs::Kind::estimate,     Jobs::Kind::preview,
+    Jobs::Kind::sensitivity, Jobs::Kind::dequantized};
 
 }  // namespace
 
@@ -171,6 +172,7 @@ void Session::adopt(Loaded loaded) {
   has_first_presets_ &= study.presets.empty() && document_.history().count() == 0;
   shows_sample_ = loaded.kind == Loaded::Kind::sample;
   presets_.clear();
+  dequantized_file_.clear();
   for (const Jobs::Kind lane : kRequestLanes) drop(lane);
   jobs_.let_go(std::exchange(workbench_, loaded.workbench), Jobs::Kind::analysis);
   if (!loaded.continues) selection_ = first_selection(workbench_->capture());
@@ -298,15 +300,18 @@ Selection Session::clamped(Selection selection) const {
       within(selection.query,
              has_tensors ? workbench_->capture().layers[selection.slot].query_positions.size() : 0);
   const bool has_errors = has_tensors || !workbench_->opened().results.errors.empty();
-  return is_attention(selection.metric) && has_errors && !workbench_->has_queries()
-             ? selection.with(nmse_of(selection.side))
-             : selection;
+  const bool lacks_metric =
+      is_output_kl(selection.metric)
+          ? !workbench_->has_output_kl()
+          : is_attention(selection.metric) && has_errors && !workbench_->has_queries();
+  return lacks_metric ? selection.with(nmse_of(selection.side)) : selection;
 }
 
 void Session::select(Selection selection) {
   if (!has_plans() || clamped(selection) == selection_) return;
-  selection_ = clamped(selection);
+  const Metric before = std::exchange(selection_, clamped(selection)).metric;
   emit changed();
+  if (is_output_kl(selection_.metric) != is_output_kl(before)) measure_errors();
 }
 
 void Session::choose_deployment(const DeploymentChoice& choice, const QString& description,
@@ -351,18 +356,58 @@ void Session::replan() {
   measure_errors();
 }
 
-void Session::measure_errors() {
-  if (!has_plans() || !workbench_->has_tensors()) return;
-  std::optional<int> missing;
+Answer<ErrorRequest> Session::errors(int preset) const {
+  ErrorRequest request{{}, presets_[preset].plan};
+  if (is_output_kl(selection_.metric)) request.kl_window = quality_window(deployment_, shape());
+  Answer<ErrorRequest> known = workbench_->find(request);
+  // Without the weights, the views say that the shares are missing.
+  return known || workbench_->has_weights() ? known
+                                            : workbench_->find(ErrorRequest{{}, request.plan});
+}
+
+template <typename RequestOf>
+void Session::measure_missing(Jobs::Kind lane, RequestOf request_of) {
+  decltype(request_of(0)) missing;
   for (int preset = 0; preset < std::ssize(presets_); ++preset) {
-    if (!errors(preset) && (!missing || preset == document_.active())) missing = preset;
+    const auto request = request_of(preset);
+    if (request && !workbench_->find(*request) && (!missing || preset == document_.active()))
+      missing = request;
   }
   if (missing) {
-    result(Jobs::Kind::analysis, ErrorRequest{{}, presets_[*missing].plan});
-  } else if (asked_in(Jobs::Kind::analysis).has_value()) {
-    drop(Jobs::Kind::analysis);
+    result(lane, *missing);
+  } else if (asked_in(lane).has_value()) {
+    drop(lane);
     emit answered();  // its job may have ended a moment ago, and not yet said so
   }
+}
+
+void Session::measure_errors() {
+  if (!has_plans() || !workbench_->has_tensors()) return;
+  measure_missing(Jobs::Kind::analysis, [&](int preset) {
+    return std::optional(ErrorRequest{{}, presets_[preset].plan});
+  });
+  measure_missing(Jobs::Kind::sensitivity, [&](int preset) -> std::optional<SensitivityRequest> {
+    const Plan& plan = presets_[preset].plan;
+    if (!is_output_kl(selection_.metric) || !workbench_->has_weights() ||
+        !plan.fit_errors.empty() || errors(preset))
+      return std::nullopt;
+    return SensitivityRequest{{}, plan, quality_window(deployment_, shape())};
+  });
+}
+
+void Session::compare_dequantized(const QString& file) {
+  const auto show = [this, file](bool /*is_read*/) {
+    dequantized_file_ = file;
+    emit changed();
+  };
+  if (file.isEmpty()) return show(true);
+  jobs_.start(
+      Jobs::Kind::dequantized,
+      [workbench = workbench_, path = file.toStdString()](const Progress& progress) {
+        workbench->forget<DequantizedRequest>();  // the file may have been written again
+        return workbench->run(DequantizedRequest{{}, path}, progress) != nullptr;
+      },
+      show);
 }
 
 }  // namespace kvlens

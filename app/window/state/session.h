@@ -104,6 +104,9 @@ class Session : public QObject {
   void load_scales(const QString& checkpoint_folder);
   void forget_calibration();
 
+  /// With an empty name, it ends that comparison. A file that cannot be used changes nothing.
+  void compare_dequantized(const QString& file);
+
   void select(Selection selection);
   void set_view(const QString& name) { view_ = name; }
   void set_calibration_run(const CalibrationRun& run) { calibration_run_ = run; }
@@ -139,10 +142,11 @@ class Session : public QObject {
   const Plan& plan() const { return presets_[document_.active()].plan; }
   const Selection& selection() const { return selection_; }
   Subject subject() const;
-  /// Null while that preset is being measured, or if it cannot be.
-  Answer<ErrorRequest> errors(int preset) const {
-    return workbench_->find(ErrorRequest{{}, presets_[preset].plan});
-  }
+  /// Null while that preset is being measured, or if it cannot be. It has the shares of the output
+  /// KL if the selected metric needs them.
+  Answer<ErrorRequest> errors(int preset) const;
+  /// Of the capture's keys and values from another quantizer, to compare; may be empty.
+  const QString& dequantized_file() const { return dequantized_file_; }
 
  signals:
   void opened(const kvlens::Loaded& loaded);
@@ -166,6 +170,9 @@ class Session : public QObject {
   void refit(const QString& description, const CalibrationRequest& request);
   void replan();
   void measure_errors();
+  /// Runs the request of the active preset or, once that is known, of another one that is not.
+  template <typename RequestOf>
+  void measure_missing(Jobs::Kind lane, RequestOf request_of);
   Selection clamped(Selection selection) const;
 
   std::shared_ptr<Compute> compute_;
@@ -179,6 +186,7 @@ class Session : public QObject {
   CalibrationRun calibration_run_;
   Selection selection_;
   QString view_;
+  QString dequantized_file_;
   bool has_first_presets_ = false;
   bool shows_sample_ = false;
   ExportChoice export_;

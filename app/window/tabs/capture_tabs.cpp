@@ -18,6 +18,13 @@ HeadChoice selected_head(const Session& session) { return {session.plan(), sessi
 
 }  // namespace
 
+ErrorTab::ErrorTab(Session& session) : ViewTab(session) {
+  connect(&view(), &ErrorView::explanation_requested, this,
+          [this] { emit command_requested("show_head"); });
+  connect(&view(), &ErrorView::editing_requested, this,
+          [this] { emit command_requested("edit_head"); });
+}
+
 Tab::State ErrorTab::refresh() {
   const Subject subject = session().subject();
   const Answer<ErrorRequest> errors = session().errors(subject.active);
@@ -36,6 +43,35 @@ Tab::State ErrorTab::refresh() {
   return State::current;
 }
 
+HeadTab::HeadTab(Session& session) : ViewTab(session) {
+  connect(&view(), &HeadView::cure_chosen, this, [&session](const Cure& cure) {
+    Document& document = session.document();
+    const Focus focus = session.subject().focus();
+    document.edit(
+        cure.applied_to(document.preset(), session.shape(), focus.selection.slot, focus.kv_head()),
+        text(cure.title), false);
+  });
+}
+
+Tab::State HeadTab::refresh() {
+  const Subject subject = session().subject();
+  const Selection& at = subject.selection;
+  const auto found = session().result(
+      Jobs::Kind::view,
+      DiagnosisRequest{{}, subject.plan, at.slot, at.head, subject.deployment.context});
+  view().set_waiting(found == nullptr);
+  if (!found) return State::waiting;
+  view().present(subject, *found);
+  return State::current;
+}
+
+CompareTab::CompareTab(Session& session) : ViewTab(session) {
+  connect(&view(), &CompareView::dequantized_toggled, this, [this, &session] {
+    if (!session.dequantized_file().isEmpty()) return session.compare_dequantized({});
+    emit command_requested("compare_dequantized");
+  });
+}
+
 Tab::State CompareTab::refresh() {
   std::vector<Analysis> analyses;
   for (int preset = 0; preset < std::ssize(session().presets()); ++preset) {
@@ -43,7 +79,17 @@ Tab::State CompareTab::refresh() {
     if (!errors) return State::waiting;
     analyses.push_back(*errors);
   }
-  const Subject subject = as_measured(session().subject(), analyses);
+  Subject subject = as_measured(session().subject(), analyses);
+  const QString& file = session().dequantized_file();
+  view().offer_dequantized(workbench().has_tensors(), !file.isEmpty());
+  if (!file.isEmpty()) {
+    const auto outside =
+        session().result(Jobs::Kind::dequantized, DequantizedRequest{{}, file.toStdString()});
+    if (!outside) return State::waiting;
+    subject.labels << letter_of(static_cast<int>(analyses.size())) + " · " +
+                          text(outside->plan.name);
+    analyses.push_back(*outside);
+  }
   if (!workbench().has_tensors()) {
     view().present(subject, std::move(analyses), std::nullopt, {});
     return State::current;
@@ -68,7 +114,7 @@ Tab::State CodebookTab::refresh() {
 
 Tab::State RotationTab::refresh() {
   const Subject subject = session().subject();
-  if (!subject.codec().is_lossy()) {
+  if (!subject.focus().codec().is_lossy()) {
     view().present_nothing(subject);
     return State::current;
   }

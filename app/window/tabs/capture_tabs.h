@@ -6,6 +6,7 @@
 #include "views/results/codebook_view.h"
 #include "views/results/compare_view.h"
 #include "views/results/error_view.h"
+#include "views/results/head_view.h"
 #include "views/results/rotation_view.h"
 #include "views/results/scales_view.h"
 
@@ -13,7 +14,7 @@ namespace kvlens {
 
 class ErrorTab : public ViewTab<ErrorView> {
  public:
-  using ViewTab::ViewTab;
+  explicit ErrorTab(Session& session);
   State refresh() override;
 
  private:
@@ -21,8 +22,13 @@ class ErrorTab : public ViewTab<ErrorView> {
   std::tuple<Answer<ErrorRequest>, Selection, QStringList, int> map_drawn_from_;
 };
 
+struct HeadTab : ViewTab<HeadView> {
+  explicit HeadTab(Session& session);
+  State refresh() override;
+};
+
 struct CompareTab : ViewTab<CompareView> {
-  using ViewTab::ViewTab;
+  explicit CompareTab(Session& session);
   State refresh() override;
 };
 

@@ -34,6 +34,7 @@ std::span<const TabType> tab_types() {
        make<ServingTab>},
       {"replies", "Each preset's replies to your prompts, beside the unquantized model's", results,
        make<RepliesTab>},
+      {"head", "Why the selected head loses, and what would cure it", tensors, make<HeadTab>},
   });
   return kTypes;
 }

@@ -19,7 +19,7 @@ SharedQuality measured_by_search(const Tuning& tuning, const Plan& plan) {
 }  // namespace
 
 TuneTab::TuneTab(Session& session) : ViewTab(session) {
-  view().form().set_trial_tokens(default_tuning_tokens(session.compute().model_device()));
+  view().form().set_trial_tokens(kDefaultTokens);
   typing_.setSingleShot(true);
   typing_.setInterval(kTypingMilliseconds);
   connect(&typing_, &QTimer::timeout, this, &Tab::changed);
@@ -51,7 +51,8 @@ std::optional<TuneRequest> TuneTab::read_form(TuneView::State& state) const {
     Scope scope =
         form.scope(document.presets(), document.active(), workbench().shape(), state.warnings);
     // No engine has such a setting.
-    if (deployment.target.follows_presets || deployment.target.engine == nullptr)
+    if (!scope.chooses_keep() &&
+        (deployment.target.follows_presets || deployment.target.engine == nullptr))
       scope.keep = document.preset().keep;
     scope.engine_options = session().export_choice().options;
     const Goal goal =

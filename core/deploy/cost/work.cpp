@@ -44,7 +44,7 @@ double new_vectors(const LayerShape& shape, Pass pass) {
 
 bool has_codebook(const Codec& codec) {
   return codec.code == Code::lloyd_max || codec.code == Code::beta || codec.code == Code::k_means ||
-         codec.code == Code::iq4_nl || codec.code == Code::octave;
+         codec.code == Code::iq4_nl || codec.code == Code::octave || codec.code == Code::uniform;
 }
 
 /// For each value.
@@ -87,9 +87,11 @@ void add_cache_reads(const LayerPlan& layer, Keep keep, Pass pass, int reads, Wo
   for (const Side side : kSides) {
     const Operand operand =
         side == Side::key || shape.mla ? arithmetic.queries : arithmetic.probabilities;
-    work.vector += sequences * reads *
-                   static_cast<double>(footprint(layer, side, keep, pass.tokens).quantized_values) *
-                   unpacking_operations(layer.codecs[side], shape.dim[side], operand.type);
+    work.vector += summed_over_heads(layer, [&](const LayerPlan& part) {
+      return sequences * reads *
+             static_cast<double>(footprint(part, side, keep, pass.tokens).quantized_values) *
+             unpacking_operations(part.codecs[side], shape.dim[side], operand.type);
+    });
   }
 }
 
@@ -140,6 +142,9 @@ Work& Work::operator+=(const Work& other) {
 }
 
 Work quantize_work(const LayerPlan& layer, Pass pass) {
+  if (layer.has_head_overrides())
+    return summed_over_heads(layer,
+                             [&](const LayerPlan& part) { return quantize_work(part, pass); });
   const double vectors = new_vectors(layer.shape, pass);
   Work work;
   for (const Side side : kSides) {
@@ -165,6 +170,9 @@ Work quantize_work(const LayerPlan& layer, Pass pass) {
 }
 
 Work cache_write_work(const LayerPlan& layer, Pass pass) {
+  if (layer.has_head_overrides())
+    return summed_over_heads(layer,
+                             [&](const LayerPlan& part) { return cache_write_work(part, pass); });
   double bytes = 0;
   for (const Side side : kSides) {
     bytes += new_vectors(layer.shape, pass) *

@@ -89,6 +89,8 @@ std::string layer_difference(const Plan& plan, const LayerPlan& layer, const Eng
     return fmt::format(
         "{} has no setting for the precision of attention's queries and probabilities",
         engine.title);
+  if (layer.is_coded() && layer.has_head_overrides())
+    return fmt::format("{} has no setting for single heads", engine.title);
   if (!layer.is_coded() && !setting.can_skip_layers) {
     return setting.codecs == BySide<Codec>()
                ? ""

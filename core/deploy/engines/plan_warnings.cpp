@@ -35,10 +35,12 @@ constexpr auto kCautions = std::to_array<Caution>({
      [](const Codec& codec, int dim, Side) {
        return storage_of(codec.scale).ggml_blocks && dim % kGgmlBlock != 0;
      }},
-    {"No engine serves the codecs of {}: only KV Lens implements them.",
+    {"No engine serves the codecs of {}.",
      [](const Codec& codec, int, Side) {
        return !codec.transforms.has_only<UndoRope, Split, Rotate>() ||
-              codec.scale == ScaleRule::best_fit || codec.code == Code::trellis;
+              codec.scale == ScaleRule::best_fit || codec.scale == ScaleRule::unbiased ||
+              is_kvarn(codec.scale) || codec.code == Code::trellis || codec.code == Code::uniform ||
+              codec.clip < 100;
      }},
 });
 
@@ -124,9 +126,11 @@ std::vector<std::string> plan_warnings(const Plan& plan, int64_t length,
   }
   for (const Caution& caution : kCautions) {
     const std::vector<LayerIndex> layers = layers_where(plan, [&](const LayerPlan& layer) {
-      return !layer.ignored && std::ranges::any_of(kSides, [&](Side side) {
-        return caution.applies(layer.codecs[side], layer.shape.dim[side], side);
+      bool applies = false;
+      for_each_codec(layer, [&](Side side, const Codec& codec, const SharedCalibration&) {
+        applies |= caution.applies(codec, layer.shape.dim[side], side);
       });
+      return applies && !layer.ignored;
     });
     if (!layers.empty())
       warnings.push_back(fmt::format(fmt::runtime(caution.words), layer_list(layers)));

@@ -16,7 +16,7 @@ LayerRounding layer_rounding(const Plan& plan, const LayerPlan& layer,
                              const Deployment& deployment) {
   const Engine* engine = find_engine(plan.target);
   if (engine == nullptr || engine->rounding == nullptr || !layer.has_codec() ||
-      layer.shape.query_dim() > kMaxHeadDim)
+      layer.has_head_overrides() || layer.shape.query_dim() > kMaxHeadDim)
     return {};
   LayerRounding own = engine->rounding->of_layer(plan, layer, deployment);
   if (!layer.arithmetic.queries.is_lossy() || !own.simulated.queries.is_lossy()) return own;

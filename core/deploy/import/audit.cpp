@@ -54,7 +54,8 @@ class Auditor {
     const SourceLines& lines = imported_.lines;
     std::map<std::tuple<int, Diagnostic::Kind, std::string>, std::vector<LayerIndex>> found;
     for (const LayerPlan& layer : plan_.layers) {
-      const SharedCalibration saved = calibration_for(imported_.preset, layer, side);
+      const SharedCalibration saved =
+          calibration_for(imported_.preset, layer.shape.index, side, layer.codecs[side]);
       if (!saved || layer.ignored) continue;
       const auto note = [&](Diagnostic::Kind kind, const std::string& words) {
         found[{line_or(lines.scales[side], layer.shape.index, lines.calibration[side]), kind,

@@ -171,7 +171,8 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
   const YamlEntry root = YamlEntry::parse(file.text, file.path);
   Imported result;
   if (root.has("kvlens")) {
-    result.preset = parse_preset(file.text, file.path, builtin_presets(shape), &result.lines);
+    result.preset = parse_preset(file.text, file.path, builtin_presets(shape), &result.lines,
+                                 FitFiles::beside_origin);
     result.source = {file.path, file.text, "kvlens"};
     return result;
   }

@@ -66,10 +66,16 @@ std::optional<Timing> PlanLatency::total(Operation operation) const {
 
 LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
   const LayerShape& shape = layer.shape;
-  return {layer.codecs_in_use(),   shape.heads,
-          shape.kv_heads,          shape.dim,
-          shape.attention.window,  shape.attention.cap > 0,
-          shape.mla.has_value(),   shape.readers.size(),
+  std::map<BySide<Codec>, int> codecs;
+  for (const HeadGroup& group : layer.head_groups())
+    codecs[group.plan.codecs_in_use()] += static_cast<int>(group.heads.size());
+  return {codecs,
+          shape.heads,
+          shape.dim,
+          shape.attention.window,
+          shape.attention.cap > 0,
+          shape.mla.has_value(),
+          shape.readers.size(),
           shape.sparse.has_value()};
 }
 
@@ -151,10 +157,29 @@ std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, 
   return fmt::format("one run would take over {} s", kLongestRunSeconds);
 }
 
+LayerLatency LatencyMeter::timed_by_group(const LayerPlan& layer, Workload workload,
+                                          const Progress& progress) {
+  LayerLatency sum{.fused = true};
+  sum.by_operation.fill(Timing());
+  for (const HeadGroup& group : layer.head_groups()) {
+    const LayerLatency& own = timed(group.alone(), workload, progress);
+    if (!own.gap.empty()) return {.gap = own.gap};
+    sum.fused &= own.fused;
+    for (size_t i = 0; i < own.by_operation.size(); ++i) {
+      std::optional<Timing>& total = sum.by_operation[i];
+      const std::optional<Timing>& part = own.by_operation[i];
+      total = total && part ? std::optional(*total += *part) : std::nullopt;
+    }
+  }
+  return sum;
+}
+
 const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workload,
                                         const Progress& progress) {
   const Kind kind = kind_of(layer);
   if (const auto found = known_.find({kind, workload}); found != known_.end()) return found->second;
+  if (layer.is_coded() && layer.has_head_overrides())
+    return known_[{kind, workload}] = timed_by_group(layer, workload, progress);
   LayerLatency latency{.gap = why_untimeable(layer, workload, progress).value_or("")};
   progress.step({});
   try {

@@ -6,7 +6,9 @@
 namespace kvlens {
 
 /// A skip list is a coarse choice, so its trials need not be long.
-constexpr int64_t kMostAdviceTrialTokens = 1024;
+inline int64_t most_advice_trial_tokens(Device device) {
+  return device == Device::cuda ? 1024 : 256;
+}
 /// That are scored.
 inline int64_t default_advice_tokens(Device device) { return device == Device::cuda ? 4096 : 2048; }
 

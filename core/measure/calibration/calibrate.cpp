@@ -12,17 +12,46 @@
 namespace kvlens {
 namespace {
 
-FitSample sample_of(const CapturedLayer& layer, Side side, int64_t end, Backend& backend) {
-  FitSample sample{backend.to_host(layer.cache[side]), layer.first_token};
-  sample.cache.extent.tokens = end;
+FitSample sample_of(const CapturedLayer& layer, Side side, int64_t end, const Codec& codec,
+                    const AttentionSpec& attention, Backend& backend) {
+  const auto start_of = [&](const Tensor& tensor, int64_t count) {
+    Tensor start = backend.to_host(tensor);
+    start.extent.tokens = count;
+    return start;
+  };
+  FitSample sample{.cache = start_of(layer.cache[side], end),
+                   .first_position = layer.first_token,
+                   .attention = attention};
   // Positions need not ascend, so only those that lead the list are sure to lie early.
   const auto late =
       std::ranges::find_if(layer.query_positions, [=](int64_t at) { return at >= end; });
-  if (layer.queries && late != layer.query_positions.begin()) {
-    sample.queries = layer.queries_for(side, backend.to_host(layer.queries));
-    sample.queries.extent.tokens = late - layer.query_positions.begin();
-  }
+  sample.query_positions.assign(layer.query_positions.begin(), late);
+  const Tensor queries = layer.queries && !sample.query_positions.empty()
+                             ? start_of(layer.queries, std::ssize(sample.query_positions))
+                             : Tensor();
+  if (queries) sample.queries = layer.queries_for(side, queries);
+  // MLA's values meet the queries, as keys do.
+  if (side == Side::key || sample.queries || !codec.transforms.has<Basis>()) return sample;
+  sample.keys = start_of(layer.cache.key, end);
+  sample.queries_of_keys = queries;
+  sample.output_moment = layer.output_moment;
   return sample;
+}
+
+Fit fit_on_all(const Codec& codec, std::span<const CalibrationText> texts, CacheSlot slot,
+               Side side, int64_t context, Backend& backend) {
+  std::vector<FitSample> samples;
+  for (const CalibrationText& text : texts) {
+    for (const Capture& document : text.documents) {
+      const CapturedLayer& layer = document.layers[slot];
+      samples.push_back(sample_of(layer, side, layer.tokens(), codec,
+                                  document.shape.layers[slot].attention, backend));
+    }
+  }
+  const Site site = site_of(texts[0].documents[0].layers[slot], side);
+  if (follows_position(codec))
+    std::ranges::move(at_later_positions(samples, site.rope, context), std::back_inserter(samples));
+  return fit_codec(codec, site, samples);
 }
 
 void check_same_model(std::span<const CalibrationText> texts) {
@@ -73,9 +102,10 @@ Site site_of(const CapturedLayer& layer, Side side) {
           .first_position = layer.first_token};
 }
 
-Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, Side side, int64_t end,
-                 Backend& backend) {
-  return fit_codec(codec, site_of(layer, side), std::array{sample_of(layer, side, end, backend)});
+Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, const AttentionSpec& attention,
+                 Side side, int64_t end, Backend& backend) {
+  return fit_codec(codec, site_of(layer, side),
+                   std::array{sample_of(layer, side, end, codec, attention, backend)});
 }
 
 void check_calibratable(const Preset& preset) {
@@ -99,33 +129,23 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
   const Capture& first = texts[0].documents[0];
   const Plan plan = resolve(preset, first.shape);
   const Calibration provenance = provenance_of(texts);
-  for (const Side side : kSides) {
-    std::map<Codec, Calibration> by_codec;
-    for (const CacheSlot slot : plan.layers.indices()) {
-      const Codec& codec = plan.layers[slot].codecs[side];
-      if (!codec.needs_fit()) continue;
-      progress.step(fmt::format("Calibrating the {}s", name_of(side)), to_int(slot),
-                    std::ssize(plan.layers));
-      std::vector<FitSample> samples;
-      for (const CalibrationText& text : texts) {
-        for (const Capture& document : text.documents) {
-          const CapturedLayer& captured = document.layers[slot];
-          samples.push_back(sample_of(captured, side, captured.tokens(), backend));
-        }
-      }
-      const Site site = site_of(first.layers[slot], side);
-      if (follows_position(codec))
-        std::ranges::move(at_later_positions(samples, site.rope, context),
-                          std::back_inserter(samples));
-      by_codec.try_emplace(codec, provenance).first->second.layers[plan.layers[slot].shape.index] =
-          fit_codec(codec, site, samples);
-    }
-    for (auto& [codec, calibration] : by_codec) {
+  std::map<std::pair<Side, Codec>, Calibration> by_codec;
+  for (const CacheSlot slot : plan.layers.indices()) {
+    const LayerPlan& layer = plan.layers[slot];
+    for_each_codec(layer, [&](Side side, const Codec& codec, const SharedCalibration&) {
+      if (!codec.needs_fit()) return;
+      const auto [entry, is_new] = by_codec.try_emplace({side, fitted_like(codec)}, provenance);
+      Calibration& calibration = entry->second;
       calibration.side = side;
-      calibration.codec = codec;
-      preset.calibrations.emplace_back(std::move(calibration));
-    }
+      if (is_new) calibration.codec = codec;
+      if (calibration.layers.contains(layer.shape.index)) return;
+      progress.step("Calibrating", to_int(slot), std::ssize(plan.layers));
+      calibration.layers[layer.shape.index] =
+          fit_on_all(codec, texts, slot, side, context, backend);
+    });
   }
+  for (auto& [codec, calibration] : by_codec)
+    preset.calibrations.emplace_back(std::move(calibration));
   resolve(preset, first.shape).check_fits();
   return preset;
 }

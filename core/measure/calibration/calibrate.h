@@ -9,6 +9,9 @@
 
 namespace kvlens {
 
+/// Of each document. A basis needs more queries than the errors do.
+constexpr int64_t kQueriesForFits = 256;
+
 struct CalibrationText {
   std::string name;
   std::vector<Capture> documents;
@@ -29,8 +32,8 @@ inline bool follows_position(const Codec& codec) {
 }
 
 /// Fits a codec on the tokens of a layer that lie before `end`, and on the queries among those.
-Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, Side side, int64_t end,
-                 Backend& backend);
+Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, const AttentionSpec& attention,
+                 Side side, int64_t end, Backend& backend);
 
 Site site_of(const CapturedLayer& layer, Side side);
 

@@ -13,20 +13,13 @@ namespace {
 /// Learned positions are few, so this covers them all.
 constexpr int64_t kMostRepeatedTokens = 2048;
 
-/// The codec that has the same fit at every width.
-Codec fitted_like(Codec codec) {
-  if (!codec.observes_range() && codec.code != Code::k_means) codec.bits = 0;
-  return codec;
-}
-
 /// Those of the layers that are not ignored, each once.
 std::vector<SharedCalibration> calibrations_in_use(const Plan& plan) {
   std::vector<SharedCalibration> all;
   for (const LayerPlan& layer : plan.layers) {
-    for (const Side side : kSides) {
-      const SharedCalibration& saved = layer.calibrations[side];
+    for_each_codec(layer, [&](Side, const Codec&, const SharedCalibration& saved) {
       if (!layer.ignored && saved && std::ranges::count(all, saved) == 0) all.push_back(saved);
-    }
+    });
   }
   return all;
 }
@@ -63,33 +56,29 @@ const CalibrationText& Calibrator::captured_for(const Codec& codec, const Progre
   for (size_t from = 0; repeats && std::ssize(first) < length; ++from) first.push_back(first[from]);
   CalibrationText text{text_.name, {}};
   for (const std::vector<int64_t>& ids : documents)
-    text.documents.push_back(model_.capture(ids, progress));
+    text.documents.push_back(
+        model_.capture(ids, spread_queries(std::ssize(ids), kQueriesForFits), progress));
   return captured_[repeats] = std::move(text);
 }
 
 const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& codec,
                                                      const Progress& progress) {
-  if (const auto found = made_.find({side, codec}); found != made_.end()) return found->second;
-  for (const auto& [key, known] : made_) {
-    if (key.first != side || fitted_like(key.second) != fitted_like(codec)) continue;
-    Calibration same = *known;
-    same.codec = codec;
-    return made_[{side, codec}] = SharedCalibration(std::move(same));
-  }
+  const std::pair key(side, fitted_like(codec));
+  if (const auto found = made_.find(key); found != made_.end()) return found->second;
   Preset alone;
   alone.codecs[side] = codec;
-  return made_[{side, codec}] = calibrated(alone, std::span(&captured_for(codec, progress), 1),
-                                           model_.backend(), context_, progress)
-                                    .calibrations.front();
+  return made_[key] = calibrated(alone, std::span(&captured_for(codec, progress), 1),
+                                 model_.backend(), context_, progress)
+                          .calibrations.front();
 }
 
 Plan Calibrator::completed(Plan plan, const Progress& progress) {
   plan.check_fits();
   for (LayerPlan& layer : plan.layers) {
-    for (const Side side : kSides) {
-      if (!layer.ignored && layer.codecs[side].needs_fit() && !layer.calibrations[side])
-        layer.calibrations[side] = calibration_for(side, layer.codecs[side], progress);
-    }
+    for_each_codec(layer, [&](Side side, const Codec& codec, SharedCalibration& calibration) {
+      if (!layer.ignored && codec.needs_fit() && !calibration)
+        calibration = calibration_for(side, codec, progress);
+    });
   }
   return plan;
 }
@@ -105,9 +94,9 @@ bool skip_calibrations(Plan& plan, const std::function<bool(const Calibration&)>
   std::vector<SharedCalibration> unfair = calibrations_in_use(plan);
   std::erase_if(unfair, [&](const SharedCalibration& saved) { return !saw_the_text(*saved); });
   for (LayerPlan& layer : plan.layers) {
-    for (const Side side : kSides) {
-      if (std::ranges::count(unfair, layer.calibrations[side]) > 0) layer.calibrations[side] = {};
-    }
+    for_each_codec(layer, [&](Side, const Codec&, SharedCalibration& saved) {
+      if (std::ranges::count(unfair, saved) > 0) saved = {};
+    });
   }
   return !unfair.empty();
 }

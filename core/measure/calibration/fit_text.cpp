@@ -7,7 +7,7 @@
 namespace kvlens {
 namespace {
 
-constexpr int64_t kUsualFitTokens = 1024;
+constexpr int64_t kUsualFitTokens = 2048;
 constexpr int64_t kFewestFitTokens = 256;
 /// With long prompts, a fit reads on until it has seen some of a reply.
 constexpr int64_t kMostFitTokens = 4096;
@@ -59,7 +59,7 @@ FitText built_in_fit_text(const Corpus& corpus, const ModelFiles& model) {
 FitText fit_text_for(const Corpus& corpus, int64_t judged_end, int64_t spare,
                      const ModelFiles& model) {
   if (const TokenRange range = spare_range(corpus, judged_end);
-      !corpus.is_built_in && range.size() > 0)
+      range.size() >= (corpus.is_built_in ? kUsualFitTokens : 1))
     return start_of(corpus, range, model);
   if (model.tokenizer) return built_in_fit_text(corpus, model);
   return start_of(corpus, {0, std::min(spare, model.config.shape.context)}, model);

@@ -40,7 +40,9 @@ std::vector<FitSample> at_later_positions(std::span<const FitSample> samples, co
                                           int64_t context) {
   std::vector<std::pair<TensorView, int64_t>> blocks;
   int64_t end = 0;
-  for (const auto& [cache, start, queries] : samples) {
+  for (const FitSample& sample : samples) {
+    const Tensor& cache = sample.cache;
+    const int64_t start = sample.first_position;
     end = std::max(end, start + cache.extent.tokens);
     // The first token is a sink, and occurs nowhere else.
     for (int64_t at = start == 0 ? 1 : 0; at < cache.extent.tokens; at += kBlockTokens)

@@ -62,15 +62,17 @@ void warn_of_loss(const Analysis& analysis, std::vector<double> ScaleReport::*sh
 }  // namespace
 
 std::string_view name_of(Metric metric) {
-  constexpr std::array kNames{"key_nmse", "value_nmse", "attention_kl", "output_nmse"};
+  constexpr std::array kNames{"key_nmse",    "value_nmse", "attention_kl",
+                              "output_nmse", "key_kl",     "value_kl"};
   return kNames[static_cast<size_t>(metric)];
 }
 
 std::string metric_title(Metric metric, const LayerShape& layer) {
-  if (layer.mla && !is_attention(metric))
-    return metric == Metric::key_nmse ? "Latent error" : "RoPE key error";
-  constexpr std::array kTitles{"Key error", "Value error", "Attention KL", "Output error"};
-  return kTitles[static_cast<size_t>(metric)];
+  constexpr std::array kTitles{"Key error",    "Value error",  "Attention KL",
+                               "Output error", "KL from keys", "KL from values"};
+  constexpr std::array kMlaTitles{"Latent error", "RoPE key error",     "Attention KL",
+                                  "Output error", "KL from the latent", "KL from the RoPE key"};
+  return (layer.mla ? kMlaTitles : kTitles)[static_cast<size_t>(metric)];
 }
 
 std::string_view metric_explanation(Metric metric) {
@@ -79,7 +81,11 @@ std::string_view metric_explanation(Metric metric) {
       "Normalized mean squared error (NMSE) of a head's values",
       "KL divergence from the unquantized attention weights to the quantized ones, in nats, "
       "averaged over queries",
-      "Normalized mean squared error (NMSE) of a head's attention output"};
+      "Normalized mean squared error (NMSE) of a head's attention output",
+      "The part of the KL divergence at the model's output that a head's keys cause, in nats, "
+      "estimated from gradients",
+      "The part of the KL divergence at the model's output that a head's values cause, in nats, "
+      "estimated from gradients"};
   return kExplanations[static_cast<size_t>(metric)];
 }
 
@@ -101,6 +107,22 @@ std::vector<double> change_in_decibels(const LayerErrors& before, const LayerErr
                            return std::isfinite(change) ? change : std::nan("");
                          });
   return heads;
+}
+
+bool Analysis::has_kl() const {
+  return std::ranges::none_of(
+      if_quantized, [](const LayerErrors& layer) { return layer[Metric::key_kl].empty(); });
+}
+
+double Analysis::predicted_kl() const {
+  double sum = 0;
+  for (const CacheSlot slot : plan.layers.indices()) {
+    for (const Side side : kSides) {
+      for (const double head : if_quantized[slot][kl_of(side)])
+        sum += plan.layers[slot].ignored ? 0 : head;
+    }
+  }
+  return sum;
 }
 
 LayerErrors Analysis::errors(CacheSlot slot) const {
@@ -158,8 +180,11 @@ std::vector<std::string> Analysis::fit_notes() const {
   std::map<std::string, BySide<std::vector<LayerIndex>>> layers_by_note;
   for (const CacheSlot slot : plan.layers.indices()) {
     for (const Side side : kSides) {
+      const double stated = plan.layers[slot].stated_bits[side];
       const std::string note =
-          describe(if_quantized[slot].scales[side].use, plan.layers[slot], side);
+          stated > 0
+              ? fmt::format("quantized outside KV Lens, at a stated {:g} bits per value", stated)
+              : describe(if_quantized[slot].scales[side].use, plan.layers[slot], side);
       if (!note.empty() && !plan.layers[slot].ignored)
         layers_by_note[note][side].push_back(plan.layers[slot].shape.index);
     }
@@ -185,7 +210,7 @@ std::optional<RateDistortion> rate_distortion(const Analysis& analysis, Side sid
   std::vector<double> errors;
   for (const CacheSlot slot : analysis.plan.layers.indices()) {
     const LayerPlan& layer = analysis.plan.layers[slot];
-    if (layer.ignored || !layer.codecs[side].is_lossy()) continue;
+    if (layer.ignored || !layer.quantizes(side)) continue;
     size += footprint(layer, side, analysis.plan.keep, analysis.tokens);
     errors.push_back(analysis.if_quantized[slot].mean(nmse_of(side)).value_or(0));
   }

@@ -11,9 +11,12 @@
 
 namespace kvlens {
 
-enum class Metric { key_nmse, value_nmse, attention_kl, output_nmse };
-inline constexpr std::array kMetrics{Metric::key_nmse, Metric::value_nmse, Metric::attention_kl,
-                                     Metric::output_nmse};
+enum class Metric { key_nmse, value_nmse, attention_kl, output_nmse, key_kl, value_kl };
+/// Those that a capture alone gives.
+inline constexpr std::array kErrorMetrics{Metric::key_nmse, Metric::value_nmse,
+                                          Metric::attention_kl, Metric::output_nmse};
+inline constexpr std::array kMetrics{Metric::key_nmse,    Metric::value_nmse, Metric::attention_kl,
+                                     Metric::output_nmse, Metric::key_kl,     Metric::value_kl};
 
 std::string_view name_of(Metric metric);
 // For people. In an MLA layer, the sides are its latent and its RoPE key.
@@ -21,6 +24,11 @@ std::string metric_title(Metric metric, const LayerShape& layer);
 std::string_view metric_explanation(Metric metric);
 constexpr Metric nmse_of(Side side) {
   return side == Side::key ? Metric::key_nmse : Metric::value_nmse;
+}
+constexpr Metric kl_of(Side side) { return side == Side::key ? Metric::key_kl : Metric::value_kl; }
+/// Whether it is a share of the KL at the model's output, which takes the weights.
+constexpr bool is_output_kl(Metric metric) {
+  return metric == Metric::key_kl || metric == Metric::value_kl;
 }
 /// Attention metrics have a number for each query head; the others, for each KV head.
 constexpr bool is_attention(Metric metric) {
@@ -57,6 +65,9 @@ struct LayerErrors {
   std::optional<double> mean(Metric metric) const;
 };
 
+/// Each KV head's figures from its own group's. `by_group` is in the order of `head_groups`.
+LayerErrors merged_heads(const LayerPlan& layer, std::span<const LayerErrors> by_group);
+
 /// `first` minus `second`, head by head. It is infinite where either overflows.
 std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric);
 /// Head by head, negative where `after` is lower; NaN where either is zero or infinite.
@@ -69,7 +80,11 @@ struct Analysis {
   int64_t tokens = 0;
   BySlot<LayerErrors> if_quantized;  ///< ignored layers included
   std::string device{};              ///< that measured it
+  std::string kl_provenance{};       ///< of the shares of the output KL, if it has them
 
+  bool has_kl() const;
+  /// The sum of all those shares.
+  double predicted_kl() const;
   /// What the plan really does: zero for an ignored layer.
   LayerErrors errors(CacheSlot slot) const;
   /// The mean of `errors` over the layers.

@@ -21,8 +21,6 @@ constexpr double kLargestSummable = 1e17;
 /// Few enough for a prompt Cancel on a CPU, and enough to fill a GPU.
 constexpr int64_t kValuesPerSweep = int64_t{1} << 28;
 
-double infinite_if_nan(double value) { return std::isnan(value) ? kInfinity : value; }
-
 /// An overflowing key spoils its group's weights and outputs; a value, only the outputs.
 /// Both sides of MLA are keys.
 void spread_overflows(std::span<const Overflow> overflows, const LayerShape& shape,
@@ -49,29 +47,6 @@ struct JudgedPart {
   TokenRange quantized;
 };
 
-/// Each head's figures over some of its `stride` queries; none if there are none.
-LayerErrors sum_queries(std::span<const QueryError> rows, size_t stride,
-                        std::span<const size_t> queries) {
-  const auto count = static_cast<double>(queries.size());
-  LayerErrors errors;
-  for (size_t first = 0; count > 0 && first < rows.size(); first += stride) {
-    QueryError sum;
-    for (const size_t query : queries) {
-      const QueryError& row = rows[first + query];
-      sum.kl += row.kl;
-      sum.output += row.output;
-      sum.logits += row.logits;
-      sum.first_weight += row.first_weight;
-    }
-    errors[Metric::attention_kl].push_back(infinite_if_nan(sum.kl / count));
-    errors[Metric::output_nmse].push_back(infinite_if_nan(sum.output.nmse()));
-    errors.logit_bias.push_back(sum.logits.bias());
-    errors.logit_variance.push_back(infinite_if_nan(sum.logits.variance()));
-    errors.first_token_share.push_back(sum.first_weight / count);
-  }
-  return errors;
-}
-
 }  // namespace
 
 Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backend> backend)
@@ -94,10 +69,10 @@ const Fit& Analyzer::fit(CacheSlot slot, const LayerPlan& plan, Side side) {
   if (use.judged_from == 0)
     throw InputError("layer {} has too few tokens to calibrate a codec and still measure its error",
                      plan.shape.index);
-  const std::tuple key{slot, side, codec};
+  const std::tuple key{slot, side, fitted_like(codec)};
   if (const auto found = own_fits_.find(key); found != own_fits_.end()) return found->second;
-  return own_fits_[key] =
-             fit_on_start(codec, capture_->layers[slot], side, use.judged_from, *backend_);
+  return own_fits_[key] = fit_on_start(codec, capture_->layers[slot], plan.shape.attention, side,
+                                       use.judged_from, *backend_);
 }
 
 FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
@@ -125,33 +100,55 @@ Tensor Analyzer::rounded_queries(CacheSlot slot, const LayerPlan& plan) {
   return unpaired(backend_->to_host(rounded), paired_channels(slot, plan, side));
 }
 
-Analyzer::TensorKey Analyzer::tensor_key(CacheSlot slot, const Plan& plan, Side side) const {
-  const LayerPlan& planned = plan.layers[slot];
+Analyzer::TensorKey Analyzer::tensor_key(CacheSlot slot, const LayerPlan& planned, Keep keep,
+                                         Side side) const {
   const SharedCalibration& saved = planned.calibrations[side];
   return {slot,
           side,
-          {planned.codecs[side], keep_of(planned.codecs[side], plan.keep),
-           fit_use(slot, planned, side), saved ? saved->layers.at(planned.shape.index).digest() : 0,
+          {planned.codecs[side], keep_of(planned.codecs[side], keep), fit_use(slot, planned, side),
+           saved ? saved->layers.at(planned.shape.index).digest() : 0,
            paired_channels(slot, planned, side)}};
 }
 
-Analyzer::AttentionKey Analyzer::attention_key(CacheSlot slot, const Plan& plan) const {
-  return {slot, std::get<SideKey>(tensor_key(slot, plan, Side::key)),
-          std::get<SideKey>(tensor_key(slot, plan, Side::value)), plan.layers[slot].arithmetic,
-          plan.layers[slot].rounding};
+Analyzer::AttentionKey Analyzer::attention_key(CacheSlot slot, const LayerPlan& planned,
+                                               Keep keep) const {
+  return {slot, std::get<SideKey>(tensor_key(slot, planned, keep, Side::key)),
+          std::get<SideKey>(tensor_key(slot, planned, keep, Side::value)), planned.arithmetic,
+          planned.rounding};
 }
 
 Analysis Analyzer::analyze(const Plan& plan, const Progress& progress) {
   plan.check_fits();
-  retry_on_oom([&] { measure(plan, progress); });
+  // A head's errors depend on its own codecs alone, so each group's are tried on the whole layer.
+  for (size_t round = 0, rounds = 1; round < rounds; ++round) {
+    Plan uniform = plan;
+    for (LayerPlan& layer : uniform.layers) {
+      const std::vector<HeadGroup> groups = layer.head_groups();
+      rounds = std::max(rounds, groups.size());
+      layer = groups[std::min(round, groups.size() - 1)].plan;
+    }
+    retry_on_oom([&] { measure(uniform, plan.layers.indices(), progress); });
+  }
   return remembered(plan).value();
 }
 
+LayerErrors Analyzer::analyze_layer(CacheSlot slot, const LayerPlan& plan, Keep keep,
+                                    const Progress& progress) {
+  Plan alone;
+  alone.keep = keep;
+  for (const LayerShape& shape : capture_->shape.layers) alone.layers.push_back({shape, {}});
+  alone.layers[slot] = plan;
+  retry_on_oom([&] { measure(alone, std::array{slot}, progress); });
+  return remembered(slot, plan, keep).value();
+}
+
 /// Finishes one layer before the next, so that a layer that streams is copied once.
-void Analyzer::measure(const Plan& plan, const Progress& progress) {
+void Analyzer::measure(const Plan& plan, std::span<const CacheSlot> slots,
+                       const Progress& progress) {
   std::vector<CacheSlot> unknown;
-  for (const CacheSlot slot : plan.layers.indices()) {
-    if (!attention_errors_.contains(attention_key(slot, plan))) unknown.push_back(slot);
+  for (const CacheSlot slot : slots) {
+    if (!attention_errors_.contains(attention_key(slot, plan.layers[slot], plan.keep)))
+      unknown.push_back(slot);
   }
   for (int64_t i = 0; i < std::ssize(unknown); ++i) {
     const CacheSlot slot = unknown[i];
@@ -163,14 +160,14 @@ void Analyzer::measure(const Plan& plan, const Progress& progress) {
     step.step({});
     LayerErrors errors = attention_errors(slot, plan.layers[slot], plan.keep);
     const std::scoped_lock lock(mutex_);
-    attention_errors_[attention_key(slot, plan)] = std::move(errors);
+    attention_errors_[attention_key(slot, plan.layers[slot], plan.keep)] = std::move(errors);
   }
 }
 
 /// Later layers of the same kind go through the backend along with `first`, if they are at hand.
 void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress) {
   const auto is_known = [&](CacheSlot slot) {
-    return tensor_errors_.contains(tensor_key(slot, plan, side));
+    return tensor_errors_.contains(tensor_key(slot, plan.layers[slot], plan.keep, side));
   };
   const auto kind_of = [&](CacheSlot slot) {
     const Tensor& tensor = capture_->layers[slot].cache[side];
@@ -210,7 +207,7 @@ void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side, const Progres
     TensorErrors errors =
         tensor_errors(slot, side, plan, std::span(sums).subspan(i * extent.heads, extent.heads));
     const std::scoped_lock lock(mutex_);
-    tensor_errors_[tensor_key(slot, plan, side)] = std::move(errors);
+    tensor_errors_[tensor_key(slot, plan.layers[slot], plan.keep, side)] = std::move(errors);
   }
 }
 
@@ -264,42 +261,37 @@ LayerErrors Analyzer::attention_errors(CacheSlot slot, const LayerPlan& plan, Ke
     if (plan.codecs[side].is_lossy()) layer.codecs[side] = fitted(slot, plan, side);
   }
   const CapturedLayer captured = resident(slot, plan, plan.shape.rotated_side());
-  std::vector<QueryError> rows = attention_error(captured, plan.shape, layer, *backend_);
-  if (captured.first_token > 0) {
-    for (QueryError& row : rows) row.first_weight = 0;  // that token has been dropped
-  }
-  const std::vector<int64_t>& positions = captured.query_positions;
-  const auto sum_every = [&](size_t step, size_t first) {
-    std::vector<size_t> judged;
-    for (size_t query = first; query < positions.size(); query += step) {
-      if (positions[query] >= judged_from) judged.push_back(query);
-    }
-    return sum_queries(rows, positions.size(), judged);
-  };
-  LayerErrors errors = sum_every(1, 0);
-  const size_t readers = plan.shape.readers.size();
-  for (size_t i = 0; readers > 0 && i <= readers; ++i)
-    errors.by_reader.push_back(sum_every(readers + 1, i));
-  return errors;
+  return errors_by_head(attention_error(captured, plan.shape, layer, *backend_), captured,
+                        plan.shape, judged_from);
 }
 
-std::optional<LayerErrors> Analyzer::remembered(CacheSlot slot, const Plan& plan) const {
-  const auto attention = attention_errors_.find(attention_key(slot, plan));
+std::optional<LayerErrors> Analyzer::remembered(CacheSlot slot, const LayerPlan& planned,
+                                                Keep keep) const {
+  if (planned.has_head_overrides()) {
+    std::vector<LayerErrors> by_group;
+    for (const HeadGroup& group : planned.head_groups()) {
+      std::optional<LayerErrors> own = remembered(slot, group.plan, keep);
+      if (!own) return std::nullopt;
+      by_group.push_back(std::move(*own));
+    }
+    return merged_heads(planned, by_group);
+  }
+  const auto attention = attention_errors_.find(attention_key(slot, planned, keep));
   if (attention == attention_errors_.end()) return std::nullopt;
   LayerErrors errors = attention->second;
   for (const Side side : kSides) {
-    const TensorErrors& tensor = tensor_errors_.at(tensor_key(slot, plan, side));
+    const TensorErrors& tensor = tensor_errors_.at(tensor_key(slot, planned, keep, side));
     errors[nmse_of(side)] = tensor.nmse;
     errors.scales[side] = tensor.scales;
     errors.overflows.insert(errors.overflows.end(), tensor.overflows.begin(),
                             tensor.overflows.end());
-    if (const Codec& codec = plan.layers[slot].codecs[side]; codec.is_lossy()) {
+    if (const Codec& codec = planned.codecs[side]; codec.is_lossy()) {
       errors.quantized_tokens =
           std::max(errors.quantized_tokens,
-                   capture_->layers[slot].quantized_tokens(keep_of(codec, plan.keep)).size());
+                   capture_->layers[slot].quantized_tokens(keep_of(codec, keep)).size());
     }
   }
-  const LayerShape& shape = plan.layers[slot].shape;
+  const LayerShape& shape = planned.shape;
   spread_overflows(errors.overflows, shape, errors);
   for (LayerErrors& reader : errors.by_reader) spread_overflows(errors.overflows, shape, reader);
   return errors;
@@ -310,7 +302,7 @@ std::optional<Analysis> Analyzer::remembered(const Plan& plan) const {
   const std::scoped_lock lock(mutex_);
   Analysis analysis{plan, capture_->tokens, {}, device_};
   for (const CacheSlot slot : plan.layers.indices()) {
-    std::optional<LayerErrors> errors = remembered(slot, plan);
+    std::optional<LayerErrors> errors = remembered(slot, plan.layers[slot], plan.keep);
     if (!errors) return std::nullopt;
     analysis.if_quantized.push_back(std::move(*errors));
   }

@@ -30,6 +30,10 @@ class Analyzer {
   /// The analysis, if it needs no work.
   std::optional<Analysis> remembered(const Plan& plan) const;
 
+  /// Of one layer that has no head overrides. It measures no other.
+  LayerErrors analyze_layer(CacheSlot slot, const LayerPlan& plan, Keep keep,
+                            const Progress& progress = {});
+
   /// A layer with its tensors on the backend's device.
   CapturedLayer resident(CacheSlot slot) { return device_layers_.fetch(slot); }
   /// The same with this side's channels, and those of the queries, in the engine's order.
@@ -71,15 +75,16 @@ class Analyzer {
   using TensorKey = std::tuple<CacheSlot, Side, SideKey>;
   using AttentionKey = std::tuple<CacheSlot, SideKey, SideKey, Arithmetic, EngineRounding>;
 
-  TensorKey tensor_key(CacheSlot slot, const Plan& plan, Side side) const;
-  AttentionKey attention_key(CacheSlot slot, const Plan& plan) const;
+  TensorKey tensor_key(CacheSlot slot, const LayerPlan& planned, Keep keep, Side side) const;
+  AttentionKey attention_key(CacheSlot slot, const LayerPlan& planned, Keep keep) const;
   const Fit& fit(CacheSlot slot, const LayerPlan& plan, Side side);
-  void measure(const Plan& plan, const Progress& progress);
+  /// The plan has no head overrides.
+  void measure(const Plan& plan, std::span<const CacheSlot> slots, const Progress& progress);
   void sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress);
   TensorErrors tensor_errors(CacheSlot slot, Side side, const Plan& plan,
                              std::span<const HeadSums> sums);
   LayerErrors attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep);
-  std::optional<LayerErrors> remembered(CacheSlot slot, const Plan& plan) const;
+  std::optional<LayerErrors> remembered(CacheSlot slot, const LayerPlan& planned, Keep keep) const;
 
   std::shared_ptr<const Capture> capture_;
   std::shared_ptr<Backend> backend_;

@@ -57,8 +57,9 @@ AttentionWeights attention_weights(Analyzer& analyzer, std::span<const Plan> pla
         keys.exact = analyzer.backend().to_host(captured.cache[side].head(kv_head));
       } else {
         keys = head_sample(analyzer, *plan, slot, side, kv_head);
-        quantized = captured.local(keep_of(plan->layers[slot].codecs[side], plan->keep))
-                        .quantized(visible.end);
+        quantized =
+            captured.local(keep_of(plan->layers[slot].of_head(kv_head).codecs[side], plan->keep))
+                .quantized(visible.end);
       }
       for (int64_t token = visible.begin; token < visible.end; ++token) {
         const Tensor& source = quantized.contains(token) ? keys.decoded : keys.exact;

@@ -46,6 +46,17 @@ Histogram empty_histogram(const Part& part, std::span<const CodeUse> codes,
   return {-reach, reach, std::vector<int64_t>(kValueBins)};
 }
 
+/// Channels that share their levels: the last part, or the most important group of a graded one.
+Part shown_part(const FittedCodec& codec) {
+  const HeadFormat at{codec.stages, codec.tables->data()};
+  Part part = codec.stages.parts[codec.stages.part_count - 1];
+  if (!at.is_graded()) return part;
+  part.dim = std::min(part.dim, kGradedGroup);
+  part.bits = at.bits_at(part, 0);
+  part.levels = static_cast<TableOffset>(at.levels_at(part, 0) - at.tables);
+  return part;
+}
+
 void sort_levels(CodeUsage& usage, const Part& part) {
   if (part.levels == kNoTable) {  // the codes of NaN and infinity are never written
     std::erase_if(usage.codes, [&](const CodeUse& use) {
@@ -79,7 +90,7 @@ double CodeUsage::entropy() const {
 
 CodeUsage code_usage(const HeadSample& sample) {
   const FittedCodec& codec = sample.codec.value();
-  const Part& part = codec.stages.parts[codec.stages.part_count - 1];
+  const Part part = shown_part(codec);
   const cpu::Trace trace = cpu::trace(codec, sample.input, sample.packed);
   const TokenRange tokens = sample.judged();
 

@@ -8,7 +8,7 @@ HeadSample head_sample(Analyzer& analyzer, const Plan& plan, CacheSlot slot, Sid
                        int kv_head) {
   Backend& backend = analyzer.backend();
   const CapturedLayer captured = analyzer.resident(slot);
-  const LayerPlan& planned = plan.layers[slot];
+  const LayerPlan planned = plan.layers[slot].of_head(kv_head);
   const Tensor head = captured.cache[side].head(kv_head);
   HeadSample sample;
   sample.decoded = sample.exact = backend.to_host(head);

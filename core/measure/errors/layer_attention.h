@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <vector>
 
+#include "core/measure/errors/analysis.h"
 #include "core/model/capture/capture.h"
 #include "core/model/forward/fitted_plan.h"
 #include "core/runtime/backend/backend.h"
@@ -13,9 +15,19 @@ namespace kvlens {
 Tensor rounded_queries(Tensor queries, const std::optional<FittedCodec>& codec, Operand operand,
                        Backend& backend);
 
+inline double infinite_if_nan(double value) { return std::isnan(value) ? INFINITY : value; }
+
+/// With exact queries and probabilities. It views its arguments.
+AttentionProblem attention_problem(const CapturedLayer& captured, const LayerShape& shape,
+                                   const BySide<Tensor>& decoded, BySide<Keep> keep);
+
 /// The error of each captured query, as [heads, queries], under all that `fitted` does to the
 /// layer. The layer lies on the backend's device, and may have its channels paired already.
 std::vector<QueryError> attention_error(CapturedLayer captured, const LayerShape& shape,
                                         const FittedLayer& fitted, Backend& backend);
+
+/// Those errors' means over the queries from the position `judged_from` on.
+LayerErrors errors_by_head(std::vector<QueryError> rows, const CapturedLayer& captured,
+                           const LayerShape& shape, int64_t judged_from);
 
 }  // namespace kvlens

@@ -99,8 +99,12 @@ RotationTrials rotation_trials(Analyzer& analyzer, const Plan& plan, Side side, 
       Codec& queries = layer.rounding.queries;
       if (side == Side::key && queries.code == Code::integer)
         queries = with_rotation(queries, choice);
-      layer.codecs[side] = with_rotation(layer.codecs[side], choice);
-      layer.calibrations[side] = {};
+      for_each_codec(layer,
+                     [&, own = choice](Side its, Codec& codec, SharedCalibration& calibration) {
+                       if (its != side) return;
+                       codec = with_rotation(codec, own);
+                       calibration = {};
+                     });
     }
     analysis = analyzer.analyze(trial, progress);
   }

@@ -7,7 +7,6 @@
 
 namespace kvlens {
 
-constexpr int kDefaultTrials = 180;
 constexpr int kFewestTrialTokens = 16;
 
 struct Budget {
@@ -30,6 +29,13 @@ struct Scope {
   /// By index in the model. Two codecs `none` leave a layer unquantized.
   std::map<LayerIndex, BySide<Codec>> pins{};
   Keep keep{};
+  // Each lets a search among KV Lens's own codecs replace that part of `keep`.
+  bool chooses_first = false;
+  bool chooses_last = false;
+
+  bool chooses_keep() const {
+    return (chooses_first || chooses_last) && engine == nullptr && !base && candidates.empty();
+  }
 
   bool operator==(const Scope&) const = default;
 };
@@ -38,8 +44,9 @@ struct Goal {
   Scope scope;
   Budget budget;
   int64_t context = 0;  ///< the length at which sizes count; 0 for the model's context
-  /// At most, null trials included, though each layer's keys and values get at least one.
-  int trials = kDefaultTrials;
+  /// At most, null trials included, though keys and values get at least one each. With 0, as many
+  /// as suit the device.
+  int trials = 0;
 
   bool operator==(const Goal&) const = default;
 };

@@ -35,9 +35,14 @@ Frontier::const_iterator smallest_costing(const Frontier& frontier, double cost)
 
 }  // namespace
 
-Refiner::Refiner(PlanSizes& sizes, const Sensitivities& known, Evaluator& judge,
+Refiner::Refiner(PlanSizes& sizes, const Sensitivities& known, Evaluator& judge, size_t most_plans,
                  const Progress& progress)
-    : sizes_(sizes), space_(sizes.space()), known_(known), judge_(judge), progress_(progress) {
+    : sizes_(sizes),
+      space_(sizes.space()),
+      known_(known),
+      judge_(judge),
+      most_plans_(most_plans),
+      progress_(progress) {
   for (const Placement& placement : space_.placements()) costs_[placement] = known.cost(placement);
 }
 
@@ -45,7 +50,7 @@ CostOf Refiner::biased(CostBias bias) const {
   return [this, bias](const Placement& placement) {
     const double cost = placement.codec.is_lossy() ? costs_.at(placement) : 0;
     if (cost == 0 || std::isinf(cost)) return cost;
-    const double error = known_.entries.at(placement).attention_error;
+    const double error = known_.entries.at(placement).estimate();
     const double depth = static_cast<double>(to_int(space_.shape().index_of(placement.slot))) /
                          space_.shape().layer_count;
     return cost * std::exp2((placement.side == Side::key ? bias.keys : 0) + bias.depth * depth) *
@@ -57,10 +62,12 @@ const Quality& Refiner::measure(const Assignment& assignment, const std::string&
   if (const auto found = measured_.find(assignment); found != measured_.end())
     return *found->second;
   const Preset preset = space_.preset(assignment);
-  const SharedQuality quality = judge_.evaluate(
-      space_.served(preset),
-      progress_.within("Refining the plan", std::ssize(history_),
-                       std::max<int64_t>(kExpectedRefinements, std::ssize(history_) + 1)));
+  const SharedQuality quality =
+      judge_.evaluate(space_.served(preset),
+                      progress_.within("Refining the plan", std::ssize(history_),
+                                       std::max<int64_t>(static_cast<int64_t>(std::min<size_t>(
+                                                             kExpectedRefinements, most_plans_)),
+                                                         std::ssize(history_) + 1)));
   history_.push_back({preset, quality, origin});
   return *(measured_[assignment] = quality);
 }
@@ -84,6 +91,7 @@ Assignment Refiner::best_within(int64_t bytes) {
   // Plans that are nearly alike differ mostly by the luck of their roundings, and to follow that
   // would lead away from the best.
   const auto wins = [&](const Assignment& assignment, const std::string& origin) {
+    if (history_.size() >= most_plans_) return false;
     const Quality& quality = measure(assignment, origin);
     if (!is_surely_better(quality, *to_beat)) return false;
     best = assignment;
@@ -101,7 +109,7 @@ Assignment Refiner::best_within(int64_t bytes) {
     }
   }
   // A short skip list hardly moves with any bias.
-  if (history_.size() < before + kRunnersUp) {
+  if (history_.size() < std::min(before + kRunnersUp, most_plans_)) {
     for (const FrontierPoint& other : runners_up(best, bytes))
       wins(other.assignment, "the next best in one layer");
   }

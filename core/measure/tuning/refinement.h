@@ -15,13 +15,14 @@ constexpr int kExpectedRefinements = 10;
 struct CostBias {
   double keys = 0;      ///< their costs double with each unit
   double depth = 0;     ///< so do the last layer's, against the first's
-  double contrast = 0;  ///< a further power of the KL that attention error causes
+  double contrast = 0;  ///< a further power of the trials' correction
 };
 
 class Refiner {
  public:
-  /// All arguments must outlive it.
-  Refiner(PlanSizes& sizes, const Sensitivities& known, Evaluator& judge, const Progress& progress);
+  /// All arguments must outlive it. It tries no variant once it has measured `most_plans`.
+  Refiner(PlanSizes& sizes, const Sensitivities& known, Evaluator& judge, size_t most_plans,
+          const Progress& progress);
 
   /// The best plan of at most this size. There must be one.
   Assignment best_within(int64_t bytes);
@@ -42,6 +43,7 @@ class Refiner {
   const SearchSpace& space_;
   const Sensitivities& known_;
   Evaluator& judge_;
+  size_t most_plans_;
   const Progress& progress_;
   std::map<Placement, double> costs_;
   CostBias bias_;  // the best so far

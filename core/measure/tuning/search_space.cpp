@@ -12,12 +12,10 @@ namespace kvlens {
 namespace {
 
 std::vector<BySide<Codec>> own_candidates() {
-  BySide<Codec> codecs{find_codec("balanced4").value(), find_codec("centred4").value()};
   std::vector<BySide<Codec>> all;
-  const auto [least, most] = widths_of(codecs.key.code, codecs.key.scale);
-  for (int bits = least; bits <= most; ++bits) {
-    codecs.key.bits = codecs.value.bits = bits;
-    all.push_back(codecs);
+  for (const Side side : kSides) {
+    for (const BySide<std::vector<Codec>> own = own_codecs(); const Codec& codec : own[side])
+      all.emplace_back()[side] = codec;
   }
   return all;
 }
@@ -62,12 +60,33 @@ std::vector<SharedCalibration> used_by(Preset preset, std::vector<SharedCalibrat
 
 }  // namespace
 
+BySide<std::vector<Codec>> own_codecs() {
+  constexpr int kWidestWithHalves = 4;
+  BySide<Codec> codecs{find_codec("graded1").value(), find_codec("unbiased1").value()};
+  BySide<std::vector<Codec>> all;
+  for (int bits = 1; bits <= widths_of(codecs.key.code, codecs.key.scale).most; ++bits) {
+    for (const Side side : kSides) {
+      codecs[side].bits = bits;
+      all[side].push_back(codecs[side]);
+    }
+    if (bits <= kWidestWithHalves) all.key.emplace_back(codecs.key).half_bit = true;
+  }
+  return all;
+}
+
 SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& calibrate)
     : shape_(std::move(shape)),
       keep_(scope.keep),
       base_(scope.base),
       deployment_(scope.engine_options.deployment) {
   deployment_.target = {scope.engine};
+  if (base_ && std::ranges::any_of(base_->overrides,
+                                   [](const Override& one) { return !one.heads.empty(); })) {
+    throw InputError(
+        "{} gives single heads their own codecs, but a search chooses whole layers; tune first, "
+        "and add the head overrides afterwards",
+        base_->name);
+  }
   // A saved calibration serves if no layer lacks it.
   for (const SharedCalibration& saved : scope.base.value_or(Preset()).calibrations) {
     if (std::ranges::none_of(shape_.layers, [&](const LayerShape& layer) {
@@ -186,7 +205,7 @@ void SearchSpace::calibrate(const Calibrate& calibrate) {
 Placement SearchSpace::placement(CacheSlot slot, const BySide<Codec>& option, Side side) const {
   const auto found = roundings_.find({slot, option});
   return {slot, side, option[side],
-          found != roundings_.end() ? Placement::share_of(found->second, side) : EngineRounding()};
+          found != roundings_.end() ? found->second.share_of(side) : EngineRounding()};
 }
 
 std::set<Placement> SearchSpace::placements() const {

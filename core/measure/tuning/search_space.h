@@ -7,6 +7,9 @@
 
 namespace kvlens {
 
+/// KV Lens's own codecs, at each width that a search offers.
+BySide<std::vector<Codec>> own_codecs();
+
 /// One codec on one side of one layer.
 struct Placement {
   CacheSlot slot;
@@ -16,11 +19,7 @@ struct Placement {
   EngineRounding rounding{};
 
   static Placement of(CacheSlot slot, const LayerPlan& layer, Side side) {
-    return {slot, side, layer.codecs[side], share_of(layer.rounding, side)};
-  }
-  static EngineRounding share_of(const EngineRounding& all, Side side) {
-    if (side == Side::key) return all;
-    return {.prefill = {all.prefill.exact_chunk, all.prefill.shortest_chunk}};
+    return {slot, side, layer.codecs[side], layer.rounding.share_of(side)};
   }
   /// With the other side unquantized.
   BySide<Codec> codecs() const {

@@ -9,7 +9,7 @@ namespace kvlens {
 namespace {
 
 /// One trial is a noisy measure, so those of a place's other codecs count too: by 1/e if their
-/// attention error is four times larger or smaller.
+/// estimate is four times larger or smaller.
 constexpr double kPoolingWidth = 1.386;
 
 bool is_usable(double figure) { return std::isfinite(figure) && figure > 0; }
@@ -17,8 +17,9 @@ bool is_usable(double figure) { return std::isfinite(figure) && figure > 0; }
 }  // namespace
 
 bool Sensitivities::has_trials() const {
-  return std::ranges::any_of(entries,
-                             [](const auto& entry) { return entry.second.kl.has_value(); });
+  return !corrections.empty() || std::ranges::any_of(entries, [](const auto& entry) {
+    return entry.second.kl.has_value();
+  });
 }
 
 double Sensitivities::noise_floor(CacheSlot slot) const {
@@ -33,7 +34,7 @@ double Sensitivities::noise_floor(CacheSlot slot) const {
 }
 
 std::optional<double> Sensitivities::kl_per_error(const Placement& near, bool anywhere) const {
-  const double own_error = entries.at(near).attention_error;
+  const double own_error = entries.at(near).estimate();
   double sum = 0;
   double weights = 0;
   // No codec sorts before `none`.
@@ -41,14 +42,14 @@ std::optional<double> Sensitivities::kl_per_error(const Placement& near, bool an
        at != entries.end(); ++at) {
     const auto& [placement, entry] = *at;
     if (!anywhere && (placement.slot != near.slot || placement.side != near.side)) break;
-    if (!is_usable(entry.kl.value_or(0)) || !is_usable(entry.attention_error)) continue;
+    if (!is_usable(entry.kl.value_or(0)) || !is_usable(entry.estimate())) continue;
     // A trial near the floor says only that the cost is small.
     const double floor = noise_floor(placement.slot);
     const double net = std::max(entry.kl.value_or(0) - floor, floor / 8);
     const double weight =
-        std::exp(-std::abs(std::log(entry.attention_error / own_error)) / kPoolingWidth) *
+        std::exp(-std::abs(std::log(entry.estimate() / own_error)) / kPoolingWidth) *
         std::pow(net / (net + floor), 2);
-    sum += weight * std::log(net / entry.attention_error);
+    sum += weight * std::log(net / entry.estimate());
     weights += weight;
   }
   return weights > 0 ? std::optional(std::exp(sum / weights)) : std::nullopt;
@@ -57,18 +58,22 @@ std::optional<double> Sensitivities::kl_per_error(const Placement& near, bool an
 double Sensitivities::cost(const Placement& placement) const {
   if (!placement.codec.is_lossy()) return 0;
   const Entry& entry = entries.at(placement);
-  if (!std::isfinite(entry.attention_error + entry.kl.value_or(0))) return INFINITY;
-  if (entry.attention_error == 0) return entry.kl.value_or(0);
-  const std::optional<double> here = kl_per_error(placement, false);
-  return entry.attention_error * (here ? *here : kl_per_error(placement, true).value_or(1));
+  if (!std::isfinite(entry.estimate() + entry.kl.value_or(0))) return INFINITY;
+  if (entry.estimate() == 0) return entry.kl.value_or(0);
+  if (const std::optional<double> here = kl_per_error(placement, false))
+    return entry.estimate() * *here;
+  const auto shared = corrections.find({placement.slot, placement.side});
+  return entry.estimate() *
+         (shared != corrections.end() ? shared->second : kl_per_error(placement, true).value_or(1));
 }
 
 std::optional<double> Sensitivities::predicted_kl(const Plan& plan) const {
-  if (!has_trials() || plan.keep != keep) return std::nullopt;
+  if (!predicts_kl() || plan.keep != keep) return std::nullopt;
   double sum = 0;
   for (const CacheSlot slot : plan.layers.indices()) {
     if (!plan.layers[slot].quantized()) continue;
-    if (plan.layers[slot].arithmetic.is_lossy()) return std::nullopt;
+    if (plan.layers[slot].arithmetic.is_lossy() || plan.layers[slot].has_head_overrides())
+      return std::nullopt;
     for (const Side side : kSides) {
       const Placement placement = Placement::of(slot, plan.layers[slot], side);
       if (placement.codec.is_lossy() && !entries.contains(placement)) return std::nullopt;

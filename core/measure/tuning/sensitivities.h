@@ -12,6 +12,11 @@ class Sensitivities {
   struct Entry {
     double attention_error = 0;  ///< the nmse of the layer's attention output
     std::optional<double> kl{};  ///< end to end, if it had a trial
+    std::optional<double>
+        gradient_kl{};  ///< as the gradients predict that; studies of 0.1.0 lack it
+
+    /// What the KL is taken to be proportional to.
+    double estimate() const { return gradient_kl.value_or(attention_error); }
   };
 
   Keep keep;  ///< that all of it was measured with
@@ -19,12 +24,18 @@ class Sensitivities {
   std::map<CacheSlot, double>
       null_trials;  ///< the KL of rounding alone, by the slot where it starts
 
+  /// Of the gradients' estimates, from trials of several layers at once.
+  std::map<std::pair<CacheSlot, Side>, double> corrections;
+
   bool has_trials() const;
+  bool has_gradients() const { return !entries.empty() && entries.begin()->second.gradient_kl; }
+  /// Else the costs are attention errors.
+  bool predicts_kl() const { return has_trials() || has_gradients(); }
   /// Between the null trials.
   double noise_floor(CacheSlot slot) const;
 
-  /// The KL above the noise floor: the placement's attention error, times the KL that such error
-  /// caused in the trials at the same place. Before any trial, the attention error alone.
+  /// The KL above the noise floor: the placement's estimate, times the factor by which the trials
+  /// at the same place differed from theirs.
   double cost(const Placement& placement) const;
   /// The sum of the costs. Nothing if a placement or the kept tokens are not
   /// those that were measured, or if attention's arithmetic is lossy.

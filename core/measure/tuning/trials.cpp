@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "core/measure/errors/layer_attention.h"
+#include "core/measure/sensitivity/corrections.h"
 #include "core/plan/preset/footprint.h"
 
 namespace kvlens {
@@ -13,53 +13,70 @@ namespace {
 /// Comparing logits takes about as long again as computing them.
 constexpr double kHeadWork = 2;
 
-double output_error(const CapturedLayer& captured, const LayerShape& shape,
-                    const FittedLayer& fitted, Backend& backend) {
-  SquaredError sum;
-  for (const QueryError& row : attention_error(captured, shape, fitted, backend)) sum += row.output;
-  return std::isnan(sum.nmse()) ? INFINITY : sum.nmse();
+constexpr int64_t kFloorTokensOnCpu = 256;
+
+/// A search sums over layers, which evens out the noise of a small sample.
+GradientEffort search_effort(Device device) {
+  return device == Device::cuda ? GradientEffort{4, 1024} : GradientEffort{2, 256};
+}
+
+std::vector<TrialRunner::Trial> banded_trials(const SearchSpace& space, const Assignment& likely,
+                                              int count) {
+  std::vector<TrialRunner::Trial> trials;
+  for (const auto& [side, slots] :
+       trial_groups(likely.options.size(), std::max(count, 0) / kSides.size())) {
+    TrialRunner::Trial trial;
+    for (const CacheSlot slot : slots) {
+      const BySide<Codec>& codecs = space.codecs(likely, slot);
+      if (codecs[side].is_lossy()) trial.push_back(space.placement(slot, codecs, side));
+    }
+    if (!trial.empty()) trials.push_back(std::move(trial));
+  }
+  return trials;
 }
 
 }  // namespace
 
 TrialRunner::TrialRunner(LanguageModel& model, const Corpus& corpus, TokenRange part)
-    : model_(model) {
-  for (const TokenRange piece : corpus.pieces(part, model.shape().context)) {
-    Window window = corpus.window(piece);
-    if (window.scored.empty()) continue;
-    if (window.ids.size() > longest_window_.size()) longest_window_ = window.ids;
-    passes_.push_back(model.forward_pass(std::move(window)));
-  }
-}
+    : model_(model),
+      text_(model, corpus, part, model.shape().context, search_effort(model.backend().device())),
+      start_of_text_(model, corpus,
+                     model.backend().device() == Device::cuda
+                         ? part
+                         : corpus.start_with(kFloorTokensOnCpu, part),
+                     model.shape().context) {}
 
 void TrialRunner::set_keep(Keep keep) {
-  if (std::exchange(results_.keep, keep) != keep) results_.entries.clear();
+  if (std::exchange(results_.keep, keep) == keep) return;
+  results_.entries.clear();
+  results_.corrections.clear();
+  measured_.clear();
 }
 
-void TrialRunner::measure_attention(CacheSlot slot, const LayerPlan& plan,
-                                    const Progress& progress) {
-  for (const Side side : kSides) {
-    const Placement placement = Placement::of(slot, plan, side);
-    if (!placement.codec.is_lossy() || results_.entries.contains(placement)) continue;
-    if (!capture_) capture_ = model_.capture(longest_window_, progress);
-    progress.step("Measuring attention error", to_int(slot), std::ssize(capture_->layers));
-    LayerPlan alone{plan.shape, placement.codecs()};
-    alone.calibrations[side] = plan.calibrations[side];
-    alone.rounding = placement.rounding;
-    const double error =
-        output_error(capture_->layers[slot], plan.shape,
-                     fitted_layer(alone, results_.keep, model_.files()), model_.backend());
-    results_.entries[placement] = {error};
-    fits_[placement] = plan.calibrations[side];
+void TrialRunner::predict(std::span<const Placement> placements, const PlanOf& plan_of,
+                          const Progress& progress) {
+  std::vector<std::pair<Placement, SharedCalibration>> unknown;
+  std::vector<FittedLayer> plans;
+  for (const Placement& placement : placements) {
+    const LayerPlan plan = plan_of(placement);
+    const SharedCalibration& fit = plan.calibrations[placement.side];
+    // An engine's scales may differ from those of the codec alone.
+    if (results_.entries.contains(placement) &&
+        (!fit || fits_[placement].get() == fit.get() ||
+         fits_[placement]->layers.at(plan.shape.index) == fit->layers.at(plan.shape.index)))
+      continue;
+    unknown.emplace_back(placement, fit);
+    plans.push_back(fitted_layer(plan, results_.keep, model_.files()));
   }
-}
-
-void TrialRunner::forget_other_fits(CacheSlot slot, const LayerPlan& plan) {
-  for (const Side side : kSides) {
-    const auto old = fits_.find(Placement::of(slot, plan, side));
-    if (old == fits_.end() || !old->second || !plan.calibrations[side]) continue;
-    if (old->second->layers.at(plan.shape.index) != *saved_fit(plan, side))
-      results_.entries.erase(old->first);
+  if (unknown.empty()) return;
+  const std::vector<LayerLoss> losses = text_.predict(placements.front().slot, plans, progress);
+  for (size_t i = 0; i < unknown.size(); ++i) {
+    const Placement& placement = unknown[i].first;
+    results_.entries[placement] = {losses[i].output.nmse(), {}, losses[i].total_kl()};
+    fits_[placement] = unknown[i].second;
+    std::erase_if(measured_, [&](const auto& trial) {
+      return std::ranges::count(trial.first, placement) > 0;
+    });
   }
 }
 
@@ -81,26 +98,16 @@ size_t TrialRunner::batch_size() const {
   return model_.backend().device() == Device::cuda ? 24 : 12;
 }
 
-std::vector<double> TrialRunner::run(std::span<const FittedPlan> plans, const Progress& progress) {
+std::vector<TrialKl> TrialRunner::run(TrialText& text, std::span<const FittedPlan> plans,
+                                      const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
-  std::vector<double> means(plans.size());
-  double positions = 0;
-  for (const std::unique_ptr<ForwardPass>& pass : passes_) {
-    const std::vector<Predictions> results = pass->run_trials(plans, progress);
-    for (size_t at = 0; at < results.front().kl.size(); ++at) {
-      if (std::isnan(results.front().kl[at])) continue;  // not scored
-      for (size_t i = 0; i < plans.size(); ++i) means[i] += results[i].kl[at];
-      ++positions;
-    }
-  }
+  std::vector<TrialKl> measured = text.run_trials(plans, progress);
   double work = work_from(LayerIndex{model_.shape().layer_count});  // the exact logits
-  for (size_t i = 0; i < plans.size(); ++i) {
-    means[i] /= positions;
-    work += work_from(first_layer_to_run(plans[i], model_.shape()));
-  }
+  for (const FittedPlan& plan : plans) work += work_from(first_layer_to_run(plan, model_.shape()));
+  work *= static_cast<double>(text.scored()) / static_cast<double>(text_.scored());
   seconds_per_work_ =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / work;
-  return means;
+  return measured;
 }
 
 void TrialRunner::run_null_trials(const Progress& progress) {
@@ -116,25 +123,43 @@ void TrialRunner::run_null_trials(const Progress& progress) {
   const CacheSlot first{0};
   const auto middle = static_cast<CacheSlot>(count / 2);
   const auto last = static_cast<CacheSlot>(count - 1);
-  const double last_kl = run(std::array{null_trial(last)}, named).front();
-  const std::vector<double> others = run(std::array{null_trial(first), null_trial(middle)}, named);
-  results_.null_trials = {{first, others[0]}, {middle, others[1]}, {last, last_kl}};
+  const double last_kl = run(start_of_text_, std::array{null_trial(last)}, named).front().mean;
+  const std::vector<TrialKl> others =
+      run(start_of_text_, std::array{null_trial(first), null_trial(middle)}, named);
+  results_.null_trials = {{first, others[0].mean}, {middle, others[1].mean}, {last, last_kl}};
 }
 
-void TrialRunner::run_trials(std::span<const Placement> placements,
-                             const std::function<LayerPlan(const Placement&)>& plan_of,
+void TrialRunner::run_trials(std::span<const Trial> trials, const PlanOf& plan_of,
                              const Progress& progress) {
   std::vector<FittedPlan> plans;
-  for (const Placement& placement : placements) {
-    plans.emplace_back(model_.shape().layers.size())[placement.slot] =
-        fitted_layer(plan_of(placement), results_.keep, model_.files());
+  for (const Trial& trial : trials) {
+    FittedPlan& plan = plans.emplace_back(model_.shape().layers.size());
+    for (const Placement& placement : trial)
+      plan[placement.slot] = fitted_layer(plan_of(placement), results_.keep, model_.files());
   }
-  const std::vector<double> means = run(plans, progress);
-  for (size_t i = 0; i < means.size(); ++i) results_.entries.at(placements[i]).kl = means[i];
+  const std::vector<TrialKl> measured = run(text_, plans, progress);
+  for (size_t i = 0; i < measured.size(); ++i) {
+    measured_[trials[i]] = measured[i];
+    if (trials[i].size() == 1) results_.entries.at(trials[i].front()).kl = measured[i].mean;
+  }
 }
 
-std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& known,
-                                 const Assignment& likely, int64_t context, int count) {
+void TrialRunner::correct_by(std::span<const Trial> trials) {
+  results_.corrections.clear();
+  for (const Trial& trial : trials) {
+    if (trial.size() == 1 || !was_run(trial)) continue;
+    double predicted = 0;
+    for (const Placement& placement : trial) predicted += results_.entries.at(placement).estimate();
+    const auto [first, last] = std::pair(trial.front().slot, trial.back().slot);
+    const double factor =
+        correction_from(predicted, measured_.at(trial), results_.noise_floor(first));
+    for (CacheSlot slot = first; slot <= last; slot = next_slot(slot))
+      results_.corrections[{slot, trial.front().side}] = factor;
+  }
+}
+
+std::vector<TrialRunner::Trial> shortlist(const SearchSpace& space, const Sensitivities& known,
+                                          const Assignment& likely, int64_t context, int count) {
   struct Option {
     Placement placement;
     int64_t bytes;
@@ -145,10 +170,11 @@ std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& 
   };
   std::map<std::pair<CacheSlot, Side>, std::vector<Option>> by_place;
   for (const Placement& placement : space.placements()) {
-    const double error = known.entries.at(placement).attention_error;
+    const double error = known.entries.at(placement).estimate();
     if (std::isfinite(error))
       by_place[{placement.slot, placement.side}].push_back({placement, bytes_of(placement), error});
   }
+  if (count < std::ssize(by_place)) return banded_trials(space, likely, count);
 
   std::multimap<std::pair<size_t, double>, Placement> queue;  // by round, the largest error first
   for (const auto& [place, options] : by_place) {
@@ -164,9 +190,9 @@ std::vector<Placement> shortlist(const SearchSpace& space, const Sensitivities& 
     for (size_t round = 0; round < ranked.size(); ++round)
       queue.emplace(std::pair(round, -ranked[round].error), ranked[round].placement);
   }
-  std::vector<Placement> chosen;
+  std::vector<TrialRunner::Trial> chosen;
   for (const auto& [priority, placement] : queue) {
-    if (priority.first == 0 || std::ssize(chosen) < count) chosen.push_back(placement);
+    if (std::ssize(chosen) < count) chosen.push_back({placement});
   }
   std::ranges::sort(chosen);
   return chosen;

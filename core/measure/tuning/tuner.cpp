@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/base/error.h"
 #include "core/deploy/engines/export.h"
 #include "core/deploy/engines/loaded_scales.h"
+#include "core/measure/tuning/kept_tokens.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/runtime/codec/codec_table.h"
 
@@ -13,6 +15,8 @@ namespace kvlens {
 namespace {
 
 constexpr int kNullTrials = 3;
+/// What the runs of one stage of a search may sum to, by default.
+constexpr int64_t kTokensPerStageOnCpu = 8192;
 constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
 constexpr double kGibibyte = 1 << 30;
 /// Where the trials centre for a KL limit, whose size is not known before them.
@@ -97,8 +101,11 @@ CostOf costs_in(const Sensitivities& known) {
 
 }  // namespace
 
-int64_t default_tuning_tokens(Device device) {
-  return device == Device::cuda ? kDefaultTokens : 256;
+int default_trials(Device device, int64_t tokens) {
+  constexpr int64_t kMostTrials = 177;
+  constexpr int64_t kFewestTrials = 4;
+  const int64_t affordable = device == Device::cuda ? kMostTrials : kTokensPerStageOnCpu / tokens;
+  return kNullTrials + static_cast<int>(std::clamp(affordable, kFewestTrials, kMostTrials));
 }
 
 DType default_tuning_dtype(const ModelFiles& model, Device device) {
@@ -177,7 +184,7 @@ void Tuner::lay_out(const Goal& goal, const Progress& progress) {
                     progress.step("Sizing the plans");
                     return 0;
                   }));
-  check_trials_quantize(*space, runner_.longest_window(), goal.context);
+  check_trials_quantize(*space, runner_.text().longest_window(), goal.context);
   space->calibrate(calibrate);
 }
 
@@ -192,24 +199,76 @@ LayerPlan Tuner::for_trials(LayerPlan layer, const Progress& progress) {
   return layer;
 }
 
+void Tuner::choose_kept_tokens(Goal& goal, const Progress& progress) {
+  auto known = std::ranges::find(chosen_keeps_, goal, &std::pair<Goal, Keep>::first);
+  if (known == chosen_keeps_.end()) {
+    PlanSizes& sizes = sizes_.value();
+    const int64_t limit = byte_limit(goal, sizes);
+    const int64_t smallest = frontier_of(sizes, [](const Placement&) { return 0; }).front().bytes;
+    const Keep keep =
+        choose_keep(goal, Footprint{limit, sizes.values()}.bits_per_value(), limit - smallest,
+                    model_.files(), runner_.text(), calibrator_, progress);
+    known = chosen_keeps_.emplace(known, goal, keep);
+  }
+  if (std::exchange(goal.scope.keep, known->second) != known->second) lay_out(goal, progress);
+}
+
+void Tuner::predict(std::span<const Placement> placements, const TrialRunner::PlanOf& plan_of,
+                    const Progress& progress) {
+  const auto fair_plan_of = [&](const Placement& placement) {
+    return for_trials(plan_of(placement), progress);
+  };
+  for (auto first = placements.begin(); first != placements.end();) {
+    const CacheSlot slot = first->slot;
+    const auto end = std::ranges::upper_bound(placements, slot, {}, &Placement::slot);
+    runner_.predict({std::exchange(first, end), end}, fair_plan_of, progress);
+    progress.step("Predicting each codec's KL", to_int(slot), std::ssize(model_.shape().layers));
+  }
+}
+
+size_t Tuner::most_plans() const {
+  constexpr int64_t kFewestPlans = 4;
+  if (model_.backend().device() == Device::cuda) return std::numeric_limits<size_t>::max();
+  return std::max(kTokensPerStageOnCpu / split_.held_out.size(), kFewestPlans);
+}
+
+/// The first of `kBuiltIns`, and those others that are nearest to the chosen plan in size.
+std::vector<Preset> Tuner::built_ins_beside(const Tuning& tuning) const {
+  const int64_t own = tuning.size_of(tuning.chosen.value().quality->plan).bytes;
+  std::multimap<int64_t, Preset> by_distance;
+  for (const char* name : kBuiltIns) {
+    Preset preset = *find_builtin(name, model_.shape());
+    preset.keep = tuning.goal.scope.keep;
+    const int64_t distance = std::abs(tuning.size_of(space_->served(preset)).bytes - own);
+    by_distance.emplace(by_distance.empty() ? -1 : distance, std::move(preset));
+  }
+  std::vector<Preset> nearest;
+  for (auto& [distance, preset] : by_distance) {
+    if (nearest.size() < most_plans()) nearest.push_back(std::move(preset));
+  }
+  std::ranges::sort(nearest, {},
+                    [](const Preset& preset) { return std::ranges::find(kBuiltIns, preset.name); });
+  return nearest;
+}
+
 void Tuner::update_progress(Tuning& tuning) {
-  const Sensitivities& known = tuning.sensitivities = runner_.results();
+  runner_.correct_by(shortlist_);
+  tuning.sensitivities = runner_.results();
   tuning.trials = kNullTrials + static_cast<int>(shortlist_.size());
   tuning.trials_done = tuning.trials;
   const double plan_tokens =
       static_cast<double>(split_.held_out.size()) / static_cast<double>(split_.trials.size());
-  tuning.expected_seconds = (kExpectedRefinements + kBuiltIns.size() + 3) * plan_tokens *
-                            runner_.expected_seconds(LayerIndex{0});
-  std::map<std::pair<CacheSlot, Side>, bool> was_tried;
-  for (const Placement& placement : shortlist_) {
-    const bool is_done = known.entries.at(placement).kl.has_value();
-    was_tried[{placement.slot, placement.side}] |= is_done;
-    if (is_done) continue;
+  const size_t plans = std::min<size_t>(kExpectedRefinements, most_plans()) +
+                       std::min(kBuiltIns.size(), most_plans()) + 3;
+  tuning.expected_seconds =
+      static_cast<double>(plans) * plan_tokens * runner_.expected_seconds(LayerIndex{0});
+  for (const TrialRunner::Trial& trial : shortlist_) {
+    if (runner_.was_run(trial)) continue;
     --tuning.trials_done;
-    tuning.expected_seconds += runner_.expected_seconds(model_.shape().index_of(placement.slot));
+    tuning.expected_seconds +=
+        runner_.expected_seconds(model_.shape().index_of(trial.front().slot));
   }
-  if (std::ranges::all_of(was_tried, [](const auto& place) { return place.second; }))
-    tuning.frontier = frontier_of(*sizes_, costs_in(known));
+  tuning.frontier = frontier_of(*sizes_, costs_in(tuning.sensitivities));
 }
 
 Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress) {
@@ -218,6 +277,9 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
   deployment.target = {goal.scope.engine};
   deployment.context = goal.context;
   lay_out(goal, progress);
+  if (goal.scope.chooses_keep()) choose_kept_tokens(goal, progress);
+  if (goal.trials == 0)
+    goal.trials = default_trials(model_.backend().device(), split_.trials.size());
   Tuning tuning{.goal = goal,
                 .values = sizes_->values(),
                 .provenance = model_.provenance(text_name_),
@@ -225,18 +287,16 @@ Tuning Tuner::survey(Goal goal, const Publish& publish, const Progress& progress
                 .space = space_};
   const SearchSpace& space = *tuning.space;
   runner_.set_keep(goal.scope.keep);
-  for (const Placement& placement : space.placements()) {
-    const LayerPlan layer = for_trials(space.layer_plan(placement), progress);
-    runner_.forget_other_fits(placement.slot, layer);
-    runner_.measure_attention(placement.slot, layer, progress);
-  }
+  const std::set<Placement> placements = space.placements();
+  predict(
+      std::vector(placements.begin(), placements.end()),
+      [&](const Placement& placement) { return space.layer_plan(placement); }, progress);
   tuning.sensitivities = runner_.results();
   publish(tuning);
 
-  // By attention error alone, so that what was tried before does not change what is tried now.
+  // By the gradients alone, so that what was tried before does not change what is tried now.
   const Frontier rough = frontier_of(*sizes_, [&](const Placement& placement) {
-    return placement.codec.is_lossy() ? tuning.sensitivities.entries.at(placement).attention_error
-                                      : 0;
+    return placement.codec.is_lossy() ? tuning.sensitivities.entries.at(placement).estimate() : 0;
   });
   check_reachable(goal, *sizes_, rough);
   const FrontierPoint* likely = best_within(rough, byte_limit(goal, *sizes_));
@@ -254,7 +314,7 @@ void Tuner::refine(Tuning& tuning, const Progress& progress) {
   const Goal& goal = tuning.goal;
   const SearchSpace& space = *tuning.space;
   check_reachable(goal, *sizes_, tuning.frontier);
-  Refiner refiner(*sizes_, tuning.sensitivities, refinement_, progress);
+  Refiner refiner(*sizes_, tuning.sensitivities, refinement_, most_plans(), progress);
   const bool limits_kl = goal.budget.kind == Budget::Kind::kl;
   Preset preset = space.preset(limits_kl ? refiner.smallest_under(goal.budget.limit, held_out_)
                                          : refiner.best_within(byte_limit(goal, *sizes_)));
@@ -288,15 +348,12 @@ Tuning Tuner::search(const Goal& goal, const Publish& publish, const Progress& p
   const auto plan_of = [&](const Placement& placement) {
     return for_trials(tuning.space->layer_plan(placement), progress);
   };
-  std::vector<Placement> pending;
-  std::ranges::copy_if(shortlist_, std::back_inserter(pending), [&](const Placement& placement) {
-    return !tuning.sensitivities.entries.at(placement).kl;
-  });
+  std::vector<TrialRunner::Trial> pending = shortlist_;
+  std::erase_if(pending, [&](const TrialRunner::Trial& trial) { return runner_.was_run(trial); });
   for (size_t first = 0; first < pending.size(); first += runner_.batch_size()) {
     runner_.run_trials(
         std::span(pending).subspan(first, std::min(runner_.batch_size(), pending.size() - first)),
-        plan_of,
-        progress.within("Running a trial for each layer", tuning.trials_done, tuning.trials));
+        plan_of, progress.within("Running trials", tuning.trials_done, tuning.trials));
     update_progress(tuning);
     reach(Tuning::Stage::trying);
   }
@@ -308,11 +365,10 @@ Tuning Tuner::search(const Goal& goal, const Publish& publish, const Progress& p
 
 Tuning Tuner::tune(const Goal& goal, const Publish& publish, const Progress& progress) {
   Tuning tuning = search(goal, publish, progress);
-  for (const char* name : kBuiltIns) {
-    Preset preset = *find_builtin(name, model_.shape());
-    preset.keep = goal.scope.keep;
+  const std::vector<Preset> built_ins = built_ins_beside(tuning);
+  for (const Preset& preset : built_ins) {
     const Progress named = progress.within("Measuring built-in presets",
-                                           std::ssize(tuning.built_ins), kBuiltIns.size());
+                                           std::ssize(tuning.built_ins), std::ssize(built_ins));
     tuning.built_ins.push_back({preset, measure(space_->served(preset), named)});
     publish(tuning);
   }
@@ -328,8 +384,23 @@ const Sensitivities& Tuner::cover(const Plan& plan, const Progress& progress) {
   Plan whole = plan;
   for (LayerPlan& layer : whole.layers) layer.ignored = false;
   whole = calibrator_.completed(whole, progress);
-  for (const CacheSlot slot : whole.layers.indices())
-    runner_.measure_attention(slot, for_trials(whole.layers[slot], progress), progress);
+  std::vector<Placement> placements;
+  for (const CacheSlot slot : whole.layers.indices()) {
+    for (const Side side : kSides) {
+      const Placement placement = Placement::of(slot, whole.layers[slot], side);
+      if (placement.codec.is_lossy() && !runner_.results().entries.contains(placement))
+        placements.push_back(placement);
+    }
+  }
+  predict(
+      placements,
+      [&](const Placement& placement) {
+        LayerPlan layer = whole.layers[placement.slot];
+        layer.arithmetic = {};
+        layer.heads = {};
+        return layer.side_alone(placement.side);
+      },
+      progress);
   return runner_.results();
 }
 

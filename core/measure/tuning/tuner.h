@@ -13,7 +13,8 @@ class OutOfReach : public InputError {
   using InputError::InputError;
 };
 
-int64_t default_tuning_tokens(Device device);
+/// As many as run in a minute or so, null trials included.
+int default_trials(Device device, int64_t tokens);
 /// Float32, unless a large model on a GPU would take over ten times as long. Then float16, whose
 /// noise floor is far below bfloat16's.
 DType default_tuning_dtype(const ModelFiles& model, Device device);
@@ -31,7 +32,7 @@ struct Tuning {
   std::vector<std::string> notes{};  ///< where the run differs from what was asked
   std::shared_ptr<const SearchSpace> space{};
   Sensitivities sensitivities{};
-  /// Costs are predicted KL. It is empty until each place has had a trial.
+  /// Costs are predicted KL. It is empty in the first stage.
   Frontier frontier{};
 
   int trials_done = 0;  ///< null trials included
@@ -60,8 +61,8 @@ class Tuner {
   /// The model must outlive it.
   Tuner(LanguageModel& model, const Corpus& corpus, TextSplit split, FitText fit_text);
 
-  /// The quick part: attention errors, the noise floor, and the time that the rest would take.
-  /// Throws `InputError`, with the nearest budget that can be met, for one that cannot.
+  /// The first part: the gradients' predictions, the noise floor, and the time that the rest would
+  /// take. Throws `InputError`, with the nearest budget that can be met, for one that cannot.
   Tuning survey(Goal goal, const Publish& publish, const Progress& progress);
   /// Up to the chosen plan.
   Tuning search(const Goal& goal, const Publish& publish, const Progress& progress);
@@ -80,6 +81,13 @@ class Tuner {
   void lay_out(const Goal& goal, const Progress& progress);
   /// With the calibrator's fit in place of a saved one that saw the trials' tokens.
   LayerPlan for_trials(LayerPlan layer, const Progress& progress);
+  /// Sets the goal's unquantized tokens, and lays the search out for those.
+  void choose_kept_tokens(Goal& goal, const Progress& progress);
+  void predict(std::span<const Placement> placements, const TrialRunner::PlanOf& plan_of,
+               const Progress& progress);
+  /// How many whole plans each of the last two stages may measure.
+  size_t most_plans() const;
+  std::vector<Preset> built_ins_beside(const Tuning& tuning) const;
   void update_progress(Tuning& tuning);
   void refine(Tuning& tuning, const Progress& progress);
 
@@ -94,7 +102,8 @@ class Tuner {
   // Of the latest survey.
   std::shared_ptr<const SearchSpace> space_;
   std::optional<PlanSizes> sizes_;
-  std::vector<Placement> shortlist_;
+  std::vector<TrialRunner::Trial> shortlist_;
+  std::vector<std::pair<Goal, Keep>> chosen_keeps_;
 };
 
 }  // namespace kvlens

@@ -19,6 +19,9 @@ struct CapturedLayer {
   std::vector<int64_t> query_positions;  ///< counted from `first_token`
   std::vector<float> sinks;
   BySide<Rope> rope;
+  /// Σ WᵀW over the output projection's blocks for a KV head's query heads: what an error in a
+  /// value costs. [KV heads, dim, dim] on the host; may be empty.
+  Tensor output_moment;
 
   int64_t tokens() const { return cache.key.extent.tokens; }
   /// The channels of the queries that meet a side: all for keys, but in MLA some for each.

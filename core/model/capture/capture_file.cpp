@@ -86,22 +86,6 @@ Tensor float_tensor(const StoredTensor& stored, Extent extent) {
   return tensor;
 }
 
-Tensor head_tensor(const StoredTensor& stored) {
-  const std::vector<int64_t>& shape = stored.shape;
-  if (shape.size() != 3) {
-    stored.fail(fmt::format("its shape is {}; expected [heads, tokens, dim]{}", shape_text(shape),
-                            shape.size() == 4 ? ", with no batch axis" : ""));
-  }
-  if (std::ranges::min(shape) < 1 || shape[0] > kMaxHeads || shape[1] > kMaxTokens ||
-      shape[2] > kMaxHeadDim) {
-    stored.fail(
-        fmt::format("its shape is {}; each size must be at least 1, and the largest supported "
-                    "shape is [{}, {}, {}]",
-                    shape_text(shape), kMaxHeads, kMaxTokens, kMaxHeadDim));
-  }
-  return float_tensor(stored, {shape[0], shape[1], shape[2]});
-}
-
 std::vector<int64_t> integer_list(const StoredTensor& stored) {
   if (stored.type != "I64" || stored.shape.size() != 1) {
     stored.fail(fmt::format("expected a list of I64, found {} of shape {}", stored.type,
@@ -175,6 +159,18 @@ void place_queries(CapturedLayer& layer, const StoredTensor& queries, const Safe
     }
     position -= layer.first_token;
   }
+}
+
+std::string output_moment_name(LayerIndex index) { return fmt::format("output_moments.{}", index); }
+
+void add_output_moment(CapturedLayer& layer, LayerIndex index, const Safetensors& file) {
+  const auto stored = file.tensors.find(output_moment_name(index));
+  if (stored == file.tensors.end()) return;
+  const auto [heads, tokens, dim] = layer.cache.value.extent;
+  layer.output_moment = head_tensor(stored->second);
+  if (layer.output_moment.extent != Extent{heads, dim, dim})
+    stored->second.fail(
+        fmt::format("expected the shape [{}, {}, {}], from the layer's values", heads, dim, dim));
 }
 
 /// What a layer is taken to be when no metadata says otherwise.
@@ -278,6 +274,22 @@ bool has_capture_ending(const std::filesystem::path& path) {
 
 }  // namespace
 
+Tensor head_tensor(const StoredTensor& stored) {
+  const std::vector<int64_t>& shape = stored.shape;
+  if (shape.size() != 3) {
+    stored.fail(fmt::format("its shape is {}; expected [heads, tokens, dim]{}", shape_text(shape),
+                            shape.size() == 4 ? ", with no batch axis" : ""));
+  }
+  if (std::ranges::min(shape) < 1 || shape[0] > kMaxHeads || shape[1] > kMaxTokens ||
+      shape[2] > kMaxHeadDim) {
+    stored.fail(
+        fmt::format("its shape is {}; each size must be at least 1, and the largest supported "
+                    "shape is [{}, {}, {}]",
+                    shape_text(shape), kMaxHeads, kMaxTokens, kMaxHeadDim));
+  }
+  return float_tensor(stored, {shape[0], shape[1], shape[2]});
+}
+
 bool is_capture_file(const std::filesystem::path& path) {
   std::error_code ignored;
   return has_capture_ending(path) ||
@@ -317,6 +329,7 @@ Capture capture_in(const Safetensors& content, const std::string& origin,
     CapturedLayer& layer = capture.layers[capture.shape.layers.end_index()];
     layer.first_token = capture.tokens - layer.tokens();
     if (layer.queries) place_queries(layer, tensors.at("query"), content);
+    add_output_moment(layer, index, content);
     capture.shape.layers.push_back(default_shape(index, layer));
   }
   if (const auto ids = content.tensors.find("token_ids"); ids != content.tensors.end()) {
@@ -360,6 +373,9 @@ Safetensors stored_capture(const Capture& capture, Backend& backend, const Progr
     const std::string prefix = fmt::format("layers.{}.", capture.shape.layers[slot].index);
     content.tensors[prefix + "key"] = stored_tensor(backend.to_host(layer.cache.key));
     content.tensors[prefix + "value"] = stored_tensor(backend.to_host(layer.cache.value));
+    if (layer.output_moment)
+      content.tensors[output_moment_name(capture.shape.layers[slot].index)] =
+          stored_tensor(layer.output_moment);
     if (!layer.queries) continue;
     store_queries(layer, capture.shape.layers[slot], backend.to_host(layer.queries),
                   content.tensors);

@@ -31,4 +31,7 @@ void write_capture(const Output& output, const Capture& capture, Backend& backen
 Capture capture_in(const Safetensors& content, const std::string& origin, const Progress& progress);
 Safetensors stored_capture(const Capture& capture, Backend& backend, const Progress& progress);
 
+/// Throws `InputError` unless it is [heads, tokens, dim], floating-point and finite.
+Tensor head_tensor(const StoredTensor& stored);
+
 }  // namespace kvlens

@@ -34,8 +34,36 @@ std::optional<FittedCodec> fitted_queries(const LayerPlan& layer) {
   }
 }
 
+int FittedLayer::quantized_heads(Side side, int kv_heads) const {
+  if (by_head[side].empty()) return codecs[side] ? kv_heads : 0;
+  return static_cast<int>(
+      std::ranges::count_if(by_head[side], [](const auto& own) { return own.has_value(); }));
+}
+
+namespace {
+
+FittedLayer fitted_by_head(const LayerPlan& layer, Keep keep, const ModelFiles& model) {
+  FittedLayer fitted{.arithmetic = layer.arithmetic};
+  for (const HeadGroup& group : layer.head_groups()) {
+    const FittedLayer own = fitted_layer(group.plan, keep, model);
+    for (const Side side : kSides) {
+      if (own.codecs[side]) {
+        fitted.codecs[side] = own.codecs[side];
+        fitted.keep[side] = own.keep[side];
+      }
+      if (layer.heads[side].empty()) continue;
+      fitted.by_head[side].resize(layer.shape.kv_heads);
+      for (const int head : group.heads) fitted.by_head[side][head] = own.codecs[side];
+    }
+  }
+  return fitted;
+}
+
+}  // namespace
+
 FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model) {
   if (layer.ignored) return {};
+  if (layer.has_head_overrides()) return fitted_by_head(layer, keep, model);
   FittedLayer fitted{.arithmetic = layer.arithmetic,
                      .queries = fitted_queries(layer),
                      .prefill = layer.rounding.prefill};

@@ -21,6 +21,10 @@ struct FittedLayer {
   /// comes of rounding alone.
   bool is_null_trial = false;
 
+  /// Each KV head's, if they differ. That side's `codecs` is then any lossy one of them.
+  BySide<std::vector<std::optional<FittedCodec>>> by_head{};
+
+  int quantized_heads(Side side, int kv_heads) const;
   bool is_exact() const {
     return !codecs.key && !codecs.value && !queries && !arithmetic.is_lossy() && !is_null_trial;
   }

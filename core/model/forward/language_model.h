@@ -10,6 +10,7 @@
 #include "core/model/capture/capture.h"
 #include "core/model/forward/fitted_plan.h"
 #include "core/model/forward/model_request.h"
+#include "core/model/forward/output_gradients.h"
 #include "core/runtime/backend/backend.h"
 
 namespace kvlens {
@@ -73,6 +74,9 @@ class ForwardPass {
   /// they run in batches. The result may differ from `compare`'s by rounding.
   virtual std::vector<Predictions> run_trials(std::span<const FittedPlan> plans,
                                               const Progress& progress) = 0;
+  /// Backward passes, a layer at a time. The model must outlive the result.
+  virtual std::unique_ptr<OutputGradients> gradients(GradientEffort effort,
+                                                     const Progress& progress) = 0;
 };
 
 /// A prompt to go on from, under a plan.
@@ -111,7 +115,9 @@ class LanguageModel {
                        backend().device_name());
   }
 
-  virtual Capture capture(const std::vector<int64_t>& ids, const Progress& progress) = 0;
+  virtual Capture capture(const std::vector<int64_t>& ids,
+                          const std::vector<int64_t>& query_positions,
+                          const Progress& progress) = 0;
   virtual std::unique_ptr<ForwardPass> forward_pass(Window window) = 0;
   /// The KL at each position of each of this model's passes, with an exact cache and all layers
   /// rounded so.

@@ -20,17 +20,6 @@ constexpr int64_t kFewestKeysForCudnn = 8192;
 
 constexpr int64_t kQueriesPerMask = 2048;
 
-/// Bounds a tile of scores: to what a CPU's caches hold, or to what fills a GPU.
-int64_t scores_per_tile(const at::Tensor& queries) { return queries.is_cuda() ? 1 << 26 : 1 << 21; }
-
-at::Tensor arange_like(TokenRange range, const at::Tensor& like) {
-  return at::arange(range.begin, range.end, like.options().dtype(at::kLong));
-}
-
-TokenRange visible_to_any(TokenRange positions, const AttentionSpec& spec) {
-  return {spec.visible(positions.begin).begin, positions.end};
-}
-
 /// [queries, tokens]; true where the query at a position of `own`, [queries, 1], may attend.
 at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionSpec& spec) {
   const at::Tensor tokens = arange_like(range, own);
@@ -44,18 +33,6 @@ at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionS
 at::Tensor causal_mask(TokenRange positions, const AttentionSpec& spec, const at::Tensor& like) {
   return causal_mask(arange_like(positions, like).unsqueeze(1), visible_to_any(positions, spec),
                      spec);
-}
-
-/// `Operand::rounded`, on rows.
-at::Tensor rounded(const at::Tensor& rows, Operand operand) {
-  if (!operand.is_lossy()) return rows;
-  const double top = operand.type == OperandType::int8 ? 127 : kLargestE4m3;
-  at::Tensor step = rows.abs().amax(-1, true).div(top);
-  operand.scale > 0 ? step.fill_(operand.scale) : step.masked_fill_(step.eq(0), 1);
-  const at::Tensor scaled = rows.div(step).clamp_(-top, top);
-  return (operand.type == OperandType::int8 ? scaled.round()
-                                            : scaled.to(at::kFloat8_e4m3fn).to(at::kFloat))
-      .mul_(step);
 }
 
 /// The tokens of one side that some queries of a tile still read exact.
@@ -82,11 +59,6 @@ struct UnquantizedBand {
   at::Tensor is_exact;  ///< [queries, tokens]
 };
 
-/// [KV heads, group, queries, n] times [KV heads, n, m]
-at::Tensor grouped_matmul(const at::Tensor& rows, const at::Tensor& matrices) {
-  return rows.flatten(1, 2).bmm(matrices).unflatten(1, {rows.size(1), -1});
-}
-
 /// Over the last of four axes. Each row's sink, if there are any, is one more logit.
 at::Tensor softmax_with(const at::Tensor& scores, const at::Tensor& sinks) {
   if (!sinks.defined()) return scores.softmax(-1);
@@ -103,14 +75,12 @@ class AttentionTile {
         positions_(positions),
         visible_(visible_to_any(positions, shape.attention)) {}
 
-  /// softmax(softcap(scale · q kᵀ)) over the visible tokens, with a sink as one more logit. The
-  /// queries are [KV heads, group, queries, dim].
+  /// The queries are [KV heads, group, queries, dim].
   at::Tensor weights(const at::Tensor& queries, const at::Tensor& sinks) const {
     const at::Tensor scores = qk_scores(queries.narrow(-1, 0, shape_.dim.key), Side::key);
     if (shape_.mla) scores.add_(qk_scores(queries.slice(-1, shape_.dim.key), Side::value));
-    softcap(scores.mul_(shape_.attention.scale), shape_.attention.cap)
-        .masked_fill_(causal_mask(positions_, shape_.attention, scores).logical_not(), -INFINITY);
-    return softmax_with(scores, sinks.defined() ? sinks.view({scores.size(0), -1, 1, 1}) : sinks);
+    return softmax_weights(scores, arange_like(positions_, scores).unsqueeze(1), visible_,
+                           shape_.attention, sinks);
   }
 
   at::Tensor weighted_values(const at::Tensor& weights) const {
@@ -173,7 +143,8 @@ at::Tensor library_attention(const at::Tensor& queries, const at::Tensor& keys,
   if (queries.is_cuda()) {
     lock.lock();
     at::globalContext().setSDPUseCuDNN(keys.size(2) >= kFewestKeysForCudnn &&
-                                       queries.size(2) >= kQueriesPerMask);
+                                       queries.size(2) >= kQueriesPerMask &&
+                                       !queries.requires_grad());
   }
   return at::scaled_dot_product_attention(queries, keys, values,
                                           mask.defined() ? std::optional(mask) : std::nullopt, 0.0,
@@ -214,6 +185,36 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
 }
 
 }  // namespace
+
+at::Tensor arange_like(TokenRange range, const at::Tensor& like) {
+  return at::arange(range.begin, range.end, like.options().dtype(at::kLong));
+}
+
+TokenRange visible_to_any(TokenRange positions, const AttentionSpec& spec) {
+  return {spec.visible(positions.begin).begin, positions.end};
+}
+
+at::Tensor rounded(const at::Tensor& rows, Operand operand) {
+  if (!operand.is_lossy()) return rows;
+  const double top = operand.type == OperandType::int8 ? 127 : kLargestE4m3;
+  at::Tensor step = rows.abs().amax(-1, true).div(top);
+  operand.scale > 0 ? step.fill_(operand.scale) : step.masked_fill_(step.eq(0), 1);
+  const at::Tensor scaled = rows.div(step).clamp_(-top, top);
+  return (operand.type == OperandType::int8 ? scaled.round()
+                                            : scaled.to(at::kFloat8_e4m3fn).to(at::kFloat))
+      .mul_(step);
+}
+
+at::Tensor grouped_matmul(const at::Tensor& rows, const at::Tensor& matrices) {
+  return rows.flatten(1, 2).bmm(matrices).unflatten(1, {rows.size(1), -1});
+}
+
+at::Tensor softmax_weights(const at::Tensor& products, const at::Tensor& positions,
+                           TokenRange tokens, const AttentionSpec& spec, const at::Tensor& sinks) {
+  softcap(products.mul_(spec.scale), spec.cap)
+      .masked_fill_(causal_mask(positions, tokens, spec).logical_not(), -INFINITY);
+  return softmax_with(products, sinks.defined() ? sinks.view({products.size(0), -1, 1, 1}) : sinks);
+}
 
 at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache,
                   const LayerShape& shape) {

@@ -32,6 +32,23 @@ struct Queries {
   TokenRange positions() const { return {start, start + vectors.size(2)}; }
 };
 
+/// The tokens that some query at these positions sees.
+TokenRange visible_to_any(TokenRange positions, const AttentionSpec& spec);
+at::Tensor arange_like(TokenRange range, const at::Tensor& like);
+/// Bounds a tile of scores: to what a CPU's caches hold, or to what fills a GPU.
+inline int64_t scores_per_tile(const at::Tensor& like) {
+  return like.is_cuda() ? 1 << 26 : 1 << 21;
+}
+/// `Operand::rounded`, on rows.
+at::Tensor rounded(const at::Tensor& rows, Operand operand);
+/// [KV heads, group, queries, n] times [KV heads, n, m]
+at::Tensor grouped_matmul(const at::Tensor& rows, const at::Tensor& matrices);
+/// softmax(softcap(scale · q kᵀ)) over the tokens that each query sees, with a sink as one more
+/// logit. `products` is q kᵀ, as [KV heads, group, queries, tokens], and is used up. `positions` is
+/// [queries, 1].
+at::Tensor softmax_weights(const at::Tensor& products, const at::Tensor& positions,
+                           TokenRange tokens, const AttentionSpec& spec, const at::Tensor& sinks);
+
 /// Causal attention over a [batch, KV heads, tokens, dim] cache that reaches at least to the last
 /// query.
 at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache, const LayerShape& shape);

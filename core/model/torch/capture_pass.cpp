@@ -18,9 +18,10 @@ namespace {
 class CapturingCache final : public KvCache {
  public:
   CapturingCache(const LayerShape& shape, int64_t tokens, const std::vector<int64_t>& positions,
-                 at::TensorOptions options)
+                 at::TensorOptions options, at::Tensor output_moment)
       : shape_(shape),
         positions_(positions),
+        output_moment_(std::move(output_moment)),
         queries_(at::empty(
             {shape.heads, std::ssize(positions), 1 + std::ssize(shape.readers), shape.query_dim()},
             options)) {
@@ -45,10 +46,7 @@ class CapturingCache final : public KvCache {
   CapturedLayer layer(const DecoderConfig& config, at::Device device) const {
     const auto shared = [&](const at::Tensor& made) {
       check_no_overflow(made, config.shape.name, shape_.module_name);
-      const at::Tensor tensor = made.to(device);
-      const TensorView view = view_of(tensor);  // whose strides are arbitrary where a size is 1
-      return Tensor{TensorView::dense(view.data, view.dtype, view.extent, view.device),
-                    std::make_shared<at::Tensor>(tensor)};
+      return shared_tensor(made.to(device));
     };
     CapturedLayer layer;
     layer.cache = {shared(cache_.key[0]), shared(cache_.value[0])};
@@ -56,6 +54,7 @@ class CapturingCache final : public KvCache {
     for (const int64_t position : positions_)
       layer.query_positions.insert(layer.query_positions.end(), queries_.size(2), position);
     if (sinks_.defined()) layer.sinks = to_vector<float>(sinks_);
+    if (output_moment_.defined()) layer.output_moment = shared_tensor(output_moment_.cpu());
     layer.rope[shape_.rotated_side()] = config.rope_of(shape_).at_length(capacity());
     return layer;
   }
@@ -76,6 +75,7 @@ class CapturingCache final : public KvCache {
 
   const LayerShape& shape_;
   const std::vector<int64_t>& positions_;
+  at::Tensor output_moment_;
   at::Tensor queries_;  // [heads, positions, layers that read the cache, dim]
   at::Tensor sinks_;
   BySide<at::Tensor> cache_;
@@ -104,10 +104,10 @@ Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
   BySlot<std::optional<CapturingCache>> caches(shape.layers.size());
   capture.layers.resize(caches.size());
   for (const LayerIndex index : shape.layer_indices()) {
+    const std::shared_ptr<const DecoderBlock> block = transformer.block(index);
     const auto run = [&](MixerMemory memory) {
-      transformer.block(index)->forward(tokens.hidden, tokens.inputs, memory, [&] {
-        progress.step("Running the model", to_int(index), shape.layer_count);
-      });
+      block->forward(tokens.hidden, tokens.inputs, memory,
+                     [&] { progress.step("Running the model", to_int(index), shape.layer_count); });
     };
     const std::optional<CacheSlot> slot = shape.slot_read_by(index);
     if (!slot) {
@@ -117,7 +117,9 @@ Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
     }
     const LayerShape& layer = shape.layers[*slot];
     std::optional<CapturingCache>& cache = caches[*slot];
-    if (!cache) cache.emplace(layer, capture.tokens, query_positions, transformer.options());
+    if (!cache)
+      cache.emplace(layer, capture.tokens, query_positions, transformer.options(),
+                    block->output_moment());
     run({&*cache, nullptr});
     if (index < last_reader(layer)) continue;
     capture.layers[*slot] = cache->layer(model.config, device);

@@ -30,6 +30,8 @@ class DecoderBlock {
   /// cancel from.
   void forward(const at::Tensor& hidden, const TokenInputs& tokens, MixerMemory memory,
                const std::function<void()>& before_chunk) const;
+  /// Of a block with attention.
+  at::Tensor output_moment() const { return attention_->output_moment(); }
 
  private:
   at::Tensor mix(const at::Tensor& hidden, Positions positions, MixerMemory memory) const;

@@ -61,6 +61,7 @@ Experts::Experts(const DecoderConfig& config, std::span<const MlpWeights> weight
 
 std::shared_ptr<const Mlp> Experts::expert(int64_t index) const {
   if (!kept_.empty() && kept_[index]) return kept_[index];
+  const WithAutograd weights;
   auto loaded = std::make_shared<const Mlp>(weights_[index], config_.activation, options_);
   if (!kept_.empty()) kept_[index] = loaded;
   return loaded;

@@ -5,18 +5,14 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "core/base/token_ranges.h"
+#include "core/model/torch/backward_pass.h"
 #include "core/model/torch/quantized_batch.h"
 
 namespace kvlens {
 namespace {
-
-/// Logits exist for this many tokens times vocabulary at a time. On a CPU, larger blocks would be
-/// mapped anew by each allocation.
-int64_t logits_per_block(const at::Tensor& hidden) { return hidden.is_cuda() ? 1 << 26 : 7 << 20; }
 
 /// KL(p ‖ q) of each row, as Σ p·(log p − log q) + (q − p). The last term sums to zero, but it
 /// cancels the rounding of both normalisers, which in float32 would drown a KL below 1e-6.
@@ -107,7 +103,7 @@ class TorchForwardPass final : public ForwardPass {
   std::vector<Predictions> run_trials(std::span<const FittedPlan> plans,
                                       const Progress& progress) override {
     return with_torch([&] {
-      if (states_.empty()) remember_states(progress);
+      const ExactStates& exact = states(progress);
       std::vector<Predictions> results = empty_predictions(plans.size());
       std::vector<Run> runs;
       runs.reserve(results.size());
@@ -119,11 +115,20 @@ class TorchForwardPass final : public ForwardPass {
       const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
       std::vector<at::Tensor> starts;
       starts.reserve(runs.size());
-      for (const Run& run : runs) starts.push_back(states_[run.first_layer]);
+      for (const Run& run : runs) starts.push_back(exact.before(run.first_layer));
       const at::Tensor hidden = at::cat(starts);
-      run_layers(runs, hidden, inputs_, batch_size, progress);
+      run_layers(runs, hidden, exact.inputs(), batch_size, progress);
       predict(runs, hidden, false, progress);
       return results;
+    });
+  }
+
+  std::unique_ptr<OutputGradients> gradients(GradientEffort effort,
+                                             const Progress& progress) override {
+    return with_torch([&] {
+      return make_output_gradients(
+          backward_pass(transformer_, states(progress), scored_, effort, progress), prefills_,
+          transformer_, backend_);
     });
   }
 
@@ -163,24 +168,11 @@ class TorchForwardPass final : public ForwardPass {
     batch.release(index);
   }
 
-  void remember_states(const Progress& progress) {
-    const int64_t length = std::ssize(ids_);
-    room_for_states_ =
-        transformer_.reserve(std::ssize(shape_.layers) * transformer_.hidden_bytes(length) +
-                             transformer_.pass_bytes(length));
-    const FittedPlan unquantized(shape_.layers.size());
-    QuantizedBatch batch(transformer_, {{&unquantized, nullptr}}, length, backend_);
-    const EmbeddedTokens tokens = embedded();
-    ByLayer<at::Tensor> states;
-    for (const LayerIndex index : shape_.layer_indices()) {
-      // A trial starts only where there is a cache to quantize.
-      states.push_back(shape_.slot_of(index) ? tokens.hidden.clone() : at::Tensor());
-      run_layer(index, *transformer_.block(index), batch, tokens, progress);
-    }
-    set_final_states(tokens.hidden[0]);
-    states.push_back(tokens.hidden);
-    states_ = std::move(states);
-    inputs_ = tokens.inputs;
+  const ExactStates& states(const Progress& progress) {
+    if (states_) return *states_;
+    ExactStates made(transformer_, ids_, progress);
+    set_final_states(made.after_last()[0]);
+    return states_.emplace(std::move(made));
   }
 
   std::vector<QuantizedBatch> batches_of(std::span<const Run> runs, int64_t batch_size) const {
@@ -215,8 +207,7 @@ class TorchForwardPass final : public ForwardPass {
   void predict(std::span<const Run> runs, const at::Tensor& hidden, bool detailed,
                const Progress& progress) {
     const int64_t count = std::ssize(scored_);
-    const int64_t rows = static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::max<int64_t>(logits_per_block(hidden) / transformer_.files().config.vocabulary, 1)));
+    const int64_t rows = transformer_.logit_rows();
     const at::Tensor positions = row_indices(scored_, hidden);
     const at::Tensor next_ids = at::tensor(ids_).roll(-1).to(hidden.device());
     const at::Tensor kl = at::empty({std::ssize(runs), count}, hidden.options().dtype(at::kFloat));
@@ -257,10 +248,7 @@ class TorchForwardPass final : public ForwardPass {
   // Of the exact model.
   at::Tensor final_states_;
   Predictions exact_;
-  // Likewise, and only for trials.
-  ByLayer<at::Tensor> states_;  // before each layer with a cache, and after the last layer
-  TokenInputs inputs_;
-  ResidentBlocks::Reservation room_for_states_;
+  std::optional<ExactStates> states_;  // only for trials and gradients
 };
 
 ModelFiles rounded_as(Yardstick yardstick, ModelFiles files) {

@@ -210,6 +210,12 @@ Linear::Linear(const std::optional<LinearWeights>& stored, at::TensorOptions opt
 }
 
 at::Tensor Linear::product(const at::Tensor& x, bool is_wide) const {
+  if (x.requires_grad()) {
+    return with_gradient(x, product(x.detach(), is_wide),
+                         [own = *this, type = x.scalar_type()](const at::Tensor& gradient) {
+                           return own.backward(gradient.to(type));
+                         });
+  }
   const at::Tensor inputs = input_scales_.defined() ? x.mul(input_scales_) : x;
   if (!is_packed()) return multiplied(inputs, weight_, bias_, is_wide);
   at::Tensor y;
@@ -229,6 +235,17 @@ at::Tensor Linear::product(const at::Tensor& x, bool is_wide) const {
     y.narrow(-1, first, count).copy_(part);
   });
   return y;
+}
+
+at::Tensor Linear::backward(const at::Tensor& gradient) const {
+  at::Tensor sum;
+  const auto add = [&](int64_t first, const at::Tensor& rows) {
+    const at::Tensor part =
+        linear(gradient.narrow(-1, first, rows.size(0)).contiguous(), rows.contiguous().t(), {});
+    sum = first == 0 ? part : sum.add_(part);
+  };
+  is_packed() ? packed_->for_each_run(add) : add(0, weight_);
+  return input_scales_.defined() ? sum.mul_(input_scales_) : sum;
 }
 
 at::Tensor Linear::matrix() const {

@@ -50,6 +50,8 @@ class Linear {
   class Packed;
 
   at::Tensor product(const at::Tensor& x, bool is_wide) const;
+  /// g W, which is x's gradient if g is y's.
+  at::Tensor backward(const at::Tensor& gradient) const;
 
   at::Tensor weight_;  // [outputs, inputs], unless it is packed
   std::shared_ptr<const Packed> packed_;

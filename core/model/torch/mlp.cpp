@@ -22,14 +22,15 @@ at::Tensor gated(const at::Tensor& gate, const at::Tensor& up, Activation activa
 }  // namespace
 
 at::Tensor activate(at::Tensor x, Activation activation) {
+  x = spare(x);
   switch (activation) {
     case Activation::gelu: return at::gelu_(x);
     case Activation::gelu_tanh: return at::gelu_(x, "tanh");
-    case Activation::relu: return x.relu_();
-    case Activation::squared_relu: return x.relu_().square_();
+    case Activation::relu: return spare(x.relu_());
+    case Activation::squared_relu: return spare(x.relu_()).square_();
     case Activation::clamped_swiglu:
       x.clamp_max_(kSwigluLimit);
-      return x.mul_(x.mul(kSwigluAlpha).sigmoid_());
+      return spare(x).mul_(x.mul(kSwigluAlpha).sigmoid_());
     case Activation::silu: break;
   }
   return at::silu_(x);

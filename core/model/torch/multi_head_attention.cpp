@@ -30,8 +30,18 @@ class MultiHeadAttention final : public SelfAttention {
         owns_cache() ? cache.store_and_attend(queries, {encoded(new_tokens.keys, key_norm_, angles),
                                                         cached_values(new_tokens.values)})
                      : cache.attend_as_reader(queries, index_);
-    return output_(merge_heads(config_.gates_attention ? new_tokens.gates.sigmoid().mul_(attended)
-                                                       : attended));
+    return output_(merge_heads(
+        config_.gates_attention ? spare(new_tokens.gates.sigmoid()).mul_(attended) : attended));
+  }
+
+  at::Tensor output_moment() const override {
+    // [KV heads, group · hidden, dim]
+    const at::Tensor blocks = output_.matrix()
+                                  .to(at::kFloat)
+                                  .unflatten(1, {shape_.kv_heads, -1, shape_.dim.value})
+                                  .permute({1, 2, 0, 3})
+                                  .flatten(1, 2);
+    return blocks.mT().bmm(blocks);
   }
 
  private:

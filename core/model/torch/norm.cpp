@@ -19,13 +19,13 @@ Norm::Norm(const std::optional<NormWeights>& stored, const DecoderConfig& config
 
 at::Tensor Norm::operator()(const at::Tensor& x) const {
   if (!weight_.defined()) return x;
-  if (bias_.defined()) return at::layer_norm(x, {x.size(-1)}, weight_, bias_, epsilon);
-  return at::rms_norm(x.to(weight_.scalar_type()), {x.size(-1)}, weight_, epsilon)
+  if (bias_.defined()) return at::layer_norm(spare(x), {x.size(-1)}, weight_, bias_, epsilon);
+  return at::rms_norm(spare(x).to(weight_.scalar_type()), {x.size(-1)}, weight_, epsilon)
       .to(x.scalar_type());
 }
 
 at::Tensor rms_normalized(const at::Tensor& x, double epsilon) {
-  return at::rms_norm(x, {x.size(-1)}, std::nullopt, epsilon);
+  return at::rms_norm(spare(x), {x.size(-1)}, std::nullopt, epsilon);
 }
 
 }  // namespace kvlens

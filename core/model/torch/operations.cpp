@@ -4,6 +4,7 @@
 #include <ATen/ops/aminmax.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/tensor.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <cmath>
 
@@ -15,6 +16,13 @@ namespace {
 
 /// With fewer multiplications, a call of oneDNN costs more than it saves.
 constexpr int64_t kLeastWorkForOneDnn = 1 << 17;
+
+struct BackwardFunction final : torch::autograd::Node {
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
+    return {gradients[0].defined() ? function(gradients[0]) : at::Tensor()};
+  }
+  std::function<at::Tensor(const at::Tensor&)> function;
+};
 
 }  // namespace
 
@@ -39,6 +47,12 @@ TensorView view_of(const at::Tensor& tensor) {
           tensor.stride(1)};
 }
 
+Tensor shared_tensor(const at::Tensor& tensor) {
+  const TensorView view = view_of(tensor);  // whose strides are arbitrary where a size is 1
+  return {TensorView::dense(view.data, view.dtype, view.extent, view.device),
+          std::make_shared<at::Tensor>(tensor)};
+}
+
 at::Tensor row_indices(std::span<const int64_t> rows, const at::Tensor& like) {
   return at::tensor(at::IntArrayRef(rows.data(), rows.size()), like.options().dtype(at::kLong));
 }
@@ -59,7 +73,18 @@ void check_no_overflow(const at::Tensor& tensor, const std::string& model, std::
 }
 
 at::Tensor softcap(const at::Tensor& x, double cap) {
-  return cap > 0 ? x.div_(cap).tanh_().mul_(cap) : x;
+  if (cap <= 0) return x;
+  return x.requires_grad() ? x.copy_(x.div(cap).tanh().mul(cap)) : x.div_(cap).tanh_().mul_(cap);
+}
+
+at::Tensor with_gradient(const at::Tensor& x, const at::Tensor& y,
+                         std::function<at::Tensor(const at::Tensor&)> backward) {
+  const auto node = std::make_shared<BackwardFunction>();
+  node->function = std::move(backward);
+  node->set_next_edges(torch::autograd::collect_next_edges(x));
+  at::Tensor result = y.variable_data();  // which autograd does not take for a view of another
+  torch::autograd::set_history(result, node);
+  return result;
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {

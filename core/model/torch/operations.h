@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/InferenceMode.h>
 
+#include <functional>
 #include <optional>
 
 #include "core/model/weights/checkpoint.h"
@@ -15,6 +16,8 @@ at::TensorOptions options_for(DType dtype, Device device);
 DType dtype_of(const at::Tensor& tensor);
 /// Of a floating-point [heads, tokens, dim] tensor.
 TensorView view_of(const at::Tensor& tensor);
+/// The same of a contiguous one, which the result keeps alive.
+Tensor shared_tensor(const at::Tensor& tensor);
 
 bool is_finite(const at::Tensor& tensor);
 /// Throws `InputError`, naming `stored`, if `tensor` holds NaN or infinity.
@@ -39,6 +42,19 @@ at::Tensor softcap(const at::Tensor& x, double cap);
 
 /// The weight is [outputs, inputs].
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+
+/// For a tensor that is about to be overwritten. A backward pass needs it as it was, so that gets a
+/// copy.
+inline at::Tensor spare(const at::Tensor& x) { return x.requires_grad() ? x.clone() : x; }
+
+/// `y`, which was computed from `x` without autograd, with the function from its gradient to x's.
+at::Tensor with_gradient(const at::Tensor& x, const at::Tensor& y,
+                         std::function<at::Tensor(const at::Tensor&)> backward);
+
+/// Tensors that are made while this lives may take part in a backward pass.
+struct WithAutograd : c10::InferenceMode {
+  WithAutograd() : c10::InferenceMode(false) {}
+};
 
 /// Does `work` without autograd, and puts LibTorch's failures in plain words.
 template <typename Work>

@@ -6,21 +6,10 @@
 #include <algorithm>
 
 #include "core/base/token_ranges.h"
+#include "core/model/torch/round_trip.h"
 
 namespace kvlens {
 namespace {
-
-/// A copy of `x` whose last `count` channels, read as a matrix with this many rows, are transposed.
-/// Two rows put RoPE's pairs side by side, and `count / 2` rows put them back.
-at::Tensor with_last_transposed(const at::Tensor& x, int64_t count, int64_t rows) {
-  const int64_t first = x.size(-1) - count;
-  at::Tensor result = at::empty(x.sizes(), x.options());
-  result.narrow(-1, 0, first).copy_(x.narrow(-1, 0, first));
-  result.narrow(-1, first, count)
-      .unflatten(-1, {-1, rows})
-      .copy_(x.narrow(-1, first, count).unflatten(-1, {rows, -1}).mT());
-  return result;
-}
 
 /// Whether a token is read exact at first, and quantized later.
 bool is_delayed(const FittedLayer& plan, Side side) {
@@ -43,16 +32,6 @@ QuantizingCache::QuantizingCache(const Transformer& transformer, CacheSlot slot,
   }
 }
 
-at::Tensor QuantizingCache::through_codec(const FittedCodec& codec, const at::Tensor& exact,
-                                          int paired_channels) const {
-  const at::Tensor input =
-      paired_channels > 0 ? with_last_transposed(exact, paired_channels, 2) : exact;
-  const at::Tensor decoded = at::empty(exact.sizes(), exact.options());
-  backend_.decode(codec, backend_.encoded(codec, view_of(input)), view_of(decoded));
-  return paired_channels > 0 ? with_last_transposed(decoded, paired_channels, paired_channels / 2)
-                             : decoded;
-}
-
 Queries QuantizingCache::rounded(const Queries& queries) {
   Queries result = queries;
   for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
@@ -61,7 +40,8 @@ Queries QuantizingCache::rounded(const Queries& queries) {
     if (result.vectors.is_same(queries.vectors))
       result.vectors = queries.vectors.clone(at::MemoryFormat::Contiguous);
     const at::Tensor own = result.vectors[i];
-    own.copy_(through_codec(*plan.queries, own, plan.paired_channels[shape_.rotated_side()]));
+    own.copy_(
+        round_trip(*plan.queries, own, plan.paired_channels[shape_.rotated_side()], backend_));
     if (plan.prefill.rounds_queries) continue;
     const std::span<const TokenRange> prefills = sequences_[i].prefills;
     for (const auto [begin, end] :
@@ -99,14 +79,12 @@ TokenRange QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange
   // Whole groups are encoded, though `keep.first` may leave the start of one unused.
   const TokenRange due{keep.quantized(positions.begin).end, keep.quantized(positions.end).end};
   const TokenRange replaced{std::max(due.begin, keep.first), due.end};
-  const std::optional<FittedCodec>& fitted = plan.codecs[side];
-  if (!fitted || replaced.size() == 0) return {};
+  if (!plan.codecs[side] || replaced.size() == 0) return {};
 
   const auto tokens = [&](TokenRange range) {
     return cache_[side][sequence].slice(1, range.begin, range.end);
   };
-  const FittedCodec codec = fitted->with_frequencies(rope_.frequencies).from(0, due.begin);
-  const at::Tensor decoded = through_codec(codec, tokens(due), plan.paired_channels[side]);
+  const at::Tensor decoded = round_trip(plan, side, tokens(due), rope_, due.begin, backend_);
   tokens(replaced).copy_(decoded.slice(1, replaced.begin - due.begin));
   count_quantized(sequence, side, positions);
   return replaced;
@@ -115,7 +93,7 @@ TokenRange QuantizingCache::quantize_due(int64_t sequence, Side side, TokenRange
 void QuantizingCache::count_quantized(int64_t sequence, Side side, TokenRange positions) const {
   sequences_[sequence].log->quantized_values[slot_] +=
       tokens_read_quantized(plan_of(sequence).keep[side], shape_.attention, positions) *
-      shape_.kv_heads * shape_.dim[side];
+      plan_of(sequence).quantized_heads(side, shape_.kv_heads) * shape_.dim[side];
 }
 
 void QuantizingCache::log_overflows(Side side, std::span<const TokenRange> quantized) const {

@@ -35,9 +35,6 @@ class QuantizingCache final : public KvCache {
     at::Tensor on_device{};
   };
 
-  /// What [heads, tokens, dim] vectors decode to. The codec gets their last channels in pairs.
-  at::Tensor through_codec(const FittedCodec& codec, const at::Tensor& exact,
-                           int paired_channels) const;
   /// Each sequence's queries, as its engine rounds them.
   Queries rounded(const Queries& queries);
   const FittedLayer& plan_of(int64_t sequence) const { return (*sequences_[sequence].plan)[slot_]; }

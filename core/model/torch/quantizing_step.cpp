@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/model/torch/quantizing_cache.h"
+#include "core/model/torch/round_trip.h"
 
 namespace kvlens {
 namespace {
@@ -11,9 +12,8 @@ namespace {
 /// Whether a token is quantized as it arrives, and to the same bytes at any position.
 bool ignores_positions(const FittedLayer& plan, Side side) {
   const std::optional<FittedCodec>& codec = plan.codecs[side];
-  return codec && plan.keep[side] == Keep() &&
-         !codec->features.includes(Features::transforms<UndoRope>()) &&
-         !codec->features.includes(Features::transforms<Centre>());
+  return codec && plan.keep[side] == Keep() && plan.by_head[side].empty() &&
+         codec->stages.rope.pairs == 0;
 }
 
 }  // namespace
@@ -58,9 +58,9 @@ const std::vector<QuantizingCache::PlanGroup>& QuantizingCache::plan_groups() {
 void QuantizingCache::code_rows(const at::Tensor& vectors, const PlanGroup& group,
                                 const FittedCodec& codec, int paired_channels) {
   const at::Tensor by_head = vectors.select(2, 0).transpose(0, 1);
-  by_head.index_copy_(
-      1, group.on_device,
-      through_codec(codec, by_head.index_select(1, group.on_device).contiguous(), paired_channels));
+  by_head.index_copy_(1, group.on_device,
+                      round_trip(codec, by_head.index_select(1, group.on_device).contiguous(),
+                                 paired_channels, backend_));
 }
 
 void QuantizingCache::store_step(const RaggedPositions& positions, Side side,

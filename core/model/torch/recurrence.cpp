@@ -42,8 +42,8 @@ at::Tensor columns_of(const at::Tensor& all, const ProjectedColumns& columns, in
 
 /// Divides each vector along the last axis by sqrt(share · |x|² + epsilon), in place.
 at::Tensor normalize(const at::Tensor& x, double share, double epsilon) {
-  return x.mul_(at::linalg_vector_norm(x, 2, -1, /*keepdim=*/true)
-                    .square_()
+  return x.mul_(at::linalg_vector_norm(spare(x), 2, -1, /*keepdim=*/true)
+                    .square()
                     .mul_(share)
                     .add_(epsilon)
                     .rsqrt_());
@@ -96,9 +96,10 @@ bool Recurrence::can_fuse(const Inputs& inputs) const {
   const auto lies_on_16_bytes = [](const at::Tensor& input) {
     return (input.storage_offset() | input.stride(1) | input.stride(2)) % 8 == 0;
   };
-  return inputs.keys.is_cuda() && inputs.keys.scalar_type() != at::kFloat &&
-         config_.convolution_taps == gpu::kFusedTaps && config_.key_dim == gpu::kFusedKeyDim &&
-         config_.value_dim % gpu::kFusedValueStep == 0 && norm_size() <= gpu::kMostFusedNormSize &&
+  return inputs.keys.is_cuda() && !inputs.keys.requires_grad() &&
+         inputs.keys.scalar_type() != at::kFloat && config_.convolution_taps == gpu::kFusedTaps &&
+         config_.key_dim == gpu::kFusedKeyDim && config_.value_dim % gpu::kFusedValueStep == 0 &&
+         norm_size() <= gpu::kMostFusedNormSize &&
          std::ranges::all_of(
              std::array{inputs.queries, inputs.keys, inputs.values, inputs.output_gates},
              lies_on_16_bytes);
@@ -111,11 +112,11 @@ Recurrence::ScanInputs Recurrence::convolve(const Inputs& inputs, at::Tensor& hi
   const at::Tensor window =
       at::empty({history.size(0), past + tokens, history.size(2)}, taps_.options());
   window.narrow(1, 0, past).copy_(history);
-  const std::vector<at::Tensor> parts =
-      window.narrow(1, past, tokens).split_with_sizes({keys, keys, config_.value_width()}, 2);
-  parts[0].view_as(inputs.queries).copy_(inputs.queries);
-  parts[1].view_as(inputs.keys).copy_(inputs.keys);
-  parts[2].view_as(inputs.values).copy_(inputs.values);
+  for (int64_t first = 0; const at::Tensor& input : {inputs.queries, inputs.keys, inputs.values}) {
+    const int64_t width = input.size(2) * input.size(3);
+    window.narrow(1, past, tokens).narrow(2, first, width).view_as(input).copy_(input);
+    first += width;
+  }
   history = window.narrow(1, tokens, past).to(history.scalar_type(), false, /*copy=*/true);
 
   at::Tensor vectors = convolution_bias_.addcmul(window.narrow(1, 0, tokens), taps_[0]);
@@ -162,6 +163,7 @@ Recurrence::ScanInputs Recurrence::convolve_fused(const Inputs& inputs, at::Tens
 
 at::Tensor Recurrence::scan(const ScanInputs& inputs, at::Tensor& matrices) const {
   const at::Tensor& vectors = inputs.vectors;
+  if (vectors.requires_grad()) return scan_with_autograd(inputs, matrices);
   const auto heads_in = [](const at::Tensor& all, int64_t first, int64_t heads, int64_t dim) {
     return heads_of(columns_of(all, {.first = first, .width = dim, .stride = dim}, heads));
   };

@@ -42,6 +42,8 @@ class Recurrence {
   ScanInputs convolve_fused(const Inputs& inputs, at::Tensor& history) const;
   /// [batch, tokens, value heads · value dim]
   at::Tensor scan(const ScanInputs& inputs, at::Tensor& matrices) const;
+  /// The same for a backward pass.
+  at::Tensor scan_with_autograd(const ScanInputs& inputs, at::Tensor& matrices) const;
   at::Tensor gated_norm(const at::Tensor& outputs, const at::Tensor& gates) const;
   at::Tensor gated_norm_fused(const at::Tensor& outputs, const at::Tensor& gates) const;
   /// Mamba normalizes the heads of a group together.

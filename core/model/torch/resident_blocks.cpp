@@ -33,6 +33,7 @@ int64_t ResidentBlocks::streaming_room() const {
 
 std::shared_ptr<const DecoderBlock> ResidentBlocks::operator[](LayerIndex index) {
   if (resident_[index]) return resident_[index];
+  const WithAutograd weights;
   const bool stays = loaded_ + bytes_[index] <= resident_room();
   auto block =
       std::make_shared<const DecoderBlock>(files_.config, index, files_.checkpoint.layers[index],

@@ -16,6 +16,8 @@ class RopeAngles {
   at::Tensor apply_rope(const at::Tensor& x) const;
 
  private:
+  at::Tensor rotated(const at::Tensor& x, bool is_transposed) const;
+
   const RopeScheme& rope_;
   at::Tensor cos_, sin_;  // [..., tokens, pairs]
 };

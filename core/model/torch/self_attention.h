@@ -29,6 +29,8 @@ class SelfAttention {
 
   /// Of the [batch, tokens, hidden] states at these positions.
   virtual at::Tensor operator()(const at::Tensor& x, Positions positions, KvCache& cache) const = 0;
+  /// As a `CapturedLayer` has it; undefined if the values are not what attention mixes.
+  virtual at::Tensor output_moment() const { return {}; }
 };
 
 /// Of the layer `index`, which owns the cache `shape` or reads it.

@@ -1,6 +1,7 @@
 #include "core/model/torch/transformer.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace kvlens {
 namespace {
@@ -72,8 +73,16 @@ EmbeddedTokens Transformer::embed(const at::Tensor& ids, Positions positions) {
   return tokens;
 }
 
+int64_t Transformer::logit_rows() const {
+  // On a CPU, larger blocks would be mapped anew by each allocation.
+  const int64_t logits = options_.device().is_cuda() ? 1 << 26 : 7 << 20;
+  return static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::max<int64_t>(logits / files_.config.vocabulary, 1)));
+}
+
 at::Tensor Transformer::logits(const at::Tensor& hidden) {
   if (!output_.defined()) {
+    const WithAutograd weights;
     const HeadWeights& head = files_.checkpoint.head.value();
     final_norm_ = {head.norm, files_.config, options_};
     output_ = {head.output, options_};

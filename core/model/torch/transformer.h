@@ -43,6 +43,8 @@ class Transformer {
   std::shared_ptr<const DecoderBlock> block(LayerIndex index) { return blocks_[index]; }
   /// Of [rows, hidden] states after the last block, in float32.
   at::Tensor logits(const at::Tensor& hidden);
+  /// How many rows of those to make at a time.
+  int64_t logit_rows() const;
 
  private:
   const ModelFiles& files_;

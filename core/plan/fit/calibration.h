@@ -59,13 +59,18 @@ struct SharedCalibration : std::shared_ptr<const Calibration> {
   }
 };
 
-/// Null if there is none.
+/// One that was made for this codec or, failing that, for the same codec at another width. With a
+/// `layer`, it must have a fit for that. Null if there is none.
 inline SharedCalibration find_calibration(std::span<const SharedCalibration> all, Side side,
-                                          const Codec& codec) {
+                                          const Codec& codec,
+                                          std::optional<LayerIndex> layer = {}) {
+  SharedCalibration found;
   for (const SharedCalibration& calibration : all) {
-    if (calibration->side == side && calibration->codec == codec) return calibration;
+    if (calibration->side != side || (layer && !calibration->layers.contains(*layer))) continue;
+    if (calibration->codec == codec) return calibration;
+    if (!found && fitted_like(calibration->codec) == fitted_like(codec)) found = calibration;
   }
-  return {};
+  return found;
 }
 
 }  // namespace kvlens

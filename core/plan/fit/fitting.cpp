@@ -27,6 +27,9 @@ class Fitter final : FitData {
 
  private:
   const Site& site() const override { return site_; }
+  std::span<const FitSample> samples() const override { return samples_; }
+  const Transforms& earlier() const override { return done_; }
+  Tensor inputs_of(const FitSample& sample) const override { return after(done_, fit_, sample); }
   Moments inputs() override { return moments_after(done_, fit_); }
 
   const Moments& before_rope() override {
@@ -55,10 +58,8 @@ class Fitter final : FitData {
 
   Moments moments_after(const Transforms& transforms, const Fit& fit) const {
     Moments moments(site_.heads, site_.dim);
-    for (const FitSample& sample : samples_) {
-      const bool starts_with_sink = sample.first_position == 0 && sample.cache.extent.tokens > 1;
-      moments.add(after(transforms, fit, sample), starts_with_sink ? 1 : 0);
-    }
+    for (const FitSample& sample : samples_)
+      moments.add(after(transforms, fit, sample), sample.starts_with_sink() ? 1 : 0);
     return moments;
   }
 
@@ -67,7 +68,7 @@ class Fitter final : FitData {
     const int channel_stride = codec_.per == Per::channel ? 1 : 0;
     std::vector<std::vector<float>> units(std::max(site_.heads * head_stride, 1));
     for (const FitSample& sample : samples_) {
-      const Tensor values = after(done_, fit_, sample);
+      const Tensor values = inputs_of(sample);
       for (int head = 0; head < site_.heads; ++head) {
         for (int64_t token = 0; token < values.extent.tokens; ++token) {
           for (int c = 0; c < site_.dim; ++c)

@@ -6,13 +6,6 @@
 
 namespace kvlens {
 
-/// One text's share of what a side is fitted on, on the host.
-struct FitSample {
-  Tensor cache;
-  int64_t first_position = 0;
-  Tensor queries{};  ///< those that read it, for keys; may be empty
-};
-
 /// Everything that `codec` freezes, each stage fitted on what the stages before it leave.
 Fit fit_codec(const Codec& codec, const Site& site, std::span<const FitSample> samples);
 

@@ -7,26 +7,28 @@
 
 #include "core/base/text.h"
 #include "core/plan/preset/codec_yaml.h"
+#include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/model_identity_yaml.h"
 
 namespace kvlens {
 namespace {
 
 constexpr size_t kLongestPlainList = 32;
-constexpr size_t kMaxNumbers = size_t{1} << 22;  // aliases could otherwise multiply a short file
-constexpr size_t kEntryCost = 16;                // in numbers
+constexpr size_t kMaxNumbers = size_t{1} << 25;  // aliases could otherwise multiply a short file
+constexpr size_t kMaxListed = size_t{1} << 22;
+constexpr size_t kMaxEntries = size_t{1} << 18;
 constexpr auto kSideNames = std::to_array({name_of(Side::key), name_of(Side::value)});
 
 class CalibrationReader {
  public:
-  explicit CalibrationReader(SourceLines& lines) : lines_(lines) {}
+  CalibrationReader(SourceLines& lines, FitFiles files) : lines_(lines), files_(files) {}
 
   Calibration calibration(const YamlEntry& item, const BySide<Codec>& codecs,
                           std::span<const Preset> bases) {
     const YamlEntry::Map found =
-        item.members({"side", "codec", "origin", "model", "source", "texts", "layers"});
-    if (!found.contains("side") || !found.contains("layers"))
-      item.fail("a calibration needs the keys 'side' and 'layers'");
+        item.members({"side", "codec", "origin", "model", "source", "texts", "layers", "fits"});
+    if (!found.contains("side") || found.contains("layers") == found.contains("fits"))
+      item.fail("a calibration needs the keys 'side' and 'layers', or 'fits' in place of 'layers'");
     const auto side = static_cast<Side>(found.at("side").choice(kSideNames));
     Calibration read{
         side, found.contains("codec") ? read_codec(found.at("codec"), side, bases) : codecs[side]};
@@ -47,6 +49,11 @@ class CalibrationReader {
       if (key != "texts") continue;
       for (const YamlEntry& text : entry.items()) read.texts.push_back(text_print(text));
     }
+    lines_.calibration[side] = item.line;
+    if (found.contains("fits")) {
+      read.layers = fits_in_file(found.at("fits"));
+      return read;
+    }
     for (const YamlEntry& layer : found.at("layers").members()) {
       const std::optional<int64_t> index = parse_integer(layer.key);
       if (!index || *index < 0 || *index >= kMaxLayers)
@@ -55,16 +62,37 @@ class CalibrationReader {
         layer.fail(fmt::format("layer {} is given twice", *index));
       lines_.scales[side][static_cast<LayerIndex>(*index)] = layer.line;
     }
-    lines_.calibration[side] = item.line;
     return read;
   }
 
  private:
+  std::map<LayerIndex, Fit> fits_in_file(const YamlEntry& entry) {
+    const YamlEntry::Map found = entry.members({"file", "id"});
+    if (found.size() != 2) entry.fail("fits: expected the keys 'file' and 'id'");
+    if (files_ == FitFiles::refused)
+      entry.fail("fits: only a preset that is opened from a file can name a file of fits");
+    const std::filesystem::path name = found.at("file").one_line();
+    if (name.has_parent_path())
+      entry.fail("fits: the file must be in the preset's own folder, and be named without a path");
+    const std::string id = found.at("id").one_line();
+    std::map<LayerIndex, Fit> fits = entry.at_line(
+        [&] { return read_fits(std::filesystem::path(*entry.origin).parent_path() / name, id); });
+    for (const auto& [layer, fit] : fits) {
+      for (const FitArray& array : fit_arrays()) counted(entry, std::span(fit.*array.member));
+    }
+    return fits;
+  }
+
   template <typename Items>
   Items counted(const YamlEntry& entry, Items items) {
-    numbers_ += items.size() + kEntryCost;
-    if (numbers_ > kMaxNumbers)
-      entry.fail(fmt::format("this preset has too many numbers; the limit is {}", kMaxNumbers));
+    numbers_ += items.size();
+    // A number in a list takes as long to read as dozens in base64.
+    if (entry.node.IsSequence()) listed_ += items.size();
+    if (++entries_ > kMaxEntries || listed_ > kMaxListed || numbers_ > kMaxNumbers) {
+      entry.fail(
+          fmt::format("this preset has too many numbers; the limit is {}, or {} in plain lists",
+                      kMaxNumbers, kMaxListed));
+    }
     return items;
   }
 
@@ -124,7 +152,10 @@ class CalibrationReader {
   }
 
   SourceLines& lines_;
+  FitFiles files_;
   size_t numbers_ = 0;
+  size_t listed_ = 0;
+  size_t entries_ = 0;
 };
 
 void write_numbers(YAML::Emitter& out, const std::vector<float>& numbers) {
@@ -152,7 +183,8 @@ void write_text_print(YAML::Emitter& out, const TextFingerprint& text) {
   out << YAML::EndMap;
 }
 
-void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
+void write_calibration(YAML::Emitter& out, const Calibration& calibration,
+                       const std::string& fit_file) {
   out << YAML::BeginMap << "side" << std::string(name_of(calibration.side)) << "codec"
       << YAML::Flow;
   write_codec(out, calibration.codec);
@@ -163,6 +195,11 @@ void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
     out << "texts" << YAML::BeginSeq;
     for (const TextFingerprint& text : calibration.texts) write_text_print(out, text);
     out << YAML::EndSeq;
+  }
+  if (!fit_file.empty() && !calibration.layers.empty()) {
+    write_text(out << "fits" << YAML::Flow << YAML::BeginMap << "file", fit_file);
+    out << "id" << YAML::SingleQuoted << fits_id(calibration) << YAML::EndMap << YAML::EndMap;
+    return;
   }
   out << "layers" << YAML::BeginMap;
   for (const auto& [index, fit] : calibration.layers) {
@@ -179,13 +216,14 @@ void write_calibration(YAML::Emitter& out, const Calibration& calibration) {
 }  // namespace
 
 std::vector<SharedCalibration> read_calibrations(const YamlEntry& list, const BySide<Codec>& codecs,
-                                                 std::span<const Preset> bases,
-                                                 SourceLines& lines) {
-  CalibrationReader reader(lines);
+                                                 std::span<const Preset> bases, SourceLines& lines,
+                                                 FitFiles files) {
+  CalibrationReader reader(lines, files);
   std::vector<SharedCalibration> all;
   for (const YamlEntry& item : list.items()) {
     Calibration read = reader.calibration(item, codecs, bases);
-    if (find_calibration(all, read.side, read.codec)) {
+    if (const SharedCalibration like = find_calibration(all, read.side, read.codec);
+        like && like->codec == read.codec) {
       item.fail(fmt::format("the {}s have two calibrations for one codec", name_of(read.side)));
     }
     all.emplace_back(std::move(read));
@@ -193,9 +231,11 @@ std::vector<SharedCalibration> read_calibrations(const YamlEntry& list, const By
   return all;
 }
 
-void write_calibrations(YAML::Emitter& out, std::span<const SharedCalibration> calibrations) {
+void write_calibrations(YAML::Emitter& out, std::span<const SharedCalibration> calibrations,
+                        const std::string& fit_file) {
   out << YAML::BeginSeq;
-  for (const SharedCalibration& calibration : calibrations) write_calibration(out, *calibration);
+  for (const SharedCalibration& calibration : calibrations)
+    write_calibration(out, *calibration, fit_file);
   out << YAML::EndSeq;
 }
 

@@ -1,6 +1,7 @@
 #include "core/plan/preset/footprint.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/runtime/codec/staged_layout.h"
 
@@ -38,9 +39,17 @@ TokenRange held_tokens(const LayerShape& layer, int64_t length) {
 }
 
 Footprint footprint(const LayerPlan& layer, Side side, Keep keep, int64_t length) {
+  if (layer.has_head_overrides()) {
+    return summed_over_heads(
+        layer, [&](const LayerPlan& part) { return footprint(part, side, keep, length); });
+  }
   const int dim = layer.shape.dim[side];
   const int64_t heads = layer.shape.kv_heads;
   const int64_t held = held_tokens(layer.shape, length).size();
+  if (const double bits = layer.stated_bits[side]; bits > 0 && !layer.ignored) {
+    const int64_t values = heads * held * dim;
+    return {std::llround(static_cast<double>(values) * bits / 8), values, values};
+  }
   const TokenRange quantized = quantized_tokens(layer, side, keep, length);
   // A group over tokens is stored whole, even if some of them are kept too.
   const BlockSize block = block_size(layer.codecs[side], dim);
@@ -56,6 +65,10 @@ namespace {
 
 /// Of the keys and values of the tokens that the layer holds.
 Footprint held_footprint(const LayerPlan& layer, Keep keep, int64_t length) {
+  if (layer.has_head_overrides()) {
+    return summed_over_heads(
+        layer, [&](const LayerPlan& part) { return held_footprint(part, keep, length); });
+  }
   Footprint total;
   int64_t slots = 0;
   for (const Side side : kSides) {
@@ -115,12 +128,15 @@ double bytes_per_token(const Plan& plan, int64_t length) {
 int64_t fitted_bytes(const Plan& plan) {
   int64_t numbers = 0;
   for (const LayerPlan& layer : plan.layers) {
-    for (const Side side : kSides) {
-      for (const FitArray& array : fit_arrays()) {
-        if (!layer.ignored)
-          numbers += array.size(layer.codecs[side], layer.shape.kv_heads, layer.shape.dim[side]);
+    if (layer.ignored) continue;
+    numbers += summed_over_heads(layer, [](const LayerPlan& part) {
+      int64_t own = 0;
+      for (const Side side : kSides) {
+        for (const FitArray& array : fit_arrays())
+          own += array.size(part.codecs[side], part.shape.kv_heads, part.shape.dim[side]);
       }
-    }
+      return own;
+    });
   }
   return numbers * static_cast<int64_t>(sizeof(float));
 }

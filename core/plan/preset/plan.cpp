@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -31,15 +32,18 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
   std::map<std::string, std::vector<LayerIndex>> fit_errors;
   std::vector<LayerIndex> uncovered;
   for (LayerPlan& layer : plan.layers) {
-    const Codec& codec = layer.codecs[side];
-    const SharedCalibration saved = calibration_for(preset, layer, side);
-    if (!saved) {
-      if (codec.needs_fit() && !layer.ignored) uncovered.push_back(layer.shape.index);
-      continue;
-    }
-    const auto problem = saved_fit_error(*saved, layer.shape);
-    if (!problem) layer.calibrations[side] = saved;
-    if (problem && !layer.ignored) fit_errors[*problem].push_back(layer.shape.index);
+    const LayerIndex index = layer.shape.index;
+    const auto note_in = [&](std::vector<LayerIndex>& layers) {
+      if (!layer.ignored && (layers.empty() || layers.back() != index)) layers.push_back(index);
+    };
+    for_each_codec(layer, [&](Side own, const Codec& codec, SharedCalibration& calibration) {
+      if (own != side || !codec.needs_fit()) return;
+      const SharedCalibration saved = calibration_for(preset, index, side, codec);
+      if (!saved) return note_in(uncovered);
+      const auto problem = saved_fit_error(*saved, layer.shape);
+      if (!problem) calibration = saved;
+      if (problem && !layer.ignored) note_in(fit_errors[*problem]);
+    });
   }
   for (const auto& [problem, layers] : fit_errors) {
     plan.fit_errors.push_back(scale_message(layers, side, problem));
@@ -48,6 +52,49 @@ void attach_calibrations(const Preset& preset, Side side, Plan& plan) {
     plan.warnings.push_back(fmt::format(
         "The saved calibration does not match the codecs of the {}s in {}. Calibrate again.",
         name_of(side), layer_list(uncovered)));
+  }
+}
+
+/// Returns why it cannot be done, if it cannot.
+std::string set_head_codec(LayerPlan& layer, Side side, int head, const Codec& codec) {
+  if (head >= layer.shape.kv_heads)
+    return fmt::format("there is no KV head {}; the last is {}", head, layer.shape.kv_heads - 1);
+  std::map<int, HeadCodec>& heads = layer.heads[side];
+  for (int other = 0; other < layer.shape.kv_heads && codec.is_lossy(); ++other) {
+    const Codec& own = heads.contains(other) ? heads[other].codec : layer.codecs[side];
+    if (other != head && own.is_lossy() && keep_of(own, {}) != keep_of(codec, {}))
+      return fmt::format("all heads' {}s need the same token_group, batch and delay",
+                         name_of(side));
+  }
+  heads[head] = {codec};
+  // No entry repeats the layer's codec, and some head has that codec.
+  if (std::ssize(heads) == layer.shape.kv_heads) layer.codecs[side] = codec;
+  std::erase_if(heads, [&](const auto& entry) { return entry.second.codec == layer.codecs[side]; });
+  return {};
+}
+
+void apply_override(const Override& override, const ModelShape& shape, Plan& plan) {
+  std::map<std::string, std::set<LayerIndex>> refusals;
+  apply(override.layers, "overrides", shape, plan, [&](LayerPlan& layer) {
+    layer.arithmetic = override.arithmetic.value_or(layer.arithmetic);
+    for (const Side side : kSides) {
+      const std::optional<Codec>& codec = override.codecs[side];
+      if (!codec) continue;
+      if (override.heads.empty() ||
+          std::ranges::includes(override.heads, indices_below<int>(layer.shape.kv_heads))) {
+        layer.codecs[side] = *codec;
+        layer.heads[side].clear();
+      }
+      for (const int head : override.heads) {
+        if (const std::string why = set_head_codec(layer, side, head, *codec); !why.empty())
+          refusals[why].insert(layer.shape.index);
+      }
+    }
+  });
+  for (const auto& [why, layers] : refusals) {
+    plan.warnings.push_back(fmt::format("overrides: 'heads' has no effect in {}, as {}.",
+                                        layer_list(std::vector(layers.begin(), layers.end())),
+                                        why));
   }
 }
 
@@ -89,13 +136,53 @@ std::optional<std::string> selector_warning(const LayerSelector& selector, std::
                      layer_list(exact->matches(shape)), exact->text());
 }
 
-SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side) {
-  const Codec& codec = layer.codecs[side];
-  const SharedCalibration saved = find_calibration(preset.calibrations, side, codec);
+LayerPlan LayerPlan::of_head(int kv_head) const {
+  LayerPlan plan = *this;
+  plan.heads = {};
+  for (const Side side : kSides) {
+    const auto own = heads[side].find(kv_head);
+    if (own == heads[side].end()) continue;
+    plan.codecs[side] = own->second.codec;
+    plan.calibrations[side] = own->second.calibration;
+  }
+  return plan;
+}
+
+LayerPlan LayerPlan::side_alone(Side side) const {
+  LayerPlan alone{
+      .shape = shape, .codecs = {}, .ignored = ignored, .rounding = rounding.share_of(side)};
+  alone.codecs[side] = codecs[side];
+  alone.calibrations[side] = calibrations[side];
+  alone.heads[side] = heads[side];
+  const auto operand = side == Side::key ? &Arithmetic::queries : &Arithmetic::probabilities;
+  alone.arithmetic.*operand = arithmetic.*operand;
+  return alone;
+}
+
+std::vector<HeadGroup> LayerPlan::head_groups() const {
+  if (!has_head_overrides()) return {{indices_below<int>(shape.kv_heads), *this}};
+  std::vector<HeadGroup> groups;
+  for (int head = 0; head < shape.kv_heads; ++head) {
+    LayerPlan plan = of_head(head);
+    auto group = std::ranges::find(groups, plan, &HeadGroup::plan);
+    if (group == groups.end()) group = groups.insert(group, {{}, std::move(plan)});
+    group->heads.push_back(head);
+  }
+  return groups;
+}
+
+LayerPlan HeadGroup::alone() const {
+  LayerPlan part = plan;
+  part.shape.kv_heads = static_cast<int>(heads.size());
+  part.shape.heads = plan.shape.heads / plan.shape.kv_heads * part.shape.kv_heads;
+  return part;
+}
+
+SharedCalibration calibration_for(const Preset& preset, LayerIndex layer, Side side,
+                                  const Codec& codec) {
   // A layer that is given another layer's codec needs fitting, but a missing scale is an error.
-  return saved && (codec.observes_range() || saved->layers.contains(layer.shape.index))
-             ? saved
-             : SharedCalibration();
+  return find_calibration(preset.calibrations, side, codec,
+                          codec.observes_range() ? std::nullopt : std::optional(layer));
 }
 
 std::optional<std::string> saved_fit_error(const Calibration& calibration,
@@ -148,14 +235,7 @@ Plan resolve(const Preset& preset, const ModelShape& shape) {
             .is_assumed = shape.is_assumed};
   for (const LayerShape& layer : shape.layers)
     plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
-  for (const Override& override : preset.overrides) {
-    apply(override.layers, "overrides", shape, plan, [&](LayerPlan& layer) {
-      for (const Side side : kSides) {
-        layer.codecs[side] = override.codecs[side].value_or(layer.codecs[side]);
-      }
-      layer.arithmetic = override.arithmetic.value_or(layer.arithmetic);
-    });
-  }
+  for (const Override& override : preset.overrides) apply_override(override, shape, plan);
   apply(preset.ignore, "ignore", shape, plan, [](LayerPlan& layer) { layer.ignored = true; });
   for (const Side side : kSides) attach_calibrations(preset, side, plan);
   warn_of_other_model(preset, shape, plan);

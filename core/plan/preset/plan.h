@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,8 +32,23 @@ struct EngineRounding {
   bool pairs_key_channels = false;
   Prefill prefill{};
 
+  /// See `LayerPlan::side_alone`.
+  EngineRounding share_of(Side side) const {
+    if (side == Side::key) return *this;
+    return {.prefill = {prefill.exact_chunk, prefill.shortest_chunk}};
+  }
   auto operator<=>(const EngineRounding&) const = default;
 };
+
+/// What one KV head has on one side, in place of its layer's codec.
+struct HeadCodec {
+  Codec codec;
+  SharedCalibration calibration{};  ///< it covers all of the layer's heads
+
+  bool operator==(const HeadCodec&) const = default;
+};
+
+struct HeadGroup;
 
 struct LayerPlan {
   LayerShape shape;
@@ -44,7 +60,25 @@ struct LayerPlan {
   BySide<SharedCalibration> calibrations{};
   EngineRounding rounding{};  ///< of the plan's target
 
-  bool has_codec() const { return codecs.key.is_lossy() || codecs.value.is_lossy(); }
+  /// By KV head. The lossy codecs of one side all wait for the same tokens.
+  BySide<std::map<int, HeadCodec>> heads{};
+
+  /// Per value, of a quantizer outside KV Lens whose results came in a file; 0 for any other.
+  BySide<double> stated_bits{};
+
+  bool has_head_overrides() const { return !heads.key.empty() || !heads.value.empty(); }
+  /// The layer as if all of its heads had this one's codecs.
+  LayerPlan of_head(int kv_head) const;
+  /// What counts with one side. Whatever rounds the queries counts with the keys, and the rounding
+  /// of the probabilities with the values.
+  LayerPlan side_alone(Side side) const;
+  /// The KV heads that have the same codecs. Without head overrides, there is one group.
+  std::vector<HeadGroup> head_groups() const;
+
+  bool quantizes(Side side) const {
+    return codecs[side].is_lossy() || !heads[side].empty() || stated_bits[side] > 0;
+  }
+  bool has_codec() const { return quantizes(Side::key) || quantizes(Side::value); }
   bool is_lossy() const { return has_codec() || arithmetic.is_lossy(); }
   bool is_coded() const { return !ignored && has_codec(); }
   BySide<Codec> codecs_in_use() const { return is_coded() ? codecs : BySide<Codec>(); }
@@ -52,6 +86,32 @@ struct LayerPlan {
   bool quantized() const { return is_lossy() && !ignored; }
   bool operator==(const LayerPlan&) const = default;
 };
+
+/// Calls `visit(side, codec, calibration)` for a `LayerPlan`'s own codecs, and for its heads'.
+template <typename Layer, typename Visit>
+void for_each_codec(Layer& layer, Visit visit) {
+  for (const Side side : kSides) {
+    visit(side, layer.codecs[side], layer.calibrations[side]);
+    for (auto& [head, own] : layer.heads[side]) visit(side, own.codec, own.calibration);
+  }
+}
+
+struct HeadGroup {
+  std::vector<int> heads;  ///< ascending
+  LayerPlan plan;          ///< `of_head` for any of them
+
+  /// As a layer that has only these heads, for sizes and times.
+  LayerPlan alone() const;
+};
+
+/// The sum of `measure(part)` over a layer's groups of heads, each as a layer of its own.
+template <typename Measure>
+auto summed_over_heads(const LayerPlan& layer, Measure measure) {
+  if (!layer.has_head_overrides()) return measure(layer);
+  decltype(measure(layer)) sum{};
+  for (const HeadGroup& group : layer.head_groups()) sum += measure(group.alone());
+  return sum;
+}
 
 /// A preset resolved against one model. Nothing downstream interprets a layer list.
 struct Plan {
@@ -90,7 +150,8 @@ Plan resolve(const Preset& preset, const ModelShape& shape);
 std::optional<std::string> selector_warning(const LayerSelector& selector, std::string_view role,
                                             const ModelShape& shape);
 /// The one that is meant for this layer, usable or not; null if none is.
-SharedCalibration calibration_for(const Preset& preset, const LayerPlan& layer, Side side);
+SharedCalibration calibration_for(const Preset& preset, LayerIndex layer, Side side,
+                                  const Codec& codec);
 std::optional<std::string> saved_fit_error(const Calibration& calibration, const LayerShape& layer);
 /// "In layer 3, the keys' scale is zero."
 std::string scale_message(std::span<const LayerIndex> layers, Side side, std::string_view words);

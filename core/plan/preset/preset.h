@@ -14,6 +14,7 @@ struct Override {
   LayerList layers;
   BySide<std::optional<Codec>> codecs;
   std::optional<Arithmetic> arithmetic{};
+  std::vector<int> heads{};  ///< KV heads, ascending; with none, all of them
 
   bool operator==(const Override&) const = default;
 };

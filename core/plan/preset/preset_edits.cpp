@@ -49,11 +49,13 @@ Preset set_in_layers(Preset preset, Field field, const Setting& setting, const M
     const std::vector<LayerIndex> matched = matches(override.layers, shape);
     return !matched.empty() && std::ranges::includes(layers, matched);
   });
-  const std::vector<LayerIndex> having_it = layers_where(
-      resolve(preset, shape), [&](const LayerPlan& layer) { return field(layer) == setting; });
+  const std::vector<LayerIndex> having_it =
+      layers_where(resolve(preset, shape), [&](const LayerPlan& layer) {
+        return field(layer) == setting && !layer.has_head_overrides();
+      });
   if (std::ranges::includes(having_it, layers)) return preset;
 
-  if (preset.overrides.empty() ||
+  if (preset.overrides.empty() || !preset.overrides.back().heads.empty() ||
       !std::ranges::equal(matches(preset.overrides.back().layers, shape), layers)) {
     preset.overrides.push_back({layer_list_of(layers), {}});
   }
@@ -90,6 +92,21 @@ Preset with_codec(Preset preset, Side side, const Codec& codec) {
 Preset with_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
                   std::span<const LayerIndex> layers) {
   return set_in_layers(std::move(preset), codec_field(side), codec, shape, layers);
+}
+
+Preset with_head_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
+                       LayerIndex layer, int kv_head) {
+  const auto is_for_the_head = [&](const Override& override) {
+    return override.heads == std::vector{kv_head} &&
+           matches(override.layers, shape) == std::vector{layer};
+  };
+  end_overrides(preset, codec_field(side), is_for_the_head);
+  const LayerPlan now = resolve(preset, shape).layers[shape.slot_of(layer).value()];
+  if (now.of_head(kv_head).codecs[side] == codec) return preset;
+  if (preset.overrides.empty() || !is_for_the_head(preset.overrides.back()))
+    preset.overrides.push_back({layer_list_of(std::array{layer}), {}, {}, {kv_head}});
+  preset.overrides.back().codecs[side] = codec;
+  return preset;
 }
 
 Preset with_arithmetic(Preset preset, Arithmetic arithmetic) {

@@ -17,6 +17,10 @@ Preset with_codec(Preset preset, Side side, const Codec& codec);
 Preset with_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
                   std::span<const LayerIndex> layers);
 
+/// For one KV head of a layer that has a cache.
+Preset with_head_codec(Preset preset, Side side, const Codec& codec, const ModelShape& shape,
+                       LayerIndex layer, int kv_head);
+
 Preset with_arithmetic(Preset preset, Arithmetic arithmetic);
 Preset with_arithmetic(Preset preset, Arithmetic arithmetic, const ModelShape& shape,
                        std::span<const LayerIndex> layers);

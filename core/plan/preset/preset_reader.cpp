@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <limits>
+#include <set>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -36,9 +37,18 @@ Keep read_keep(const YamlEntry& map) {
   return keep;
 }
 
+std::vector<int> read_heads(const YamlEntry& list) {
+  std::set<int> heads;
+  for (const YamlEntry& item : list.one_or_more())
+    heads.insert(static_cast<int>(item.integer(0, kMaxHeads - 1)));
+  if (heads.empty()) list.fail("heads: list at least one KV head, or leave out this key for all");
+  return {heads.begin(), heads.end()};
+}
+
 class Reader {
  public:
-  Reader(std::span<const Preset> bases, SourceLines& lines) : bases_(bases), lines_(lines) {}
+  Reader(std::span<const Preset> bases, SourceLines& lines, FitFiles files)
+      : bases_(bases), lines_(lines), files_(files) {}
 
   Preset preset(const YamlEntry& whole) {
     check_version(whole);
@@ -66,7 +76,7 @@ class Reader {
     }
     if (found.contains("calibration"))
       preset.calibrations =
-          read_calibrations(found.at("calibration"), preset.codecs, bases_, lines_);
+          read_calibrations(found.at("calibration"), preset.codecs, bases_, lines_, files_);
     for (const Side side : kSides) {
       for (const std::string& key :
            {std::string("overrides"), std::string("base"), std::string(name_of(side))}) {
@@ -101,8 +111,8 @@ class Reader {
   std::vector<Override> overrides(const YamlEntry& list) {
     std::vector<Override> all;
     for (const YamlEntry& item : list.items()) {
-      const YamlEntry::Map found = item.members({"layers", "key", "value", "attention"});
-      if (!found.contains("layers") || found.size() == 1) {
+      const YamlEntry::Map found = item.members({"layers", "heads", "key", "value", "attention"});
+      if (!found.contains("layers") || found.size() == 1 + found.count("heads")) {
         item.fail("an override needs 'layers', and at least one of 'key', 'value' and 'attention'");
       }
       Override& override = all.emplace_back(Override{layers(found.at("layers")), {}});
@@ -111,12 +121,17 @@ class Reader {
         if (entry != found.end()) override.codecs[side] = read_codec(entry->second, side, bases_);
       }
       if (found.contains("attention")) override.arithmetic = read_arithmetic(found.at("attention"));
+      if (found.contains("heads")) override.heads = read_heads(found.at("heads"));
+      if (override.arithmetic && !override.heads.empty())
+        found.at("attention")
+            .fail("'attention' is set for whole layers, so it cannot go with 'heads'");
     }
     return all;
   }
 
   std::span<const Preset> bases_;
   SourceLines& lines_;
+  FitFiles files_;
   SelectorCount selectors_;
 };
 
@@ -130,9 +145,10 @@ FileKind preset_kind() {
 }
 
 Preset parse_preset(const std::string& yaml, const std::string& origin,
-                    std::span<const Preset> bases, SourceLines* lines) {
+                    std::span<const Preset> bases, SourceLines* lines, FitFiles files) {
   SourceLines unwanted;
-  return Reader(bases, lines != nullptr ? *lines : unwanted).preset(YamlEntry::parse(yaml, origin));
+  return Reader(bases, lines != nullptr ? *lines : unwanted, files)
+      .preset(YamlEntry::parse(yaml, origin));
 }
 
 }  // namespace kvlens

@@ -16,7 +16,7 @@ void write_layers(YAML::Emitter& out, const char* key, const LayerList& layers) 
 
 }  // namespace
 
-std::string to_yaml(const Preset& preset) {
+std::string to_yaml(const Preset& preset, const std::string& fit_file) {
   YAML::Emitter out;
   out << YAML::BeginMap << "kvlens" << 1 << "name";
   write_text(out, preset.name);
@@ -31,6 +31,7 @@ std::string to_yaml(const Preset& preset) {
     out << "overrides" << YAML::BeginSeq;
     for (const Override& override : preset.overrides) {
       write_layers(out << YAML::BeginMap, "layers", override.layers);
+      if (!override.heads.empty()) out << "heads" << YAML::Flow << override.heads;
       for (const Side side : kSides) {
         if (const auto& codec = override.codecs[side])
           write_codec(out << std::string(name_of(side)), *codec);
@@ -42,7 +43,8 @@ std::string to_yaml(const Preset& preset) {
   }
   out << "keep" << YAML::Flow << YAML::BeginMap << "first" << preset.keep.first << "last"
       << preset.keep.last << YAML::EndMap;
-  if (!preset.calibrations.empty()) write_calibrations(out << "calibration", preset.calibrations);
+  if (!preset.calibrations.empty())
+    write_calibrations(out << "calibration", preset.calibrations, fit_file);
   out << YAML::EndMap;
   return std::string(out.c_str()) + "\n";
 }

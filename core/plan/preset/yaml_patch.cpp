@@ -78,6 +78,16 @@ size_t start_of_long_calibration(const std::string& yaml, const Preset& preset) 
              : yaml.size();
 }
 
+std::string with_section(const std::string& yaml, const std::string& other,
+                         const std::string& key) {
+  std::string section;
+  for (const Line& line : lines_of(other)) section += line.key == key ? line.text : "";
+  std::string patched;
+  for (const Line& line : lines_of(yaml))
+    patched += line.key == key ? comment_in(line.text) + std::exchange(section, "") : line.text;
+  return section.empty() ? patched : other;
+}
+
 std::string patched_yaml(const std::string& yaml, const Preset& before, const Preset& after,
                          std::span<const Preset> bases) {
   if (const size_t tail = start_of_long_calibration(yaml, before);

@@ -19,4 +19,8 @@ size_t start_of_long_calibration(const std::string& yaml, const Preset& preset);
 /// The comment that ends a line of YAML, as a line of its own; empty if there is none.
 std::string comment_in(const std::string& line);
 
+/// `yaml` with a top-level key as `other` has it, which is a text of the same preset. That text
+/// itself if no line of `yaml` starts with the key.
+std::string with_section(const std::string& yaml, const std::string& other, const std::string& key);
+
 }  // namespace kvlens

@@ -14,6 +14,10 @@ bool lacks_zero_point(const Codec& codec) {
   return codec.code == Code::k_means && codec.has_static_scale() && !codec.zero_point;
 }
 
+constexpr int kKvarnTile = 128;
+
+bool lacks_tile(const Codec& codec) { return is_kvarn(codec.scale) && codec.token_group == 0; }
+
 }  // namespace
 
 bool Codec::needs_fit() const {
@@ -43,6 +47,7 @@ void validate(const Codec& codec) {
   }
   if (lacks_zero_point(codec))
     throw InputError("code 'k_means' with a static scale needs zero_point");
+  if (lacks_tile(codec)) throw InputError("scale '{}' needs token_group", name_of(codec.scale));
 }
 
 Codec nearest_valid(Codec codec) {
@@ -55,6 +60,14 @@ Codec nearest_valid(Codec codec) {
     if (!option.applies(codec)) option.set(codec, option.get({}));
   }
   if (lacks_zero_point(codec)) codec.zero_point = true;
+  if (lacks_tile(codec)) codec.token_group = kKvarnTile;
+  return codec;
+}
+
+Codec fitted_like(Codec codec) {
+  if (codec.observes_range() || codec.code == Code::k_means) return codec;
+  codec.bits = 0;
+  codec.half_bit = false;
   return codec;
 }
 

@@ -16,6 +16,7 @@ struct Codec {
   Transforms transforms{};
 
   int outliers = 0;
+  double clip = 100;
 
   ScaleRule scale = ScaleRule::none;
   int group = 0;
@@ -29,6 +30,7 @@ struct Codec {
   Code code = Code::none;
   int bits = kUnquantizedBits;
   int wide_channels = 0;
+  bool half_bit = false;
   bool norm_correction = false;
   bool qjl = false;
 
@@ -48,6 +50,10 @@ struct Codec {
     return observes_range() || is_nvfp4(scale) || (is_lossy() && scale == ScaleRule::none);
   }
   bool needs_fit() const;
+  /// Whether each head shares its bits out among groups of channels.
+  bool is_graded() const {
+    return code == Code::trellis && transforms.get<Basis>().kind == BasisKind::graded;
+  }
 
   auto operator<=>(const Codec&) const = default;
 };
@@ -57,6 +63,9 @@ void validate(const Codec& codec);
 
 /// `codec` with the least change that makes its other choices go with its code.
 Codec nearest_valid(Codec codec);
+
+/// The same for all codecs that have the same fit, such as one trellis at every width.
+Codec fitted_like(Codec codec);
 
 Rotation rotation_of(const Codec& codec);
 Codec with_rotation(Codec codec, Rotation rotation);

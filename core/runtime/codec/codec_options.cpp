@@ -20,8 +20,9 @@ bool can_group(const Codec& codec) {
 }
 
 bool can_group_tokens(const Codec& codec) {
-  return (codec.scale == ScaleRule::range || codec.scale == ScaleRule::kvtuner) &&
-         codec.group == 0 && codec.outliers == 0;
+  return is_kvarn(codec.scale) ||
+         ((codec.scale == ScaleRule::range || codec.scale == ScaleRule::kvtuner) &&
+          codec.group == 0 && codec.outliers == 0);
 }
 
 bool takes_zero_point(const Codec& codec) {
@@ -32,16 +33,21 @@ bool takes_zero_point(const Codec& codec) {
 std::vector<CodecOption> quantizer_options() {
   using Field = OptionField<Codec>;
   return {
-      {{"outliers", "How many values of each vector are stored separately, in 16 bits", "a code", 0,
-        kMaxOutliers},
+      {{"outliers", "How many values of each vector are stored separately, in 16 bits",
+        "a code, and a scale other than KVarN's", 0, kMaxOutliers},
        Field::of(&Codec::outliers),
-       &Codec::is_lossy},
+       [](const Codec& codec) { return codec.is_lossy() && !is_kvarn(codec.scale); }},
+      {{"clip", "Clips each vector at this percentile of its own magnitudes", "scale 'min_max'", 50,
+        100},
+       Field::of(&Codec::clip),
+       [](const Codec& codec) { return codec.scale == ScaleRule::min_max; }},
       {{"group", "How many channels share a scale; 0 means the whole vector",
         "a dynamic scale with no fixed group size", 0, kMaxHeadDim},
        Field::of(&Codec::group),
        can_group},
       {{"token_group", "Gives each channel its own scale, shared by this many tokens",
-        "scale 'range' or 'kvtuner', with no group or outliers", 0, kMaxTokenGroup},
+        "scale 'range' or 'kvtuner' with no group or outliers, or one of KVarN's", 0,
+        kMaxTokenGroup},
        Field::of(&Codec::token_group),
        can_group_tokens},
       {{"per", "Whether a static scale is per tensor, per head or per channel", "a static scale", 0,
@@ -68,10 +74,17 @@ std::vector<CodecOption> quantizer_options() {
         "code 'octave' at 3 bits", 0, kMaxHeadDim},
        Field::of(&Codec::wide_channels),
        [](const Codec& codec) { return codec.code == Code::octave && codec.bits == 3; }},
+      {{"half_bit", "Adds half a bit per value", "code 'trellis' under 7 bits, and a graded basis"},
+       Field::of(&Codec::half_bit),
+       [](const Codec& codec) {
+         return codec.is_graded() && codec.bits < widths_of(codec.code, codec.scale).most;
+       }},
       {{"qjl", "Spends one of the bits on the signs of the residual, so dot products are unbiased",
         "code 'lloyd_max' or 'beta' with scale 'norm'"},
        Field::of(&Codec::qjl),
-       [](const Codec& codec) { return stores_norm(codec) && codec.code != Code::trellis; }},
+       [](const Codec& codec) {
+         return stores_norm(codec) && codec.code != Code::trellis && codec.code != Code::uniform;
+       }},
       {{"norm_correction", "Rescales each dequantized vector to its original norm",
         "scale 'norm', as with code 'lloyd_max', and no qjl"},
        Field::of(&Codec::norm_correction),

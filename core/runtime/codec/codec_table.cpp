@@ -90,8 +90,16 @@ std::vector<Row> rows() {
                          .observer = Observer::percentile, .percentile = 99, .code = Code::k_means}, {2, 3, 4}},
       {"kvquant{}_value", {.outliers = 1, .scale = range, .code = Code::k_means}, {2, 3, 4}},
 
+      {"kvarn{}_key", {.transforms = {kHadamard}, .scale = kvarn_key, .token_group = 128, .code = kInt}, {2, 3, 4}},
+      {"kvarn{}_value", {.transforms = {kHadamard}, .scale = kvarn_value, .token_group = 128, .code = kInt}, {2, 3, 4}},
+      {"oscar{}_key", {.transforms = {Basis{BasisKind::oscar}}, .clip = 96, .scale = min_max, .group = 128, .code = kInt}, {2}},
+      {"oscar{}_value", {.transforms = {Basis{BasisKind::oscar}}, .clip = 92, .scale = min_max, .group = 128, .code = kInt}, {2}},
+      {"wush{}", {.transforms = {Basis{BasisKind::wush}}, .scale = norm, .code = Code::uniform}, {2, 3, 4}},
+
       {"centred{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
       {"balanced{}", {.transforms = {Centre{true}, Balance{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
+      {"unbiased{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = unbiased, .code = Code::trellis}},
+      {"graded{}", {.transforms = {BlockRope{256}, Centre{true}, Basis{BasisKind::graded}}, .scale = unbiased, .code = Code::trellis}},
   };
   // clang-format on
 }

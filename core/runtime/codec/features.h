@@ -20,6 +20,8 @@ enum class QuantizerFeature {
   qjl,
   four_over_six,
   wide_channels,
+  clip,
+  half_bit,
 };
 
 /// A set of transforms, kinds of rotation, codes, scale rules and quantizer features.

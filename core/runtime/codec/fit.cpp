@@ -70,7 +70,7 @@ std::span<const FitArray> fit_arrays() {
 std::optional<std::string> fit_error(const Fit& fit, const Codec& codec, int heads, int dim) {
   for (const FitArray& array : fit_arrays()) {
     const std::vector<float>& numbers = fit.*array.member;
-    if (const int size = array.size(codec, heads, dim); std::ssize(numbers) != size) {
+    if (const int64_t size = array.size(codec, heads, dim); std::ssize(numbers) != size) {
       return numbers.empty()
                  ? fmt::format("{} is missing", array.key)
                  : fmt::format("{} has {} numbers, not {}", array.key, numbers.size(), size);

@@ -26,7 +26,7 @@ struct FitArray {
   std::string_view key;
   Member member;
   /// How many numbers a codec needs in it.
-  std::function<int(const Codec&, int heads, int dim)> size;
+  std::function<int64_t(const Codec&, int heads, int dim)> size;
   ArrayCheck check = nullptr;
 };
 std::span<const FitArray> fit_arrays();

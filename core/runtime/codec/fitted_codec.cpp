@@ -1,10 +1,14 @@
 #include "core/runtime/codec/fitted_codec.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
 
 #include "core/base/error.h"
 #include "core/runtime/codec/beta_codebook.h"
 #include "core/runtime/codec/format/random_tables.h"
+#include "core/runtime/codec/grading.h"
 
 namespace kvlens {
 namespace {
@@ -41,12 +45,23 @@ std::vector<float> octave_levels(int bits) {
   return levels;
 }
 
+/// The evenly spaced levels with the least squared error on N(0, 1 / dim), from Max's table.
+std::vector<float> uniform_levels(int bits, int dim) {
+  constexpr std::array kSteps{1.596F, 0.9957F, 0.586F, 0.3352F, 0.1881F, 0.1041F, 0.0569F, 0.0308F};
+  const float step = kSteps[bits - 1] / std::sqrt(static_cast<float>(dim));
+  std::vector<float> levels(size_t{1} << bits);
+  for (size_t i = 0; i < levels.size(); ++i)
+    levels[i] = (static_cast<float>(i) - static_cast<float>(levels.size() - 1) / 2) * step;
+  return levels;
+}
+
 std::vector<float> levels_of(const Part& part, const Fit& fit) {
   if (const Codebook* fixed = fixed_codebook(part)) return fixed->centroids;
   switch (part.code) {
     case Code::lloyd_max: return {0.0F};  // QJL took its only bit
     case Code::beta: return beta_centroids(part.bits, part.dim);
     case Code::octave: return octave_levels(part.bits);
+    case Code::uniform: return uniform_levels(part.bits, part.dim);
     case Code::trellis: {
       std::vector<float> levels = beta_centroids(part.bits + 1, part.dim);
       for (float& level : levels) level *= kTrellisShrink;
@@ -92,6 +107,36 @@ void add_static_scales(const Site& site, const Fit& fit, StagedFormat& format,
   format.zero_point = append_table(tables, broadcast(fit.zero_point, site));
 }
 
+/// Gives the one part the levels of each width that a group has.
+void add_grades(const Fit& fit, StagedFormat& format, std::vector<float>& tables) {
+  Part& part = format.parts[0];
+  const int extra = part.first_byte / code_bytes(kGradedGroup, 1);
+  const size_t groups = ceil_div(part.dim, kGradedGroup);
+  std::vector<float> bits;
+  std::vector<float> first_bytes;
+  std::vector<float> first_levels;
+  std::vector<float> levels;
+  std::map<int, size_t> first_level_of;
+  for (size_t first = 0; first < fit.group_weight.size(); first += groups) {
+    int byte = 0;
+    for (const int width : graded_widths(std::span(fit.group_weight).subspan(first, groups),
+                                         part.dim, part.bits, extra)) {
+      if (first_level_of.try_emplace(width, levels.size()).second) {
+        Part own = part;
+        own.bits = width;
+        append_table(levels, with_midpoints(levels_of(own, fit)));
+      }
+      bits.push_back(static_cast<float>(width));
+      first_bytes.push_back(static_cast<float>(byte));
+      first_levels.push_back(static_cast<float>(first_level_of[width]));
+      byte += code_bytes(kGradedGroup, width);
+    }
+  }
+  part.levels = append_table(tables, levels);
+  format.grades = {append_table(tables, bits), append_table(tables, first_bytes),
+                   append_table(tables, first_levels), append_table(tables, fit.group_weight)};
+}
+
 }  // namespace
 
 FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit) {
@@ -126,6 +171,7 @@ void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
     if (codec.qjl) part.projection = append_table(numbers, gaussian_matrices(qjl_seed, part.dim));
     part.levels = append_table(numbers, with_midpoints(levels_of(part, fit)));
   }
+  if (codec.is_graded()) add_grades(fit, stages, numbers);
   Part& first = stages.parts[0];
   codebook = fixed_codebook(first);
   if (codebook != nullptr) {

@@ -39,7 +39,8 @@ void add_part(StagedFormat& format, const Codec& codec, int dim, int bits) {
             codec.four_over_six};
   set_levels(part, codec);
   part.has_qjl = codec.qjl;
-  if (format.static_scale || format.groups_tokens) part.groups = 0;
+  if (format.static_scale || (format.groups_tokens && !is_kvarn(codec.scale))) part.groups = 0;
+  if (codec.half_bit) part.first_byte = code_bytes(dim / (2 * kGradedGroup) * kGradedGroup, 1);
   if (format.part_count > 0) {
     part.first_channel = format.parts[0].dim;
     part.first_byte = format.parts[0].bytes();
@@ -60,6 +61,7 @@ StagedFormat staged_layout(const Codec& codec, const Site& site) {
       format.groups_tokens || (format.static_scale && codec.per == Per::channel);
   format.fixed_scale = codec.has_fixed_scale();
   format.first_position = site.first_position;
+  format.clipped_values = std::max(site.dim - 1 - static_cast<int>(codec.clip * site.dim / 100), 0);
 
   const int wide = std::min(
       site.dim, codec.wide_channels + codec.transforms.get<Split>().wide_channels(site.dim));
@@ -67,7 +69,7 @@ StagedFormat staged_layout(const Codec& codec, const Site& site) {
   if (wide == 0 || wide < site.dim) add_part(format, codec, site.dim - wide, codec.bits);
   const Part& last = format.parts[format.part_count - 1];
   format.block = {site.dim, last.first_byte + last.bytes(), std::min(codec.outliers, site.dim),
-                  codec.token_group};
+                  codec.token_group, channel_scale_bytes(codec.scale)};
   return format;
 }
 

@@ -22,6 +22,7 @@ std::string scaled_value_label(const Codec& codec) {
   switch (codec.scale) {
     case ScaleRule::none: return value;
     case ScaleRule::norm:
+    case ScaleRule::unbiased:
     case ScaleRule::best_fit: return value + " / vector norm";
     case ScaleRule::min_max: return "(" + value + " − minimum) / scale";
     default: return value + " / scale";

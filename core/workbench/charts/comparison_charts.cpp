@@ -27,7 +27,7 @@ std::vector<Map> comparison_maps(const Focus& focus, std::span<const Analysis> a
           return layer.errors_in(of_cache)[metric];
         }));
     map.shows_ribbon_legend = false;  // the chart by layer has it
-    map.legend = focus.title(metric) + ", measured.";
+    map.legend = focus.title(metric) + (is_output_kl(metric) ? ", estimated." : ", measured.");
     if (!std::ranges::all_of(analyses[i].plan.layers, &LayerPlan::quantized))
       map.legend += " Grey layers are unquantized.";
     if (focus.is_unserved(i)) map.legend += fmt::format(" {}", kUnservedNote);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/text.h"
 
@@ -51,6 +52,18 @@ Map scale_loss_map(const Focus& focus, const Analysis& analysis, std::string_vie
   return scaled(std::move(map), ColourScale::Kind::log);
 }
 
+void mark_head_overrides(Map& map, const Plan& plan, bool by_query_head) {
+  if (std::ranges::none_of(plan.layers, &LayerPlan::has_head_overrides)) return;
+  for (const StackLayer& column : LayerStack(plan).layers) {
+    const LayerPlan& layer = plan.layers[column.slot];
+    for (int row = 0; row < map.rows; ++row) {
+      const int head = by_query_head ? layer.shape.kv_head_of(row) : row;
+      const bool has_own = layer.heads.key.contains(head) || layer.heads.value.contains(head);
+      map.cell_labels.emplace_back(has_own && column.has_cache() ? "•" : "");
+    }
+  }
+}
+
 std::string head_figures(const Focus& focus, const LayerErrors& errors) {
   const int head = focus.selection.head;
   std::vector<std::string> figures;
@@ -79,17 +92,25 @@ Map error_map(const Focus& focus, const Analysis& analysis) {
                              return layer.errors_in(analysis.if_quantized[layer.slot])[metric];
                            });
   map.title += " of " + focus.label();
-  if (quantizes_nothing(analysis)) {
+  mark_head_overrides(map, analysis.plan, is_attention(metric));
+  if (is_output_kl(metric) && !analysis.has_kl()) {
+    map.placeholder =
+        "This plan's shares of the KL were not saved. Load the model to measure them.";
+  } else if (quantizes_nothing(analysis)) {
     map.placeholder =
         "Nothing was quantized, so there is no error to show.\nChoose a codec, or leave fewer "
         "tokens unquantized.";
   } else {
     map.legend =
-        focus.provenance() +
+        (is_output_kl(metric)
+             ? fmt::format("{} All heads' keys and values sum to {}.", analysis.kl_provenance,
+                           number_text(analysis.predicted_kl()))
+             : focus.provenance()) +
         " Hatched layers are ignored; they show the error that quantizing them would cause.";
     if (std::ranges::count(map.layout, MapColumn::Role::minor, &MapColumn::role) > 0)
       map.legend +=
           " A shared cache's column covers all its readers, and a narrow one shows one reader.";
+    if (!map.cell_labels.empty()) map.legend += " A dot marks a head that has its own codecs.";
   }
   return scaled(std::move(map), ColourScale::Kind::log);
 }
@@ -107,6 +128,12 @@ std::string head_summary(const Focus& focus, const Analysis& analysis) {
     const int reader = focus.selection.reader_in(shape);
     lines.push_back(fmt::format("Layer {}'s queries alone:   {}", focus.attending_layer(),
                                 head_figures(focus, errors.by_reader[reader])));
+  }
+  if (analysis.has_kl() && !focus.layer().ignored && std::isnormal(analysis.predicted_kl())) {
+    const double own =
+        errors[Metric::key_kl][focus.kv_head()] + errors[Metric::value_kl][focus.kv_head()];
+    lines.push_back(fmt::format("This KV head causes an estimated {} of the plan's KL.",
+                                percent_text(own / analysis.predicted_kl())));
   }
   lines.push_back(focus.calibration_note(errors.scales[focus.selection.side].use));
   return joined_distinct(lines, "\n");

@@ -58,7 +58,7 @@ Series noise_floor_series(const Tuning& tuning) {
 
 Chart sensitivity_chart(const Tuning& tuning, Side side) {
   const Sensitivities& known = tuning.sensitivities;
-  const bool in_kl = known.has_trials();
+  const bool in_kl = known.predicts_kl();
   const BySlot<LayerShape>& layers = tuning.space->shape().layers;
   const std::vector<SearchedCodec> codecs = searched_codecs(*tuning.space, side);
   Chart chart{
@@ -95,7 +95,7 @@ Chart sensitivity_chart(const Tuning& tuning, Side side) {
     chart.series.push_back(std::move(line));
     chart.series.push_back(std::move(measured));
   }
-  if (in_kl) {
+  if (!known.null_trials.empty()) {
     chart.series.push_back(noise_floor_series(tuning));
     if (std::isfinite(smallest))
       chart.y.floor = smallest / 2;  // a floor far below lies on the edge
@@ -109,7 +109,7 @@ Chart frontier_chart(const Focus& focus, const Tuning& tuning, const Quality* ac
   Chart chart{
       .title = "KL vs. size", .x = {"Bits per value"}, .y = {"KL (nats)", Axis::Scale::log}};
   if (tuning.frontier.empty()) {
-    chart.placeholder = "The best plans appear here once each layer has had a trial.";
+    chart.placeholder = "The best plans appear here once each layer's KL has been predicted.";
     return chart;
   }
   chart.series = {{"Best plan of each size, predicted", Colour::reference(), dashes},

@@ -6,7 +6,7 @@
 namespace kvlens {
 
 Rgb Colour::rgb(bool on_dark) const {
-  constexpr std::array<Rgb, 4> kOkabeIto{0x0072B2, 0xD55E00, 0x009E73, 0xCC79A7};
+  constexpr std::array<Rgb, 5> kOkabeIto{0x0072B2, 0xD55E00, 0x009E73, 0xCC79A7, 0xE69F00};
   // Paler than the presets' colours, which they stand beside.
   constexpr std::array<Rgb, 5> kLayers{0x7DB8E0, 0x9A9ADF, 0x6CC3B0, 0xC590D4, 0xD6BC6A};
   switch (role) {

@@ -18,7 +18,8 @@ struct Focus {
   bool is_unserved(size_t preset) const { return preset < unserved.size() && unserved[preset]; }
   const std::string& label() const { return labels[active]; }
   const LayerPlan& layer() const { return plan.layers[selection.slot]; }
-  const Codec& codec() const { return layer().codecs[selection.side]; }
+  int kv_head() const { return layer().shape.kv_head_of(selection.head); }
+  Codec codec() const { return layer().of_head(kv_head()).codecs[selection.side]; }
   // As the selected layer has them.
   std::string title(Side side) const { return side_title(side, layer().shape); }
   std::string title(Metric metric) const { return metric_title(metric, layer().shape); }

@@ -70,7 +70,8 @@ class Report {
     }
     focus_.plan = plans_[study.active];
     focus_.active = study.active;
-    focus_.selection.metric = study.selection.metric;
+    if (!is_output_kl(study.selection.metric) || std::ranges::all_of(analyses_, &Analysis::has_kl))
+      focus_.selection.metric = study.selection.metric;
   }
 
   std::string page() const {

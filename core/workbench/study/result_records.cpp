@@ -53,8 +53,14 @@ void record_layer(const Archive& a, LayerErrors& errors, const LayerPlan& layer)
   a["quantized_tokens"].whole(errors.quantized_tokens, 0, kMaxTokens);
   for (const Side side : kSides) {
     a[fmt::format("{}_nmse", name_of(side))].reals(errors[nmse_of(side)], shape.kv_heads);
+    std::vector<double>& kl = errors[kl_of(side)];
+    if (const Archive shares = a[std::string(name_of(kl_of(side)))];
+        a.is_reading() ? shares.is_present() : !kl.empty())
+      shares.reals(kl, shape.kv_heads);
     record_scales(a[fmt::format("{}_scales", name_of(side))], errors.scales[side], layer, side);
   }
+  a.require(errors[Metric::key_kl].size() == errors[Metric::value_kl].size(),
+            "the KL of both sides, or of neither");
   a["overflows"].list(errors.overflows, 0, 2 * shape.kv_heads,
                       [&](const Archive& item, Overflow& at) {
                         item["side"].choice(at.side, kSideWords);
@@ -69,6 +75,7 @@ void record_analysis(const Archive& a, std::pair<Preset, Analysis>& entry) {
   a["preset"].preset(entry.first);
   record_served(a, entry.first, analysis.plan);
   a["device"].text(analysis.device);
+  if (a["kl_provenance"].is_present()) a["kl_provenance"].text(analysis.kl_provenance);
   a["tokens"].whole(analysis.tokens, 1, kMaxTokens);
   auto planned = analysis.plan.layers.begin();
   a["layers"].by_slot(analysis.if_quantized, [&](const Archive& item, LayerErrors& errors) {

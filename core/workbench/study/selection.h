@@ -22,13 +22,14 @@ struct Selection {
   Selection with(Side chosen) const {
     Selection next = *this;
     next.side = chosen;
-    if (!is_attention(metric)) next.metric = nmse_of(chosen);
+    if (!is_attention(metric)) next.metric = is_output_kl(metric) ? kl_of(chosen) : nmse_of(chosen);
     return next;
   }
   Selection with(Metric chosen) const {
     Selection next = *this;
     next.metric = chosen;
-    if (!is_attention(chosen)) next.side = chosen == Metric::key_nmse ? Side::key : Side::value;
+    if (!is_attention(chosen))
+      next.side = chosen == Metric::key_nmse || chosen == Metric::key_kl ? Side::key : Side::value;
     return next;
   }
 

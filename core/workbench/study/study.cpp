@@ -20,14 +20,16 @@ bool has_errors_of(const Analysis& known, const Plan& plan, CacheSlot slot) {
   const LayerPlan& a = known.plan.layers[slot];
   const LayerPlan& b = plan.layers[slot];
   return known.plan.keep == plan.keep && a.codecs == b.codecs && a.arithmetic == b.arithmetic &&
-         a.calibrations == b.calibrations && a.rounding == b.rounding;
+         a.calibrations == b.calibrations && a.rounding == b.rounding && a.heads == b.heads;
 }
 
 }  // namespace
 
 void Results::add(const Preset& preset, const Analysis& analysis) {
-  if (!analysis_of(analysis.plan))
-    add_latest(errors, {preset, analysis}, [](const auto&) { return false; });
+  const std::optional<Analysis> known = analysis_of(analysis.plan);
+  if (known && (known->has_kl() || !analysis.has_kl())) return;
+  add_latest(errors, {preset, analysis},
+             [&](const auto& old) { return old.second.plan.acts_like(analysis.plan); });
 }
 
 void Results::add(const Preset& preset, const SharedQuality& quality) {
@@ -42,10 +44,15 @@ std::optional<Analysis> Results::analysis_of(const Plan& plan) const {
     Analysis whole{plan, lead.tokens, {}, lead.device};
     for (CacheSlot slot{}; slot == whole.if_quantized.end_index(); slot = next_slot(slot)) {
       if (slot == plan.layers.end_index()) return whole;
-      const auto known = std::ranges::find_if(errors, [&](const auto& entry) {
-        return entry.second.device == whole.device && has_errors_of(entry.second, plan, slot);
-      });
-      if (known != errors.end()) whole.if_quantized.push_back(known->second.if_quantized[slot]);
+      const Analysis* known = nullptr;
+      for (const auto& [other, own] : errors) {
+        if (own.device == whole.device && has_errors_of(own, plan, slot) &&
+            (known == nullptr || own.has_kl()))
+          known = &own;
+      }
+      if (known == nullptr) break;
+      whole.if_quantized.push_back(known->if_quantized[slot]);
+      whole.kl_provenance = known->kl_provenance;
     }
   }
   return std::nullopt;

@@ -30,9 +30,11 @@ void record_goal(const Archive& a, Goal& goal) {
   // Studies of 0.1.0 lack these.
   auto trials = a.is_reading() ? std::nullopt : std::optional(goal.trials);
   a["trials"].maybe(trials, [](const Archive& item, int& count) {
-    item.whole(count, 1, std::numeric_limits<int>::max());
+    item.whole(count, 0, std::numeric_limits<int>::max());
   });
   goal.trials = trials.value_or(goal.trials);
+  if (a["chooses_first"].is_present()) a["chooses_first"].flag(goal.scope.chooses_first);
+  if (a["chooses_last"].is_present()) a["chooses_last"].flag(goal.scope.chooses_last);
   auto candidates = a.is_reading() ? std::nullopt : std::optional(goal.scope.candidates);
   a["candidates"].maybe(candidates, [](const Archive& item, auto& all) {
     item.list(all, 0, Archive::kAny, record_codecs);
@@ -75,8 +77,18 @@ void record_sensitivities(const Archive& a, Sensitivities& known) {
         if (item.is_reading() ? item["rounding"].is_present() : at.rounding != EngineRounding())
           record_rounding(item["rounding"], at.rounding);
         item["attention_error"].real(entry.attention_error);
-        item["kl"].maybe(entry.kl, [](const Archive& figure, double& kl) { figure.real(kl); });
+        const auto record_kl = [](const Archive& figure, double& kl) { figure.real(kl); };
+        item["kl"].maybe(entry.kl, record_kl);
+        item["gradient_kl"].maybe(entry.gradient_kl, record_kl);
       });
+  if (a["corrections"].is_present()) {
+    a["corrections"].map(known.corrections, [](const Archive& item,
+                                               std::pair<CacheSlot, Side>& place, double& factor) {
+      item["layer"].slot(place.first);
+      item["side"].choice(place.second, kPlacementSides);
+      item["factor"].real(factor);
+    });
+  }
   a["null_trials"].map(known.null_trials, [&](const Archive& item, CacheSlot& slot, double& kl) {
     item["layer"].slot(slot);
     item["kl"].real(kl);

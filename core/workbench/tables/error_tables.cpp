@@ -89,7 +89,7 @@ Table error_table(std::span<const Analysis> analyses, std::span<const Allocation
             [](const Allocation& size) { return bits_cell(size.bits_per_value()); });
   table.add(cache_column(), sizes, [](const Allocation& size) { return bytes_cell(size.bytes); });
   if (analyses.empty()) return table;
-  for (const Metric metric : kMetrics) {
+  for (const Metric metric : kErrorMetrics) {
     table.add(metric_column(metric, analyses.front().plan.layers.front().shape), analyses,
               [&](const Analysis& one) { return number_cell(one.mean(metric)); });
   }
@@ -97,6 +97,14 @@ Table error_table(std::span<const Analysis> analyses, std::span<const Allocation
       "Sizes are computed for one sequence of {} tokens. Errors are means over all layers and "
       "heads; ignored layers count as 0.",
       deployment.context);
+  if (std::ranges::any_of(analyses, &Analysis::has_kl)) {
+    table.add(
+        {"Predicted KL",
+         "The sum of all heads' shares of the KL at the model's output, estimated from gradients"},
+        analyses, [](const Analysis& one) {
+          return one.has_kl() ? estimated(number_cell(one.predicted_kl())) : Cell();
+        });
+  }
   if (has_shared_cache(analyses.front().plan))
     table.caption += fmt::format(" {}", kSharedCacheNote);
   std::vector<std::vector<std::string>> notes;
@@ -108,6 +116,7 @@ Table error_table(std::span<const Analysis> analyses, std::span<const Allocation
     notes.back().push_back(
         fmt::format("The size is {}.", allocation_text(one.plan, sizes[notes.size() - 1])));
     if (!one.device.empty()) notes.back().push_back(arithmetic_sentence(one.plan));
+    if (one.has_kl()) notes.back().push_back(one.kl_provenance);
   }
   table.add_row_notes(notes);
   return table;
@@ -142,7 +151,7 @@ Table layer_error_table(const Analysis& analysis, const std::string& model,
   }
   std::vector<Cell> means{{"mean"}};
   means.resize(table.columns.size(), {""});
-  for (const Metric metric : kMetrics) {
+  for (const Metric metric : kErrorMetrics) {
     table.add(metric_column(metric, layers.front().shape), rows, [&](const StackLayer& row) {
       const std::optional<double> mean =
           row.errors_in(analysis.if_quantized[row.slot]).mean(metric);
@@ -193,7 +202,7 @@ Table scale_table(const Focus& focus, const Analysis& analysis) {
             [](const StackLayer& row) { return count_cell(to_int(row.index)); });
   table.add(Column::of_text(focus.title(side), "The layer's codec"), layers,
             [&](const LayerPlan& layer) {
-              return Cell{label_of(layer.codecs[side]) + (layer.ignored ? " (ignored)" : "")};
+              return Cell{codec_label(layer, side) + (layer.ignored ? " (ignored)" : "")};
             });
   table.add(Column::of_text("Scale source",
                             "A dynamic scale is computed as tokens arrive. The others are fixed."),

@@ -1,6 +1,6 @@
 #include "core/workbench/tables/plan_tables.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -26,6 +26,16 @@ std::string size_summary(const Plan& plan, const Deployment& deployment) {
   return summary;
 }
 
+std::string codec_label(const LayerPlan& layer, Side side) {
+  std::map<Codec, std::vector<int>> heads_by_codec;
+  for (const auto& [head, own] : layer.heads[side]) heads_by_codec[own.codec].push_back(head);
+  std::vector<std::string> others;
+  for (const auto& [codec, heads] : heads_by_codec)
+    others.push_back(fmt::format("{} in head{} {}", label_of(codec), heads.size() == 1 ? "" : "s",
+                                 fmt::join(heads, ", ")));
+  return label_of(layer.codecs[side]) + (others.empty() ? "" : ", but " + joined(others, " and "));
+}
+
 Table plan_table(const Plan& plan, const std::string& model, const Deployment& deployment,
                  const std::string& label) {
   const int64_t context = deployment.context;
@@ -41,8 +51,9 @@ Table plan_table(const Plan& plan, const std::string& model, const Deployment& d
   add(Column::of_text("Quantized"),
       [](const LayerPlan& layer) { return Cell{layer.quantized() ? "yes" : "no"}; });
   for (const Side side : kSides) {
-    add(Column::of_text(side_title(side, plan.layers.front().shape)),
-        [&](const LayerPlan& layer) { return Cell{label_of(layer.codecs_in_use()[side])}; });
+    add(Column::of_text(side_title(side, plan.layers.front().shape)), [&](const LayerPlan& layer) {
+      return Cell{layer.ignored ? label_of({}) : codec_label(layer, side)};
+    });
   }
   add({"Tokens cached", "A sliding or chunked layer caches at most its window"},
       [&](const LayerPlan& layer) { return count_cell(held_tokens(layer.shape, context).size()); });

@@ -18,4 +18,7 @@ Table plan_table(const Plan& plan, const std::string& model, const Deployment& d
 /// The calibrations that the preset holds, and where each comes from.
 Table calibration_table(const Preset& preset);
 
+/// "q4_0", or "q4_0, but fp8 in heads 0, 2". It is the same if the layer is ignored.
+std::string codec_label(const LayerPlan& layer, Side side);
+
 }  // namespace kvlens

@@ -86,6 +86,13 @@ std::string stock_sentence(const Tuning& tuning) {
   return {};
 }
 
+std::string kept_tokens_sentence(const Tuning& tuning) {
+  const Keep keep = tuning.space->keep();
+  if (keep == Keep()) return {};
+  return fmt::format("The first {} and the last {} tokens stay unquantized{}.", keep.first,
+                     keep.last, tuning.goal.scope.chooses_keep() ? ", as the search chose" : "");
+}
+
 Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
   const Plan& plan = tuning.chosen.value().quality->plan;
   Table table{
@@ -102,6 +109,8 @@ Table tuned_layer_table(const Tuning& tuning, const std::string& model) {
     }
   }
   table.caption = stock_sentence(tuning);
+  if (const std::string kept = kept_tokens_sentence(tuning); !kept.empty())
+    table.notes.push_back(kept);
   for (const LayerPlan& layer : plan.layers) {
     if (layer.shape.readers.empty()) continue;
     table.notes.push_back(fmt::format("Layer {}'s cache is also read by {}.", layer.shape.index,
@@ -126,10 +135,10 @@ Table tuning_comparison_table(const Tuning& tuning) {
   table.notes.insert(
       table.notes.begin(),
       {fmt::format(
-           "Predicted KL is a sum over layers, from {} trials on the text's first {} tokens. "
+           "Predicted KL is a sum over layers, from {}{} trials on the text's first {} tokens. "
            "Rounding alone causes a KL of {} there (the noise floor).",
-           tuning.trials, tuning.split.trials.size(),
-           number_text(tuning.sensitivities.noise_floor(CacheSlot{0}))),
+           tuning.sensitivities.has_gradients() ? "gradients and " : "", tuning.trials,
+           tuning.split.trials.size(), number_text(tuning.sensitivities.noise_floor(CacheSlot{0}))),
        fmt::format("The search then measured {} whole plan{} on the next {} tokens. The held-out "
                    "tokens follow those.",
                    refinements, refinements == 1 ? "" : "s", tuning.split.refinement.size())});

@@ -33,4 +33,7 @@ Table tuning_comparison_table(const Tuning& tuning);
 /// Both, and how to export the plan on the command line.
 std::vector<Table> tuning_tables(const Tuning& tuning, const std::string& model);
 
+/// Empty if the search keeps no tokens unquantized.
+std::string kept_tokens_sentence(const Tuning& tuning);
+
 }  // namespace kvlens

@@ -77,7 +77,8 @@ Preset with_scales_of(std::span<const EngineSetting> settings, Preset preset,
   const Plan written = resolve(preset, shape);
   std::map<BySide<Codec>, BySide<Codec>> changes;
   for (const LayerPlan& layer : written.layers) {
-    if (calibration_for(preset, layer, Side::key) || calibration_for(preset, layer, Side::value))
+    if (calibration_for(preset, layer.shape.index, Side::key, layer.codecs.key) ||
+        calibration_for(preset, layer.shape.index, Side::value, layer.codecs.value))
       return preset;
     if (const auto codecs = static_scales::served(settings, layer.codecs))
       changes[layer.codecs] = *codecs;

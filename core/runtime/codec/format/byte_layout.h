@@ -7,6 +7,9 @@
 //   part    = codes, then a scale for each group      (or for ggml: (scale, codes) × groups)
 //             then, with QJL, a sign bit for each channel and the residual's fp16 norm
 //   outlier = an fp16 value, then its channel
+//
+// Graded codes are one stream for each group of channels. They start with the row, and the part
+// starts later by the bytes of any half bit.
 
 #include "core/base/portable.h"
 #include "core/runtime/codec/format/quantizer_kinds.h"
@@ -17,6 +20,13 @@ namespace kvlens {
 constexpr int kGgmlBlock = 32;
 /// Of a codec that groups tokens: a 16-bit step, then a 16-bit minimum or zero point.
 constexpr int kChannelScaleBytes = 4;
+/// The channels that share a width, where a graded basis gives them different ones.
+constexpr int kGradedGroup = 16;
+
+/// KVarN's values have a step for each channel, and no minimum.
+KVLENS_PORTABLE constexpr int channel_scale_bytes(ScaleRule rule) {
+  return rule == ScaleRule::kvarn_value ? 2 : kChannelScaleBytes;
+}
 
 KVLENS_PORTABLE constexpr int code_bytes(int count, int bits) { return ceil_div(count * bits, 8); }
 
@@ -33,6 +43,8 @@ KVLENS_PORTABLE constexpr ScaleStorage storage_of(ScaleRule rule) {
   switch (rule) {
     case ScaleRule::norm:
     case ScaleRule::best_fit:
+    case ScaleRule::unbiased:
+    case ScaleRule::kvarn_key:
     case ScaleRule::octave:
     case ScaleRule::llm_compressor_abs_max:
     case ScaleRule::fastdeploy_abs_max: return {2};
@@ -40,6 +52,7 @@ KVLENS_PORTABLE constexpr ScaleStorage storage_of(ScaleRule rule) {
     case ScaleRule::abs_max:
     case ScaleRule::range:
     case ScaleRule::kvtuner:
+    case ScaleRule::kvarn_value:
     case ScaleRule::vllm_zero_point: return {4};
     case ScaleRule::ggml_abs_max:
     case ScaleRule::ggml_signed_max: return {2, kGgmlBlock, true};
@@ -108,13 +121,14 @@ struct PartLayout {
 struct BlockLayout {
   constexpr BlockLayout() = default;
   /// `part_bytes` is the size of a row's parts. A `token_group` of 0 means none.
-  constexpr BlockLayout(int dim, int part_bytes, int outliers, int token_group)
+  constexpr BlockLayout(int dim, int part_bytes, int outliers, int token_group,
+                        int bytes_per_channel)
       : outliers(outliers),
         outlier_bytes(dim > 256 ? 4 : 3),
         first_outlier_byte(part_bytes),
         row_bytes(outlier_offset(outliers)),
         tokens(token_group > 0 ? token_group : 1),
-        bytes(channel_scales_offset() + (token_group > 0 ? dim * kChannelScaleBytes : 0)) {}
+        bytes(channel_scales_offset() + (token_group > 0 ? dim * bytes_per_channel : 0)) {}
 
   /// Within a row.
   KVLENS_PORTABLE constexpr int outlier_offset(int index) const {

@@ -15,7 +15,9 @@ std::span<const ScaleRule> scales_of(Code code) {
                                        ggml_signed_max,
                                        ggml_min_max,
                                        calibrated,
-                                       fastdeploy_calibrated};
+                                       fastdeploy_calibrated,
+                                       kvarn_key,
+                                       kvarn_value};
   static constexpr std::array kE4m3{none,
                                     abs_max,
                                     llm_compressor_abs_max,
@@ -28,8 +30,8 @@ std::span<const ScaleRule> scales_of(Code code) {
   static constexpr std::array kE5m2{none, abs_max, calibrated};
   static constexpr std::array kE2m1{mx_exponent, ggml_exponent, nvfp4,           nvfp4_unit,
                                     e4m3_block,  ceil_exponent, sglang_exponent, nearest_exponent};
-  static constexpr std::array kSpherical{norm, best_fit};
-  static constexpr std::array kTrellis{best_fit, norm};
+  static constexpr std::array kSpherical{norm, best_fit, unbiased};
+  static constexpr std::array kTrellis{best_fit, norm, unbiased};
   static constexpr std::array kIq4{ggml_signed_max};
   static constexpr std::array kFitted{range, calibrated};
   static constexpr std::array kOctave{octave};
@@ -39,6 +41,7 @@ std::span<const ScaleRule> scales_of(Code code) {
     case Code::fp8_e5m2: return kE5m2;
     case Code::fp4_e2m1: return kE2m1;
     case Code::lloyd_max:
+    case Code::uniform:
     case Code::beta: return kSpherical;
     case Code::trellis: return kTrellis;
     case Code::iq4_nl: return kIq4;
@@ -57,6 +60,7 @@ BitRange widths_of(Code code, ScaleRule scale) {
     case Code::fp4_e2m1:
     case Code::iq4_nl: return {4, 4};
     case Code::lloyd_max:
+    case Code::uniform:
     case Code::beta: return {1, 8};
     case Code::trellis: return {1, 7};
     case Code::octave: return {3, 4};

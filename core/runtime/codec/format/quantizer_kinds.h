@@ -39,6 +39,9 @@ enum class ScaleRule {
   deepseek_exponent,
   nearest_exponent,
   octave,
+  unbiased,
+  kvarn_key,
+  kvarn_value,
 };
 
 /// The levels that a scaled value is rounded to.
@@ -54,6 +57,7 @@ enum class Code {
   trellis,
   k_means,
   octave,
+  uniform,
 };
 
 /// What shares one static scale.
@@ -69,11 +73,11 @@ inline constexpr auto kScaleNames = std::to_array<std::string_view>(
      "vllm_zero_point", "fastdeploy_abs_max", "ggml_abs_max", "ggml_signed_max", "ggml_min_max",
      "ggml_exponent", "mx_exponent", "nvfp4", "static", "fastdeploy_static", "transformers_static",
      "nvfp4_unit", "e4m3_block", "ceil_exponent", "sglang_exponent", "deepseek_exponent",
-     "nearest_exponent", "octave"});
+     "nearest_exponent", "octave", "unbiased", "kvarn_key", "kvarn_value"});
 // clang-format on
 inline constexpr auto kCodeNames =
     std::to_array<std::string_view>({"none", "int", "fp8_e4m3", "lloyd_max", "fp8_e5m2", "fp4_e2m1",
-                                     "iq4_nl", "beta", "trellis", "k_means", "octave"});
+                                     "iq4_nl", "beta", "trellis", "k_means", "octave", "uniform"});
 inline constexpr auto kPerNames = std::to_array<std::string_view>({"tensor", "head", "channel"});
 inline constexpr auto kObserverNames =
     std::to_array<std::string_view>({"min_max", "percentile", "mse"});
@@ -92,7 +96,12 @@ struct QuantizerKind {
 
 /// Whether the rule stores one positive fp16 number for a whole vector: its norm, or a fitted step.
 KVLENS_PORTABLE constexpr bool scales_by_length(ScaleRule rule) {
-  return rule == ScaleRule::norm || rule == ScaleRule::best_fit;
+  return rule == ScaleRule::norm || rule == ScaleRule::best_fit || rule == ScaleRule::unbiased;
+}
+
+/// Whether a tile of tokens has a scale for each channel and one for each token.
+KVLENS_PORTABLE constexpr bool is_kvarn(ScaleRule rule) {
+  return rule == ScaleRule::kvarn_key || rule == ScaleRule::kvarn_value;
 }
 
 /// Whether its block scales are multiplied by a global one, be that calibrated or 1.

@@ -35,6 +35,9 @@ KVLENS_PORTABLE constexpr RuleTraits traits_of(ScaleRule rule) {
     case ScaleRule::none:
     case ScaleRule::norm:
     case ScaleRule::best_fit:
+    case ScaleRule::unbiased:
+    case ScaleRule::kvarn_key:
+    case ScaleRule::kvarn_value:
     case ScaleRule::range:
     case ScaleRule::kvtuner:
     case ScaleRule::llm_compressor_abs_max:

@@ -7,17 +7,36 @@
 
 namespace kvlens::stages {
 
+/// Calls `visit(stream, chunk, bytes, first_channel)` for each chunk of a part's streams.
+template <typename Team, typename Byte, typename Visit>
+KVLENS_PORTABLE void for_each_chunk(const Team& team, const Workspace& at, const Part& part,
+                                    Byte* bytes, Visit visit) {
+  team.each(ceil_div(part.dim, kCodesPerChunk), [&](int chunk) {
+    const int channel = chunk * kCodesPerChunk;
+    if (!at.is_graded()) return visit(part, chunk, bytes, channel);
+    const int left = part.dim - channel / kGradedGroup * kGradedGroup;
+    const PartLayout group(part.scale, left < kGradedGroup ? left : kGradedGroup,
+                           at.bits_at(part, channel));
+    const int start = static_cast<int>(at.grade(at.format.grades.first_byte, channel));
+    visit(group, channel % kGradedGroup / kCodesPerChunk, bytes - part.first_byte + start, channel);
+  });
+}
+
+/// Packs the codes from the channel `first` on, as far as there are any.
+template <typename CodeAt>
+KVLENS_PORTABLE void pack_chunk(const PartLayout& stream, int chunk, uint8_t* to, int first,
+                                int dim, CodeAt code_at) {
+  int32_t codes[kCodesPerChunk];
+  for (int i = 0; i < kCodesPerChunk; ++i) codes[i] = first + i < dim ? code_at(first + i) : 0;
+  store_chunk(stream, chunk, codes, to);
+}
+
 /// One stream, least significant bit first.
 template <typename Team, typename CodeAt>
 KVLENS_PORTABLE void pack_stream(const Team& team, const PartLayout& part, CodeAt code_at,
                                  uint8_t* to) {
   team.each(ceil_div(part.dim, kCodesPerChunk), [&](int chunk) {
-    int32_t codes[kCodesPerChunk];
-    for (int i = 0; i < kCodesPerChunk; ++i) {
-      const int channel = chunk * kCodesPerChunk + i;
-      codes[i] = channel < part.dim ? code_at(channel) : 0;
-    }
-    store_chunk(part, chunk, codes, to);
+    pack_chunk(part, chunk, to, chunk * kCodesPerChunk, part.dim, code_at);
   });
 }
 
@@ -26,9 +45,12 @@ KVLENS_PORTABLE void pack_stream(const Team& team, const PartLayout& part, CodeA
 template <typename Team>
 KVLENS_PORTABLE void pack(const Team& team, const Workspace& at, const Part& part, uint8_t* to) {
   const uint8_t* codes = at.codes + part.first_channel;
-  if (!part.scales.ggml_blocks)
-    return pack_stream(
-        team, part, [=](int c) { return codes[c]; }, to);
+  if (!part.scales.ggml_blocks) {
+    return for_each_chunk(
+        team, at, part, to, [&](const PartLayout& stream, int chunk, uint8_t* bytes, int first) {
+          pack_chunk(stream, chunk, bytes, first, part.dim, [=](int c) { return codes[c]; });
+        });
+  }
 
   const int bits = part.bits;
   const int fifth_bytes = bits == 5 ? kGgmlBlock / 8 : 0;
@@ -55,14 +77,15 @@ KVLENS_PORTABLE void unpack(const Team& team, const Workspace& at, const Part& p
                             const uint8_t* from) {
   uint8_t* codes = at.codes + part.first_channel;
   if (!part.scales.ggml_blocks) {
-    return team.each(ceil_div(part.dim, kCodesPerChunk), [&](int chunk) {
-      int32_t eight[kCodesPerChunk];
-      load_chunk(part, chunk, from, eight);
-      for (int i = 0; i < kCodesPerChunk; ++i) {
-        const int channel = chunk * kCodesPerChunk + i;
-        if (channel < part.dim) codes[channel] = static_cast<uint8_t>(eight[i]);
-      }
-    });
+    return for_each_chunk(
+        team, at, part, from,
+        [&](const PartLayout& stream, int chunk, const uint8_t* bytes, int first) {
+          int32_t eight[kCodesPerChunk];
+          load_chunk(stream, chunk, bytes, eight);
+          for (int i = 0; i < kCodesPerChunk; ++i) {
+            if (first + i < part.dim) codes[first + i] = static_cast<uint8_t>(eight[i]);
+          }
+        });
   }
   const int bits = part.bits;
   for (int group = 0; group < part.groups; ++group) {

@@ -55,8 +55,8 @@ KVLENS_PORTABLE const float* look_up_levels(const Team& team, const Workspace& a
   float* levels = at.decoded + part.first_channel;
   const uint8_t* codes = at.codes + part.first_channel;
   if (part.code == Code::trellis) {
-    team.each(part.dim, [=, table = at.tables + part.levels](int c) {
-      levels[c] = table[trellis_level_index(codes, c)];
+    team.each(part.dim, [=, &at, &part](int c) {
+      levels[c] = at.levels_at(part, c)[trellis_level_index(codes, c)];
     });
   } else {
     with_levels(part, at.tables, [&](auto level_of) {
@@ -66,13 +66,20 @@ KVLENS_PORTABLE const float* look_up_levels(const Team& team, const Workspace& a
   return levels;
 }
 
-/// The step that brings a part's chosen levels nearest to its values.
+/// With the chosen levels l, the least-squares step l·x / l·l, which shrinks vectors. Or else the
+/// unbiased one, x·x / l·x, with which x · x̂ = ‖x‖².
 template <typename Team>
-KVLENS_PORTABLE float least_squares_step(const Team& team, const Workspace& at, const Part& part) {
+KVLENS_PORTABLE float fitted_step(const Team& team, const Workspace& at, const Part& part) {
   const float* levels = look_up_levels(team, at, part);
   const float* x = at.values + part.first_channel;
-  return fabsf(sum(team, part.dim, [=](int c) { return levels[c] * x[c]; })) /
-         sum(team, part.dim, [=](int c) { return levels[c] * levels[c]; });
+  const auto dot = [&](const float* a, const float* b) {
+    return sum(team, part.dim, [=, &at](int c) { return a[c] * b[c] * at.weight_at(c); });
+  };
+  const bool is_unbiased = part.scale == ScaleRule::unbiased;
+  const float cross = fabsf(dot(levels, x));
+  const float squares = is_unbiased ? dot(x, x) : dot(levels, levels);
+  if (!is_unbiased) return cross / squares;
+  return cross == 0 ? 0 : squares / cross;
 }
 
 /// decoded ← (level − zero) · factor + minimum
@@ -98,13 +105,14 @@ KVLENS_PORTABLE void dequantize(const Team& team, const Workspace& at, const Par
   if (format.static_scale) {
     return apply_scale(team, at, 0, format.dim, static_scales(at, false));
   }
-  if (format.groups_tokens) {
-    return apply_scale(team, at, 0, format.dim, [&](int c) {
-      return read_scale(
-          at, part,
-          load_bytes<uint32_t>(channel_scales + kChannelScaleBytes * c, kChannelScaleBytes));
+  const auto apply_channel_scales = [&, size = channel_scale_bytes(part.scale)] {
+    apply_scale(team, at, 0, format.dim, [&](int c) {
+      return read_scale(at, part, load_bytes<uint32_t>(channel_scales + size * c, size));
     });
-  }
+  };
+  // Of KVarN's two scales, the one with a minimum comes first.
+  const bool channels_last = part.scale == ScaleRule::kvarn_value;
+  if (format.groups_tokens && !channels_last) apply_channel_scales();
   for (int group = 0; group < part.groups; ++group) {
     Affine affine = read_scale(
         at, part, load_bytes<uint32_t>(bytes + part.scale_offset(group), part.scales.bytes));
@@ -115,6 +123,7 @@ KVLENS_PORTABLE void dequantize(const Team& team, const Workspace& at, const Par
     apply_scale(team, at, part.first_channel + group * part.group, part.channels_in(group),
                 [=](int) { return affine; });
   }
+  if (channels_last) apply_channel_scales();
 }
 
 /// QJL: stores sign(r S) and ‖r‖, where r = x − x̂.
@@ -191,28 +200,60 @@ KVLENS_PORTABLE void take_outliers(const Team& team, const Workspace& at, uint8_
   }
 }
 
+/// Cuts the `clipped_values` largest magnitudes to the next one.
+template <typename Team>
+KVLENS_PORTABLE void clip(const Team& team, const Workspace& at) {
+  const int dim = at.format.dim;
+  float* sizes = at.spare;
+  team.each(dim, [=, x = at.values](int c) { sizes[c] = fabsf(x[c]); });
+  for (int i = 0; i < at.format.clipped_values; ++i) {
+    const int largest = argmax(team, dim, [=](int c) { return sizes[c]; });
+    team.once([=] { sizes[largest] = -1; });
+  }
+  const float limit = maximum(team, dim, [=](int c) { return sizes[c]; });
+  team.each(dim, [=, x = at.values](int c) { x[c] = clamped(x[c], -limit, limit); });
+}
+
+/// Divides `values` by the one of KVarN's two scales that has no minimum.
+template <typename Team>
+KVLENS_PORTABLE void divide_by_tile_scale(const Team& team, const Workspace& at) {
+  team.each(at.format.dim,
+            [&at, by_token = at.format.parts[0].scale == ScaleRule::kvarn_key](int c) {
+              at.values[c] /= by_token ? at.token_scales[at.place_in_block] : at.high[c];
+            });
+}
+
 /// From `values` to a row. A group over tokens needs its shifts in `low` and its steps in `high`.
 template <typename Team>
 KVLENS_PORTABLE void encode_row(const Team& team, const Workspace& at, bool flag, uint8_t* row) {
   const StagedFormat& format = at.format;
   if (format.block.outliers > 0) take_outliers(team, at, row);
+  if (format.clipped_values > 0) clip(team, at);
+  if (is_kvarn(format.parts[0].scale)) divide_by_tile_scale(team, at);
   for (int p = 0; p < format.part_count; ++p) {
     const Part& part = format.parts[p];
     uint8_t* bytes = row + part.first_byte;
     if (format.static_scale) quantize(team, at, part, 0, format.dim, static_scales(at, true));
-    if (format.groups_tokens) {
+    const bool rounds_by_channel = format.groups_tokens && part.scale != ScaleRule::kvarn_value;
+    if (rounds_by_channel) {
       quantize(team, at, part, 0, format.dim,
                [shifts = at.low, steps = at.high, whole = part.scale == ScaleRule::kvtuner](int c) {
                  return whole ? Affine{steps[c], 0, shifts[c]} : Affine{steps[c], shifts[c]};
                });
     }
-    for (int group = 0; group < part.groups; ++group) {
+    if (part.scale == ScaleRule::kvarn_key) {
+      team.once([&] {
+        store_bytes(bytes + part.scale_offset(0), to_float16(at.token_scales[at.place_in_block]),
+                    part.scales.bytes);
+      });
+    }
+    for (int group = 0; !rounds_by_channel && group < part.groups; ++group) {
       const int first = part.first_channel + group * part.group;
       ChosenScale scale = choose_scale(team, at, part, at.values + first, part.channels_in(group));
       quantize(team, at, part, first, part.channels_in(group),
                [exact = scale.exact](int) { return exact; });
-      if (part.scale == ScaleRule::best_fit)
-        scale.stored = to_float16(least_squares_step(team, at, part));
+      if (part.scale == ScaleRule::best_fit || part.scale == ScaleRule::unbiased)
+        scale.stored = to_float16(fitted_step(team, at, part));
       if (flag) scale.stored |= kTransformFlag;
       team.once(
           [&] { store_bytes(bytes + part.scale_offset(group), scale.stored, part.scales.bytes); });
@@ -239,7 +280,8 @@ KVLENS_PORTABLE bool decode_row(const Team& team, const Workspace& at, const uin
   });
   const Part& first = format.parts[0];
   return scales_by_length(first.scale) &&
-         (load_bytes<uint32_t>(row + first.scale_offset(0), 2) & kTransformFlag) != 0;
+         (load_bytes<uint32_t>(row + first.first_byte + first.scale_offset(0), 2) &
+          kTransformFlag) != 0;
 }
 
 }  // namespace kvlens::stages

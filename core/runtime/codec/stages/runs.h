@@ -4,6 +4,7 @@
 
 #include "core/runtime/codec/stages/error_sums.h"
 #include "core/runtime/codec/stages/quantizer.h"
+#include "core/runtime/codec/stages/tile_scales.h"
 
 namespace kvlens::stages {
 
@@ -30,6 +31,7 @@ struct Run {
 KVLENS_PORTABLE void move_to(Workspace& at, int64_t head, int64_t token) {
   at.head = head;
   at.position = at.format.position_of(token);
+  at.place_in_block = static_cast<int>(token) % at.format.block.tokens;
 }
 
 /// One loop for each type, so that a compiler can vectorise it.
@@ -68,9 +70,19 @@ template <typename Team>
 KVLENS_PORTABLE void scale_channels(const Team& team, Workspace& at, const TensorView& tensor,
                                     int64_t head, int64_t first, uint8_t* channel_scales) {
   const StagedFormat& format = at.format;
-  for (int64_t token = first; token < first + format.block.tokens && token < tensor.extent.tokens;
-       ++token) {
+  const ScaleRule rule = format.parts[0].scale;
+  const int64_t left = tensor.extent.tokens - first;
+  const int count = left < format.block.tokens ? static_cast<int>(left) : format.block.tokens;
+  if (is_kvarn(rule))
+    balance_tile(team, at, count, [&](int t) { read_token(team, at, tensor, head, first + t); });
+  if (rule == ScaleRule::kvarn_value) {
+    return team.each(format.dim, [&, size = channel_scale_bytes(rule)](int c) {
+      store_bytes(channel_scales + size * c, to_float16(at.high[c]), size);
+    });
+  }
+  for (int64_t token = first; token < first + count; ++token) {
     read_token(team, at, tensor, head, token);
+    if (rule == ScaleRule::kvarn_key) divide_by_tile_scale(team, at);
     team.each(format.dim,
               [x = at.values, low = at.low, high = at.high, starts = token == first](int c) {
                 low[c] = (starts ? x[c] : lesser(x[c], low[c])) + 0.0F;

@@ -91,6 +91,7 @@ KVLENS_PORTABLE ChosenScale scale_of_range(const HeadFormat& at, const Part& par
   const DType type = at.format.arithmetic;
   switch (part.scale) {
     case ScaleRule::range:
+    case ScaleRule::kvarn_value:
     case ScaleRule::kvtuner: return range_scale(at.format, low, high);
     case ScaleRule::llm_compressor_abs_max: {
       const float step = narrowed(largest / ((max_level - part.lowest_level) / 2), type);
@@ -159,6 +160,7 @@ KVLENS_PORTABLE Affine read_scale(const HeadFormat& at, const Part& part, uint32
   switch (part.scale) {
     case ScaleRule::none: return {};
     case ScaleRule::norm:
+    case ScaleRule::unbiased:
     case ScaleRule::best_fit: return {fabsf(half(0))};
     case ScaleRule::abs_max:
     case ScaleRule::deepseek_exponent: return {float_from_bits(stored)};

@@ -37,6 +37,14 @@ struct Part : PartLayout {
   float grid_gain = 0;
 };
 
+/// What each head has for each of its groups of `kGradedGroup` channels: tables of [heads, groups].
+struct Grades {
+  TableOffset bits = kNoTable;  ///< none unless the codec is graded
+  TableOffset first_byte = kNoTable;
+  TableOffset first_level = kNoTable;  ///< among the part's levels, which has those of every width
+  TableOffset weight = kNoTable;       ///< of a squared error
+};
+
 /// A fitted codec as the plain numbers that kernels take as a parameter.
 struct StagedFormat {
   int dim = 0;
@@ -56,6 +64,8 @@ struct StagedFormat {
 
   TransformTables transforms;
   RopeTable rope;  ///< empty unless a transform needs it
+  Grades grades;
+  int clipped_values = 0;  ///< so many of a vector's largest magnitudes are cut to the next one
 
   // Where a tensor's first head and token lie in the layer.
   int first_head = 0;
@@ -79,6 +89,23 @@ struct HeadFormat {
   /// This head's row of a table that is [heads, dim].
   KVLENS_PORTABLE const float* of_head(TableOffset table) const {
     return tables + table + (format.first_head + head) * format.dim;
+  }
+
+  KVLENS_PORTABLE bool is_graded() const { return format.grades.bits != kNoTable; }
+  /// This head's entry for a channel, in one of the `Grades`.
+  KVLENS_PORTABLE float grade(TableOffset table, int channel) const {
+    return tables[table + (format.first_head + head) * ceil_div(format.dim, kGradedGroup) +
+                  channel / kGradedGroup];
+  }
+  KVLENS_PORTABLE int bits_at(const Part& part, int channel) const {
+    return is_graded() ? static_cast<int>(grade(format.grades.bits, channel)) : part.bits;
+  }
+  KVLENS_PORTABLE const float* levels_at(const Part& part, int channel) const {
+    return tables + part.levels +
+           (is_graded() ? static_cast<int>(grade(format.grades.first_level, channel)) : 0);
+  }
+  KVLENS_PORTABLE float weight_at(int channel) const {
+    return is_graded() ? grade(format.grades.weight, channel) : 1;
   }
 };
 

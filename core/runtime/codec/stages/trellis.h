@@ -27,13 +27,13 @@ KVLENS_PORTABLE int trellis_level_index(const uint8_t* codes, int channel) {
 template <typename Team>
 KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const Part& part) {
   const int dim = part.dim;
-  const int table_bits = part.bits + 1;
-  const float* levels = at.tables + part.levels;
   const float* x = at.scaled + part.first_channel;
   uint8_t* codes = at.codes + part.first_channel;
 
   // Four neighbouring levels hold one of each subset. Until the end, `codes` has the first of them.
-  team.each(dim, [=](int c) {
+  team.each(dim, [=, &at, &part](int c) {
+    const float* levels = at.levels_at(part, c);
+    const int table_bits = at.bits_at(part, c) + 1;
     const int nearest = nearest_level(levels, table_bits, x[c]);
     const int first = nearest - (x[c] < levels[nearest] ? 2 : 1);
     const int last_start = (1 << table_bits) - 4;
@@ -42,10 +42,13 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
   const auto level_index = [](int first, int subset) { return first + ((subset - first) & 3); };
   // Ahead of the search, whose steps can only run one after another.
   float* squares = at.subset_costs;
-  team.each(kTrellisSubsets * dim, [=](int i) {
-    const int c = i / kTrellisSubsets;
-    const float error = x[c] - levels[level_index(codes[c], i % kTrellisSubsets)];
-    squares[i] = error * error;
+  team.each(dim, [=, &at, &part](int c) {
+    const float* levels = at.levels_at(part, c);
+    const float weight = at.weight_at(c);
+    for (int subset = 0; subset < kTrellisSubsets; ++subset) {
+      const float error = x[c] - levels[level_index(codes[c], subset)];
+      squares[kTrellisSubsets * c + subset] = error * error * weight;
+    }
   });
 
   // `decoded` and `spare` adjoin, and together hold a byte for each channel and state.

@@ -11,15 +11,17 @@ constexpr int kTrellisSubsets = 4;
 struct Workspace : HeadFormat {
   /// In floats.
   KVLENS_PORTABLE static int size(const StagedFormat& format) {
-    return trellis_size(format) + (format.groups_tokens ? 7 : 4) * padded(format) +
-           padded(format) / 4 + ceil_div(format.block.row_bytes, 4);
+    return trellis_size(format) + 3 * tile_tokens(format) +
+           (format.groups_tokens ? 7 : 4) * padded(format) + padded(format) / 4 +
+           ceil_div(format.block.row_bytes, 4);
   }
 
   KVLENS_PORTABLE Workspace(const StagedFormat& format, const float* tables, float* memory)
       : HeadFormat{format, tables},
         path_costs(memory),
         subset_costs(memory + 2 * kTrellisStates),
-        values(memory + trellis_size(format)),
+        token_scales(memory + trellis_size(format)),
+        values(token_scales + 3 * tile_tokens(format)),
         scaled(values + padded(format)),
         decoded(scaled + padded(format)),
         spare(decoded + padded(format)),
@@ -35,6 +37,7 @@ struct Workspace : HeadFormat {
 
   float* path_costs;    ///< of a trellis's states, before and after a channel
   float* subset_costs;  ///< each channel's squared error in each subset
+  float* token_scales;  ///< of KVarN's tile; then the trial scales, and the tokens' deviations
   float* values;        ///< what the transforms leave for the quantizer
   float* scaled;        ///< in the units of the levels
   float* decoded;
@@ -45,11 +48,15 @@ struct Workspace : HeadFormat {
   uint8_t* codes;
   uint8_t* row;
   int64_t position = 0;
+  int place_in_block = 0;
 
  private:
   KVLENS_PORTABLE static int trellis_size(const StagedFormat& format) {
     if (format.parts[0].code != Code::trellis) return 0;
     return 2 * kTrellisStates + kTrellisSubsets * padded(format);
+  }
+  KVLENS_PORTABLE static int tile_tokens(const StagedFormat& format) {
+    return is_kvarn(format.parts[0].scale) ? format.block.tokens : 0;
   }
   KVLENS_PORTABLE static int padded(const StagedFormat& format) {
     return ceil_div(format.dim, kGgmlBlock) * kGgmlBlock;

@@ -22,6 +22,7 @@ Centre::Tables Centre::tables(TableBuilder& builder) const {
   return {.mean = builder.add(builder.fit.mean),
           .length_scale = may_skip ? builder.add(builder.fit.channel_scale) : kNoTable,
           .follows_rope = !builder.transforms.has<UndoRope>(),
+          .rope_block = builder.transforms.get<BlockRope>().tokens,
           .may_skip = may_skip};
 }
 

@@ -19,6 +19,7 @@ struct Centre {
     TableOffset mean = kNoTable;
     TableOffset length_scale = kNoTable;  ///< [heads, dim]; lengths are those of x / this
     bool follows_rope = false;
+    int rope_block = 0;  ///< positions count from the start of each; 0 for no blocks
     bool may_skip = false;
 
     template <typename Team>
@@ -47,8 +48,9 @@ struct Centre {
     template <typename Team>
     KVLENS_PORTABLE const float* mean_at_position(const Team& team, TransformContext& at) const {
       stages::copy(team, at.of_head(mean), at.scratch, at.dim);
+      const int64_t position = rope_block > 0 ? at.position % rope_block : at.position;
       if (follows_rope)
-        apply_rope(team, at.tables, at.rope, static_cast<float>(at.position), at.scratch);
+        apply_rope(team, at.tables, at.rope, static_cast<float>(position), at.scratch);
       return at.scratch;
     }
   };

@@ -61,11 +61,32 @@ struct TransformArray {
 
   std::string_view key;
   Member member;
-  int (*size)(int heads, int dim);
+  int64_t (*size)(int heads, int dim);
   ArrayCheck check = nullptr;
 };
 
-constexpr int one_per_channel(int heads, int dim) { return heads * dim; }
+constexpr int64_t one_per_channel(int heads, int dim) { return int64_t{heads} * dim; }
+
+/// One text's share of what a side is fitted on, on the host.
+struct FitSample {
+  Tensor cache;
+  int64_t first_position = 0;
+  Tensor queries{};  ///< those that meet it, for keys; may be empty
+  /// Of those, counted from `first_position`. With none, all are at the last token.
+  std::vector<int64_t> query_positions{};
+  AttentionSpec attention{};
+  // Only for values, and each may be empty.
+  Tensor keys{};
+  Tensor queries_of_keys{};
+  Tensor output_moment{};  ///< as a `CapturedLayer` has it
+
+  bool starts_with_sink() const { return first_position == 0 && cache.extent.tokens > 1; }
+  /// `row` counts the queries of one head after another.
+  int64_t position_of_query(int64_t row) const {
+    return query_positions.empty() ? cache.extent.tokens - 1
+                                   : query_positions[row % queries.extent.tokens];
+  }
+};
 
 /// The calibration data of one side of one layer. It leaves out each text's first token, which is
 /// an attention sink and unlike the others.
@@ -80,6 +101,12 @@ class FitData {
   virtual const Moments& before_rope() = 0;
   /// Of the queries that read them; all zero for values.
   virtual Moments queries() = 0;
+
+  // For a fit that needs more than those. These do not leave out the first token.
+  virtual std::span<const FitSample> samples() const = 0;
+  virtual const Transforms& earlier() const = 0;
+  /// A sample's vectors as those transforms leave them, in float32.
+  virtual Tensor inputs_of(const FitSample& sample) const = 0;
 };
 
 /// Collects the tables of a codec's transforms, which visit it in order.

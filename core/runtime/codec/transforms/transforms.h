@@ -4,6 +4,8 @@
 #include <concepts>
 
 #include "core/runtime/codec/transforms/balance.h"
+#include "core/runtime/codec/transforms/basis.h"
+#include "core/runtime/codec/transforms/block_rope.h"
 #include "core/runtime/codec/transforms/centre.h"
 #include "core/runtime/codec/transforms/rotate.h"
 #include "core/runtime/codec/transforms/split.h"
@@ -13,7 +15,7 @@ namespace kvlens {
 
 /// Every transform, in the order in which they are applied. transform.h says what a new one needs.
 template <template <typename...> class List>
-using WithAllTransforms = List<UndoRope, Centre, Balance, Split, Rotate>;
+using WithAllTransforms = List<UndoRope, BlockRope, Centre, Balance, Split, Basis, Rotate>;
 
 template <typename Transform>
 concept FittedTransform = requires {

@@ -1,0 +1,22 @@
+#pragma once
+
+// The fits of a preset that has a matrix for each head lie in a safetensors file beside it, so that
+// its YAML stays readable.
+
+#include "core/base/output.h"
+#include "core/plan/preset/preset.h"
+
+namespace kvlens {
+
+/// Names a calibration's fits within their file. Other fits have another.
+std::string fits_id(const Calibration& calibration);
+/// Throws `InputError` if the file lacks them.
+std::map<LayerIndex, Fit> read_fits(const std::filesystem::path& file, const std::string& id);
+
+/// Writes the preset, and if its fits are that large, those beside it. A stream gets one text with
+/// everything. `yaml` is the preset's text, if that is not `to_yaml`'s.
+void write_preset(const Output& output, const Preset& preset, const std::string& yaml = {});
+/// A preset's text with all of its fits in it, for a place that has no folder.
+std::string self_contained(const std::string& yaml, const Preset& preset);
+
+}  // namespace kvlens
