@@ -6,6 +6,7 @@ between runs, the tokens to read of each text, and any models. Plans are tuned o
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ CONTEXTS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": 8192,
     "EleutherAI/pythia-160m": 2048,
 }
+NEW_SINCE_RELEASE = {"EleutherAI/pythia-160m"}
 SERVED_CONTEXT = 8192
 FIRST, LAST = 4, 32
 KEEP = ["--keep-first", FIRST, "--keep-last", LAST]
@@ -63,26 +65,36 @@ def peer(name: str, width: int, folder: Path) -> Path:
     return file
 
 
+def in_tiles(plan: Path) -> Path:
+    """With the tokens unquantized that wait for KVarN's next tile."""
+    batched = re.sub(r"(?m)^( +)code: .*$", r"\g<0>\n\1batch: 128", plan.read_text())
+    (file := plan.with_stem(f"{plan.stem}-tiles")).write_text(batched)
+    return file
+
+
 def print_model(model: str, folder: Path, tokens: int) -> None:
     plans: dict[tuple[int, str], Any] = {(8, "fp8"): "fp8"}
     for width in (2, 3):
-        for title, programs in (("Tuned", sys.argv[1]), ("0.1.0", sys.argv[2])):
-            file = folder / f"{title}-{width}.yaml"
-            plans[width, title] = tuned(programs, model, width + 0.25, file)
+        own = tuned(sys.argv[1], model, width + 0.25, folder / f"tuned-{width}.yaml")
+        plans |= {(width, "tuned"): own, (width, "tiles"): in_tiles(own)}
         plans |= {(width, name): peer(name, width, folder) for name in PEERS}
+        if model not in NEW_SINCE_RELEASE:
+            released = folder / f"released-{width}.yaml"
+            plans[width, "released"] = tuned(sys.argv[2], model, width + 0.25, released)
     flags = [flag for plan in plans.values() for flag in ("--preset", plan)]
     flags += ["--tokens", tokens, "--context", CONTEXTS[model], "--target", "none"]
     for title, text in texts(folder, "Instruct" in model).items():
         results = cli("evaluate", model, *flags, "--text", text)["results"]
         kl = {place: result["kl_mean"] for place, result in zip(plans, results, strict=True)}
         for width in (2, 3):
-            ours, best = kl[width, "Tuned"], min(PEERS, key=lambda name: kl[width, name])
-            print(
-                f"| {Path(model).name} | {width}.25 | {title} | {ours:.2g} "
-                f"| {ours / kl[width, '0.1.0']:.2f} | {ours / kl[width, best]:.2f} ({best}) "
-                f"| {ours / kl[8, 'fp8']:.2f} |",
-                flush=True,
-            )
+            ratios = [
+                f"{kl[width, 'tiles' if rival[1] == 'KVarN' else 'tuned'] / kl[rival]:.2f}"
+                if rival in kl
+                else ""
+                for rival in [*((width, name) for name in ("released", *PEERS)), (8, "fp8")]
+            ]
+            cells = [Path(model).name, f"{width}.25", title, f"{kl[width, 'tuned']:.2g}", *ratios]
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,8 @@ class HeadsTest : public QObject {
     QCOMPARE(map->map().rows, 2);
     const double before = map->map().at(4, 0);
     QVERIFY(before > 0);
+    const double of_layer = driver.layer_cell(4, 3).toDouble();
+    QVERIFY(std::abs(of_layer / (before + map->map().at(4, 1)) - 1) < 0.01);
     Driver::choose(driver.find<QComboBox>("named_codec", "key_codec"), "graded7");
     QVERIFY(driver.settle());
     QVERIFY(map->map().at(4, 0) > 0 && map->map().at(4, 0) < before / 4);

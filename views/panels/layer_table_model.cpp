@@ -35,7 +35,7 @@ void LayerTableModel::present(const Plan& plan, int64_t tokens, const Analysis* 
   for (const StackLayer& layer : stack.rows()) {
     const double error =
         analysis != nullptr && metric
-            ? layer.errors_in(analysis->if_quantized[layer.slot]).mean(*metric).value_or(qQNaN())
+            ? layer.errors_in(analysis->if_quantized[layer.slot]).overall(*metric).value_or(qQNaN())
             : qQNaN();
     if (std::isfinite(error)) largest_error_ = std::max(largest_error_, error);
     next.emplace(layer.index, Row{layer, error});
@@ -219,7 +219,9 @@ QVariant LayerTableModel::headerData(int section, Qt::Orientation orientation, i
   if (role != Qt::ToolTipRole) return {};
   return QStringList{
       "Checked layers are quantized", "The key codec", "The value codec",
-      metric_ ? explanation_of(*metric_) + ". It is measured, and averaged over the heads."
+      metric_ ? explanation_of(*metric_) + (is_output_kl(*metric_)
+                                                ? ". It is summed over the heads."
+                                                : ". It is measured, and averaged over the heads.")
               : "A sliding or chunked layer caches at most its window. Compressed entries follow a "
                 "plus sign.",
       QString("The layer's encoded cache at the deployment's context of %1 tokens, with its "

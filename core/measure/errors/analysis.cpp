@@ -91,6 +91,11 @@ std::string_view metric_explanation(Metric metric) {
 
 std::optional<double> LayerErrors::mean(Metric metric) const { return mean_of((*this)[metric]); }
 
+std::optional<double> LayerErrors::overall(Metric metric) const {
+  const std::optional<double> each = mean(metric);
+  return each && is_output_kl(metric) ? *each * static_cast<double>((*this)[metric].size()) : each;
+}
+
 std::vector<double> difference(const LayerErrors& first, const LayerErrors& second, Metric metric) {
   std::vector<double> heads;
   std::ranges::transform(first[metric], second[metric], std::back_inserter(heads),

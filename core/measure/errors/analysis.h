@@ -63,6 +63,8 @@ struct LayerErrors {
   }
   /// Over the heads; nothing if the metric was not measured.
   std::optional<double> mean(Metric metric) const;
+  /// The layer's figure: that mean, or the sum of the heads' shares of the output KL.
+  std::optional<double> overall(Metric metric) const;
 };
 
 /// Each KV head's figures from its own group's. `by_group` is in the order of `head_groups`.

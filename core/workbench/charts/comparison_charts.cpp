@@ -67,18 +67,18 @@ Chart layer_error_chart(const Focus& focus, std::span<const Analysis> analyses) 
   const Metric metric = focus.selection.metric;
   Chart chart{.title = focus.title(metric) + " by layer",
               .x = layer_axis(),
-              .y = {"Mean over heads", Axis::Scale::log}};
+              .y = {is_output_kl(metric) ? "Sum over heads" : "Mean over heads", Axis::Scale::log}};
   const LayerStack stack(focus.plan);
   for (size_t i = 0; i < analyses.size(); ++i) {
     Series caches{preset_letter(i), Colour::preset(i), Series::Style::line};
     Series readers{{}, Colour::preset(i), Series::Style::dots};
     for (const StackLayer& layer : stack.layers) {
-      const std::optional<double> mean =
-          layer.errors_in(analyses[i].if_quantized[layer.slot]).mean(metric);
-      if (!layer.has_cache() && !mean) continue;
+      const std::optional<double> figure =
+          layer.errors_in(analyses[i].if_quantized[layer.slot]).overall(metric);
+      if (!layer.has_cache() && !figure) continue;
       Series& series = layer.has_cache() ? caches : readers;
       series.x.push_back(to_int(layer.index));
-      series.y.push_back(analyses[i].plan.layers[layer.slot].quantized() ? mean.value_or(NAN)
+      series.y.push_back(analyses[i].plan.layers[layer.slot].quantized() ? figure.value_or(NAN)
                                                                          : NAN);
       if (layer.has_cache()) continue;
       readers.tooltips.push_back(fmt::format("Layer {}: {}\n{}, for its own queries: {}",

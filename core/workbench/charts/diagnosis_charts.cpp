@@ -39,7 +39,7 @@ Chart query_energy_chart(const Focus& focus, const HeadDiagnosis& found) {
 Chart noise_share_chart(const Focus& focus, const HeadDiagnosis& found) {
   return {.title = "Where the logits' noise comes from",
           .x = {"Channel", Axis::Scale::integer},
-          .y = {"Share of the noise (%)"},
+          .y = {"Noise (%)"},
           .series = {{"Query energy × key error", Colour::preset(focus.active), Series::Style::bars,
                       counting(found.key_error.size()), in_percent(found.noise_shares())}},
           .placeholder = found.nmse.key > 0 ? "" : "The keys are not quantized.",
@@ -51,7 +51,7 @@ Chart sharpness_chart(const Focus& focus, const HeadDiagnosis& found) {
   for (double& count : tokens) count = std::exp2(count);
   return {.title = "How sharp the attention is",
           .x = {"Heaviest tokens", Axis::Scale::log2},
-          .y = {"Share of the attention (%)"},
+          .y = {"Attention (%)"},
           .series = {{"Unquantized", Colour::reference(), Series::Style::area, tokens,
                       in_percent(found.attention.cumulative)}},
           .subject = query_head_subject(focus)};
