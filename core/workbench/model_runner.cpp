@@ -37,12 +37,17 @@ ModelRunner::Instance& ModelRunner::instance(DType dtype) {
   return instances_[dtype];
 }
 
-std::vector<SharedQuality> ModelRunner::evaluate(std::span<const Plan> plans, int64_t window,
-                                                 const Progress& progress) {
-  const PreparedRun& run = prepare(progress);
+ModelRunner::Instance& ModelRunner::instance_for(const PreparedRun& run) {
   Instance& own = instance(request_.dtype);
   last_run_ = run_info(*own.model, run.corpus);
   last_run_.notes = run.notes;
+  return own;
+}
+
+std::vector<SharedQuality> ModelRunner::evaluate(std::span<const Plan> plans, int64_t window,
+                                                 const Progress& progress) {
+  const PreparedRun& run = prepare(progress);
+  Instance& own = instance_for(run);
   if (window == 0) window = own.model->shape().context;
   if (own.evaluator.key != window) {
     own.evaluator = {};
@@ -57,9 +62,7 @@ std::vector<SharedQuality> ModelRunner::evaluate(std::span<const Plan> plans, in
 PlanSensitivity ModelRunner::sensitivity(const Plan& plan, int64_t window,
                                          const Progress& progress) {
   const PreparedRun& run = prepare(progress);
-  Instance& own = instance(request_.dtype);
-  last_run_ = run_info(*own.model, run.corpus);
-  last_run_.notes = run.notes;
+  Instance& own = instance_for(run);
   if (window == 0) window = own.model->shape().context;
   if (own.sensitivity.key != window) {
     own.sensitivity = {

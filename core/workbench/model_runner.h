@@ -53,6 +53,8 @@ class ModelRunner {
   /// The prepared corpus, read as far as this.
   Corpus corpus_for(CorpusNeed need, const Progress& progress);
   Instance& instance(DType dtype);
+  /// In the request's dtype. It also notes the run as the last one.
+  Instance& instance_for(const PreparedRun& run);
 
   Tuner& tuner(DType dtype, int64_t tokens, const Progress& progress);
   /// Calls `work` with the type to search in, and again if the model overflows in it.

@@ -287,3 +287,13 @@ def test_channel_scales_cover_the_positions_that_are_served(cli, hub_model, tmp_
     short, whole, automatic = (result["kl_mean"] for result in report["results"])
     assert short > 0.05
     assert max(whole, automatic) < 0.005
+
+
+@pytest.mark.parametrize("hub_model", [SMOL], indirect=True)
+def test_a_basis_covers_the_positions_that_are_served(cli, hub_model, tmp_path, sample_text):
+    flags = ["--preset", "wush3", "--text", sample_text]
+    cli("calibrate", SMOL, *flags, "--context", 589, "-o", tmp_path / "short.yaml")
+    cli("calibrate", SMOL, *flags, "--context", 2048, "-o", tmp_path / "long.yaml")
+    presets = ["--preset", tmp_path / "short.yaml", "--preset", tmp_path / "long.yaml"]
+    short, long = (one["kl_mean"] for one in cli.json("evaluate", SMOL, *presets)["results"])
+    assert long < 0.85 * short

@@ -26,9 +26,12 @@ void check_calibratable(const Preset& preset);
 Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend& backend,
                   int64_t context = 0, const Progress& progress = {});
 
-/// A channel's range changes with the position. That of a whole head hardly does.
+/// A channel's range changes with the position, and so do the moments behind the published bases.
+/// The range of a whole head hardly does.
 inline bool follows_position(const Codec& codec) {
-  return codec.observes_range() && codec.per == Per::channel;
+  const BasisKind basis = codec.transforms.get<Basis>().kind;
+  return (codec.observes_range() && codec.per == Per::channel) || basis == BasisKind::wush ||
+         basis == BasisKind::oscar;
 }
 
 /// Fits a codec on the tokens of a layer that lie before `end`, and on the queries among those.
