@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "core/base/error.h"
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/measure/errors/layer_attention.h"
@@ -17,7 +18,8 @@ double stated_bits(const Safetensors& content, const std::string& origin) {
       stated == content.metadata.end() ? std::string_view() : trimmed(stated->second);
   double bits = 0;
   const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, bits).ptr == end && bits > 0 && bits <= kMostBits)
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), bits).ptr == end && bits > 0 &&
+      bits <= kMostBits)
     return bits;
   throw InputError(
       "{}: its metadata must give 'bits_per_value', as a number above 0 and up to {} that counts "

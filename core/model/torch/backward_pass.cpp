@@ -54,7 +54,8 @@ SampledQueries sampled(const RecordingCache& cache, const at::Tensor& gradients,
   std::vector<float> weights;
   double sum = 0.5;
   for (int64_t position = 0; position < std::ssize(chances); ++position) {
-    if ((sum += chances[position]) < 1) continue;
+    sum += chances[position];
+    if (sum < 1) continue;
     sum -= 1;
     sample.positions.push_back(position);
     weights.push_back(static_cast<float>(1 / chances[position]));

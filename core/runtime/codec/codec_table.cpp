@@ -16,15 +16,12 @@ struct Row {
   std::vector<int> widths{};  // by default, all that its code and scale take
 };
 
-std::vector<Row> rows() {
+std::vector<Row> engine_rows() {
   using enum ScaleRule;
   constexpr Code kInt = Code::integer;
   constexpr Code kFp8 = Code::fp8_e4m3;
   constexpr Code kFp4 = Code::fp4_e2m1;
-  constexpr Code kBeta = Code::beta;
   constexpr Rotate kHadamard{.kind = Rotation::hadamard};
-  constexpr Rotate kSignedHadamard{.seed = 0, .kind = Rotation::hadamard};
-  constexpr Rotate kDense{.kind = Rotation::dense};
   constexpr Rotate kGgml{.kind = Rotation::ggml};
   constexpr Rotate kVllm{.kind = Rotation::vllm};
   constexpr Rotate kOctave{.kind = Rotation::octave};
@@ -74,7 +71,19 @@ std::vector<Row> rows() {
       {"ultraquant_value", {.scale = nearest_exponent, .code = kFp4}},
       {"octave{}", {.transforms = {kOctave}, .scale = octave, .code = Code::octave}},
       {"octave_key", {.transforms = {kOctave}, .scale = octave, .group = 64, .code = Code::octave, .wide_channels = 64}, {3}},
+  };
+  // clang-format on
+}
 
+std::vector<Row> research_rows() {
+  using enum ScaleRule;
+  constexpr Code kInt = Code::integer;
+  constexpr Code kBeta = Code::beta;
+  constexpr Rotate kHadamard{.kind = Rotation::hadamard};
+  constexpr Rotate kSignedHadamard{.seed = 0, .kind = Rotation::hadamard};
+  constexpr Rotate kDense{.kind = Rotation::dense};
+  // clang-format off
+  return {
       {"kivi{}_key", {.scale = range, .token_group = 32, .code = kInt}, {2, 4}},
       {"kivi{}_value", {.scale = range, .group = 32, .code = kInt, .delay = 32}, {2, 4}},
       {"quanto{}", {.scale = range, .group = 64, .code = kInt, .batch = 128}, {2, 4}},
@@ -86,7 +95,7 @@ std::vector<Row> rows() {
       {"turboquant_prod{}", {.transforms = {kDense}, .scale = norm, .code = kBeta, .qjl = true}, {1, 2, 3, 4}},
       {"turboquant_split{}", {.transforms = {Split{25}, kDense}, .scale = norm, .code = kBeta}, {2, 3}},
 
-      {"kvquant{}_key", {.transforms = {UndoRope{true}}, .outliers = 1, .scale = calibrated, .per = kChannel, .zero_point = true,
+      {"kvquant{}_key", {.transforms = {UndoRope{true}}, .outliers = 1, .scale = calibrated, .per = Per::channel, .zero_point = true,
                          .observer = Observer::percentile, .percentile = 99, .code = Code::k_means}, {2, 3, 4}},
       {"kvquant{}_value", {.outliers = 1, .scale = range, .code = Code::k_means}, {2, 3, 4}},
 
@@ -122,7 +131,9 @@ void add_with_variants(std::vector<NamedCodec>& table, const std::string& name, 
 
 std::vector<NamedCodec> build_table() {
   std::vector<NamedCodec> table;
-  for (Row& row : rows()) {
+  std::vector<Row> rows = engine_rows();
+  std::ranges::move(research_rows(), std::back_inserter(rows));
+  for (Row& row : rows) {
     const auto [least, most] = widths_of(row.codec.code, row.codec.scale);
     for (int& bits = row.codec.bits = least; bits <= most; ++bits) {
       if (!row.widths.empty() && std::ranges::count(row.widths, bits) == 0) continue;

@@ -30,6 +30,7 @@ std::string codec_label(const LayerPlan& layer, Side side) {
   std::map<Codec, std::vector<int>> heads_by_codec;
   for (const auto& [head, own] : layer.heads[side]) heads_by_codec[own.codec].push_back(head);
   std::vector<std::string> others;
+  others.reserve(heads_by_codec.size());
   for (const auto& [codec, heads] : heads_by_codec)
     others.push_back(fmt::format("{} in head{} {}", label_of(codec), heads.size() == 1 ? "" : "s",
                                  fmt::join(heads, ", ")));
