@@ -12,6 +12,7 @@ namespace kvlens::cli {
 
 void tune(const Options& options) {
   const Output output = options.checked_output(preset_kind());
+  check_room_for_fits(output);
   const std::vector<Imported> base = options.presets();
   const SearchOptions search(options, base);
   const Workbench::Shared workbench = options.open_model(ModelOutput::logits);

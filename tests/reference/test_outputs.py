@@ -58,6 +58,15 @@ def test_an_output_that_cannot_be_written_fails_before_the_model_is_opened(cli, 
         assert cli.refusal(*command, "-o", NOWHERE).startswith(f"error: {NOWHERE}")
 
 
+def test_another_file_in_the_place_of_the_fits_fails_before_the_model_is_opened(cli, tmp_path):
+    image = tmp_path / "plan.yaml.fits"
+    image.write_text("SIMPLE  = T")
+    for command in (["tune", "--bits", 3], ["calibrate", "--preset", "lens3_graded"]):
+        message = cli.refusal(*command, tmp_path / "no-such-model", "-o", tmp_path / "plan.yaml")
+        assert message.startswith(f"error: {image}")
+    assert image.read_text() == "SIMPLE  = T"
+
+
 def test_an_input_is_never_the_output(cli, model, tmp_path):
     plan = tmp_path / "plan.yaml"
     cli("export", model, "--preset", "fp8_tensor", "--to", "kvlens", "-o", plan)

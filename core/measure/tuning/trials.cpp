@@ -39,12 +39,11 @@ std::vector<TrialRunner::Trial> banded_trials(const SearchSpace& space, const As
 
 TrialRunner::TrialRunner(LanguageModel& model, const Corpus& corpus, TokenRange part)
     : model_(model),
-      text_(model, corpus, part, model.shape().context, search_effort(model.backend().device())),
-      start_of_text_(model, corpus,
-                     model.backend().device() == Device::cuda
-                         ? part
-                         : corpus.start_with(kFloorTokensOnCpu, part),
-                     model.shape().context) {}
+      text_(model, corpus, part, model.shape().context, search_effort(model.backend().device())) {
+  if (model.backend().device() == Device::cpu)
+    start_of_text_.emplace(model, corpus, corpus.start_with(kFloorTokensOnCpu, part),
+                           model.shape().context);
+}
 
 void TrialRunner::set_keep(Keep keep) {
   if (std::exchange(results_.keep, keep) == keep) return;
@@ -120,12 +119,13 @@ void TrialRunner::run_null_trials(const Progress& progress) {
   };
   // The first run also prepares the exact states, so it would time the device badly.
   const Progress named = progress.renamed("Measuring the noise floor");
+  TrialText& text = start_of_text_ ? *start_of_text_ : text_;
   const CacheSlot first{0};
   const auto middle = static_cast<CacheSlot>(count / 2);
   const auto last = static_cast<CacheSlot>(count - 1);
-  const double last_kl = run(start_of_text_, std::array{null_trial(last)}, named).front().mean;
+  const double last_kl = run(text, std::array{null_trial(last)}, named).front().mean;
   const std::vector<TrialKl> others =
-      run(start_of_text_, std::array{null_trial(first), null_trial(middle)}, named);
+      run(text, std::array{null_trial(first), null_trial(middle)}, named);
   results_.null_trials = {{first, others[0].mean}, {middle, others[1].mean}, {last, last_kl}};
 }
 

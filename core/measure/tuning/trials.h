@@ -44,7 +44,7 @@ class TrialRunner {
 
   LanguageModel& model_;
   TrialText text_;
-  TrialText start_of_text_;  // which is enough for the noise floor
+  std::optional<TrialText> start_of_text_;  // on a CPU, as it is enough for the noise floor
   Sensitivities results_;
   std::map<Placement, SharedCalibration> fits_;  // that each was predicted with
   std::map<Trial, TrialKl> measured_;

@@ -99,14 +99,15 @@ CostOf costs_in(const Sensitivities& known) {
   };
 }
 
-}  // namespace
-
+/// As many as run in a minute or so, null trials included.
 int default_trials(Device device, int64_t tokens) {
   constexpr int64_t kMostTrials = 177;
   constexpr int64_t kFewestTrials = 4;
   const int64_t affordable = device == Device::cuda ? kMostTrials : kTokensPerStageOnCpu / tokens;
   return kNullTrials + static_cast<int>(std::clamp(affordable, kFewestTrials, kMostTrials));
 }
+
+}  // namespace
 
 DType default_tuning_dtype(const ModelFiles& model, Device device) {
   int64_t parameters = 0;

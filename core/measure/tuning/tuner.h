@@ -13,8 +13,6 @@ class OutOfReach : public InputError {
   using InputError::InputError;
 };
 
-/// As many as run in a minute or so, null trials included.
-int default_trials(Device device, int64_t tokens);
 /// Float32, unless a large model on a GPU would take over ten times as long. Then float16, whose
 /// noise floor is far below bfloat16's.
 DType default_tuning_dtype(const ModelFiles& model, Device device);

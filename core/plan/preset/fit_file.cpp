@@ -20,6 +20,9 @@ FileKind fits_kind() {
           }};
 }
 
+/// The whole name, as plan.yaml and plan.yml must not share a file.
+Output fits_beside(const Output& preset) { return {preset.path().string() + ".fits", fits_kind()}; }
+
 bool needs_fit_file(const Preset& preset) {
   return std::ranges::any_of(preset.calibrations, [](const SharedCalibration& one) {
     return one->codec.transforms.has<Basis>();
@@ -80,11 +83,14 @@ std::map<LayerIndex, Fit> read_fits(const std::filesystem::path& file, const std
   return fits;
 }
 
+void check_room_for_fits(const Output& output) {
+  if (!output.is_stream()) fits_beside(output);
+}
+
 void write_preset(const Output& output, const Preset& preset, const std::string& yaml) {
   if (output.is_stream() || !needs_fit_file(preset))
     return output.write(yaml.empty() ? to_yaml(preset) : yaml);
-  // The whole name, as plan.yaml and plan.yml must not share a file.
-  const Output beside(output.path().string() + ".fits", fits_kind());
+  const Output beside = fits_beside(output);
   const std::string own = to_yaml(preset, beside.path().filename());
   const std::string text = yaml.empty() ? own : with_section(yaml, own, "calibration");
   PendingWrite pending(output, std::array{std::string_view(text)});

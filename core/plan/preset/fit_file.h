@@ -13,6 +13,8 @@ std::string fits_id(const Calibration& calibration);
 /// Throws `InputError` if the file lacks them.
 std::map<LayerIndex, Fit> read_fits(const std::filesystem::path& file, const std::string& id);
 
+/// Throws `InputError` if fits could not be written beside this preset. Call it before long work.
+void check_room_for_fits(const Output& output);
 /// Writes the preset, and if its fits are that large, those beside it. A stream gets one text with
 /// everything. `yaml` is the preset's text, if that is not `to_yaml`'s.
 void write_preset(const Output& output, const Preset& preset, const std::string& yaml = {});

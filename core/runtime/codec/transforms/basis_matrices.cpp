@@ -122,7 +122,7 @@ Basis::Arrays fit_basis(BasisKind kind, FitData& data) {
     } else if (kind == BasisKind::wush) {
       matrices[head] = wush_basis(plain_moments(samples, site, head));
     } else {
-      matrices[head] = are_keys ? plain_moments(samples, site, head).cost
+      matrices[head] = are_keys ? plain_query_moment(samples, site, head)
                                 : score_weighted_values(samples, site, head);
     }
   });

@@ -142,6 +142,10 @@ WeightedSum query_moment(std::span<const BasisSample> samples, const Site& site,
 
 }  // namespace
 
+Matrix plain_query_moment(std::span<const BasisSample> samples, const Site& site, int head) {
+  return query_moment(samples, site, head).mean();
+}
+
 SecondMoments plain_moments(std::span<const BasisSample> samples, const Site& site, int head) {
   WeightedSum vectors(site.dim);
   for (const auto& [sample, inputs] : samples)

@@ -23,6 +23,9 @@ struct BasisSample {
 /// Every token counts alike. H is the queries' second moment, or the output projection's.
 SecondMoments plain_moments(std::span<const BasisSample> samples, const Site& site, int head);
 
+/// E[qᵀq], of the queries that share a KV head.
+Matrix plain_query_moment(std::span<const BasisSample> samples, const Site& site, int head);
+
 /// For keys. Each token, and each query in the frame of each block, counts by the attention between
 /// the two. A `block` of 0 is the whole text.
 SecondMoments attended_moments(std::span<const BasisSample> samples, const Site& site, int head,
