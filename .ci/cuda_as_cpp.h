@@ -24,6 +24,9 @@ int __any_sync(unsigned lanes, int condition);
 unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors);
 unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift);
 unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift);
+unsigned __dp4a(unsigned a, unsigned b, unsigned c);
+template <typename Value>
+Value __ldg(const Value* from);
 int __popc(unsigned bits);
 float __fadd_rd(float a, float b);
 float __fdividef(float a, float b);

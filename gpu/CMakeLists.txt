@@ -1,10 +1,13 @@
 if(KVLENS_CUDA)
   add_library(kvlens_gpu STATIC
     cuda_backend.cpp
-    kernels/attend/edge_kernels.cu
+    kernels/attend/attend_launch.cu
+    kernels/attend/merge_kernels.cu
+    kernels/attend/prepare_kernel.cu
     kernels/attend/stream_kernels.cu
     kernels/errors/attention_error_kernels.cu
     kernels/errors/product_kernels.cu
+    kernels/fold_tables.cpp
     kernels/service_kernels.cu
     kernels/staged_kernels.cu
     kernels/strips/strip_kernels.cu

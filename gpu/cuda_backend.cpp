@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 
+#include "core/runtime/backend/by_codec.h"
 #include "gpu/kernels/launch.h"
 #include "gpu/uploader.h"
 
@@ -108,7 +108,7 @@ class CudaBackend final : public Backend {
 
   bool has_fused_kernels(const FittedCodec& codec) const override { return runs_in_strips(codec); }
 
-  void load(const FittedCodec& codec) override { loaded(codec); }
+  void load(const FittedCodec& codec) override { for_attention(&codec); }
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
@@ -150,17 +150,24 @@ class CudaBackend final : public Backend {
     return download(results.get(), count);
   }
 
-  std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const override {
+  void append(const AppendStep& step) override {
+    check_operands(step);
+    const auto tables = [&](const FittedCodec* codec) {
+      return codec == nullptr ? nullptr : loaded(*codec).tables;
+    };
+    check(gpu::launch_append(step, {tables(step.cache.codecs.key), tables(step.cache.codecs.value)},
+                             stream_));
+  }
+
+  std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
     return gpu::attend_scratch_bytes(step);
   }
 
-  void attend(const DecodeStep& step, const TensorView& scratch) override {
+  void attend(const AttendStep& step, const TensorView& scratch) override {
     check_operands(step, scratch);
-    BySide<const float*> tables;
-    for (const Side side : kSides) {
-      if (step.codecs[side] != nullptr) tables[side] = loaded(*step.codecs[side]).tables;
-    }
-    check(gpu::launch_attend(step, tables, scratch.data, stream_));
+    check(gpu::launch_attend(
+        step, {for_attention(step.cache.codecs.key), for_attention(step.cache.codecs.value)},
+        scratch.data, stream_));
   }
 
   double time(const std::function<void()>& work, Traffic traffic) override {
@@ -218,22 +225,29 @@ class CudaBackend final : public Backend {
     return items;
   }
 
-  /// A codec's tables are uploaded at its first use, and dropped some time after it is gone.
   gpu::DeviceCodec loaded(const FittedCodec& codec) {
     if (codec.tables->empty()) return {codec.stages, nullptr};
-    if (!tables_.contains(codec.tables)) {
-      std::erase_if(tables_, [](const auto& entry) { return entry.first.expired(); });
-      tables_.emplace(codec.tables, upload(std::span<const float>(*codec.tables)));
-    }
-    return {codec.stages, tables_.at(codec.tables).get()};
+    return {codec.stages,
+            tables_.of(codec, [&] { return upload(std::span<const float>(*codec.tables)); }).get()};
+  }
+
+  gpu::LoadedCodec for_attention(const FittedCodec* codec) {
+    if (codec == nullptr) return {};
+    if (!FoldedTrellis::supports(*codec, false)) return {loaded(*codec)};
+    const auto& [layout, words] = folded_.of(*codec, [&] {
+      gpu::FoldWords made{FoldedTrellis(*codec)};
+      const std::vector<uint32_t> on_host = std::move(made.words);
+      return std::pair(made, upload(std::span(on_host)));
+    });
+    return {loaded(*codec), layout.tables(*codec, words.get())};
   }
 
   cudaStream_t stream_;
   std::string name_;
   cudaMemPool_t pool_ = nullptr;
   std::optional<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
-  std::map<std::weak_ptr<const std::vector<float>>, std::shared_ptr<float>, std::owner_less<>>
-      tables_;
+  ByCodec<std::shared_ptr<float>> tables_;
+  ByCodec<std::pair<gpu::FoldWords, std::shared_ptr<uint32_t>>> folded_;
 };
 
 }  // namespace

@@ -29,7 +29,8 @@ constexpr std::array kBenchPresets{"none",
                                    "turboquant_3bit_nc",
                                    "q8_0",
                                    "q4_0",
-                                   "lens4"};
+                                   "lens4",
+                                   "lens3_graded"};
 
 }  // namespace
 
@@ -67,6 +68,7 @@ void capture(const Options& options) {
 
 void calibrate(const Options& options) {
   const Output output = options.checked_output(preset_kind());
+  check_room_for_fits(output);
   const Imported imported = options.presets().front();
   if (!options.from_checkpoint) check_calibratable(imported.preset);
   const bool is_capture = is_capture_file(options.input);
@@ -125,8 +127,9 @@ void bench(const Options& options) {
     for (const char* name : kBenchPresets) presets.push_back(load_preset(name).preset);
   }
   const std::shared_ptr<Backend> backend = make_compute(options.device)->backend();
-  BenchmarkShape shape{.batch = options.choice.sizes.batch};
-  if (!options.input.empty()) shape.follow(options.open_shape()->shape());
+  BenchmarkShape shape(options.input.empty() ? usual_benchmark_model()
+                                             : options.open_shape()->shape());
+  shape.batch = options.choice.sizes.batch;
   shape.tokens =
       options.tokens.value_or(backend->device() == Device::cuda ? shape.tokens : kCpuBenchTokens);
   const Benchmark benchmark = run_benchmark(*backend, presets, shape, console_progress());

@@ -239,7 +239,7 @@ ordered_json benchmark_json(const Benchmark& benchmark, const BenchmarkShape& sh
   }
   return {{"device", device_kind(backend.device())},
           {"device_name", backend.device_name()},
-          {"data", fmt::format("synthetic Gaussian bfloat16 K and V: {} layers, {}", shape.layers,
+          {"data", fmt::format("synthetic Gaussian bfloat16 K and V: {} layers, {}", shape.layers(),
                                heads_text(shape.layer))},
           {"copy_gb_per_s", benchmark.copy.gigabytes_per_second()},
           {"rows", rows}};

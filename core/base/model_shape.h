@@ -27,8 +27,10 @@ struct BySide {
   Item key{};
   Item value{};
 
-  Item& operator[](Side side) { return side == Side::key ? key : value; }
-  const Item& operator[](Side side) const { return side == Side::key ? key : value; }
+  KVLENS_PORTABLE Item& operator[](Side side) { return side == Side::key ? key : value; }
+  KVLENS_PORTABLE const Item& operator[](Side side) const {
+    return side == Side::key ? key : value;
+  }
   auto operator<=>(const BySide&) const = default;
 };
 

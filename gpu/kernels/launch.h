@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/runtime/backend/backend.h"
+#include "gpu/kernels/fold_tables.h"
 
 namespace kvlens::gpu {
 
@@ -49,9 +50,15 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
                                    const float* sinks, float* scratch, QueryError* results,
                                    cudaStream_t stream);
 
-std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step);
 /// `tables` are those of the step's codecs, in device memory.
-cudaError_t launch_attend(const DecodeStep& step, BySide<const float*> tables, void* scratch,
+cudaError_t launch_append(const AppendStep& step, BySide<const float*> tables, cudaStream_t stream);
+
+struct LoadedCodec {
+  DeviceCodec codec;
+  FoldTables folded{};  ///< if `FoldedTrellis` supports it
+};
+std::optional<int64_t> attend_scratch_bytes(const AttendStep& step);
+cudaError_t launch_attend(const AttendStep& step, BySide<LoadedCodec> loaded, void* memory,
                           cudaStream_t stream);
 
 /// Reads these zeros, which leaves L2 full of lines that need no writing back.

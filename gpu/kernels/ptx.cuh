@@ -19,6 +19,11 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// For a table that no longer changes.
+__device__ inline uint32_t load_shared(uint32_t address) {
+  return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
+}
+
 /// Starts 16 bytes on their way to shared memory. Unless `in_bounds`, it reads nothing and writes
 /// zeros.
 __device__ inline void copy_async(void* to, const void* from, bool in_bounds = true) {

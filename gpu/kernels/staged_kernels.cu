@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/runtime/codec/stages/runs.h"
+#include "core/runtime/backend/append.h"
 #include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
 
@@ -97,6 +97,13 @@ struct Measure {
   }
 };
 
+/// A block of one team for each new vector, as a step has too few to fill the GPU.
+__global__ void __launch_bounds__(kWarp)
+    append_kernel(const __grid_constant__ BySide<SideAppend> sides) {
+  const SideAppend& side = blockIdx.z == 0 ? sides.key : sides.value;
+  side.store(Team(), blockIdx.y, blockIdx.x, reinterpret_cast<float*>(dynamic_shared()));
+}
+
 template <typename Task>
 cudaError_t launch_runs(const DeviceCodec& codec, Extent extent, const Task& task,
                         cudaStream_t stream) {
@@ -118,6 +125,16 @@ cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& fro
 cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& from,
                                  const TensorView& to, cudaStream_t stream) {
   return launch_runs(codec, to.extent, Decode{from, to}, stream);
+}
+
+cudaError_t launch_append(const AppendStep& step, BySide<const float*> tables,
+                          cudaStream_t stream) {
+  const BySide<SideAppend> sides{{step, Side::key, tables.key}, {step, Side::value, tables.value}};
+  const int floats =
+      std::max(Workspace::size(sides.key.format), Workspace::size(sides.value.format));
+  const Extent extent = step.tokens.key.extent;
+  return launch(append_kernel, {extent.tokens, extent.heads, 2, sizeof(float) * floats}, kWarp,
+                stream, sides);
 }
 
 int64_t staged_partial_count(const StagedFormat& format, Extent extent) {

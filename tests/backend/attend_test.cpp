@@ -3,7 +3,9 @@
 #include <cmath>
 #include <random>
 
+#include "core/measure/tuning/search_space.h"
 #include "core/model/capture/capture_file.h"
+#include "core/plan/preset/preset_library.h"
 #include "core/runtime/backend/softmax_state.h"
 #include "tests/backend/backend_fixture.h"
 #include "tests/support/attend_case.h"
@@ -12,18 +14,11 @@ namespace kvlens::test {
 namespace {
 
 using Attend = BackendTest;
-INSTANTIATE_TEST_SUITE_P(, Attend, BackendTest::devices(), BackendTest::name);
+INSTANTIATE_TEST_SUITE_P(, Attend, BackendTest::devices_and_emulated(), BackendTest::name);
 
-/// For what only kernels that read a packed cache can show.
-class FusedAttend : public BackendTest {
- protected:
-  void SetUp() override {
-    BackendTest::SetUp();
-    if (backend && backend->device() == Device::cpu)
-      GTEST_SKIP() << "the CPU has no fused attention; it decodes the cache first";
-  }
-};
-INSTANTIATE_TEST_SUITE_P(, FusedAttend, BackendTest::devices(), BackendTest::name);
+/// For what each of the CPU's instruction sets does in its own way.
+using AttendEverywhere = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, AttendEverywhere, BackendTest::all_and_emulated(), BackendTest::name);
 
 constexpr double kTolerance = 5e-3;
 
@@ -31,9 +26,9 @@ LayerShape layer(int heads, int kv_heads, int dim) {
   return {{}, "", heads, kv_heads, {dim, dim}, {1 / std::sqrt(static_cast<float>(dim))}};
 }
 
-/// For codecs that a GPU must run in a fused kernel. The CPU decodes them first.
+/// For codecs that must run in a fused kernel.
 double error_of(AttendCase& tested) {
-  EXPECT_TRUE(tested.attention->is_fused() || tested.backend.device() == Device::cpu);
+  EXPECT_TRUE(tested.attention->is_fused());
   return tested.run_and_compare();
 }
 double error_of(AttendCase&& tested) { return error_of(tested); }
@@ -46,17 +41,11 @@ void check_fused_pairs(Backend& backend, int dim) {
 }
 
 // Apart, so that a sanitizer can run them side by side.
-TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize64) {
-  check_fused_pairs(*backend, 64);
-}
-TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize128) {
-  check_fused_pairs(*backend, 128);
-}
-TEST_P(FusedAttend, EachFusedPairMatchesAtRaggedLengthsAndSize256) {
-  check_fused_pairs(*backend, 256);
-}
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize64) { check_fused_pairs(*backend, 64); }
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize128) { check_fused_pairs(*backend, 128); }
+TEST_P(Attend, EachFusedPairMatchesAtRaggedLengthsAndSize256) { check_fused_pairs(*backend, 256); }
 
-TEST_P(FusedAttend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
+TEST_P(Attend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
   std::mt19937 generator(2);
   for (const char* name :
        {"fp8_channel", "fp8_tensor", "int8_head", "fastdeploy_fp8", "int8_per_token_head",
@@ -66,7 +55,7 @@ TEST_P(FusedAttend, StaysFusedUnderOtherRotationsScalesAndNoRope) {
       AttendCase tested(*backend, codecs, layer(4, 2, 64), {45, 7});
       SCOPED_TRACE(label_of(codecs.key) + " and " + label_of(codecs.value));
       EXPECT_LT(error_of(tested), kTolerance);
-      codecs.has_rope = trial == 1;
+      codecs.rope = trial == 1 ? plain_rope(64) : Rope();
       for (const Side side : kSides) {
         Codec& codec = codecs[side];
         Rotate& rotate = codec.transforms.get<Rotate>();
@@ -118,18 +107,18 @@ TEST(SoftmaxState, MergesInAnyGroupingAndSurvivesBeingEmpty) {
   }
 }
 
-TEST_P(Attend, OtherCodecsAndSizesAreDecodedFirst) {
+TEST_P(Attend, OnAGpuOtherCodecsAndSizesAreDecodedFirst) {
   for (const auto& [name, dim] :
        {std::pair("kivi2", 64), std::pair("kvquant3", 128), std::pair("turboquant_prod3", 64),
         std::pair("lens4", 96), std::pair("turboquant_4bit_nc", 80), std::pair("mxfp4", 192)}) {
-    AttendCase tested(*backend, name, layer(4, 2, dim), {70, 5, 129});
-    EXPECT_FALSE(tested.attention->is_fused()) << name;
+    AttendCase tested(*backend, name, layer(4, 2, dim), {70, 5, 129}, {{.keep = {2, 9}}});
+    EXPECT_EQ(tested.attention->is_fused(), !runs_gpu_kernels()) << name;
     EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
   }
 }
 
 TEST_P(Attend, TakesAnyGroupAndKeysWiderThanValues) {
-  for (const int group : {1, 3, 8, 12, 17}) {
+  for (const int group : {1, 3, 8, 12, 17, 130}) {
     EXPECT_LT(error_of(AttendCase(*backend, "lens4", layer(3 * group, 3, 64), {40, 100})),
               kTolerance)
         << group;
@@ -143,7 +132,7 @@ TEST_P(Attend, RespectsWindowCapAndPageSize) {
   LayerShape shape = layer(4, 2, 64);
   shape.attention = {0.5F, 37, 4};
   for (const char* name : {"none", "turboquant_3bit_nc", "lens4"}) {
-    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {20, 37, 38, 200}, 48)), kTolerance)
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {20, 37, 38, 200}, {{48}})), kTolerance)
         << name;
   }
 }
@@ -152,7 +141,8 @@ TEST_P(Attend, SeesOnlyTheNewestChunk) {
   LayerShape shape = layer(4, 2, 64);
   shape.attention = {0.5F, 37, 0, true};
   for (const char* name : {"none", "turboquant_3bit_nc", "lens4"}) {
-    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {0, 20, 37, 38, 74, 200}, 48)), kTolerance)
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {0, 20, 37, 38, 74, 200}, {{48}})),
+              kTolerance)
         << name;
   }
 }
@@ -171,7 +161,8 @@ TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
   }
 }
 
-TEST_P(FusedAttend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
+TEST_P(Attend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
+  if (GetParam() == kEmulatedCuda) backend = make_emulated_backend(132);
   for (const auto& [name, dim, lengths] :
        {std::tuple("turboquant_4bit_nc", 128, std::vector<int64_t>{9000}),
         std::tuple("lens4", 128, std::vector<int64_t>{530, 500}),
@@ -188,7 +179,7 @@ TEST_P(FusedAttend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
 TEST_P(Attend, SurvivesScoresThatKeepRisingAndValuesOfAnySize) {
   for (const char* name : {"none", "int8_per_token_head", "turboquant_k8v4"}) {
     for (const float size : {1e-3F, 1e3F}) {
-      AttendCase tested(*backend, name, layer(64, 64, 64), {2000});
+      AttendCase tested(*backend, name, layer(8, 8, 64), {2000});
       tested.fill([&](Side side, float value, int64_t, int64_t token, int64_t) {
         return side == Side::value ? value * size : value * static_cast<float>(token) / 50;
       });
@@ -203,15 +194,102 @@ TEST_P(Attend, MatchesOnARealModelsKeysValuesAndQueries) {
     double worst = 0;
     for (const CacheSlot slot : capture.layers.indices()) {
       if (to_int(slot) % 4 != 0) continue;
-      AttendCase tested(*backend, name, capture.shape.layers[slot], capture.layers[slot]);
+      AttendCase tested(*backend, name, capture.shape.layers[slot], capture.layers[slot],
+                        {{.keep = find_builtin(name)->keep}});
       worst = std::max(worst, error_of(tested));
     }
     EXPECT_LT(worst, kTolerance) << name;
   }
 }
 
+TEST_P(AttendEverywhere, TakesEveryCodecThatTheTunerChoosesByDefault) {
+  const BySide<std::vector<Codec>> all = own_codecs();
+  for (size_t i = 0; i < all.key.size(); ++i) {
+    const CodecPair codecs(all.key[i], all.value[i % all.value.size()]);
+    const int dim = i % 4 == 0 ? 256 : i % 2 == 0 ? 64 : 128;
+    EXPECT_LT(
+        error_of(AttendCase(*backend, codecs, layer(4, 2, dim), {290, 33}, {{.keep = {4, 32}}})),
+        kTolerance)
+        << label_of(codecs.key) << " at " << dim;
+  }
+}
+
+TEST_P(Attend, TurnsQueriesForAnyKindOfRopeAndBlock) {
+  Rope partial = plain_rope(16);
+  Rope adjacent = plain_rope(48);
+  adjacent.adjacent_pairs = true;
+  for (const Rope& rope : {Rope(), partial, adjacent}) {
+    for (const char* name : {"lens4", "lens3_graded"}) {
+      CodecPair codecs(name);
+      codecs.rope = rope;
+      if (codecs.key.is_graded()) codecs.key.transforms.get<BlockRope>().tokens = 48;
+      EXPECT_LT(error_of(AttendCase(*backend, codecs, layer(4, 2, 64), {700, 49})), kTolerance)
+          << name << " with " << rope.pairs() << " pairs";
+    }
+  }
+}
+
+// Qwen2's keys have biases of several hundred, in the channels that RoPE hardly turns.
+TEST_P(Attend, KeepsItsAccuracyBesideAHugeMeanKey) {
+  CapturedLayer sample = synthetic_capture(1, 600).layers.front();
+  sample.rope.key = plain_rope(64);
+  sample.rope.key.frequencies[31] = 0;
+  transform(sample.cache.key, [](float value, int64_t, int64_t, int64_t channel) {
+    return channel % 32 == 31 ? 8 * std::round(value) + 400 : value;
+  });
+  EXPECT_LT(
+      error_of(AttendCase(*backend, "lens3_graded", layer(4, 2, 64), sample, {{.keep = {4, 32}}})),
+      kTolerance);
+}
+
+TEST_P(AttendEverywhere, MatchesOnSeededMixesOfAllOptions) {
+  std::mt19937 generator(5);
+  const auto any = [&]<typename Item>(std::initializer_list<Item> items) {
+    return items.begin()[generator() % items.size()];
+  };
+  for (int trial = 0; trial < 40; ++trial) {
+    const char* name = any({"none", "fp8", "turboquant_4bit_nc", "lens4", "lens3_graded"});
+    LayerShape shape = layer(2 * any({1, 3, 4, 12}), 2, any({64, 64, 128}));
+    shape.has_sinks = any({false, true});
+    shape.attention.cap = any({0.0F, 0.0F, 3.0F});
+    shape.attention.window = any({0, 0, 5, 70});
+    shape.attention.is_chunked = shape.attention.window > 0 && any({false, true});
+    AttendOptions options{{any({16, 32}),
+                           {any({0, 1, 4, 20}), any({0, 3, 32}), any({1, 1, 8})},
+                           any({DType::bfloat16, DType::float16})}};
+    options.padding = any({0, 2});
+    if (any({false, true})) options.queries = DType::float32;
+    std::vector<int64_t> lengths;
+    for (int i = 0; i < 3; ++i) {
+      options.new_tokens.push_back(trial % 3 == 0 ? 1 : any({i == 0 ? 1 : 0, 1, 2, 5, 19}));
+      lengths.push_back(options.new_tokens.back() + any({0, 3, 17, 40, 270}));
+    }
+    if (name == std::string_view("none") || options.keep != Keep()) options.queries.reset();
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, lengths, options)), kTolerance)
+        << "trial " << trial << " with " << name;
+  }
+}
+
+TEST_P(Attend, PrefillsALongChunkOverAPackedPrefix) {
+  AttendCase tested(*backend, "lens3_graded", layer(6, 2, 64), {400, 150, 77},
+                    {{.keep = {4, 32}}, {140, 150, 1}});
+  EXPECT_LT(error_of(tested), kTolerance);
+}
+
+TEST_P(Attend, MixesMlasLatentAndScoresItsRopeKeyToo) {
+  LayerShape shape{{}, "", 20, 1, {512, 64}, {0.07F}, MlaHeadDims()};
+  for (const char* name : {"none", "fp8", "fp8_channel", "lens4"}) {
+    AttendCase tested(*backend, name, shape, {90, 0, 18}, {{.keep = {1, 5}}, {2, 0, 1}});
+    EXPECT_EQ(tested.attention->is_fused(), !runs_gpu_kernels() || name != std::string("lens4"));
+    EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
+  }
+  shape.dim = {48, 16};
+  const CodecPair graded(codec("graded4"), codec("graded3"));
+  EXPECT_LT(AttendCase(*backend, graded, shape, {300, 7}).run_and_compare(), kTolerance);
+}
+
 TEST_P(Attend, AHeadSizeWithNoKernelIsRefused) {
-  if (backend->device() == Device::cpu) {
+  if (!runs_gpu_kernels()) {
     EXPECT_LT(AttendCase(*backend, "fp8", layer(2, 1, 576), {20}).run_and_compare(), kTolerance);
     return;
   }

@@ -1,6 +1,7 @@
 // Captures that do not fit on the device.
 
 #include "tests/backend/backend_fixture.h"
+#include "tests/support/forwarding_backend.h"
 
 namespace kvlens::test {
 namespace {
@@ -12,49 +13,26 @@ constexpr int64_t kLayerBytes = 2 * 2 * kTokens * 64 * 4;
 constexpr int64_t kSpareBytes = int64_t{1} << 30;
 
 /// A real backend with room for few layers, which notes the order of its work.
-class Cramped final : public Backend {
+class Cramped final : public ForwardingBackend {
  public:
-  Cramped(Backend& real, int layers) : room(layers * kLayerBytes), real_(real) {}
+  Cramped(Backend& real, int layers) : ForwardingBackend(real), room(layers * kLayerBytes) {}
 
   int64_t room;
   std::string order;  ///< "c" for each tensor copied ahead, and "a" for each layer's attention
 
   int64_t memory_at_hand() const override { return kSpareBytes + room - *used_; }
   Tensor allocate(DType dtype, Extent extent) override {
-    return counted(real_.allocate(dtype, extent));
+    return counted(ForwardingBackend::allocate(dtype, extent));
   }
   std::future<Tensor> send_ahead(const Tensor& tensor) override {
     order += 'c';
     std::promise<Tensor> sent;
-    sent.set_value(counted(real_.send_ahead(tensor).get()));
+    sent.set_value(counted(ForwardingBackend::send_ahead(tensor).get()));
     return sent.get_future();
   }
   std::vector<QueryError> attention_error(const AttentionProblem& problem) override {
     order += 'a';
-    return real_.attention_error(problem);
-  }
-
-  Device device() const override { return real_.device(); }
-  std::string device_name() const override { return real_.device_name(); }
-  void copy(const TensorView& from, const TensorView& to) override { real_.copy(from, to); }
-  void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
-    real_.encode(codec, from, to);
-  }
-  void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
-    real_.decode(codec, from, to);
-  }
-  std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
-                              TokenRange quantized) override {
-    return real_.sweep(codec, tensors, quantized);
-  }
-  std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const override {
-    return real_.attend_scratch_bytes(step);
-  }
-  void attend(const DecodeStep& step, const TensorView& scratch) override {
-    real_.attend(step, scratch);
-  }
-  double time(const std::function<void()>& work, Traffic traffic) override {
-    return real_.time(work, traffic);
+    return ForwardingBackend::attention_error(problem);
   }
 
  private:
@@ -67,7 +45,6 @@ class Cramped final : public Backend {
     return tensor;
   }
 
-  Backend& real_;
   std::shared_ptr<int64_t> used_ = std::make_shared<int64_t>(0);
 };
 

@@ -73,7 +73,7 @@ void time_streaming(const std::shared_ptr<Backend>& backend, const Capture& capt
 void run(int64_t tokens) {
   Driver driver;
   const QString file = driver.folder.filePath("synthetic.safetensors");
-  write_synthetic_capture(file.toStdString(), {.tokens = tokens});
+  write_synthetic_capture(file.toStdString(), tokens);
   driver.session.open_file(file);
   if (!driver.settle()) qFatal("the capture did not open");
   fmt::print("Measured on {}, with {} synthetic tokens and {} queries\n",

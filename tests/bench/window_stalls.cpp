@@ -104,10 +104,8 @@ void work_on_capture(Workout& workout, int64_t tokens) {
   Driver& driver = workout.driver;
   Session& session = driver.session;
   Document& document = session.document();
-  BenchmarkShape shape{.layers = 126, .tokens = tokens};
-  shape.layer.heads = 128;
   const QString file = driver.folder.filePath("synthetic.safetensors");
-  write_synthetic_capture(file.toStdString(), shape);
+  write_synthetic_capture(file.toStdString(), tokens, 126, 128);
   workout.step("Open the capture", [&] { session.open_file(file); });
   for (const char* name : {"fp8", "q4_0", "lens4"})
     workout.step(QString("Add ") + name, [&] { document.add(PresetText::load(name)); });

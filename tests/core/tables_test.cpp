@@ -186,10 +186,10 @@ TEST(Tables, ANoisyTimeIsMarkedAndTheMarkExplained) {
   const Timing steady{0.99e-3, 1e-3, 1.01e-3, 1000};
   const Timing noisy{0.9e-3, 1e-3, 1.2e-3, 1000};
   Benchmark benchmark{steady, {{"encode", "fp8", {1, 128}, steady}}};
-  EXPECT_THAT(terminal_text(benchmark_table(benchmark, {}, "CPU")),
+  EXPECT_THAT(terminal_text(benchmark_table(benchmark, BenchmarkShape(), "CPU")),
               testing::Not(mentions("noisy")));
   benchmark.rows[0].timing = noisy;
-  EXPECT_THAT(terminal_text(benchmark_table(benchmark, {}, "CPU")),
+  EXPECT_THAT(terminal_text(benchmark_table(benchmark, BenchmarkShape(), "CPU")),
               mentions("1.00 ms (noisy)", "interquartile range"));
 
   const Latency latency{.copy = steady,

@@ -1,3 +1,4 @@
+#include "core/deploy/timing/benchmark.h"
 #include "core/deploy/timing/latency.h"
 #include "core/runtime/backend/cpu/cpu_backend.h"
 #include "tests/support/fixtures.h"
@@ -39,7 +40,9 @@ TEST(Latency, CountsEachLayersBytesAndTimesEachKindOnce) {
   EXPECT_EQ(bytes(2, Operation::encode), 2 * 256 * (256 + 34 + 128));
   EXPECT_EQ(plan.typical_slot, CacheSlot{2});
   EXPECT_TRUE(plan.layers[CacheSlot{1}].fused);
-  EXPECT_FALSE(plan.layers[CacheSlot{2}].fused);
+  EXPECT_TRUE(plan.layers[CacheSlot{2}].fused);
+  EXPECT_EQ(bytes(2, Operation::append), 2 * (256 + 34 + 128));
+  EXPECT_EQ(bytes(2, Operation::prefill), 128 * (256 + 34 + 128) + 256 * (34 + 128));
   ASSERT_EQ(plan.curve.size(), 5);
   EXPECT_EQ(plan.curve[4][Operation::attend].value().bytes, 8 * bytes(2, Operation::attend));
   EXPECT_EQ(latency.unquantized.total(Operation::attend).value().bytes, 2 * (32 + 3 * 256) * 256);
@@ -50,6 +53,34 @@ TEST(Latency, CountsEachLayersBytesAndTimesEachKindOnce) {
                 .value()
                 .median,
             plan.layers[CacheSlot{2}][Operation::decode].value().median);
+}
+
+TEST(Latency, ReadsExactTokensInSixteenBitsAndCannotAppendGroupsOfTokens) {
+  const ModelShape shape = model_shape(1, 64, 2, 1);
+  const Latency latency =
+      LatencyMeter(make_cpu_backend())
+          .measure(std::array{resolve(preset("key: fp8\nkeep: {first: 4, last: 32}"), shape),
+                              resolve(preset("key: kivi2_key"), shape)},
+                   kSmall);
+  EXPECT_EQ(latency.plans[0].total(Operation::attend).value().bytes, 2 * (36 * 256 + 220 * 192));
+  EXPECT_TRUE(latency.plans[1].total(Operation::attend));
+  EXPECT_FALSE(latency.plans[1].total(Operation::append));
+  EXPECT_THAT(latency.plans[1].layers.front().gap, mentions("cannot append"));
+}
+
+TEST(Benchmark, GivesTheMeanOverTheLayersOfAPlanWithOverrides) {
+  BenchmarkShape shape(model_shape(4, 64, 2, 2));
+  shape.tokens = 64;
+  shape.batch = 1;
+  const Preset mixed = preset(
+      "key: fp8\nvalue: fp8\nignore: [0]\n"
+      "overrides: [{layers: [1], key: lloyd4}, {layers: [2], heads: [1], value: lloyd4}]");
+  std::map<std::string_view, int64_t> bytes;
+  for (const BenchmarkRow& row : run_benchmark(*make_cpu_backend(), std::array{mixed}, shape).rows)
+    bytes[row.op] = row.timing.bytes;
+  EXPECT_EQ(bytes.size(), 6);
+  EXPECT_EQ(bytes["attend"], 64 * (2 * 256 + 2 * (34 + 64) + (128 + 64 + 34) + 2 * 128) / 4);
+  EXPECT_EQ(bytes["sweep"], 3 * 64 * 2 * 256);
 }
 
 TEST(Latency, SaysWhyItLeavesAPointOut) {

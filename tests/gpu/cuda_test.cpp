@@ -198,13 +198,13 @@ TEST(CudaFeatures, StripsRunWhateverTheFusedCpuKernelsRun) {
 
 bool has_fused_attention(const BySide<Codec>& codecs) {
   const Tensor sample = random_normal(DType::bfloat16, {1, 16, 64}, 1);
-  DecodeStep step{sample, sample, {sample, sample}, {}, {}, {}};
+  AttendStep step{sample, sample, {{}, {{sample, sample}, {}}}, {}, {}};
   FittedCodecs fitted;
   for (const Side side : kSides) {
     if (!codecs[side].is_lossy()) continue;
     fitted[side] =
         fitted_on(codecs[side], sample, side, side == Side::key ? plain_rope(64) : Rope());
-    step.codecs[side] = &*fitted[side];
+    step.cache.codecs[side] = &*fitted[side];
   }
   return gpu::attend_scratch_bytes(step).has_value();
 }
@@ -295,28 +295,35 @@ TEST_F(Cuda, EveryWidthReplaysInAGraphWithinItsBuffers) {
   EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
 }
 
-TEST_F(Cuda, AttentionReplaysInAGraphAsTheCacheGrows) {
+TEST_F(Cuda, AStepReplaysInAGraphAsTheCacheGrows) {
   cudaStream_t stream = nullptr;
   ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
   std::vector<const char*> names(kFusedPresets.begin(), kFusedPresets.end());
   names.push_back("kvquant3");
   for (const char* name : names) {
     const std::unique_ptr<Backend> backend = make_cuda_backend(stream);
-    AttendCase tested(*backend, name, model_shape(1, 128, 4, 1).layers[CacheSlot{0}], {96, 64, 32});
-    tested.cache->set_lengths(std::vector<int64_t>{1, 1, 1});
+    AttendCase tested(*backend, name, model_shape(1, 128, 4, 1).layers.front(), {96, 64, 32},
+                      {{.keep = {2, 5}}, {8, 8, 8}});
+    const BySide<Tensor> tokens = tested.schedule({1, 1, 1}, {1, 1, 1});
 
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
     ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    tested.cache->append({tokens.key, tokens.value});
     tested.attention->run();
     ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
     size_t nodes = 0;  // an allocation would be one more
     ASSERT_EQ(cudaGraphGetNodes(graph, nullptr, &nodes), cudaSuccess);
     EXPECT_EQ(tested.attention->is_fused(), name != std::string("kvquant3")) << name;
-    EXPECT_EQ(nodes, tested.attention->is_fused() ? 3 : 5) << name;
+    EXPECT_EQ(nodes, 4 + (tested.cache->view().keeps_tokens() ? 1 : 0) +
+                         (tested.attention->is_fused() ? 0 : 2))
+        << name;
     ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
-    for (const std::vector<int64_t>& lengths : {std::vector<int64_t>{70, 0, 9}, {96, 64, 32}}) {
-      tested.cache->set_lengths(tested.lengths = lengths);
+    tested.wipe();
+    for (std::vector<int64_t> lengths(3); lengths[0] < 96;) {
+      lengths = {lengths[0] + 8, lengths[1] + 1, 0};
+      const BySide<Tensor> next = tested.schedule(lengths, {8, 1, 0});
+      for (const Side side : kSides) backend->copy(next[side], tokens[side]);
       ASSERT_EQ(cudaGraphLaunch(replay, stream), cudaSuccess);
       EXPECT_LT(tested.compare(), 5e-3) << name;
     }

@@ -193,11 +193,12 @@ def test_an_output_never_replaces_its_input(cli, sample_capture, tmp_path):
 def test_bench_reports_each_operation(cli, device):
     presets = ["--preset", "turboquant_4bit_nc", "--preset", "none"]
     report = cli.json("bench", *presets, "--tokens", 64, "--device", device)
-    attended = [("attend", 1, 64), ("attend", 32, 16), ("attend", 1, 256)]
+    served = [("attend", 1, 64), ("attend", 32, 16), ("attend", 1, 256)]
+    served += [("append", 32, 64), ("prefill", 1, 64)]
     coded = [(op, 1, 64) for op in ("sweep", "encode", "decode")]
     rows = report["rows"]
-    assert [(row["op"], row["batch"], row["tokens"]) for row in rows] == coded + 2 * attended
-    assert [row["fused"] for row in rows[3:]] == 3 * [device == "cuda"] + 3 * [True]
+    assert [(row["op"], row["batch"], row["tokens"]) for row in rows] == coded + 2 * served
+    assert [row.get("fused") for row in rows[3:]] == 2 * [True, True, True, None, True]
     assert report["copy_gb_per_s"] > 0
     moved = [row["gb_per_s"] * row["microseconds"] * 1e3 / (8 * 64) for row in rows]
     assert moved[:5] == pytest.approx([32 * 512, 512 + 134, 512 + 134, 134, 8 * 134])

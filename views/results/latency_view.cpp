@@ -23,7 +23,8 @@ LatencyView::LatencyView() {
   column()->addWidget(method_);
   column()->addWidget(gaps_);
   column()->addWidget(table_);
-  column()->addLayout(row_of({curves_[0], curves_[1], curves_[2]}), 3);
+  column()->addLayout(row_of({curves_[2], curves_[3], curves_[4]}), 3);
+  column()->addLayout(row_of({curves_[0], curves_[1]}), 2);
   column()->addWidget(shares_, 2);
 }
 

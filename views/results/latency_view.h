@@ -5,7 +5,7 @@
 
 namespace kvlens {
 
-/// How long KV Lens's own kernels take to encode, decode and attend under each preset.
+/// How long KV Lens's own kernels take for each operation, under each preset.
 class LatencyView : public ResultView {
   Q_OBJECT
 
@@ -33,9 +33,10 @@ class LatencyView : public ResultView {
   QLabel* method_ = named("latency_method", plain_label());
   Notice* gaps_ = named("latency_gaps", new Notice(Notice::Tone::information));
   FigureTable* table_ = named("latencies", new FigureTable(FigureTable::Sorting::on));
-  std::array<Plot*, kOperations.size()> curves_{named("encode_times", new Plot),
-                                                named("decode_times", new Plot),
-                                                named("attend_times", new Plot)};
+  std::array<Plot*, kOperations.size()> curves_{
+      named("encode_times", new Plot), named("decode_times", new Plot),
+      named("attend_times", new Plot), named("append_times", new Plot),
+      named("prefill_times", new Plot)};
   Plot* shares_ = named("layer_shares", selecting(new Plot));
 };
 

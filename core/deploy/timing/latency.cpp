@@ -12,6 +12,9 @@ constexpr double kSecondsPerTiming = 0.02;
 /// Longer runs would keep people waiting, and Cancel with them.
 constexpr double kLongestRunSeconds = 0.3;
 
+/// Roughly what a prefilled token costs, as a share of a decoded one.
+constexpr double kPrefillShare = 0.25;
+
 template <typename Number>
 std::vector<Number> doubling(Number first, Number last) {
   std::vector<Number> numbers{first};
@@ -19,10 +22,27 @@ std::vector<Number> doubling(Number first, Number last) {
   return numbers;
 }
 
-Timing for_all_readers(const Timing& once, const LayerShape& layer) {
-  Timing sum = once;
-  for (size_t i = 0; i < layer.readers.size(); ++i) sum += once;
-  return sum;
+std::string slowness() { return fmt::format("one run would take over {} s", kLongestRunSeconds); }
+
+/// A shared cache is attended over by each of its layers.
+void time_operations(SyntheticLayer& layer, const LayerShape& shape, Workload workload,
+                     LayerLatency& latency) {
+  const auto readers = static_cast<double>(shape.readers.size());
+  const auto time = [&](Operation operation) -> std::optional<Timing>& {
+    return latency.by_operation[static_cast<size_t>(operation)] = layer.time(operation);
+  };
+  time(Operation::encode);
+  time(Operation::decode);
+  const Timing once = time(Operation::attend).value();
+  latency.by_operation[static_cast<size_t>(Operation::attend)] = once * (1 + readers);
+  latency.fused = layer.is_fused();
+  if (!time(Operation::append)) {
+    latency.gap = "a codec that scales over groups of tokens cannot append";
+  } else if (once.median / workload.batch * kPrefillTokens * kPrefillShare > kLongestRunSeconds) {
+    latency.gap = slowness();
+  } else if (std::optional<Timing>& prefill = time(Operation::prefill); prefill) {
+    *prefill = *prefill * (1 + readers);
+  }
 }
 
 Plan all_ignored(Plan plan) {
@@ -64,7 +84,7 @@ std::optional<Timing> PlanLatency::total(Operation operation) const {
   return sum;
 }
 
-LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
+LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer, Keep keep) {
   const LayerShape& shape = layer.shape;
   std::map<BySide<Codec>, int> codecs;
   for (const HeadGroup& group : layer.head_groups())
@@ -76,7 +96,8 @@ LatencyMeter::Kind LatencyMeter::kind_of(const LayerPlan& layer) {
           shape.attention.cap > 0,
           shape.mla.has_value(),
           shape.readers.size(),
-          shape.sparse.has_value()};
+          shape.sparse.has_value(),
+          layer.is_coded() ? keep : Keep()};
 }
 
 LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend)
@@ -95,9 +116,10 @@ LatencyMeter::LatencyMeter(std::shared_ptr<Backend> backend, const Latency& save
       copy_(saved.copy) {
   const auto learn = [&](const Plan& plan, const PlanLatency& times) {
     for (const CacheSlot slot : plan.layers.indices())
-      known_[{kind_of(plan.layers[slot]), saved.request.workload}] = times.layers[slot];
+      known_[{kind_of(plan.layers[slot], plan.keep), saved.request.workload}] = times.layers[slot];
     for (size_t i = 0; i < saved.curve.size(); ++i)
-      known_[{kind_of(plan.layers[times.typical_slot]), saved.curve[i]}] = times.curve[i];
+      known_[{kind_of(plan.layers[times.typical_slot], plan.keep), saved.curve[i]}] =
+          times.curve[i];
   };
   learn(all_ignored(plans.front()), saved.unquantized);
   for (size_t i = 0; i < plans.size(); ++i) learn(plans[i], saved.plans[i]);
@@ -120,20 +142,22 @@ Latency LatencyMeter::measure(std::span<const Plan> plans, LatencyRequest reques
 PlanLatency LatencyMeter::measure(const Plan& plan, const Latency& latency,
                                   const Progress& progress) {
   std::map<Kind, int> counts;
-  for (const LayerPlan& layer : plan.layers) ++counts[kind_of(layer)];
+  for (const LayerPlan& layer : plan.layers) ++counts[kind_of(layer, plan.keep)];
   // Where layers alternate, one with no window shows what the length costs.
   const auto typical = std::ranges::max_element(plan.layers, {}, [&](const LayerPlan& layer) {
-    return std::tuple(layer.is_coded(), layer.shape.attention.window == 0, counts[kind_of(layer)]);
+    return std::tuple(layer.is_coded(), layer.shape.attention.window == 0,
+                      counts[kind_of(layer, plan.keep)]);
   });
   PlanLatency result{plan.layers.index_at(typical), {}, {}};
   for (const Workload workload : latency.curve)
-    result.curve.push_back(timed(*typical, workload, progress));
+    result.curve.push_back(timed(*typical, plan.keep, workload, progress));
   for (const LayerPlan& layer : plan.layers)
-    result.layers.push_back(timed(layer, latency.request.workload, progress));
+    result.layers.push_back(timed(layer, plan.keep, latency.request.workload, progress));
   return result;
 }
 
-std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, Workload workload,
+std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, Keep keep,
+                                                        Workload workload,
                                                         const Progress& progress) {
   if (!can_time()) return "they were not saved in the study";
   if (layer.shape.sparse) return "KV Lens has no kernels for sparse attention";
@@ -143,27 +167,30 @@ std::optional<std::string> LatencyMeter::why_untimeable(const LayerPlan& layer, 
   if (workload <= least) return std::nullopt;
 
   // The largest workload that has been timed foretells this one.
-  std::pair basis{SyntheticLayer::bytes_for(layer.shape, least), &timed(layer, least, progress)};
+  std::pair basis{SyntheticLayer::bytes_for(layer.shape, least),
+                  &timed(layer, keep, least, progress)};
   for (const auto& [key, latency] : known_) {
     const int64_t size = SyntheticLayer::bytes_for(layer.shape, key.second);
-    if (key.first == kind_of(layer) && latency[Operation::encode] && size > basis.first)
+    if (key.first == kind_of(layer, keep) && latency[Operation::encode] && size > basis.first)
       basis = {size, &latency};
   }
   const double growth = static_cast<double>(bytes) / static_cast<double>(basis.first);
-  const bool is_slow = std::ranges::any_of(basis.second->by_operation, [&](const auto& timing) {
+  constexpr std::array kGrowing{Operation::encode, Operation::decode, Operation::attend};
+  const bool is_slow = std::ranges::any_of(kGrowing, [&](Operation operation) {
+    const std::optional<Timing>& timing = (*basis.second)[operation];
     return timing && timing->median * growth > kLongestRunSeconds;
   });
   if (!is_slow) return std::nullopt;
-  return fmt::format("one run would take over {} s", kLongestRunSeconds);
+  return slowness();
 }
 
-LayerLatency LatencyMeter::timed_by_group(const LayerPlan& layer, Workload workload,
+LayerLatency LatencyMeter::timed_by_group(const LayerPlan& layer, Keep keep, Workload workload,
                                           const Progress& progress) {
   LayerLatency sum{.fused = true};
   sum.by_operation.fill(Timing());
   for (const HeadGroup& group : layer.head_groups()) {
-    const LayerLatency& own = timed(group.alone(), workload, progress);
-    if (!own.gap.empty()) return {.gap = own.gap};
+    const LayerLatency& own = timed(group.alone(), keep, workload, progress);
+    if (!own.gap.empty()) sum.gap = own.gap;
     sum.fused &= own.fused;
     for (size_t i = 0; i < own.by_operation.size(); ++i) {
       std::optional<Timing>& total = sum.by_operation[i];
@@ -174,28 +201,26 @@ LayerLatency LatencyMeter::timed_by_group(const LayerPlan& layer, Workload workl
   return sum;
 }
 
-const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Workload workload,
+const LayerLatency& LatencyMeter::timed(const LayerPlan& layer, Keep keep, Workload workload,
                                         const Progress& progress) {
-  const Kind kind = kind_of(layer);
+  const Kind kind = kind_of(layer, keep);
   if (const auto found = known_.find({kind, workload}); found != known_.end()) return found->second;
   if (layer.is_coded() && layer.has_head_overrides())
-    return known_[{kind, workload}] = timed_by_group(layer, workload, progress);
-  LayerLatency latency{.gap = why_untimeable(layer, workload, progress).value_or("")};
+    return known_[{kind, workload}] = timed_by_group(layer, keep, workload, progress);
+  LayerLatency latency{.gap = why_untimeable(layer, keep, workload, progress).value_or("")};
   progress.step({});
   try {
     if (latency.gap.empty()) {
       if (!codecs_.contains(kind))
-        codecs_[kind] = synthetic_codecs(layer.codecs_in_use(), layer.shape);
+        codecs_[kind] = synthetic_codecs({layer.shape, layer.codecs_in_use()});
       SyntheticLayer synthetic({*backend_, kSecondsPerTiming, progress.stop}, layer.shape,
-                               codecs_[kind], workload);
-      latency.by_operation = {synthetic.encode(), synthetic.decode()};
-      latency.by_operation.back() = for_all_readers(synthetic.attend(), layer.shape);
-      latency.fused = synthetic.is_fused();
+                               codecs_[kind], keep, workload);
+      time_operations(synthetic, layer.shape, workload, latency);
       if (const GpuProfile* gpu = profile_of_device(backend_->device_name());
           gpu != nullptr && gpu->has_rates() && latency.fused) {
         const LayerPlan plain{layer.shape, layer.codecs_in_use()};
         latency.estimate =
-            cost_of(plain, {}, {workload.batch, workload.tokens}, *gpu).attention.seconds();
+            cost_of(plain, keep, {workload.batch, workload.tokens}, *gpu).attention.seconds();
       }
     }
   } catch (const InputError& unsupported) {

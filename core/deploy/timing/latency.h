@@ -77,16 +77,18 @@ class LatencyMeter {
 
  private:
   /// All that a layer's times depend on: codecs with their numbers of KV heads, query heads, head
-  /// sizes, window, cap and MLA.
-  using Kind =
-      std::tuple<std::map<BySide<Codec>, int>, int, BySide<int>, int64_t, bool, bool, size_t, bool>;
-  static Kind kind_of(const LayerPlan& layer);
+  /// sizes, window, cap, MLA, readers, sparsity and exact tokens.
+  using Kind = std::tuple<std::map<BySide<Codec>, int>, int, BySide<int>, int64_t, bool, bool,
+                          size_t, bool, Keep>;
+  static Kind kind_of(const LayerPlan& layer, Keep keep);
 
   PlanLatency measure(const Plan& plan, const Latency& latency, const Progress& progress);
-  const LayerLatency& timed(const LayerPlan& layer, Workload workload, const Progress& progress);
+  const LayerLatency& timed(const LayerPlan& layer, Keep keep, Workload workload,
+                            const Progress& progress);
   /// Each group of heads that have the same codecs runs on its own.
-  LayerLatency timed_by_group(const LayerPlan& layer, Workload workload, const Progress& progress);
-  std::optional<std::string> why_untimeable(const LayerPlan& layer, Workload workload,
+  LayerLatency timed_by_group(const LayerPlan& layer, Keep keep, Workload workload,
+                              const Progress& progress);
+  std::optional<std::string> why_untimeable(const LayerPlan& layer, Keep keep, Workload workload,
                                             const Progress& progress);
 
   std::shared_ptr<Backend> backend_;

@@ -1,8 +1,8 @@
 #include "core/deploy/timing/synthetic_layer.h"
 
 #include <cmath>
+#include <numeric>
 
-#include "core/base/error.h"
 #include "core/plan/fit/fitting.h"
 #include "core/plan/preset/footprint.h"
 
@@ -24,7 +24,7 @@ TensorView numbers_of(const TensorView& tensor, int64_t first, int64_t count) {
 }  // namespace
 
 std::string_view name_of(Operation operation) {
-  constexpr std::array kNames{"encode", "decode", "attend"};
+  constexpr std::array kNames{"encode", "decode", "attend", "append", "prefill"};
   return kNames[static_cast<size_t>(operation)];
 }
 
@@ -40,68 +40,106 @@ Tensor synthetic_tensor(Backend& backend, Extent extent) {
   return tensor;
 }
 
-FittedCodecs synthetic_codecs(const BySide<Codec>& codecs, const LayerShape& shape) {
+FittedCodecs synthetic_codecs(const LayerPlan& layer) {
+  const LayerShape& shape = layer.shape;
   FittedCodecs fitted;
   for (const Side side : kSides) {
-    if (!codecs[side].is_lossy()) continue;
+    const Codec codec = layer.codecs_in_use()[side];
+    if (!codec.is_lossy()) continue;
     const int dim = shape.dim[side];
-    std::vector<float> frequencies;
+    Rope rope;
     for (int i = 0; side == shape.rotated_side() && dim % 2 == 0 && i < dim; i += 2)
-      frequencies.push_back(std::pow(kRopeBase, -static_cast<float>(i) / static_cast<float>(dim)));
-    fitted[side] = fitted_on(
-        codecs[side], random_normal(DType::bfloat16, {shape.kv_heads, kFittedTokens, dim}, 2), side,
-        {std::move(frequencies)});
+      rope.frequencies.push_back(
+          std::pow(kRopeBase, -static_cast<float>(i) / static_cast<float>(dim)));
+    // The fit of a layer with head overrides has more heads than each of its groups.
+    const SharedCalibration& saved = layer.calibrations[side];
+    if (saved && !fit_error(saved->layers.at(shape.index), codec, shape.kv_heads, dim)) {
+      fitted[side].emplace(codec, Site{dim, shape.kv_heads, side, DType::bfloat16, rope},
+                           saved->layers.at(shape.index));
+    } else {
+      fitted[side] =
+          fitted_on(codec, random_normal(DType::bfloat16, {shape.kv_heads, kFittedTokens, dim}, 2),
+                    side, rope);
+    }
   }
   return fitted;
 }
 
 SyntheticLayer::SyntheticLayer(const Stopwatch& stopwatch, const LayerShape& shape,
-                               FittedCodecs codecs, Workload workload)
+                               FittedCodecs codecs, Keep keep, Workload workload)
     : stopwatch_(stopwatch),
-      cache_(stopwatch.backend, shape, std::move(codecs),
-             std::vector(workload.batch, held_tokens(shape, workload))),
-      queries_(synthetic_tensor(stopwatch.backend, {shape.heads, workload.batch, shape.dim.key})),
-      is_mla_(shape.mla) {
+      shape_(shape),
+      lengths_(workload.batch, held_tokens(shape, workload)),
+      cache_(stopwatch.backend, shape, std::move(codecs), lengths_,
+             {.keep = keep, .max_new_tokens = kPrefillTokens}) {
   for (const Side side : kSides) {
     plain_[side] = synthetic_tensor(stopwatch.backend, cache_.plain_extent(side));
     cache_.store(side, plain_[side]);
+    if (const Tensor& exact = cache_.exact_pool(side))
+      stopwatch.backend.copy(numbers_of(plain_[side], 0, exact.extent.elements()), exact);
   }
 }
 
 int64_t SyntheticLayer::bytes_for(const LayerShape& shape, Workload workload) {
-  constexpr int kCopies = 3;  // plain, packed, and decoded for attention
+  constexpr int kCopies = 3;  // plain, packed, and exact or decoded for attention
   return workload.batch * held_tokens(shape, workload) * shape.kv_heads *
          (shape.dim.key + shape.dim.value) * size_of(DType::bfloat16) * kCopies;
 }
 
-int64_t SyntheticLayer::packed_bytes() const {
-  return static_cast<int64_t>(cache_.pool(Side::key).bytes() + cache_.pool(Side::value).bytes());
+int64_t SyntheticLayer::sequence_bytes() const {
+  const int64_t length = lengths_.front();
+  const int64_t quantized = cache_.view().keep.quantized(length).size();
+  int64_t bytes = 0;
+  for (const Side side : kSides) {
+    const auto pool = static_cast<int64_t>(cache_.pool(side).bytes());
+    bytes += quantized * pool / cache_.plain_extent(side).tokens +
+             (length - quantized) * shape_.kv_heads * shape_.dim[side] * size_of(DType::bfloat16);
+  }
+  return bytes;
 }
 
-int64_t SyntheticLayer::plain_bytes() const {
-  return static_cast<int64_t>(plain_.key.bytes() + plain_.value.bytes());
+std::optional<Timing> SyntheticLayer::time(Operation operation) {
+  if (operation == Operation::encode || operation == Operation::decode) {
+    const auto transfer =
+        operation == Operation::encode ? &PagedCache::store : &PagedCache::restore;
+    size_t bytes = 0;
+    for (const Side side : kSides) bytes += plain_[side].bytes() + cache_.pool(side).bytes();
+    return stopwatch_.time(static_cast<int64_t>(bytes), Traffic::writes, [&] {
+      for (const Side side : kSides) (cache_.*transfer)(side, plain_[side]);
+    });
+  }
+  const bool appends = operation != Operation::attend;
+  if (appends && !cache_.view().can_append()) return std::nullopt;
+  std::vector new_tokens(lengths_.size(), operation == Operation::prefill ? 0 : 1);
+  if (operation == Operation::prefill)
+    new_tokens.front() = static_cast<int>(std::min<int64_t>(kPrefillTokens, lengths_.front()));
+  return time_step(new_tokens, appends, operation != Operation::append);
 }
 
-Timing SyntheticLayer::encode() {
-  return stopwatch_.time(plain_bytes() + packed_bytes(), Traffic::writes, [&] {
-    for (const Side side : kSides) cache_.store(side, plain_[side]);
+Timing SyntheticLayer::time_step(std::span<const int> new_tokens, bool appends, bool attends) {
+  Backend& backend = stopwatch_.backend;
+  cache_.schedule(lengths_, new_tokens);
+  const int rows = std::reduce(new_tokens.begin(), new_tokens.end());
+  int64_t bytes = 0;
+  BySide<TensorView> tokens;
+  for (const Side side : kSides) {
+    tokens[side] = plain_[side].tokens(0, rows);
+    const size_t per_slot =
+        (plain_[side].bytes() + cache_.pool(side).bytes()) / plain_[side].extent.tokens;
+    if (appends) bytes += rows * static_cast<int64_t>(per_slot);
+  }
+  const Tensor queries = synthetic_tensor(backend, {shape_.heads, rows, shape_.query_dim()});
+  const Tensor outputs =
+      backend.allocate(DType::bfloat16, {shape_.heads, rows, shape_.dim[shape_.attended_side()]});
+  std::optional<PagedAttention> attention;
+  if (attends) {
+    is_fused_ = attention.emplace(cache_, queries, outputs).is_fused();
+    bytes += sequence_bytes() * (std::ssize(new_tokens) - std::ranges::count(new_tokens, 0));
+  }
+  return stopwatch_.time(bytes, Traffic::reads, [&] {
+    if (appends) cache_.append(tokens);
+    if (attention) attention->run();
   });
-}
-
-Timing SyntheticLayer::decode() {
-  return stopwatch_.time(plain_bytes() + packed_bytes(), Traffic::writes, [&] {
-    for (const Side side : kSides) cache_.restore(side, plain_[side]);
-  });
-}
-
-Timing SyntheticLayer::attend() {
-  if (is_mla_)
-    throw InputError("there is no kernel for MLA attention, so it can be estimated but not timed");
-  const Tensor outputs = stopwatch_.backend.allocate(
-      DType::bfloat16, {queries_.extent.heads, queries_.extent.tokens, plain_.value.extent.dim});
-  PagedAttention attention(cache_, queries_, outputs);
-  is_fused_ = attention.is_fused();
-  return stopwatch_.time(packed_bytes(), Traffic::reads, [&] { attention.run(); });
 }
 
 }  // namespace kvlens

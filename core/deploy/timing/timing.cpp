@@ -1,6 +1,7 @@
 #include "core/deploy/timing/timing.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/deploy/timing/synthetic_layer.h"
 
@@ -15,6 +16,11 @@ constexpr int kMostAttempts = 3;
 
 Timing& Timing::operator+=(const Timing& other) {
   return *this = {low + other.low, median + other.median, high + other.high, bytes + other.bytes};
+}
+
+Timing Timing::operator*(double factor) const {
+  return {low * factor, median * factor, high * factor,
+          std::llround(static_cast<double>(bytes) * factor)};
 }
 
 Timing quartiles(std::vector<double> seconds, int64_t bytes) {

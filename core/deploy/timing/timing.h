@@ -21,6 +21,7 @@ struct Timing {
   /// Such a timing was probably disturbed by other work on the device.
   bool is_noisy() const { return spread() > 0.25; }
   Timing& operator+=(const Timing& other);
+  Timing operator*(double factor) const;
 };
 
 Timing quartiles(std::vector<double> seconds, int64_t bytes);

@@ -54,9 +54,8 @@ void Backend::check_operands(const FittedCodec& codec, std::span<const TensorVie
   require(!tensors.empty(), "no tensors were given");
   const TensorView& first = tensors.front();
   require(is_float(first.dtype) && first.extent.dim == codec.stages.dim &&
-              (codec.fitted_heads == 0 ||
-               codec.stages.first_head + first.extent.heads <= codec.fitted_heads) &&
-              first.extent.elements() > 0 && first.extent.tokens <= kMaxTokens,
+              codec.covers(first.extent.heads) && first.extent.elements() > 0 &&
+              first.extent.tokens <= kMaxTokens,
           "the tensor does not fit the codec");
   for (const TensorView& tensor : tensors) {
     require(tensor.device == device(), "the tensor is on another device");
@@ -91,35 +90,75 @@ void Backend::check_operands(const AttentionProblem& problem) const {
           "a query is outside the cache");
 }
 
-void Backend::check_operands(const DecodeStep& step, const TensorView& scratch) const {
+void Backend::check_pools(const CacheView& cache, BySide<int> dim) const {
+  const int64_t heads = cache.packed.rows.key.extent.heads;
+  const auto check = [&](const Pools& pools, BySide<const FittedCodec*> codecs) {
+    const int64_t slots = pools.rows.key.extent.tokens *
+                          (codecs.key == nullptr ? 1 : codecs.key->stages.block.tokens);
+    const int page_tokens = pools.table.page_tokens;
+    require(page_tokens > 0 && page_tokens % kPageUnit == 0 && slots % page_tokens == 0,
+            "a pool is not made of whole pages");
+    require(heads > 0 && slots > 0 && slots <= INT32_MAX, "a pool is empty or has too many slots");
+    for (const Side side : kSides) {
+      const TensorView& pool = pools.rows[side];
+      const FittedCodec* codec = codecs[side];
+      const Extent plain{heads, slots, dim[side]};
+      require(
+          pool.device == device() && pool.is_dense() && dim[side] > 0 && dim[side] <= kMaxHeadDim &&
+              (codec == nullptr ? size_of(pool.dtype) == 2 && pool.extent == plain
+                                : pool.dtype == DType::uint8 && codec->stages.dim == plain.dim &&
+                                      pool.extent == codec->packed_extent(plain) &&
+                                      page_tokens % codec->stages.block.tokens == 0 &&
+                                      codec->stages.first_position == 0 && codec->covers(heads)),
+          "a pool does not fit its codec");
+    }
+  };
+  check(cache.packed, cache.codecs);
+  if (cache.keeps_tokens()) check(cache.exact, {});
+}
+
+void Backend::check_operands(const AppendStep& step) const {
+  const Extent keys = step.tokens.key.extent;
+  check_pools(step.cache,
+              {static_cast<int>(keys.dim), static_cast<int>(step.tokens.value.extent.dim)});
+  for (const Side side : kSides) {
+    const TensorView& tokens = step.tokens[side];
+    require(tokens.device == device() && is_float(tokens.dtype) && keys.tokens > 0 &&
+                tokens.extent.tokens == keys.tokens &&
+                tokens.extent.heads == step.cache.packed.rows.key.extent.heads,
+            "the new tokens do not fit the cache");
+  }
+  require(step.cache.can_append(), "a codec that scales over groups of tokens cannot append");
+  require(step.positions != nullptr && step.packed_slots != nullptr &&
+              (step.exact_slots != nullptr || !step.cache.keeps_tokens()),
+          "the new tokens lack their positions or slots");
+}
+
+void Backend::check_operands(const AttendStep& step, const TensorView& scratch) const {
+  check_pools(step.cache, {step.dim(Side::key), step.dim(Side::value)});
   const Extent queries = step.queries.extent;
-  const Extent keys = step.pools.key.extent;
-  require(step.queries.device == device() && step.queries.dtype == DType::bfloat16 &&
+  require(step.queries.device == device() && is_float(step.queries.dtype) &&
               step.outputs.device == device() && is_float(step.outputs.dtype),
-          "attention needs bfloat16 queries and floating-point outputs on the backend's device");
-  require(queries.elements() > 0 && keys.heads > 0 && queries.heads % keys.heads == 0 &&
+          "attention needs floating-point queries and outputs on the backend's device");
+  require(queries.elements() > 0 && queries.heads % step.kv_heads() == 0 &&
               step.outputs.extent.heads == queries.heads &&
-              step.outputs.extent.tokens == queries.tokens,
+              step.outputs.extent.tokens == queries.tokens && step.batch.sequences > 0 &&
+              step.batch.usual_queries > 0 &&
+              (step.batch.query_starts != nullptr || step.batch.sequences == queries.tokens),
           "the attention operands differ in shape");
-  require(step.table.page_tokens > 0 && step.table.page_tokens % kPageUnit == 0 &&
-              keys.tokens % step.table.page_tokens == 0,
-          "the pool is not made of whole pages");
-  require(keys.tokens <= INT32_MAX &&
-              queries.tokens * step.table.pages_per_sequence * step.table.page_tokens <= INT32_MAX,
+  const auto room_of = [](const Pools& pools) {
+    return int64_t{pools.table.pages_per_sequence} * pools.table.page_tokens;
+  };
+  const int64_t room = room_of(step.cache.packed);
+  require(room <= kMaxTokens &&
+              std::max<int64_t>(queries.tokens, step.batch.sequences) * (room / kPageUnit + 1) <=
+                  INT32_MAX / 2,
           "the batch holds too many tokens");
+  require(!step.cache.keeps_tokens() || room_of(step.cache.exact) >= room,
+          "the table of exact pages is shorter than that of the packed ones");
   const std::optional<int64_t> needed = attend_scratch_bytes(step);
   require(needed && static_cast<int64_t>(scratch.bytes()) >= *needed,
           "attention has no kernel for these codecs, or too little scratch memory");
-  for (const Side side : kSides) {
-    const TensorView& pool = step.pools[side];
-    const FittedCodec* codec = step.codecs[side];
-    const Extent plain{keys.heads, keys.tokens, step.dim(side)};
-    require(pool.device == device() && pool.is_dense() &&
-                (codec == nullptr ? pool.dtype == DType::bfloat16 && pool.extent == plain
-                                  : codec->stages.dim == plain.dim &&
-                                        pool.extent == codec->packed_extent(plain)),
-            "a pool does not fit its codec");
-  }
 }
 
 void Backend::check_copy(const TensorView& from, const TensorView& to) {

@@ -11,7 +11,7 @@
 #include "core/base/attention.h"
 #include "core/base/tensor.h"
 #include "core/runtime/backend/arithmetic.h"
-#include "core/runtime/backend/decode_step.h"
+#include "core/runtime/backend/attend_step.h"
 #include "core/runtime/codec/fitted_codec.h"
 #include "core/runtime/codec/stages/error_sums.h"
 
@@ -93,8 +93,8 @@ class Backend {
 
   /// Whether `encode`, `decode` and `sweep` run it in fused kernels, and not on the general path.
   virtual bool has_fused_kernels(const FittedCodec& /*codec*/) const { return false; }
-  /// Uploads the codec's tables, which its first use would otherwise do.
-  virtual void load(const FittedCodec& /*codec*/) {}
+  /// Makes ready all tables that `append` and `attend` need, as their first use otherwise would.
+  virtual void load(const FittedCodec& codec) = 0;
   virtual void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) = 0;
   virtual void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) = 0;
 
@@ -107,10 +107,14 @@ class Backend {
   /// The result is [heads, queries], row by row.
   virtual std::vector<QueryError> attention_error(const AttentionProblem& problem) = 0;
 
-  /// Nothing if `attend` has no kernel for the step's codecs at its head size.
-  virtual std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const = 0;
-  /// Reads the pools as they are. Once their codecs are loaded, it neither allocates nor waits.
-  virtual void attend(const DecodeStep& step, const TensorView& scratch) = 0;
+  // Serving. Once the codecs are loaded, these neither allocate nor wait.
+
+  virtual void append(const AppendStep& step) = 0;
+  /// Nothing if `attend` has no kernel for the step's codecs at its head size. It depends on no
+  /// length and no page.
+  virtual std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const = 0;
+  /// Reads the pools as they are.
+  virtual void attend(const AttendStep& step, const TensorView& scratch) = 0;
 
   /// The seconds that the device spends on what `work` queues. On a GPU, L2 starts with none of its
   /// data. Work that writes finds L2 full of changed lines, as it will leave it.
@@ -130,8 +134,12 @@ class Backend {
                       const TensorView& packed) const;
   void check_operands(const FittedCodec& codec, std::span<const TensorView> tensors) const;
   void check_operands(const AttentionProblem& problem) const;
-  void check_operands(const DecodeStep& step, const TensorView& scratch) const;
+  void check_operands(const AppendStep& step) const;
+  void check_operands(const AttendStep& step, const TensorView& scratch) const;
   static void check_copy(const TensorView& from, const TensorView& to);
+
+ private:
+  void check_pools(const CacheView& cache, BySide<int> dim) const;
 };
 
 }  // namespace kvlens

@@ -26,6 +26,10 @@ struct FittedCodec {
   /// For a site whose RoPE has the same pairs and other frequencies.
   FittedCodec with_frequencies(std::span<const float> frequencies) const;
 
+  /// Whether its tables serve a tensor with this many heads.
+  bool covers(int64_t heads) const {
+    return fitted_heads == 0 || stages.first_head + heads <= fitted_heads;
+  }
   /// One block along `dim`.
   Extent packed_extent(Extent plain) const {
     return {plain.heads, ceil_div<int64_t>(plain.tokens, stages.block.tokens), stages.block.bytes};

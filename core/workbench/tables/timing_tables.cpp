@@ -35,12 +35,26 @@ Cell attention_kernel_cell(const PlanLatency* plan) {
   return {plan->layers[plan->typical_slot].fused ? "fused in some layers" : "dequantizes first"};
 }
 
-bool has_untimed_features(const Plan& plan) {
-  return std::ranges::any_of(plan.layers, [&](const LayerPlan& layer) {
-    return layer.quantized() &&
-           (layer.arithmetic.is_lossy() || keep_of(layer.codecs.key, plan.keep) != Keep() ||
-            keep_of(layer.codecs.value, plan.keep) != Keep());
-  });
+void note_untimed_features(Table& table, const Latency& latency, std::span<const Plan> plans) {
+  // A study from before appends were timed has no times with exact tokens either.
+  const bool has_exact_tokens = latency.unquantized.layers.front()[Operation::append] ||
+                                !latency.unquantized.layers.front()[Operation::attend];
+  bool has_other_tokens = false;
+  bool rounds_operands = false;
+  for (const Plan& plan : plans) {
+    for (const LayerPlan& layer : plan.layers) {
+      rounds_operands |= layer.rounds_operands();
+      for (const Side side : kSides) {
+        has_other_tokens |= layer.is_coded() && keep_of(layer.codecs[side], plan.keep) !=
+                                                    (has_exact_tokens ? plan.keep : Keep());
+      }
+    }
+  }
+  if (has_other_tokens)
+    table.notes.emplace_back(
+        has_exact_tokens ? "The times leave out the tokens that wait to be quantized in a group."
+                         : "The times leave out the tokens that stay unquantized.");
+  if (rounds_operands) table.notes.emplace_back("The times leave out 8-bit attention arithmetic.");
 }
 
 std::string latency_method(const Latency& latency, std::span<const Plan> plans) {
@@ -75,12 +89,15 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
       Column::of_text("Preset", "Ignored layers are timed as bf16"), timed.size(), [&](size_t i) {
         return i == 0 ? Cell{kUnquantizedName} : preset_cell(labels, i - 1, plans[i - 1].name);
       });
-  constexpr std::array kExplanations{
+  const std::array<std::string, kOperations.size()> explanations{
       "Quantizing every token's key and value into the cache; for bf16, a copy",
-      "Dequantizing the whole cache back to bf16", "Attention for one new token of each sequence"};
+      "Dequantizing the whole cache back to bf16", "Attention for one new token of each sequence",
+      "Storing one new token of each sequence",
+      fmt::format("Storing the last {} tokens of one sequence, and their attention",
+                  kPrefillTokens)};
   for (const Operation operation : kOperations) {
     table.add(Column::in("s", sentence_case(name_of(operation)),
-                         kExplanations[static_cast<size_t>(operation)]),
+                         explanations[static_cast<size_t>(operation)]),
               timed, [&](const PlanLatency* plan) { return median_cell(plan->total(operation)); });
   }
   table.add(Column::in("%", "Attention spread",
@@ -101,9 +118,7 @@ Table latency_table(const Latency& latency, std::span<const Plan> plans, Labels 
                             "A fused kernel reads the quantized cache directly. Otherwise, the "
                             "whole cache is first dequantized to bf16."),
             timed, attention_kernel_cell);
-  if (std::ranges::any_of(plans, has_untimed_features))
-    table.notes.emplace_back(
-        "The times leave out tokens that stay unquantized, and 8-bit attention arithmetic.");
+  note_untimed_features(table, latency, plans);
   explain_noisy_marks(table);
   return table;
 }
@@ -124,16 +139,25 @@ Table benchmark_table(const Benchmark& benchmark, const BenchmarkShape& shape,
   const double copy_speed = benchmark.copy.gigabytes_per_second();
   Table table{
       .caption = fmt::format("{}\nK and V are Gaussian bfloat16: {} layers, {}.",
-                             timing_provenance(device), shape.layers, heads_text(shape.layer)),
+                             timing_provenance(device), shape.layers(), heads_text(shape.layer)),
       .notes = {"A sweep covers all layers. The other operations cover one.",
+                fmt::format("Attend and append take one new token of each sequence, and prefill "
+                            "takes {}.",
+                            kPrefillTokens),
                 fmt::format("A memory copy measured {:.1f} GB/s. Speeds count the bytes read plus "
                             "those written.",
                             copy_speed)}};
+  for (const std::string& name : benchmark.timed_by_layer) {
+    table.notes.push_back(
+        fmt::format("{} was timed layer by layer at the shape of {}, and its rows "
+                    "are the means.",
+                    name, shape.model.name));
+  }
   const auto add = [&](Column column, const std::function<Cell(const BenchmarkRow&)>& cell_of) {
     table.add(std::move(column), benchmark.rows, cell_of);
   };
   add(Column::of_text("Operation"), [](const BenchmarkRow& row) {
-    return Cell{std::string(row.fused.value_or(true) ? row.op : "decode+attend")};
+    return Cell{fmt::format("{}{}", row.fused.value_or(true) ? "" : "decode+", row.op)};
   });
   add(preset_column(), [](const BenchmarkRow& row) { return Cell{row.preset}; });
   add({"Batch"}, [](const BenchmarkRow& row) { return count_cell(row.workload.batch); });

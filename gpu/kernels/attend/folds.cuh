@@ -101,4 +101,19 @@ struct FoldChain<Last> : Fold<Last> {
 
 using Folds = WithAllTransforms<FoldChain>;
 
+/// What decoding one channel takes besides its code: x = T⁻¹ (step · level) + mean.
+struct ChannelDecoder {
+  __device__ ChannelDecoder(const DeviceCodec& codec, int kv_head, int channel)
+      : folds({codec.format, codec.tables, kv_head}, channel) {
+    const HeadFormat at{codec.format, codec.tables, kv_head};
+    const TableOffset means = at.format.transforms.of<Centre>().mean;
+    if (means != kNoTable) mean = at.of_head(means)[channel];
+    if (at.format.step != kNoTable) step = at.of_head(at.format.step)[channel];
+  }
+
+  Folds folds;
+  float mean = 0;
+  float step = 1;  ///< a static scale
+};
+
 }  // namespace kvlens::gpu

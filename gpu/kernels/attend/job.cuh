@@ -1,11 +1,13 @@
 #pragma once
 
-// Decode attention takes three kernels, as in flash-decoding:
+// Attention takes three kernels, as in flash-decoding:
 //   prepare  folds the keys' transforms into the queries, and counts the tiles of 16 tokens.
 //   stream   splits those tiles evenly over all warps, whatever the sequences' lengths. Each warp
-//            leaves one partial result for every sequence that it met.
+//            leaves one partial result for every span that it met.
 //   merge    merges the partials in a fixed order, in two rounds if they are many, and inverts the
 //            values' transforms on the output.
+//
+// A cache that keeps exact tokens is streamed twice, once for each pool. Each has its own job.
 
 #include "core/runtime/backend/softmax_state.h"
 #include "gpu/kernels/block.cuh"
@@ -13,15 +15,9 @@
 
 namespace kvlens::gpu {
 
-constexpr int kMaxAttendDim = 256;
-/// The query heads that share one read of the cache: the columns of a tensor core's product.
-constexpr int kHeadsPerTile = 8;
-
-/// What takes the products of a prepared query's 16-bit numbers to base-2 scores.
-struct QueryScales {
-  float on_codes;
-  float on_mean;
-};
+constexpr int kMaxAttendDim = 512;
+/// The columns of a tensor core's product. A column is one head of one query.
+constexpr int kColumnsPerTile = 8;
 
 using Softmax = SoftmaxState<float>;
 
@@ -37,39 +33,95 @@ struct ChannelOrder {
   }
 };
 
-struct AttendJob {
-  TensorView queries, outputs;
-  BySide<TensorView> pools;
-  BySide<DeviceCodec> codecs;  ///< with a dim of 0 where there is none
-  PageTable table;
-  AttentionSpec spec;
-
-  int dim;  ///< the head size that the kernel is made for
-  int sequences;
-  int group;       ///< query heads for each KV head
-  int head_tiles;  ///< for each KV head
-  int workers;     ///< warps for each tile of heads
-  DType query_type;
-  BySide<ChannelOrder> orders;  ///< of a prepared query, and of a partial output
-
-  // Scratch memory.
-  int* first_tiles;            ///< [sequences + 1]
-  QueryScales* query_scales;   ///< [sequence, head]
-  uint32_t* prepared_queries;  ///< [sequence, head, dim]: pairs for the codes, then for the mean
-  Softmax* partial_softmax;    ///< [head, workers + sequences]
-  float* partial_outputs;      ///< the same, by dim
-
-  __device__ int64_t query_index(int sequence, int head) const {
-    return sequence * queries.extent.heads + head;
-  }
-  /// Both only ever grow along the tiles, so their sum is unique.
-  __device__ int64_t partial_index(int head, int worker, int sequence) const {
-    return int64_t{head} * (workers + sequences) + worker + sequence;
-  }
-  __device__ int tiles_per_worker() const { return ceil_div(first_tiles[sequences], workers); }
+/// The tokens of one segment that a run of queries reads.
+struct alignas(16) Span {
+  int sequence;
+  int queries;
+  int begin, end;                ///< what any of them reads
+  int common_begin, common_end;  ///< what all of them read
 };
 
-cudaError_t launch_prepare(const AttendJob& job, cudaStream_t stream);
-cudaError_t launch_merge(const AttendJob& job, cudaStream_t stream);
+struct SideJob {
+  TensorView pool;
+  DeviceCodec codec;   ///< with a dim of 0 where there is none
+  FoldTables folded;   ///< with a block of 0 unless it is a trellis
+  int dim;             ///< the head size that the kernel is made for
+  int channels;        ///< the real one
+  DType query_type;    ///< float32 if the stream folds the queries itself
+  ChannelOrder order;  ///< of a prepared query, and of a partial output
+  int table_bytes;     ///< in shared memory
+  int tile_bytes;
+
+  // Scratch memory, if queries meet this side.
+  float* query_scales;         ///< [row, head]: from products to base-2 scores
+  uint32_t* prepared_queries;  ///< [row, head, dim]
+
+  /// In the folded tables.
+  __device__ int table_head(int kv_head) const {
+    return (codec.format.first_head + kv_head) * folded.head_step;
+  }
+};
+
+struct AttendJob {
+  TensorView queries, outputs;
+  BySide<SideJob> sides;
+  PageTable table;
+  Batch batch;
+  Reading reading;
+  const float* sinks;
+  bool is_latent;
+
+  int rows;
+  int segments;      ///< 1 in the packed pool; 2 in the exact one, or 0 if there is none
+  int group;         ///< query heads for each KV head
+  int run_length;    ///< queries that share a read of the cache
+  int column_tiles;  ///< warps among which a run's columns are shared out
+  int workers;       ///< warps for each of those, and for each KV head
+
+  // Scratch memory. A run's spans have the number of its first row.
+  int* first_tiles;          ///< [spans + 1]
+  Span* spans;               ///< [row, segment]
+  int2* reads;               ///< [row, segment]: the first token that it reads, and the end
+  Softmax* partial_softmax;  ///< [KV head, column, workers + spans]
+  float* partial_outputs;    ///< the same, by dim
+
+  KVLENS_PORTABLE int span_count() const { return rows * segments; }
+  KVLENS_PORTABLE const SideJob& mixed() const { return is_latent ? sides.key : sides.value; }
+  __device__ int64_t query_index(int row, int head) const {
+    return row * queries.extent.heads + head;
+  }
+  /// Worker and span only ever grow along the tiles, so their sum is unique.
+  __device__ int64_t partial_index(int kv_head, int column, int worker, int span) const {
+    return int64_t{kv_head * run_length * group + column} * (workers + span_count()) + worker +
+           span;
+  }
+  __device__ int tiles_per_worker() const { return ceil_div(first_tiles[span_count()], workers); }
+};
+
+struct AttendJobs {
+  AttendJob packed, exact;
+};
+
+/// A stream kernel, for one pair of layouts and head size.
+struct StreamKernel {
+  struct OfSide {
+    bool (*matches)(const TensorView& pool, const FittedCodec* codec, bool is_mixed);
+    /// Fills in all that depends on the layout.
+    void (*describe)(SideJob& side);
+    int dim;
+  };
+
+  void (*kernel)(AttendJob);
+  BySide<OfSide> sides;
+  bool is_latent;
+  int columns;
+  int max_warps;
+  int ring_tiles;
+};
+/// For each pair, the one with fewer columns comes first.
+std::span<const StreamKernel> stream_kernels();
+
+cudaError_t launch_prepare(const AttendJobs& jobs, cudaStream_t stream);
+cudaError_t launch_merge(const AttendJobs& jobs, cudaStream_t stream);
 
 }  // namespace kvlens::gpu

@@ -4,7 +4,7 @@
 // not mind the order of its terms, so each kind leaves its codes in whatever order is cheapest:
 // `code_at(i)` is the code that comes i-th among eight.
 
-#include "core/runtime/codec/stages/trellis.h"
+#include "core/runtime/codec/format/quantizer_kinds.h"
 #include "gpu/kernels/block.cuh"
 
 namespace kvlens::gpu {
@@ -27,7 +27,6 @@ struct LevelsOf {
   static constexpr Code kCode = Kind;
   static constexpr int kBits = Bits;
   static constexpr DType kType = DType::float16;
-  static constexpr int kLeadingBits = 0;  ///< that must be read ahead of the first code
   static constexpr int kTableEntries = 0;
   /// A level is what `expand` gives, times the gain, plus the midpoint.
   static constexpr float kGain = 1;
@@ -36,8 +35,9 @@ struct LevelsOf {
   KVLENS_PORTABLE static constexpr int code_at(int i) { return i; }
 };
 
+template <DType Type>
 struct Unquantized : LevelsOf<Code::none, 16> {
-  static constexpr DType kType = DType::bfloat16;
+  static constexpr DType kType = Type;
 
   template <int Count>
   __device__ __forceinline__ static void expand(const uint32_t* words, const uint8_t* /*table*/,
@@ -59,6 +59,25 @@ struct E4m3 : LevelsOf<Code::fp8_e4m3, 8> {
       const uint32_t upper_bytes = i % 2 == 0 ? words[i / 2] << 8 : words[i / 2];
       const uint32_t moved = i % 2 == 0 ? words[i / 2] << 7 : words[i / 2] >> 1;
       pairs[i] = masked_or(moved, 0x3F80U * kBothHalves, upper_bytes & kNegativeZeros);
+    });
+  }
+};
+
+/// With its sign at the top and the rest below the exponent's third bit, an E2M1 number is a
+/// float16 of 2^-14 its size. The gain undoes the 1/256 of NVFP4's scales.
+struct E2m1 : LevelsOf<Code::fp4_e2m1, 4> {
+  static constexpr float kGain = 256;
+
+  KVLENS_PORTABLE static constexpr int code_at(int i) { return i / 2 + i % 2 * 4; }
+
+  template <int Count>
+  __device__ __forceinline__ static void expand(const uint32_t* words, const uint8_t* /*table*/,
+                                                uint32_t* pairs) {
+    unrolled<Count / 2>([&](int i) {
+      const uint32_t upper_nibbles = words[i / 4] << (12 - i % 4 * 4);
+      const uint32_t tiny =
+          masked_or(upper_nibbles >> 3, 0x0E00U * kBothHalves, upper_nibbles & kNegativeZeros);
+      pairs[i] = fma_half2(tiny, float16_pair(1, 14), kNegativeZeros);
     });
   }
 };
@@ -132,52 +151,6 @@ struct Centroids : LevelsOf<Code::lloyd_max, Bits> {
                           : look_up(table, words, 2 * i * Bits, Bits) +
                                 look_up(table, words, (2 * i + 1) * Bits, Bits) * 0x10000U;
     });
-  }
-};
-
-/// Works out the subsets of all codes in a word at once; see `stages::subset_of`.
-template <int Bits>
-struct TrellisLevels : LevelsOf<Code::trellis, Bits> {
-  static constexpr int kLeadingBits = 16;
-  static constexpr int kTableEntries = 2 << Bits;
-  static_assert(3 * Bits <= kLeadingBits);
-
-  /// An index is a code with the subset's upper bit for its lowest, under the subset's lower bit.
-  __device__ static uint32_t entry(const float* levels, int index) {
-    return pack_half2<DType::float16>(levels[index % (1 << Bits) * 2 + (index >> Bits)], 0);
-  }
-
-  template <int Count>
-  __device__ __forceinline__ static void expand(const uint32_t* words, const uint8_t* table,
-                                                uint32_t* pairs) {
-    constexpr int kStreamWords = ceil_div(kLeadingBits + Count * Bits, 32);
-    constexpr int kWords = (kLeadingBits + Count * Bits) / 32 + 1;
-    uint32_t indices[2][kWords];  // of the even codes and the odd ones, as they overlap
-    unrolled<kWords>([&](int w) {
-      const uint32_t word = w < kStreamWords ? words[w] : 0;
-      const uint32_t before = w > 0 ? words[w - 1] : 0;
-      const uint32_t one_back = __funnelshift_l(before, word, Bits);
-      const uint32_t three_back = __funnelshift_l(before, word, 3 * Bits);
-      const uint32_t mixed = word ^ ((one_back ^ three_back) & periodic_bits(w, Bits, 1));
-      const uint32_t even = periodic_bits(w, 2 * Bits, Bits);
-      indices[0][w] = (mixed & even) | (three_back & ~even);
-      indices[1][w] = (mixed & ~even) | (three_back & even);
-    });
-    unrolled<Count / 2>([&](int i) {
-      const int at = kLeadingBits + 2 * i * Bits;
-      pairs[i] = look_up(table, indices[0], at, Bits + 1) +
-                 look_up(table, indices[1], at + Bits, Bits + 1) * 0x10000U;
-    });
-  }
-
- private:
-  /// One word of a mask that holds the first `width` bits of each period, from the first code on.
-  __device__ __forceinline__ static uint32_t periodic_bits(int word, int period, int width) {
-    uint32_t mask = 0;
-    unrolled<32>([&](int bit) {
-      if ((32 * word + bit + kLeadingBits * (period - 1)) % period < width) mask |= 1U << bit;
-    });
-    return mask;
   }
 };
 

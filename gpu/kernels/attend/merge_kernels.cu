@@ -1,5 +1,5 @@
-// The kernels before and after the stream; see job.cuh. Each has a block for a query and a thread
-// for a channel. Their time is nearly all latency, so they load early and in few rounds.
+// The kernels after the stream; see job.cuh. Each has a block for a query and a thread for a
+// channel. Their time is nearly all latency, so they load early and in few rounds.
 
 #include <algorithm>
 
@@ -15,88 +15,6 @@ constexpr int kPartialsInFlight = 3;
 constexpr int kManyNumbers = 96 * 1024;
 constexpr int kPremergedPartials = 32;
 
-__device__ bool is_centred(const DeviceCodec& codec) {
-  return codec.format.transforms.of<Centre>().mean != kNoTable;
-}
-
-/// What decoding one channel takes besides its code: x = T⁻¹ (step · level) + mean.
-struct ChannelDecoder {
-  __device__ ChannelDecoder(const HeadFormat& at, int channel) : folds(at, channel) {
-    const TableOffset means = at.format.transforms.of<Centre>().mean;
-    if (means != kNoTable) mean = at.of_head(means)[channel];
-    if (at.format.step != kNoTable) step = at.of_head(at.format.step)[channel];
-  }
-
-  Folds folds;
-  float mean = 0;
-  float step = 1;  ///< a static scale
-};
-
-__device__ void count_tiles(const AttendJob& job) {
-  int before = 0;
-  for (int first = 0; first <= job.sequences; first += kWarp) {
-    const int sequence = first + lane_index();
-    const TokenRange visible =
-        sequence < job.sequences ? job.table.visible(sequence, job.spec) : TokenRange();
-    const int tiles = ceil_div(static_cast<int>(visible.end), kPageUnit) -
-                      static_cast<int>(visible.begin) / kPageUnit;
-    int through = tiles;
-    for (int stride = 1; stride < kWarp; stride *= 2) {
-      const int earlier = __shfl_sync(kFullMask, through, lane_index() - stride);
-      if (lane_index() >= stride) through += earlier;
-    }
-    if (sequence <= job.sequences) job.first_tiles[sequence] = before + through - tiles;
-    before += __shfl_sync(kFullMask, through, kWarp - 1);
-  }
-}
-
-/// Stores each thread's number in 16 bits, with the largest at 1 to 2. Returns the factor that
-/// takes their products to logits.
-__device__ float store_scaled(const AttendJob& job, float x, uint32_t* pairs, float* shared) {
-  float largest = reduce_lanes(fabsf(x), kWarp, Max());
-  shuffle_block(largest, 0, shared);
-  for (int first = 0; first < job.dim; first += kWarp) largest = fmaxf(largest, shared[first]);
-  const float scale = fmaxf(float_from_bits(bits_of(largest) & kExponentBits), 0x1p-100F);
-  reinterpret_cast<uint16_t*>(pairs)[thread_index()] = to_16_bits(x / scale, job.query_type);
-  return scale * job.spec.scale * kLog2OfE;
-}
-
-/// Folds all of decoding that is the same for every key into the query; see folds.cuh.
-__global__ void prepare_kernel(const __grid_constant__ AttendJob job) {
-  __shared__ float shared[kMaxAttendDim];
-  launch_dependents();
-  if (blockIdx.x == 0) {
-    if (thread_index() < kWarp) count_tiles(job);
-    return;
-  }
-  const auto heads = static_cast<unsigned>(job.queries.extent.heads);
-  const auto head = static_cast<int>((blockIdx.x - 1) % heads);
-  const auto sequence = static_cast<int>((blockIdx.x - 1) / heads);
-  const int channel = thread_index();
-  const ChannelDecoder decoder({job.codecs.key.format, job.codecs.key.tables, head / job.group},
-                               channel);
-  const float query =
-      channel < job.queries.extent.dim ? job.queries.at(head, sequence, channel) : 0;
-
-  uint32_t* pairs = job.prepared_queries + job.query_index(sequence, head) * job.dim;
-  QueryScales scales{};
-  if (is_centred(job.codecs.key)) {
-    // For each RoPE pair, q · RoPE(θ) μ = (qx μx + qy μy) cos θ + (qy μx − qx μy) sin θ.
-    const int first = channel / 2;
-    const int twin = first + job.dim / 2;
-    const float x = shuffle_block(query, first, shared);
-    const float y = shared[twin];
-    const float mean_x = shuffle_block(decoder.mean, first, shared);
-    const float mean_y = shared[twin];
-    const float term = channel % 2 == 0 ? x * mean_x + y * mean_y : y * mean_x - x * mean_y;
-    scales.on_mean = store_scaled(job, term, pairs + job.dim / 2, shared);
-  }
-  const float folded = decoder.folds.into_query(query, shared) * decoder.step;
-  scales.on_codes = store_scaled(
-      job, shuffle_block(folded, job.orders.key.channel_at(channel), shared), pairs, shared);
-  if (channel == 0) job.query_scales[job.query_index(sequence, head)] = scales;
-}
-
 /// One thread merges every `stride`-th of `count` partials, at four channels.
 struct ThreadMerge {
   __device__ ThreadMerge(const AttendJob& job, int64_t first, int count, int stride, int quad) {
@@ -108,7 +26,7 @@ struct ThreadMerge {
       unrolled<kPartialsInFlight>([&](int i) {
         const int64_t index = first + min(done + i * stride, count - 1);
         partials[i] = job.partial_softmax[index];
-        quads[i] = outputs[index * (job.dim / 4)];
+        quads[i] = outputs[index * (job.mixed().dim / 4)];
         row_max = fmaxf(row_max, partials[i].row_max);
       });
       const float rescale = softmax.rescale_to(row_max);
@@ -127,13 +45,17 @@ struct ThreadMerge {
   float4 output{};
 };
 
-/// Where the partials of a block's query lie.
+/// Where the partials of a block's query lie, for one of the job's segments.
 struct Partials {
-  __device__ Partials(const AttendJob& job, int sequence, int head) {
-    const int begin = job.first_tiles[sequence];
-    const int end = job.first_tiles[sequence + 1];
+  __device__ Partials(const AttendJob& job, int row, int head, int segment = 0) {
+    const int first_row =
+        job.run_length == 1 ? row : job.batch.run_of(row, job.run_length).first_row;
+    const int span = first_row * job.segments + segment;
+    const int begin = job.first_tiles[span];
+    const int end = job.first_tiles[span + 1];
     const int tiles = max(job.tiles_per_worker(), 1);
-    first = job.partial_index(head, begin / tiles, sequence);
+    const int column = (row - first_row) * job.group + head % job.group;
+    first = job.partial_index(head / job.group, column, begin / tiles, span);
     count = begin < end ? (end - 1) / tiles + 1 - begin / tiles : 0;
   }
 
@@ -142,14 +64,14 @@ struct Partials {
 };
 
 /// Every `stride`th of `count` partials as one, which up to 32 rows of threads take in turns. The
-/// first `job.dim` threads each get a channel of its output.
+/// first threads each get a channel of its output.
 struct BlockMerge {
   __device__ BlockMerge(const AttendJob& job, int64_t first, int count, int stride,
                         float4* row_outputs) {
     __shared__ float4 row_memory[kWarp];  // as a shared variable can have no initializer
     static_assert(sizeof(Softmax) == sizeof(float4));
     auto* row_softmax = reinterpret_cast<Softmax*>(row_memory);
-    const int quads = job.dim / 4;
+    const int quads = job.mixed().dim / 4;
     const int rows = static_cast<int>(blockDim.x) / quads;
     const int row = thread_index() / quads;
     const ThreadMerge own(job, first + int64_t{row} * stride, count - row * stride, rows * stride,
@@ -165,9 +87,9 @@ struct BlockMerge {
     softmax = {row_max, reduce_lanes(each.sum_exp, kWarp, Plus()),
                reduce_lanes(each.sum_offset, kWarp, Plus())};
     const auto* shared = reinterpret_cast<const float*>(row_outputs);
-    for (int other = 0; other < rows && thread_index() < job.dim; ++other) {
-      output = fmaf(shared[other * job.dim + thread_index()], __shfl_sync(kFullMask, weight, other),
-                    output);
+    for (int other = 0; other < rows && thread_index() < job.mixed().dim; ++other) {
+      output = fmaf(shared[other * job.mixed().dim + thread_index()],
+                    __shfl_sync(kFullMask, weight, other), output);
     }
   }
 
@@ -187,59 +109,69 @@ __global__ void __launch_bounds__(kMaxThreads)
   const BlockMerge merged(job, first, all.count - static_cast<int>(blockIdx.x), kPremergedPartials,
                           row_outputs);
   if (thread_index() == 0) job.partial_softmax[first] = merged.softmax;
-  if (thread_index() < job.dim)
-    job.partial_outputs[first * job.dim + thread_index()] = merged.output;
+  if (thread_index() < job.mixed().dim)
+    job.partial_outputs[first * job.mixed().dim + thread_index()] = merged.output;
 }
 
 __global__ void __launch_bounds__(kMaxThreads)
-    merge_kernel(const __grid_constant__ AttendJob job, int max_partials) {
+    merge_kernel(const __grid_constant__ AttendJobs jobs, int max_partials) {
   __shared__ float4 row_outputs[kMaxThreads];
+  const AttendJob& job = jobs.packed;
+  const SideJob& side = job.mixed();
   const auto heads = static_cast<unsigned>(job.queries.extent.heads);
   const auto head = static_cast<int>(blockIdx.x % heads);
-  const auto sequence = static_cast<int>(blockIdx.x / heads);
-  const int channel = thread_index() % job.dim;
-  const ChannelDecoder decoder({job.codecs.value.format, job.codecs.value.tables, head / job.group},
-                               channel);
+  const auto row = static_cast<int>(blockIdx.x / heads);
+  const int channel = thread_index() % side.dim;
+  const ChannelDecoder decoder(side.codec, head / job.group, channel);
 
   await_prior_grid();
-  const Partials all(job, sequence, head);
+  const Partials all(job, row, head);
   const BlockMerge merged(job, all.first, min(all.count, max_partials), 1, row_outputs);
-  const float normalizer = merged.softmax.normalizer();
-  const float offset = merged.softmax.sum_offset * normalizer;
-  const float level = merged.output * normalizer + (is_centred(job.codecs.value) ? 0 : offset);
+  const float offset = merged.softmax.sum_offset;
   auto* shared = reinterpret_cast<float*>(row_outputs);
   __syncthreads();
-  if (thread_index() < job.dim) shared[job.orders.value.channel_at(channel)] = level;
+  if (thread_index() < side.dim)
+    shared[side.order.channel_at(channel)] = merged.output + (side.folded.block > 0 ? 0 : offset);
   __syncthreads();
-
-  const float output =
+  float output =
       decoder.folds.into_output(shared[channel] * decoder.step, shared) + offset * decoder.mean;
-  if (thread_index() < job.outputs.extent.dim) job.outputs.set(head, sequence, channel, output);
+
+  Softmax softmax = merged.softmax;
+  const auto add = [&](const Softmax& other, float its_output) {
+    output *= softmax.rescale_to(fmaxf(softmax.row_max, other.row_max));
+    output = fmaf(its_output, softmax.merge(other), output);
+  };
+  for (int segment = 0; segment < jobs.exact.segments; ++segment) {
+    const Partials own(jobs.exact, row, head, segment);
+    __syncthreads();
+    const BlockMerge exact(jobs.exact, own.first, own.count, 1, row_outputs);
+    add(exact.softmax, exact.output);
+  }
+  if (job.sinks != nullptr) add({job.sinks[head] * kLog2OfE, 1}, 0);
+  if (thread_index() < side.channels)
+    job.outputs.set(head, row, channel, output * softmax.normalizer());
 }
 
 }  // namespace
 
-cudaError_t launch_prepare(const AttendJob& job, cudaStream_t stream) {
-  return launch(prepare_kernel, {job.queries.extent.heads * job.sequences + 1}, job.dim, stream,
-                job);
-}
-
-cudaError_t launch_merge(const AttendJob& job, cudaStream_t stream) {
+cudaError_t launch_merge(const AttendJobs& jobs, cudaStream_t stream) {
+  const AttendJob& job = jobs.packed;
+  const int dim = job.mixed().dim;
   const auto threads_for = [&](int partials) {
     const int fours_of_rows = ceil_div(partials, 4 * kPartialsInFlight);
-    return std::min({fours_of_rows, kWarp / 4, kMaxThreads / job.dim}) * job.dim;
+    return std::min({fours_of_rows, kWarp / 4, kMaxThreads / dim}) * dim;
   };
   const int64_t heads = job.queries.extent.heads;
-  const int partials = ceil_div(job.workers, job.sequences);
-  const Grid queries{.x = heads * job.sequences, .overlaps = true};
-  if (partials * job.dim < kManyNumbers)
-    return launch(merge_kernel, queries, threads_for(partials), stream, job, job.workers);
+  const int partials = ceil_div(job.workers, ceil_div(job.rows, job.run_length));
+  const Grid queries{.x = heads * job.rows, .overlaps = true};
+  if (partials * dim < kManyNumbers)
+    return launch(merge_kernel, queries, threads_for(partials), stream, jobs, job.workers);
   const cudaError_t status = launch(
-      premerge_kernel, {.x = kPremergedPartials, .y = heads, .z = job.sequences, .overlaps = true},
+      premerge_kernel, {.x = kPremergedPartials, .y = heads, .z = job.rows, .overlaps = true},
       threads_for(ceil_div(partials, kPremergedPartials)), stream, job);
   return status != cudaSuccess ? status
                                : launch(merge_kernel, queries, threads_for(kPremergedPartials),
-                                        stream, job, kPremergedPartials);
+                                        stream, jobs, kPremergedPartials);
 }
 
 }  // namespace kvlens::gpu

@@ -15,30 +15,22 @@ template <typename LevelKind, ScaleRule Rule>
 struct Layout {
   using Levels = LevelKind;
   static constexpr ScaleRule kRule = Rule;
-  static constexpr bool kGgml = storage_of(Rule).ggml_blocks;
-  static constexpr bool kCentred = Rule == ScaleRule::best_fit;
 
   static Features supported() {
     Features features{Folds::features(), Levels::kCode, Rule, QuantizerFeature::channel_groups};
     if (Rule == ScaleRule::none)
       features |= {ScaleRule::calibrated, ScaleRule::fastdeploy_calibrated};
     if (Rule == ScaleRule::norm) features |= QuantizerFeature::norm_correction;
-    if (kCentred) features |= Features::transforms<Centre>();
+    if (Rule == ScaleRule::nvfp4)
+      features |= {ScaleRule::nvfp4_unit, QuantizerFeature::four_over_six};
     return features;
   }
 
-  static bool matches(const FittedCodec* codec) {
-    if (codec == nullptr) return Levels::kCode == Code::none;
+  static bool matches(const TensorView& pool, const FittedCodec* codec, bool /*is_mixed*/) {
+    if (codec == nullptr) return Levels::kCode == Code::none && pool.dtype == Levels::kType;
     const Part& part = codec->stages.parts[0];
     return supported().includes(codec->features) && part.bits == Levels::kBits && part.bias == 0 &&
-           (kGgml || part.groups <= 1) &&
-           (!kCentred || codec->features.includes(Features::transforms<Centre>()));
-  }
-
-  static ChannelOrder order() {
-    ChannelOrder order{0, kGgml && Levels::kBits == 4};
-    for (int i = 0; i < 8; ++i) order.among_eight |= Levels::code_at(i) << 4 * i;
-    return order;
+           (storage_of(Rule).group > 0 || part.groups <= 1);
   }
 };
 
@@ -48,101 +40,142 @@ struct TokenScale {
   float offset = 0;
 };
 
-template <typename Layout, int Dim>
-struct PageReader {
+/// The block fills a table in shared memory with `entry(i)`.
+template <typename Entry>
+__device__ void fill_entries(uint8_t* table, int count, Entry entry) {
+  constexpr int kQuads = kTableEntryBytes / 16;
+  for (int i = thread_index(); i < count * kQuads; i += static_cast<int>(blockDim.x)) {
+    const uint32_t word = entry(i / kQuads);
+    reinterpret_cast<uint4*>(table)[i] = {word, word, word, word};
+  }
+}
+
+/// A tile's rows as they lie.
+template <int MaxRowBytes>
+__device__ __forceinline__ void fetch_rows(const uint8_t* rows, int row_bytes, uint8_t* tile) {
+  unrolled<ceil_div(MaxRowBytes, kWarp)>([&](int round) {
+    const int at = 16 * (lane_index() + round * kWarp);
+    if (lane_index() < row_bytes - round * kWarp) copy_async(tile + at, rows + at);
+  });
+}
+
+/// Slots outside a sequence may hold anything, and no weight of zero would undo a NaN.
+__device__ inline void clear_rows_outside(int begin, int end, int pitch, uint8_t* tile) {
+#pragma unroll 1
+  for (int at = 2 * lane_index(); at < kPageUnit * pitch; at += 2 * kWarp) {
+    if (at < begin * pitch || at >= end * pitch) *reinterpret_cast<uint16_t*>(tile + at) = 0;
+  }
+}
+
+/// `Lanes` share a row: the four of a quad for a scored one, or one of each quad for a mixed one.
+template <typename Layout, int Dim, int Lanes>
+class PageReader {
   using Levels = typename Layout::Levels;
   static constexpr ScaleRule kRule = Layout::kRule;
   static constexpr PartLayout kRow{kRule, Dim, Levels::kBits};
+  static constexpr bool kGgml = kRow.scales.ggml_blocks;
   static constexpr int kRowBytes = kRow.bytes();
   static constexpr int kScaleOffset = kRow.scale_offset(0);
   static constexpr int kScaleBytes = kRow.scales.bytes;
   static constexpr int kGgmlBlockBytes = kRow.scale_offset(1);
+  static constexpr int kGroup = kRow.group;
   /// Rows with no scale would all start in one bank.
   static constexpr bool kPadded = kRule == ScaleRule::none;
   static constexpr int kPitch = kRowBytes + (kPadded ? 16 : 0);
-  /// With a gap, since unaligned reads reach into their neighbours.
-  static constexpr int kTileBytes = kPageUnit * kPitch + 16;
   static constexpr int kTableBytes = Levels::kTableEntries * kTableEntryBytes;
 
-  __device__ static void fill_table(const DeviceCodec& codec, uint8_t* table) {
+ public:
+  /// With a gap, since unaligned reads reach into their neighbours.
+  static constexpr int kLargestTileBytes = kPageUnit * kPitch + 16;
+
+  static void describe(SideJob& side) {
+    side.query_type = Levels::kType;
+    side.order = {0, kGgml && Levels::kBits == 4};
+    for (int i = 0; i < 8; ++i) side.order.among_eight |= Levels::code_at(i) << 4 * i;
+    side.table_bytes = kTableBytes;
+    side.tile_bytes = kLargestTileBytes;
+  }
+  __device__ static int tile_bytes(const SideJob& /*side*/) { return kLargestTileBytes; }
+  __device__ static int table_bytes(const SideJob& /*side*/) { return kTableBytes; }
+
+  __device__ static void fill_table(const SideJob& side, uint8_t* table) {
     if constexpr (kTableBytes > 0) {
-      for (int i = thread_index(); i < kTableBytes / 16; i += static_cast<int>(blockDim.x)) {
-        const uint32_t entry =
-            Levels::entry(codec.tables + codec.format.parts[0].levels, i / (kTableEntryBytes / 16));
-        reinterpret_cast<uint4*>(table)[i] = {entry, entry, entry, entry};
-      }
+      const float* levels = side.codec.tables + side.codec.format.parts[0].levels;
+      fill_entries(table, Levels::kTableEntries, [=](int i) { return Levels::entry(levels, i); });
     }
   }
+
+  __device__ __forceinline__ PageReader(const SideJob& side, int kv_head, const uint8_t* table)
+      : head_(side.pool.vector(kv_head, 0)),
+        table_(table),
+        row_bytes_(Levels::kCode == Code::none ? 2 * side.channels : kRowBytes) {}
 
   /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
-  __device__ __forceinline__ static void fetch(const uint8_t* head, int row_bytes, uint32_t slot,
-                                               uint8_t* tile) {
-    if (Levels::kCode != Code::none) row_bytes = kRowBytes;
-    const uint8_t* rows = head + uint64_t{slot} * static_cast<uint32_t>(row_bytes);
-    const int at = 16 * lane_index();
-    unrolled<ceil_div(kRowBytes, kWarp)>([&](int round) {
-      constexpr int kRoundBytes = 16 * kWarp;
-      if constexpr (kPadded) {
-        const int row = at / kRowBytes;
-        const int byte = at % kRowBytes;
-        const int skipped = round * (kRoundBytes / kRowBytes);
-        copy_async(tile + row * kPitch + byte + skipped * kPitch,
-                   rows + (row * row_bytes + byte) + skipped * row_bytes, byte < row_bytes);
-      } else if (lane_index() < kRowBytes - round * kWarp) {
-        copy_async(tile + at + round * kRoundBytes, rows + at + round * kRoundBytes);
-      }
+  __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
+    const uint8_t* rows = head_ + uint64_t{slot} * static_cast<uint32_t>(row_bytes_);
+    if constexpr (!kPadded) return fetch_rows<kRowBytes>(rows, kRowBytes, tile);
+    constexpr int kRoundBytes = 16 * kWarp;
+    const int own_row = 16 * lane_index() / kRowBytes;
+    const int own_byte = 16 * lane_index() % kRowBytes;
+    unrolled<kRowBytes / kWarp>([&](int round) {
+      const int skipped = round * kRoundBytes / kRowBytes;
+      const int byte = own_byte + round * kRoundBytes % kRowBytes;
+      copy_async(tile + own_row * kPitch + byte + skipped * kPitch,
+                 rows + (own_row * row_bytes_ + byte) + skipped * row_bytes_, byte < row_bytes_);
     });
   }
-
-  /// Slots outside a sequence may hold anything, and no weight of zero would undo a NaN.
   __device__ static void clear_outside(int begin, int end, uint8_t* tile) {
-#pragma unroll 1
-    for (int at = 2 * lane_index(); at < kPageUnit * kPitch; at += 2 * kWarp) {
-      if (at < begin * kPitch || at >= end * kPitch) *reinterpret_cast<uint16_t*>(tile + at) = 0;
-    }
+    clear_rows_outside(begin, end, kPitch, tile);
   }
 
   /// `Count` levels of a row, from a multiple of `Count`, which is at most a ggml block.
   template <int Count>
-  __device__ __forceinline__ static void read(const uint8_t* tile, int row, int first,
-                                              const uint8_t* table, uint32_t (&pairs)[Count / 2]) {
+  __device__ __forceinline__ void read(const uint8_t* tile, int row, int first,
+                                       uint32_t (&pairs)[Count / 2]) const {
     constexpr int kBytes = Count * Levels::kBits / 8;
-    constexpr int kWords = ceil_div(Levels::kLeadingBits / 8 + kBytes, 4);
+    constexpr int kWords = ceil_div(kBytes, 4);
     const int block = first / kGgmlBlock;
-    const int at = row * kPitch + first / Count * kBytes +
-                   (Layout::kGgml ? kScaleBytes * (block + 1) : 0) - Levels::kLeadingBits / 8;
+    const int at = row * kPitch + first / Count * kBytes + (kGgml ? kScaleBytes * (block + 1) : 0);
     uint32_t words[kWords];
-    if constexpr (kPitch % 4 == 0 && kBytes % 4 == 0 && !Layout::kGgml &&
-                  Levels::kLeadingBits == 0) {
+    if constexpr (kPitch % 4 == 0 && kBytes % 4 == 0 && !kGgml) {
       load_words<kWords, (kPitch | kBytes) & -(kPitch | kBytes)>(tile + at, words);
     } else {
       load_unaligned_words<kWords>(tile, at, words);
     }
-    if (Levels::kLeadingBits > 0 && first == 0) words[0] &= ~0U << Levels::kLeadingBits;
-    Levels::template expand<Count>(words, table, pairs);
-    if constexpr (Layout::kGgml) {
-      const uint32_t step = half_at(tile, row, block * kGgmlBlockBytes) * kBothHalves;
-      unrolled<Count / 2>([&](int i) { pairs[i] = fma_half2(pairs[i], step, kNegativeZeros); });
+    Levels::template expand<Count>(words, table_, pairs);
+    if constexpr (kGroup < Dim) {
+      unrolled<Count / 2>([&](int i) {
+        const uint32_t step = group_step(tile, row, first / kGroup + 2 * i / kGroup);
+        pairs[i] = fma_half2(pairs[i], step, kNegativeZeros);
+      });
     }
   }
 
   __device__ __forceinline__ static TokenScale scale(const uint8_t* tile, int row) {
-    if constexpr (kRule == ScaleRule::none || Layout::kGgml) return {Levels::kGain};
+    if constexpr (kRule == ScaleRule::none || kGroup < Dim) return {Levels::kGain};
     if constexpr (kRule == ScaleRule::abs_max) {
       return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kScaleOffset)};
     }
-    const uint16_t stored = half_at(tile, row, kScaleOffset);
-    const float step = fabsf(from_float16(stored));
+    const float step = fabsf(from_float16(half_at(tile, row, kScaleOffset)));
     if constexpr (kRule == ScaleRule::min_max)
       return {step,
               fmaf(step, Levels::kMidpoint, from_float16(half_at(tile, row, kScaleOffset + 2)))};
-    return {step, Layout::kCentred && (stored & stages::kTransformFlag) == 0 ? 1.0F : 0.0F};
+    return {step};
   }
 
  private:
   __device__ __forceinline__ static uint16_t half_at(const uint8_t* tile, int row, int byte) {
     return *reinterpret_cast<const uint16_t*>(tile + row * kPitch + byte);
   }
+  /// As a pair. NVFP4's is E4M3, with no sign, and comes out at 1/256 of its size; see `E4m3`.
+  __device__ __forceinline__ static uint32_t group_step(const uint8_t* tile, int row, int group) {
+    if constexpr (kGgml) return half_at(tile, row, group * kGgmlBlockBytes) * kBothHalves;
+    return tile[row * kPitch + kScaleOffset + group] * (kBothHalves << 7);
+  }
+
+  const uint8_t* head_;
+  const uint8_t* table_;
+  int row_bytes_;
 };
 
 }  // namespace kvlens::gpu

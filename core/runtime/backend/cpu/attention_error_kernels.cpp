@@ -8,7 +8,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/runtime/backend/cpu/attention_error_kernels.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/contrib/math/math-inl.h>
 #include "core/runtime/backend/cpu/load_vector-inl.h"
 // clang-format on
 
@@ -49,12 +48,6 @@ struct Tile {
   std::array<std::array<float, kMaxHeadDim>, kTile> exact{};
   std::array<std::array<float, kMaxHeadDim>, kTile> change{};
 };
-
-/// Exp returns nonsense far below zero, where hidden tokens lie.
-Floats exp_or_zero(Floats x) {
-  const Floats floor = splat(-80);
-  return hn::IfThenZeroElse(hn::Lt(x, floor), hn::Exp(kFloats, hn::Max(x, floor)));
-}
 
 /// The attention error of one register's worth of rows. docs/metrics.md derives the formulas.
 class RowBlock {

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "core/base/parallel.h"
+#include "core/runtime/backend/by_codec.h"
 #include "core/runtime/backend/cpu/kernels.h"
 #include "core/runtime/backend/cpu/staged_kernels.h"
 
@@ -65,6 +66,8 @@ class CpuBackend final : public Backend {
     return !codec.staged_only && cpu::supports(codec);
   }
 
+  void load(const FittedCodec& codec) override { folded(&codec, false); }
+
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
     if (!has_fused_kernels(codec)) return cpu::staged_encode(codec, from, to);
@@ -111,13 +114,21 @@ class CpuBackend final : public Backend {
     return results;
   }
 
-  std::optional<int64_t> attend_scratch_bytes(const DecodeStep& step) const override {
-    return step.codecs == BySide<const FittedCodec*>() ? std::optional(0) : std::nullopt;
+  void append(const AppendStep& step) override {
+    check_operands(step);
+    cpu::append(step);
   }
 
-  void attend(const DecodeStep& step, const TensorView& scratch) override {
+  std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
+    return cpu::attend_scratch_bytes(step);
+  }
+
+  void attend(const AttendStep& step, const TensorView& scratch) override {
     check_operands(step, scratch);
-    cpu::attend(step);
+    const auto of = [&](Side side) {
+      return folded(step.cache.codecs[side], side == step.attended_side());
+    };
+    cpu::attend(step, {of(Side::key), of(Side::value)}, scratch.data);
   }
 
   double time(const std::function<void()>& work, Traffic /*traffic*/) override {
@@ -125,6 +136,15 @@ class CpuBackend final : public Backend {
     work();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
+
+ private:
+  const FoldedTrellis* folded(const FittedCodec* codec, bool is_mixed) {
+    if (codec == nullptr || codec->staged_only || !FoldedTrellis::supports(*codec, is_mixed))
+      return nullptr;
+    return &folded_.of(*codec, [&] { return FoldedTrellis(*codec); });
+  }
+
+  ByCodec<FoldedTrellis> folded_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 // The vectorised pieces of the CPU backend. Each call is one thread's share of the work.
 
 #include "core/runtime/backend/backend.h"
+#include "core/runtime/codec/folded_trellis.h"
 
 namespace kvlens::cpu {
 
@@ -24,7 +25,8 @@ int attention_rows_per_call();
 void attention_error(const AttentionProblem& problem, int64_t kv_head, int64_t first_row,
                      std::span<QueryError> results);
 
-/// On all cores. It supports no codec, so the pools must be unquantized.
-void attend(const DecodeStep& step);
+int64_t attend_scratch_bytes(const AttendStep& step);
+/// On all cores, for any codec. `folded` has those that `FoldedTrellis` supports.
+void attend(const AttendStep& step, BySide<const FoldedTrellis*> folded, void* scratch);
 
 }  // namespace kvlens::cpu

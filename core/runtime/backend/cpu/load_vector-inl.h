@@ -6,6 +6,7 @@
 #define KVLENS_LOAD_VECTOR_INL_H
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include "core/base/tensor.h"
@@ -24,6 +25,12 @@ using Ints = hn::Vec<decltype(kInts)>;
 inline Floats splat(float value) { return hn::Set(kFloats, value); }
 inline Floats load(const float* from) { return hn::LoadU(kFloats, from); }
 inline void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
+
+/// Exp returns nonsense far below zero, where hidden tokens lie.
+inline Floats exp_or_zero(Floats x) {
+  const Floats floor = splat(-80);
+  return hn::IfThenZeroElse(hn::Lt(x, floor), hn::Exp(kFloats, hn::Max(x, floor)));
+}
 
 /// Widens one token's vector to float, reading nothing beyond its end.
 inline void load_vector(const TensorView& tensor, int64_t head, int64_t token, float* to) {

@@ -4,59 +4,15 @@
 #include <array>
 
 #include "core/base/parallel.h"
-#include "core/runtime/codec/stages/runs.h"
+#include "core/runtime/backend/append.h"
+#include "core/runtime/codec/format/single_thread.h"
 
 namespace kvlens::cpu {
 namespace {
 
-using stages::kPartialSums;
 using stages::Run;
+using stages::SingleThread;
 using stages::Workspace;
-
-/// A team of one; see team.h.
-struct SingleThread {
-  template <typename Body>
-  void each(int count, Body body) const {
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-    for (int i = 0; i < count; ++i) body(i);
-  }
-
-  template <typename Term, typename Combine>
-  float reduce(int count, float start, Term term, Combine combine) const {
-    std::array<float, kPartialSums> lanes;
-    lanes.fill(start);
-    int first = 0;
-    for (; first + kPartialSums <= count; first += kPartialSums) {
-#pragma omp simd
-      for (int i = 0; i < kPartialSums; ++i) lanes[i] = combine(lanes[i], term(first + i));
-    }
-    for (int i = 0; first + i < count; ++i) lanes[i] = combine(lanes[i], term(first + i));
-#pragma GCC unroll 5
-    for (int stride = kPartialSums / 2; stride > 0; stride /= 2) {
-#pragma omp simd
-      for (int i = 0; i < stride; ++i) lanes[i] = combine(lanes[i], lanes[i + stride]);
-    }
-    return lanes[0];
-  }
-
-  template <typename Term>
-  void accumulate(float* to, int count, int terms, Term term) const {
-    int j = 0;
-    for (; j + 4 <= terms; j += 4) {
-      each(count, [=](int i) {
-        to[i] = to[i] + term(i, j) + term(i, j + 1) + term(i, j + 2) + term(i, j + 3);
-      });
-    }
-    for (; j < terms; ++j) each(count, [=](int i) { to[i] += term(i, j); });
-  }
-
-  template <typename Body>
-  void once(Body body) const {
-    body();
-  }
-};
 
 /// Calls `task(workspace, run, index)` for each run of a tensor, on all cores.
 template <typename Task>
@@ -80,6 +36,35 @@ void staged_encode(const FittedCodec& codec, const TensorView& from, const Tenso
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
   for_each_run(codec, to.extent, [&](Workspace& at, Run run, int64_t) {
     decode_run(SingleThread(), at, from, to, run);
+  });
+}
+
+void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to,
+                   int64_t head, TokenRange tokens, int64_t first_position, float* memory) {
+  StagedFormat format = codec.stages;
+  format.page_starts = nullptr;
+  format.first_position = first_position - tokens.begin;
+  Workspace at(format, codec.tables->data(), memory);
+  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    decode_token(SingleThread(), at, from, head, token);
+    std::copy_n(at.decoded, format.dim,
+                reinterpret_cast<float*>(to.vector(0, token - tokens.begin)));
+  }
+}
+
+void append(const AppendStep& step) {
+  const auto side_of = [&](Side side) {
+    const FittedCodec* codec = step.cache.codecs[side];
+    return SideAppend(step, side, codec == nullptr ? nullptr : codec->tables->data());
+  };
+  const std::array sides{side_of(Side::key), side_of(Side::value)};
+  const Extent extent = step.tokens.key.extent;
+  const int64_t runs = ceil_div<int64_t>(extent.tokens, kPageUnit);
+  parallel_for(2 * extent.heads * runs, [&](int64_t i) {
+    std::array<float, Workspace::kMaxUngroupedSize> memory;
+    const int64_t first = i / 2 % runs * kPageUnit;
+    for (int64_t token = first; token < std::min(first + kPageUnit, extent.tokens); ++token)
+      sides[i % 2].store(SingleThread(), i / 2 / runs, token, memory.data());
   });
 }
 

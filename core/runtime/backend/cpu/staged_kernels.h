@@ -4,13 +4,18 @@
 
 #include <vector>
 
-#include "core/runtime/codec/fitted_codec.h"
+#include "core/runtime/backend/cache_view.h"
 #include "core/runtime/codec/stages/error_sums.h"
 
 namespace kvlens::cpu {
 
 void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to);
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to);
+/// On this thread, some `tokens` of one head, of which the first has this position. `to` is
+/// float32, and has only those. `memory` holds a `Workspace`.
+void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to,
+                   int64_t head, TokenRange tokens, int64_t first_position, float* memory);
+void append(const AppendStep& step);
 /// Head by head.
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
                                    TokenRange quantized);

@@ -9,6 +9,9 @@ constexpr int kTrellisSubsets = 4;
 
 /// One team's scratch memory, with the format and tables that it works from.
 struct Workspace : HeadFormat {
+  /// A bound on `size`, for a codec that does not group tokens.
+  static constexpr int kMaxUngroupedSize = 12 * kMaxHeadDim;
+
   /// In floats.
   KVLENS_PORTABLE static int size(const StagedFormat& format) {
     return trellis_size(format) + 3 * tile_tokens(format) +

@@ -1,0 +1,99 @@
+#include "core/runtime/codec/folded_trellis.h"
+
+#include <map>
+
+#include "core/runtime/codec/format/single_thread.h"
+
+namespace kvlens {
+namespace {
+
+constexpr int kUsualBlock = 256;
+/// Blocks are made of whole tiles of tokens, and the table of their turns must stay in a cache.
+constexpr int kBlockUnit = 16;
+constexpr int kLongestFoldedBlock = 1024;
+
+int rope_block_of(const FittedCodec& codec) {
+  return codec.stages.transforms.of<BlockRope>().tokens;
+}
+
+std::vector<int> pairs_first(const RopeTable& rope, int dim) {
+  std::vector<int> order(dim);
+  for (int i = 0; i < dim; ++i)
+    order[i] = rope.adjacent_pairs || i >= 2 * rope.pairs ? i : i / 2 + i % 2 * rope.pairs;
+  return order;
+}
+
+void add_groups(FoldedTrellis& folded, const FittedCodec& codec, const StagedFormat& format) {
+  const Part& part = format.parts[0];
+  std::map<int, int> first_level_of;
+  for (int head = 0; head < folded.heads; ++head) {
+    const HeadFormat at{format, codec.tables->data(), head};
+    for (int channel = 0, byte = 0; channel < folded.dim; channel += kGradedGroup) {
+      const int bits = at.bits_at(part, channel);
+      if (first_level_of.try_emplace(bits, folded.levels.size()).second) {
+        const float* own = at.levels_at(part, channel);
+        folded.levels.insert(folded.levels.end(), own, own + (2 << bits));
+      }
+      folded.groups.push_back({bits, byte, first_level_of[bits]});
+      byte += code_bytes(kGradedGroup, bits);
+    }
+  }
+}
+
+/// Runs the general path's own inverse at position 0, where RoPE does nothing: on zeros for the
+/// mean, and on unit vectors that are marked as not centred for the matrix.
+void add_matrix_and_mean(FoldedTrellis& folded, const FittedCodec& codec,
+                         const StagedFormat& format) {
+  const int dim = folded.dim;
+  std::vector<float> scratch(dim);
+  for (int head = 0; head < folded.heads; ++head) {
+    for (int unit = -1; unit < dim; ++unit) {
+      std::vector<float> x(dim);
+      if (unit >= 0) x[unit] = 1;
+      TransformContext at{codec.tables->data(), format.rope, dim, head, 0,
+                          scratch.data(),       unit >= 0};
+      format.transforms.invert(stages::SingleThread(), at, x.data());
+      for (const int channel : folded.order)
+        (unit < 0 ? folded.mean : folded.matrix).push_back(x[channel]);
+    }
+  }
+}
+
+}  // namespace
+
+bool FoldedTrellis::supports(const FittedCodec& codec, bool is_mixed) {
+  static const Features supported{
+      Features::transforms<BlockRope, Centre, Balance, Basis, Rotate>(),
+      {Rotation::hadamard, Rotation::dense, Rotation::ggml, Rotation::vllm},
+      {Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
+      {QuantizerFeature::half_bit, QuantizerFeature::clip}};
+  const int block = rope_block_of(codec);
+  return supported.includes(codec.features) && codec.stages.dim % kGradedGroup == 0 &&
+         block % kBlockUnit == 0 && block <= kLongestFoldedBlock &&
+         !(is_mixed && codec.stages.rope.pairs > 0);
+}
+
+FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
+    : dim(codec.stages.dim),
+      heads(std::max(codec.fitted_heads, 1)),
+      block(rope_block_of(codec) > 0 ? rope_block_of(codec) : kUsualBlock),
+      has_rope(codec.stages.rope.pairs > 0),
+      turns_levels(has_rope && rope_block_of(codec) > 0),
+      scale_byte(codec.stages.parts[0].first_byte + codec.stages.parts[0].scale_offset(0)),
+      order(pairs_first(codec.stages.rope, dim)),
+      frequencies(dim / 2) {
+  StagedFormat format = codec.stages;
+  format.first_head = 0;
+  std::ranges::copy(codec.table(format.rope.frequencies, format.rope.pairs), frequencies.begin());
+  add_groups(*this, codec, format);
+  add_matrix_and_mean(*this, codec, format);
+  levels.resize(levels.size() + kGradedGroup);
+  for (int offset = 0; offset < block; ++offset) {
+    for (const float frequency : frequencies) {
+      const CosSin by = cos_sin(static_cast<float>(offset) * frequency);
+      turns.insert(turns.end(), {by.cos - 1, by.sin});
+    }
+  }
+}
+
+}  // namespace kvlens

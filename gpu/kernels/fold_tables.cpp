@@ -1,0 +1,94 @@
+#include "gpu/kernels/fold_tables.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace kvlens::gpu {
+namespace {
+
+constexpr int kTileRows = 16;
+
+/// Appends a matrix as the left operand of products in which lane 4g + t holds quarter t of the
+/// channels. `row_of` gives each row of the operand.
+template <typename RowOf>
+void add_fragments(std::vector<uint32_t>& words, int rows, int dim, float scale, RowOf row_of) {
+  for (int first = 0; first < rows; first += kTileRows) {
+    for (int step = 0; step < dim / 16; ++step) {
+      for (int lane = 0; lane < 32; ++lane) {
+        for (int word = 0; word < 4; ++word) {
+          const float* pair = row_of(first + lane / 4 + word % 2 * 8) + lane % 4 * (dim / 4) +
+                              4 * step + word / 2 * 2;
+          words.push_back(to_float16(pair[0] / scale) | uint32_t{to_float16(pair[1] / scale)}
+                                                            << 16);
+        }
+      }
+    }
+  }
+}
+
+float largest_magnitude(std::span<const float> numbers) {
+  float largest = 0x1p-100F;
+  for (const float number : numbers) largest = std::max(largest, std::abs(number));
+  return largest;
+}
+
+}  // namespace
+
+template <typename Item>
+size_t FoldWords::add(const std::vector<Item>& items) {
+  const size_t first = words.size();
+  words.resize(first + ceil_div<size_t>(items.size() * sizeof(Item), 16) * 4);
+  std::memcpy(&words[first], items.data(), items.size() * sizeof(Item));
+  return first;
+}
+
+FoldWords::FoldWords(const FoldedTrellis& folded)
+    : numbers_{folded.block, folded.has_rope, folded.turns_levels, folded.scale_byte,
+               static_cast<int>(folded.levels.size()) - kGradedGroup} {
+  const int dim = folded.dim;
+  std::vector<uint32_t> turns;
+  add_fragments(turns, folded.block, dim, 1, [&](int row) {
+    return &folded.turns[(row - row % kTileRows + token_of_row(row % kTileRows)) * dim];
+  });
+  std::vector<uint32_t> matrices;
+  std::vector<float> means = folded.mean;
+  std::vector<float2> scales;
+  for (int head = 0; head < folded.heads; ++head) {
+    const auto matrix = std::span(folded.matrix).subspan(head * dim * dim, dim * dim);
+    const auto mean = std::span(means).subspan(head * dim, dim);
+    scales.push_back({largest_magnitude(matrix), largest_magnitude(mean)});
+    for (float& number : mean) number /= scales.back().y;
+    // In this order, each 8 rows of the product transpose to the next word of every lane's query.
+    add_fragments(matrices, dim, dim, scales.back().x, [&](int row) {
+      return &matrix[(row % 8 / 2 * (dim / 4) + row / 8 * 2 + row % 2) * dim];
+    });
+  }
+  turns_ = add(turns);
+  matrices_ = add(matrices);
+  means_ = add(means);
+  scales_ = add(scales);
+  frequencies_ = add(folded.frequencies);
+  order_ = add(folded.order);
+  groups_ = add(folded.groups);
+  levels_ = add(folded.levels);
+}
+
+FoldTables FoldWords::tables(const FittedCodec& codec, const uint32_t* start) const {
+  FoldTables tables = numbers_;
+  tables.head_step = codec.fitted_heads > 0 ? 1 : 0;
+  const auto point = [=]<typename Item>(const Item*& table, size_t first) {
+    table = reinterpret_cast<const Item*>(start + first);
+  };
+  point(tables.turns, turns_);
+  point(tables.matrices, matrices_);
+  point(tables.means, means_);
+  point(tables.scales, scales_);
+  point(tables.frequencies, frequencies_);
+  point(tables.order, order_);
+  point(tables.groups, groups_);
+  point(tables.levels, levels_);
+  return tables;
+}
+
+}  // namespace kvlens::gpu

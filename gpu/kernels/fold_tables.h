@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "core/runtime/codec/folded_trellis.h"
+
+namespace kvlens::gpu {
+
+/// Which of a tile's 16 tokens is this row of a tensor core's product. The order makes the tokens
+/// whose values lane 4g + t reads t, t + 4, t + 8 and t + 12, which spreads the reads over the
+/// banks.
+KVLENS_PORTABLE int token_of_row(int row) { return row % 8 / 2 + row % 2 * 4 + row / 8 * 8; }
+
+/// A `FoldedTrellis` in device memory. Its matrices are float16 fragments for tensor cores:
+/// [tiles of 16 rows, dim / 16, lane].
+struct FoldTables {
+  int block = 0;
+  bool has_rope = false;
+  bool turns_levels = false;
+  int scale_byte = 0;
+  int level_count = 0;
+  int head_step = 0;  ///< 0 if all heads have the same tables
+
+  const uint4* turns = nullptr;
+  const uint4* matrices = nullptr;  ///< [heads]
+  const float* means = nullptr;
+  /// [heads]: what the matrix and the mean were divided by, to suit float16.
+  const float2* scales = nullptr;
+  const float* frequencies = nullptr;
+  const int* order = nullptr;
+  const FoldedTrellis::Group* groups = nullptr;
+  const float* levels = nullptr;
+};
+
+/// Those tables as one run of words, so that one copy takes them to a GPU.
+class FoldWords {
+ public:
+  explicit FoldWords(const FoldedTrellis& folded);
+
+  /// The caller may move these away.
+  std::vector<uint32_t> words;
+  /// For a view of the codec, and a copy of the words at `start`.
+  FoldTables tables(const FittedCodec& codec, const uint32_t* start) const;
+
+ private:
+  template <typename Item>
+  size_t add(const std::vector<Item>& items);
+
+  FoldTables numbers_;
+  size_t turns_, matrices_, means_, scales_, frequencies_, order_, groups_, levels_;
+};
+
+}  // namespace kvlens::gpu

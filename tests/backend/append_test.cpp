@@ -1,0 +1,86 @@
+// Caches that grow step by step, as a server's do.
+
+#include <random>
+
+#include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/stages/workspace.h"
+#include "tests/backend/backend_fixture.h"
+#include "tests/support/attend_case.h"
+
+namespace kvlens::test {
+namespace {
+
+using Append = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, Append, BackendTest::devices_and_emulated(), BackendTest::name);
+
+LayerShape small_layer() { return model_shape(1, 64, 4, 2).layers.front(); }
+
+TEST_P(Append, WritesTheBytesThatEncodingAWholePoolDoesAndNoOthers) {
+  for (const char* name : {"none", "fp8_channel", "turboquant_3bit_nc", "q4_0", "nvfp4", "kvquant3",
+                           "turboquant_prod3", "lens4", "lens3_graded"}) {
+    AttendCase tested(*backend, name, small_layer(), {300, 2, 40},
+                      {.new_tokens = {3, 2, 0}, .padding = 2});
+    BySide<Tensor> expected;
+    for (const Side side : kSides) {
+      const Tensor& pool = tested.cache->pool(side);
+      const Tensor whole = backend->to_host(pool);
+      expected[side] = host_tensor(pool.dtype, pool.extent);
+      std::fill_n(expected[side].vector(0, 0), pool.bytes(), 0xFF);
+      for (const auto& [sequence, token] :
+           {std::pair(0, 297), {0, 298}, {0, 299}, {1, 0}, {1, 1}}) {
+        const int slot = tested.cache->slot(sequence, token);
+        for (const int head : {0, 1})
+          std::copy_n(whole.vector(head, slot), pool.extent.dim * size_of(pool.dtype),
+                      expected[side].vector(head, slot));
+      }
+    }
+    tested.wipe();
+    const BySide<Tensor> tokens = tested.schedule({300, 2, 40}, {3, 2, 0});
+    tested.cache->append({tokens.key, tokens.value});
+    for (const Side side : kSides)
+      EXPECT_EQ(differing_bytes(backend->to_host(tested.cache->pool(side)), expected[side]), 0)
+          << name << "'s " << name_of(side) << "s";
+  }
+}
+
+TEST_P(Append, AttentionStaysRightAsSequencesGrowAndTheirExactPagesAreReused) {
+  constexpr int kMostNew = 9;
+  std::mt19937 generator(3);
+  for (const auto& [name, dtype] :
+       {std::pair("lens3_graded", DType::bfloat16), std::pair("fp8", DType::float16)}) {
+    const std::vector<int64_t> room{90, 30};
+    AttendCase tested(*backend, name, small_layer(), room,
+                      {{.keep = {3, 7}, .dtype = dtype}, {kMostNew, kMostNew}});
+    tested.wipe();
+    for (std::vector<int64_t> lengths(2); lengths != room;) {
+      std::vector<int> new_tokens;
+      for (size_t i = 0; i < room.size(); ++i) {
+        new_tokens.push_back(std::min<int>(generator() % (kMostNew + 1), room[i] - lengths[i]));
+        lengths[i] += new_tokens.back();
+      }
+      const BySide<Tensor> tokens = tested.schedule(lengths, new_tokens);
+      tested.cache->append({tokens.key, tokens.value});
+      ASSERT_LT(tested.run_and_compare(), 5e-3) << name << " at " << lengths[0];
+    }
+  }
+}
+
+TEST_P(Append, RefusesACodecThatScalesOverGroupsOfTokens) {
+  AttendCase tested(*backend, "kivi2", small_layer(), {40});
+  const BySide<Tensor> tokens = tested.schedule({40}, {1});
+  EXPECT_THROW(tested.cache->append({tokens.key, tokens.value}), std::invalid_argument);
+}
+
+TEST(AppendWorkspace, HoldsEveryCodecAtTheLargestHeadSize) {
+  for (const auto& [name, named] : codec_table()) {
+    if (!named.is_lossy() || named.token_group > 0) continue;
+    Codec codec = named;
+    codec.outliers = kMaxHeadDim;
+    EXPECT_LE(stages::Workspace::size(staged_layout(codec, {kMaxHeadDim})),
+              stages::Workspace::kMaxUngroupedSize)
+        << name;
+  }
+}
+
+}  // namespace
+}  // namespace kvlens::test
