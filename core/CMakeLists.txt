@@ -34,7 +34,8 @@ target_link_options(kvlens_base INTERFACE $<HOST_LINK:-fopenmp>)
 kvlens_floor(runtime ON base ALONE
   runtime/backend/cpu/attend_kernels.cpp
   runtime/backend/cpu/attention_error_kernels.cpp
-  runtime/backend/cpu/codec_kernels.cpp)
+  runtime/backend/cpu/codec_kernels.cpp
+  runtime/backend/cpu/staged_kernels.cpp)
 target_link_libraries(kvlens_runtime PRIVATE Eigen3::Eigen hwy::hwy)
 # Heads are fitted in parallel, and a fit must not depend on the number of threads.
 target_compile_definitions(kvlens_runtime PRIVATE EIGEN_DONT_PARALLELIZE)

@@ -101,6 +101,30 @@ TEST_P(Stages, FusedKernelsGiveTheBytesOfTheStages) {
   }
 }
 
+TEST(StagesOnTheCpu, GiveTheSameBytesAndValuesInEveryInstructionSet) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend();
+  for (const Codec& tested : lossy_codecs()) {
+    for (const int dim : {48, 100}) {
+      const Tensor input = random_normal(DType::bfloat16, {2, 37, dim}, dim);
+      FittedCodec codec = fitted_with_rope(tested, input);
+      codec.staged_only = true;
+      transform(input, [](float value, int64_t, int64_t token, int64_t channel) {
+        return token == 3 ? 0 : token == 5 && channel == 7 ? 900 : value;
+      });
+      std::vector<std::pair<Tensor, Tensor>> results;
+      for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+        hwy::SetSupportedTargetsForTest(target);
+        results.emplace_back(backend->encoded(codec, input), backend->round_trip(codec, input));
+        hwy::SetSupportedTargetsForTest(0);
+        ASSERT_EQ(differing_bytes(results.back().first, results.front().first) +
+                      differing_bytes(results.back().second, results.front().second),
+                  0)
+            << label_of(tested) << " at size " << dim << " in " << hwy::TargetName(target);
+      }
+    }
+  }
+}
+
 TEST_P(Stages, GgmlBlocksHaveTheBytesOfItsReferenceEncoder) {
   const Tensor block = random_normal(DType::float32, {1, 1, 32}, 0);
   transform(block, [](float, int64_t, int64_t, int64_t i) {

@@ -1,9 +1,10 @@
-"""Runs `kvlens-cli bench`, then times PyTorch and vLLM on the same jobs, and prints all together.
+"""Runs `kvlens-cli bench`, then times PyTorch, FlashInfer and vLLM on the same jobs.
 
-python tests/bench/peers.py build/bin [--vllm FOLDER] [--compile] [--tokens N] [--preset P]...
+python tests/bench/peers.py build/bin [--flashinfer] [--vllm FOLDER] [--compile] [BENCH FLAGS]
 """
 
 import argparse
+import importlib
 import json
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ from typing import Any
 
 import torch
 from torch.nn import attention, functional
+from torch.nn.attention.bias import causal_lower_right
 from vllm_source import TurboQuantCache, VllmSource, hadamard
 
 LAYERS, HEADS, KV_HEADS, DIM = 32, 32, 8, 128
@@ -22,6 +24,8 @@ POSITIVE_CENTROIDS = [0.1284, 0.3881, 0.6569, 0.9424, 1.2563, 1.6179, 2.0684, 2.
 VLLM_PRESETS = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc"]
 # vLLM's own settings and faster ones; the best counts.
 VLLM_SPLITS, VLLM_WARPS = [32, 256], [4, 1]
+FLASHINFER_PAGES = [16, 64]
+PREFILL_TOKENS = 128
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -30,7 +34,7 @@ def microseconds(work: Callable[[], object], *, writes: bool = False) -> float:
     work()
     if DEVICE == "cpu":
         runs = []
-        for _ in range(5):
+        for _ in range(15):
             begin = time.perf_counter()
             work()
             runs.append(1e6 * (time.perf_counter() - begin))
@@ -93,6 +97,49 @@ def time_bfloat16_attention(batch: int, tokens: int) -> float:
         )
 
 
+@cache
+def time_grouped_attention(batch: int, tokens: int) -> float:
+    """On a CPU it is faster to pass a KV head's query heads as its queries."""
+    queries = gaussian(batch, KV_HEADS, HEADS // KV_HEADS, DIM)
+    keys, values = gaussian(2, batch, KV_HEADS, tokens, DIM)
+    return microseconds(partial(functional.scaled_dot_product_attention, queries, keys, values))
+
+
+@cache
+def time_bfloat16_prefill(tokens: int) -> float:
+    queries = gaussian(1, HEADS, min(PREFILL_TOKENS, tokens), DIM)
+    keys, values = gaussian(2, 1, KV_HEADS, tokens, DIM)
+    mask = causal_lower_right(queries.shape[2], tokens)
+    attend = functional.scaled_dot_product_attention
+    return microseconds(partial(attend, queries, keys, values, mask, enable_gqa=True))
+
+
+def flashinfer_calls(batch: int, tokens: int, page: int) -> list[Callable[[], object]]:
+    """XQA and the tensor-core decode, over an FP8 cache in shuffled pages."""
+    decode = importlib.import_module("flashinfer.decode")
+    pages = -(-tokens // page)
+    table = torch.randperm(batch * pages, dtype=torch.int32)
+    kv = gaussian(batch * pages, 2, page, KV_HEADS, DIM).to(torch.float8_e4m3fn)
+    queries = gaussian(batch, HEADS, DIM)
+    own, shared = torch.zeros(2, 256 << 20, dtype=torch.uint8)
+    each = partial(torch.full, (batch,), dtype=torch.int32)
+    wrapper = decode.BatchDecodeWithPagedKVCacheWrapper(shared, use_tensor_cores=True)
+    starts = torch.arange(batch + 1, dtype=torch.int32) * pages
+    types = {"q_data_type": queries.dtype, "kv_data_type": kv.dtype}
+    wrapper.plan(starts, table, each((tokens - 1) % page + 1), HEADS, KV_HEADS, DIM, page, **types)
+    xqa = partial(decode.xqa_batch_decode_with_kv_cache, queries, kv, own, table.view(batch, pages))
+    return [partial(xqa, each(tokens), tokens, DIM**-0.5), partial(wrapper.run, queries, kv)]
+
+
+@cache
+def time_flashinfer(batch: int, tokens: int) -> float:
+    return min(
+        microseconds(call)
+        for page in FLASHINFER_PAGES
+        for call in flashinfer_calls(batch, tokens, page)
+    )
+
+
 def time_vllm(vllm: VllmSource, row: dict[str, Any]) -> float:
     layer = TurboQuantCache(vllm, row["preset"], row["batch"], row["tokens"], KV_HEADS, DIM)
     encode = partial(layer.encode, *gaussian(2, row["batch"] * row["tokens"], KV_HEADS, DIM))
@@ -106,18 +153,26 @@ def time_vllm(vllm: VllmSource, row: dict[str, Any]) -> float:
 
 
 def peers_of(
-    row: dict[str, Any], vllm: VllmSource | None, compiles: bool
+    row: dict[str, Any], vllm: VllmSource | None, arguments: argparse.Namespace
 ) -> Iterator[tuple[str, float]]:
     if row["op"] == "sweep":
         if row["preset"] == "turboquant_4bit_nc":
             yield "eager", time_sweep(row["tokens"], layer_errors)
-            if compiles:
+            if arguments.compile:
                 yield "compiled", time_sweep(row["tokens"], torch.compile(layer_errors))
         return
     if row["op"] == "attend":
-        name = "bf16 cuDNN" if DEVICE == "cuda" else "bf16 PyTorch"
-        yield name, time_bfloat16_attention(row["batch"], row["tokens"])
-    if vllm and row["preset"] in VLLM_PRESETS:
+        workload = row["batch"], row["tokens"]
+        plain = time_bfloat16_attention(*workload)
+        if DEVICE == "cuda":
+            yield "bf16 cuDNN", plain
+        else:
+            yield "bf16 PyTorch", min(plain, time_grouped_attention(*workload))
+        if arguments.flashinfer:
+            yield "FP8 FlashInfer", time_flashinfer(*workload)
+    if row["op"] == "prefill":
+        yield "bf16 PyTorch", time_bfloat16_prefill(row["tokens"])
+    if vllm and row["preset"] in VLLM_PRESETS and row["op"] in ("encode", "decode", "attend"):
         yield "vLLM", time_vllm(vllm, row)
 
 
@@ -127,10 +182,11 @@ def main() -> None:
     parser.add_argument(
         "--vllm", type=Path, help="a folder with vLLM's wheel unpacked; needs a GPU"
     )
+    parser.add_argument("--flashinfer", action="store_true", help="it must be installed")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     arguments, for_bench = parser.parse_known_args()
-    if arguments.vllm and DEVICE == "cpu":
-        parser.error("vLLM's kernels need a GPU")
+    if (arguments.vllm or arguments.flashinfer) and DEVICE == "cpu":
+        parser.error("vLLM's and FlashInfer's kernels need a GPU")
 
     command = [arguments.programs / "kvlens-cli", "bench", "--json", "--device", DEVICE, *for_bench]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -143,10 +199,10 @@ def main() -> None:
     for row in report["rows"]:
         peers = ", ".join(
             f"{name} {theirs:.0f} ({theirs / row['microseconds']:.2f}x)"
-            for name, theirs in peers_of(row, vllm, arguments.compile)
+            for name, theirs in peers_of(row, vllm, arguments)
         )
         print(
-            f"{row['op']:7}{row['preset']:25}{row['batch']:3} x {row['tokens']:<7}"
+            f"{row['op']:8}{row['preset']:25}{row['batch']:3} x {row['tokens']:<7}"
             f"{row['microseconds']:9.1f}{row['gb_per_s'] / report['copy_gb_per_s']:5.0%}  {peers}",
             flush=True,
         )

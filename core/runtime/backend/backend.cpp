@@ -111,6 +111,7 @@ void Backend::check_pools(const CacheView& cache, BySide<int> dim) const {
                                       page_tokens % codec->stages.block.tokens == 0 &&
                                       codec->stages.first_position == 0 && codec->covers(heads)),
           "a pool does not fit its codec");
+      require(pool.bytes() / heads < size_t{1} << 36, "a pool holds over 64 GiB for each head");
     }
   };
   check(cache.packed, cache.codecs);

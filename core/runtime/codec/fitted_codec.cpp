@@ -179,6 +179,8 @@ void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
     first.grid_cells = static_cast<int>(codebook->grid.boundary.size());
     first.grid_gain = codebook->grid.gain;
   }
+  // The CPU loads whole registers of levels.
+  if (codec.code == Code::trellis) numbers.resize(numbers.size() + kGradedGroup);
   tables = std::make_shared<const std::vector<float>>(std::move(numbers));
 }
 

@@ -52,10 +52,15 @@ __device__ void fill_entries(uint8_t* table, int count, Entry entry) {
 
 /// A tile's rows as they lie.
 template <int MaxRowBytes>
-__device__ __forceinline__ void fetch_rows(const uint8_t* rows, int row_bytes, uint8_t* tile) {
+__device__ __forceinline__ void fetch_rows(const uint8_t* head, uint32_t slot, int row_bytes,
+                                           uint8_t* tile) {
+  // In units of 16 bytes, so that one 32-bit product finds them.
+  const uint4* from =
+      reinterpret_cast<const uint4*>(head) + (slot / kPageUnit * row_bytes + lane_index());
+  uint4* to = reinterpret_cast<uint4*>(tile) + lane_index();
   unrolled<ceil_div(MaxRowBytes, kWarp)>([&](int round) {
-    const int at = 16 * (lane_index() + round * kWarp);
-    if (lane_index() < row_bytes - round * kWarp) copy_async(tile + at, rows + at);
+    if (lane_index() + round * kWarp < row_bytes)
+      copy_async(to + round * kWarp, from + round * kWarp);
   });
 }
 
@@ -112,8 +117,8 @@ class PageReader {
 
   /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
   __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
+    if constexpr (!kPadded) return fetch_rows<kRowBytes>(head_, slot, kRowBytes, tile);
     const uint8_t* rows = head_ + uint64_t{slot} * static_cast<uint32_t>(row_bytes_);
-    if constexpr (!kPadded) return fetch_rows<kRowBytes>(rows, kRowBytes, tile);
     constexpr int kRoundBytes = 16 * kWarp;
     const int own_row = 16 * lane_index() / kRowBytes;
     const int own_byte = 16 * lane_index() % kRowBytes;

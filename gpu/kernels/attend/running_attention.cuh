@@ -122,8 +122,8 @@ class RunningAttention {
     uint32_t pairs[2][kSpan];
     unrolled<2>([&](int j) {
       uint32_t later[kSpan];
-      reader.read(tile, index_in_quad() + 8 * j, pairs[j]);
-      reader.read(tile, index_in_quad() + 8 * j + 4, later);
+      reader.read(tile, 8 * j, pairs[j]);
+      reader.read(tile, 8 * j + 4, later);
       unrolled<kSpan>([&](int c) { pairs[j][c] += later[c] * 0x10000U; });
     });
     unrolled<kSpan / 2>([&](int i) {

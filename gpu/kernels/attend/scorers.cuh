@@ -117,7 +117,7 @@ class Scorer<TrellisLayout, Dim, Tiles> {
       multiply(folded.turns + offset / kPageUnit * kFragments, on_turns_, of_mean);
     }
     uint32_t levels[2][Dim / 4];
-    unrolled<2>([&](int which) { reader.read(tile, own_token(which), levels[which]); });
+    unrolled<2>([&](int which) { reader.read(tile, 8 * which, levels[which]); });
     float products[Tiles][4] = {};
     unrolled<kSteps>([&](int i) {
       uint32_t keys[4];

@@ -53,12 +53,14 @@ class PageReader<TrellisLayout, Dim, Lanes> {
           side.folded.groups[(side.table_head(kv_head) * Dim + first) / kGradedGroup + i];
       bits_[i] = group.bits;
       tables_[i] = shared_address(table) + group.first_level * kTableEntryBytes + 4 * lane_index();
-      if (i == 0) first_bit_ = 8 * group.first_byte + first % kGradedGroup * group.bits;
+      if (i == 0)
+        first_bit_ =
+            8 * (first_row() * pitch_ + group.first_byte) + first % kGradedGroup * group.bits;
     });
   }
 
   __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
-    fetch_rows<Dim - Dim / 16 + 2>(head_ + uint64_t{slot} * pitch_, pitch_, tile);
+    fetch_rows<Dim - Dim / 16 + 2>(head_, slot, pitch_, tile);
   }
   __device__ void clear_outside(int begin, int end, uint8_t* tile) const {
     clear_rows_outside(begin, end, pitch_, tile);
@@ -69,16 +71,17 @@ class PageReader<TrellisLayout, Dim, Lanes> {
     return {fabsf(from_float16(stored)), (stored & stages::kTransformFlag) == 0 ? 1.0F : 0.0F};
   }
 
-  /// This lane's levels of a row, each in the low half of a word. All lanes must call it.
-  __device__ __forceinline__ void read(const uint8_t* tile, int row,
+  /// This lane's levels of the row that is `skipped` after its first, each in the low half of a
+  /// word. That is even, so all its rows lie alike in their words. All lanes must call it.
+  __device__ __forceinline__ void read(const uint8_t* tile, int skipped,
                                        uint32_t (&levels)[kSpan]) const {
     // Each byte gets one code, moved up by a bit.
     uint32_t codes[kSpan / 4];
-    int bit = 8 * row * pitch_ + first_bit_ - 1;
+    int bit = first_bit_ - 1;
     unrolled<kSpan / 8>([&](int i) {
       const int bits = bits_[i / 2];
       uint32_t words[3];
-      load_words<3, 4>(tile + (bit >> 5) * 4, words);
+      load_words<3, 4>(tile + skipped * pitch_ + (bit >> 5) * 4, words);
       const uint32_t low = __funnelshift_r(words[0], words[1], bit);
       codes[2 * i] = spread(low, bits);
       codes[2 * i + 1] =
@@ -107,6 +110,9 @@ class PageReader<TrellisLayout, Dim, Lanes> {
   static constexpr int kLaneStep = Lanes == 4 ? 1 : 4;
   static constexpr uint32_t kEachByte = 0x01010101U;
 
+  __device__ static int first_row() {
+    return Lanes == 4 ? token_of_row(lane_index() / 4) : lane_index() % 4;
+  }
   __device__ static int part() { return lane_index() / kLaneStep % Lanes; }
 
   /// From four fields of `bits` to the starts of four bytes. The other bits are anything.

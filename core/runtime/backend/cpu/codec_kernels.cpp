@@ -9,7 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/runtime/backend/cpu/codec_kernels.cpp"
 #include <hwy/foreach_target.h>
-#include "core/runtime/backend/cpu/load_vector-inl.h"
+#include "core/runtime/backend/cpu/codes-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -30,8 +30,6 @@ class Coder {
     if (part_.code == Code::lloyd_max) {
       std::ranges::copy(codec.codebook->centroids, level_of_code_.begin());
       std::ranges::copy(codec.codebook->boundaries, boundaries_.begin());
-    } else if (part_.code == Code::fp8_e4m3) {
-      for (uint32_t code = 0; code < 256; ++code) level_of_code_[code] = e4m3_level(code);
     }
   }
 
@@ -102,9 +100,17 @@ class Coder {
     store_bytes(to + part_.scale_offset(0), packed_scale, part_.scales.bytes);
   }
 
-  void decode(const uint8_t* from) {
-    for (int chunk = 0; chunk * kCodesPerChunk < dim_; ++chunk) {
-      load_chunk(part_, chunk, from, &codes_[static_cast<size_t>(chunk) * kCodesPerChunk]);
+  /// `spare_bytes` can be read after its codes.
+  void decode(const uint8_t* from, int64_t spare_bytes) {
+    const int bytes = code_bytes(dim_, part_.bits);
+    for (int c = 0; c < dim_; c += kLanes) {
+      const int first = c / kWindow * code_bytes(kWindow, part_.bits);
+      // A window must not reach past the tensor, which this row may end.
+      std::array<uint8_t, kWindow> last{};
+      const bool fits = first + kWindow <= bytes + spare_bytes;
+      if (!fits) std::copy(from + first, from + bytes, last.begin());
+      hn::StoreU(unpacked(fits ? from + first : last.data(), part_.bits, c % kWindow), kInts,
+                 &codes_[c]);
     }
     dequantize(load_bytes<uint32_t>(from + part_.scale_offset(0), part_.scales.bytes),
                values_.data());
@@ -177,21 +183,11 @@ class Coder {
 
   /// Codes stay within their width whatever the input, since they index tables.
   Ints nearest_codes(Floats scaled) const {
-    const Ints codes = part_.code == Code::lloyd_max  ? nearest_centroids(scaled)
+    const Ints codes = part_.code == Code::lloyd_max
+                           ? boundaries_reached(boundaries_.data(), part_.bits, scaled)
                        : part_.code == Code::fp8_e4m3 ? nearest_e4m3(scaled)
                                                       : nearest_integers(scaled);
     return hn::And(codes, hn::Set(kInts, (1 << part_.bits) - 1));
-  }
-
-  /// A binary search among the boundaries, one bit of the code at a time.
-  Ints nearest_centroids(Floats scaled) const {
-    Ints codes = hn::Zero(kInts);
-    for (int half = 1 << (part_.bits - 1); half > 0; half /= 2) {
-      const auto above = hn::Ge(scaled, look_up(&boundaries_[half - 1], codes));
-      codes =
-          hn::Add(codes, hn::IfThenElseZero(hn::RebindMask(kInts, above), hn::Set(kInts, half)));
-    }
-    return codes;
   }
 
   static Ints nearest_integers(Floats scaled) {
@@ -210,14 +206,20 @@ class Coder {
     return hn::Or(sign, hn::IfThenElse(tiny, subnormal, normal));
   }
 
-  /// A table that fits one register is permuted, which is many times faster than a gather.
-  Floats look_up(const float* table, Ints indices) const {
-    if ((1 << part_.bits) > kLanes) return hn::GatherIndex(kFloats, table, indices);
-    return hn::TableLookupLanes(load(table), hn::IndicesFromVec(kFloats, indices));
+  static Floats e4m3_levels(Ints codes) {
+    const Ints magnitude = hn::And(codes, splat_int(0x7F));
+    const Floats normal =
+        hn::BitCast(kFloats, hn::Add(hn::ShiftLeft<20>(magnitude), splat_int(120 << 23)));
+    const Floats subnormal = hn::Mul(hn::ConvertTo(kFloats, magnitude), splat(0x1p-9F));
+    const auto is_tiny = hn::RebindMask(kFloats, hn::Lt(magnitude, splat_int(8)));
+    return hn::CopySign(hn::IfThenElse(is_tiny, subnormal, normal),
+                        hn::BitCast(kFloats, hn::ShiftLeft<24>(codes)));
   }
 
   Floats levels_of(Ints codes) const {
-    if (part_.code != Code::integer) return look_up(level_of_code_.data(), codes);
+    if (part_.code == Code::fp8_e4m3) return e4m3_levels(codes);
+    if (part_.code == Code::lloyd_max)
+      return look_up(level_of_code_.data(), 1 << part_.bits, codes);
     const Ints sign_bit = hn::Set(kInts, static_cast<int32_t>(-part_.lowest_level));
     return hn::ConvertTo(kFloats, hn::Sub(hn::Xor(codes, sign_bit), sign_bit));
   }
@@ -262,7 +264,8 @@ void decode_slice(const FittedCodec& codec, const TensorView& from, const Tensor
                   Slice slice) {
   Coder coder(codec);
   for (int64_t token = slice.tokens.begin; token < slice.tokens.end; ++token) {
-    coder.decode(from.vector(slice.head, token));
+    coder.decode(from.vector(slice.head, token),
+                 (from.extent.tokens - 1 - token) * from.token_stride);
     coder.write(to, slice.head, token);
   }
 }

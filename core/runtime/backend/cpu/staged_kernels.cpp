@@ -5,14 +5,86 @@
 
 #include "core/base/parallel.h"
 #include "core/runtime/backend/append.h"
-#include "core/runtime/codec/format/single_thread.h"
 
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/runtime/backend/cpu/staged_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include "core/runtime/backend/cpu/trellis-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace kvlens::cpu::HWY_NAMESPACE {
+
+using stages::Run;
+using stages::Workspace;
+
+// With wide registers, the team brings its own versions of the heavy stages. The last four are the
+// general ones, inlined so that the compiler vectorises them for this instruction set. No operation
+// is fused or reordered, so the bytes stay the same.
+#if HWY_CAP_GE256
+#define KVLENS_WIDE HWY_NOINLINE HWY_FLATTEN
+
+struct Team : stages::SingleThread {};
+
+HWY_NOINLINE void search_trellis(const Team& /*team*/, const Workspace& at, const Part& part) {
+  if (!fills_registers(at)) return search_trellis(stages::SingleThread(), at, part);
+  search_trellis_in_registers(at, part);
+}
+HWY_NOINLINE void look_up_trellis(const Team& /*team*/, const Workspace& at, const Part& part) {
+  if (!fills_registers(at)) return look_up_trellis(stages::SingleThread(), at, part);
+  look_up_trellis_levels(at, part);
+}
+KVLENS_WIDE bool read_token(const Team& team, Workspace& at, const TensorView& tensor, int64_t head,
+                            int64_t token) {
+  return stages::read_token<Team>(team, at, tensor, head, token);
+}
+KVLENS_WIDE void invert_transforms(const Team& team, const Workspace& at, bool flag) {
+  stages::invert_transforms<Team>(team, at, flag);
+}
+KVLENS_WIDE void encode_row(const Team& team, const Workspace& at, bool flag, uint8_t* row) {
+  stages::encode_row<Team>(team, at, flag, row);
+}
+KVLENS_WIDE bool decode_row(const Team& team, const Workspace& at, const uint8_t* row,
+                            const uint8_t* channel_scales) {
+  return stages::decode_row<Team>(team, at, row, channel_scales);
+}
+#undef KVLENS_WIDE
+#else
+using Team = stages::SingleThread;
+#endif
+
+void encode_tokens(Workspace& at, const TensorView& from, const TensorView& to, Run run) {
+  encode_run(Team(), at, from, to, run);
+}
+
+void decode_tokens(Workspace& at, const TensorView& from, const TensorView& to, Run run) {
+  decode_run(Team(), at, from, to, run);
+}
+
+HeadSums measure_tokens(Workspace& at, const TensorView& tensor, Run run, TokenRange quantized) {
+  return measure_run(Team(), at, tensor, run, quantized);
+}
+
+void append_token(const SideAppend& side, int64_t head, int64_t token, float* memory) {
+  side.store(Team(), head, token, memory);
+}
+
+}  // namespace kvlens::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace kvlens::cpu {
 namespace {
 
 using stages::Run;
 using stages::SingleThread;
 using stages::Workspace;
+
+HWY_EXPORT(encode_tokens);
+HWY_EXPORT(decode_tokens);
+HWY_EXPORT(measure_tokens);
+HWY_EXPORT(append_token);
 
 /// Calls `task(workspace, run, index)` for each run of a tensor, on all cores.
 template <typename Task>
@@ -29,13 +101,13 @@ void for_each_run(const FittedCodec& codec, Extent extent, const Task& task) {
 
 void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
   for_each_run(codec, from.extent, [&](Workspace& at, Run run, int64_t) {
-    encode_run(SingleThread(), at, from, to, run);
+    HWY_DYNAMIC_DISPATCH(encode_tokens)(at, from, to, run);
   });
 }
 
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
   for_each_run(codec, to.extent, [&](Workspace& at, Run run, int64_t) {
-    decode_run(SingleThread(), at, from, to, run);
+    HWY_DYNAMIC_DISPATCH(decode_tokens)(at, from, to, run);
   });
 }
 
@@ -45,10 +117,11 @@ void staged_decode(const FittedCodec& codec, const TensorView& from, const Tenso
   format.page_starts = nullptr;
   format.first_position = first_position - tokens.begin;
   Workspace at(format, codec.tables->data(), memory);
+  TensorView row = to;  // which `decode_run` indexes by head and token
+  row.head_stride = row.token_stride = 0;
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    decode_token(SingleThread(), at, from, head, token);
-    std::copy_n(at.decoded, format.dim,
-                reinterpret_cast<float*>(to.vector(0, token - tokens.begin)));
+    row.data = to.vector(0, token - tokens.begin);
+    HWY_DYNAMIC_DISPATCH(decode_tokens)(at, from, row, {head, {token, token + 1}});
   }
 }
 
@@ -64,7 +137,7 @@ void append(const AppendStep& step) {
     std::array<float, Workspace::kMaxUngroupedSize> memory;
     const int64_t first = i / 2 % runs * kPageUnit;
     for (int64_t token = first; token < std::min(first + kPageUnit, extent.tokens); ++token)
-      sides[i % 2].store(SingleThread(), i / 2 / runs, token, memory.data());
+      HWY_DYNAMIC_DISPATCH(append_token)(sides[i % 2], i / 2 / runs, token, memory.data());
   });
 }
 
@@ -73,7 +146,7 @@ std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& t
   const int64_t per_head = Run::per_head(codec.stages, tensor.extent);
   std::vector<HeadSums> runs(tensor.extent.heads * per_head);
   for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t index) {
-    runs[index] = measure_run(SingleThread(), at, tensor, run, quantized);
+    runs[index] = HWY_DYNAMIC_DISPATCH(measure_tokens)(at, tensor, run, quantized);
   });
   std::vector<HeadSums> heads(tensor.extent.heads);
   for (size_t i = 0; i < runs.size(); ++i) heads[i / per_head] += runs[i];
@@ -126,3 +199,4 @@ Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& 
 }
 
 }  // namespace kvlens::cpu
+#endif

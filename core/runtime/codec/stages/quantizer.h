@@ -55,9 +55,7 @@ KVLENS_PORTABLE const float* look_up_levels(const Team& team, const Workspace& a
   float* levels = at.decoded + part.first_channel;
   const uint8_t* codes = at.codes + part.first_channel;
   if (part.code == Code::trellis) {
-    team.each(part.dim, [=, &at, &part](int c) {
-      levels[c] = at.levels_at(part, c)[trellis_level_index(codes, c)];
-    });
+    look_up_trellis(team, at, part);
   } else {
     with_levels(part, at.tables, [&](auto level_of) {
       team.each(part.dim, [=](int c) { levels[c] = level_of(codes[c]); });

@@ -130,20 +130,13 @@ KVLENS_PORTABLE void encode_run(const Team& team, Workspace& at, const TensorVie
   team.each(static_cast<int>(last.channel_scales - rest), [=](int i) { rest[i] = 0; });
 }
 
-/// Leaves a token's vector in `decoded`.
-template <typename Team>
-KVLENS_PORTABLE void decode_token(const Team& team, Workspace& at, const TensorView& packed,
-                                  int64_t head, int64_t token) {
-  const PackedPlace place(at.format, packed, head, token);
-  move_to(at, head, token);
-  invert_transforms(team, at, decode_row(team, at, place.row, place.channel_scales));
-}
-
 template <typename Team>
 KVLENS_PORTABLE void decode_run(const Team& team, Workspace& at, const TensorView& from,
                                 const TensorView& to, Run run) {
   for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-    decode_token(team, at, from, run.head, token);
+    const PackedPlace place(at.format, from, run.head, token);
+    move_to(at, run.head, token);
+    invert_transforms(team, at, decode_row(team, at, place.row, place.channel_scales));
     team.each(at.format.dim, [=, x = at.decoded](int c) { to.set(run.head, token, c, x[c]); });
   }
 }

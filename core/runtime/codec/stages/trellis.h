@@ -11,7 +11,7 @@
 namespace kvlens::stages {
 
 /// `path` holds the lowest bits of four codes, the newest lowest.
-KVLENS_PORTABLE int subset_of(int path) {
+KVLENS_PORTABLE constexpr int subset_of(int path) {
   return 2 * ((path ^ path >> 1 ^ path >> 3) & 1) + (path >> 2 & 1);
 }
 
@@ -23,6 +23,27 @@ KVLENS_PORTABLE int trellis_level_index(const uint8_t* codes, int channel) {
   return (codes[channel] >> 1) * 4 + subset_of(path);
 }
 
+/// Four neighbouring levels hold one of each subset.
+KVLENS_PORTABLE int level_of_subset(int first, int subset) {
+  return first + ((subset - first) & 3);
+}
+/// The code of a channel on a path, among the four levels from `first` on.
+KVLENS_PORTABLE uint8_t trellis_code(int first, int path) {
+  return static_cast<uint8_t>(level_of_subset(first, subset_of(path)) / 4 * 2 + (path & 1));
+}
+template <typename Team>
+KVLENS_PORTABLE int cheapest_state(const Team& team, const float* costs) {
+  return argmax(team, kTrellisStates, [=](int state) { return -costs[state]; });
+}
+
+/// Puts the level of each of a part's codes in `decoded`.
+template <typename Team>
+KVLENS_PORTABLE void look_up_trellis(const Team& team, const Workspace& at, const Part& part) {
+  team.each(part.dim, [&at, &part, codes = at.codes + part.first_channel](int c) {
+    at.decoded[part.first_channel + c] = at.levels_at(part, c)[trellis_level_index(codes, c)];
+  });
+}
+
 /// Finds the codes nearest to the part's `scaled` values, by Viterbi's algorithm.
 template <typename Team>
 KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const Part& part) {
@@ -30,7 +51,7 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
   const float* x = at.scaled + part.first_channel;
   uint8_t* codes = at.codes + part.first_channel;
 
-  // Four neighbouring levels hold one of each subset. Until the end, `codes` has the first of them.
+  // Until the end, `codes` has the first of four neighbouring levels.
   team.each(dim, [=, &at, &part](int c) {
     const float* levels = at.levels_at(part, c);
     const int table_bits = at.bits_at(part, c) + 1;
@@ -39,14 +60,13 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
     const int last_start = (1 << table_bits) - 4;
     codes[c] = static_cast<uint8_t>(first < 0 ? 0 : first > last_start ? last_start : first);
   });
-  const auto level_index = [](int first, int subset) { return first + ((subset - first) & 3); };
   // Ahead of the search, whose steps can only run one after another.
   float* squares = at.subset_costs;
   team.each(dim, [=, &at, &part](int c) {
     const float* levels = at.levels_at(part, c);
     const float weight = at.weight_at(c);
     for (int subset = 0; subset < kTrellisSubsets; ++subset) {
-      const float error = x[c] - levels[level_index(codes[c], subset)];
+      const float error = x[c] - levels[level_of_subset(codes[c], subset)];
       squares[kTrellisSubsets * c + subset] = error * error * weight;
     }
   });
@@ -67,12 +87,11 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
     });
   }
 
-  const int cheapest = argmax(team, kTrellisStates,
-                              [=](int state) { return -costs[dim % 2 * kTrellisStates + state]; });
+  const int cheapest = cheapest_state(team, costs + dim % 2 * kTrellisStates);
   team.once([=] {
     for (int c = dim - 1, state = cheapest; c >= 0; --c) {
       const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;
-      codes[c] = static_cast<uint8_t>(level_index(codes[c], subset_of(path)) / 4 * 2 + (path & 1));
+      codes[c] = trellis_code(codes[c], path);
       state = path >> 1;
     }
   });
