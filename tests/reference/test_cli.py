@@ -194,7 +194,7 @@ def test_bench_reports_each_operation(cli, device):
     presets = ["--preset", "turboquant_4bit_nc", "--preset", "none"]
     report = cli.json("bench", *presets, "--tokens", 64, "--device", device)
     served = [("attend", 1, 64), ("attend", 32, 16), ("attend", 1, 256)]
-    served += [("append", 32, 64), ("prefill", 1, 64)]
+    served += [("append", 32, 1), ("prefill", 1, 64)]
     coded = [(op, 1, 64) for op in ("sweep", "encode", "decode")]
     rows = report["rows"]
     assert [(row["op"], row["batch"], row["tokens"]) for row in rows] == coded + 2 * served

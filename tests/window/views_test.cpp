@@ -185,9 +185,13 @@ class ViewsTest : public QObject {
     QCOMPARE(names.contains("B, estimated"),
              profile_of_device(driver.session.device_name().toStdString()) != nullptr);
     QVERIFY(attend.series[1].low[0] <= attend.series[1].high[0]);
-    QCOMPARE(driver.find<FigureTable>("latencies")->item(2, 6)->text(),
-             driver.session.compute().backend()->device() == Device::cuda ? "fused"
-                                                                          : "dequantizes first");
+    QCOMPARE(driver.find<FigureTable>("latencies")->item(2, 8)->text(), "fused");
+    for (const char* plot : {"append_times", "prefill_times"})
+      QVERIFY(driver.find<Plot>(plot)->chart().series.at(2).y.front() > 0);
+    QVERIFY(driver.find<Plot>("encode_times")->isHidden());
+    driver.find<QComboBox>("latency_shown")->setCurrentIndex(1);
+    QVERIFY(!driver.find<Plot>("encode_times")->isHidden());
+    QVERIFY(driver.find<Plot>("attend_times")->isHidden());
 
     // Unchecking a layer moves its share to bf16, and times nothing anew.
     const double before = attend.series[2].y[0];

@@ -98,8 +98,7 @@ void time_part(const Stopwatch& stopwatch, const TimedPart& part, Keep keep, boo
     add(one, {Operation::encode, Operation::decode});
   }
   for (const Workload workload : shape.attended()) add(workload, {Operation::attend});
-  add({shape.batch.value_or(kUsualBatch), std::min<int64_t>(shape.tokens, kPrefillTokens)},
-      {Operation::append});
+  add({shape.batch.value_or(kUsualBatch), 1}, {Operation::append});
   add(one, {Operation::prefill});
 }
 

@@ -35,8 +35,8 @@ HWY_INLINE Floats sum_each(const Floats* sums) {
   return sums[0];
 }
 
-/// The dot products of `x` with `kLanes` rows.
-HWY_INLINE Floats dots(const float* x, const float* rows, int pitch, int dim) {
+template <typename Pitch>
+HWY_INLINE Floats dots_at(const float* x, const float* rows, Pitch pitch, int dim) {
   Floats sums[kLanes];
   for (Floats& sum : sums) sum = splat(0);
   for (int c = 0; c < dim; c += kLanes, rows += kLanes) {
@@ -45,6 +45,13 @@ HWY_INLINE Floats dots(const float* x, const float* rows, int pitch, int dim) {
     for (int i = 0; i < kLanes; ++i) sums[i] = hn::MulAdd(own, load(rows + i * pitch), sums[i]);
   }
   return sum_each(sums);
+}
+
+/// The dot products of `x` with `kLanes` rows. A constant pitch saves a register for each row.
+HWY_INLINE Floats dots(const float* x, const float* rows, int pitch, int dim) {
+  if (pitch == 64) return dots_at(x, rows, std::integral_constant<int, 64>(), dim);
+  if (pitch == 128) return dots_at(x, rows, std::integral_constant<int, 128>(), dim);
+  return dots_at(x, rows, pitch, dim);
 }
 
 /// to += Σ weights[i] · rows[i], in `Width` registers of channels at a time.
@@ -155,9 +162,12 @@ class RunningAttention {
     const auto end = static_cast<int>(ceil_div<int64_t>(all.end, kPageUnit));
     const int share = ceil_div(end - first, task_.work.splits);
     const int begin = first + share * task_.split;
-    for (int tile = begin; tile < std::min(begin + share, end); ++tile) {
+    const Pools& pools = segment == Segment::packed ? step_.cache.packed : step_.cache.exact;
+    const int stop = std::min(begin + share, end);
+    for (int tile = begin; tile < stop; ++tile) {
       const int position = tile * kPageUnit;
-      add_tile(segment == Segment::packed, position,
+      if (tile + 1 < stop) prefetch(pools, position + kPageUnit);
+      add_tile(pools, segment == Segment::packed, position,
                {std::max<int64_t>(all.begin - position, 0),
                 std::min<int64_t>(all.end - position, kPageUnit)});
     }
@@ -189,8 +199,19 @@ class RunningAttention {
   float* sum_centred(int column) const { return sum_exp(column) + kLanes; }
   static float total(const float* sums) { return hn::GetLane(hn::SumOfLanes(kFloats, load(sums))); }
 
-  void add_tile(bool is_packed, int position, TokenRange wanted) {
-    const Pools& pools = is_packed ? step_.cache.packed : step_.cache.exact;
+  /// Pages are too short and scattered for the hardware to foresee.
+  void prefetch(const Pools& pools, int position) const {
+    constexpr int kLine = 64;
+    const int slot = pools.table.slot(task_.run.sequence, position);
+    if (!step_.cache.can_append()) return;  // a pool's rows are then groups of tokens
+    for (const Side side : kSides) {
+      const uint8_t* end = pools.rows[side].vector(task_.kv_head, slot + kPageUnit);
+      for (const uint8_t* at = pools.rows[side].vector(task_.kv_head, slot); at < end; at += kLine)
+        __builtin_prefetch(at, 0, 2);
+    }
+  }
+
+  void add_tile(const Pools& pools, bool is_packed, int position, TokenRange wanted) {
     const Tile::Place place{task_.kv_head, pools.table.slot(task_.run.sequence, position), position,
                             wanted};
     BySide<bool> is_folded;

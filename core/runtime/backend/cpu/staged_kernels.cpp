@@ -132,12 +132,15 @@ void append(const AppendStep& step) {
   };
   const std::array sides{side_of(Side::key), side_of(Side::value)};
   const Extent extent = step.tokens.key.extent;
-  const int64_t runs = ceil_div<int64_t>(extent.tokens, kPageUnit);
-  parallel_for(2 * extent.heads * runs, [&](int64_t i) {
+  constexpr int64_t kVectorsPerTask = 32;  // fewer take less time than waking a thread
+  const int64_t vectors = extent.heads * 2 * extent.tokens;
+  parallel_for(ceil_div(vectors, kVectorsPerTask), [&](int64_t task) {
     std::array<float, Workspace::kMaxUngroupedSize> memory;
-    const int64_t first = i / 2 % runs * kPageUnit;
-    for (int64_t token = first; token < std::min(first + kPageUnit, extent.tokens); ++token)
-      HWY_DYNAMIC_DISPATCH(append_token)(sides[i % 2], i / 2 / runs, token, memory.data());
+    for (int64_t i = task * kVectorsPerTask; i < std::min((task + 1) * kVectorsPerTask, vectors);
+         ++i) {
+      const int64_t row = i / extent.tokens;
+      HWY_DYNAMIC_DISPATCH(append_token)(sides[row % 2], row / 2, i % extent.tokens, memory.data());
+    }
   });
 }
 

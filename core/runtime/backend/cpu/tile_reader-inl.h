@@ -17,22 +17,35 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlens::cpu::HWY_NAMESPACE {
 
-/// Turns a row of one head's trellis codes into step · level. It reads up to a window past the row.
-/// Returns whether the row was centred.
-HWY_INLINE bool read_levels(const FoldedTrellis& folded, int head, const uint8_t* row, float* to) {
+/// Turns `Rows` rows of one head's trellis codes into step · level, and notes whether each was
+/// centred. Several at a time share the work on each group's width. It reads up to a window past
+/// the last row.
+template <int Rows>
+HWY_INLINE void read_levels(const FoldedTrellis& folded, int head, const uint8_t* rows,
+                            int row_bytes, float* to, int pitch, float* centred) {
   const FoldedTrellis::Group* groups = &folded.groups[head * (folded.dim / kGradedGroup)];
-  const auto stored = load_bytes<uint16_t>(row + folded.scale_byte, 2);
-  const Floats step = splat(std::abs(from_float16(stored)));
   const float* levels = folded.levels.data();
-  TrellisPath path;
+  Floats steps[Rows];
+  TrellisPath paths[Rows];
+  for (int i = 0; i < Rows; ++i) {
+    const auto stored = load_bytes<uint16_t>(rows + i * row_bytes + folded.scale_byte, 2);
+    steps[i] = splat(std::abs(from_float16(stored)));
+    centred[i] = (stored & stages::kTransformFlag) == 0 ? 1 : 0;
+  }
   for (int c = 0, dim = folded.dim; c < dim; c += kLanes) {
     const FoldedTrellis::Group group = groups[c / kGradedGroup];
-    const Ints codes = unpacked(row + group.first_byte, group.bits, c % kGradedGroup);
-    store(hn::Mul(look_up(levels + group.first_level, 2 << group.bits, path.level_indices(codes)),
-                  step),
-          to + c);
+    Ints indices[Rows];
+#pragma GCC unroll 4
+    for (int i = 0; i < Rows; ++i) {
+      indices[i] = paths[i].level_indices(
+          unpacked(rows + i * row_bytes + group.first_byte, group.bits, c % kGradedGroup));
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < Rows; ++i) {
+      store(hn::Mul(look_up(levels + group.first_level, 2 << group.bits, indices[i]), steps[i]),
+            to + i * pitch + c);
+    }
   }
-  return (stored & stages::kTransformFlag) == 0;
 }
 
 /// Up to 16 tokens of one side and head, as floats. Those of a folded codec are step · level.
@@ -53,13 +66,14 @@ struct Tile {
       for (int i = begin; i < end; ++i) load_vector(pool, place.head, place.slot + i, row(i));
     } else if (folded != nullptr) {
       // A copy, so that no window reaches past the pool.
-      auto* rows = reinterpret_cast<uint8_t*>(workspace);
-      std::memcpy(rows, pool.vector(place.head, place.slot + begin),
-                  (end - begin) * pool.extent.dim);
-      const int head = FoldedTrellis::table_head(*codec, place.head);
-      for (int i = begin; i < end; ++i)
-        centred[i] =
-            read_levels(*folded, head, rows + (i - begin) * pool.extent.dim, row(i)) ? 1 : 0;
+      auto* bytes = reinterpret_cast<uint8_t*>(workspace);
+      const auto row_bytes = static_cast<int>(pool.extent.dim);
+      std::memcpy(bytes, pool.vector(place.head, place.slot), kPageUnit * row_bytes);
+      constexpr int kRows = 4;
+      for (int i = begin / kRows * kRows; i < end; i += kRows) {
+        read_levels<kRows>(*folded, FoldedTrellis::table_head(*codec, place.head),
+                           bytes + i * row_bytes, row_bytes, row(i), pitch, &centred[i]);
+      }
     } else {
       const TensorView to{
           row(begin), DType::float32, Device::cpu, {1, end - begin, codec->stages.dim}, 0, pitch};

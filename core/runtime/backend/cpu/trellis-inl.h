@@ -10,7 +10,6 @@
 // register of channels lies within one group of `kGradedGroup`.
 
 #include <array>
-#include <cstring>
 
 #include "core/runtime/backend/cpu/codes-inl.h"
 #include "core/runtime/codec/format/single_thread.h"
@@ -19,31 +18,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlens::cpu::HWY_NAMESPACE {
 
-/// Takes a vector's codes in order, and gives the index of each one's level.
+/// Takes a vector's codes in order, and gives the index of each one's level; see `subset_of`.
 class TrellisPath {
  public:
+  TrellisPath() : codes_(splat_int(0)), one_back_(codes_), two_back_(codes_) {}
+
   HWY_INLINE Ints level_indices(Ints codes) {
-    uint8_t mask[8]{};
-    hn::StoreMaskBits(kInts, hn::TestBit(codes, splat_int(1)), mask);
-    const uint32_t lowest = before_ | load_bytes<uint32_t>(mask, ceil_div(kLanes, 8)) << 3;
-    before_ = lowest >> kLanes;
-    const Ints path = hn::And(hn::Shr(splat_int(lowest), hn::Iota(kInts, 0)), splat_int(15));
-    const Ints subset = hn::And(hn::Shr(splat_int(kSubsets), hn::Add(path, path)), splat_int(3));
-    return hn::Or(hn::ShiftLeft<2>(hn::ShiftRight<1>(codes)), subset);
+    const Ints one_back = delayed(codes, codes_);
+    const Ints two_back = delayed(one_back, one_back_);
+    const Ints three_back = delayed(two_back, two_back_);
+    const Ints upper = hn::Xor(codes, hn::And(hn::Xor(one_back, three_back), splat_int(1)));
+    return hn::Or(hn::Add(upper, upper), hn::And(two_back, splat_int(1)));
   }
 
  private:
-  /// Two bits for each path, whose oldest code is lowest here.
-  static constexpr uint32_t kSubsets = [] {
-    uint32_t subsets = 0;
-    for (int path = 0; path < 16; ++path) {
-      const int newest_lowest = (path & 1) << 3 | (path & 2) << 1 | (path & 4) >> 1 | path >> 3;
-      subsets |= static_cast<uint32_t>(stages::subset_of(newest_lowest)) << 2 * path;
-    }
-    return subsets;
-  }();
+  /// Moves each code to the next channel. `before` is the last register that it was given.
+  HWY_INLINE static Ints delayed(Ints codes, Ints& before) {
+    const Ints lanes = hn::And(hn::Iota(kInts, kLanes - 1), splat_int(kLanes - 1));
+    const Ints wrapped = hn::IfThenElse(hn::FirstN(kInts, kLanes - 1), codes, before);
+    before = codes;
+    return hn::TableLookupLanes(wrapped, hn::IndicesFromVec(kInts, lanes));
+  }
 
-  uint32_t before_ = 0;  // the lowest bits of the last three codes
+  Ints codes_, one_back_, two_back_;
 };
 
 /// Whether the functions below can take this format.
