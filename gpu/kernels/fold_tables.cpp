@@ -44,8 +44,7 @@ size_t FoldWords::add(const std::vector<Item>& items) {
 }
 
 FoldWords::FoldWords(const FoldedTrellis& folded)
-    : numbers_{folded.block, folded.has_rope, folded.turns_levels, folded.scale_byte,
-               static_cast<int>(folded.levels.size()) - kGradedGroup} {
+    : numbers_{folded.block, folded.has_rope, folded.turns_levels, folded.scale_byte} {
   const int dim = folded.dim;
   std::vector<uint32_t> turns;
   add_fragments(turns, folded.block, dim, 1, [&](int row) {

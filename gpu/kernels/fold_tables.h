@@ -18,7 +18,6 @@ struct FoldTables {
   bool has_rope = false;
   bool turns_levels = false;
   int scale_byte = 0;
-  int level_count = 0;
   int head_step = 0;  ///< 0 if all heads have the same tables
 
   const uint4* turns = nullptr;

@@ -162,7 +162,7 @@ TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
 }
 
 TEST_P(Attend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
-  if (GetParam() == kEmulatedCuda) backend = make_emulated_backend(132);
+  if (GetParam() == kEmulatedCuda) backend = make_emulated_backend({.processors = 132});
   for (const auto& [name, dim, lengths] :
        {std::tuple("turboquant_4bit_nc", 128, std::vector<int64_t>{9000}),
         std::tuple("lens4", 128, std::vector<int64_t>{530, 500}),
@@ -286,6 +286,16 @@ TEST_P(Attend, MixesMlasLatentAndScoresItsRopeKeyToo) {
   shape.dim = {48, 16};
   const CodecPair graded(codec("graded4"), codec("graded3"));
   EXPECT_LT(AttendCase(*backend, graded, shape, {300, 7}).run_and_compare(), kTolerance);
+}
+
+TEST(AttendOnASmallGpu, DecodesFirstWhereTheTablesLeaveNoRoom) {
+  const std::unique_ptr<Backend> rtx = make_emulated_backend({.shared_bytes = 99 * 1024});
+  for (const int bits : {3, 6}) {
+    const CodecPair codecs(codec("graded" + std::to_string(bits)), codec("unbiased7"));
+    AttendCase tested(*rtx, codecs, layer(4, 2, 256), {50});
+    EXPECT_EQ(tested.attention->is_fused(), bits == 3);
+    EXPECT_LT(tested.run_and_compare(), kTolerance) << bits;
+  }
 }
 
 TEST_P(Attend, AHeadSizeWithNoKernelIsRefused) {

@@ -10,8 +10,8 @@ namespace {
 
 class EmulatedBackend final : public ForwardingBackend {
  public:
-  EmulatedBackend(std::unique_ptr<Backend> cpu, int processors)
-      : ForwardingBackend(*cpu), cpu_(std::move(cpu)), processors_(processors) {}
+  EmulatedBackend(std::unique_ptr<Backend> cpu, emulator::Gpu claimed)
+      : ForwardingBackend(*cpu), cpu_(std::move(cpu)), claimed_(claimed) {}
 
   void append(const AppendStep& step) override {
     check_operands(step);
@@ -23,7 +23,7 @@ class EmulatedBackend final : public ForwardingBackend {
   }
 
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
-    emulator::processor_count = processors_;
+    emulator::device = claimed_;
     return gpu::attend_scratch_bytes(step);
   }
 
@@ -49,14 +49,14 @@ class EmulatedBackend final : public ForwardingBackend {
   }
 
   std::unique_ptr<Backend> cpu_;
-  int processors_;
+  emulator::Gpu claimed_;
   ByCodec<gpu::FoldWords> folded_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_emulated_backend(int processors) {
-  return std::make_unique<EmulatedBackend>(make_cpu_backend(), processors);
+std::unique_ptr<Backend> make_emulated_backend(emulator::Gpu claimed) {
+  return std::make_unique<EmulatedBackend>(make_cpu_backend(), claimed);
 }
 
 }  // namespace kvlens::test

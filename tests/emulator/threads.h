@@ -25,8 +25,13 @@ struct Place {
   uint8_t* shared = nullptr;  ///< the block's dynamic shared memory, which starts as NaN
 };
 inline Place place;
+
 /// What the device claims to have.
-inline int processor_count = 1;
+struct Gpu {
+  int processors = 3;
+  int shared_bytes = 227 * 1024;  ///< for one block, as on an H100
+};
+inline Gpu device;
 
 /// Throws `std::logic_error` if threads wait for each other forever.
 void launch(Index grid, unsigned threads, size_t shared_bytes, const std::function<void()>& kernel);

@@ -10,6 +10,7 @@
 #include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "gpu/kernels/launch.h"
+#include "tests/emulator/emulated_backend.h"
 #include "tests/support/attend_case.h"
 #include "tests/support/codec_cases.h"
 #include "tests/support/fixtures.h"
@@ -206,7 +207,7 @@ bool has_fused_attention(const BySide<Codec>& codecs) {
         fitted_on(codecs[side], sample, side, side == Side::key ? plain_rope(64) : Rope());
     step.cache.codecs[side] = &*fitted[side];
   }
-  return gpu::attend_scratch_bytes(step).has_value();
+  return make_emulated_backend()->attend_scratch_bytes(step).has_value();
 }
 
 TEST(CudaFeatures, EachFusedPresetHasAnAttentionKernel) {

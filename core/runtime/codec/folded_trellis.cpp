@@ -73,6 +73,15 @@ bool FoldedTrellis::supports(const FittedCodec& codec, bool is_mixed) {
          !(is_mixed && codec.stages.rope.pairs > 0);
 }
 
+int FoldedTrellis::level_count(const FittedCodec& codec) {
+  // A width has 2^(bits + 1) levels, so each sets its own bit of the sum.
+  int count = 0;
+  const int groups = codec.fitted_heads * codec.stages.dim / kGradedGroup;
+  for (const float bits : codec.table(codec.stages.grades.bits, groups))
+    count |= 2 << static_cast<int>(bits);
+  return count > 0 ? count : 2 << codec.stages.parts[0].bits;
+}
+
 FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
     : dim(codec.stages.dim),
       heads(std::max(codec.fitted_heads, 1)),

@@ -23,6 +23,8 @@ struct FoldedTrellis {
 
   /// The side whose vectors are mixed, and not only scored, must have no RoPE.
   static bool supports(const FittedCodec& codec, bool is_mixed);
+  /// Of all widths in use together.
+  static int level_count(const FittedCodec& codec);
   explicit FoldedTrellis(const FittedCodec& codec);
 
   /// Where the tables of a KV head lie, in a view of the codec; see `FittedCodec::from`.

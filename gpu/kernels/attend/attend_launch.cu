@@ -34,16 +34,19 @@ class Pass {
                                                     queries * step.group() > kernel_->columns);
       if (is_better && serves(other)) kernel_ = &other;
     }
-    if (kernel_ != nullptr) run_length_ = std::clamp(kernel_->columns / step.group(), 1, queries);
+    if (kernel_ == nullptr) return;
+    run_length_ = std::clamp(kernel_->columns / step.group(), 1, queries);
+    share_out_memory();
   }
 
-  bool has_kernel() const { return kernel_ != nullptr; }
+  /// False too if the tables leave no room for one warp's tiles.
+  bool has_kernel() const { return warps_ > 0; }
 
-  /// Scratch memory is taken for as many warps as the kernel may have, whatever the tables' size.
   AttendJob job(BySide<LoadedCodec> loaded, Scratch& scratch) {
     AttendJob job{};
     job.queries = step_.queries;
     job.outputs = step_.outputs;
+    job.sides = sides_;
     job.table = pools_.table;
     job.batch = step_.batch;
     job.reading = step_.reading();
@@ -55,35 +58,23 @@ class Pass {
     job.run_length = run_length_;
     job.column_tiles = ceil_div(job.group, kernel_->columns);
     const int64_t queries = step_.queries.extent.heads * job.rows;
-    int table_bytes = 16;  // a gap, as after each tile
-    int warp_bytes = 0;
     for (const Side side : kSides) {
       SideJob& own = job.sides[side];
-      own.pool = pools_.rows[side];
-      own.dim = kernel_->sides[side].dim;
-      own.channels = step_.dim(side);
-      if (codecs_[side] != nullptr)
-        own.codec = loaded[side].codec, own.folded = loaded[side].folded;
-      kernel_->sides[side].describe(own);
-      table_bytes += own.table_bytes;
-      warp_bytes += own.tile_bytes * kernel_->ring_tiles;
+      if (codecs_[side] != nullptr) {
+        own.codec = loaded[side].codec;
+        own.folded = loaded[side].folded;
+      }
       if (side == Side::value && !job.is_latent) continue;
       scratch.take(own.query_scales, queries);
       scratch.take(own.prepared_queries, queries * own.dim);
     }
 
-    const int room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - table_bytes;
-    warps_ = std::clamp(room / warp_bytes, 1, kernel_->max_warps);
     const int all_tiles = step_.kv_heads() * job.column_tiles;
-    const int processors = device_attribute(cudaDevAttrMultiProcessorCount);
-    grid_ = {.x = std::max(processors, ceil_div(all_tiles, warps_)),
-             .shared_bytes = static_cast<size_t>(table_bytes + warps_ * warp_bytes),
-             .overlaps = true};
+    grid_.x =
+        std::max(device_attribute(cudaDevAttrMultiProcessorCount), ceil_div(all_tiles, warps_));
     job.workers = static_cast<int>(grid_.x * warps_ / all_tiles);
-
-    const int most_workers = (processors + 1) * kernel_->max_warps / all_tiles + 1;
     const int64_t partials =
-        step_.queries.extent.heads * run_length_ * (most_workers + job.span_count());
+        step_.queries.extent.heads * run_length_ * (job.workers + job.span_count());
     scratch.take(job.first_tiles, job.span_count() + 1);
     scratch.take(job.spans, job.span_count());
     scratch.take(job.reads, job.span_count());
@@ -97,6 +88,23 @@ class Pass {
   }
 
  private:
+  void share_out_memory() {
+    int table_bytes = 16;  // a gap, as after each tile
+    int warp_bytes = 0;
+    for (const Side side : kSides) {
+      SideJob& own = sides_[side];
+      own.pool = pools_.rows[side];
+      own.dim = kernel_->sides[side].dim;
+      own.channels = step_.dim(side);
+      kernel_->sides[side].describe(own, codecs_[side]);
+      table_bytes += own.table_bytes;
+      warp_bytes += own.tile_bytes * kernel_->ring_tiles;
+    }
+    const int room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - table_bytes;
+    warps_ = std::min(room / warp_bytes, kernel_->max_warps);
+    grid_.shared_bytes = table_bytes + warps_ * warp_bytes;
+  }
+
   bool serves(const StreamKernel& kernel) const {
     return kernel.is_latent == step_.is_latent && std::ranges::all_of(kSides, [&](Side side) {
              const StreamKernel::OfSide& own = kernel.sides[side];
@@ -113,7 +121,8 @@ class Pass {
   const StreamKernel* kernel_ = nullptr;
   int run_length_ = 1;
   int warps_ = 0;
-  Grid grid_;
+  BySide<SideJob> sides_;
+  Grid grid_{.overlaps = true};
 };
 
 struct Passes {

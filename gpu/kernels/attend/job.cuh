@@ -107,7 +107,7 @@ struct StreamKernel {
   struct OfSide {
     bool (*matches)(const TensorView& pool, const FittedCodec* codec, bool is_mixed);
     /// Fills in all that depends on the layout.
-    void (*describe)(SideJob& side);
+    void (*describe)(SideJob& side, const FittedCodec* codec);
     int dim;
   };
 

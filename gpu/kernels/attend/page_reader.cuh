@@ -93,7 +93,7 @@ class PageReader {
   /// With a gap, since unaligned reads reach into their neighbours.
   static constexpr int kLargestTileBytes = kPageUnit * kPitch + 16;
 
-  static void describe(SideJob& side) {
+  static void describe(SideJob& side, const FittedCodec* /*codec*/) {
     side.query_type = Levels::kType;
     side.order = {0, kGgml && Levels::kBits == 4};
     for (int i = 0; i < 8; ++i) side.order.among_eight |= Levels::code_at(i) << 4 * i;

@@ -29,17 +29,17 @@ class PageReader<TrellisLayout, Dim, Lanes> {
   static constexpr int kSpan = Dim / Lanes;
   static constexpr int kLargestTileBytes = kPageUnit * (Dim / 2 + 2);  // as usual plans have
 
-  static void describe(SideJob& side) {
+  static void describe(SideJob& side, const FittedCodec* codec) {
     side.query_type = DType::float32;
     side.order = {0x76543210, false};
-    side.table_bytes = side.folded.level_count * kTableEntryBytes;
+    side.table_bytes = FoldedTrellis::level_count(*codec) * kTableEntryBytes;
     side.tile_bytes = kPageUnit * static_cast<int>(side.pool.extent.dim) + 16;
   }
   __device__ static int tile_bytes(const SideJob& side) { return side.tile_bytes; }
   __device__ static int table_bytes(const SideJob& side) { return side.table_bytes; }
 
   __device__ static void fill_table(const SideJob& side, uint8_t* table) {
-    fill_entries(table, side.folded.level_count,
+    fill_entries(table, side.table_bytes / kTableEntryBytes,
                  [&](int i) { return pack_half2<DType::float16>(side.folded.levels[i], 0); });
   }
 

@@ -94,7 +94,6 @@ using cudaStream_t = struct Stream*;
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 constexpr int cudaFuncAttributeMaxDynamicSharedMemorySize = 0;
 constexpr int cudaLaunchAttributeProgrammaticStreamSerialization = 0;
-constexpr int kSharedBytesOfH100 = 227 * 1024;
 
 struct cudaFuncAttributes {
   int ptxVersion;
@@ -118,11 +117,11 @@ struct cudaLaunchConfig_t {
 };
 
 inline void cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  *value = attribute == cudaDevAttrMultiProcessorCount ? kvlens::emulator::processor_count
-                                                       : kSharedBytesOfH100;
+  *value = attribute == cudaDevAttrMultiProcessorCount ? kvlens::emulator::device.processors
+                                                       : kvlens::emulator::device.shared_bytes;
 }
 inline cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, int /*attribute*/, int bytes) {
-  return bytes <= kSharedBytesOfH100 ? cudaSuccess : cudaErrorInvalidValue;
+  return bytes <= kvlens::emulator::device.shared_bytes ? cudaSuccess : cudaErrorInvalidValue;
 }
 inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* built, const void* /*kernel*/) {
   built->ptxVersion = 90;
