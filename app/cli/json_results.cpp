@@ -235,7 +235,7 @@ ordered_json benchmark_json(const Benchmark& benchmark, const BenchmarkShape& sh
                     {"quartiles_microseconds", {1e6 * timing.low, 1e6 * timing.high}},
                     {"noisy", timing.is_noisy()},
                     {"gb_per_s", timing.gigabytes_per_second()}});
-    if (fused) rows.back()["fused"] = *fused;
+    if (op == name_of(Operation::attend)) rows.back()["fused"] = fused.value();
   }
   return {{"device", device_kind(backend.device())},
           {"device_name", backend.device_name()},

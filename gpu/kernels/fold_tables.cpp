@@ -27,6 +27,13 @@ void add_fragments(std::vector<uint32_t>& words, int rows, int dim, float scale,
   }
 }
 
+/// Fills up each run of `size` numbers with zeros.
+std::vector<float> padded(const std::vector<float>& numbers, int size, int new_size) {
+  std::vector<float> longer(numbers.size() / size * new_size);
+  for (size_t i = 0; i < numbers.size(); ++i) longer[i / size * new_size + i % size] = numbers[i];
+  return longer;
+}
+
 float largest_magnitude(std::span<const float> numbers) {
   float largest = 0x1p-100F;
   for (const float number : numbers) largest = std::max(largest, std::abs(number));
@@ -45,16 +52,21 @@ size_t FoldWords::add(const std::vector<Item>& items) {
 
 FoldWords::FoldWords(const FoldedTrellis& folded)
     : numbers_{folded.block, folded.has_rope, folded.turns_levels, folded.scale_byte} {
-  const int dim = folded.dim;
+  const int dim = padded_dim(folded.dim);
+  const std::vector<float> all_turns = padded(folded.turns, folded.dim, dim);
+  const std::vector<float> all_matrices =
+      padded(padded(folded.matrix, folded.dim, dim), folded.dim * dim, dim * dim);
+  std::vector<int> order = folded.order;
+  order.resize(dim, dim);
   std::vector<uint32_t> turns;
   add_fragments(turns, folded.block, dim, 1, [&](int row) {
-    return &folded.turns[(row - row % kTileRows + token_of_row(row % kTileRows)) * dim];
+    return &all_turns[(row - row % kTileRows + token_of_row(row % kTileRows)) * dim];
   });
   std::vector<uint32_t> matrices;
-  std::vector<float> means = folded.mean;
+  std::vector<float> means = padded(folded.mean, folded.dim, dim);
   std::vector<float2> scales;
   for (int head = 0; head < folded.heads; ++head) {
-    const auto matrix = std::span(folded.matrix).subspan(head * dim * dim, dim * dim);
+    const auto matrix = std::span(all_matrices).subspan(head * dim * dim, dim * dim);
     const auto mean = std::span(means).subspan(head * dim, dim);
     scales.push_back({largest_magnitude(matrix), largest_magnitude(mean)});
     for (float& number : mean) number /= scales.back().y;
@@ -67,8 +79,8 @@ FoldWords::FoldWords(const FoldedTrellis& folded)
   matrices_ = add(matrices);
   means_ = add(means);
   scales_ = add(scales);
-  frequencies_ = add(folded.frequencies);
-  order_ = add(folded.order);
+  frequencies_ = add(padded(folded.frequencies, folded.dim / 2, dim / 2));
+  order_ = add(order);
   groups_ = add(folded.groups);
   levels_ = add(folded.levels);
 }

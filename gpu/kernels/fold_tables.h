@@ -2,6 +2,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "core/runtime/codec/folded_trellis.h"
 
 namespace kvlens::gpu {
@@ -11,8 +14,11 @@ namespace kvlens::gpu {
 /// banks.
 KVLENS_PORTABLE int token_of_row(int row) { return row % 8 / 2 + row % 2 * 4 + row / 8 * 8; }
 
-/// A `FoldedTrellis` in device memory. Its matrices are float16 fragments for tensor cores:
-/// [tiles of 16 rows, dim / 16, lane].
+/// The head size of the kernel that scores a trellis.
+inline int padded_dim(int dim) { return static_cast<int>(std::bit_ceil(std::max(dim, 64) + 0U)); }
+
+/// A `FoldedTrellis` in device memory, with zeros up to its `padded_dim`. Its matrices are float16
+/// fragments for tensor cores: [tiles of 16 rows, dim / 16, lane].
 struct FoldTables {
   int block = 0;
   bool has_rope = false;

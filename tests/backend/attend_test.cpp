@@ -110,7 +110,7 @@ TEST(SoftmaxState, MergesInAnyGroupingAndSurvivesBeingEmpty) {
 TEST_P(Attend, OnAGpuOtherCodecsAndSizesAreDecodedFirst) {
   for (const auto& [name, dim] :
        {std::pair("kivi2", 64), std::pair("kvquant3", 128), std::pair("turboquant_prod3", 64),
-        std::pair("lens4", 96), std::pair("turboquant_4bit_nc", 80), std::pair("mxfp4", 192)}) {
+        std::pair("lens4", 72), std::pair("turboquant_4bit_nc", 80), std::pair("mxfp4", 192)}) {
     AttendCase tested(*backend, name, layer(4, 2, dim), {70, 5, 129}, {{.keep = {2, 9}}});
     EXPECT_EQ(tested.attention->is_fused(), !runs_gpu_kernels()) << name;
     EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
@@ -214,6 +214,19 @@ TEST_P(AttendEverywhere, TakesEveryCodecThatTheTunerChoosesByDefault) {
   }
 }
 
+TEST_P(Attend, TakesATrellisAtAnyHeadSizeInWholeGroups) {
+  for (const BySide<int> dim : {BySide<int>{16, 16}, {48, 48}, {80, 80}, {96, 96}, {192, 128}}) {
+    LayerShape shape = layer(4, 2, dim.key);
+    shape.dim = dim;
+    for (const char* values : {"unbiased7", "graded2"}) {
+      const CodecPair codecs(codec("graded4"), codec(values));
+      EXPECT_LT(error_of(AttendCase(*backend, codecs, shape, {270, 16}, {{.keep = {1, 2}}})),
+                kTolerance)
+          << values << " at " << dim.key;
+    }
+  }
+}
+
 TEST_P(Attend, TurnsQueriesForAnyKindOfRopeAndBlock) {
   Rope partial = plain_rope(16);
   Rope adjacent = plain_rope(48);
@@ -278,9 +291,9 @@ TEST_P(Attend, PrefillsALongChunkOverAPackedPrefix) {
 
 TEST_P(Attend, MixesMlasLatentAndScoresItsRopeKeyToo) {
   LayerShape shape{{}, "", 20, 1, {512, 64}, {0.07F}, MlaHeadDims()};
-  for (const char* name : {"none", "fp8", "fp8_channel", "lens4"}) {
+  for (const char* name : {"none", "fp8", "fp8_channel", "lens4", "lens3_graded", "q8_0"}) {
     AttendCase tested(*backend, name, shape, {90, 0, 18}, {{.keep = {1, 5}}, {2, 0, 1}});
-    EXPECT_EQ(tested.attention->is_fused(), !runs_gpu_kernels() || name != std::string("lens4"));
+    EXPECT_EQ(tested.attention->is_fused(), !runs_gpu_kernels() || name != std::string("q8_0"));
     EXPECT_LT(tested.run_and_compare(), kTolerance) << name;
   }
   shape.dim = {48, 16};

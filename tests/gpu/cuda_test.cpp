@@ -226,7 +226,7 @@ TEST(CudaFeatures, KernelsDeclareOnlyTheTransformsThatTheyRun) {
       EXPECT_EQ(gpu::strips_support(fitted_with_rope(variant, sample)),
                 variant.transforms.has_only<Rotate>() && !is_staged);
       EXPECT_EQ(has_fused_attention(codecs),
-                (variant.transforms.has_only<Balance, Rotate>()) && !is_staged);
+                (variant.transforms.has_only<Balance, Basis, Rotate>()) && !is_staged);
     }
   });
 }

@@ -198,7 +198,7 @@ def test_bench_reports_each_operation(cli, device):
     coded = [(op, 1, 64) for op in ("sweep", "encode", "decode")]
     rows = report["rows"]
     assert [(row["op"], row["batch"], row["tokens"]) for row in rows] == coded + 2 * served
-    assert [row.get("fused") for row in rows[3:]] == 2 * [True, True, True, None, True]
+    assert [row.get("fused") for row in rows[3:]] == 2 * [True, True, True, None, None]
     assert report["copy_gb_per_s"] > 0
     moved = [row["gb_per_s"] * row["microseconds"] * 1e3 / (8 * 64) for row in rows]
     assert moved[:5] == pytest.approx([32 * 512, 512 + 134, 512 + 134, 134, 8 * 134])

@@ -108,9 +108,9 @@ class Pass {
   bool serves(const StreamKernel& kernel) const {
     return kernel.is_latent == step_.is_latent && std::ranges::all_of(kSides, [&](Side side) {
              const StreamKernel::OfSide& own = kernel.sides[side];
-             const int dim = step_.dim(side);
-             return own.matches(pools_.rows[side], codecs_[side], side == step_.attended_side()) &&
-                    (codecs_[side] != nullptr ? dim == own.dim : dim <= own.dim && dim % 8 == 0);
+             return own.matches(
+                 pools_.rows[side], codecs_[side], own.dim,
+                 {side == Side::key || step_.is_latent, side == step_.attended_side()});
            });
   }
 

@@ -48,6 +48,31 @@ struct Fold<Balance> {
 };
 
 template <>
+struct Fold<Basis> {
+  static Features features() { return Features::transforms<Basis>(); }
+
+  __device__ Fold(const HeadFormat& at, int channel) : dim(at.format.dim), channel(channel) {
+    const TableOffset table = at.format.transforms.of<Basis>().matrices;
+    if (table != kNoTable)
+      inverse = at.tables + table + (2 * (at.format.first_head + at.head) + 1) * dim * dim;
+  }
+  __device__ float into_query(float q, float* shared) const { return times(q, dim, 1, shared); }
+  __device__ float into_output(float y, float* shared) const { return times(y, 1, dim, shared); }
+
+  __device__ float times(float x, int own_stride, int stride, float* shared) const {
+    if (inverse == nullptr) return x;
+    shuffle_block(x, 0, shared);
+    float sum = 0;
+    for (int i = 0; i < dim; ++i) sum += shared[i] * inverse[channel * own_stride + i * stride];
+    return sum;
+  }
+
+  const float* inverse = nullptr;
+  int dim;
+  int channel;
+};
+
+template <>
 struct Fold<Rotate> {
   static Features features() {
     return {Features::transforms<Rotate>(), Rotation::hadamard, Rotation::ggml, Rotation::vllm};
@@ -101,7 +126,8 @@ struct FoldChain<Last> : Fold<Last> {
 
 using Folds = WithAllTransforms<FoldChain>;
 
-/// What decoding one channel takes besides its code: x = T⁻¹ (step · level) + mean.
+/// What decoding one channel takes besides its code: x = T⁻¹ (step · level) + mean. A thread past
+/// the head size must give the last channel.
 struct ChannelDecoder {
   __device__ ChannelDecoder(const DeviceCodec& codec, int kv_head, int channel)
       : folds({codec.format, codec.tables, kv_head}, channel) {

@@ -102,10 +102,15 @@ struct AttendJobs {
   AttendJob packed, exact;
 };
 
+struct SideRole {
+  bool is_scored;
+  bool is_mixed;
+};
+
 /// A stream kernel, for one pair of layouts and head size.
 struct StreamKernel {
   struct OfSide {
-    bool (*matches)(const TensorView& pool, const FittedCodec* codec, bool is_mixed);
+    bool (*matches)(const TensorView& pool, const FittedCodec* codec, int dim, SideRole role);
     /// Fills in all that depends on the layout.
     void (*describe)(SideJob& side, const FittedCodec* codec);
     int dim;

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const auto head = static_cast<int>(blockIdx.x % heads);
   const auto row = static_cast<int>(blockIdx.x / heads);
   const int channel = thread_index() % side.dim;
-  const ChannelDecoder decoder(side.codec, head / job.group, channel);
+  const ChannelDecoder decoder(side.codec, head / job.group, min(channel, side.channels - 1));
 
   await_prior_grid();
   const Partials all(job, row, head);

@@ -26,11 +26,14 @@ struct Layout {
     return features;
   }
 
-  static bool matches(const TensorView& pool, const FittedCodec* codec, bool /*is_mixed*/) {
-    if (codec == nullptr) return Levels::kCode == Code::none && pool.dtype == Levels::kType;
+  static bool matches(const TensorView& pool, const FittedCodec* codec, int dim,
+                      SideRole /*role*/) {
+    if (codec == nullptr)
+      return Levels::kCode == Code::none && pool.dtype == Levels::kType && pool.extent.dim <= dim &&
+             pool.extent.dim % 8 == 0;
     const Part& part = codec->stages.parts[0];
-    return supported().includes(codec->features) && part.bits == Levels::kBits && part.bias == 0 &&
-           (storage_of(Rule).group > 0 || part.groups <= 1);
+    return supported().includes(codec->features) && part.dim == dim && part.bits == Levels::kBits &&
+           part.bias == 0 && (storage_of(Rule).group > 0 || part.groups <= 1);
   }
 };
 

@@ -78,7 +78,7 @@ __global__ void prepare_kernel(const __grid_constant__ AttendJobs jobs) {
   if (side.query_type == DType::float32) {
     x = query_at(side.folded.order[channel]);
   } else {
-    const ChannelDecoder decoder(side.codec, head / job.group, channel);
+    const ChannelDecoder decoder(side.codec, head / job.group, min(channel, side.channels - 1));
     x = decoder.folds.into_query(query_at(channel), shared) * decoder.step;
     x = shuffle_block(x, side.order.channel_at(channel), shared);
   }

@@ -39,6 +39,7 @@ class Stream {
         span_(job_.spans[span]),
         keys_(job_.sides.key, columns.kv_head, dynamic_shared()),
         values_(job_.sides.value, columns.kv_head, value_table(job_)),
+        latent_(job_.sides.key, columns.kv_head, dynamic_shared()),
         key_scorer_(job_.sides.key, columns),
         value_scorer_(job_.sides.value, columns) {}
 
@@ -76,10 +77,12 @@ class Stream {
   Attention attention;
 
  private:
-  /// In place of the scorer of a side that queries do not meet.
-  struct Unscored {
-    __device__ Unscored(const SideJob& /*side*/, const Columns& /*columns*/) {}
+  struct Absent {
+    template <typename... Arguments>
+    __device__ explicit Absent(const Arguments&... /*unused*/) {}
   };
+  template <typename Part>
+  using OnlyForMla = std::conditional_t<kIsLatent, Part, Absent>;
 
   __device__ __forceinline__ void add(BySide<uint8_t*> tile, int position) {
     float scores[Tiles][4];
@@ -94,7 +97,7 @@ class Stream {
           [&](int i) { scores[i / 4][i % 4] = cap * tanhf(scores[i / 4][i % 4] / cap); });
     }
     if constexpr (kIsLatent) {
-      mix({job_.sides.key, columns_.kv_head, dynamic_shared()}, tile.key, position, scores);
+      mix(latent_, tile.key, position, scores);
     } else {
       mix(values_, tile.value, position, scores);
     }
@@ -124,8 +127,9 @@ class Stream {
   Span span_;
   Keys keys_;
   Values values_;
+  OnlyForMla<typename Attention::Reader> latent_;  // the keys again, as what is mixed
   Scorer<KeyLayout, Dim, Tiles> key_scorer_;
-  std::conditional_t<kIsLatent, Scorer<ValueLayout, kValueDim, Tiles>, Unscored> value_scorer_;
+  OnlyForMla<Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
 };
 
 /// The span that holds a tile, looking on from one that lies no later.
@@ -188,12 +192,13 @@ void add_kernels(std::vector<StreamKernel>& kernels) {
                   kernel_of<KeyLayout, ValueLayout, 256>()});
 }
 
-/// Also with 16 columns, at the head sizes where their sums fit in the registers.
+/// Also for MLA, and with 16 columns at the head sizes where their sums fit in the registers.
 template <typename Layout>
 void add_served_kernels(std::vector<StreamKernel>& kernels) {
   add_kernels<Layout>(kernels);
   kernels.insert(kernels.end(),
-                 {kernel_of<Layout, Layout, 64, 2>(), kernel_of<Layout, Layout, 128, 2>()});
+                 {kernel_of<Layout, Layout, 64, 2>(), kernel_of<Layout, Layout, 128, 2>(),
+                  kernel_of<Layout, Layout, kLatentDim>()});
 }
 
 using Bf16 = Layout<Unquantized<DType::bfloat16>, ScaleRule::none>;
@@ -205,9 +210,7 @@ template <int Bits>
 using Lloyd = Layout<Centroids<Bits>, ScaleRule::norm>;
 
 std::vector<StreamKernel> all_kernels() {
-  std::vector<StreamKernel> kernels{kernel_of<Bf16, Bf16, kLatentDim>(),
-                                    kernel_of<Fp16, Fp16, kLatentDim>(),
-                                    kernel_of<Fp8, Fp8, kLatentDim>()};
+  std::vector<StreamKernel> kernels;
   add_served_kernels<Bf16>(kernels);
   add_served_kernels<Fp16>(kernels);
   add_served_kernels<Fp8>(kernels);

@@ -12,14 +12,16 @@ struct TrellisLayout {
   using Levels = LevelsOf<Code::trellis, 0>;
   static constexpr ScaleRule kRule = ScaleRule::unbiased;
 
-  static bool matches(const TensorView& /*pool*/, const FittedCodec* codec, bool is_mixed) {
+  static bool matches(const TensorView& /*pool*/, const FittedCodec* codec, int dim,
+                      SideRole role) {
     static const Features in_outputs{
         Folds::features(),
-        Features::transforms<Centre>(),
+        Features::transforms<BlockRope, Centre>(),
         {Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
         {QuantizerFeature::half_bit, QuantizerFeature::clip}};
-    return codec != nullptr && FoldedTrellis::supports(*codec, is_mixed) &&
-           (!is_mixed || in_outputs.includes(codec->features));
+    return codec != nullptr && FoldedTrellis::supports(*codec, role.is_mixed) &&
+           (role.is_scored ? padded_dim(codec->stages.dim) == dim : codec->stages.dim <= dim) &&
+           (!role.is_mixed || in_outputs.includes(codec->features));
   }
 };
 
@@ -49,9 +51,13 @@ class PageReader<TrellisLayout, Dim, Lanes> {
         scale_byte_(side.folded.scale_byte) {
     const int first = part() * kSpan;
     unrolled<kGroups>([&](int i) {
+      // Past the head size, groups have no bits, and their levels count for nothing.
+      const int channel = first + i * kGradedGroup;
       const FoldedTrellis::Group group =
-          side.folded.groups[(side.table_head(kv_head) * Dim + first) / kGradedGroup + i];
-      bits_[i] = group.bits;
+          side.folded
+              .groups[(side.table_head(kv_head) * side.channels + min(channel, side.channels - 1)) /
+                      kGradedGroup];
+      bits_[i] = channel < side.channels ? group.bits : 0;
       tables_[i] = shared_address(table) + group.first_level * kTableEntryBytes + 4 * lane_index();
       if (i == 0)
         first_bit_ =
