@@ -242,6 +242,14 @@ TEST_P(Attend, TurnsQueriesForAnyKindOfRopeAndBlock) {
   }
 }
 
+// The window keeps the values' mean from hiding an error in the scores.
+TEST_P(Attend, TurnsQueriesAccuratelyFarIntoASequence) {
+  LayerShape shape = layer(4, 1, 64);
+  shape.attention.window = 20;
+  for (const char* name : {"lens4", "lens3_graded"})
+    EXPECT_LT(error_of(AttendCase(*backend, name, shape, {131'080})), kTolerance) << name;
+}
+
 // Qwen2's keys have biases of several hundred, in the channels that RoPE hardly turns.
 TEST_P(Attend, KeepsItsAccuracyBesideAHugeMeanKey) {
   CapturedLayer sample = synthetic_capture(1, 600).layers.front();
