@@ -188,10 +188,6 @@ class ViewsTest : public QObject {
     QCOMPARE(driver.find<FigureTable>("latencies")->item(2, 8)->text(), "fused");
     for (const char* plot : {"append_times", "prefill_times"})
       QVERIFY(driver.find<Plot>(plot)->chart().series.at(2).y.front() > 0);
-    QVERIFY(driver.find<Plot>("encode_times")->isHidden());
-    driver.find<QComboBox>("latency_shown")->setCurrentIndex(1);
-    QVERIFY(!driver.find<Plot>("encode_times")->isHidden());
-    QVERIFY(driver.find<Plot>("attend_times")->isHidden());
 
     // Unchecking a layer moves its share to bf16, and times nothing anew.
     const double before = attend.series[2].y[0];

@@ -1,5 +1,7 @@
 #include "views/results/latency_view.h"
 
+#include <QTabWidget>
+
 #include "core/workbench/charts/latency_charts.h"
 #include "core/workbench/tables/timing_tables.h"
 
@@ -10,15 +12,6 @@ LatencyView::LatencyView() {
   for (QComboBox* box : {batch_, context_}) box->setSizeAdjustPolicy(QComboBox::AdjustToContents);
   for (QComboBox* box : {batch_, context_, along_})
     connect(box, &QComboBox::currentIndexChanged, this, &LatencyView::request_changed);
-  auto* shown = named("latency_shown", new QComboBox);
-  shown->addItems({"Serving steps", "Whole cache"});
-  shown->setToolTip("Plots attend, append and prefill, or else encode and decode");
-  const auto show_curves = [this](int choice) {
-    for (const Operation operation : kOperations)
-      curves_[static_cast<size_t>(operation)]->setHidden((operation < Operation::attend) !=
-                                                         (choice == 1));
-  };
-  connect(shown, &QComboBox::currentIndexChanged, this, show_curves);
   auto* again = named("measure_again", new QPushButton("Measure again"));
   again->setToolTip("Discards these times, and measures them again on this machine");
   connect(again, &QPushButton::clicked, this, &LatencyView::remeasure_requested);
@@ -27,14 +20,24 @@ LatencyView::LatencyView() {
                       "Open Serving");
   connect(scope_, &Notice::action_chosen, this, &LatencyView::serving_requested);
 
+  auto* pages = new QTabWidget;
+  pages->setDocumentMode(true);
+  const auto add_page = [pages](const char* title, QLayout* plots) {
+    auto* page = new QWidget;
+    plots->setContentsMargins({});
+    page->setLayout(plots);
+    pages->addTab(page, title);
+  };
+  add_page("Serving steps", row_of({curves_[2], curves_[3], curves_[4]}));
+  add_page("Whole cache", row_of({curves_[0], curves_[1]}));
+
   column()->addWidget(scope_);
-  column()->addLayout(row_of({batch_, context_, along_, shown, nullptr, again}));
+  column()->addLayout(row_of({batch_, context_, along_, nullptr, again}));
   column()->addWidget(method_);
   column()->addWidget(gaps_);
   column()->addWidget(table_);
-  column()->addLayout(row_of({curves_[0], curves_[1], curves_[2], curves_[3], curves_[4]}), 3);
+  column()->addWidget(pages, 3);
   column()->addWidget(shares_, 2);
-  show_curves(0);
 }
 
 void LatencyView::offer(Device device, const LatencyRequest& chosen) {
