@@ -87,7 +87,7 @@ TEST_P(Attend, EveryTransformIsFoldedInOrTheCacheIsDecodedFirst) {
 }
 
 TEST(SoftmaxState, MergesInAnyGroupingAndSurvivesBeingEmpty) {
-  using State = SoftmaxState<float>;
+  using State = SoftmaxState;
   const auto merged = [](State a, const State& b) {
     a.rescale_to(std::max(a.row_max, b.row_max));
     a.merge(b);
@@ -179,7 +179,7 @@ TEST_P(Attend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
 TEST_P(Attend, SurvivesScoresThatKeepRisingAndValuesOfAnySize) {
   for (const char* name : {"none", "int8_per_token_head", "turboquant_k8v4"}) {
     for (const float size : {1e-3F, 1e3F}) {
-      AttendCase tested(*backend, name, layer(8, 8, 64), {2000});
+      AttendCase tested(*backend, name, layer(64, 64, 64), {2000});
       tested.fill([&](Side side, float value, int64_t, int64_t token, int64_t) {
         return side == Side::value ? value * size : value * static_cast<float>(token) / 50;
       });

@@ -7,7 +7,7 @@
 
 namespace kvlens::test {
 
-/// One built-in preset for each CUDA kernel that reads a packed cache.
+/// At least one built-in preset for each CUDA kernel that reads a packed cache.
 inline constexpr std::array kFusedPresets{"none",
                                           "fp8",
                                           "fp8_head",
@@ -23,6 +23,8 @@ inline constexpr std::array kFusedPresets{"none",
                                           "q4_0",
                                           "nvfp4",
                                           "lens4",
+                                          "lens3",
+                                          "lens2",
                                           "lens3_graded"};
 
 struct CodecPair : BySide<Codec> {

@@ -86,9 +86,8 @@ void time_part(const Stopwatch& stopwatch, const TimedPart& part, Keep keep, boo
     for (const Operation operation : operations) {
       std::optional<Timing> timing = layer.time(operation);
       if (timing) timing = *timing * (static_cast<double>(part.layers) / shape.layers());
-      const bool attends = operation == Operation::attend || operation == Operation::prefill;
       sums.add(name_of(operation), workload, timing,
-               attends ? std::optional(layer.is_fused()) : std::nullopt);
+               runs_attention(operation) ? std::optional(layer.is_fused()) : std::nullopt);
     }
   };
   const Workload one{1, shape.tokens};

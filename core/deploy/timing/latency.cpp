@@ -28,20 +28,24 @@ std::string slowness() { return fmt::format("one run would take over {} s", kLon
 void time_operations(SyntheticLayer& layer, const LayerShape& shape, Workload workload,
                      LayerLatency& latency) {
   const auto readers = static_cast<double>(shape.readers.size());
-  const auto time = [&](Operation operation) -> std::optional<Timing>& {
-    return latency.by_operation[static_cast<size_t>(operation)] = layer.time(operation);
+  const auto time = [&](Operation operation) {
+    const std::optional<Timing> once = layer.time(operation);
+    if (once)
+      latency.by_operation[static_cast<size_t>(operation)] =
+          *once * (runs_attention(operation) ? 1 + readers : 1);
+    return once;
   };
   time(Operation::encode);
   time(Operation::decode);
-  const Timing once = time(Operation::attend).value();
-  latency.by_operation[static_cast<size_t>(Operation::attend)] = once * (1 + readers);
+  const double attend_seconds = time(Operation::attend).value().median;
   latency.fused = layer.is_fused();
   if (!time(Operation::append)) {
     latency.gap = "a codec that scales over groups of tokens cannot append";
-  } else if (once.median / workload.batch * kPrefillTokens * kPrefillShare > kLongestRunSeconds) {
+  } else if (attend_seconds / workload.batch * kPrefillTokens * kPrefillShare >
+             kLongestRunSeconds) {
     latency.gap = slowness();
-  } else if (std::optional<Timing>& prefill = time(Operation::prefill); prefill) {
-    *prefill = *prefill * (1 + readers);
+  } else {
+    time(Operation::prefill);
   }
 }
 

@@ -108,15 +108,15 @@ std::optional<Timing> SyntheticLayer::time(Operation operation) {
       for (const Side side : kSides) (cache_.*transfer)(side, plain_[side]);
     });
   }
+  return time_step(operation);
+}
+
+std::optional<Timing> SyntheticLayer::time_step(Operation operation) {
   const bool appends = operation != Operation::attend;
   if (appends && !cache_.view().can_append()) return std::nullopt;
   std::vector new_tokens(lengths_.size(), operation == Operation::prefill ? 0 : 1);
   if (operation == Operation::prefill)
     new_tokens.front() = static_cast<int>(std::min<int64_t>(kPrefillTokens, lengths_.front()));
-  return time_step(new_tokens, appends, operation != Operation::append);
-}
-
-Timing SyntheticLayer::time_step(std::span<const int> new_tokens, bool appends, bool attends) {
   Backend& backend = stopwatch_.backend;
   cache_.schedule(lengths_, new_tokens);
   const int rows = std::reduce(new_tokens.begin(), new_tokens.end());
@@ -132,7 +132,7 @@ Timing SyntheticLayer::time_step(std::span<const int> new_tokens, bool appends, 
   const Tensor outputs =
       backend.allocate(DType::bfloat16, {shape_.heads, rows, shape_.dim[shape_.attended_side()]});
   std::optional<PagedAttention> attention;
-  if (attends) {
+  if (runs_attention(operation)) {
     is_fused_ = attention.emplace(cache_, queries, outputs).is_fused();
     bytes += sequence_bytes() * (std::ssize(new_tokens) - std::ranges::count(new_tokens, 0));
   }

@@ -11,6 +11,10 @@ inline constexpr std::array kOperations{Operation::encode, Operation::decode, Op
                                         Operation::append, Operation::prefill};
 std::string_view name_of(Operation operation);
 
+constexpr bool runs_attention(Operation operation) {
+  return operation == Operation::attend || operation == Operation::prefill;
+}
+
 /// The new tokens of a timed prefill.
 constexpr int kPrefillTokens = 128;
 
@@ -50,7 +54,7 @@ class SyntheticLayer {
   bool is_fused() const { return is_fused_; }
 
  private:
-  Timing time_step(std::span<const int> new_tokens, bool appends, bool attends);
+  std::optional<Timing> time_step(Operation operation);
   /// What one sequence's newest query reads.
   int64_t sequence_bytes() const;
 

@@ -21,13 +21,12 @@ KVLENS_PORTABLE float quick_exp2(float value) {
 /// The online softmax of one query over some tokens, whose base-2 scores are s[i]. A token's weight
 /// is p[i] = 2^(s[i] − row_max). The caller keeps o = Σ p[i] v[i], and scales it by the factors
 /// that the methods return; the attention output is o / sum_exp.
-template <typename Sum>
 struct alignas(16) SoftmaxState {
   /// Near max s[i], which keeps p[i] in range. With no tokens it is finite, so that two empty
   /// states merge without computing ∞ − ∞.
   float row_max = -0x1p100F;
-  Sum sum_exp = 0;     ///< Σ p[i]
-  Sum sum_offset = 0;  ///< Σ p[i] b[i], for values that are stored as step · level + b[i]
+  float sum_exp = 0;     ///< Σ p[i]
+  float sum_offset = 0;  ///< Σ p[i] b[i], for values that are stored as step · level + b[i]
 
   /// Moves to a `row_max` that is no smaller. Returns rescale = 2^(old − new), for o.
   KVLENS_PORTABLE float rescale_to(float new_max) {
@@ -47,9 +46,7 @@ struct alignas(16) SoftmaxState {
   }
 
   /// 1 / sum_exp, or 0 with no tokens.
-  KVLENS_PORTABLE float normalizer() const {
-    return sum_exp == 0 ? 0 : static_cast<float>(1 / sum_exp);
-  }
+  KVLENS_PORTABLE float normalizer() const { return sum_exp == 0 ? 0 : 1 / sum_exp; }
 };
 
 }  // namespace kvlens

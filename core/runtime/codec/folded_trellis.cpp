@@ -61,12 +61,16 @@ void add_matrix_and_mean(FoldedTrellis& folded, const FittedCodec& codec,
 
 }  // namespace
 
+Features FoldedTrellis::quantizer_features() {
+  return {{Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
+          {QuantizerFeature::half_bit, QuantizerFeature::clip}};
+}
+
 bool FoldedTrellis::supports(const FittedCodec& codec, bool is_mixed) {
   static const Features supported{
       Features::transforms<BlockRope, Centre, Balance, Basis, Rotate>(),
       {Rotation::hadamard, Rotation::dense, Rotation::ggml, Rotation::vllm},
-      {Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
-      {QuantizerFeature::half_bit, QuantizerFeature::clip}};
+      quantizer_features()};
   const int block = rope_block_of(codec);
   return supported.includes(codec.features) && codec.stages.dim % kGradedGroup == 0 &&
          block % kBlockUnit == 0 && block <= kLongestFoldedBlock &&

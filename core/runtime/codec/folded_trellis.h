@@ -21,6 +21,8 @@ struct FoldedTrellis {
     int first_level;  ///< among `levels`
   };
 
+  /// What it supports apart from transforms.
+  static Features quantizer_features();
   /// The side whose vectors are mixed, and not only scored, must have no RoPE.
   static bool supports(const FittedCodec& codec, bool is_mixed);
   /// Of all widths in use together.

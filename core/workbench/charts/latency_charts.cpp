@@ -13,12 +13,10 @@ namespace {
 std::string timing_details(const LayerLatency& layer, Operation operation) {
   const std::optional<Timing>& timing = layer[operation];
   if (!timing) return layer.gap.empty() ? "not timed" : "not timed: " + layer.gap;
-  return fmt::format(
-      "{} ({} to {}), {} GB/s{}", duration_text(timing->median), duration_text(timing->low),
-      duration_text(timing->high), number_text(timing->gigabytes_per_second(), 4),
-      (operation == Operation::attend || operation == Operation::prefill) && !layer.fused
-          ? ", dequantizing first"
-          : "");
+  return fmt::format("{} ({} to {}), {} GB/s{}", duration_text(timing->median),
+                     duration_text(timing->low), duration_text(timing->high),
+                     number_text(timing->gigabytes_per_second(), 4),
+                     runs_attention(operation) && !layer.fused ? ", dequantizing first" : "");
 }
 
 bool has_any_point(const Series& series) {

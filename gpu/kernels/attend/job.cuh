@@ -19,7 +19,7 @@ constexpr int kMaxAttendDim = 512;
 /// The columns of a tensor core's product. A column is one head of one query.
 constexpr int kColumnsPerTile = 8;
 
-using Softmax = SoftmaxState<float>;
+using Softmax = SoftmaxState;
 
 /// The order in which a row's levels come out of its codes.
 struct ChannelOrder {

@@ -43,6 +43,11 @@ struct TokenScale {
   float offset = 0;
 };
 
+__device__ inline int quad_index() { return lane_index() / 4; }
+__device__ inline int index_in_quad() { return lane_index() % 4; }
+/// This lane's first or second token.
+__device__ inline int own_token(int which) { return token_of_row(quad_index() + 8 * which); }
+
 /// The block fills a table in shared memory with `entry(i)`.
 template <typename Entry>
 __device__ void fill_entries(uint8_t* table, int count, Entry entry) {

@@ -8,11 +8,6 @@
 
 namespace kvlens::gpu {
 
-__device__ inline int quad_index() { return lane_index() / 4; }
-__device__ inline int index_in_quad() { return lane_index() % 4; }
-/// This lane's first or second token.
-__device__ inline int own_token(int which) { return token_of_row(quad_index() + 8 * which); }
-
 /// The columns that one warp works on. Spare ones repeat the last.
 struct Columns {
   const AttendJob& job;

@@ -10,15 +10,11 @@ namespace kvlens::gpu {
 
 struct TrellisLayout {
   using Levels = LevelsOf<Code::trellis, 0>;
-  static constexpr ScaleRule kRule = ScaleRule::unbiased;
 
   static bool matches(const TensorView& /*pool*/, const FittedCodec* codec, int dim,
                       SideRole role) {
-    static const Features in_outputs{
-        Folds::features(),
-        Features::transforms<BlockRope, Centre>(),
-        {Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
-        {QuantizerFeature::half_bit, QuantizerFeature::clip}};
+    static const Features in_outputs{Folds::features(), Features::transforms<BlockRope, Centre>(),
+                                     FoldedTrellis::quantizer_features()};
     return codec != nullptr && FoldedTrellis::supports(*codec, role.is_mixed) &&
            (role.is_scored ? padded_dim(codec->stages.dim) == dim : codec->stages.dim <= dim) &&
            (!role.is_mixed || in_outputs.includes(codec->features));
@@ -116,10 +112,8 @@ class PageReader<TrellisLayout, Dim, Lanes> {
   static constexpr int kLaneStep = Lanes == 4 ? 1 : 4;
   static constexpr uint32_t kEachByte = 0x01010101U;
 
-  __device__ static int first_row() {
-    return Lanes == 4 ? token_of_row(lane_index() / 4) : lane_index() % 4;
-  }
-  __device__ static int part() { return lane_index() / kLaneStep % Lanes; }
+  __device__ static int first_row() { return Lanes == 4 ? own_token(0) : index_in_quad(); }
+  __device__ static int part() { return Lanes == 4 ? index_in_quad() : quad_index(); }
 
   /// From four fields of `bits` to the starts of four bytes. The other bits are anything.
   __device__ __forceinline__ static uint32_t spread(uint32_t word, int bits) {

@@ -149,7 +149,7 @@ class RunningAttention {
       for (int i = 0; i < columns_; ++i)
         load_vector(own, head_of(i), row_of(i), scorers_[side].queries + i * pitch_);
     }
-    row_max_.fill(SoftmaxState<float>().row_max);
+    row_max_.fill(SoftmaxState().row_max);
   }
 
   /// The packed tokens must come first.
@@ -171,7 +171,7 @@ class RunningAttention {
                {std::max<int64_t>(all.begin - position, 0),
                 std::min<int64_t>(all.end - position, kPageUnit)});
     }
-    if (segment == Segment::packed) unfold_outputs();
+    if (segment == Segment::packed && begin < stop) unfold_outputs();
   }
 
   void save() const {

@@ -9,7 +9,7 @@
 namespace kvlens::cpu {
 namespace {
 
-using Softmax = SoftmaxState<float>;
+using Softmax = SoftmaxState;
 constexpr size_t kCacheLine = 64;
 
 int most_workers() {

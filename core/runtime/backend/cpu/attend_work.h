@@ -64,7 +64,7 @@ struct AttendTask {
   int split;
 
   float* memory;  ///< `thread_floats`
-  SoftmaxState<float>* partial_softmax;
+  SoftmaxState* partial_softmax;
   float* partial_outputs;  ///< by pitch
 };
 

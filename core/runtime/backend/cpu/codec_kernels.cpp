@@ -301,7 +301,7 @@ bool supports(const FittedCodec& codec) {
       {Code::integer, Code::fp8_e4m3, Code::lloyd_max},
       {ScaleRule::none, ScaleRule::norm, ScaleRule::min_max, ScaleRule::abs_max},
       QuantizerFeature::norm_correction};
-  return supported.includes(codec.features);
+  return !codec.staged_only && supported.includes(codec.features);
 }
 
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice) {

@@ -62,9 +62,7 @@ class CpuBackend final : public Backend {
     copy_on_all_cores(from.vector(0, 0), from.bytes(), to.vector(0, 0));
   }
 
-  bool has_fused_kernels(const FittedCodec& codec) const override {
-    return !codec.staged_only && cpu::supports(codec);
-  }
+  bool has_fused_kernels(const FittedCodec& codec) const override { return cpu::supports(codec); }
 
   void load(const FittedCodec& codec) override { folded(&codec, false); }
 

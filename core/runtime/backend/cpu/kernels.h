@@ -13,7 +13,7 @@ struct Slice {
   TokenRange tokens;
 };
 
-/// Whether the next three support all that the codec needs.
+/// Whether the next three support all that the codec needs, and it is not `staged_only`.
 bool supports(const FittedCodec& codec);
 void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);
 void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to, Slice slice);

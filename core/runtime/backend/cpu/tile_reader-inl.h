@@ -77,7 +77,7 @@ struct Tile {
     } else {
       const TensorView to{
           row(begin), DType::float32, Device::cpu, {1, end - begin, codec->stages.dim}, 0, pitch};
-      if (codec->staged_only || !supports(*codec)) {
+      if (!supports(*codec)) {
         return staged_decode(*codec, pool, to, place.head, {place.slot + begin, place.slot + end},
                              place.position + begin, workspace);
       }

@@ -11,7 +11,7 @@
 namespace kvlens::stages {
 
 /// `path` holds the lowest bits of four codes, the newest lowest.
-KVLENS_PORTABLE constexpr int subset_of(int path) {
+KVLENS_PORTABLE int subset_of(int path) {
   return 2 * ((path ^ path >> 1 ^ path >> 3) & 1) + (path >> 2 & 1);
 }
 
