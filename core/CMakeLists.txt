@@ -18,7 +18,7 @@ function(kvlens_floor name)
     target_link_libraries(${target} PUBLIC kvlens_${floor_ON})
   endif()
   # Results must not depend on which multiplications the compiler chooses to fuse.
-  target_compile_options(${target} PRIVATE -fopenmp -ffp-contract=off)
+  target_compile_options(${target} PRIVATE -fopenmp -ffp-contract=off -fno-math-errno)
   kvlens_warnings(${target})
   kvlens_compile_by_folder(${target} ${floor_ALONE})
 endfunction()

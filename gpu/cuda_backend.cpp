@@ -56,7 +56,17 @@ bool runs_in_strips(const FittedCodec& codec) {
   return !codec.staged_only && gpu::strips_support(codec);
 }
 
-CodecKernels kernels_for(const FittedCodec& codec) {
+bool runs_in_trellis_kernels(const FittedCodec& codec, const TensorView& packed = {}) {
+  const auto bytes =
+      reinterpret_cast<intptr_t>(packed.data) | packed.head_stride | packed.token_stride;
+  return !codec.staged_only && gpu::CodingWords::supports(codec) && bytes % 2 == 0;
+}
+
+CodecKernels kernels_for(const FittedCodec& codec, const TensorView& packed = {}) {
+  if (runs_in_trellis_kernels(codec, packed)) {
+    return {gpu::launch_trellis_encode, gpu::launch_trellis_decode, gpu::trellis_partial_count,
+            gpu::launch_trellis_sweep};
+  }
   if (runs_in_strips(codec)) {
     return {gpu::launch_strip_encode, gpu::launch_strip_decode, gpu::strip_partial_count,
             gpu::launch_strip_sweep};
@@ -106,18 +116,20 @@ class CudaBackend final : public Backend {
     return uploader_->send(tensor, std::move(moved), std::move(allocated));
   }
 
-  bool has_fused_kernels(const FittedCodec& codec) const override { return runs_in_strips(codec); }
+  bool has_fused_kernels(const FittedCodec& codec) const override {
+    return runs_in_strips(codec) || runs_in_trellis_kernels(codec);
+  }
 
   void load(const FittedCodec& codec) override { for_attention(&codec); }
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
-    check(kernels_for(codec).encode(loaded(codec), from, to, stream_));
+    check(kernels_for(codec, to).encode(loaded(codec), from, to, stream_));
   }
 
   void decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, to, from);
-    check(kernels_for(codec).decode(loaded(codec), from, to, stream_));
+    check(kernels_for(codec, from).decode(loaded(codec), from, to, stream_));
   }
 
   std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
@@ -152,11 +164,16 @@ class CudaBackend final : public Backend {
 
   void append(const AppendStep& step) override {
     check_operands(step);
+    const BySide<const FittedCodec*> codecs = step.cache.codecs;
+    if (std::ranges::all_of(kSides, [&](Side side) {
+          return codecs[side] != nullptr && runs_in_trellis_kernels(*codecs[side]);
+        }))
+      return check(
+          gpu::launch_trellis_append(step, {loaded(*codecs.key), loaded(*codecs.value)}, stream_));
     const auto tables = [&](const FittedCodec* codec) {
       return codec == nullptr ? nullptr : loaded(*codec).tables;
     };
-    check(gpu::launch_append(step, {tables(step.cache.codecs.key), tables(step.cache.codecs.value)},
-                             stream_));
+    check(gpu::launch_append(step, {tables(codecs.key), tables(codecs.value)}, stream_));
   }
 
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
@@ -225,20 +242,31 @@ class CudaBackend final : public Backend {
     return items;
   }
 
+  template <typename Words>
+  using Sent = std::pair<Words, std::shared_ptr<uint32_t>>;
+
+  template <typename Words>
+  Sent<Words> sent(Words made) {
+    const std::vector<uint32_t> on_host = std::move(made.words);
+    return {made, upload(std::span(on_host))};
+  }
+
   gpu::DeviceCodec loaded(const FittedCodec& codec) {
     if (codec.tables->empty()) return {codec.stages, nullptr};
-    return {codec.stages,
-            tables_.of(codec, [&] { return upload(std::span<const float>(*codec.tables)); }).get()};
+    gpu::DeviceCodec own{
+        codec.stages,
+        tables_.of(codec, [&] { return upload(std::span<const float>(*codec.tables)); }).get()};
+    if (!runs_in_trellis_kernels(codec)) return own;
+    const auto& [layout, words] = coding_.of(codec, [&] { return sent(gpu::CodingWords(codec)); });
+    own.coding = layout.tables(words.get());
+    return own;
   }
 
   gpu::LoadedCodec for_attention(const FittedCodec* codec) {
     if (codec == nullptr) return {};
     if (!FoldedTrellis::supports(*codec, false)) return {loaded(*codec)};
-    const auto& [layout, words] = folded_.of(*codec, [&] {
-      gpu::FoldWords made{FoldedTrellis(*codec)};
-      const std::vector<uint32_t> on_host = std::move(made.words);
-      return std::pair(made, upload(std::span(on_host)));
-    });
+    const auto& [layout, words] =
+        folded_.of(*codec, [&] { return sent(gpu::FoldWords(FoldedTrellis(*codec))); });
     return {loaded(*codec), layout.tables(*codec, words.get())};
   }
 
@@ -247,7 +275,8 @@ class CudaBackend final : public Backend {
   cudaMemPool_t pool_ = nullptr;
   std::optional<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
   ByCodec<std::shared_ptr<float>> tables_;
-  ByCodec<std::pair<gpu::FoldWords, std::shared_ptr<uint32_t>>> folded_;
+  ByCodec<Sent<gpu::CodingWords>> coding_;
+  ByCodec<Sent<gpu::FoldWords>> folded_;
 };
 
 }  // namespace

@@ -11,6 +11,15 @@
 #define KVLENS_PORTABLE inline
 #endif
 
+/// Before a short loop, so that the arrays that it indexes can stay in registers.
+#ifdef __CUDA_ARCH__
+#define KVLENS_UNROLLED _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define KVLENS_UNROLLED
+#else
+#define KVLENS_UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 namespace kvlens {
 
 KVLENS_PORTABLE uint32_t bits_of(float value) {
@@ -29,9 +38,12 @@ KVLENS_PORTABLE float float_from_bits(uint32_t bits) {
 #ifdef __CUDA_ARCH__
 KVLENS_PORTABLE float lesser(float a, float b) { return fminf(a, b); }
 KVLENS_PORTABLE float greater(float a, float b) { return fmaxf(a, b); }
+KVLENS_PORTABLE float saturated(float a) { return __saturatef(a); }
 #else
 KVLENS_PORTABLE float lesser(float a, float b) { return a < b ? a : b; }
 KVLENS_PORTABLE float greater(float a, float b) { return a > b ? a : b; }
+/// Clamped to between 0 and 1.
+KVLENS_PORTABLE float saturated(float a) { return lesser(greater(a, 0), 1); }
 #endif
 
 template <typename Integer>

@@ -20,6 +20,7 @@ struct Plus {
 };
 struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ int operator()(int a, int b) const { return max(a, b); }
 };
 struct Min {
   __device__ float operator()(float a, float b) const { return fminf(a, b); }
@@ -30,6 +31,13 @@ __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarp
 /// Through a shuffle, so that the compiler knows that the lanes agree on it.
 __device__ inline int warp_index() {
   return __shfl_sync(kFullMask, static_cast<int>(threadIdx.x / kWarp), 0);
+}
+
+/// The same value, in a register. The compiler would otherwise compute it anew at each use in a
+/// loop, at several times the cost.
+template <typename Value>
+__device__ Value pinned(Value value) {
+  return __shfl_sync(kFullMask, value, lane_index());
 }
 
 /// Calls `body(i)` for each i below `Count`. Arrays that i indexes can stay in registers.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace kvlens::gpu {
 namespace {
@@ -34,28 +33,23 @@ std::vector<float> padded(const std::vector<float>& numbers, int size, int new_s
   return longer;
 }
 
+}  // namespace
+
 float largest_magnitude(std::span<const float> numbers) {
   float largest = 0x1p-100F;
   for (const float number : numbers) largest = std::max(largest, std::abs(number));
   return largest;
 }
 
-}  // namespace
-
-template <typename Item>
-size_t FoldWords::add(const std::vector<Item>& items) {
-  const size_t first = words.size();
-  words.resize(first + ceil_div<size_t>(items.size() * sizeof(Item), 16) * 4);
-  std::memcpy(&words[first], items.data(), items.size() * sizeof(Item));
-  return first;
-}
-
 FoldWords::FoldWords(const FoldedTrellis& folded)
     : numbers_{folded.block, folded.has_rope, folded.turns_levels, folded.scale_byte} {
   const int dim = padded_dim(folded.dim);
   const std::vector<float> all_turns = padded(folded.turns, folded.dim, dim);
+  std::vector<float> with_gains = folded.matrix;
+  for (size_t i = 0; i < with_gains.size(); ++i)
+    with_gains[i] *= folded.groups[i / folded.dim / kGradedGroup].gain;
   const std::vector<float> all_matrices =
-      padded(padded(folded.matrix, folded.dim, dim), folded.dim * dim, dim * dim);
+      padded(padded(with_gains, folded.dim, dim), folded.dim * dim, dim * dim);
   std::vector<int> order = folded.order;
   order.resize(dim, dim);
   std::vector<uint32_t> turns;
@@ -63,23 +57,36 @@ FoldWords::FoldWords(const FoldedTrellis& folded)
     return &all_turns[(row - row % kTileRows + token_of_row(row % kTileRows)) * dim];
   });
   std::vector<uint32_t> matrices;
-  std::vector<float> means = padded(folded.mean, folded.dim, dim);
+  const std::vector<float> all_means = padded(folded.mean, folded.dim, dim);
+  const std::vector<float> frequencies = padded(folded.frequencies, folded.dim / 2, dim / 2);
+  std::vector<float> means;
   std::vector<float2> scales;
   for (int head = 0; head < folded.heads; ++head) {
     const auto matrix = std::span(all_matrices).subspan(head * dim * dim, dim * dim);
-    const auto mean = std::span(means).subspan(head * dim, dim);
+    const auto mean = std::span(all_means).subspan(head * dim, dim);
     scales.push_back({largest_magnitude(matrix), largest_magnitude(mean)});
-    for (float& number : mean) number /= scales.back().y;
+    for (const int ahead : {0, kTileRows}) {
+      for (int c = 0; c < dim; c += 2) {
+        const QueryPair own{mean[c] / scales.back().y, mean[c + 1] / scales.back().y};
+        const QueryPair turned =
+            own.turned_back(cos_sin(static_cast<float>(-ahead) * frequencies[c / 2]));
+        means.insert(means.end(), {turned.x, turned.y});
+      }
+    }
     // In this order, each 8 rows of the product transpose to the next word of every lane's query.
     add_fragments(matrices, dim, dim, scales.back().x, [&](int row) {
-      return &matrix[(row % 8 / 2 * (dim / 4) + row / 8 * 2 + row % 2) * dim];
+      const int lane = row % 8 / 2;
+      const int word = row / 8;
+      return &matrix[dim * (folded.is_short
+                                ? (word / 8 * 4 + lane) * kGradedGroup + word % 8 + row % 2 * 8
+                                : lane * (dim / 4) + 2 * word + row % 2)];
     });
   }
   turns_ = add(turns);
   matrices_ = add(matrices);
   means_ = add(means);
   scales_ = add(scales);
-  frequencies_ = add(padded(folded.frequencies, folded.dim / 2, dim / 2));
+  frequencies_ = add(frequencies);
   order_ = add(order);
   groups_ = add(folded.groups);
   levels_ = add(folded.levels);
@@ -88,17 +95,14 @@ FoldWords::FoldWords(const FoldedTrellis& folded)
 FoldTables FoldWords::tables(const FittedCodec& codec, const uint32_t* start) const {
   FoldTables tables = numbers_;
   tables.head_step = codec.fitted_heads > 0 ? 1 : 0;
-  const auto point = [=]<typename Item>(const Item*& table, size_t first) {
-    table = reinterpret_cast<const Item*>(start + first);
-  };
-  point(tables.turns, turns_);
-  point(tables.matrices, matrices_);
-  point(tables.means, means_);
-  point(tables.scales, scales_);
-  point(tables.frequencies, frequencies_);
-  point(tables.order, order_);
-  point(tables.groups, groups_);
-  point(tables.levels, levels_);
+  point(tables.turns, start + turns_);
+  point(tables.matrices, start + matrices_);
+  point(tables.means, start + means_);
+  point(tables.scales, start + scales_);
+  point(tables.frequencies, start + frequencies_);
+  point(tables.order, start + order_);
+  point(tables.groups, start + groups_);
+  point(tables.levels, start + levels_);
   return tables;
 }
 

@@ -6,8 +6,13 @@
 #include <bit>
 
 #include "core/runtime/codec/folded_trellis.h"
+#include "gpu/kernels/table_words.h"
 
 namespace kvlens::gpu {
+
+/// The one size of MLA's latent and RoPE key.
+constexpr int kLatentDim = 512;
+constexpr int kRopeKeyDim = 64;
 
 /// Which of a tile's 16 tokens is this row of a tensor core's product. The order makes the tokens
 /// whose values lane 4g + t reads t, t + 4, t + 8 and t + 12, which spreads the reads over the
@@ -16,6 +21,9 @@ KVLENS_PORTABLE int token_of_row(int row) { return row % 8 / 2 + row % 2 * 4 + r
 
 /// The head size of the kernel that scores a trellis.
 inline int padded_dim(int dim) { return static_cast<int>(std::bit_ceil(std::max(dim, 64) + 0U)); }
+
+/// Never zero.
+float largest_magnitude(std::span<const float> numbers);
 
 /// A `FoldedTrellis` in device memory, with zeros up to its `padded_dim`. Its matrices are float16
 /// fragments for tensor cores: [tiles of 16 rows, dim / 16, lane].
@@ -28,7 +36,7 @@ struct FoldTables {
 
   const uint4* turns = nullptr;
   const uint4* matrices = nullptr;  ///< [heads]
-  const float* means = nullptr;
+  const float* means = nullptr;     ///< [heads, 2, dim]: as they are, and turned on by 16 tokens
   /// [heads]: what the matrix and the mean were divided by, to suit float16.
   const float2* scales = nullptr;
   const float* frequencies = nullptr;
@@ -37,20 +45,14 @@ struct FoldTables {
   const float* levels = nullptr;
 };
 
-/// Those tables as one run of words, so that one copy takes them to a GPU.
-class FoldWords {
+class FoldWords : public TableWords {
  public:
   explicit FoldWords(const FoldedTrellis& folded);
 
-  /// The caller may move these away.
-  std::vector<uint32_t> words;
   /// For a view of the codec, and a copy of the words at `start`.
   FoldTables tables(const FittedCodec& codec, const uint32_t* start) const;
 
  private:
-  template <typename Item>
-  size_t add(const std::vector<Item>& items);
-
   FoldTables numbers_;
   size_t turns_, matrices_, means_, scales_, frequencies_, order_, groups_, levels_;
 };

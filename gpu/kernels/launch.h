@@ -6,7 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/runtime/backend/backend.h"
-#include "gpu/kernels/fold_tables.h"
+#include "gpu/kernels/coding/coding_tables.h"
 
 namespace kvlens::gpu {
 
@@ -16,6 +16,7 @@ constexpr int kMaxSweepTensors = 64;
 struct DeviceCodec {
   StagedFormat format;
   const float* tables = nullptr;
+  CodingTables coding{};  ///< for the trellis kernels
 };
 
 // The staged kernels are the general path, and run any codec.
@@ -43,6 +44,19 @@ int64_t strip_partial_count(const StagedFormat& format, Extent extent);
 cudaError_t launch_strip_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
                                TokenRange quantized, HeadSums* partials, HeadSums* sums,
                                cudaStream_t stream);
+
+// The trellis kernels are fused too, for what `CodingWords` supports. Rows must start on even
+// addresses. They round their transforms otherwise, so a close tie may get other codes.
+cudaError_t launch_trellis_encode(const DeviceCodec& codec, const TensorView& from,
+                                  const TensorView& to, cudaStream_t stream);
+cudaError_t launch_trellis_decode(const DeviceCodec& codec, const TensorView& from,
+                                  const TensorView& to, cudaStream_t stream);
+int64_t trellis_partial_count(const StagedFormat& format, Extent extent);
+cudaError_t launch_trellis_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                                 TokenRange quantized, HeadSums* partials, HeadSums* sums,
+                                 cudaStream_t stream);
+cudaError_t launch_trellis_append(const AppendStep& step, BySide<DeviceCodec> codecs,
+                                  cudaStream_t stream);
 
 int64_t attention_scratch_floats(const AttentionProblem& problem);
 /// `positions` and `sinks` (or null) are the problem's, in device memory.

@@ -1,7 +1,7 @@
 #pragma once
 
-// The instructions that C++ cannot spell. All work from sm_80 on. In a matrix fragment, lane
-// 4g + t holds row g (and g + 8) at columns 2t and 2t + 1 (and 8 further).
+// The instructions that C++ cannot spell. All work from sm_80 on, unless marked. In a matrix
+// fragment, lane 4g + t holds row g (and g + 8) at columns 2t and 2t + 1 (and 8 further).
 
 #include <cuda_runtime.h>
 
@@ -19,6 +19,10 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+__device__ inline uint8_t* shared_pointer(uint32_t address) {
+  return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
+}
+
 /// For a table that no longer changes.
 __device__ inline uint32_t load_shared(uint32_t address) {
   return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
@@ -32,6 +36,13 @@ __device__ inline void copy_async(void* to, const void* from, bool in_bounds = t
                : "memory");
 }
 
+__device__ inline void prefetch_to_l1(const void* global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+__device__ inline void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 /// Closes a group of this thread's copies.
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -39,6 +50,53 @@ template <int StillOpen>
 __device__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(StillOpen) : "memory");
 }
+
+/// Orders this thread's writes to shared memory before later bulk copies.
+__device__ inline void fence_for_bulk_copies() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+/// True in one lane of the warp.
+__device__ inline bool is_elected() {
+  uint32_t elected = 0;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+// A barrier is 8 bytes of shared memory. It opens once the bytes that it expects have arrived.
+__device__ inline void init_barrier(uint32_t barrier) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier) : "memory");
+}
+__device__ inline void drop_barrier(uint32_t barrier) {
+  asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+__device__ inline void expect_bytes(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+/// `parity` is that of the number of times it has opened before.
+__device__ inline void await_barrier(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred open; again: mbarrier.try_wait.parity.shared.b64 open, [%0], %1;"
+      "@!open bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// For data that is read once, and so should be the first to leave L2.
+__device__ inline void copy_in_bulk(void* to, const void* from, int bytes, uint32_t barrier) {
+  asm volatile(
+      "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1], %2, [%3], once; }" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+#endif
 
 /// In one instruction, which the compiler would split.
 __device__ inline void store_pair(float* global, float first, float second) {
@@ -62,6 +120,19 @@ __device__ uint32_t pack_half2(float low, float high) {
 __device__ inline uint32_t fma_half2(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result = 0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+__device__ inline uint32_t abs_half2(uint32_t pair) {
+  uint32_t result = 0;
+  asm("abs.f16x2 %0, %1;" : "=r"(result) : "r"(pair));
+  return result;
+}
+
+/// The bits of `a` where `mask` has ones, and those of `b` elsewhere, in one instruction.
+__device__ inline uint32_t selected(uint32_t mask, uint32_t a, uint32_t b) {
+  uint32_t result = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE2;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
   return result;
 }
 

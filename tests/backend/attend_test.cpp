@@ -214,15 +214,22 @@ TEST_P(AttendEverywhere, TakesEveryCodecThatTheTunerChoosesByDefault) {
   }
 }
 
+CodecPair with_long_trellis(CodecPair codecs) {
+  codecs.key.code = codecs.value.code = Code::trellis;
+  return codecs;
+}
+
 TEST_P(Attend, TakesATrellisAtAnyHeadSizeInWholeGroups) {
   for (const BySide<int> dim : {BySide<int>{16, 16}, {48, 48}, {80, 80}, {96, 96}, {192, 128}}) {
     LayerShape shape = layer(4, 2, dim.key);
     shape.dim = dim;
     for (const char* values : {"unbiased7", "graded2"}) {
       const CodecPair codecs(codec("graded4"), codec(values));
-      EXPECT_LT(error_of(AttendCase(*backend, codecs, shape, {270, 16}, {{.keep = {1, 2}}})),
-                kTolerance)
-          << values << " at " << dim.key;
+      for (const CodecPair& pair : {codecs, with_long_trellis(codecs)}) {
+        EXPECT_LT(error_of(AttendCase(*backend, pair, shape, {270, 16}, {{.keep = {1, 2}}})),
+                  kTolerance)
+            << label_of(pair.value) << " at " << dim.key;
+      }
     }
   }
 }
@@ -312,7 +319,8 @@ TEST_P(Attend, MixesMlasLatentAndScoresItsRopeKeyToo) {
 TEST(AttendOnASmallGpu, DecodesFirstWhereTheTablesLeaveNoRoom) {
   const std::unique_ptr<Backend> rtx = make_emulated_backend({.shared_bytes = 99 * 1024});
   for (const int bits : {3, 6}) {
-    const CodecPair codecs(codec("graded" + std::to_string(bits)), codec("unbiased7"));
+    const CodecPair codecs =
+        with_long_trellis({codec("graded" + std::to_string(bits)), codec("unbiased7")});
     AttendCase tested(*rtx, codecs, layer(4, 2, 256), {50});
     EXPECT_EQ(tested.attention->is_fused(), bits == 3);
     EXPECT_LT(tested.run_and_compare(), kTolerance) << bits;

@@ -26,7 +26,7 @@ class BackendTest : public testing::TestWithParam<int64_t> {
   static auto devices() {
     return testing::Values(hwy::SupportedAndGeneratedTargets().front(), kCuda);
   }
-  /// For `append` and `attend`, whose CUDA kernels also run in the emulator.
+  /// For work whose CUDA kernels also run in the emulator.
   static auto all_and_emulated() {
     std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
     targets.insert(targets.end(), {kCuda, kEmulatedCuda});

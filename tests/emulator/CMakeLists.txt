@@ -1,13 +1,13 @@
-# The CUDA kernels of `append` and `attend`, compiled as C++ against the headers in include/.
+# The CUDA kernels of `append`, `attend` and the short trellis, compiled as C++ against the headers in include/.
 find_package(Boost 1.74 REQUIRED COMPONENTS context)
 
 set(kernels attend/attend_launch.cu attend/merge_kernels.cu attend/prepare_kernel.cu
-  attend/stream_kernels.cu service_kernels.cu staged_kernels.cu)
+  attend/stream_kernels.cu coding/coding_tables.cpp coding/trellis_kernels.cu fold_tables.cpp
+  service_kernels.cu staged_kernels.cu)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/gpu/kernels/)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
-add_library(kvlens_emulator STATIC emulated_backend.cpp threads.cpp ${kernels}
-  ${PROJECT_SOURCE_DIR}/gpu/kernels/fold_tables.cpp)
+add_library(kvlens_emulator STATIC emulated_backend.cpp threads.cpp ${kernels})
 target_include_directories(kvlens_emulator BEFORE PRIVATE include)
 # Another namespace, so that one program can hold the real kernels too.
 target_compile_definitions(kvlens_emulator PRIVATE gpu=emulated)

@@ -111,7 +111,7 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 67, dim}, dim);
       SCOPED_TRACE(fmt::format("{} at size {} in {}", label_of(tested), dim, name_of(input.dtype)));
       const FittedCodec fitted = fitted_with_rope(tested, input);
-      if (!gpu->has_fused_kernels(fitted)) continue;
+      if (!gpu::strips_support(fitted)) continue;
       ++compared;
       transform(input, [](float value, int64_t, int64_t token, int64_t channel) {
         return token == 5 ? -0.0F : token == 9 ? value * 1e-3F : channel == 3 ? value * 9 : value;
@@ -247,11 +247,14 @@ TEST_F(Cuda, AgreesWithTheCpuOnARealCapture) {
       for (const Metric metric : kErrorMetrics) {
         const std::vector<double>& heads = expected.if_quantized[slot][metric];
         // Here each backend encodes for itself, so a tie can change a key that a query reads.
-        const bool has_ties = is_attention(metric) && (builtin.codecs.key.code == Code::lloyd_max ||
-                                                       builtin.arithmetic.is_lossy());
+        const Code code = builtin.codecs.key.code;
+        const bool has_ties =
+            is_attention(metric) && (code == Code::lloyd_max || code == Code::short_trellis ||
+                                     builtin.arithmetic.is_lossy());
+        constexpr double kRoundingOfFloats = 1e-11;
         for (size_t head = 0; head < heads.size(); ++head) {
           EXPECT_NEAR(actual.if_quantized[slot][metric][head], heads[head],
-                      (has_ties ? 2e-2 : 1e-3) * heads[head])
+                      (has_ties ? 2e-2 : 1e-3) * heads[head] + kRoundingOfFloats)
               << builtin.name << ", layer " << to_int(slot) << ", " << name_of(metric);
         }
       }
@@ -316,9 +319,7 @@ TEST_F(Cuda, AStepReplaysInAGraphAsTheCacheGrows) {
     size_t nodes = 0;  // an allocation would be one more
     ASSERT_EQ(cudaGraphGetNodes(graph, nullptr, &nodes), cudaSuccess);
     EXPECT_EQ(tested.attention->is_fused(), name != std::string("kvquant3")) << name;
-    EXPECT_EQ(nodes, 4 + (tested.cache->view().keeps_tokens() ? 1 : 0) +
-                         (tested.attention->is_fused() ? 0 : 2))
-        << name;
+    EXPECT_EQ(nodes, 4 + (tested.attention->is_fused() ? 0 : 2)) << name;
     ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
     tested.wipe();
     for (std::vector<int64_t> lengths(3); lengths[0] < 96;) {

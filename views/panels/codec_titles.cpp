@@ -10,9 +10,10 @@ namespace kvlens {
 namespace {
 
 // In the order of each enumeration.
-const QStringList kCodeTitles{"None",     "Integer",  "FP8 E4M3", "Lloyd-Max",
-                              "FP8 E5M2", "FP4 E2M1", "IQ4_NL",   "Exact Beta",
-                              "Trellis",  "K-means",  "Octave",   "Uniform (Gaussian)"};
+const QStringList kCodeTitles{"None",         "Integer",  "FP8 E4M3", "Lloyd-Max",
+                              "FP8 E5M2",     "FP4 E2M1", "IQ4_NL",   "Exact Beta",
+                              "Trellis",      "K-means",  "Octave",   "Uniform (Gaussian)",
+                              "Short trellis"};
 const QStringList kScaleTitles{"None",
                                "Vector norm",
                                "Min-max",

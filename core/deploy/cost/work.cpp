@@ -51,7 +51,7 @@ bool has_codebook(const Codec& codec) {
 double quantizer_operations(const Codec& codec) {
   constexpr double kTrellisSearch = 32;  // two branches into each of eight states, and their errors
   return kRoundingOperations + (has_codebook(codec) ? codec.bits : 0) +
-         (codec.code == Code::trellis ? kTrellisSearch : 0);
+         (is_trellis(codec.code) ? kTrellisSearch : 0);
 }
 
 /// For each value: what it takes the fused kernels to turn a code into an operand. These are fitted

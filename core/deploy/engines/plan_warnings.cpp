@@ -39,7 +39,7 @@ constexpr auto kCautions = std::to_array<Caution>({
      [](const Codec& codec, int, Side) {
        return !codec.transforms.has_only<UndoRope, Split, Rotate>() ||
               codec.scale == ScaleRule::best_fit || codec.scale == ScaleRule::unbiased ||
-              is_kvarn(codec.scale) || codec.code == Code::trellis || codec.code == Code::uniform ||
+              is_kvarn(codec.scale) || is_trellis(codec.code) || codec.code == Code::uniform ||
               codec.clip < 100;
      }},
 });

@@ -21,6 +21,18 @@ TensorView numbers_of(const TensorView& tensor, int64_t first, int64_t count) {
                            {1, 1, count}, tensor.device);
 }
 
+Fit synthetic_fit(const Codec& codec, const Site& site) {
+  const FitSample sample{random_normal(DType::bfloat16, {site.heads, kFittedTokens, site.dim}, 2)};
+  Fit fit = fit_codec(codec, site, std::span(&sample, 1));
+  // Gaussian numbers would give all groups one width, which is the fastest case. These weights fall
+  // as those of SmolLM2's keys do.
+  for (size_t i = 0; i < fit.group_weight.size(); ++i) {
+    const auto group = static_cast<float>(i % ceil_div(site.dim, kGradedGroup));
+    fit.group_weight[i] = std::pow(group + 0.5F, -2.0F);
+  }
+  return fit;
+}
+
 }  // namespace
 
 std::string_view name_of(Operation operation) {
@@ -53,14 +65,11 @@ FittedCodecs synthetic_codecs(const LayerPlan& layer) {
           std::pow(kRopeBase, -static_cast<float>(i) / static_cast<float>(dim)));
     // The fit of a layer with head overrides has more heads than each of its groups.
     const SharedCalibration& saved = layer.calibrations[side];
-    if (saved && !fit_error(saved->layers.at(shape.index), codec, shape.kv_heads, dim)) {
-      fitted[side].emplace(codec, Site{dim, shape.kv_heads, side, DType::bfloat16, rope},
-                           saved->layers.at(shape.index));
-    } else {
-      fitted[side] =
-          fitted_on(codec, random_normal(DType::bfloat16, {shape.kv_heads, kFittedTokens, dim}, 2),
-                    side, rope);
-    }
+    const Site site{dim, shape.kv_heads, side, DType::bfloat16, rope};
+    const bool has_fit =
+        saved && !fit_error(saved->layers.at(shape.index), codec, shape.kv_heads, dim);
+    fitted[side].emplace(codec, site,
+                         has_fit ? saved->layers.at(shape.index) : synthetic_fit(codec, site));
   }
   return fitted;
 }

@@ -14,7 +14,7 @@ bool is_fp8(Code code) { return code == Code::fp8_e4m3 || code == Code::fp8_e5m2
 
 /// Indexed as `cpu::Trace::level` is.
 std::vector<CodeUse> all_levels(const FittedCodec& codec, const Part& part) {
-  const int count = (part.code == Code::trellis ? 2 : 1) << part.bits;
+  const int count = (is_trellis(part.code) ? 2 : 1) << part.bits;
   std::vector<CodeUse> codes;
   stages::with_levels(part, codec.tables->data(), [&](auto level_of) {
     for (int code = 0; code < count; ++code) codes.push_back({code, level_of(code)});

@@ -52,7 +52,7 @@ struct Codec {
   bool needs_fit() const;
   /// Whether each head shares its bits out among groups of channels.
   bool is_graded() const {
-    return code == Code::trellis && transforms.get<Basis>().kind == BasisKind::graded;
+    return is_trellis(code) && transforms.get<Basis>().kind == BasisKind::graded;
   }
 
   auto operator<=>(const Codec&) const = default;

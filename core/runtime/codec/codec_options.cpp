@@ -74,7 +74,7 @@ std::vector<CodecOption> quantizer_options() {
         "code 'octave' at 3 bits", 0, kMaxHeadDim},
        Field::of(&Codec::wide_channels),
        [](const Codec& codec) { return codec.code == Code::octave && codec.bits == 3; }},
-      {{"half_bit", "Adds half a bit per value", "code 'trellis' under 7 bits, and a graded basis"},
+      {{"half_bit", "Adds half a bit per value", "a trellis code under 7 bits, and a graded basis"},
        Field::of(&Codec::half_bit),
        [](const Codec& codec) {
          return codec.is_graded() && codec.bits < widths_of(codec.code, codec.scale).most;
@@ -83,7 +83,7 @@ std::vector<CodecOption> quantizer_options() {
         "code 'lloyd_max' or 'beta' with scale 'norm'"},
        Field::of(&Codec::qjl),
        [](const Codec& codec) {
-         return stores_norm(codec) && codec.code != Code::trellis && codec.code != Code::uniform;
+         return stores_norm(codec) && !is_trellis(codec.code) && codec.code != Code::uniform;
        }},
       {{"norm_correction", "Rescales each dequantized vector to its original norm",
         "scale 'norm', as with code 'lloyd_max', and no qjl"},

@@ -107,8 +107,8 @@ std::vector<Row> research_rows() {
 
       {"centred{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
       {"balanced{}", {.transforms = {Centre{true}, Balance{true}, kSignedHadamard}, .scale = best_fit, .code = Code::trellis}},
-      {"unbiased{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = unbiased, .code = Code::trellis}},
-      {"graded{}", {.transforms = {BlockRope{256}, Centre{true}, Basis{BasisKind::graded}}, .scale = unbiased, .code = Code::trellis}},
+      {"unbiased{}", {.transforms = {Centre{true}, kSignedHadamard}, .scale = unbiased, .code = Code::short_trellis}},
+      {"graded{}", {.transforms = {BlockRope{256}, Centre{true}, Basis{BasisKind::graded}}, .scale = unbiased, .code = Code::short_trellis}},
   };
   // clang-format on
 }

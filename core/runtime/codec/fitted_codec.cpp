@@ -9,6 +9,7 @@
 #include "core/runtime/codec/beta_codebook.h"
 #include "core/runtime/codec/format/random_tables.h"
 #include "core/runtime/codec/grading.h"
+#include "core/runtime/codec/stages/short_trellis.h"
 
 namespace kvlens {
 namespace {
@@ -55,6 +56,17 @@ std::vector<float> uniform_levels(int bits, int dim) {
   return levels;
 }
 
+/// With the gain that gives the least error on N(0, 1 / dim), as a search found it.
+std::vector<float> short_trellis_levels(int bits, int dim) {
+  constexpr std::array kGains{48.4F, 2.86F, 1.266F, 1.4F, 0.524F, 0.568F, 0.604F};
+  const float gain = kGains[bits - 1] / std::sqrt(static_cast<float>(dim));
+  const stages::BentLevels bent(bits);
+  std::vector<float> levels(size_t{2} << bits);
+  for (size_t i = 0; i < levels.size(); ++i)
+    levels[i] = gain * stages::BentLevels::level_of(bent.t_at(static_cast<float>(i)));
+  return levels;
+}
+
 std::vector<float> levels_of(const Part& part, const Fit& fit) {
   if (const Codebook* fixed = fixed_codebook(part)) return fixed->centroids;
   switch (part.code) {
@@ -62,6 +74,7 @@ std::vector<float> levels_of(const Part& part, const Fit& fit) {
     case Code::beta: return beta_centroids(part.bits, part.dim);
     case Code::octave: return octave_levels(part.bits);
     case Code::uniform: return uniform_levels(part.bits, part.dim);
+    case Code::short_trellis: return short_trellis_levels(part.bits, part.dim);
     case Code::trellis: {
       std::vector<float> levels = beta_centroids(part.bits + 1, part.dim);
       for (float& level : levels) level *= kTrellisShrink;
@@ -180,7 +193,7 @@ void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
     first.grid_gain = codebook->grid.gain;
   }
   // The CPU loads whole registers of levels.
-  if (codec.code == Code::trellis) numbers.resize(numbers.size() + kGradedGroup);
+  if (is_trellis(codec.code)) numbers.resize(numbers.size() + kGradedGroup);
   tables = std::make_shared<const std::vector<float>>(std::move(numbers));
 }
 

@@ -2,7 +2,9 @@
 
 #include <map>
 
+#include "core/base/parallel.h"
 #include "core/runtime/codec/format/single_thread.h"
+#include "core/runtime/codec/stages/short_trellis.h"
 
 namespace kvlens {
 namespace {
@@ -34,35 +36,43 @@ void add_groups(FoldedTrellis& folded, const FittedCodec& codec, const StagedFor
         const float* own = at.levels_at(part, channel);
         folded.levels.insert(folded.levels.end(), own, own + (2 << bits));
       }
-      folded.groups.push_back({bits, byte, first_level_of[bits]});
+      const float gain = folded.is_short ? at.levels_at(part, channel)[(2 << bits) - 1] /
+                                               stages::BentLevels(bits).highest()
+                                         : 1;
+      folded.groups.push_back({bits, byte, first_level_of[bits], gain, at.weight_at(channel)});
       byte += code_bytes(kGradedGroup, bits);
     }
   }
 }
 
-/// Runs the general path's own inverse at position 0, where RoPE does nothing: on zeros for the
-/// mean, and on unit vectors that are marked as not centred for the matrix.
-void add_matrix_and_mean(FoldedTrellis& folded, const FittedCodec& codec,
-                         const StagedFormat& format) {
+/// Runs the general path's own linear transforms on unit vectors.
+std::vector<float> matrix_of(const FoldedTrellis& folded, const FittedCodec& codec, bool inverts) {
   const int dim = folded.dim;
-  std::vector<float> scratch(dim);
-  for (int head = 0; head < folded.heads; ++head) {
-    for (int unit = -1; unit < dim; ++unit) {
-      std::vector<float> x(dim);
-      if (unit >= 0) x[unit] = 1;
-      TransformContext at{codec.tables->data(), format.rope, dim, head, 0,
-                          scratch.data(),       unit >= 0};
-      format.transforms.invert(stages::SingleThread(), at, x.data());
-      for (const int channel : folded.order)
-        (unit < 0 ? folded.mean : folded.matrix).push_back(x[channel]);
+  TransformTables linear = codec.stages.transforms;
+  linear.of<BlockRope>() = {};
+  linear.of<Centre>() = {};
+  std::vector<float> matrix(int64_t{folded.heads} * dim * dim);
+  const auto fill_row = [&](int64_t row) {
+    std::array<float, kMaxHeadDim> x{};
+    std::array<float, kMaxHeadDim> scratch;
+    x[inverts ? row % dim : folded.order[row % dim]] = 1;
+    TransformContext at{codec.tables->data(), codec.stages.rope, dim, row / dim, 0, scratch.data()};
+    if (inverts) {
+      linear.invert(stages::SingleThread(), at, x.data());
+    } else {
+      linear.apply(stages::SingleThread(), at, x.data());
     }
-  }
+    for (int c = 0; c < dim; ++c) matrix[row * dim + c] = x[inverts ? folded.order[c] : c];
+  };
+  parallel_for(int64_t{folded.heads} * dim, fill_row, {});
+  return matrix;
 }
 
 }  // namespace
 
 Features FoldedTrellis::quantizer_features() {
-  return {{Code::trellis, ScaleRule::best_fit, ScaleRule::unbiased, ScaleRule::norm},
+  return {{Code::trellis, Code::short_trellis, ScaleRule::best_fit, ScaleRule::unbiased,
+           ScaleRule::norm},
           {QuantizerFeature::half_bit, QuantizerFeature::clip}};
 }
 
@@ -90,6 +100,7 @@ FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
     : dim(codec.stages.dim),
       heads(std::max(codec.fitted_heads, 1)),
       block(rope_block_of(codec) > 0 ? rope_block_of(codec) : kUsualBlock),
+      is_short(codec.stages.parts[0].code == Code::short_trellis),
       has_rope(codec.stages.rope.pairs > 0),
       turns_levels(has_rope && rope_block_of(codec) > 0),
       scale_byte(codec.stages.parts[0].first_byte + codec.stages.parts[0].scale_offset(0)),
@@ -99,7 +110,11 @@ FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
   format.first_head = 0;
   std::ranges::copy(codec.table(format.rope.frequencies, format.rope.pairs), frequencies.begin());
   add_groups(*this, codec, format);
-  add_matrix_and_mean(*this, codec, format);
+  matrix = matrix_of(*this, codec, true);
+  const std::span<const float> means =
+      codec.table(format.transforms.of<Centre>().mean, heads * dim);
+  mean.resize(int64_t{heads} * dim);
+  for (size_t i = 0; i < means.size(); ++i) mean[i] = means[i - i % dim + order[i % dim]];
   levels.resize(levels.size() + kGradedGroup);
   for (int offset = 0; offset < block; ++offset) {
     for (const float frequency : frequencies) {
@@ -107,6 +122,10 @@ FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
       turns.insert(turns.end(), {by.cos - 1, by.sin});
     }
   }
+}
+
+std::vector<float> FoldedTrellis::encoding_matrix(const FittedCodec& codec) const {
+  return matrix_of(*this, codec, false);
 }
 
 }  // namespace kvlens

@@ -19,6 +19,8 @@ struct FoldedTrellis {
     int bits;
     int first_byte;   ///< within a row
     int first_level;  ///< among `levels`
+    float gain;       ///< of a short trellis's `BentLevels`; otherwise 1
+    float weight;     ///< of a squared error
   };
 
   /// What it supports apart from transforms.
@@ -28,6 +30,8 @@ struct FoldedTrellis {
   /// Of all widths in use together.
   static int level_count(const FittedCodec& codec);
   explicit FoldedTrellis(const FittedCodec& codec);
+  /// The inverse of `matrix`, which encoding multiplies by: [heads, dim of x, dim of y].
+  std::vector<float> encoding_matrix(const FittedCodec& codec) const;
 
   /// Where the tables of a KV head lie, in a view of the codec; see `FittedCodec::from`.
   static int table_head(const FittedCodec& codec, int kv_head) {
@@ -37,6 +41,7 @@ struct FoldedTrellis {
   int dim;
   int heads;
   int block;  ///< tokens
+  bool is_short;
   bool has_rope;
   bool turns_levels;
   int scale_byte;  ///< within a row

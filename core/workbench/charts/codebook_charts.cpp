@@ -52,7 +52,7 @@ std::string code_usage_note(const Focus& focus, const CodeUsage& usage) {
   std::vector notes{focus.ignored_note(), focus.calibration_note(usage.fit)};
   if (usage.channels < focus.layer().shape.dim[focus.selection.side])
     notes.push_back(fmt::format("This shows the {} channels that get fewer bits.", usage.channels));
-  if (focus.codec().code == Code::trellis)
+  if (is_trellis(focus.codec().code))
     notes.emplace_back(
         "A trellis code has twice as many levels as its bits can index, and does not always pick "
         "the nearest one.");
@@ -77,7 +77,7 @@ Chart value_histogram_chart(const Focus& focus, const CodeUsage& usage, Axis::Sc
       .series = {values},
       .lines = {levels},
       .subject = selected_head_subject(focus)};
-  if (codec.code != Code::trellis)
+  if (!is_trellis(codec.code))
     chart.lines.push_back({"Decision boundaries", Colour::reference(), true, usage.boundaries});
   if (usage.clipped.count > 0) {
     chart.shades = {{"Clipped",

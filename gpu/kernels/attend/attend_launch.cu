@@ -1,6 +1,7 @@
 // Chooses the kernels for a step of attention, and lays out their jobs; see job.cuh.
 
 #include <algorithm>
+#include <numeric>
 
 #include "gpu/kernels/attend/job.cuh"
 
@@ -19,14 +20,17 @@ struct Scratch {
   int64_t bytes = 0;
 };
 
-/// The stream over one pool.
-class Pass {
+/// A multiplier near the golden section that permutes the numbers below `count`.
+int spreading_stride(int count) {
+  int stride = count * 5 / 8;
+  while (std::gcd(stride, count) != 1) ++stride;
+  return stride;
+}
+
+/// The stream kernel for a step, and its jobs.
+class Launch {
  public:
-  Pass(const AttendStep& step, bool is_exact)
-      : step_(step),
-        pools_(is_exact ? step.cache.exact : step.cache.packed),
-        codecs_(is_exact ? BySide<const FittedCodec*>() : step.cache.codecs),
-        segments_(is_exact ? 2 : 1) {
+  explicit Launch(const AttendStep& step) : step_(step) {
     const int queries = step.batch.query_starts == nullptr ? 1 : step.batch.usual_queries;
     for (const StreamKernel& other : stream_kernels()) {
       const bool is_better = kernel_ == nullptr || (other.columns > kernel_->columns &&
@@ -42,37 +46,64 @@ class Pass {
   /// False too if the tables leave no room for one warp's tiles.
   bool has_kernel() const { return warps_ > 0; }
 
-  AttendJob job(BySide<LoadedCodec> loaded, Scratch& scratch) {
+  AttendJobs jobs(BySide<LoadedCodec> loaded, Scratch& scratch) const {
+    BySide<SideJob> packed = sides_;
+    BySide<SideJob> exact;
+    for (const Side side : kSides) {
+      if (step_.cache.codecs[side] != nullptr) {
+        packed[side].codec = loaded[side].codec;
+        packed[side].folded = loaded[side].folded;
+      }
+      exact[side] = side_of(step_.cache.exact, side);
+      exact[side].query_type = exact[side].pool.dtype;
+    }
+    return {
+        job(packed, step_.cache.packed.table, 1, scratch),
+        step_.cache.keeps_tokens() ? job(exact, step_.cache.exact.table, 2, scratch) : AttendJob{}};
+  }
+
+  cudaError_t launch_stream(const AttendJobs& jobs, cudaStream_t stream) const {
+    return launch(kernel_->kernel, grid_, warps_ * kWarp, stream, jobs);
+  }
+
+ private:
+  int column_tiles() const { return ceil_div(step_.group(), kernel_->columns); }
+  /// The sets of warps that each read the whole cache of one head.
+  int teams() const { return step_.kv_heads() * column_tiles(); }
+
+  SideJob side_of(const Pools& pools, Side side) const {
+    SideJob own{};
+    own.pool = pools.rows[side];
+    own.dim = kernel_->sides[side].dim;
+    own.channels = step_.dim(side);
+    return own;
+  }
+
+  AttendJob job(BySide<SideJob> sides, PageTable table, int segments, Scratch& scratch) const {
     AttendJob job{};
     job.queries = step_.queries;
     job.outputs = step_.outputs;
-    job.sides = sides_;
-    job.table = pools_.table;
+    job.sides = sides;
+    job.table = table;
     job.batch = step_.batch;
     job.reading = step_.reading();
     job.sinks = step_.sinks;
     job.is_latent = step_.is_latent;
     job.rows = step_.rows();
-    job.segments = segments_;
+    job.segments = segments;
+    job.tile_tokens = segments == 1 ? kernel_->tile_tokens : kPageUnit;
     job.group = step_.group();
     job.run_length = run_length_;
-    job.column_tiles = ceil_div(job.group, kernel_->columns);
+    job.column_tiles = column_tiles();
+    job.workers = static_cast<int>(grid_.x * warps_ / teams());
+    job.worker_stride = spreading_stride(job.workers);
+
     const int64_t queries = step_.queries.extent.heads * job.rows;
     for (const Side side : kSides) {
-      SideJob& own = job.sides[side];
-      if (codecs_[side] != nullptr) {
-        own.codec = loaded[side].codec;
-        own.folded = loaded[side].folded;
-      }
       if (side == Side::value && !job.is_latent) continue;
-      scratch.take(own.query_scales, queries);
-      scratch.take(own.prepared_queries, queries * own.dim);
+      scratch.take(job.sides[side].query_scales, queries);
+      scratch.take(job.sides[side].prepared_queries, queries * sides[side].dim);
     }
-
-    const int all_tiles = step_.kv_heads() * job.column_tiles;
-    grid_.x =
-        std::max(device_attribute(cudaDevAttrMultiProcessorCount), ceil_div(all_tiles, warps_));
-    job.workers = static_cast<int>(grid_.x * warps_ / all_tiles);
     const int64_t partials =
         step_.queries.extent.heads * run_length_ * (job.workers + job.span_count());
     scratch.take(job.first_tiles, job.span_count() + 1);
@@ -83,41 +114,35 @@ class Pass {
     return job;
   }
 
-  cudaError_t launch_stream(const AttendJob& job, cudaStream_t stream) const {
-    return launch(kernel_->kernel, grid_, warps_ * kWarp, stream, job);
-  }
-
- private:
   void share_out_memory() {
-    int table_bytes = 16;  // a gap, as after each tile
-    int warp_bytes = 0;
+    int table_bytes = 0;
+    int warp_bytes = kBarrierBytes;
     for (const Side side : kSides) {
-      SideJob& own = sides_[side];
-      own.pool = pools_.rows[side];
-      own.dim = kernel_->sides[side].dim;
-      own.channels = step_.dim(side);
-      kernel_->sides[side].describe(own, codecs_[side]);
+      SideJob& own = sides_[side] = side_of(step_.cache.packed, side);
+      kernel_->sides[side].describe(own, step_.cache.codecs[side]);
       table_bytes += own.table_bytes;
       warp_bytes += own.tile_bytes * kernel_->ring_tiles;
     }
     const int room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - table_bytes;
     warps_ = std::min(room / warp_bytes, kernel_->max_warps);
+    if (!has_kernel()) return;
+    grid_.x = std::max(device_attribute(cudaDevAttrMultiProcessorCount), ceil_div(teams(), warps_));
     grid_.shared_bytes = table_bytes + warps_ * warp_bytes;
   }
 
   bool serves(const StreamKernel& kernel) const {
+    const CacheView& cache = step_.cache;
     return kernel.is_latent == step_.is_latent && std::ranges::all_of(kSides, [&](Side side) {
              const StreamKernel::OfSide& own = kernel.sides[side];
+             const TensorView& exact = cache.exact.rows[side];
              return own.matches(
-                 pools_.rows[side], codecs_[side], own.dim,
-                 {side == Side::key || step_.is_latent, side == step_.attended_side()});
+                        cache.packed.rows[side], cache.codecs[side], own.dim,
+                        {side == Side::key || step_.is_latent, side == step_.attended_side()}) &&
+                    (!cache.keeps_tokens() || exact.dtype == cache.exact.rows.key.dtype);
            });
   }
 
   const AttendStep& step_;
-  const Pools& pools_;
-  BySide<const FittedCodec*> codecs_;
-  int segments_;
   const StreamKernel* kernel_ = nullptr;
   int run_length_ = 1;
   int warps_ = 0;
@@ -125,39 +150,24 @@ class Pass {
   Grid grid_{.overlaps = true};
 };
 
-struct Passes {
-  explicit Passes(const AttendStep& step) : packed(step, false) {
-    if (step.cache.keeps_tokens()) exact.emplace(step, true);
-  }
-  bool have_kernels() const { return packed.has_kernel() && (!exact || exact->has_kernel()); }
-  AttendJobs jobs(BySide<LoadedCodec> loaded, Scratch& scratch) {
-    return {packed.job(loaded, scratch), exact ? exact->job(loaded, scratch) : AttendJob{}};
-  }
-
-  Pass packed;
-  std::optional<Pass> exact;
-};
-
 }  // namespace
 
 std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) {
-  Passes passes(step);
-  if (!passes.have_kernels()) return std::nullopt;
+  const Launch chosen(step);
+  if (!chosen.has_kernel()) return std::nullopt;
   Scratch scratch;
-  passes.jobs({}, scratch);
+  chosen.jobs({}, scratch);
   return scratch.bytes;
 }
 
 cudaError_t launch_attend(const AttendStep& step, BySide<LoadedCodec> loaded, void* memory,
                           cudaStream_t stream) {
-  Passes passes(step);
-  if (!passes.have_kernels()) return cudaErrorInvalidValue;
+  const Launch chosen(step);
+  if (!chosen.has_kernel()) return cudaErrorInvalidValue;
   Scratch scratch{static_cast<uint8_t*>(memory)};
-  const AttendJobs jobs = passes.jobs(loaded, scratch);
+  const AttendJobs jobs = chosen.jobs(loaded, scratch);
   cudaError_t status = launch_prepare(jobs, stream);
-  if (status == cudaSuccess && passes.exact)
-    status = passes.exact->launch_stream(jobs.exact, stream);
-  if (status == cudaSuccess) status = passes.packed.launch_stream(jobs.packed, stream);
+  if (status == cudaSuccess) status = chosen.launch_stream(jobs, stream);
   return status == cudaSuccess ? launch_merge(jobs, stream) : status;
 }
 

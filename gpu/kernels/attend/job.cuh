@@ -7,7 +7,7 @@
 //   merge    merges the partials in a fixed order, in two rounds if they are many, and inverts the
 //            values' transforms on the output.
 //
-// A cache that keeps exact tokens is streamed twice, once for each pool. Each has its own job.
+// A cache that keeps exact tokens has a job for each pool. The same warps work on both.
 
 #include "core/runtime/backend/softmax_state.h"
 #include "gpu/kernels/block.cuh"
@@ -19,12 +19,15 @@ constexpr int kMaxAttendDim = 512;
 /// The columns of a tensor core's product. A column is one head of one query.
 constexpr int kColumnsPerTile = 8;
 
+/// Before each warp's ring in shared memory. It is also a gap that unaligned reads may reach into.
+constexpr int kBarrierBytes = 32;
+
 using Softmax = SoftmaxState;
 
 /// The order in which a row's levels come out of its codes.
 struct ChannelOrder {
-  uint32_t among_eight;  ///< a code's index in each nibble
-  bool splits_nibbles;   ///< as ggml's blocks do
+  uint32_t among_eight = 0x76543210;  ///< a code's index in each nibble
+  bool splits_nibbles = false;        ///< as ggml's blocks do
 
   __device__ int channel_at(int i) const {
     const auto code = static_cast<int>(i / 8 * 8 + (among_eight >> i % 8 * 4 & 7));
@@ -72,11 +75,14 @@ struct AttendJob {
   bool is_latent;
 
   int rows;
-  int segments;      ///< 1 in the packed pool; 2 in the exact one, or 0 if there is none
+  int segments;  ///< 1 in the packed pool; 2 in the exact one, or 0 if there is none
+  int tile_tokens;
   int group;         ///< query heads for each KV head
   int run_length;    ///< queries that share a read of the cache
   int column_tiles;  ///< warps among which a run's columns are shared out
   int workers;       ///< warps for each of those, and for each KV head
+  /// Between the workers of neighbouring warps, so that a short cache spreads over the whole GPU.
+  int worker_stride;
 
   // Scratch memory. A run's spans have the number of its first row.
   int* first_tiles;          ///< [spans + 1]
@@ -116,10 +122,11 @@ struct StreamKernel {
     int dim;
   };
 
-  void (*kernel)(AttendJob);
+  void (*kernel)(AttendJobs);
   BySide<OfSide> sides;
   bool is_latent;
   int columns;
+  int tile_tokens;
   int max_warps;
   int ring_tiles;
 };

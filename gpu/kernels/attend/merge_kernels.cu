@@ -47,6 +47,7 @@ struct ThreadMerge {
 
 /// Where the partials of a block's query lie, for one of the job's segments.
 struct Partials {
+  Partials() = default;
   __device__ Partials(const AttendJob& job, int row, int head, int segment = 0) {
     const int first_row =
         job.run_length == 1 ? row : job.batch.run_of(row, job.run_length).first_row;
@@ -59,8 +60,8 @@ struct Partials {
     count = begin < end ? (end - 1) / tiles + 1 - begin / tiles : 0;
   }
 
-  int64_t first;
-  int count;
+  int64_t first = 0;
+  int count = 0;
 };
 
 /// Every `stride`th of `count` partials as one, which up to 32 rows of threads take in turns. The
@@ -97,13 +98,54 @@ struct BlockMerge {
   float output = 0;
 };
 
+/// The partials of the exact pool, at one channel. There are usually few, and those load early.
+class ExactMerge {
+ public:
+  __device__ ExactMerge(const AttendJob& job, int row, int head) : job_(job) {
+    if (job.segments == 0) return;
+    first_ = {job, row, head, 0};
+    last_ = {job, row, head, 1};
+  }
+
+  __device__ void load(int channel, int done = 0) {
+    unrolled<kInFlight>([&](int i) {
+      const int own = done + i;
+      if (own >= count()) return;
+      const int64_t index =
+          own < first_.count ? first_.first + own : last_.first + (own - first_.count);
+      softmax_[i] = job_.partial_softmax[index];
+      outputs_[i] = job_.partial_outputs[index * job_.mixed().dim + channel];
+    });
+  }
+
+  /// After `load`.
+  template <typename Add>
+  __device__ void for_each(int channel, Add add) {
+    for (int done = 0; done < count(); load(channel, done += kInFlight)) {
+      unrolled<kInFlight>([&](int i) {
+        if (done + i < count()) add(softmax_[i], outputs_[i]);
+      });
+    }
+  }
+
+ private:
+  static constexpr int kInFlight = 4;
+
+  __device__ int count() const { return first_.count + last_.count; }
+
+  const AttendJob& job_;
+  Partials first_, last_;
+  Softmax softmax_[kInFlight];
+  float outputs_[kInFlight] = {};
+};
+
 /// Each block leaves its share of a query's partials in the first of them.
 __global__ void __launch_bounds__(kMaxThreads)
     premerge_kernel(const __grid_constant__ AttendJob job) {
   __shared__ float4 row_outputs[kMaxThreads];
   launch_dependents();
-  await_prior_grid();
   const Partials all(job, static_cast<int>(blockIdx.z), static_cast<int>(blockIdx.y));
+  await_prior_grid();
   if (all.count <= kPremergedPartials) return;
   const int64_t first = all.first + blockIdx.x;
   const BlockMerge merged(job, first, all.count - static_cast<int>(blockIdx.x), kPremergedPartials,
@@ -124,8 +166,19 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int channel = thread_index() % side.dim;
   const ChannelDecoder decoder(side.codec, head / job.group, min(channel, side.channels - 1));
 
-  await_prior_grid();
+  const float gain = side.folded.block == 0
+                         ? 1
+                         : side.folded
+                               .groups[(side.table_head(head / job.group) * side.channels +
+                                        min(channel, side.channels - 1)) /
+                                       kGradedGroup]
+                               .gain;
+  // The stream lets this kernel start only once the spans are known.
   const Partials all(job, row, head);
+  ExactMerge exact(jobs.exact, row, head);
+
+  await_prior_grid();
+  exact.load(channel);
   const BlockMerge merged(job, all.first, min(all.count, max_partials), 1, row_outputs);
   const float offset = merged.softmax.sum_offset;
   auto* shared = reinterpret_cast<float*>(row_outputs);
@@ -133,20 +186,15 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (thread_index() < side.dim)
     shared[side.order.channel_at(channel)] = merged.output + (side.folded.block > 0 ? 0 : offset);
   __syncthreads();
-  float output =
-      decoder.folds.into_output(shared[channel] * decoder.step, shared) + offset * decoder.mean;
+  float output = decoder.folds.into_output(shared[channel] * decoder.step * gain, shared) +
+                 offset * decoder.mean;
 
   Softmax softmax = merged.softmax;
   const auto add = [&](const Softmax& other, float its_output) {
     output *= softmax.rescale_to(fmaxf(softmax.row_max, other.row_max));
     output = fmaf(its_output, softmax.merge(other), output);
   };
-  for (int segment = 0; segment < jobs.exact.segments; ++segment) {
-    const Partials own(jobs.exact, row, head, segment);
-    __syncthreads();
-    const BlockMerge exact(jobs.exact, own.first, own.count, 1, row_outputs);
-    add(exact.softmax, exact.output);
-  }
+  exact.for_each(channel, add);
   if (job.sinks != nullptr) add({job.sinks[head] * kLog2OfE, 1}, 0);
   if (thread_index() < side.channels)
     job.outputs.set(head, row, channel, output * softmax.normalizer());

@@ -15,6 +15,7 @@ template <typename LevelKind, ScaleRule Rule>
 struct Layout {
   using Levels = LevelKind;
   static constexpr ScaleRule kRule = Rule;
+  static constexpr int kHalves = 1;
 
   static Features supported() {
     Features features{Folds::features(), Levels::kCode, Rule, QuantizerFeature::channel_groups};
@@ -48,6 +49,12 @@ __device__ inline int index_in_quad() { return lane_index() % 4; }
 /// This lane's first or second token.
 __device__ inline int own_token(int which) { return token_of_row(quad_index() + 8 * which); }
 
+/// Which half of a tile this lane scores; see `TrellisLayout`.
+template <int Halves>
+__device__ int own_half() {
+  return Halves == 1 ? 0 : index_in_quad() / 2;
+}
+
 /// The block fills a table in shared memory with `entry(i)`.
 template <typename Entry>
 __device__ void fill_entries(uint8_t* table, int count, Entry entry) {
@@ -58,24 +65,35 @@ __device__ void fill_entries(uint8_t* table, int count, Entry entry) {
   }
 }
 
-/// A tile's rows as they lie.
-template <int MaxRowBytes>
-__device__ __forceinline__ void fetch_rows(const uint8_t* head, uint32_t slot, int row_bytes,
-                                           uint8_t* tile) {
-  // In units of 16 bytes, so that one 32-bit product finds them.
-  const uint4* from =
-      reinterpret_cast<const uint4*>(head) + (slot / kPageUnit * row_bytes + lane_index());
-  uint4* to = reinterpret_cast<uint4*>(tile) + lane_index();
-  unrolled<ceil_div(MaxRowBytes, kWarp)>([&](int round) {
-    if (lane_index() + round * kWarp < row_bytes)
-      copy_async(to + round * kWarp, from + round * kWarp);
-  });
-}
+/// Copies a tile's rows as they lie. A tile has as many pieces of 16 bytes as a row has bytes.
+class RowCopier {
+ public:
+  __device__ __forceinline__ RowCopier(const uint8_t* head, int row_bytes)
+      : first_(pinned(reinterpret_cast<uint64_t>(head) + 16 * lane_index())),
+        own_byte_(pinned(16 * lane_index())),
+        row_bytes_(row_bytes) {}
+
+  template <int MaxRowBytes>
+  __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* from = reinterpret_cast<const uint4*>(first_ + uint64_t{slot} * row_bytes_);
+    auto* to = reinterpret_cast<uint4*>(tile + own_byte_);
+    unrolled<ceil_div(MaxRowBytes, kWarp)>([&](int round) {
+      if (own_byte_ < 16 * (static_cast<int>(row_bytes_) - round * kWarp))
+        copy_async(to + round * kWarp, from + round * kWarp);
+    });
+  }
+
+ private:
+  uint64_t first_;
+  int own_byte_;
+  uint32_t row_bytes_;
+};
 
 /// Slots outside a sequence may hold anything, and no weight of zero would undo a NaN.
-__device__ inline void clear_rows_outside(int begin, int end, int pitch, uint8_t* tile) {
+__device__ inline void clear_rows_outside(int begin, int end, int rows, int pitch, uint8_t* tile) {
 #pragma unroll 1
-  for (int at = 2 * lane_index(); at < kPageUnit * pitch; at += 2 * kWarp) {
+  for (int at = 2 * lane_index(); at < rows * pitch; at += 2 * kWarp) {
     if (at < begin * pitch || at >= end * pitch) *reinterpret_cast<uint16_t*>(tile + at) = 0;
   }
 }
@@ -120,12 +138,16 @@ class PageReader {
 
   __device__ __forceinline__ PageReader(const SideJob& side, int kv_head, const uint8_t* table)
       : head_(side.pool.vector(kv_head, 0)),
+        copier_(head_, kRowBytes),
         table_(table),
         row_bytes_(Levels::kCode == Code::none ? 2 * side.channels : kRowBytes) {}
 
   /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
-  __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
-    if constexpr (!kPadded) return fetch_rows<kRowBytes>(head_, slot, kRowBytes, tile);
+  template <typename Ring>
+  __device__ __forceinline__ void fetch(const Ring& /*ring*/, const int (&slots)[1],
+                                        uint8_t* tile) const {
+    const uint32_t slot = slots[0];
+    if constexpr (!kPadded) return copier_.fetch<kRowBytes>(slot, tile);
     const uint8_t* rows = head_ + uint64_t{slot} * static_cast<uint32_t>(row_bytes_);
     constexpr int kRoundBytes = 16 * kWarp;
     const int own_row = 16 * lane_index() / kRowBytes;
@@ -138,7 +160,7 @@ class PageReader {
     });
   }
   __device__ static void clear_outside(int begin, int end, uint8_t* tile) {
-    clear_rows_outside(begin, end, kPitch, tile);
+    clear_rows_outside(begin, end, kPageUnit, kPitch, tile);
   }
 
   /// `Count` levels of a row, from a multiple of `Count`, which is at most a ggml block.
@@ -164,7 +186,8 @@ class PageReader {
     }
   }
 
-  __device__ __forceinline__ static TokenScale scale(const uint8_t* tile, int row) {
+  __device__ __forceinline__ static TokenScale scale(const uint8_t* tile, int which) {
+    const int row = own_token(which);
     if constexpr (kRule == ScaleRule::none || kGroup < Dim) return {Levels::kGain};
     if constexpr (kRule == ScaleRule::abs_max) {
       return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kScaleOffset)};
@@ -187,6 +210,7 @@ class PageReader {
   }
 
   const uint8_t* head_;
+  RowCopier copier_;
   const uint8_t* table_;
   int row_bytes_;
 };

@@ -29,7 +29,7 @@ __device__ int find_span(const AttendJob& job, int index) {
                   static_cast<int>(last.size() > 0 ? last.begin : own.end),
                   static_cast<int>(own.end)};
   job.spans[index] = span;
-  return any.size() > 0 ? ceil_div(span.end, kPageUnit) - span.begin / kPageUnit : 0;
+  return any.size() > 0 ? ceil_div(span.end, job.tile_tokens) - span.begin / job.tile_tokens : 0;
 }
 
 __device__ void count_tiles(const AttendJob& job) {

@@ -15,12 +15,19 @@ class RunningAttention {
   /// Tokens that a column does not read must have a score of −∞.
   __device__ __forceinline__ void add(const Reader& reader, const uint8_t* tile,
                                       const float (&scores)[Tiles][4]) {
-    const TokenScale scales[] = {reader.scale(tile, own_token(0)),
-                                 reader.scale(tile, own_token(1))};
+    const TokenScale scales[] = {reader.scale(tile, 0), reader.scale(tile, 1)};
     uint32_t weights[Tiles][2];
     unrolled<Tiles>([&](int n) { update_softmax(n, scores[n], scales, weights[n]); });
-    if constexpr (std::is_same_v<Layout, TrellisLayout>) {
-      accumulate_levels(reader, tile, weights);
+    if constexpr (is_trellis(Layout::Levels::kCode)) {
+      uint32_t by_half[kHalves][Tiles][2];
+      unrolled<2 * Tiles * kHalves>([&](int i) {
+        const int half = i / (2 * Tiles);
+        const bool is_own = kHalves == 1 || quad_index() / 4 == half;
+        by_half[half][i / 2 % Tiles][i % 2] = is_own ? weights[i / 2 % Tiles][i % 2] : 0;
+      });
+      reader.read_values(tile, [&](int half, int i, const uint32_t(&values)[4]) {
+        accumulate(i, values, by_half[half]);
+      });
     } else {
       accumulate_pairs(reader, tile, weights);
     }
@@ -28,6 +35,8 @@ class RunningAttention {
 
   __device__ __forceinline__ void save(const Columns& columns, int worker, int span) {
     const AttendJob& job = columns.job;
+    unrolled<2 * kSpan>(
+        [&](int i) { outputs_[0][i / 4][i % 4] = over_halves(outputs_[0][i / 4][i % 4], Plus()); });
     unrolled<2 * Tiles>([&](int i) {
       const int n = i / 2;
       const int h = i % 2;
@@ -48,18 +57,23 @@ class RunningAttention {
   }
 
  private:
+  static constexpr int kHalves = Layout::kHalves;
   static constexpr int kSpan = Dim / 8;
   static constexpr int kPiece = kSpan < kGgmlBlock ? kSpan : kGgmlBlock;
   static constexpr DType kType = Layout::Levels::kType;
   /// The largest weight starts at 2^6 and may grow to 2^14, which uses float16's range well and
   /// leaves few tiles that must rescale the sums.
   static constexpr float kFreshWeightBits = 6;
-  static constexpr float kMaxWeightBits = 14;
+  static constexpr float kMaxWeight = 0x1p14F;
 
+  template <typename Combine>
+  __device__ __forceinline__ static float over_halves(float value, Combine combine) {
+    return kHalves == 1 ? value : combine(value, __shfl_xor_sync(kFullMask, value, 2));
+  }
   template <typename Combine>
   __device__ __forceinline__ static float over_tokens(float value, Combine combine) {
     unrolled<3>([&](int i) { value = combine(value, __shfl_xor_sync(kFullMask, value, 4 << i)); });
-    return value;
+    return over_halves(value, combine);
   }
 
   /// weights = p · step, where p = 2^(score − row_max), laid out for `accumulate`.
@@ -67,25 +81,34 @@ class RunningAttention {
                                                  const TokenScale (&scales)[2],
                                                  uint32_t (&weights)[2]) {
     Softmax(&softmax)[2] = softmax_[n];
-    const auto bits = [&](int i) { return scores[i] + __log2f(scales[i / 2].step + 0x1p-40F); };
-    const float tile_max[] = {fmaxf(bits(0), bits(2)), fmaxf(bits(1), bits(3))};
-    const bool needs_rescale =
-        fmaxf(tile_max[0] - softmax[0].row_max, tile_max[1] - softmax[1].row_max) > kMaxWeightBits;
-    if (__any_sync(kFullMask, static_cast<int>(needs_rescale)) != 0) {
+    // Never zero, so that a weight shows when its p overflows.
+    const float steps[] = {scales[0].step + 0x1p-40F, scales[1].step + 0x1p-40F};
+    float p[4];
+    float weighted[4];
+    const auto weigh = [&] {
+      unrolled<4>([&](int i) {
+        p[i] = quick_exp2(scores[i] - softmax[i % 2].row_max);
+        weighted[i] = p[i] * steps[i / 2];
+      });
+    };
+    weigh();
+    const float largest = fmaxf(fmaxf(weighted[0], weighted[1]), fmaxf(weighted[2], weighted[3]));
+    if (__any_sync(kFullMask, static_cast<int>(largest > kMaxWeight)) != 0) {
       unrolled<2>([&](int h) {
+        const float bits = fmaxf(scores[h] + __log2f(steps[0]), scores[2 + h] + __log2f(steps[1]));
         const float rescale = softmax[h].rescale_to(
-            fmaxf(softmax[h].row_max, over_tokens(tile_max[h], Max()) - kFreshWeightBits));
+            fmaxf(softmax[h].row_max, over_tokens(bits, Max()) - kFreshWeightBits));
         unrolled<kSpan>([&](int i) { outputs_[n][i / 2][i % 2 * 2 + h] *= rescale; });
       });
+      weigh();
     }
     unrolled<2>([&](int which) {
-      float p[] = {quick_exp2(scores[2 * which] - softmax[0].row_max),
-                   quick_exp2(scores[2 * which + 1] - softmax[1].row_max)};
-      const uint32_t pair = pack_half2<kType>(p[0] * scales[which].step, p[1] * scales[which].step);
+      const uint32_t pair = pack_half2<kType>(weighted[2 * which], weighted[2 * which + 1]);
       unrolled<2>([&](int h) {
         // bfloat16 is coarse enough for `sum_exp` to need the weights as they are rounded.
-        softmax[h].sum_exp += kType == DType::bfloat16 ? unpack_half2<kType>(pair, h) : p[h];
-        softmax[h].sum_offset = fmaf(p[h], scales[which].offset, softmax[h].sum_offset);
+        softmax[h].sum_exp +=
+            kType == DType::bfloat16 ? unpack_half2<kType>(pair, h) : p[2 * which + h];
+        softmax[h].sum_offset = fmaf(p[2 * which + h], scales[which].offset, softmax[h].sum_offset);
       });
       weights[which] = transposed(pair);
     });
@@ -114,21 +137,6 @@ class RunningAttention {
                     __byte_perm(pairs[2][i], pairs[3][i], 0x7632)},
                    weights);
       });
-    });
-  }
-
-  __device__ __forceinline__ void accumulate_levels(const Reader& reader, const uint8_t* tile,
-                                                    const uint32_t (&weights)[Tiles][2]) {
-    uint32_t pairs[2][kSpan];
-    unrolled<2>([&](int j) {
-      uint32_t later[kSpan];
-      reader.read(tile, 8 * j, pairs[j]);
-      reader.read(tile, 8 * j + 4, later);
-      unrolled<kSpan>([&](int c) { pairs[j][c] += later[c] * 0x10000U; });
-    });
-    unrolled<kSpan / 2>([&](int i) {
-      accumulate(i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]},
-                 weights);
     });
   }
 

@@ -4,8 +4,12 @@
 // 4g + t gets the scores of two tokens, for columns 2t and 2t + 1 of each tile of columns. As an
 // operand, it holds quarter t of the query of column g.
 
-#include "gpu/kernels/attend/trellis_reader.cuh"
+#include "gpu/kernels/attend/trellis_rows.cuh"
+#include "gpu/kernels/quick_cos_sin.cuh"
 
+#ifndef XP
+#define XP 8
+#endif
 namespace kvlens::gpu {
 
 /// The columns that one warp works on. Spare ones repeat the last.
@@ -15,10 +19,12 @@ struct Columns {
   int first_row;
   int first;
   int count;
+  int period;  ///< after which they repeat, for the second half of a tile
 
-  __device__ int row(int i) const { return first_row + (first + min(i, count - 1)) / job.group; }
+  __device__ int at(int i) const { return first + min(i % period, count - 1); }
+  __device__ int row(int i) const { return first_row + at(i) / job.group; }
   __device__ int64_t query_index(int i) const {
-    return job.query_index(row(i), kv_head * job.group + (first + min(i, count - 1)) % job.group);
+    return job.query_index(row(i), kv_head * job.group + at(i) % job.group);
   }
   /// Of the two in a tile whose scores this lane has.
   __device__ static int scored(int tile, int h) {
@@ -43,7 +49,10 @@ class Scorer {
     });
   }
 
-  __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile, int /*position*/,
+  __device__ static void prefetch(const SideJob& /*side*/, int /*kv_head*/) {}
+  __device__ static void approach(int /*position*/) {}
+
+  __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile,
                                         float (&scores)[Tiles][4]) const {
     constexpr bool kMayCorrect = Layout::kRule == ScaleRule::norm;
     float products[Tiles][4] = {};
@@ -68,7 +77,7 @@ class Scorer {
       });
     });
     unrolled<2>([&](int which) {
-      float step = reader.scale(tile, own_token(which)).step;
+      float step = reader.scale(tile, which).step;
       if constexpr (kMayCorrect) {
         const int g = quad_index();
         const float held = g % 2 == 0 ? squares[which][2 * which] : squares[which][2 * which + 1];
@@ -94,45 +103,64 @@ class Scorer {
 };
 
 /// Folds the queries anew for each block of tokens; see `FoldedTrellis`.
-template <int Dim, int Tiles>
-class Scorer<TrellisLayout, Dim, Tiles> {
+template <Code Kind, int Halves, int Dim, int Tiles>
+class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
  public:
-  using Reader = PageReader<TrellisLayout, Dim, 4>;
+  using Reader = PageReader<TrellisLayout<Kind, Halves>, Dim, 4>;
 
   __device__ __forceinline__ Scorer(const SideJob& side, const Columns& columns)
-      : side_(side), columns_(columns) {}
-
-  __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile, int position,
-                                        float (&scores)[Tiles][4]) {
-    const FoldTables& folded = side_.folded;
-    if (position >= block_end_) enter_block(position);
-    float of_mean[Tiles][4] = {};
-    if (folded.has_rope) {
-      const int offset = position - (block_end_ - folded.block);
-      multiply(folded.turns + offset / kPageUnit * kFragments, on_turns_, of_mean);
-    }
-    uint32_t levels[2][Dim / 4];
-    unrolled<2>([&](int which) { reader.read(tile, 8 * which, levels[which]); });
-    float products[Tiles][4] = {};
-    unrolled<kSteps>([&](int i) {
-      uint32_t keys[4];
-      unrolled<4>([&](int j) {
-        const uint32_t* two = &levels[j % 2][4 * i + j / 2 * 2];
-        keys[j] = two[0] + two[1] * 0x10000U;
-      });
-      unrolled<Tiles>([&](int n) {
-        mma_16x8x16<DType::float16>(products[n], keys, on_levels_[n][2 * i],
-                                    on_levels_[n][2 * i + 1]);
+      : side_(side), head_(side.table_head(columns.kv_head)) {
+    const float2 table_scales = side.folded.scales[head_];
+    mean_scale_ = table_scales.y / table_scales.x;
+    unrolled<Tiles>([&](int n) {
+      queries_[n] = columns.query_index(Columns::held(n)) * Dim + index_in_quad() * 2 * kPairs;
+      unrolled<2>([&](int h) {
+        scales_[n][h] =
+            side.query_scales[columns.query_index(Columns::scored(n, h))] * table_scales.x;
       });
     });
+    if (side.folded.turns_levels) return;
+    uint32_t unturned[Tiles][kPairs];
+    turn_queries(0, unturned);
+    fold_levels(unturned);
+  }
+
+  /// The block starts a head's tables on their way to its L1 cache.
+  __device__ static void prefetch(const SideJob& side, int kv_head) {
+    const auto bring = [](const uint4* table, int tiles, int stride) {
+#pragma unroll 1
+      for (int i = XP * thread_index(); i < tiles * kFragments;
+           i += XP * static_cast<int>(blockDim.x))
+        prefetch_to_l1(table + i / kFragments * stride * kFragments + i % kFragments);
+    };
+    bring(side.folded.matrices + side.table_head(kv_head) * kSteps * kFragments, kSteps, 1);
+    if (side.folded.has_rope)
+      bring(side.folded.turns, side.folded.block / (Halves * kPageUnit), Halves);
+  }
+
+  __device__ __forceinline__ void approach(int position) {
+    if (position >= block_end_) enter_block(position);
+  }
+
+  __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile,
+                                        float (&scores)[Tiles][4]) {
+    float of_mean[Tiles][4];
+    unrolled<4 * Tiles>([&](int i) { of_mean[i / 4][i % 4] = mean_at_start_[i / 4][i % 2]; });
+    float products[Halves][Tiles][4] = {};
+    reader.read_keys(tile, [&](int half, int i, const uint32_t(&keys)[4]) {
+      multiply(keys, on_levels_, i, products[half]);
+      if (half == Halves - 1) multiply(next_turns_, on_turns_, i, of_mean);
+    });
+    next_turns_ += side_.folded.has_rope ? Halves * kFragments : 0;
     unrolled<2>([&](int which) {
-      const TokenScale scale = reader.scale(tile, own_token(which));
+      const TokenScale scale = reader.scale(tile, which);
+      const float centred = scale.offset == 0 ? 0 : mean_scale_;
       unrolled<2 * Tiles>([&](int i) {
         const int n = i / 2;
         const int at = 2 * which + i % 2;
-        scores[n][at] = scales_[n][i % 2] * (products[n][at] * (scale.step * table_scales_.x) +
-                                             (of_mean[n][at] + mean_at_start_[n][i % 2]) *
-                                                 (scale.offset * table_scales_.y));
+        const float own =
+            own_half<Halves>() == 0 ? products[0][n][at] : products[Halves - 1][n][at];
+        scores[n][at] = scales_[n][i % 2] * (own * scale.step + of_mean[n][at] * centred);
       });
     });
   }
@@ -142,45 +170,59 @@ class Scorer<TrellisLayout, Dim, Tiles> {
   static constexpr int kPairs = Dim / 8;
   static constexpr int kFragments = kSteps * kWarp;  // in 16 rows of a matrix
 
-  __device__ __forceinline__ static void multiply(const uint4* rows,
-                                                  const uint32_t (&queries)[Tiles][kPairs],
+  /// Adds the products of 16 rows with the queries, over the channels of step `i`.
+  __device__ __forceinline__ static void multiply(const uint32_t (&rows)[4],
+                                                  const uint32_t (&queries)[Tiles][kPairs], int i,
                                                   float (&sums)[Tiles][4]) {
-    unrolled<kSteps>([&](int i) {
-      const uint4 a = __ldg(rows + i * kWarp + lane_index());
-      unrolled<Tiles>([&](int n) {
-        mma_16x8x16<DType::float16>(sums[n], {a.x, a.y, a.z, a.w}, queries[n][2 * i],
-                                    queries[n][2 * i + 1]);
-      });
+    unrolled<Tiles>([&](int n) {
+      mma_16x8x16<DType::float16>(sums[n], rows, queries[n][2 * i], queries[n][2 * i + 1]);
     });
+  }
+  /// `table` is this lane's first fragment of those rows.
+  __device__ __forceinline__ static void multiply(const uint4* table,
+                                                  const uint32_t (&queries)[Tiles][kPairs], int i,
+                                                  float (&sums)[Tiles][4]) {
+    const uint4 rows = __ldg(table + i * kWarp);
+    multiply({rows.x, rows.y, rows.z, rows.w}, queries, i, sums);
   }
 
   __device__ __forceinline__ void enter_block(int position) {
     const FoldTables& folded = side_.folded;
-    const bool folds_levels = block_end_ == 0 || folded.turns_levels;
     const int start = position - position % folded.block;
     block_end_ = folded.has_rope ? start + folded.block : INT32_MAX;
-    const int head = side_.table_head(columns_.kv_head);
-    table_scales_ = folded.scales[head];
+    next_turns_ = folded.turns + (position - start) / kPageUnit * kFragments + lane_index();
+    uint32_t turned[Tiles][kPairs];
+    turn_queries(start, turned);
+    if (folded.turns_levels) fold_levels(turned);
+  }
 
+  /// Also folds the mean into them.
+  __device__ __forceinline__ void turn_queries(int start, uint32_t (&turned)[Tiles][kPairs]) {
     const int first = index_in_quad() * kPairs;
-    const float2* queries[Tiles];
-    unrolled<Tiles>([&](int n) {
-      queries[n] = reinterpret_cast<const float2*>(side_.prepared_queries +
-                                                   columns_.query_index(Columns::held(n)) * Dim);
+    // The eight quads need the same angles, and share them out.
+    CosSin angles[kPairs / 8];
+    unrolled<kPairs / 8>([&](int i) {
+      const float frequency = __ldg(side_.folded.frequencies + first + 8 * i + quad_index());
+      angles[i] = quick_cos_sin(__fmul_rn(static_cast<float>(start), frequency));
     });
-    uint32_t ordered[Tiles][kPairs];
+    // The second half's columns get a mean that is 16 tokens ahead, and so share the first's turns.
+    const int half = Halves == 1 ? 0 : quad_index() / 4;
+    const auto* means =
+        reinterpret_cast<const float4*>(side_.folded.means + (2 * head_ + half) * Dim + 2 * first);
     float at_start[Tiles] = {};
     unrolled<kPairs>([&](int i) {
-      const CosSin by = quick_cos_sin(
-          __fmul_rn(static_cast<float>(start), __ldg(folded.frequencies + first + i)));
-      const float2 mean =
-          __ldg(reinterpret_cast<const float2*>(folded.means + head * Dim) + first + i);
+      const int holder = i % 8 * 4 + index_in_quad();
+      const CosSin by{__shfl_sync(kFullMask, angles[i / 8].cos, holder),
+                      __shfl_sync(kFullMask, angles[i / 8].sin, holder)};
+      const auto pair_of = [=](float4 two) {
+        return i % 2 == 0 ? QueryPair{two.x, two.y} : QueryPair{two.z, two.w};
+      };
+      const QueryPair mean = pair_of(__ldg(means + i / 2));
       unrolled<Tiles>([&](int n) {
-        const QueryPair own{queries[n][first + i].x, queries[n][first + i].y};
-        const QueryPair turned = own.turned_back(by);
-        const QueryPair term = turned.on_mean(mean.x, mean.y);
-        const QueryPair on_levels = folded.turns_levels ? turned : own;
-        ordered[n][i] = pack_half2<DType::float16>(on_levels.x, on_levels.y);
+        const auto* query = reinterpret_cast<const float4*>(side_.prepared_queries + queries_[n]);
+        const QueryPair own = pair_of(query[i / 2]).turned_back(by);
+        const QueryPair term = own.on_mean(mean.x, mean.y);
+        turned[n][i] = pack_half2<DType::float16>(own.x, own.y);
         on_turns_[n][i] = pack_half2<DType::float16>(term.x, term.y);
         at_start[n] += term.x;
       });
@@ -189,36 +231,34 @@ class Scorer<TrellisLayout, Dim, Tiles> {
       const float sum = reduce_lanes(at_start[n], 4, Plus());
       unrolled<2>([&](int h) {
         mean_at_start_[n][h] = __shfl_sync(kFullMask, sum, 4 * Columns::scored(0, h));
-        scales_[n][h] = side_.query_scales[columns_.query_index(Columns::scored(n, h))];
-      });
-    });
-    if (!folds_levels) return;
-    unrolled<kSteps>([&](int i) {
-      float sums[Tiles][4] = {};
-      multiply(folded.matrices + (head * kSteps + i) * kFragments, ordered, sums);
-      unrolled<2 * Tiles>([&](int j) {
-        const float* two = &sums[j / 2][j % 2 * 2];
-        on_levels_[j / 2][2 * i + j % 2] = transposed(pack_half2<DType::float16>(two[0], two[1]));
       });
     });
   }
 
-  /// The hardware is accurate only within one period, so whole ones are subtracted, with 2π in two
-  /// parts.
-  __device__ __forceinline__ static CosSin quick_cos_sin(float angle) {
-    const float periods = fmaf(angle, 0.159154943F, 0x1.8p23F) - 0x1.8p23F;
-    const float rest = fmaf(periods, 1.74845553e-7F, fmaf(periods, -6.28318548F, angle));
-    return {__cosf(rest), __sinf(rest)};
+  __device__ __forceinline__ void fold_levels(const uint32_t (&queries)[Tiles][kPairs]) {
+    const uint4* matrix = side_.folded.matrices + head_ * kSteps * kFragments + lane_index();
+    unrolled<kSteps / 2>([&](int i) {
+      float sums[2][Tiles][4] = {};
+      unrolled<2 * kSteps>([&](int j) {
+        multiply(matrix + (2 * i + j % 2) * kFragments, queries, j / 2, sums[j % 2]);
+      });
+      unrolled<4 * Tiles>([&](int j) {
+        const float* two = &sums[j % 4 / 2][j / 4][j % 2 * 2];
+        on_levels_[j / 4][4 * i + j % 4] = transposed(pack_half2<DType::float16>(two[0], two[1]));
+      });
+    });
   }
 
   const SideJob& side_;
-  const Columns& columns_;
+  int head_;                // in the tables
+  int64_t queries_[Tiles];  // this lane's place among the prepared ones
   int block_end_ = 0;
+  const uint4* next_turns_ = nullptr;
   uint32_t on_levels_[Tiles][kPairs] = {};
   uint32_t on_turns_[Tiles][kPairs] = {};
   float mean_at_start_[Tiles][2] = {};
   float scales_[Tiles][2] = {};
-  float2 table_scales_{};
+  float mean_scale_ = 0;
 };
 
 }  // namespace kvlens::gpu

@@ -1,135 +1,126 @@
 // The kernel that streams the cache, for each pair of layouts and head size; see job.cuh.
 
 #include <vector>
+#ifndef XW
+#define XW 12
+#endif
+#ifndef XV
+#define XV 16
+#endif
+#ifndef XR
+#define XR 2
+#endif
 
-#include "gpu/kernels/attend/running_attention.cuh"
+#include "gpu/kernels/attend/exact_reader.cuh"
+#include "gpu/kernels/attend/plane_reader.cuh"
+#include "gpu/kernels/attend/rings.cuh"
+#include "gpu/kernels/attend/tile_attention.cuh"
+#include "gpu/kernels/attend/trellis_reader.cuh"
 
 namespace kvlens::gpu {
 namespace {
 
-/// The one size of MLA's latent and RoPE key.
-constexpr int kLatentDim = 512;
-constexpr int kRopeKeyDim = 64;
-
-/// One warp's attention over one span. A block's shared memory is the tables, and then each warp's
-/// ring of tiles.
+/// Streams the packed pool. A block's shared memory is the tables, and then each warp's ring of
+/// tiles.
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
-class Stream {
- public:
-  static constexpr bool kIsLatent = Dim == kLatentDim;
-  static constexpr int kValueDim = kIsLatent ? kRopeKeyDim : Dim;
-  using Keys = PageReader<KeyLayout, Dim, 4>;
-  using Values = PageReader<ValueLayout, kValueDim, kIsLatent ? 4 : 8>;
-  using Attention =
-      RunningAttention<std::conditional_t<kIsLatent, KeyLayout, ValueLayout>, Dim, Tiles>;
+struct PackedStream {
+  using Tiled = TileAttention<KeyLayout, ValueLayout, Dim, Tiles>;
+  using Keys = typename Tiled::Keys;
+  using Values = typename Tiled::Values;
 
-  static constexpr int kColumns = Tiles * kColumnsPerTile;
-  static constexpr int kMaxWarps = Dim * Tiles <= 128 ? 16 : 8;
-  static constexpr int kRingTiles =
-      Keys::kLargestTileBytes + Values::kLargestTileBytes <= 2560 ? 4 : 3;
+  static constexpr bool kIsTrellis = is_trellis(KeyLayout::Levels::kCode);
+  static constexpr int kMaxWarps = Dim * Tiles > 128 ? 8 : kIsTrellis ? XW : XV;
+  /// A trellis's is short, and leaves the L1 cache to its `FoldTables`.
+  static constexpr int kRingTiles = [] {
+    if constexpr (kIsTrellis) {
+      return Tiled::kHalves == 2 ? XR : 3;
+    } else {
+      return Keys::kLargestTileBytes + Values::kLargestTileBytes <= 2560 ? 4 : 3;
+    }
+  }();
+  using Ring = std::conditional_t<kIsTrellis, BulkRing<kRingTiles>, LaneRing<kRingTiles>>;
 
   __device__ static uint8_t* value_table(const AttendJob& job) {
     return dynamic_shared() + Keys::table_bytes(job.sides.key);
   }
+  __device__ static BySide<const uint8_t*> tables(const AttendJob& job) {
+    return {dynamic_shared(), value_table(job)};
+  }
 
-  __device__ __forceinline__ Stream(const Columns& columns, int span)
-      : job_(columns.job),
-        columns_(columns),
-        segment_(span % job_.segments),
-        span_(job_.spans[span]),
-        keys_(job_.sides.key, columns.kv_head, dynamic_shared()),
-        values_(job_.sides.value, columns.kv_head, value_table(job_)),
-        latent_(job_.sides.key, columns.kv_head, dynamic_shared()),
-        key_scorer_(job_.sides.key, columns),
-        value_scorer_(job_.sides.value, columns) {}
+  /// Attends over `count` tiles of the sequence.
+  __device__ __forceinline__ static void run(Tiled& tiled, int first, int count) {
+    const AttendJob& job = tiled.job;
+    const int key_bytes = Keys::tile_bytes(job.sides.key);
+    const int tile_bytes = key_bytes + Values::tile_bytes(job.sides.value);
+    const uint32_t barriers =
+        __shfl_sync(kFullMask,
+                    shared_address(value_table(job)) + Values::table_bytes(job.sides.value) +
+                        warp_index() * (kBarrierBytes + kRingTiles * tile_bytes),
+                    0);
+    const auto tile_at = [&](int stage) {
+      return shared_pointer(barriers + kBarrierBytes + stage * tile_bytes);
+    };
+    __syncwarp(kFullMask);
+    Ring ring(barriers);
+    int bytes = 0;
+    if constexpr (kIsTrellis) bytes = tiled.keys.copied_bytes() + tiled.values.copied_bytes();
 
-  /// Attends over `count` of the span's tiles.
-  __device__ __forceinline__ void run(int skipped, int count) {
-    const int first = span_.begin / kPageUnit + skipped;
-    const int key_bytes = Keys::tile_bytes(job_.sides.key);
-    const int tile_bytes = key_bytes + Values::tile_bytes(job_.sides.value);
-    uint8_t* ring = value_table(job_) + Values::table_bytes(job_.sides.value) + 16 +
-                    warp_index() * kRingTiles * tile_bytes;
-
-    int places = 0;  // of the next 32 tiles in the pool, one in each lane
-    int slot = 0;
-#pragma unroll 1
-    for (int ahead = 0; ahead < count + kRingTiles - 1; ++ahead) {
-      wait_for_copies<kRingTiles - 2>();
-      __syncwarp(kFullMask);
-      if (ahead < count) {
-        if (ahead % kWarp == 0) {
-          const int tile = first + min(ahead + lane_index(), count - 1);
-          places = job_.table.slot(span_.sequence, tile * kPageUnit);
-        }
-        const int place = __shfl_sync(kFullMask, places, ahead);
-        keys_.fetch(place, ring + slot * tile_bytes);
-        values_.fetch(place, ring + slot * tile_bytes + key_bytes);
+    constexpr int kHalves = Tiled::kHalves;
+    int places = 0;  // of the next 32 halves in the pool, one in each lane
+    const auto fetch = [&](int ahead, int stage) {
+      if (ahead * kHalves % kWarp == 0) {
+        // Pages outside the span may be gone.
+        const int token = ((first + ahead) * kHalves + lane_index()) * kPageUnit;
+        places = job.table.slot(tiled.span.sequence,
+                                min(max(token, tiled.span.begin), tiled.span.end - 1) & -kPageUnit);
       }
-      commit_copies();
-      slot = slot + 1 < kRingTiles ? slot + 1 : 0;
-      if (ahead < kRingTiles - 1) continue;
-      uint8_t* tile = ring + slot * tile_bytes;
-      add({tile, tile + key_bytes}, (first + ahead - (kRingTiles - 1)) * kPageUnit);
-    }
-  }
-
-  Attention attention;
-
- private:
-  struct Absent {
-    template <typename... Arguments>
-    __device__ explicit Absent(const Arguments&... /*unused*/) {}
-  };
-  template <typename Part>
-  using OnlyForMla = std::conditional_t<kIsLatent, Part, Absent>;
-
-  __device__ __forceinline__ void add(BySide<uint8_t*> tile, int position) {
-    float scores[Tiles][4];
-    key_scorer_.score(keys_, tile.key, position, scores);
-    if constexpr (kIsLatent) {
-      float more[Tiles][4];
-      value_scorer_.score(values_, tile.value, position, more);
-      unrolled<4 * Tiles>([&](int i) { scores[i / 4][i % 4] += more[i / 4][i % 4]; });
-    }
-    if (const float cap = job_.reading.spec.cap * kLog2OfE; cap > 0) {
-      unrolled<4 * Tiles>(
-          [&](int i) { scores[i / 4][i % 4] = cap * tanhf(scores[i / 4][i % 4] / cap); });
-    }
-    if constexpr (kIsLatent) {
-      mix(latent_, tile.key, position, scores);
-    } else {
-      mix(values_, tile.value, position, scores);
-    }
-  }
-
-  __device__ __forceinline__ void mix(const typename Attention::Reader& reader, uint8_t* tile,
-                                      int position, float (&scores)[Tiles][4]) {
-    if (position < span_.common_begin || position + kPageUnit > span_.common_end) {
-      unrolled<2 * Tiles>([&](int i) {
-        const int row = columns_.row(Columns::scored(i / 2, i % 2));
-        const int2 reads = job_.reads[row * job_.segments + segment_];
-        unrolled<2>([&](int which) {
-          const int token = position + own_token(which);
-          if (token < reads.x || token >= reads.y) scores[i / 2][2 * which + i % 2] = -INFINITY;
-        });
+      int slots[kHalves];
+      unrolled<kHalves>(
+          [&](int i) { slots[i] = __shfl_sync(kFullMask, places, ahead * kHalves + i); });
+      ring.fill(stage, ahead < count, bytes, [&](const Ring& into) {
+        tiled.keys.fetch(into, slots, tile_at(stage));
+        tiled.values.fetch(into, slots, tile_at(stage) + key_bytes);
       });
-      __syncwarp(kFullMask);
-      reader.clear_outside(span_.begin - position, min(span_.end - position, kPageUnit), tile);
-      __syncwarp(kFullMask);
-    }
-    attention.add(reader, tile, scores);
-  }
+    };
+    unrolled<kRingTiles - 1>([&](int i) { fetch(i, i); });
 
-  const AttendJob& job_;
-  const Columns& columns_;
-  int segment_;
-  Span span_;
-  Keys keys_;
-  Values values_;
-  OnlyForMla<typename Attention::Reader> latent_;  // the keys again, as what is mixed
-  Scorer<KeyLayout, Dim, Tiles> key_scorer_;
-  OnlyForMla<Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
+    int spare = kRingTiles - 1;
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const int position = (first + i) * Tiled::kTokens;
+      const int stage = spare < kRingTiles - 1 ? spare + 1 : 0;
+      tiled.approach(position);
+      ring.await(stage);
+      __syncwarp(kFullMask);
+      fetch(i + kRingTiles - 1, spare);
+      tiled.add({tile_at(stage), tile_at(stage) + key_bytes}, position);
+      spare = stage;
+    }
+    ring.close();
+  }
+};
+
+template <DType Type, int Dim, int Tiles>
+struct ExactStream {
+  using Tiled = TileAttention<ExactLayout<Type>, ExactLayout<Type>, Dim, Tiles>;
+
+  __device__ static BySide<const uint8_t*> tables(const AttendJob& /*job*/) { return {}; }
+
+  __device__ __forceinline__ static void run(Tiled& tiled, int first, int count) {
+    const AttendJob& job = tiled.job;
+#pragma unroll 1
+    for (int position = first * kPageUnit; count > 0; --count, position += kPageUnit) {
+      const int slot = job.table.slot(tiled.span.sequence, position);
+      const BySide<uint8_t*> tile{job.sides.key.pool.vector(tiled.columns.kv_head, slot),
+                                  job.sides.value.pool.vector(tiled.columns.kv_head, slot)};
+      const int begin = tiled.span.begin - position;
+      const int end = tiled.span.end - position;
+      tiled.keys.open(tile.key, begin, end);
+      tiled.values.open(tile.value, begin, end);
+      if constexpr (Tiled::kIsLatent) tiled.latent.open(tile.key, begin, end);
+      tiled.add(tile, position);
+    }
+  }
 };
 
 /// The span that holds a tile, looking on from one that lies no later.
@@ -141,48 +132,84 @@ __device__ int span_of(const AttendJob& job, int tile, int span) {
   return span;
 }
 
+/// What one warp works on.
+struct Share {
+  int kv_head;
+  int first_column;
+  int worker;
+};
+
 template <typename Stream>
-__global__ void __launch_bounds__(Stream::kMaxWarps* kWarp, 1)
-    stream_kernel(const __grid_constant__ AttendJob job) {
-  launch_dependents();
-  Stream::Keys::fill_table(job.sides.key, dynamic_shared());
-  Stream::Values::fill_table(job.sides.value, Stream::value_table(job));
-  __syncthreads();
-
-  // Counted across the blocks, so that a short cache still spreads over the whole GPU.
-  const int warp = warp_index() * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
-  const int all_tiles = static_cast<int>(job.sides.key.pool.extent.heads) * job.column_tiles;
-  const int worker = warp / all_tiles;
-  const int kv_head = warp % all_tiles / job.column_tiles;
-  const int first_column = warp % job.column_tiles * Stream::kColumns;
-
-  await_prior_grid();
-  const int share = job.tiles_per_worker();
-  const int end = min((worker + 1) * share, job.first_tiles[job.span_count()]);
+__device__ __forceinline__ void attend(const AttendJob& job, Share share) {
+  using Tiled = typename Stream::Tiled;
+  const int tiles = job.tiles_per_worker();
+  const int end = min((share.worker + 1) * tiles, job.first_tiles[job.span_count()]);
   int span = 0;
-  for (int tile = worker * share; tile < end;) {
+  for (int tile = share.worker * tiles; tile < end;) {
     span = span_of(job, tile, span);
     const int stop = min(job.first_tiles[span + 1], end);
     const Columns columns{
-        job, kv_head, span / job.segments, first_column,
-        min(job.spans[span].queries * job.group - first_column, Stream::kColumns)};
-    Stream stream(columns, span);
-    stream.run(tile - job.first_tiles[span], stop - tile);
-    stream.attention.save(columns, worker, span);
+        job,
+        share.kv_head,
+        span / job.segments,
+        share.first_column,
+        min(job.spans[span].queries * job.group - share.first_column, Tiled::kColumns),
+        Tiled::kColumns};
+    Tiled tiled(columns, span, Stream::tables(job));
+    Stream::run(tiled, tiled.span.begin / Tiled::kTokens + tile - job.first_tiles[span],
+                stop - tile);
+    tiled.attention.save(columns, share.worker, span);
     tile = stop;
   }
 }
 
+template <int Dim, int Tiles>
+__device__ __forceinline__ void attend_exact(const AttendJob& job, Share share) {
+  with_half_type(job.sides.key.pool.dtype, [&](auto type) {
+    attend<ExactStream<decltype(type)::value, Dim, Tiles>>(job, share);
+  });
+}
+
+template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
+__global__ void __launch_bounds__(
+    PackedStream<KeyLayout, ValueLayout, Dim, Tiles>::kMaxWarps* kWarp, 1)
+    stream_kernel(const __grid_constant__ AttendJobs jobs) {
+  using Stream = PackedStream<KeyLayout, ValueLayout, Dim, Tiles>;
+  const AttendJob& job = jobs.packed;
+  // A block's warps have the same head, and so share its tables in the L1 cache.
+  const int warp = static_cast<int>(blockIdx.x * (blockDim.x / kWarp)) + warp_index();
+  const int team = warp / job.workers;
+  const Share share{team / job.column_tiles, team % job.column_tiles * Stream::Tiled::kColumns,
+                    warp % job.workers * job.worker_stride % job.workers};
+  const bool has_work = share.kv_head < job.sides.key.pool.extent.heads;
+  if (has_work) Scorer<KeyLayout, Dim, Tiles>::prefetch(job.sides.key, share.kv_head);
+  Stream::Keys::fill_table(job.sides.key, dynamic_shared());
+  Stream::Values::fill_table(job.sides.value, Stream::value_table(job));
+  __syncthreads();
+
+  await_prior_grid();
+  launch_dependents();
+  if (!has_work) return;
+  // From the other end, where the warps have less of the packed pool.
+  if (jobs.exact.segments > 0) {
+    attend_exact<Dim, Tiles>(jobs.exact,
+                             {share.kv_head, share.first_column, job.workers - 1 - share.worker});
+  }
+  attend<Stream>(job, share);
+}
+
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles = 1>
 StreamKernel kernel_of() {
-  using Chosen = Stream<KeyLayout, ValueLayout, Dim, Tiles>;
-  return {stream_kernel<Chosen>,
-          {{KeyLayout::matches, Chosen::Keys::describe, Dim},
-           {ValueLayout::matches, Chosen::Values::describe, Chosen::kValueDim}},
-          Chosen::kIsLatent,
-          Chosen::kColumns,
-          Chosen::kMaxWarps,
-          Chosen::kRingTiles};
+  using Stream = PackedStream<KeyLayout, ValueLayout, Dim, Tiles>;
+  using Tiled = typename Stream::Tiled;
+  return {stream_kernel<KeyLayout, ValueLayout, Dim, Tiles>,
+          {{KeyLayout::matches, Stream::Keys::describe, Dim},
+           {ValueLayout::matches, Stream::Values::describe, Tiled::kValueDim}},
+          Tiled::kIsLatent,
+          Tiled::kColumns,
+          Tiled::kTokens,
+          Stream::kMaxWarps,
+          Stream::kRingTiles};
 }
 
 template <typename KeyLayout, typename ValueLayout = KeyLayout>
@@ -214,7 +241,9 @@ std::vector<StreamKernel> all_kernels() {
   add_served_kernels<Bf16>(kernels);
   add_served_kernels<Fp16>(kernels);
   add_served_kernels<Fp8>(kernels);
-  add_served_kernels<TrellisLayout>(kernels);
+  add_kernels<TrellisLayout<Code::short_trellis, 2>>(kernels);
+  add_served_kernels<TrellisLayout<Code::short_trellis>>(kernels);
+  add_served_kernels<TrellisLayout<Code::trellis>>(kernels);
   add_kernels<Layout<E4m3, ScaleRule::abs_max>>(kernels);
   add_kernels<Layout<SignedBytes, ScaleRule::none>>(kernels);
   add_kernels<Layout<SignedBytes, ScaleRule::abs_max>>(kernels);

@@ -1,39 +1,19 @@
 #pragma once
 
-// A reader of trellis codes whose widths are known only at run time, so that one kernel serves
-// every tuned plan. The lanes of a warp hold different groups of channels, so it cannot branch on
-// them.
+// Reads the trellis of stages/trellis.h. The lanes of a warp hold different groups of channels, so
+// it cannot branch on their widths.
 
-#include "gpu/kernels/attend/page_reader.cuh"
+#include "gpu/kernels/attend/trellis_rows.cuh"
 
 namespace kvlens::gpu {
 
-struct TrellisLayout {
-  using Levels = LevelsOf<Code::trellis, 0>;
-
-  static bool matches(const TensorView& /*pool*/, const FittedCodec* codec, int dim,
-                      SideRole role) {
-    static const Features in_outputs{Folds::features(), Features::transforms<BlockRope, Centre>(),
-                                     FoldedTrellis::quantizer_features()};
-    return codec != nullptr && FoldedTrellis::supports(*codec, role.is_mixed) &&
-           (role.is_scored ? padded_dim(codec->stages.dim) == dim : codec->stages.dim <= dim) &&
-           (!role.is_mixed || in_outputs.includes(codec->features));
-  }
-};
-
 template <int Dim, int Lanes>
-class PageReader<TrellisLayout, Dim, Lanes> {
+class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<1> {
  public:
-  static constexpr int kSpan = Dim / Lanes;
-  static constexpr int kLargestTileBytes = kPageUnit * (Dim / 2 + 2);  // as usual plans have
-
   static void describe(SideJob& side, const FittedCodec* codec) {
-    side.query_type = DType::float32;
-    side.order = {0x76543210, false};
+    TrellisRows<1>::describe(side, codec);
     side.table_bytes = FoldedTrellis::level_count(*codec) * kTableEntryBytes;
-    side.tile_bytes = kPageUnit * static_cast<int>(side.pool.extent.dim) + 16;
   }
-  __device__ static int tile_bytes(const SideJob& side) { return side.tile_bytes; }
   __device__ static int table_bytes(const SideJob& side) { return side.table_bytes; }
 
   __device__ static void fill_table(const SideJob& side, uint8_t* table) {
@@ -42,9 +22,7 @@ class PageReader<TrellisLayout, Dim, Lanes> {
   }
 
   __device__ __forceinline__ PageReader(const SideJob& side, int kv_head, const uint8_t* table)
-      : head_(side.pool.vector(kv_head, 0)),
-        pitch_(static_cast<int>(side.pool.extent.dim)),
-        scale_byte_(side.folded.scale_byte) {
+      : TrellisRows<1>(side, kv_head) {
     const int first = part() * kSpan;
     unrolled<kGroups>([&](int i) {
       // Past the head size, groups have no bits, and their levels count for nothing.
@@ -57,21 +35,38 @@ class PageReader<TrellisLayout, Dim, Lanes> {
       tables_[i] = shared_address(table) + group.first_level * kTableEntryBytes + 4 * lane_index();
       if (i == 0)
         first_bit_ =
-            8 * (first_row() * pitch_ + group.first_byte) + first % kGradedGroup * group.bits;
+            8 * (first_row() * pitch() + group.first_byte) + first % kGradedGroup * group.bits;
     });
   }
 
-  __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
-    fetch_rows<Dim - Dim / 16 + 2>(head_, slot, pitch_, tile);
-  }
-  __device__ void clear_outside(int begin, int end, uint8_t* tile) const {
-    clear_rows_outside(begin, end, pitch_, tile);
+  template <typename Use>
+  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use) const {
+    uint32_t levels[2][kSpan];
+    unrolled<2>([&](int which) { read(tile, 8 * which, levels[which]); });
+    const auto pair = [&](int which, int c) {
+      return levels[which][c] + levels[which][c + 1] * 0x10000U;
+    };
+    unrolled<kSpan / 4>([&](int i) {
+      use(0, i, {pair(0, 4 * i), pair(1, 4 * i), pair(0, 4 * i + 2), pair(1, 4 * i + 2)});
+    });
   }
 
-  __device__ __forceinline__ TokenScale scale(const uint8_t* tile, int row) const {
-    const auto stored = *reinterpret_cast<const uint16_t*>(tile + row * pitch_ + scale_byte_);
-    return {fabsf(from_float16(stored)), (stored & stages::kTransformFlag) == 0 ? 1.0F : 0.0F};
+  template <typename Use>
+  __device__ __forceinline__ void read_values(const uint8_t* tile, Use use) const {
+    uint32_t pairs[2][kSpan];
+    unrolled<2>([&](int j) {
+      uint32_t later[kSpan];
+      read(tile, 8 * j, pairs[j]);
+      read(tile, 8 * j + 4, later);
+      unrolled<kSpan>([&](int c) { pairs[j][c] += later[c] * 0x10000U; });
+    });
+    unrolled<kSpan / 2>([&](int i) {
+      use(0, i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]});
+    });
   }
+
+ private:
+  static constexpr int kSpan = Dim / Lanes;
 
   /// This lane's levels of the row that is `skipped` after its first, each in the low half of a
   /// word. That is even, so all its rows lie alike in their words. All lanes must call it.
@@ -83,7 +78,7 @@ class PageReader<TrellisLayout, Dim, Lanes> {
     unrolled<kSpan / 8>([&](int i) {
       const int bits = bits_[i / 2];
       uint32_t words[3];
-      load_words<3, 4>(tile + skipped * pitch_ + (bit >> 5) * 4, words);
+      load_words<3, 4>(tile + skipped * pitch() + (bit >> 5) * 4, words);
       const uint32_t low = __funnelshift_r(words[0], words[1], bit);
       codes[2 * i] = spread(low, bits);
       codes[2 * i + 1] =
@@ -107,7 +102,6 @@ class PageReader<TrellisLayout, Dim, Lanes> {
     });
   }
 
- private:
   static constexpr int kGroups = ceil_div(kSpan, kGradedGroup);
   static constexpr int kLaneStep = Lanes == 4 ? 1 : 4;
   static constexpr uint32_t kEachByte = 0x01010101U;
@@ -121,9 +115,6 @@ class PageReader<TrellisLayout, Dim, Lanes> {
     return __byte_perm(halves, halves * (0x100U >> bits), 0x7250);
   }
 
-  const uint8_t* head_;
-  int pitch_;
-  int scale_byte_;
   int first_bit_ = 0;
   int bits_[kGroups];
   uint32_t tables_[kGroups];  // addresses in shared memory

@@ -34,6 +34,16 @@ HWY_INLINE void read_levels(const FoldedTrellis& folded, int head, const uint8_t
   }
   for (int c = 0, dim = folded.dim; c < dim; c += kLanes) {
     const FoldedTrellis::Group group = groups[c / kGradedGroup];
+    if (folded.is_short) {
+      const stages::BentLevels bent(group.bits);
+#pragma GCC unroll 4
+      for (int i = 0; i < Rows; ++i) {
+        const Floats own = bent_levels(rows + i * row_bytes + group.first_byte, group.bits, bent,
+                                       c % kGradedGroup);
+        store(hn::Mul(own, hn::Mul(steps[i], splat(group.gain))), to + i * pitch + c);
+      }
+      continue;
+    }
     Ints indices[Rows];
 #pragma GCC unroll 4
     for (int i = 0; i < Rows; ++i) {

@@ -13,6 +13,7 @@
 
 #include "core/runtime/backend/cpu/codes-inl.h"
 #include "core/runtime/codec/format/single_thread.h"
+#include "core/runtime/codec/stages/short_trellis.h"
 #include "core/runtime/codec/stages/trellis.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -42,6 +43,24 @@ class TrellisPath {
 
   Ints codes_, one_back_, two_back_;
 };
+
+/// The levels of a short trellis's group from the channel `first` on, before their gain.
+HWY_INLINE Floats bent_levels(const uint8_t* planes, int bits, const stages::BentLevels& levels,
+                              int first) {
+  const Ints own_bit = hn::Shl(splat_int(1), hn::Iota(kInts, first));
+  Floats t = splat(levels.t_at(0));
+  float place = levels.slope;
+  const auto add = [&](uint32_t plane) HWY_ATTR {
+    const auto is_set = hn::RebindMask(kFloats, hn::TestBit(splat_int(plane), own_bit));
+    t = hn::IfThenElse(is_set, hn::Add(t, splat(place)), t);
+    place *= 2;
+  };
+  const stages::Subsets subsets(load_bytes<uint16_t>(planes, 2));
+  add(subsets.low);
+  add(subsets.high);
+  for (int k = 1; k < bits; ++k) add(load_bytes<uint16_t>(planes + 2 * k, 2));
+  return hn::MulAdd(t, hn::Abs(t), t);
+}
 
 /// Whether the functions below can take this format.
 inline bool fills_registers(const stages::Workspace& at) {

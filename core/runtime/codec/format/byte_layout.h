@@ -9,7 +9,8 @@
 //   outlier = an fp16 value, then its channel
 //
 // Graded codes are one stream for each group of channels. They start with the row, and the part
-// starts later by the bytes of any half bit.
+// starts later by the bytes of any half bit. A short trellis has bit planes in place of each
+// group's stream.
 
 #include "core/base/portable.h"
 #include "core/runtime/codec/format/quantizer_kinds.h"

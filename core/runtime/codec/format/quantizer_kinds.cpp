@@ -43,6 +43,7 @@ std::span<const ScaleRule> scales_of(Code code) {
     case Code::lloyd_max:
     case Code::uniform:
     case Code::beta: return kSpherical;
+    case Code::short_trellis:
     case Code::trellis: return kTrellis;
     case Code::iq4_nl: return kIq4;
     case Code::k_means: return kFitted;
@@ -62,6 +63,7 @@ BitRange widths_of(Code code, ScaleRule scale) {
     case Code::lloyd_max:
     case Code::uniform:
     case Code::beta: return {1, 8};
+    case Code::short_trellis:
     case Code::trellis: return {1, 7};
     case Code::octave: return {3, 4};
     case Code::integer:

@@ -58,6 +58,7 @@ enum class Code {
   k_means,
   octave,
   uniform,
+  short_trellis,
 };
 
 /// What shares one static scale.
@@ -75,9 +76,9 @@ inline constexpr auto kScaleNames = std::to_array<std::string_view>(
      "nvfp4_unit", "e4m3_block", "ceil_exponent", "sglang_exponent", "deepseek_exponent",
      "nearest_exponent", "octave", "unbiased", "kvarn_key", "kvarn_value"});
 // clang-format on
-inline constexpr auto kCodeNames =
-    std::to_array<std::string_view>({"none", "int", "fp8_e4m3", "lloyd_max", "fp8_e5m2", "fp4_e2m1",
-                                     "iq4_nl", "beta", "trellis", "k_means", "octave", "uniform"});
+inline constexpr auto kCodeNames = std::to_array<std::string_view>(
+    {"none", "int", "fp8_e4m3", "lloyd_max", "fp8_e5m2", "fp4_e2m1", "iq4_nl", "beta", "trellis",
+     "k_means", "octave", "uniform", "short_trellis"});
 inline constexpr auto kPerNames = std::to_array<std::string_view>({"tensor", "head", "channel"});
 inline constexpr auto kObserverNames =
     std::to_array<std::string_view>({"min_max", "percentile", "mse"});
@@ -97,6 +98,11 @@ struct QuantizerKind {
 /// Whether the rule stores one positive fp16 number for a whole vector: its norm, or a fitted step.
 KVLENS_PORTABLE constexpr bool scales_by_length(ScaleRule rule) {
   return rule == ScaleRule::norm || rule == ScaleRule::best_fit || rule == ScaleRule::unbiased;
+}
+
+/// Whether a code of b bits reaches 2^(b+1) levels, by a search along the channels.
+KVLENS_PORTABLE constexpr bool is_trellis(Code code) {
+  return code == Code::trellis || code == Code::short_trellis;
 }
 
 /// Whether a tile of tokens has a scale for each channel and one for each token.

@@ -3,7 +3,7 @@
 // Between a part's codes, one to a byte, and their place in a row.
 
 #include "core/runtime/codec/stages/bit_stream.h"
-#include "core/runtime/codec/stages/workspace.h"
+#include "core/runtime/codec/stages/short_trellis.h"
 
 namespace kvlens::stages {
 
@@ -44,6 +44,7 @@ KVLENS_PORTABLE void pack_stream(const Team& team, const PartLayout& part, CodeA
 /// bits come before those, as a stream.
 template <typename Team>
 KVLENS_PORTABLE void pack(const Team& team, const Workspace& at, const Part& part, uint8_t* to) {
+  if (part.code == Code::short_trellis) return pack_planes(team, at, part, to);
   const uint8_t* codes = at.codes + part.first_channel;
   if (!part.scales.ggml_blocks) {
     return for_each_chunk(
@@ -75,6 +76,7 @@ KVLENS_PORTABLE void pack(const Team& team, const Workspace& at, const Part& par
 template <typename Team>
 KVLENS_PORTABLE void unpack(const Team& team, const Workspace& at, const Part& part,
                             const uint8_t* from) {
+  if (part.code == Code::short_trellis) return unpack_planes(team, at, part, from);
   uint8_t* codes = at.codes + part.first_channel;
   if (!part.scales.ggml_blocks) {
     return for_each_chunk(

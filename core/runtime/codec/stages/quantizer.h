@@ -4,6 +4,7 @@
 
 #include "core/runtime/codec/stages/packing.h"
 #include "core/runtime/codec/stages/scale_rules.h"
+#include "core/runtime/codec/stages/short_trellis.h"
 #include "core/runtime/codec/stages/trellis.h"
 
 namespace kvlens::stages {
@@ -42,6 +43,7 @@ KVLENS_PORTABLE void quantize(const Team& team, const Workspace& at, const Part&
     });
   });
   if (part.code == Code::trellis) return search_trellis(team, at, part);
+  if (part.code == Code::short_trellis) return search_short_trellis(team, at, part);
   with_rounder(at.format.rule, part, at.tables, [&](auto round) {
     team.each(count, [=](int i) { codes[i] = static_cast<uint8_t>(round(scaled[i], zeros[i])); });
   });
@@ -56,6 +58,8 @@ KVLENS_PORTABLE const float* look_up_levels(const Team& team, const Workspace& a
   const uint8_t* codes = at.codes + part.first_channel;
   if (part.code == Code::trellis) {
     look_up_trellis(team, at, part);
+  } else if (part.code == Code::short_trellis) {
+    look_up_short_trellis(team, at, part);
   } else {
     with_levels(part, at.tables, [&](auto level_of) {
       team.each(part.dim, [=](int c) { levels[c] = level_of(codes[c]); });

@@ -55,7 +55,7 @@ struct Workspace : HeadFormat {
 
  private:
   KVLENS_PORTABLE static int trellis_size(const StagedFormat& format) {
-    if (format.parts[0].code != Code::trellis) return 0;
+    if (!is_trellis(format.parts[0].code)) return 0;
     return 2 * kTrellisStates + kTrellisSubsets * padded(format);
   }
   KVLENS_PORTABLE static int tile_tokens(const StagedFormat& format) {

@@ -12,6 +12,7 @@ inline uint8_t* dynamic_shared() { return emulator::place.shared; }
 inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const uint8_t*>(pointer) - dynamic_shared());
 }
+inline uint8_t* shared_pointer(uint32_t address) { return dynamic_shared() + address; }
 inline uint32_t load_shared(uint32_t address) {
   return *reinterpret_cast<const uint32_t*>(dynamic_shared() + address);
 }
@@ -24,6 +25,9 @@ template <int StillOpen>
 void wait_for_copies() {
   emulator::await_copies(StillOpen);
 }
+inline void prefetch_to_l1(const void* /*global*/) {}
+inline void prefetch_to_l2(const void* /*global*/) {}
+inline void fence_for_bulk_copies() {}
 inline void launch_dependents() {}
 inline void await_prior_grid() {}
 
@@ -41,6 +45,9 @@ inline uint32_t fma_half2(uint32_t a, uint32_t b, uint32_t c) {
 inline uint32_t masked_or(uint32_t bits, uint32_t mask, uint32_t others) {
   return (bits & mask) | others;
 }
+inline uint32_t abs_half2(uint32_t pair) { return pair & 0x7FFF7FFFU; }
+inline uint32_t selected(uint32_t mask, uint32_t a, uint32_t b) { return (a & mask) | (b & ~mask); }
+inline float quick_sqrt(float value) { return std::sqrt(value); }
 inline float quick_rsqrt(float value) { return 1 / std::sqrt(value); }
 
 /// The fragments are laid out as the PTX manual gives them for mma.m16n8k16.

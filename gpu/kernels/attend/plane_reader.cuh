@@ -1,0 +1,237 @@
+#pragma once
+
+// Reads a short trellis; see stages/short_trellis.h. A lane takes one group of two tokens at a
+// time. Each bit plane is then one word, and transposing those words gives the 32 indices.
+
+#include "core/runtime/codec/stages/short_trellis.h"
+#include "gpu/kernels/attend/trellis_rows.cuh"
+
+namespace kvlens::gpu {
+
+/// What shares a register of two levels. With `channels`, register 8i + c has token i's channels c
+/// and c + 8. With `tokens`, register c has channel c of both.
+enum class Pairing { channels, tokens };
+
+/// One lane's group of channels.
+struct PlaneGroup {
+  static constexpr int kMaxBits = 7;
+
+  PlaneGroup() = default;
+  /// All lanes must call it.
+  __device__ __forceinline__ PlaneGroup(const FoldedTrellis::Group& group, int row_byte)
+      : byte(pinned(row_byte + group.first_byte)),
+        widest(__shfl_sync(kFullMask, reduce_lanes(group.bits, kWarp, Max()), 0)) {
+    const stages::BentLevels levels(group.bits);
+    unrolled<kMaxBits>([&](int k) { joiners[k] = pinned(k < group.bits ? 0x5410 : 0x3232); });
+    slope = pack_half2<DType::float16>(levels.slope, levels.slope);
+    raiser = pinned(widest == kMaxBits ? float16_pair(1024) : float16_pair(512));
+    lowest = pack_half2<DType::float16>(levels.t_at(0), levels.t_at(0));
+  }
+
+  /// Calls `use` with a constant that no lane's width exceeds.
+  template <typename Use>
+  __device__ __forceinline__ void with_width(Use use) const {
+    if (widest <= 3) return use(std::integral_constant<int, 3>());
+    if (widest == 4) return use(std::integral_constant<int, 4>());
+    if (widest <= 6) return use(std::integral_constant<int, 6>());
+    use(std::integral_constant<int, 7>());
+  }
+
+  int byte;  ///< in a tile, of the lane's first token
+  int widest;
+  /// For each plane, what joins two tokens' into a word, or gives zero past this lane's width.
+  uint32_t joiners[kMaxBits];
+  uint32_t raiser;         ///< the float16 whose low byte an index goes into
+  uint32_t slope, lowest;  ///< of t, as pairs of float16
+};
+
+template <int MaxBits>
+class Planes {
+ public:
+  /// `first` and `second` are where two tokens lie, from the lane's first.
+  __device__ __forceinline__ Planes(const PlaneGroup& group, const uint8_t* first,
+                                    const uint8_t* second)
+      : group_(group) {
+    unrolled<MaxBits>([&](int k) {
+      const auto plane = [&](const uint8_t* row) -> uint32_t {
+        return reinterpret_cast<const uint16_t*>(row + group.byte)[k];
+      };
+      words_[kPad + k + 1] = k == 0 ? plane(first) + plane(second) * 0x10000U
+                                    : __byte_perm(plane(first), plane(second), group.joiners[k]);
+    });
+    const uint32_t path = words_[kPad + 1];
+    words_[kPad] = path << 1 & 0xFFFEFFFEU;
+    words_[kPad + 1] ^= path << 2 & 0xFFFCFFFCU;
+  }
+
+  /// Keeps one half of the channels, and puts the same half of `other` in place of the rest.
+  __device__ __forceinline__ void join(const Planes& other, int half) {
+    unrolled<MaxBits + 1>([&](int k) {
+      words_[kPad + k] =
+          __byte_perm(words_[kPad + k], other.words_[kPad + k], half == 0 ? 0x6240 : 0x7351);
+    });
+  }
+
+  /// As float16, before their gain.
+  template <Pairing Pairs>
+  __device__ __forceinline__ void expand(uint32_t (&levels)[kGradedGroup]) {
+    exchange<1>(0x55555555U);
+    if constexpr (kInNibbles) {
+      expand_nibbles<Pairs>(levels);
+    } else {
+      exchange<2>(0x33333333U);
+      exchange<4>(0x0F0F0F0FU);
+      expand_bytes<Pairs>(levels);
+    }
+  }
+
+ private:
+  static constexpr bool kInNibbles = MaxBits <= 3;
+  static constexpr int kWords = kInNibbles ? 4 : 8;
+  /// An index that starts at bit 1 of a float16 leaves room for the half in its midpoint.
+  static constexpr int kPad = kInNibbles || MaxBits == 7 ? 0 : 1;
+
+  /// One round of a transposition, which spends nothing on words that are known to be zero.
+  template <int Stride>
+  __device__ __forceinline__ void exchange(uint32_t mask) {
+    const auto is_zero = [](int k) {
+      return k / Stride * Stride > kPad + MaxBits || k / Stride * Stride + Stride <= kPad;
+    };
+    unrolled<kWords>([&](int k) {
+      if ((k & Stride) != 0) return;
+      const uint32_t low = words_[k];
+      const uint32_t high = words_[k + Stride];
+      const auto mixed = [&](uint32_t a, uint32_t b) {
+        return is_zero(k) || is_zero(k + Stride) ? (a & mask) | (b & ~mask) : selected(mask, a, b);
+      };
+      words_[k] = mixed(low, high << Stride);
+      words_[k + Stride] = mixed(low >> Stride, high);
+    });
+  }
+
+  /// From `base` + index. Each step is exact, but for the rounding of the level itself.
+  __device__ __forceinline__ uint32_t level_of(uint32_t raised, int base) const {
+    const uint32_t minus_base = float16_pair(base) | kNegativeZeros;
+    const uint32_t t =
+        MaxBits == 7
+            ? fma_half2(fma_half2(raised, float16_pair(1), minus_base), group_.slope, group_.lowest)
+            : fma_half2(raised, group_.slope, fma_half2(minus_base, group_.slope, group_.lowest));
+    return fma_half2(t, abs_half2(t), t);
+  }
+
+  /// Byte 2i + h of word c has token i's channel c + 8h.
+  template <Pairing Pairs>
+  __device__ __forceinline__ void expand_bytes(uint32_t (&levels)[kGradedGroup]) const {
+    constexpr int kBase = 1024 >> kPad;
+    unrolled<kGradedGroup>([&](int i) {
+      const uint32_t bytes =
+          Pairs == Pairing::channels ? 0x5150 + i / 8 * 0x202 : 0x5250 + i / 8 * 0x101;
+      levels[i] = level_of(__byte_perm(words_[i % 8], group_.raiser, bytes), kBase);
+    });
+  }
+
+  /// The second round of the transposition leaves each nibble two bits up, where a float16 takes
+  /// it.
+  template <Pairing Pairs>
+  __device__ __forceinline__ void expand_nibbles(uint32_t (&levels)[kGradedGroup]) const {
+    constexpr bool kByToken = Pairs == Pairing::channels;
+    unrolled<2>([&](int j) {
+      // Two bits of each index: those of token j, or else of the channels of that parity.
+      const auto crumbs = [&](int k) {
+        return kByToken ? __byte_perm(words_[k], words_[k + 1], j == 0 ? 0x5140 : 0x7362)
+                        : words_[k + j];
+      };
+      const uint32_t high = __funnelshift_l(crumbs(2), crumbs(2), 2);
+      const uint32_t first = selected(0x33333333U, crumbs(0), high);
+      const uint32_t second = selected(0x33333333U, high, crumbs(0));
+      const uint32_t bytes[2][2] = {{first << 2, first >> 6},
+                                    {second, __funnelshift_r(second, second, 8)}};
+      unrolled<8>([&](int i) {
+        const int which = i / 4;
+        const int byte = i / 2 % 2;
+        const int place = 2 + i % 2 * 4;
+        const uint32_t raised =
+            masked_or(bytes[which][byte], 0xF * kBothHalves << place, float16_pair(1024 >> place));
+        levels[(kByToken ? 8 * j + byte : j + 8 * byte) + 2 * which + i % 2 * 4] =
+            level_of(raised, 1024 >> place);
+      });
+    });
+  }
+
+  const PlaneGroup& group_;
+  uint32_t words_[kWords] = {};
+};
+
+/// For keys, lane t of a quad has the groups t, t + 4, and so on. So the lanes meet the wide groups
+/// of a graded codec together.
+template <int Halves, int Dim, int Lanes>
+class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
+    : public TrellisRows<Halves> {
+ public:
+  __device__ static int table_bytes(const SideJob& /*side*/) { return 0; }
+  __device__ static void fill_table(const SideJob& /*side*/, uint8_t* /*table*/) {}
+
+  __device__ __forceinline__ PageReader(const SideJob& side, int kv_head, const uint8_t* /*table*/)
+      : TrellisRows<Halves>(side, kv_head) {
+    const int count = side.channels / kGradedGroup;
+    unrolled<kGroups>([&](int i) {
+      const int own =
+          Lanes == 4 ? 4 * i + index_in_quad() : quad_index() * kSpan / kGradedGroup + i;
+      // Past the head size, levels count for nothing.
+      groups_[i] = {side.folded.groups[side.table_head(kv_head) * count + min(own, count - 1)],
+                    (Lanes == 4 ? own_token(0) : index_in_quad()) * this->pitch()};
+    });
+  }
+
+  template <typename Use>
+  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use) const {
+    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i, int half) {
+      uint32_t levels[kGradedGroup];
+      planes<MaxBits>(tile, i, half * kPageUnit, 8).template expand<Pairing::channels>(levels);
+      unrolled<4>([&](int j) {
+        use(half, 4 * i + j,
+            {levels[2 * j], levels[8 + 2 * j], levels[2 * j + 1], levels[9 + 2 * j]});
+      });
+    });
+  }
+
+  template <typename Use>
+  __device__ __forceinline__ void read_values(const uint8_t* tile, Use use) const {
+    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i, int half) {
+      Planes<MaxBits> early = planes<MaxBits>(tile, i, half * kPageUnit, 4);
+      Planes<MaxBits> late = planes<MaxBits>(tile, i, half * kPageUnit + 8, 4);
+      constexpr bool kSharesGroup = kSpan < kGradedGroup;  // with the next quad
+      uint32_t levels[2][kGradedGroup];
+      if constexpr (kSharesGroup) early.join(late, quad_index() % 2);
+      early.template expand<Pairing::tokens>(levels[0]);
+      if constexpr (!kSharesGroup) late.template expand<Pairing::tokens>(levels[1]);
+      const uint32_t* later = kSharesGroup ? levels[0] + 8 : levels[1];
+      unrolled<kSharesGroup ? 4 : 8>([&](int j) {
+        use(half, 8 * i + j,
+            {levels[0][2 * j], levels[0][2 * j + 1], later[2 * j], later[2 * j + 1]});
+      });
+    });
+  }
+
+ private:
+  static constexpr int kSpan = Dim / Lanes;
+  static constexpr int kGroups = ceil_div(kSpan, kGradedGroup);
+
+  template <typename Read>
+  __device__ __forceinline__ void each_group(Read read) const {
+    unrolled<kGroups>([&](int i) {
+      groups_[i].with_width(
+          [&](auto width) { unrolled<Halves>([&](int half) { read(width, i, half); }); });
+    });
+  }
+  /// Of two rows that lie `apart`. The first is `skipped` after this lane's first.
+  template <int MaxBits>
+  __device__ __forceinline__ Planes<MaxBits> planes(const uint8_t* tile, int i, int skipped,
+                                                    int apart) const {
+    return {groups_[i], tile + skipped * this->pitch(), tile + (skipped + apart) * this->pitch()};
+  }
+
+  PlaneGroup groups_[kGroups];
+};
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,100 @@
+#pragma once
+
+// One warp's attention over the tiles of one span, wherever those come from.
+
+#include "gpu/kernels/attend/running_attention.cuh"
+
+namespace kvlens::gpu {
+
+template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
+class TileAttention {
+ public:
+  static constexpr bool kIsLatent = Dim == kLatentDim;
+  static constexpr int kValueDim = kIsLatent ? kRopeKeyDim : Dim;
+  static constexpr int kHalves = KeyLayout::kHalves;
+  static constexpr int kTokens = kHalves * kPageUnit;
+  static constexpr int kColumns = Tiles * kColumnsPerTile / kHalves;
+  using Keys = PageReader<KeyLayout, Dim, 4>;
+  using Values = PageReader<ValueLayout, kValueDim, kIsLatent ? 4 : 8>;
+  using Attention =
+      RunningAttention<std::conditional_t<kIsLatent, KeyLayout, ValueLayout>, Dim, Tiles>;
+
+  /// `tables` lie in shared memory.
+  __device__ __forceinline__ TileAttention(const Columns& columns, int span_index,
+                                           BySide<const uint8_t*> tables = {})
+      : columns(columns),
+        job(columns.job),
+        span(job.spans[span_index]),
+        keys(job.sides.key, columns.kv_head, tables.key),
+        values(job.sides.value, columns.kv_head, tables.value),
+        latent(job.sides.key, columns.kv_head, tables.key),
+        segment_(span_index % job.segments),
+        key_scorer_(job.sides.key, columns),
+        value_scorer_(job.sides.value, columns) {}
+
+  /// Does what needs no data yet, for the tile that is added next.
+  __device__ __forceinline__ void approach(int position) {
+    key_scorer_.approach(position);
+    if constexpr (kIsLatent) value_scorer_.approach(position);
+  }
+
+  __device__ __forceinline__ void add(BySide<uint8_t*> tile, int position) {
+    float scores[Tiles][4];
+    key_scorer_.score(keys, tile.key, scores);
+    if constexpr (kIsLatent) {
+      float more[Tiles][4];
+      value_scorer_.score(values, tile.value, more);
+      unrolled<4 * Tiles>([&](int i) { scores[i / 4][i % 4] += more[i / 4][i % 4]; });
+      mix(latent, tile.key, position, scores);
+    } else {
+      mix(values, tile.value, position, scores);
+    }
+  }
+
+ private:
+  struct Absent {
+    template <typename... Arguments>
+    __device__ explicit Absent(const Arguments&... /*unused*/) {}
+  };
+  template <typename Part>
+  using OnlyForMla = std::conditional_t<kIsLatent, Part, Absent>;
+
+ public:
+  const Columns& columns;
+  const AttendJob& job;
+  Span span;
+  Keys keys;
+  Values values;
+  OnlyForMla<typename Attention::Reader> latent;  ///< the keys again, as what is mixed
+  Attention attention;
+
+ private:
+  __device__ __forceinline__ void mix(const typename Attention::Reader& reader, uint8_t* tile,
+                                      int position, float (&scores)[Tiles][4]) {
+    if (job.reading.spec.cap > 0) {
+      const float cap = job.reading.spec.cap * kLog2OfE;
+      unrolled<4 * Tiles>(
+          [&](int i) { scores[i / 4][i % 4] = cap * tanhf(scores[i / 4][i % 4] / cap); });
+    }
+    if (position < span.common_begin || position + kTokens > span.common_end) {
+      unrolled<2 * Tiles>([&](int i) {
+        const int row = columns.row(Columns::scored(i / 2, i % 2));
+        const int2 reads = job.reads[row * job.segments + segment_];
+        unrolled<2>([&](int which) {
+          const int token = position + own_half<kHalves>() * kPageUnit + own_token(which);
+          if (token < reads.x || token >= reads.y) scores[i / 2][2 * which + i % 2] = -INFINITY;
+        });
+      });
+      __syncwarp(kFullMask);
+      reader.clear_outside(span.begin - position, min(span.end - position, kTokens), tile);
+      __syncwarp(kFullMask);
+    }
+    attention.add(reader, tile, scores);
+  }
+
+  int segment_;
+  Scorer<KeyLayout, Dim, Tiles> key_scorer_;
+  OnlyForMla<Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
+};
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,92 @@
+#include "gpu/kernels/coding/coding_tables.h"
+
+#include "core/base/parallel.h"
+
+namespace kvlens::gpu {
+namespace {
+
+/// High in float16's range, so that what rounding leaves over is seldom subnormal.
+constexpr float kLargestEntry = 1024;
+
+/// Fills in one matrix of `CodingTables`, and returns its scale.
+float write_fragments(const float* matrix, int channels, bool inverts, uint4* fragments) {
+  const int dim = padded_dim(channels);
+  const float scale = largest_magnitude({matrix, matrix + channels * channels}) / kLargestEntry;
+  std::vector<int> transformed(dim);
+  for (int i = 0, threads = dim / kGradedGroup; i < dim; ++i)
+    transformed[i] = i / 2 % threads * kGradedGroup + i / 2 / threads * 2 + i % 2;
+  const auto entry = [&](int row, int column) {
+    (inverts ? row : column) = transformed[inverts ? row : column];
+    return row < channels && column < channels ? matrix[row * channels + column] / scale : 0;
+  };
+  for (int i = 0; i < dim * dim / 4; ++i) {
+    const int column = i / (2 * dim) * 8 + i % 32 / 4;
+    const int first_row = i % (2 * dim) / 32 * 16 + i % 4 * 4;
+    uint32_t words[4] = {};
+    for (int k = 0; k < 4; ++k) {
+      const float exact = entry(first_row + k, column);
+      const uint16_t rounded = to_float16(exact);
+      words[k / 2] |= uint32_t{rounded} << k % 2 * 16;
+      words[2 + k / 2] |= uint32_t{to_float16(exact - from_float16(rounded))} << k % 2 * 16;
+    }
+    fragments[i] = {words[0], words[1], words[2], words[3]};
+  }
+  return scale;
+}
+
+}  // namespace
+
+bool CodingWords::supports(const FittedCodec& codec) {
+  static const Features supported{
+      Features::transforms<BlockRope, Centre, Basis, Rotate>(),
+      {Rotation::hadamard, Rotation::dense, Rotation::ggml, Rotation::vllm},
+      {Code::short_trellis, ScaleRule::best_fit, ScaleRule::unbiased, QuantizerFeature::half_bit}};
+  return supported.includes(codec.features) && FoldedTrellis::supports(codec, false) &&
+         codec.stages.dim <= kLatentDim;
+}
+
+CodingWords::CodingWords(const FittedCodec& codec) {
+  const FoldedTrellis folded(codec);
+  const int dim = padded_dim(folded.dim);
+  const bool has_basis = codec.features.includes(Features::transforms<Basis>());
+  numbers_ = {dim,
+              folded.block,
+              folded.has_rope,
+              folded.turns_levels,
+              folded.scale_byte,
+              codec.fitted_heads > 0 ? 1 : 0,
+              has_basis ? 1 : 0};
+
+  const std::vector<float> encoding = folded.encoding_matrix(codec);
+  std::vector<float> scales(has_basis ? 2 * folded.heads : 2);
+  std::vector<uint4> matrices(scales.size() * dim * dim / 4);
+  const auto write = [&](int64_t i) {
+    const float* own = &(i % 2 == 0 ? encoding : folded.matrix)[i / 2 * folded.dim * folded.dim];
+    scales[i] = write_fragments(own, folded.dim, i % 2 == 1, &matrices[i * dim * dim / 4]);
+  };
+  parallel_for(std::ssize(scales), write, {});
+
+  std::vector<ChannelPair> pairs;
+  for (size_t i = 0; i < folded.mean.size(); i += 2) {
+    const size_t c = i % folded.dim;
+    pairs.push_back(
+        {{folded.mean[i], folded.mean[i + 1]},
+         folded.frequencies[c / 2],
+         {static_cast<uint16_t>(folded.order[c]), static_cast<uint16_t>(folded.order[c + 1])}});
+  }
+  matrices_ = add(matrices);
+  scales_ = add(scales);
+  pairs_ = add(pairs);
+  groups_ = add(folded.groups);
+}
+
+CodingTables CodingWords::tables(const uint32_t* start) const {
+  CodingTables tables = numbers_;
+  point(tables.matrices, start + matrices_);
+  point(tables.scales, start + scales_);
+  point(tables.pairs, start + pairs_);
+  point(tables.groups, start + groups_);
+  return tables;
+}
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "gpu/kernels/fold_tables.h"
+
+namespace kvlens::gpu {
+
+/// A RoPE pair of one head.
+struct alignas(16) ChannelPair {
+  float mean[2];
+  float frequency;
+  uint16_t channels[2];
+};
+
+/// What the kernels of trellis_kernels.cu need of a short trellis, in device memory.
+///
+/// A vector has a thread for each group of its `padded_dim`, and thread i of n holds the pairs i,
+/// i + n, and so on. Before the transforms those are RoPE's pairs. After them, they are the
+/// channels of group i.
+struct CodingTables {
+  int dim = 0;  ///< padded
+  int block = 0;
+  bool has_rope = false;
+  bool turns_levels = false;
+  int scale_byte = 0;
+  int head_step = 0;    ///< 0 if all heads have the same tables
+  int matrix_step = 0;  ///< 0 if they have the same matrices
+
+  /// [heads, 2]: the transforms, and their inverse. Each is the right operand for tensor cores,
+  /// [8 columns, 16 rows, lane], as float16 and then what that rounded away.
+  const uint4* matrices = nullptr;
+  const float* scales = nullptr;  ///< what each was divided by
+  const ChannelPair* pairs = nullptr;
+  const FoldedTrellis::Group* groups = nullptr;
+};
+
+class CodingWords : public TableWords {
+ public:
+  static bool supports(const FittedCodec& codec);
+  explicit CodingWords(const FittedCodec& codec);
+
+  /// For a copy of the words at `start`.
+  CodingTables tables(const uint32_t* start) const;
+
+ private:
+  CodingTables numbers_;
+  size_t matrices_, scales_, pairs_, groups_;
+};
+
+}  // namespace kvlens::gpu

@@ -1,0 +1,194 @@
+// Encodes, decodes and sweeps a short trellis. A block takes 16 tokens of one head, and a thread
+// searches one group of channels; see stages/short_trellis.h.
+
+#include "core/runtime/codec/stages/quantizer.h"
+#include "gpu/kernels/coding/vector_share.cuh"
+
+namespace kvlens::gpu {
+namespace {
+
+using stages::BentLevels;
+
+/// The code of a thread's group of a transformed vector.
+struct CodedGroup {
+  __device__ __forceinline__ CodedGroup(const VectorShare& share, ScaleRule rule)
+      : group(share.group()), own_squares(share.squares()), squares(share.total(own_squares)) {
+    const BentLevels bent(group.bits);
+    const float factor = share.has_group() ? quick_rsqrt(squares + 0x1p-120F) / group.gain : 0;
+    float ts[kGradedGroup];
+    unrolled<kGradedGroup>([&](int c) {
+      const float x = share.x[c] * factor;
+      ts[c] = copysignf(quick_sqrt(0.25F + fabsf(x)) - 0.5F, x);  // `BentLevels::t_of`
+    });
+    path = stages::cheapest_path(kGradedGroup, [&](int c, int subset) {
+      return bent.error_in(static_cast<float>(subset), share.x[c] * factor, ts[c]);
+    });
+
+    const stages::Subsets subsets(path);
+    float cross = 0;
+    float level_squares = 0;
+    unrolled<kGradedGroup>([&](int c) {
+      const float subset = ((subsets.low >> c & 1) != 0 ? 1.0F : 0.0F) +
+                           ((subsets.high >> c & 1) != 0 ? 2.0F : 0.0F);
+      const float rank = bent.nearest_rank(ts[c], subset);
+      // The sum's low byte is the whole number.
+      indices.words[c / 4] += (bits_of(4 * rank + 0x1p23F) & 0xFF) << c % 4 * 8;
+      levels[c] = BentLevels::level_of(bent.t_at(rank, subset));
+      cross += levels[c] * share.x[c];
+      level_squares += levels[c] * levels[c];
+    });
+
+    // As `stages::fitted_step`.
+    cross = fabsf(share.total(cross * group.gain * group.weight));
+    const bool is_unbiased = rule == ScaleRule::unbiased;
+    const float other = share.total(
+        group.weight * (is_unbiased ? own_squares : level_squares * group.gain * group.gain));
+    step = to_float16(!is_unbiased ? cross / other : cross == 0 ? 0 : other / cross);
+  }
+
+  FoldedTrellis::Group group;
+  float own_squares, squares;
+  uint32_t path;
+  stages::GroupIndices indices;  ///< but for their two lowest bits, which `path` gives
+  float levels[kGradedGroup];    ///< before the gain
+  uint16_t step;
+};
+
+/// With no `packed_slots`, each token goes to the slot of its own number.
+struct Store {
+  DeviceCodec codec;
+  TensorView tokens, packed;
+  TensorView exact{};
+  const int64_t* packed_slots = nullptr;
+  const int64_t* exact_slots = nullptr;
+};
+
+__global__ void __launch_bounds__(kLatentDim)
+    store_kernel(const __grid_constant__ BySide<Store> sides) {
+  const Store& job = blockIdx.z == 0 ? sides.key : sides.value;
+  VectorShare share(job.codec, job.tokens.extent.tokens);
+  const auto is_in = [&](const TensorView& pool, int64_t slot) {
+    return share.is_real && slot >= 0 && slot < pool.extent.tokens;
+  };
+  if (job.packed_slots != nullptr) share.prefetch_matrix();
+  const int64_t slot = job.packed_slots == nullptr ? share.token : job.packed_slots[share.token];
+  const int64_t exact_slot = job.exact_slots == nullptr ? -1 : job.exact_slots[share.token];
+  share.load(job.tokens);
+  if (is_in(job.exact, exact_slot)) share.store(job.exact, exact_slot);
+
+  const bool flag = share.transform();
+  const CodedGroup coded(share, job.codec.format.parts[0].scale);
+  if (!is_in(job.packed, slot) || !share.has_group()) return;
+  uint8_t* row = job.packed.vector(blockIdx.y, slot);
+  auto* planes = reinterpret_cast<uint16_t*>(row + coded.group.first_byte);
+  planes[0] = static_cast<uint16_t>(coded.path);
+  for (int k = 1; k < coded.group.bits; ++k)
+    planes[k] = static_cast<uint16_t>(coded.indices.stored_plane(k));
+  if (share.is_first()) {
+    *reinterpret_cast<uint16_t*>(row + job.codec.coding.scale_byte) =
+        static_cast<uint16_t>(coded.step | (flag ? stages::kTransformFlag : 0));
+  }
+}
+
+__global__ void __launch_bounds__(kLatentDim)
+    restore_kernel(const __grid_constant__ DeviceCodec codec,
+                   const __grid_constant__ TensorView from, const __grid_constant__ TensorView to) {
+  VectorShare share(codec, to.extent.tokens);
+  const FoldedTrellis::Group group = share.group();
+  const uint8_t* row = from.vector(blockIdx.y, share.token);
+  const auto* planes = reinterpret_cast<const uint16_t*>(row + group.first_byte);
+  const uint16_t stored = *reinterpret_cast<const uint16_t*>(row + codec.coding.scale_byte);
+  stages::GroupIndices indices;
+  for (int k = 0; k < group.bits; ++k) indices.add_stored_plane(k, planes[k]);
+  const BentLevels bent(group.bits);
+  unrolled<kGradedGroup>([&](int c) {
+    const auto index = static_cast<float>(indices.words[c / 4] >> c % 4 * 8 & 0xFF);
+    share.x[c] = group.gain * BentLevels::level_of(bent.t_at(index));
+  });
+  share.invert<true>(1);
+  unrolled<kGradedGroup>([&](int c) { share.x[c] *= fabsf(from_float16(stored)); });
+  share.restore_mean_and_rope((stored & stages::kTransformFlag) != 0);
+  if (share.is_real) share.store(to, share.token);
+}
+
+/// The mean cancels in an error, and RoPE keeps its length. So only the matrix is inverted.
+__global__ void __launch_bounds__(kLatentDim)
+    measure_kernel(const __grid_constant__ DeviceCodec codec,
+                   const __grid_constant__ TensorView tensor, TokenRange quantized,
+                   HeadSums* partials) {
+  VectorShare share(codec, tensor.extent.tokens);
+  share.load(tensor);
+  const float energy = share.is_real ? share.squares() : 0;
+  share.transform();
+  const CodedGroup coded(share, codec.format.parts[0].scale);
+  const float step = from_float16(coded.step) * coded.group.gain;
+  unrolled<kGradedGroup>([&](int c) { share.x[c] -= coded.levels[c] * step; });
+  share.invert<false>(coded.squares);
+  const float error = share.is_real && quantized.contains(share.token) ? share.squares() : 0;
+  const SquaredError sums{reduce_block(error, Plus()), reduce_block(energy, Plus())};
+  if (thread_index() == 0) partials[int64_t{blockIdx.y} * gridDim.x + blockIdx.x] = {sums};
+}
+
+template <typename Kernel, typename... Arguments>
+cudaError_t launch_over(Kernel kernel, Extent extent, int sides, int dim, cudaStream_t stream,
+                        const Arguments&... arguments) {
+  return launch(kernel,
+                {ceil_div<int64_t>(extent.tokens, kVectorsPerBlock), extent.heads, sides,
+                 VectorShare::shared_bytes(dim)},
+                dim, stream, arguments...);
+}
+
+cudaError_t launch_stores(const BySide<Store>& jobs, int sides, cudaStream_t stream) {
+  return launch_over(store_kernel, jobs.key.tokens.extent, sides, jobs.key.codec.coding.dim, stream,
+                     jobs);
+}
+
+}  // namespace
+
+cudaError_t launch_trellis_encode(const DeviceCodec& codec, const TensorView& from,
+                                  const TensorView& to, cudaStream_t stream) {
+  return launch_stores({{codec, from, to}, {}}, 1, stream);
+}
+
+cudaError_t launch_trellis_append(const AppendStep& step, BySide<DeviceCodec> codecs,
+                                  cudaStream_t stream) {
+  BySide<Store> jobs;
+  for (const Side side : kSides) {
+    codecs[side].format.page_starts = step.positions;
+    codecs[side].format.page_tokens = 1;
+    jobs[side] = {codecs[side],
+                  step.tokens[side],
+                  step.cache.packed.rows[side],
+                  step.cache.exact.rows[side],
+                  step.packed_slots,
+                  step.cache.keeps_tokens() ? step.exact_slots : nullptr};
+  }
+  if (codecs.key.coding.dim == codecs.value.coding.dim) return launch_stores(jobs, 2, stream);
+  const cudaError_t status = launch_stores(jobs, 1, stream);
+  return status == cudaSuccess ? launch_stores({jobs.value, {}}, 1, stream) : status;
+}
+
+cudaError_t launch_trellis_decode(const DeviceCodec& codec, const TensorView& from,
+                                  const TensorView& to, cudaStream_t stream) {
+  return launch_over(restore_kernel, to.extent, 1, codec.coding.dim, stream, codec, from, to);
+}
+
+int64_t trellis_partial_count(const StagedFormat& /*format*/, Extent extent) {
+  return extent.heads * ceil_div<int64_t>(extent.tokens, kVectorsPerBlock);
+}
+
+cudaError_t launch_trellis_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
+                                 TokenRange quantized, HeadSums* partials, HeadSums* sums,
+                                 cudaStream_t stream) {
+  const Extent extent = tensors.front().extent;
+  const int64_t count = trellis_partial_count(codec.format, extent);
+  for (int64_t i = 0; i < std::ssize(tensors); ++i) {
+    const cudaError_t status = launch_over(measure_kernel, extent, 1, codec.coding.dim, stream,
+                                           codec, tensors[i], quantized, partials + i * count);
+    if (status != cudaSuccess) return status;
+  }
+  return launch_sum_partials(partials, count / extent.heads, std::ssize(tensors) * extent.heads,
+                             sums, stream);
+}
+
+}  // namespace kvlens::gpu
