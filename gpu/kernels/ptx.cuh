@@ -155,7 +155,7 @@ __device__ inline const float* next_if_reached(const float* below, float value, 
 
 __device__ inline float quick_sqrt(float value) {
   uint32_t result = 0;
-  asm("sqrt.approx.f32 %0, %1;" : "=r"(result) : "f"(value));
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=r"(result) : "f"(value));
   return float_from_bits(result);
 }
 

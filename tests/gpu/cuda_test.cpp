@@ -104,8 +104,8 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
   uint64_t seed = 0;
   int compared = 0;
   for (const Codec& tested : lossy_codecs()) {
-    // Size 128 comes in each type, as bfloat16 has kernels of its own there.
-    for (const int dim : {6, 32, 64, 80, 128, 128, 128, 256, 576, 1024}) {
+    // The usual sizes come in several types, as they have kernels of their own.
+    for (const int dim : {6, 32, 64, 64, 80, 128, 128, 128, 256, 256, 576}) {
       if (rotation_of(tested) == Rotation::dense || tested.qjl || tested.code == Code::lloyd_max)
         break;
       const Tensor input = random_normal(kTypes[++seed % kTypes.size()], {2, 67, dim}, dim);
@@ -138,8 +138,8 @@ TEST_F(Cuda, StripKernelsGiveTheBytesValuesAndErrorsOfTheStages) {
 
 // Small enough for racecheck, and in allocations that memcheck can see the end of.
 TEST_F(Cuda, StripKernelsStayWithinTheirBuffersAtEveryWidth) {
-  std::vector<std::string> names{"lloyd1", "fp8",        "q8_0",      "q5_1",
-                                 "iq4_nl", "mxfp4_ggml", "kivi2_key", "int8_channel"};
+  std::vector<std::string> names{"lloyd1",     "fp8",       "q8_0",         "q5_1", "iq4_nl",
+                                 "mxfp4_ggml", "kivi2_key", "int8_channel", "nvfp4"};
   for (int bits = 2; bits <= 8; ++bits) {
     names.push_back(fmt::format("lloyd{}_nc", bits));
     names.push_back(fmt::format("int{}_minmax", bits));
@@ -182,8 +182,8 @@ TEST(CudaFeatures, EveryPresetWithNoDenseRotationOrFittingRunsInStripsIfItsBlock
       const Codec& used = builtin.codecs[side];
       if (!used.is_lossy() || used.needs_fit() || rotation_of(used) == Rotation::dense) continue;
       if (used.outliers > 0) continue;  // whose other side is fitted
-      // A strip has one scale for its 32 values, not two, and rounds a tie alike for both signs.
-      const bool fits = storage_of(used.scale).group != 16 && !is_kvarn(used.scale) &&
+      // A strip rounds an FP4 tie to even or toward zero.
+      const bool fits = used.scale != ScaleRule::sglang_exponent && !is_kvarn(used.scale) &&
                         traits_of(used.scale).rounding != Rounding::half_down;
       EXPECT_EQ(gpu::strips_support(FittedCodec(used, 128)), fits) << builtin.name;
     }

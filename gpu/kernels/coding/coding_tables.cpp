@@ -12,24 +12,33 @@ constexpr float kLargestEntry = 1024;
 float write_fragments(const float* matrix, int channels, bool inverts, uint4* fragments) {
   const int dim = padded_dim(channels);
   const float scale = largest_magnitude({matrix, matrix + channels * channels}) / kLargestEntry;
+  // The threads take turns with four numbers each.
+  std::vector<int> plain(dim);
   std::vector<int> transformed(dim);
-  for (int i = 0, threads = dim / kGradedGroup; i < dim; ++i)
-    transformed[i] = i / 2 % threads * kGradedGroup + i / 2 / threads * 2 + i % 2;
-  const auto entry = [&](int row, int column) {
-    (inverts ? row : column) = transformed[inverts ? row : column];
+  for (int i = 0, threads = dim / kGradedGroup; i < dim; ++i) {
+    const int thread = i / 4 % threads;
+    const int own = i / 4 / threads * 4 + i % 4;
+    plain[i] = 2 * (thread + own / 2 * threads) + own % 2;
+    transformed[i] = thread * kGradedGroup + own;
+  }
+  const auto entry = [&](int input, int output) {
+    const int row = (inverts ? transformed : plain)[input];
+    const int column = (inverts ? plain : transformed)[output];
     return row < channels && column < channels ? matrix[row * channels + column] / scale : 0;
   };
-  for (int i = 0; i < dim * dim / 4; ++i) {
-    const int column = i / (2 * dim) * 8 + i % 32 / 4;
-    const int first_row = i % (2 * dim) / 32 * 16 + i % 4 * 4;
-    uint32_t words[4] = {};
-    for (int k = 0; k < 4; ++k) {
-      const float exact = entry(first_row + k, column);
-      const uint16_t rounded = to_float16(exact);
-      words[k / 2] |= uint32_t{rounded} << k % 2 * 16;
-      words[2 + k / 2] |= uint32_t{to_float16(exact - from_float16(rounded))} << k % 2 * 16;
+  const int count = dim * dim / 8;
+  for (int i = 0; i < count; ++i) {
+    const int first_output = i / (2 * dim) * 16 + i % 32 / 4;
+    const int first_input = i % (2 * dim) / 32 * 16 + i % 4 * 4;
+    std::array<uint16_t, 8> rounded;
+    std::array<uint16_t, 8> rest;
+    for (int k = 0; k < 8; ++k) {
+      const float exact = entry(first_input + k / 4 * 2 + k % 2, first_output + k / 2 % 2 * 8);
+      rounded[k] = to_float16(exact);
+      rest[k] = to_float16(exact - from_float16(rounded[k]));
     }
-    fragments[i] = {words[0], words[1], words[2], words[3]};
+    fragments[i] = std::bit_cast<uint4>(rounded);
+    fragments[count + i] = std::bit_cast<uint4>(rest);
   }
   return scale;
 }
@@ -66,13 +75,13 @@ CodingWords::CodingWords(const FittedCodec& codec) {
   };
   parallel_for(std::ssize(scales), write, {});
 
-  std::vector<ChannelPair> pairs;
+  std::vector<ChannelPair> pairs(folded.heads * dim / 2);
   for (size_t i = 0; i < folded.mean.size(); i += 2) {
     const size_t c = i % folded.dim;
-    pairs.push_back(
-        {{folded.mean[i], folded.mean[i + 1]},
-         folded.frequencies[c / 2],
-         {static_cast<uint16_t>(folded.order[c]), static_cast<uint16_t>(folded.order[c + 1])}});
+    pairs[(i / folded.dim * dim + c) / 2] = {
+        {folded.mean[i], folded.mean[i + 1]},
+        folded.frequencies[c / 2],
+        static_cast<uint32_t>(folded.order[c] | folded.order[c + 1] << 16)};
   }
   matrices_ = add(matrices);
   scales_ = add(scales);

@@ -8,14 +8,13 @@ namespace kvlens::gpu {
 struct alignas(16) ChannelPair {
   float mean[2];
   float frequency;
-  uint16_t channels[2];
+  uint32_t channels;  ///< in 16 bits each
 };
 
 /// What the kernels of trellis_kernels.cu need of a short trellis, in device memory.
 ///
 /// A vector has a thread for each group of its `padded_dim`, and thread i of n holds the pairs i,
-/// i + n, and so on. Before the transforms those are RoPE's pairs. After them, they are the
-/// channels of group i.
+/// i + n, and so on. After the transforms it holds group i.
 struct CodingTables {
   int dim = 0;  ///< padded
   int block = 0;
@@ -25,11 +24,11 @@ struct CodingTables {
   int head_step = 0;    ///< 0 if all heads have the same tables
   int matrix_step = 0;  ///< 0 if they have the same matrices
 
-  /// [heads, 2]: the transforms, and their inverse. Each is the right operand for tensor cores,
-  /// [8 columns, 16 rows, lane], as float16 and then what that rounded away.
+  /// [heads, 2]: the transforms, and their inverse. Each is the left operand for tensor cores,
+  /// [16 rows, 16 columns, lane], as float16 and then once more with what that rounded away.
   const uint4* matrices = nullptr;
-  const float* scales = nullptr;  ///< what each was divided by
-  const ChannelPair* pairs = nullptr;
+  const float* scales = nullptr;       ///< what each was divided by
+  const ChannelPair* pairs = nullptr;  ///< [heads, dim / 2]
   const FoldedTrellis::Group* groups = nullptr;
 };
 

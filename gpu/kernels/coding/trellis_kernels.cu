@@ -9,12 +9,16 @@ namespace {
 
 using stages::BentLevels;
 
+constexpr int kThreadsPerProcessor = 640;
+
 /// The code of a thread's group of a transformed vector.
 struct CodedGroup {
-  __device__ __forceinline__ CodedGroup(const VectorShare& share, ScaleRule rule)
+  template <int Dim>
+  __device__ __forceinline__ CodedGroup(const VectorShare<Dim>& share, ScaleRule rule)
       : group(share.group()), own_squares(share.squares()), squares(share.total(own_squares)) {
     const BentLevels bent(group.bits);
-    const float factor = share.has_group() ? quick_rsqrt(squares + 0x1p-120F) / group.gain : 0;
+    const float factor =
+        share.has_group() ? __fdividef(quick_rsqrt(squares + 0x1p-120F), group.gain) : 0;
     float ts[kGradedGroup];
     unrolled<kGradedGroup>([&](int c) {
       const float x = share.x[c] * factor;
@@ -43,7 +47,9 @@ struct CodedGroup {
     const bool is_unbiased = rule == ScaleRule::unbiased;
     const float other = share.total(
         group.weight * (is_unbiased ? own_squares : level_squares * group.gain * group.gain));
-    step = to_float16(!is_unbiased ? cross / other : cross == 0 ? 0 : other / cross);
+    step = to_float16(cross == 0    ? 0
+                      : is_unbiased ? __fdividef(other, cross)
+                                    : __fdividef(cross, other));
   }
 
   FoldedTrellis::Group group;
@@ -63,10 +69,11 @@ struct Store {
   const int64_t* exact_slots = nullptr;
 };
 
-__global__ void __launch_bounds__(kLatentDim)
+template <int Dim>
+__global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     store_kernel(const __grid_constant__ BySide<Store> sides) {
   const Store& job = blockIdx.z == 0 ? sides.key : sides.value;
-  VectorShare share(job.codec, job.tokens.extent.tokens);
+  VectorShare<Dim> share(job.codec, job.tokens.extent.tokens);
   const auto is_in = [&](const TensorView& pool, int64_t slot) {
     return share.is_real && slot >= 0 && slot < pool.extent.tokens;
   };
@@ -84,16 +91,17 @@ __global__ void __launch_bounds__(kLatentDim)
   planes[0] = static_cast<uint16_t>(coded.path);
   for (int k = 1; k < coded.group.bits; ++k)
     planes[k] = static_cast<uint16_t>(coded.indices.stored_plane(k));
-  if (share.is_first()) {
+  if (share.index() == 0) {
     *reinterpret_cast<uint16_t*>(row + job.codec.coding.scale_byte) =
         static_cast<uint16_t>(coded.step | (flag ? stages::kTransformFlag : 0));
   }
 }
 
-__global__ void __launch_bounds__(kLatentDim)
+template <int Dim>
+__global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     restore_kernel(const __grid_constant__ DeviceCodec codec,
                    const __grid_constant__ TensorView from, const __grid_constant__ TensorView to) {
-  VectorShare share(codec, to.extent.tokens);
+  VectorShare<Dim> share(codec, to.extent.tokens);
   const FoldedTrellis::Group group = share.group();
   const uint8_t* row = from.vector(blockIdx.y, share.token);
   const auto* planes = reinterpret_cast<const uint16_t*>(row + group.first_byte);
@@ -105,42 +113,47 @@ __global__ void __launch_bounds__(kLatentDim)
     const auto index = static_cast<float>(indices.words[c / 4] >> c % 4 * 8 & 0xFF);
     share.x[c] = group.gain * BentLevels::level_of(bent.t_at(index));
   });
-  share.invert<true>(1);
+  share.template invert<true>(1);
   unrolled<kGradedGroup>([&](int c) { share.x[c] *= fabsf(from_float16(stored)); });
   share.restore_mean_and_rope((stored & stages::kTransformFlag) != 0);
   if (share.is_real) share.store(to, share.token);
 }
 
 /// The mean cancels in an error, and RoPE keeps its length. So only the matrix is inverted.
-__global__ void __launch_bounds__(kLatentDim)
+template <int Dim>
+__global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     measure_kernel(const __grid_constant__ DeviceCodec codec,
                    const __grid_constant__ TensorView tensor, TokenRange quantized,
                    HeadSums* partials) {
-  VectorShare share(codec, tensor.extent.tokens);
+  VectorShare<Dim> share(codec, tensor.extent.tokens);
   share.load(tensor);
   const float energy = share.is_real ? share.squares() : 0;
   share.transform();
   const CodedGroup coded(share, codec.format.parts[0].scale);
   const float step = from_float16(coded.step) * coded.group.gain;
   unrolled<kGradedGroup>([&](int c) { share.x[c] -= coded.levels[c] * step; });
-  share.invert<false>(coded.squares);
+  share.template invert<false>(coded.squares);
   const float error = share.is_real && quantized.contains(share.token) ? share.squares() : 0;
   const SquaredError sums{reduce_block(error, Plus()), reduce_block(energy, Plus())};
   if (thread_index() == 0) partials[int64_t{blockIdx.y} * gridDim.x + blockIdx.x] = {sums};
 }
 
-template <typename Kernel, typename... Arguments>
-cudaError_t launch_over(Kernel kernel, Extent extent, int sides, int dim, cudaStream_t stream,
+/// `kernel_of` gives the kernel for a constant head size.
+template <int Dim = 64, typename KernelOf, typename... Arguments>
+cudaError_t launch_over(KernelOf kernel_of, Extent extent, int sides, int dim, cudaStream_t stream,
                         const Arguments&... arguments) {
-  return launch(kernel,
+  if constexpr (Dim < kLatentDim) {
+    if (dim > Dim) return launch_over<2 * Dim>(kernel_of, extent, sides, dim, stream, arguments...);
+  }
+  return launch(kernel_of(std::integral_constant<int, Dim>()),
                 {ceil_div<int64_t>(extent.tokens, kVectorsPerBlock), extent.heads, sides,
-                 VectorShare::shared_bytes(dim)},
-                dim, stream, arguments...);
+                 VectorShare<Dim>::kSharedBytes},
+                Dim, stream, arguments...);
 }
 
 cudaError_t launch_stores(const BySide<Store>& jobs, int sides, cudaStream_t stream) {
-  return launch_over(store_kernel, jobs.key.tokens.extent, sides, jobs.key.codec.coding.dim, stream,
-                     jobs);
+  return launch_over([](auto dim) { return store_kernel<dim()>; }, jobs.key.tokens.extent, sides,
+                     jobs.key.codec.coding.dim, stream, jobs);
 }
 
 }  // namespace
@@ -170,7 +183,8 @@ cudaError_t launch_trellis_append(const AppendStep& step, BySide<DeviceCodec> co
 
 cudaError_t launch_trellis_decode(const DeviceCodec& codec, const TensorView& from,
                                   const TensorView& to, cudaStream_t stream) {
-  return launch_over(restore_kernel, to.extent, 1, codec.coding.dim, stream, codec, from, to);
+  return launch_over([](auto dim) { return restore_kernel<dim()>; }, to.extent, 1, codec.coding.dim,
+                     stream, codec, from, to);
 }
 
 int64_t trellis_partial_count(const StagedFormat& /*format*/, Extent extent) {
@@ -183,8 +197,9 @@ cudaError_t launch_trellis_sweep(const DeviceCodec& codec, std::span<const Tenso
   const Extent extent = tensors.front().extent;
   const int64_t count = trellis_partial_count(codec.format, extent);
   for (int64_t i = 0; i < std::ssize(tensors); ++i) {
-    const cudaError_t status = launch_over(measure_kernel, extent, 1, codec.coding.dim, stream,
-                                           codec, tensors[i], quantized, partials + i * count);
+    const cudaError_t status =
+        launch_over([](auto dim) { return measure_kernel<dim()>; }, extent, 1, codec.coding.dim,
+                    stream, codec, tensors[i], quantized, partials + i * count);
     if (status != cudaSuccess) return status;
   }
   return launch_sum_partials(partials, count / extent.heads, std::ssize(tensors) * extent.heads,

@@ -12,34 +12,43 @@ namespace kvlens::gpu {
 constexpr int kVectorsPerBlock = 16;
 
 /// One thread's share of a vector. All threads of the block must call each method that computes.
+template <int Dim>
 class VectorShare {
+  static constexpr int kThreads = Dim / kGradedGroup;  // of a vector
+  // In words. They keep the rows in different banks.
+  static constexpr int kOperandPitch = Dim + 16;
+  static constexpr int kProductPitch = Dim + 4;
+
  public:
-  static size_t shared_bytes(int dim) {
-    return 2 * kVectorsPerBlock * pitch_of(dim) * sizeof(uint2);
-  }
+  static constexpr int kSharedBytes = 4 * kVectorsPerBlock * (kOperandPitch + kProductPitch);
 
   __device__ __forceinline__ VectorShare(const DeviceCodec& codec, int64_t tokens)
-      : tables_(codec.coding),
-        threads_(tables_.dim / kGradedGroup),
-        index_(thread_index() & (threads_ - 1)),
-        row_(thread_index() / threads_),
+      : token(min(own_token(), static_cast<int>(tokens) - 1)),
+        is_real(own_token() < tokens),
+        tables_(codec.coding),
         channels_(codec.format.dim),
-        head_(codec.format.first_head + static_cast<int>(blockIdx.y)),
-        token(min(int64_t{blockIdx.x} * kVectorsPerBlock + row_, tokens - 1)),
-        is_real(int64_t{blockIdx.x} * kVectorsPerBlock + row_ < tokens) {
-    const auto position = static_cast<int>(codec.format.position_of(token));
+        head_(codec.format.first_head + static_cast<int>(blockIdx.y)) {
+    const ChannelPair* pairs = tables_.pairs + (head_ * tables_.head_step * (Dim / 2) + index());
+    unrolled<kPairs>([&](int i) { pairs_[i] = pairs[i * kThreads]; });
+    if (!tables_.has_rope) return;
+    const StagedFormat& format = codec.format;
+    const auto own = static_cast<uint32_t>(token);
+    const auto page = static_cast<uint32_t>(format.page_tokens);
+    const auto position = static_cast<uint32_t>(
+        format.first_position +
+        (format.page_starts == nullptr ? own : format.page_starts[own / page] + own % page));
     start_ = static_cast<float>(tables_.turns_levels ? position - position % tables_.block : 0);
     offset_ = static_cast<float>(position) - start_;
   }
 
-  __device__ bool is_first() const { return index_ == 0; }
-  __device__ bool has_group() const { return index_ * kGradedGroup < channels_; }
+  __device__ static int index() { return static_cast<int>(threadIdx.x % kThreads); }
+  __device__ bool has_group() const { return index() * kGradedGroup < channels_; }
   /// With no weight and no gain past the head size.
   __device__ FoldedTrellis::Group group() const {
     if (!has_group()) return {.bits = 1};
-    return tables_.groups[head_ * tables_.head_step * (channels_ / kGradedGroup) + index_];
+    return tables_.groups[head_ * tables_.head_step * (channels_ / kGradedGroup) + index()];
   }
-  __device__ float total(float own) const { return reduce_lanes(own, threads_, Plus()); }
+  __device__ static float total(float own) { return reduce_lanes(own, kThreads, Plus()); }
   __device__ float squares() const {
     float sum = 0;
     unrolled<kGradedGroup>([&](int i) { sum += x[i] * x[i]; });
@@ -47,37 +56,27 @@ class VectorShare {
   }
 
   __device__ __forceinline__ void load(const TensorView& tensor) {
-    with_type(
-        tensor,
-        [&](const TensorView& vector) {
-          unrolled<kGradedGroup>([&](int i) { x[i] = 0; });
-          each_pair([&](int i, const ChannelPair& pair) {
-            unrolled<2>([&](int h) { x[i + h] = vector.at(0, 0, pair.channels[h]); });
-          });
-        },
-        token);
+    unrolled<kGradedGroup>([&](int i) { x[i] = 0; });
+    each_channel(tensor, token,
+                 [&](const TensorView& vector, int i, int c) { x[i] = vector.at(0, 0, c); });
   }
   __device__ __forceinline__ void store(const TensorView& tensor, int64_t slot) const {
-    with_type(
-        tensor,
-        [&](const TensorView& vector) {
-          each_pair([&](int i, const ChannelPair& pair) {
-            unrolled<2>([&](int h) { vector.set(0, 0, pair.channels[h], x[i + h]); });
-          });
-        },
-        slot);
+    each_channel(tensor, slot, [&](const TensorView& vector, int i, int c) {
+      if (vector.dtype != DType::bfloat16) return vector.set(0, 0, c, x[i]);
+      static_cast<uint16_t*>(vector.data)[c] =
+          static_cast<uint16_t>(pack_half2<DType::bfloat16>(x[i], 0));
+    });
   }
 
   /// Returns the transforms' flag.
   __device__ __forceinline__ bool transform() {
-    float centred[kGradedGroup] = {};
+    float centred[kGradedGroup];
+    put_mean(centred);
+    turn(x, -start_);
     float centred_squares = 0;
-    each_pair([&](int i, const ChannelPair& pair) {
-      const QueryPair own = turned({x[i], x[i + 1]}, -start_, pair);
-      const QueryPair mean = turned({pair.mean[0], pair.mean[1]}, offset_, pair);
-      x[i] = own.x, x[i + 1] = own.y;
-      centred[i] = own.x - mean.x, centred[i + 1] = own.y - mean.y;
-      unrolled<2>([&](int h) { centred_squares += centred[i + h] * centred[i + h]; });
+    unrolled<kGradedGroup>([&](int i) {
+      centred[i] = x[i] - centred[i];
+      centred_squares += centred[i] * centred[i];
     });
     const float plain_squares = total(squares());
     centred_squares = total(centred_squares);
@@ -95,120 +94,123 @@ class VectorShare {
 
   /// After `invert`.
   __device__ __forceinline__ void restore_mean_and_rope(bool flag) {
-    each_pair([&](int i, const ChannelPair& pair) {
-      const QueryPair mean =
-          flag ? QueryPair{0, 0} : turned({pair.mean[0], pair.mean[1]}, offset_, pair);
-      const QueryPair own = turned({x[i] + mean.x, x[i + 1] + mean.y}, start_, pair);
-      x[i] = own.x, x[i + 1] = own.y;
-    });
+    float mean[kGradedGroup];
+    put_mean(mean);
+    unrolled<kGradedGroup>([&](int i) { x[i] += flag ? 0 : mean[i]; });
+    turn(x, start_);
   }
 
   /// For a small grid, which would otherwise wait for each part of the matrix in turn.
   __device__ void prefetch_matrix() const {
-    for (int i = 8 * thread_index(); i < matrix_size(); i += 8 * tables_.dim)
-      prefetch_to_l2(tables_.matrices + matrix_index(0) * matrix_size() + i);
+    const uint4* matrix = tables_.matrices + matrix_index(0) * 2 * kFragments + 8 * thread_index();
+    unrolled<Dim / 32>([&](int i) { prefetch_to_l2(matrix + 8 * Dim * i); });
   }
 
   float x[kGradedGroup];
+  int token;  ///< past the end, the last one again
+  bool is_real;
 
  private:
-  static constexpr int kColumnTiles = kWarp / 8;  // for each warp
+  static constexpr int kPairs = kGradedGroup / 2;
+  static constexpr int kSteps = Dim / 16;
+  static constexpr int kFragments = Dim * Dim / 8;  // in a float16 matrix
 
-  /// In pairs. Two rows then fill all banks.
-  KVLENS_PORTABLE static int pitch_of(int dim) { return dim / 2 + 8; }
-  __device__ int matrix_size() const { return tables_.dim * tables_.dim / 4; }
+  __device__ static int row() { return static_cast<int>(threadIdx.x / kThreads); }
+  __device__ static int own_token() {
+    return static_cast<int>(blockIdx.x) * kVectorsPerBlock + row();
+  }
   __device__ int matrix_index(int which) const { return 2 * head_ * tables_.matrix_step + which; }
 
-  /// Calls `use` with one vector, whose type the compiler knows.
-  template <typename Use>
-  __device__ __forceinline__ static void with_type(const TensorView& tensor, Use use,
-                                                   int64_t slot) {
-    uint8_t* data = tensor.vector(blockIdx.y, slot);
-    if (tensor.dtype == DType::float32) return use(TensorView{data, DType::float32});
-    with_half_type(tensor.dtype, [&](auto type) { use(TensorView{data, decltype(type)::value}); });
+  /// Calls `visit(vector, i, channel)` for each `x[i]` within the head size. The compiler then
+  /// knows the vector's type.
+  template <typename Visit>
+  __device__ __forceinline__ void each_channel(const TensorView& tensor, int64_t slot,
+                                               Visit visit) const {
+    const auto in_type = [&, data = tensor.vector(blockIdx.y, slot)](DType type) {
+      unrolled<kGradedGroup>([&](int i) {
+        if (2 * (index() + i / 2 * kThreads) < channels_)
+          visit(TensorView{data, type}, i, pairs_[i / 2].channels >> i % 2 * 16 & 0xFFFF);
+      });
+    };
+    if (tensor.dtype == DType::float32) return in_type(DType::float32);
+    with_half_type(tensor.dtype, [&](auto type) { in_type(decltype(type)::value); });
   }
 
-  template <typename Visit>
-  __device__ __forceinline__ void each_pair(Visit visit) const {
-    const ChannelPair* pairs = tables_.pairs + head_ * tables_.head_step * (channels_ / 2);
-    unrolled<kGradedGroup / 2>([&](int i) {
-      const int own = index_ + i * threads_;
-      if (2 * own < channels_) visit(2 * i, ChannelPair(pairs[own]));
+  __device__ __forceinline__ void turn(float (&vector)[kGradedGroup], float position) const {
+    if (!tables_.has_rope) return;
+    unrolled<kPairs>([&](int i) {
+      const QueryPair turned = QueryPair{vector[2 * i], vector[2 * i + 1]}.turned_back(
+          quick_cos_sin(__fmul_rn(-position, pairs_[i].frequency)));
+      vector[2 * i] = turned.x;
+      vector[2 * i + 1] = turned.y;
     });
   }
-
-  __device__ __forceinline__ QueryPair turned(QueryPair own, float position,
-                                              const ChannelPair& pair) const {
-    return tables_.has_rope ? own.turned_back(quick_cos_sin(__fmul_rn(-position, pair.frequency)))
-                            : own;
+  __device__ __forceinline__ void put_mean(float (&mean)[kGradedGroup]) const {
+    unrolled<kGradedGroup>([&](int i) { mean[i] = pairs_[i / 2].mean[i % 2]; });
+    turn(mean, offset_);
   }
 
-  /// If `Precise`, both operands are sums of two float16, which comes near to float32.
+  /// If `Precise`, both operands are sums of two float16, which comes near to float32. A warp gives
+  /// 32 channels of all the vectors.
   template <bool Precise>
   __device__ __forceinline__ void multiply(int which, float squares) {
-    const int pitch = pitch_of(tables_.dim);
-    auto* operands = reinterpret_cast<uint2*>(dynamic_shared());
-    auto* products = reinterpret_cast<float2*>(operands + kVectorsPerBlock * pitch);
-    const int first = row_ * pitch + index_;
-    const float length = quick_sqrt(squares) + 0x1p-60F;
-    const float factor = 1024 / length;
-    unrolled<kGradedGroup / 2>([&](int i) {
-      const float two[] = {x[2 * i] * factor, x[2 * i + 1] * factor};
-      const uint32_t high = pack_half2<DType::float16>(two[0], two[1]);
-      const auto rest = [&](int h) { return two[h] - unpack_half2<DType::float16>(high, h); };
-      operands[first + i * threads_] = {high,
-                                        Precise ? pack_half2<DType::float16>(rest(0), rest(1)) : 0};
-    });
-    __syncthreads();
-
-    const int steps = tables_.dim / 16;
-    const int first_tile = thread_index() / kWarp * kColumnTiles;
-    const int upper_row = lane_index() / 4 * pitch;
-    const uint4* matrix = tables_.matrices + matrix_index(which) * matrix_size() +
-                          first_tile * steps * kWarp + lane_index();
-    const auto* rows = reinterpret_cast<const uint4*>(operands + upper_row) + lane_index() % 4;
-    float sums[kColumnTiles][4] = {};
-#pragma unroll 1
-    for (int done = 0; done < steps; done += 4) {
-      unrolled<4>([&](int step) {
-        const uint4 upper = rows[4 * (done + step)];
-        const uint4 lower = rows[4 * (done + step) + 4 * pitch];
-        const uint32_t high[] = {upper.x, lower.x, upper.z, lower.z};
-        unrolled<kColumnTiles>([&](int n) {
-          const uint4 b = __ldg(matrix + (n * steps + done) * kWarp + step * kWarp);
-          if constexpr (Precise) {
-            mma_16x8x16<DType::float16>(sums[n], {upper.y, lower.y, upper.w, lower.w}, b.x, b.y);
-            mma_16x8x16<DType::float16>(sums[n], high, b.z, b.w);
-          }
-          mma_16x8x16<DType::float16>(sums[n], high, b.x, b.y);
-        });
+    auto* operands = reinterpret_cast<uint4*>(dynamic_shared());
+    auto* products = reinterpret_cast<float*>(dynamic_shared()) + kVectorsPerBlock * kOperandPitch;
+    const float factor = 1024 * quick_rsqrt(squares + 0x1p-120F);
+    unrolled<4>([&](int quad) {
+      uint32_t words[4] = {};
+      unrolled<2>([&](int i) {
+        const float two[] = {x[4 * quad + 2 * i] * factor, x[4 * quad + 2 * i + 1] * factor};
+        words[i] = pack_half2<DType::float16>(two[0], two[1]);
+        const auto rest = [&](int h) { return two[h] - unpack_half2<DType::float16>(words[i], h); };
+        if (Precise) words[2 + i] = pack_half2<DType::float16>(rest(0), rest(1));
       });
-    }
-    unrolled<kColumnTiles>([&](int n) {
-      float2* own = products + upper_row + 4 * (first_tile + n) + lane_index() % 4;
-      own[0] = {sums[n][0], sums[n][1]};
-      own[8 * pitch] = {sums[n][2], sums[n][3]};
+      operands[row() * kOperandPitch / 4 + index() + quad * kThreads] = {words[0], words[1],
+                                                                         words[2], words[3]};
     });
     __syncthreads();
 
-    const float scale = tables_.scales[matrix_index(which)] * length / 1024;
-    unrolled<kGradedGroup / 2>([&](int i) {
-      const float2 two = products[first + i * threads_];
-      x[2 * i] = two.x * scale, x[2 * i + 1] = two.y * scale;
+    const int first_tile = static_cast<int>(threadIdx.x / kWarp) * 2;
+    const int g = lane_index() / 4;
+    const int t = lane_index() % 4;
+    const uint4* matrix = tables_.matrices + (matrix_index(which) * 2 * kFragments +
+                                              first_tile * kSteps * kWarp + lane_index());
+    const uint4* vectors = operands + g * kOperandPitch / 4 + t;
+    float sums[2][2][4] = {};
+    const auto add = [&](const uint4* fragment, int step, int m, bool meets_rest) {
+      const uint4 a = __ldg(fragment + (m * kSteps + step) * kWarp);
+      unrolled<2>([&](int n) {
+        const uint4 b = vectors[n * 2 * kOperandPitch + 4 * step];
+        if (meets_rest) mma_16x8x16<DType::float16>(sums[m][n], {a.x, a.y, a.z, a.w}, b.z, b.w);
+        mma_16x8x16<DType::float16>(sums[m][n], {a.x, a.y, a.z, a.w}, b.x, b.y);
+      });
+    };
+    unrolled<2 * kSteps>([&](int i) {
+      if (Precise) add(matrix + kFragments, i / 2, i % 2, false);
+      add(matrix, i / 2, i % 2, Precise);
+    });
+    float* own = products + 2 * t * kProductPitch + 16 * first_tile + g;
+    unrolled<16>([&](int i) {
+      own[(i / 4 % 2 * 8 + i % 2) * kProductPitch + i / 8 * 16 + i / 2 % 2 * 8] =
+          sums[i / 8][i / 4 % 2][i % 4];
+    });
+    __syncthreads();
+
+    const float scale = __fdividef(tables_.scales[matrix_index(which)], factor);
+    unrolled<4>([&](int quad) {
+      uint32_t words[4];
+      load_words<4>(products + row() * kProductPitch + 4 * (index() + quad * kThreads), words);
+      unrolled<4>([&](int i) { x[4 * quad + i] = float_from_bits(words[i]) * scale; });
     });
   }
 
   const CodingTables& tables_;
-  int threads_;  // of a vector
-  int index_;
-  int row_;
   int channels_;
   int head_;
-  float start_, offset_;  // of the position, in the block whose keys are turned alike
-
- public:
-  int64_t token;  ///< past the end, the last one again
-  bool is_real;
+  ChannelPair pairs_[kPairs];
+  // The position is start + offset, and keys are turned back by the start.
+  float start_ = 0;
+  float offset_ = 0;
 };
 
 }  // namespace kvlens::gpu

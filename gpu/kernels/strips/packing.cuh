@@ -18,6 +18,7 @@ class StripPacking {
     const Part& part = format.parts[0];
     const bool is_block = part.scales.ggml_blocks;
     scale_bytes_ = walk.channels != 0 && !format.scales_channels ? part.scales.bytes : 0;
+    if (part.scales.group == kStrip / 2 && __popc(walk.channels) > part.group) scale_bytes_ *= 2;
     scale_byte_ = part.scale_offset(walk.channel / part.group);
     first_byte_ = is_block ? scale_byte_ + scale_bytes_ : walk.channel / 8 * bits_;
     code_bytes_ =

@@ -1,7 +1,7 @@
 #pragma once
 
-// core/runtime/codec/stages/quantizer.h for a strip, which has one scale. Every choice is made once
-// for the strip, outside the loops over its values.
+// core/runtime/codec/stages/quantizer.h for a strip, if that has one scale. Every choice is made
+// once for the strip, outside the loops over its values.
 
 #include "core/runtime/codec/stages/scale_rules.h"
 #include "gpu/kernels/strips/rounder.cuh"
@@ -11,6 +11,15 @@ namespace kvlens::gpu {
 
 using stages::Affine;
 using stages::ChosenScale;
+
+/// One Newton step gives the correctly rounded quotient. 16-bit inputs often land exactly between
+/// two levels, and the rough quotient would break those ties at random.
+template <bool KeepsNegativeZero>
+__device__ __forceinline__ float quotient(float value, float divisor, float reciprocal) {
+  const float rough = value * reciprocal;
+  const float exact = fmaf(fmaf(rough, -divisor, value), reciprocal, rough);
+  return KeepsNegativeZero ? copysignf(exact, rough) : exact;
+}
 
 template <typename Rounder>
 class StripQuantizer {
@@ -76,13 +85,8 @@ class StripQuantizer {
           const float reach = affine.factor * 0x1p20F;
           each_value([&](int i) { y[i] = stages::clamped(y[i], -reach, reach); });
         }
-        // One Newton step gives the correctly rounded quotient. 16-bit inputs often land exactly
-        // between two levels, and the rough quotient would break those ties at random.
-        each_value([&](int i) {
-          const float rough = y[i] * reciprocal;
-          const float exact = fmaf(fmaf(rough, -affine.factor, y[i]), reciprocal, rough);
-          y[i] = narrow(kIsInteger ? exact : copysignf(exact, rough));  // floats have a -0
-        });
+        each_value(
+            [&](int i) { y[i] = narrow(quotient<!kIsInteger>(y[i], affine.factor, reciprocal)); });
       }
       if (has_zero_point() || format_.rule.rounding == Rounding::half_up)
         each_value([&](int i) { y[i] = kIsInteger ? narrow(y[i] + zero) : y[i] + zero; });

@@ -27,14 +27,16 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   // A norm is summed in another order anyway. All other codecs give the stages' very bytes.
   worker.each_strip(quantizer.folds_gain(), [&](int token, Strip& x) {
     const StripMask held = worker.within(token, 0, worker.walk.tokens);
-    ChosenScale scale = quantizer.choose_scale(x, held, sum_of_squares(x));
+    auto scale = quantizer.choose_scale(x, held, sum_of_squares(x));
     Strip y;
     StripCodes codes;
     quantizer.scale(x, scale.exact, y);
     quantizer.rounder().encode(y, codes);
-    if (quantizer.refits()) {
-      each_value([&](int i) { y[i] = quantizer.rounder().level_of(codes[i]); });
-      scale.stored = quantizer.refitted(x, y);
+    if constexpr (std::is_same_v<typename Specialization::Rounder, TableRounder>) {
+      if (quantizer.refits()) {
+        each_value([&](int i) { y[i] = quantizer.rounder().level_of(codes[i]); });
+        scale.stored = quantizer.refitted(x, y);
+      }
     }
     fill_outside(held, codes, 0);
     worker.transpose(codes);
@@ -117,9 +119,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const auto& quantizer = worker.quantizer;
   const StagedFormat& format = job.codec.format;
   const Part& part = format.parts[0];
-  const bool counts_losses = !quantizer.kIsTable && format.fixed_scale;
+  constexpr bool kIsTable = std::is_same_v<typename Specialization::Rounder, TableRounder>;
+  const bool counts_losses = !kIsTable && format.fixed_scale;
   const float gain = quantizer.folds_gain() ? 1 : hadamard_of(format).gain;
-  const float step_gain = quantizer.folds_gain() ? 1 / hadamard_of(format).gain : 1;
+  [[maybe_unused]] const float step_gain =
+      quantizer.folds_gain() ? 1 / hadamard_of(format).gain : 1;
   float error = 0;
   float energy = 0;
   float clipped = 0;
@@ -130,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const bool counts = worker.reaches(token, first_quantized, end_quantized);
     const float strip_energy = sum_of_squares(x);
     energy += strip_energy;
-    ChosenScale scale = quantizer.choose_scale(x, held, strip_energy);
+    auto scale = quantizer.choose_scale(x, held, strip_energy);
     Strip y;
     quantizer.scale(x, scale.exact, y);
     if (counts_losses && counts) {
@@ -142,12 +146,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
       });
     }
     quantizer.rounder().round(y);
-    if (quantizer.kIsTable) fill_outside(held, y, 0.0F);
-    if (quantizer.refits()) scale.stored = quantizer.refitted(x, y);
+    if constexpr (kIsTable) {
+      fill_outside(held, y, 0.0F);
+      if (quantizer.refits()) scale.stored = quantizer.refitted(x, y);
+    }
 
-    Affine affine = quantizer.read_scale(scale.stored, y);
-    affine.factor *= step_gain;
-    if (quantizer.kIsTable || (format.arithmetic == DType::float32 && !counts_losses)) {
+    auto affine = quantizer.read_scale(scale.stored, y);
+    if constexpr (kIsTable) affine.factor *= step_gain;
+    if (kIsTable || (format.arithmetic == DType::float32 && !counts_losses)) {
       quantizer.subtract_quickly(x, affine, y);
     } else {
       quantizer.apply_scale(y, affine);
@@ -186,13 +192,13 @@ Grid coding_grid(const StripJob& job, StripTask task) {
           .overlaps = true};
 }
 
-bool has_one_scale_per_strip(const StagedFormat& format) {
+bool scales_suit_strips(const StagedFormat& format) {
   if (format.scales_channels) {  // a tile then holds only 32 channels, and cannot rotate them
     return hadamard_of(format).block == 1 && format.transforms.of<Rotate>().signs == kNoTable &&
            (!format.groups_tokens || format.block.tokens == kStrip);
   }
   const int group = format.parts[0].group;
-  return group >= format.dim ||
+  return group >= format.dim || has_fp4_blocks(format.parts[0]) ||
          (group % kStrip == 0 && std::has_single_bit(static_cast<unsigned>(group)));
 }
 
@@ -210,20 +216,39 @@ bool strips_support(const FittedCodec& codec) {
       {Rotation::hadamard, Rotation::ggml, Rotation::vllm},
       {Code::integer, Code::fp8_e4m3, Code::fp8_e5m2, Code::fp4_e2m1, Code::lloyd_max,
        Code::iq4_nl},
-      {none, ScaleRule::norm, min_max, abs_max, range, kvtuner, llm_compressor_abs_max,
-       vllm_zero_point, fastdeploy_abs_max, ggml_abs_max, ggml_signed_max, ggml_min_max,
-       ggml_exponent, mx_exponent, ceil_exponent, deepseek_exponent, calibrated,
-       fastdeploy_calibrated, transformers_calibrated},
+      {none,
+       ScaleRule::norm,
+       min_max,
+       abs_max,
+       range,
+       kvtuner,
+       llm_compressor_abs_max,
+       vllm_zero_point,
+       fastdeploy_abs_max,
+       ggml_abs_max,
+       ggml_signed_max,
+       ggml_min_max,
+       ggml_exponent,
+       mx_exponent,
+       ceil_exponent,
+       deepseek_exponent,
+       nvfp4,
+       nvfp4_unit,
+       e4m3_block,
+       calibrated,
+       fastdeploy_calibrated,
+       transformers_calibrated},
       {QuantizerFeature::channel_groups, QuantizerFeature::token_groups,
-       QuantizerFeature::static_zero_point, QuantizerFeature::norm_correction}};
+       QuantizerFeature::static_zero_point, QuantizerFeature::norm_correction,
+       QuantizerFeature::four_over_six}};
   return supported.includes(codec.features) && codec.stages.parts[0].grid_cells <= kMaxGridCells &&
-         has_one_scale_per_strip(codec.stages);
+         scales_suit_strips(codec.stages);
 }
 
 cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from,
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, from, to);
-  return with_specialization(job, [&]<typename Specialization>(Specialization) {
+  return with_specialization<Specializations>(job, [&]<typename Specialization>(Specialization) {
     return launch(encode_kernel<Specialization>, coding_grid(job, StripTask::encode), kThreads,
                   stream, job);
   });
@@ -232,7 +257,7 @@ cudaError_t launch_strip_encode(const DeviceCodec& codec, const TensorView& from
 cudaError_t launch_strip_decode(const DeviceCodec& codec, const TensorView& from,
                                 const TensorView& to, cudaStream_t stream) {
   const StripJob job = job_for(codec, to, from);
-  return with_specialization(job, [&]<typename Specialization>(Specialization) {
+  return with_specialization<Specializations>(job, [&]<typename Specialization>(Specialization) {
     return launch(decode_kernel<Specialization>, coding_grid(job, StripTask::decode), kThreads,
                   stream, job);
   });
@@ -257,10 +282,11 @@ cudaError_t launch_strip_sweep(const DeviceCodec& codec, std::span<const TensorV
   const auto within = [&](int64_t token) {
     return static_cast<int>(std::clamp<int64_t>(token, 0, shape.extent.tokens));
   };
-  const cudaError_t status = with_specialization(job, [&]<typename Specialization>(Specialization) {
-    return launch(sweep_kernel<Specialization>, grid, kThreads, stream, job, batch,
-                  within(quantized.begin), within(quantized.end), partials);
-  });
+  const cudaError_t status =
+      with_specialization<SweepSpecializations>(job, [&]<typename Specialization>(Specialization) {
+        return launch(sweep_kernel<Specialization>, grid, kThreads, stream, job, batch,
+                      within(quantized.begin), within(quantized.end), partials);
+      });
   if (status != cudaSuccess) return status;
   return launch_sum_partials(partials, grid.x, grid.y * grid.z, sums, stream);
 }

@@ -67,6 +67,7 @@ inline int __any_sync(unsigned lanes, int condition) {
 }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 template <typename Value>
 Value __ldg(const Value* from) {
