@@ -8,16 +8,16 @@ namespace {
 
 constexpr int kTileRows = 16;
 
-/// Appends a matrix as the left operand of products in which lane 4g + t holds quarter t of the
-/// channels. `row_of` gives each row of the operand.
+/// Appends a matrix as the left operand of products in which lane 4g + t holds quarter t of every
+/// 16 channels. `row_of` gives each row of the operand.
 template <typename RowOf>
 void add_fragments(std::vector<uint32_t>& words, int rows, int dim, float scale, RowOf row_of) {
   for (int first = 0; first < rows; first += kTileRows) {
     for (int step = 0; step < dim / 16; ++step) {
       for (int lane = 0; lane < 32; ++lane) {
         for (int word = 0; word < 4; ++word) {
-          const float* pair = row_of(first + lane / 4 + word % 2 * 8) + lane % 4 * (dim / 4) +
-                              4 * step + word / 2 * 2;
+          const float* pair =
+              row_of(first + lane / 4 + word % 2 * 8) + 16 * step + lane % 4 * 4 + word / 2 * 2;
           words.push_back(to_float16(pair[0] / scale) | uint32_t{to_float16(pair[1] / scale)}
                                                             << 16);
         }
@@ -51,7 +51,7 @@ FoldWords::FoldWords(const FoldedTrellis& folded)
   const std::vector<float> all_matrices =
       padded(padded(with_gains, folded.dim, dim), folded.dim * dim, dim * dim);
   std::vector<int> order = folded.order;
-  order.resize(dim, dim);
+  while (std::ssize(order) < dim) order.push_back(static_cast<int>(order.size()));
   std::vector<uint32_t> turns;
   add_fragments(turns, folded.block, dim, 1, [&](int row) {
     return &all_turns[(row - row % kTileRows + token_of_row(row % kTileRows)) * dim];

@@ -9,6 +9,12 @@
 
 namespace kvlens::gpu {
 
+/// The same value, but the compiler moves nothing that depends on it out of a loop.
+__device__ inline int read_anew(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 /// The block's dynamic shared memory.
 __device__ inline uint8_t* dynamic_shared() {
   extern __shared__ uint4 memory[];
@@ -89,6 +95,14 @@ __device__ inline void await_barrier(uint32_t barrier, uint32_t parity) {
 
 /// For data that is read once, and so should be the first to leave L2.
 __device__ inline void copy_in_bulk(void* to, const void* from, int bytes, uint32_t barrier) {
+#ifdef XH
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+  return;
+#endif
   asm volatile(
       "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

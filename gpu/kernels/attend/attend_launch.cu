@@ -93,6 +93,7 @@ class Launch {
     job.segments = segments;
     job.tile_tokens = segments == 1 ? kernel_->tile_tokens : kPageUnit;
     job.group = step_.group();
+    job.by_group = Divisor(job.group);
     job.run_length = run_length_;
     job.column_tiles = column_tiles();
     job.workers = static_cast<int>(grid_.x * warps_ / teams());
@@ -106,6 +107,7 @@ class Launch {
     }
     const int64_t partials =
         step_.queries.extent.heads * run_length_ * (job.workers + job.span_count());
+    scratch.take(job.shares, 1);
     scratch.take(job.first_tiles, job.span_count() + 1);
     scratch.take(job.spans, job.span_count());
     scratch.take(job.reads, job.span_count());

@@ -7,7 +7,7 @@
 //   merge    merges the partials in a fixed order, in two rounds if they are many, and inverts the
 //            values' transforms on the output.
 //
-// A cache that keeps exact tokens has a job for each pool. The same warps work on both.
+// A cache that keeps exact tokens has a job for each pool. The last warps take the exact one.
 
 #include "core/runtime/backend/softmax_state.h"
 #include "gpu/kernels/block.cuh"
@@ -34,6 +34,30 @@ struct ChannelOrder {
     const int within = code % kGgmlBlock;
     return splits_nibbles ? code - within + within / 2 + within % 2 * 16 : code;
   }
+};
+
+/// Divides small numbers in two instructions, where `/` takes 25.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(int value)
+      : value_(value), factor_(static_cast<uint32_t>(ceil_div<int64_t>(int64_t{1} << 31, value))) {}
+
+  /// Exact while number · divisor is below 2^31.
+  __device__ int quotient(int number) const {
+    return static_cast<int>(uint64_t{static_cast<uint32_t>(number)} * factor_ >> 31);
+  }
+  __device__ int remainder(int number) const { return number - quotient(number) * value_; }
+
+ private:
+  int value_ = 1;
+  uint32_t factor_ = 0;
+};
+
+/// How a job's tiles are shared out among the workers.
+struct alignas(8) Shares {
+  int tiles;
+  int per_worker;  ///< at least 1
 };
 
 /// The tokens of one segment that a run of queries reads.
@@ -77,7 +101,8 @@ struct AttendJob {
   int rows;
   int segments;  ///< 1 in the packed pool; 2 in the exact one, or 0 if there is none
   int tile_tokens;
-  int group;         ///< query heads for each KV head
+  int group;  ///< query heads for each KV head
+  Divisor by_group;
   int run_length;    ///< queries that share a read of the cache
   int column_tiles;  ///< warps among which a run's columns are shared out
   int workers;       ///< warps for each of those, and for each KV head
@@ -85,6 +110,7 @@ struct AttendJob {
   int worker_stride;
 
   // Scratch memory. A run's spans have the number of its first row.
+  Shares* shares;
   int* first_tiles;          ///< [spans + 1]
   Span* spans;               ///< [row, segment]
   int2* reads;               ///< [row, segment]: the first token that it reads, and the end
@@ -101,7 +127,6 @@ struct AttendJob {
     return int64_t{kv_head * run_length * group + column} * (workers + span_count()) + worker +
            span;
   }
-  __device__ int tiles_per_worker() const { return ceil_div(first_tiles[span_count()], workers); }
 };
 
 struct AttendJobs {

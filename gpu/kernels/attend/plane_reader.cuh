@@ -14,17 +14,14 @@ enum class Pairing { channels, tokens };
 
 /// One lane's group of channels.
 struct PlaneGroup {
-  static constexpr int kMaxBits = 7;
-
   PlaneGroup() = default;
   /// All lanes must call it.
   __device__ __forceinline__ PlaneGroup(const FoldedTrellis::Group& group, int row_byte)
       : byte(pinned(row_byte + group.first_byte)),
+        bits(pinned(group.bits)),
         widest(__shfl_sync(kFullMask, reduce_lanes(group.bits, kWarp, Max()), 0)) {
     const stages::BentLevels levels(group.bits);
-    unrolled<kMaxBits>([&](int k) { joiners[k] = pinned(k < group.bits ? 0x5410 : 0x3232); });
     slope = pack_half2<DType::float16>(levels.slope, levels.slope);
-    raiser = pinned(widest == kMaxBits ? float16_pair(1024) : float16_pair(512));
     lowest = pack_half2<DType::float16>(levels.t_at(0), levels.t_at(0));
   }
 
@@ -38,26 +35,28 @@ struct PlaneGroup {
   }
 
   int byte;  ///< in a tile, of the lane's first token
+  int bits;
   int widest;
-  /// For each plane, what joins two tokens' into a word, or gives zero past this lane's width.
-  uint32_t joiners[kMaxBits];
-  uint32_t raiser;         ///< the float16 whose low byte an index goes into
   uint32_t slope, lowest;  ///< of t, as pairs of float16
 };
 
 template <int MaxBits>
 class Planes {
  public:
-  /// `first` and `second` are where two tokens lie, from the lane's first.
-  __device__ __forceinline__ Planes(const PlaneGroup& group, const uint8_t* first,
+  /// `first` and `second` are the rows of two tokens. Planes past a lane's own width become zero.
+  /// `raisers` holds 512 and 1024 in float16, whose low bytes the indices go into.
+  __device__ __forceinline__ Planes(const PlaneGroup& group, uint32_t raisers, const uint8_t* first,
                                     const uint8_t* second)
-      : group_(group) {
+      : group_(group), raisers_(raisers) {
+    const int bits = read_anew(group.bits);  // so that the wide planes' selectors take no registers
     unrolled<MaxBits>([&](int k) {
       const auto plane = [&](const uint8_t* row) -> uint32_t {
         return reinterpret_cast<const uint16_t*>(row + group.byte)[k];
       };
-      words_[kPad + k + 1] = k == 0 ? plane(first) + plane(second) * 0x10000U
-                                    : __byte_perm(plane(first), plane(second), group.joiners[k]);
+      words_[kPad + k + 1] = k == 0
+                                 ? plane(first) + plane(second) * 0x10000U
+                                 : __byte_perm(plane(first), plane(second),
+                                               k < (k < 3 ? group.bits : bits) ? 0x5410 : 0x3232);
     });
     const uint32_t path = words_[kPad + 1];
     words_[kPad] = path << 1 & 0xFFFEFFFEU;
@@ -126,7 +125,8 @@ class Planes {
     unrolled<kGradedGroup>([&](int i) {
       const uint32_t bytes =
           Pairs == Pairing::channels ? 0x5150 + i / 8 * 0x202 : 0x5250 + i / 8 * 0x101;
-      levels[i] = level_of(__byte_perm(words_[i % 8], group_.raiser, bytes), kBase);
+      levels[i] =
+          level_of(__byte_perm(words_[i % 8], raisers_, kPad == 0 ? bytes | 0x2020 : bytes), kBase);
     });
   }
 
@@ -159,6 +159,7 @@ class Planes {
   }
 
   const PlaneGroup& group_;
+  uint32_t raisers_;
   uint32_t words_[kWords] = {};
 };
 
@@ -184,22 +185,21 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
   }
 
   template <typename Use>
-  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use) const {
-    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i, int half) {
+  __device__ __forceinline__ void read_keys(const uint8_t* rows, Use use) const {
+    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i) {
       uint32_t levels[kGradedGroup];
-      planes<MaxBits>(tile, i, half * kPageUnit, 8).template expand<Pairing::channels>(levels);
+      planes<MaxBits>(rows, i, 0, 8).template expand<Pairing::channels>(levels);
       unrolled<4>([&](int j) {
-        use(half, 4 * i + j,
-            {levels[2 * j], levels[8 + 2 * j], levels[2 * j + 1], levels[9 + 2 * j]});
+        use(4 * i + j, {levels[2 * j], levels[8 + 2 * j], levels[2 * j + 1], levels[9 + 2 * j]});
       });
     });
   }
 
   template <typename Use>
-  __device__ __forceinline__ void read_values(const uint8_t* tile, Use use) const {
-    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i, int half) {
-      Planes<MaxBits> early = planes<MaxBits>(tile, i, half * kPageUnit, 4);
-      Planes<MaxBits> late = planes<MaxBits>(tile, i, half * kPageUnit + 8, 4);
+  __device__ __forceinline__ void read_values(const uint8_t* rows, Use use) const {
+    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i) {
+      Planes<MaxBits> early = planes<MaxBits>(rows, i, 0, 4);
+      Planes<MaxBits> late = planes<MaxBits>(rows, i, 8, 12);
       constexpr bool kSharesGroup = kSpan < kGradedGroup;  // with the next quad
       uint32_t levels[2][kGradedGroup];
       if constexpr (kSharesGroup) early.join(late, quad_index() % 2);
@@ -207,8 +207,7 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
       if constexpr (!kSharesGroup) late.template expand<Pairing::tokens>(levels[1]);
       const uint32_t* later = kSharesGroup ? levels[0] + 8 : levels[1];
       unrolled<kSharesGroup ? 4 : 8>([&](int j) {
-        use(half, 8 * i + j,
-            {levels[0][2 * j], levels[0][2 * j + 1], later[2 * j], later[2 * j + 1]});
+        use(8 * i + j, {levels[0][2 * j], levels[0][2 * j + 1], later[2 * j], later[2 * j + 1]});
       });
     });
   }
@@ -219,18 +218,17 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
 
   template <typename Read>
   __device__ __forceinline__ void each_group(Read read) const {
-    unrolled<kGroups>([&](int i) {
-      groups_[i].with_width(
-          [&](auto width) { unrolled<Halves>([&](int half) { read(width, i, half); }); });
-    });
+    unrolled<kGroups>([&](int i) { groups_[i].with_width([&](auto width) { read(width, i); }); });
   }
-  /// Of two rows that lie `apart`. The first is `skipped` after this lane's first.
+  /// Of two rows, counted from this lane's first.
   template <int MaxBits>
-  __device__ __forceinline__ Planes<MaxBits> planes(const uint8_t* tile, int i, int skipped,
-                                                    int apart) const {
-    return {groups_[i], tile + skipped * this->pitch(), tile + (skipped + apart) * this->pitch()};
+  __device__ __forceinline__ Planes<MaxBits> planes(const uint8_t* rows, int i, int first,
+                                                    int second) const {
+    return {groups_[i], raisers_, rows + first * this->pitch(), rows + second * this->pitch()};
   }
 
+  // The lane's number fills a spare byte. A constant would push the selectors into registers.
+  uint32_t raisers_ = pinned(float16_pair(1024) << 16 | float16_pair(512) >> 16 | lane_index());
   PlaneGroup groups_[kGroups];
 };
 

@@ -19,14 +19,13 @@ class RunningAttention {
     uint32_t weights[Tiles][2];
     unrolled<Tiles>([&](int n) { update_softmax(n, scores[n], scales, weights[n]); });
     if constexpr (is_trellis(Layout::Levels::kCode)) {
-      uint32_t by_half[kHalves][Tiles][2];
-      unrolled<2 * Tiles * kHalves>([&](int i) {
-        const int half = i / (2 * Tiles);
-        const bool is_own = kHalves == 1 || quad_index() / 4 == half;
-        by_half[half][i / 2 % Tiles][i % 2] = is_own ? weights[i / 2 % Tiles][i % 2] : 0;
-      });
-      reader.read_values(tile, [&](int half, int i, const uint32_t(&values)[4]) {
-        accumulate(i, values, by_half[half]);
+      reader.each_half(tile, [&](int half, const uint8_t* rows) {
+        uint32_t own[Tiles][2];
+        unrolled<2 * Tiles>([&](int i) {
+          own[i / 2][i % 2] = kHalves == 1 || quad_index() / 4 == half ? weights[i / 2][i % 2] : 0;
+        });
+        reader.read_values(rows,
+                           [&](int i, const uint32_t(&values)[4]) { accumulate(i, values, own); });
       });
     } else {
       accumulate_pairs(reader, tile, weights);

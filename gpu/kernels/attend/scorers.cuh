@@ -7,9 +7,6 @@
 #include "gpu/kernels/attend/trellis_rows.cuh"
 #include "gpu/kernels/quick_cos_sin.cuh"
 
-#ifndef XP
-#define XP 8
-#endif
 namespace kvlens::gpu {
 
 /// The columns that one warp works on. Spare ones repeat the last.
@@ -22,9 +19,9 @@ struct Columns {
   int period;  ///< after which they repeat, for the second half of a tile
 
   __device__ int at(int i) const { return first + min(i % period, count - 1); }
-  __device__ int row(int i) const { return first_row + at(i) / job.group; }
+  __device__ int row(int i) const { return first_row + job.by_group.quotient(at(i)); }
   __device__ int64_t query_index(int i) const {
-    return job.query_index(row(i), kv_head * job.group + at(i) % job.group);
+    return job.query_index(row(i), kv_head * job.group + job.by_group.remainder(at(i)));
   }
   /// Of the two in a tile whose scores this lane has.
   __device__ static int scored(int tile, int h) {
@@ -113,7 +110,9 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
     const float2 table_scales = side.folded.scales[head_];
     mean_scale_ = table_scales.y / table_scales.x;
     unrolled<Tiles>([&](int n) {
-      queries_[n] = columns.query_index(Columns::held(n)) * Dim + index_in_quad() * 2 * kPairs;
+      queries_[n] =
+          pinned(static_cast<uint32_t>(columns.query_index(Columns::held(n))) * (Dim / 4) +
+                 index_in_quad());
       unrolled<2>([&](int h) {
         scales_[n][h] =
             side.query_scales[columns.query_index(Columns::scored(n, h))] * table_scales.x;
@@ -128,9 +127,10 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
   /// The block starts a head's tables on their way to its L1 cache.
   __device__ static void prefetch(const SideJob& side, int kv_head) {
     const auto bring = [](const uint4* table, int tiles, int stride) {
+      constexpr int kLine = 128 / sizeof(uint4);
 #pragma unroll 1
-      for (int i = XP * thread_index(); i < tiles * kFragments;
-           i += XP * static_cast<int>(blockDim.x))
+      for (int i = kLine * thread_index(); i < tiles * kFragments;
+           i += kLine * static_cast<int>(blockDim.x))
         prefetch_to_l1(table + i / kFragments * stride * kFragments + i % kFragments);
     };
     bring(side.folded.matrices + side.table_head(kv_head) * kSteps * kFragments, kSteps, 1);
@@ -140,27 +140,34 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
 
   __device__ __forceinline__ void approach(int position) {
     if (position >= block_end_) enter_block(position);
+    // In two sums, as each product would wait for the last.
+    float sums[2][Tiles][4] = {};
+    unrolled<kSteps>([&](int i) { multiply(next_turns_, on_turns_, i, sums[i % 2]); });
+    unrolled<4 * Tiles>([&](int i) {
+      of_mean_[i / 4][i % 4] =
+          sums[0][i / 4][i % 4] + sums[1][i / 4][i % 4] + mean_at_start_[i / 4][i % 2];
+    });
+    next_turns_ += side_.folded.has_rope ? Halves * kFragments : 0;
   }
 
   __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile,
-                                        float (&scores)[Tiles][4]) {
-    float of_mean[Tiles][4];
-    unrolled<4 * Tiles>([&](int i) { of_mean[i / 4][i % 4] = mean_at_start_[i / 4][i % 2]; });
-    float products[Halves][Tiles][4] = {};
-    reader.read_keys(tile, [&](int half, int i, const uint32_t(&keys)[4]) {
-      multiply(keys, on_levels_, i, products[half]);
-      if (half == Halves - 1) multiply(next_turns_, on_turns_, i, of_mean);
+                                        float (&scores)[Tiles][4]) const {
+    float products[Tiles][4] = {};
+    reader.each_half(tile, [&](int half, const uint8_t* rows) {
+      float sums[Tiles][4] = {};
+      reader.read_keys(
+          rows, [&](int i, const uint32_t(&keys)[4]) { multiply(keys, on_levels_, i, sums); });
+      if (half == own_half<Halves>())
+        unrolled<4 * Tiles>([&](int i) { products[i / 4][i % 4] = sums[i / 4][i % 4]; });
     });
-    next_turns_ += side_.folded.has_rope ? Halves * kFragments : 0;
     unrolled<2>([&](int which) {
       const TokenScale scale = reader.scale(tile, which);
       const float centred = scale.offset == 0 ? 0 : mean_scale_;
       unrolled<2 * Tiles>([&](int i) {
         const int n = i / 2;
         const int at = 2 * which + i % 2;
-        const float own =
-            own_half<Halves>() == 0 ? products[0][n][at] : products[Halves - 1][n][at];
-        scores[n][at] = scales_[n][i % 2] * (own * scale.step + of_mean[n][at] * centred);
+        scores[n][at] =
+            scales_[n][i % 2] * (products[n][at] * scale.step + of_mean_[n][at] * centred);
       });
     });
   }
@@ -198,11 +205,12 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
 
   /// Also folds the mean into them.
   __device__ __forceinline__ void turn_queries(int start, uint32_t (&turned)[Tiles][kPairs]) {
-    const int first = index_in_quad() * kPairs;
+    const int first = 2 * index_in_quad();  // of this lane's two pairs in every eight
     // The eight quads need the same angles, and share them out.
     CosSin angles[kPairs / 8];
     unrolled<kPairs / 8>([&](int i) {
-      const float frequency = __ldg(side_.folded.frequencies + first + 8 * i + quad_index());
+      const float frequency = __ldg(side_.folded.frequencies + first + 32 * i +
+                                    quad_index() / 2 * 8 + quad_index() % 2);
       angles[i] = quick_cos_sin(__fmul_rn(static_cast<float>(start), frequency));
     });
     // The second half's columns get a mean that is 16 tokens ahead, and so share the first's turns.
@@ -217,10 +225,10 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
       const auto pair_of = [=](float4 two) {
         return i % 2 == 0 ? QueryPair{two.x, two.y} : QueryPair{two.z, two.w};
       };
-      const QueryPair mean = pair_of(__ldg(means + i / 2));
+      const QueryPair mean = pair_of(__ldg(means + i / 2 * 4));
       unrolled<Tiles>([&](int n) {
-        const auto* query = reinterpret_cast<const float4*>(side_.prepared_queries + queries_[n]);
-        const QueryPair own = pair_of(query[i / 2]).turned_back(by);
+        const auto* query = reinterpret_cast<const float4*>(side_.prepared_queries) + queries_[n];
+        const QueryPair own = pair_of(query[i / 2 * 4]).turned_back(by);
         const QueryPair term = own.on_mean(mean.x, mean.y);
         turned[n][i] = pack_half2<DType::float16>(own.x, own.y);
         on_turns_[n][i] = pack_half2<DType::float16>(term.x, term.y);
@@ -250,13 +258,14 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
   }
 
   const SideJob& side_;
-  int head_;                // in the tables
-  int64_t queries_[Tiles];  // this lane's place among the prepared ones
+  int head_;                 // in the tables
+  uint32_t queries_[Tiles];  // this lane's place among the prepared ones
   int block_end_ = 0;
   const uint4* next_turns_ = nullptr;
   uint32_t on_levels_[Tiles][kPairs] = {};
   uint32_t on_turns_[Tiles][kPairs] = {};
   float mean_at_start_[Tiles][2] = {};
+  float of_mean_[Tiles][4] = {};  // for the next tile
   float scales_[Tiles][2] = {};
   float mean_scale_ = 0;
 };

@@ -28,6 +28,7 @@ struct PackedStream {
   using Keys = typename Tiled::Keys;
   using Values = typename Tiled::Values;
 
+  static constexpr int kSegments = 1;
   static constexpr bool kIsTrellis = is_trellis(KeyLayout::Levels::kCode);
   static constexpr int kMaxWarps = Dim * Tiles > 128 ? 8 : kIsTrellis ? XW : XV;
   /// A trellis's is short, and leaves the L1 cache to its `FoldTables`.
@@ -42,9 +43,6 @@ struct PackedStream {
 
   __device__ static uint8_t* value_table(const AttendJob& job) {
     return dynamic_shared() + Keys::table_bytes(job.sides.key);
-  }
-  __device__ static BySide<const uint8_t*> tables(const AttendJob& job) {
-    return {dynamic_shared(), value_table(job)};
   }
 
   /// Attends over `count` tiles of the sequence.
@@ -63,7 +61,8 @@ struct PackedStream {
     __syncwarp(kFullMask);
     Ring ring(barriers);
     int bytes = 0;
-    if constexpr (kIsTrellis) bytes = tiled.keys.copied_bytes() + tiled.values.copied_bytes();
+    if constexpr (kIsTrellis)
+      bytes = tiled.readers.keys.copied_bytes() + tiled.readers.values.copied_bytes();
 
     constexpr int kHalves = Tiled::kHalves;
     int places = 0;  // of the next 32 halves in the pool, one in each lane
@@ -71,15 +70,19 @@ struct PackedStream {
       if (ahead * kHalves % kWarp == 0) {
         // Pages outside the span may be gone.
         const int token = ((first + ahead) * kHalves + lane_index()) * kPageUnit;
-        places = job.table.slot(tiled.span.sequence,
-                                min(max(token, tiled.span.begin), tiled.span.end - 1) & -kPageUnit);
+        const int own = min(max(token, tiled.span.begin), tiled.span.end - 1) & -kPageUnit;
+        const int page = own / job.table.page_tokens;
+        const int* entry =
+            job.table.pages + tiled.span.sequence * job.table.pages_per_sequence + page;
+        places = (*entry - page) * job.table.page_tokens + own;
+        prefetch_to_l1(entry + min(kWarp, job.table.pages_per_sequence - 1 - page));
       }
       int slots[kHalves];
       unrolled<kHalves>(
           [&](int i) { slots[i] = __shfl_sync(kFullMask, places, ahead * kHalves + i); });
       ring.fill(stage, ahead < count, bytes, [&](const Ring& into) {
-        tiled.keys.fetch(into, slots, tile_at(stage));
-        tiled.values.fetch(into, slots, tile_at(stage) + key_bytes);
+        tiled.readers.keys.fetch(into, slots, tile_at(stage));
+        tiled.readers.values.fetch(into, slots, tile_at(stage) + key_bytes);
       });
     };
     unrolled<kRingTiles - 1>([&](int i) { fetch(i, i); });
@@ -104,7 +107,7 @@ template <DType Type, int Dim, int Tiles>
 struct ExactStream {
   using Tiled = TileAttention<ExactLayout<Type>, ExactLayout<Type>, Dim, Tiles>;
 
-  __device__ static BySide<const uint8_t*> tables(const AttendJob& /*job*/) { return {}; }
+  static constexpr int kSegments = 2;
 
   __device__ __forceinline__ static void run(Tiled& tiled, int first, int count) {
     const AttendJob& job = tiled.job;
@@ -115,9 +118,9 @@ struct ExactStream {
                                   job.sides.value.pool.vector(tiled.columns.kv_head, slot)};
       const int begin = tiled.span.begin - position;
       const int end = tiled.span.end - position;
-      tiled.keys.open(tile.key, begin, end);
-      tiled.values.open(tile.value, begin, end);
-      if constexpr (Tiled::kIsLatent) tiled.latent.open(tile.key, begin, end);
+      tiled.readers.keys.open(tile.key, begin, end);
+      tiled.readers.values.open(tile.value, begin, end);
+      if constexpr (Tiled::kIsLatent) tiled.readers.latent.open(tile.key, begin, end);
       tiled.add(tile, position);
     }
   }
@@ -132,42 +135,34 @@ __device__ int span_of(const AttendJob& job, int tile, int span) {
   return span;
 }
 
-/// What one warp works on.
-struct Share {
+/// Which of a job's work is one warp's.
+struct Post {
   int kv_head;
   int first_column;
   int worker;
 };
 
 template <typename Stream>
-__device__ __forceinline__ void attend(const AttendJob& job, Share share) {
+__device__ __forceinline__ void attend(const AttendJob& job, Shares shares, Post post,
+                                       const typename Stream::Tiled::Readers& readers) {
   using Tiled = typename Stream::Tiled;
-  const int tiles = job.tiles_per_worker();
-  const int end = min((share.worker + 1) * tiles, job.first_tiles[job.span_count()]);
-  int span = 0;
-  for (int tile = share.worker * tiles; tile < end;) {
-    span = span_of(job, tile, span);
-    const int stop = min(job.first_tiles[span + 1], end);
-    const Columns columns{
-        job,
-        share.kv_head,
-        span / job.segments,
-        share.first_column,
-        min(job.spans[span].queries * job.group - share.first_column, Tiled::kColumns),
-        Tiled::kColumns};
-    Tiled tiled(columns, span, Stream::tables(job));
-    Stream::run(tiled, tiled.span.begin / Tiled::kTokens + tile - job.first_tiles[span],
-                stop - tile);
-    tiled.attention.save(columns, share.worker, span);
+  const int end = min((post.worker + 1) * shares.per_worker, shares.tiles);
+  int index = 0;
+  for (int tile = post.worker * shares.per_worker; tile < end;) {
+    index = span_of(job, tile, index);
+    const Span span = job.spans[index];
+    const int stop = min(job.first_tiles[index + 1], end);
+    const Columns columns{job,
+                          post.kv_head,
+                          index / Stream::kSegments,
+                          post.first_column,
+                          min(span.queries * job.group - post.first_column, Tiled::kColumns),
+                          Tiled::kColumns};
+    Tiled tiled(readers, columns, span, index % Stream::kSegments);
+    Stream::run(tiled, span.begin / Tiled::kTokens + tile - job.first_tiles[index], stop - tile);
+    tiled.attention.save(columns, post.worker, index);
     tile = stop;
   }
-}
-
-template <int Dim, int Tiles>
-__device__ __forceinline__ void attend_exact(const AttendJob& job, Share share) {
-  with_half_type(job.sides.key.pool.dtype, [&](auto type) {
-    attend<ExactStream<decltype(type)::value, Dim, Tiles>>(job, share);
-  });
 }
 
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
@@ -179,23 +174,27 @@ __global__ void __launch_bounds__(
   // A block's warps have the same head, and so share its tables in the L1 cache.
   const int warp = static_cast<int>(blockIdx.x * (blockDim.x / kWarp)) + warp_index();
   const int team = warp / job.workers;
-  const Share share{team / job.column_tiles, team % job.column_tiles * Stream::Tiled::kColumns,
-                    warp % job.workers * job.worker_stride % job.workers};
-  const bool has_work = share.kv_head < job.sides.key.pool.extent.heads;
-  if (has_work) Scorer<KeyLayout, Dim, Tiles>::prefetch(job.sides.key, share.kv_head);
+  Post post{team / job.column_tiles, team % job.column_tiles * Stream::Tiled::kColumns,
+            warp % job.workers * job.worker_stride % job.workers};
   Stream::Keys::fill_table(job.sides.key, dynamic_shared());
   Stream::Values::fill_table(job.sides.value, Stream::value_table(job));
   __syncthreads();
+  const bool has_work = post.kv_head < job.sides.key.pool.extent.heads;
+  if (!has_work) post.kv_head = 0;
+  Scorer<KeyLayout, Dim, Tiles>::prefetch(job.sides.key, post.kv_head);
+  const typename Stream::Tiled::Readers readers(job, post.kv_head,
+                                                {dynamic_shared(), Stream::value_table(job)});
 
   await_prior_grid();
   launch_dependents();
   if (!has_work) return;
-  // From the other end, where the warps have less of the packed pool.
-  if (jobs.exact.segments > 0) {
-    attend_exact<Dim, Tiles>(jobs.exact,
-                             {share.kv_head, share.first_column, job.workers - 1 - share.worker});
-  }
-  attend<Stream>(job, share);
+  attend<Stream>(job, *job.shares, post, readers);
+  if (jobs.exact.segments == 0) return;
+  post.worker = job.workers - 1 - post.worker;
+  with_half_type(jobs.exact.sides.key.pool.dtype, [&](auto type) {
+    attend<ExactStream<decltype(type)::value, Dim, Tiles>>(jobs.exact, *jobs.exact.shares, post,
+                                                           {jobs.exact, post.kv_head});
+  });
 }
 
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles = 1>

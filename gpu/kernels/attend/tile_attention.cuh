@@ -6,6 +6,13 @@
 
 namespace kvlens::gpu {
 
+struct Absent {
+  template <typename... Arguments>
+  __device__ explicit Absent(const Arguments&... /*unused*/) {}
+};
+template <bool IsWanted, typename Part>
+using OnlyIf = std::conditional_t<IsWanted, Part, Absent>;
+
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
 class TileAttention {
  public:
@@ -19,16 +26,27 @@ class TileAttention {
   using Attention =
       RunningAttention<std::conditional_t<kIsLatent, KeyLayout, ValueLayout>, Dim, Tiles>;
 
-  /// `tables` lie in shared memory.
-  __device__ __forceinline__ TileAttention(const Columns& columns, int span_index,
-                                           BySide<const uint8_t*> tables = {})
-      : columns(columns),
+  /// What reads one head's tiles. `tables` lie in shared memory.
+  struct Readers {
+    __device__ __forceinline__ Readers(const AttendJob& job, int kv_head,
+                                       BySide<const uint8_t*> tables = {})
+        : keys(job.sides.key, kv_head, tables.key),
+          values(job.sides.value, kv_head, tables.value),
+          latent(job.sides.key, kv_head, tables.key) {}
+
+    Keys keys;
+    Values values;
+    OnlyIf<kIsLatent, typename Attention::Reader> latent;  ///< the keys again, as what is mixed
+  };
+
+  /// The span is that of the columns' first row, in one of the job's segments.
+  __device__ __forceinline__ TileAttention(const Readers& readers, const Columns& columns,
+                                           const Span& span, int segment)
+      : readers(readers),
+        columns(columns),
         job(columns.job),
-        span(job.spans[span_index]),
-        keys(job.sides.key, columns.kv_head, tables.key),
-        values(job.sides.value, columns.kv_head, tables.value),
-        latent(job.sides.key, columns.kv_head, tables.key),
-        segment_(span_index % job.segments),
+        span(span),
+        segment_(segment),
         key_scorer_(job.sides.key, columns),
         value_scorer_(job.sides.value, columns) {}
 
@@ -40,32 +58,21 @@ class TileAttention {
 
   __device__ __forceinline__ void add(BySide<uint8_t*> tile, int position) {
     float scores[Tiles][4];
-    key_scorer_.score(keys, tile.key, scores);
+    key_scorer_.score(readers.keys, tile.key, scores);
     if constexpr (kIsLatent) {
       float more[Tiles][4];
-      value_scorer_.score(values, tile.value, more);
+      value_scorer_.score(readers.values, tile.value, more);
       unrolled<4 * Tiles>([&](int i) { scores[i / 4][i % 4] += more[i / 4][i % 4]; });
-      mix(latent, tile.key, position, scores);
+      mix(readers.latent, tile.key, position, scores);
     } else {
-      mix(values, tile.value, position, scores);
+      mix(readers.values, tile.value, position, scores);
     }
   }
 
- private:
-  struct Absent {
-    template <typename... Arguments>
-    __device__ explicit Absent(const Arguments&... /*unused*/) {}
-  };
-  template <typename Part>
-  using OnlyForMla = std::conditional_t<kIsLatent, Part, Absent>;
-
- public:
+  Readers readers;
   const Columns& columns;
   const AttendJob& job;
   Span span;
-  Keys keys;
-  Values values;
-  OnlyForMla<typename Attention::Reader> latent;  ///< the keys again, as what is mixed
   Attention attention;
 
  private:
@@ -94,7 +101,7 @@ class TileAttention {
 
   int segment_;
   Scorer<KeyLayout, Dim, Tiles> key_scorer_;
-  OnlyForMla<Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
+  OnlyIf<kIsLatent, Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
 };
 
 }  // namespace kvlens::gpu

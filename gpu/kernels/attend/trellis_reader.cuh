@@ -47,7 +47,7 @@ class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<
       return levels[which][c] + levels[which][c + 1] * 0x10000U;
     };
     unrolled<kSpan / 4>([&](int i) {
-      use(0, i, {pair(0, 4 * i), pair(1, 4 * i), pair(0, 4 * i + 2), pair(1, 4 * i + 2)});
+      use(i, {pair(0, 4 * i), pair(1, 4 * i), pair(0, 4 * i + 2), pair(1, 4 * i + 2)});
     });
   }
 
@@ -61,7 +61,7 @@ class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<
       unrolled<kSpan>([&](int c) { pairs[j][c] += later[c] * 0x10000U; });
     });
     unrolled<kSpan / 2>([&](int i) {
-      use(0, i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]});
+      use(i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]});
     });
   }
 

@@ -14,8 +14,9 @@ constexpr int kThreadsPerProcessor = 640;
 /// The code of a thread's group of a transformed vector.
 struct CodedGroup {
   template <int Dim>
-  __device__ __forceinline__ CodedGroup(const VectorShare<Dim>& share, ScaleRule rule)
-      : group(share.group()), own_squares(share.squares()), squares(share.total(own_squares)) {
+  __device__ __forceinline__ CodedGroup(const VectorShare<Dim>& share,
+                                        const FoldedTrellis::Group& group, ScaleRule rule)
+      : own_squares(share.squares()), squares(share.total(own_squares)) {
     const BentLevels bent(group.bits);
     const float factor =
         share.has_group() ? __fdividef(quick_rsqrt(squares + 0x1p-120F), group.gain) : 0;
@@ -52,7 +53,6 @@ struct CodedGroup {
                                     : __fdividef(cross, other));
   }
 
-  FoldedTrellis::Group group;
   float own_squares, squares;
   uint32_t path;
   stages::GroupIndices indices;  ///< but for their two lowest bits, which `path` gives
@@ -80,16 +80,17 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
   if (job.packed_slots != nullptr) share.prefetch_matrix();
   const int64_t slot = job.packed_slots == nullptr ? share.token : job.packed_slots[share.token];
   const int64_t exact_slot = job.exact_slots == nullptr ? -1 : job.exact_slots[share.token];
+  const FoldedTrellis::Group group = share.group();
   share.load(job.tokens);
   if (is_in(job.exact, exact_slot)) share.store(job.exact, exact_slot);
 
   const bool flag = share.transform();
-  const CodedGroup coded(share, job.codec.format.parts[0].scale);
+  const CodedGroup coded(share, group, job.codec.format.parts[0].scale);
   if (!is_in(job.packed, slot) || !share.has_group()) return;
   uint8_t* row = job.packed.vector(blockIdx.y, slot);
-  auto* planes = reinterpret_cast<uint16_t*>(row + coded.group.first_byte);
+  auto* planes = reinterpret_cast<uint16_t*>(row + group.first_byte);
   planes[0] = static_cast<uint16_t>(coded.path);
-  for (int k = 1; k < coded.group.bits; ++k)
+  for (int k = 1; k < group.bits; ++k)
     planes[k] = static_cast<uint16_t>(coded.indices.stored_plane(k));
   if (share.index() == 0) {
     *reinterpret_cast<uint16_t*>(row + job.codec.coding.scale_byte) =
@@ -126,11 +127,12 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
                    const __grid_constant__ TensorView tensor, TokenRange quantized,
                    HeadSums* partials) {
   VectorShare<Dim> share(codec, tensor.extent.tokens);
+  const FoldedTrellis::Group group = share.group();
   share.load(tensor);
   const float energy = share.is_real ? share.squares() : 0;
   share.transform();
-  const CodedGroup coded(share, codec.format.parts[0].scale);
-  const float step = from_float16(coded.step) * coded.group.gain;
+  const CodedGroup coded(share, group, codec.format.parts[0].scale);
+  const float step = from_float16(coded.step) * group.gain;
   unrolled<kGradedGroup>([&](int c) { share.x[c] -= coded.levels[c] * step; });
   share.template invert<false>(coded.squares);
   const float error = share.is_real && quantized.contains(share.token) ? share.squares() : 0;

@@ -56,12 +56,16 @@ class VectorShare {
   }
 
   __device__ __forceinline__ void load(const TensorView& tensor) {
-    unrolled<kGradedGroup>([&](int i) { x[i] = 0; });
+    // Which channels are this thread's may not have arrived yet.
+    prefetch_to_l1(tensor.vector(blockIdx.y, token) +
+                   min(index() * kGradedGroup, channels_ - 1) * size_of(tensor.dtype));
     each_channel(tensor, token,
-                 [&](const TensorView& vector, int i, int c) { x[i] = vector.at(0, 0, c); });
+                 [&](const TensorView& vector, int i, uint32_t c) { x[i] = vector.at(0, 0, c); });
+    if (channels_ < Dim) unrolled<kGradedGroup>([&](int i) { x[i] = holds(i) ? x[i] : 0; });
   }
   __device__ __forceinline__ void store(const TensorView& tensor, int64_t slot) const {
-    each_channel(tensor, slot, [&](const TensorView& vector, int i, int c) {
+    each_channel(tensor, slot, [&](const TensorView& vector, int i, uint32_t c) {
+      if (!holds(i)) return;
       if (vector.dtype != DType::bfloat16) return vector.set(0, 0, c, x[i]);
       static_cast<uint16_t*>(vector.data)[c] =
           static_cast<uint16_t>(pack_half2<DType::bfloat16>(x[i], 0));
@@ -121,15 +125,16 @@ class VectorShare {
   }
   __device__ int matrix_index(int which) const { return 2 * head_ * tables_.matrix_step + which; }
 
-  /// Calls `visit(vector, i, channel)` for each `x[i]` within the head size. The compiler then
-  /// knows the vector's type.
+  __device__ bool holds(int i) const { return 2 * (index() + i / 2 * kThreads) < channels_; }
+
+  /// Calls `visit(vector, i, channel)` for each `x[i]`, with channel 0 past the head size. The
+  /// compiler then knows the vector's type.
   template <typename Visit>
   __device__ __forceinline__ void each_channel(const TensorView& tensor, int64_t slot,
                                                Visit visit) const {
     const auto in_type = [&, data = tensor.vector(blockIdx.y, slot)](DType type) {
       unrolled<kGradedGroup>([&](int i) {
-        if (2 * (index() + i / 2 * kThreads) < channels_)
-          visit(TensorView{data, type}, i, pairs_[i / 2].channels >> i % 2 * 16 & 0xFFFF);
+        visit(TensorView{data, type}, i, pairs_[i / 2].channels >> i % 2 * 16 & 0xFFFF);
       });
     };
     if (tensor.dtype == DType::float32) return in_type(DType::float32);
@@ -156,6 +161,7 @@ class VectorShare {
   __device__ __forceinline__ void multiply(int which, float squares) {
     auto* operands = reinterpret_cast<uint4*>(dynamic_shared());
     auto* products = reinterpret_cast<float*>(dynamic_shared()) + kVectorsPerBlock * kOperandPitch;
+    const float matrix_scale = tables_.scales[matrix_index(which)];
     const float factor = 1024 * quick_rsqrt(squares + 0x1p-120F);
     unrolled<4>([&](int quad) {
       uint32_t words[4] = {};
@@ -196,7 +202,7 @@ class VectorShare {
     });
     __syncthreads();
 
-    const float scale = __fdividef(tables_.scales[matrix_index(which)], factor);
+    const float scale = __fdividef(matrix_scale, factor);
     unrolled<4>([&](int quad) {
       uint32_t words[4];
       load_words<4>(products + row() * kProductPitch + 4 * (index() + quad * kThreads), words);

@@ -8,6 +8,7 @@
 
 namespace kvlens::gpu {
 
+inline int read_anew(int value) { return value; }
 inline uint8_t* dynamic_shared() { return emulator::place.shared; }
 inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const uint8_t*>(pointer) - dynamic_shared());
