@@ -27,6 +27,8 @@ unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift);
 unsigned __dp4a(unsigned a, unsigned b, unsigned c);
 template <typename Value>
 Value __ldg(const Value* from);
+template <typename Value>
+Value __ldcg(const Value* from);
 int __popc(unsigned bits);
 float __fadd_rd(float a, float b);
 float __fdividef(float a, float b);

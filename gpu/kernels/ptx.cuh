@@ -95,14 +95,6 @@ __device__ inline void await_barrier(uint32_t barrier, uint32_t parity) {
 
 /// For data that is read once, and so should be the first to leave L2.
 __device__ inline void copy_in_bulk(void* to, const void* from, int bytes, uint32_t barrier) {
-#ifdef XH
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
-  return;
-#endif
   asm volatile(
       "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

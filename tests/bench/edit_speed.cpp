@@ -51,6 +51,7 @@ void time_edit(Driver& driver, const char* side, int bits) {
   });
   fmt::print("{} to {} bits: {:.0f} ms ({:.0f} to edit, {:.0f} to measure, {:.0f} to draw)\n", side,
              bits, editing + measuring + drawing, editing, measuring, drawing);
+  std::fflush(stdout);
   if (!driver.settle()) qFatal("the window did not settle");
 }
 
@@ -80,6 +81,12 @@ void run(int64_t tokens) {
              driver.session.device_name().toStdString(), tokens, kQueries);
   for (const char* side : {"key_codec", "value_codec"}) {
     for (const int bits : {3, 2, 5, 6}) time_edit(driver, side, bits);
+  }
+  for (const char* preset : {"lens3_graded", "lens4", "turboquant_mse4", "kvquant4", "wush3"}) {
+    driver.add_preset(preset);
+    if (!driver.settle()) qFatal("the preset was not measured");
+    fmt::print("{}: ", preset);
+    time_edit(driver, "key_codec", 2);
   }
   const std::shared_ptr<Backend> backend = driver.session.compute().backend();
   if (backend->device() == Device::cuda)

@@ -49,7 +49,7 @@ bool has_codebook(const Codec& codec) {
 
 /// For each value.
 double quantizer_operations(const Codec& codec) {
-  constexpr double kTrellisSearch = 32;  // two branches into each of eight states, and their errors
+  constexpr double kTrellisSearch = 32;  // two branches into each state, and their errors
   return kRoundingOperations + (has_codebook(codec) ? codec.bits : 0) +
          (is_trellis(codec.code) ? kTrellisSearch : 0);
 }
@@ -62,6 +62,7 @@ double unpacking_operations(const Codec& codec, int dim, OperandType operand) {
       (codec.code == Code::integer ? operand == OperandType::int8
                                    : codec.code == Code::fp8_e4m3 && operand == OperandType::fp8);
   if (!codec.is_lossy() || is_operand) return 0;
+  if (codec.code == Code::short_trellis) return dim > 128 ? 20 : 11;
   if (codec.code == Code::trellis) return dim > 128 ? 25 : 22;
   if (has_codebook(codec) && codec.bits > 4) return 16;
   return codec.bits == 8 ? 6 : 8;

@@ -77,8 +77,13 @@ const Fit& Analyzer::fit(CacheSlot slot, const LayerPlan& plan, Side side) {
 
 FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
   const Fit& frozen = fit(slot, plan, side);
+  const SideKey key = std::get<SideKey>(tensor_key(slot, plan, {}, side));
+  const auto last = last_fitted_.find({slot, side});
+  if (last != last_fitted_.end() && last->second.first == key) return last->second.second;
   try {
-    return {plan.codecs[side], site_of(capture_->layers[slot], side), frozen};
+    FittedCodec made(plan.codecs[side], site_of(capture_->layers[slot], side), frozen);
+    last_fitted_.insert_or_assign({slot, side}, std::pair(key, made));
+    return made;
   } catch (const InputError& error) {
     throw InputError("layer {}, {}s: {}", plan.shape.index, name_of(side), error.what());
   }

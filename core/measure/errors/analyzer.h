@@ -92,6 +92,8 @@ class Analyzer {
   TextOverlap text_;
   DeviceLayers device_layers_;
   std::map<std::tuple<CacheSlot, Side, Codec>, Fit> own_fits_;
+  /// The last of each side. Its tables can take longer to make than a GPU takes to run it.
+  std::map<std::pair<CacheSlot, Side>, std::pair<SideKey, FittedCodec>> last_fitted_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write
   std::map<TensorKey, TensorErrors> tensor_errors_;

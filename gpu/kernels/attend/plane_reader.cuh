@@ -12,31 +12,21 @@ namespace kvlens::gpu {
 /// and c + 8. With `tokens`, register c has channel c of both.
 enum class Pairing { channels, tokens };
 
+/// The widths that have code of their own. Each also reads narrower groups.
+KVLENS_PORTABLE constexpr int read_width(int bits) { return bits < 3 ? 3 : bits == 5 ? 6 : bits; }
+
 /// One lane's group of channels.
 struct PlaneGroup {
   PlaneGroup() = default;
-  /// All lanes must call it.
   __device__ __forceinline__ PlaneGroup(const FoldedTrellis::Group& group, int row_byte)
-      : byte(pinned(row_byte + group.first_byte)),
-        bits(pinned(group.bits)),
-        widest(__shfl_sync(kFullMask, reduce_lanes(group.bits, kWarp, Max()), 0)) {
+      : byte(pinned(row_byte + group.first_byte)), bits(pinned(group.bits)) {
     const stages::BentLevels levels(group.bits);
     slope = pack_half2<DType::float16>(levels.slope, levels.slope);
     lowest = pack_half2<DType::float16>(levels.t_at(0), levels.t_at(0));
   }
 
-  /// Calls `use` with a constant that no lane's width exceeds.
-  template <typename Use>
-  __device__ __forceinline__ void with_width(Use use) const {
-    if (widest <= 3) return use(std::integral_constant<int, 3>());
-    if (widest == 4) return use(std::integral_constant<int, 4>());
-    if (widest <= 6) return use(std::integral_constant<int, 6>());
-    use(std::integral_constant<int, 7>());
-  }
-
   int byte;  ///< in a tile, of the lane's first token
   int bits;
-  int widest;
   uint32_t slope, lowest;  ///< of t, as pairs of float16
 };
 
@@ -163,6 +153,9 @@ class Planes {
   uint32_t words_[kWords] = {};
 };
 
+template <int First, int Later>
+using Widths = std::integer_sequence<int, First, Later>;
+
 /// For keys, lane t of a quad has the groups t, t + 4, and so on. So the lanes meet the wide groups
 /// of a graded codec together.
 template <int Halves, int Dim, int Lanes>
@@ -182,22 +175,34 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
       groups_[i] = {side.folded.groups[side.table_head(kv_head) * count + min(own, count - 1)],
                     (Lanes == 4 ? own_token(0) : index_in_quad()) * this->pitch()};
     });
+    const auto widest = [&](int first, int end) {
+      int bits = 0;
+      unrolled<kGroups>(
+          [&](int i) { bits = max(bits, i >= first && i < end ? groups_[i].bits : 0); });
+      return read_width(reduce_lanes(bits, kWarp, Max()));
+    };
+    const int all = widest(0, kGroups);
+    const int later = kHasLater ? widest(1, kGroups) : all;
+    widths_ = __shfl_sync(kFullMask, 8 * all + (later > 4 ? all : later), 0);
   }
 
-  template <typename Use>
-  __device__ __forceinline__ void read_keys(const uint8_t* rows, Use use) const {
-    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i) {
+  template <typename Use, typename End>
+  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use, End end_half) const {
+    each_group(tile, [&]<int MaxBits>(std::integral_constant<int, MaxBits>, int half,
+                                      const uint8_t* rows, int i) {
       uint32_t levels[kGradedGroup];
       planes<MaxBits>(rows, i, 0, 8).template expand<Pairing::channels>(levels);
       unrolled<4>([&](int j) {
         use(4 * i + j, {levels[2 * j], levels[8 + 2 * j], levels[2 * j + 1], levels[9 + 2 * j]});
       });
+      if (i == kGroups - 1) end_half(half);
     });
   }
 
   template <typename Use>
-  __device__ __forceinline__ void read_values(const uint8_t* rows, Use use) const {
-    each_group([&]<int MaxBits>(std::integral_constant<int, MaxBits>, int i) {
+  __device__ __forceinline__ void read_values(const uint8_t* tile, Use use) const {
+    each_group(tile, [&]<int MaxBits>(std::integral_constant<int, MaxBits>, int half,
+                                      const uint8_t* rows, int i) {
       Planes<MaxBits> early = planes<MaxBits>(rows, i, 0, 4);
       Planes<MaxBits> late = planes<MaxBits>(rows, i, 8, 12);
       constexpr bool kSharesGroup = kSpan < kGradedGroup;  // with the next quad
@@ -207,7 +212,8 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
       if constexpr (!kSharesGroup) late.template expand<Pairing::tokens>(levels[1]);
       const uint32_t* later = kSharesGroup ? levels[0] + 8 : levels[1];
       unrolled<kSharesGroup ? 4 : 8>([&](int j) {
-        use(8 * i + j, {levels[0][2 * j], levels[0][2 * j + 1], later[2 * j], later[2 * j + 1]});
+        use(half, 8 * i + j,
+            {levels[0][2 * j], levels[0][2 * j + 1], later[2 * j], later[2 * j + 1]});
       });
     });
   }
@@ -215,10 +221,34 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
  private:
   static constexpr int kSpan = Dim / Lanes;
   static constexpr int kGroups = ceil_div(kSpan, kGradedGroup);
+  /// Whether the groups after the first have code for narrower widths, as usual head sizes do.
+  static constexpr bool kHasLater = Lanes == 4 && kGroups > 1 && Dim < kLatentDim;
 
+  /// Calls `read(width, half, rows, i)`. Branches are slow, so there is one choice for the tile.
   template <typename Read>
-  __device__ __forceinline__ void each_group(Read read) const {
-    unrolled<kGroups>([&](int i) { groups_[i].with_width([&](auto width) { read(width, i); }); });
+  __device__ __forceinline__ void each_group(const uint8_t* tile, Read read) const {
+    const auto with = [&]<int First, int Later>(std::integer_sequence<int, First, Later>) {
+    // Unrolled, the loop over tiles would outgrow the instruction cache.
+#pragma unroll 1
+      for (int half = 0; half < Halves; ++half, tile += kPageUnit * this->pitch()) {
+        read(std::integral_constant<int, First>(), half, tile, 0);
+        unrolled<kGroups - 1>(
+            [&](int i) { read(std::integral_constant<int, Later>(), half, tile, i + 1); });
+      }
+    };
+    const auto if_chosen =
+        [&]<int First, int Later>(std::integer_sequence<int, First, Later> both) {
+          if constexpr (First == Later || kHasLater) {
+            if (widths_ == 8 * First + Later) return with(both), true;
+          }
+          return false;
+        };
+    // The commonest come first.
+    if (if_chosen(Widths<6, 3>()) || if_chosen(Widths<7, 3>()) || if_chosen(Widths<3, 3>()) ||
+        if_chosen(Widths<4, 4>()) || if_chosen(Widths<4, 3>()) || if_chosen(Widths<7, 4>()) ||
+        if_chosen(Widths<6, 4>()) || if_chosen(Widths<6, 6>()))
+      return;
+    with(Widths<7, 7>());
   }
   /// Of two rows, counted from this lane's first.
   template <int MaxBits>
@@ -230,6 +260,7 @@ class PageReader<TrellisLayout<Code::short_trellis, Halves>, Dim, Lanes>
   // The lane's number fills a spare byte. A constant would push the selectors into registers.
   uint32_t raisers_ = pinned(float16_pair(1024) << 16 | float16_pair(512) >> 16 | lane_index());
   PlaneGroup groups_[kGroups];
+  int widths_;  // 8 · that of the first group + that of the later ones, for all lanes
 };
 
 }  // namespace kvlens::gpu

@@ -19,13 +19,13 @@ class RunningAttention {
     uint32_t weights[Tiles][2];
     unrolled<Tiles>([&](int n) { update_softmax(n, scores[n], scales, weights[n]); });
     if constexpr (is_trellis(Layout::Levels::kCode)) {
-      reader.each_half(tile, [&](int half, const uint8_t* rows) {
+      const int own_half = quad_index() / 4;  // of the column whose weights this lane holds
+      reader.read_values(tile, [&](int half, int i, const uint32_t(&values)[4]) {
         uint32_t own[Tiles][2];
-        unrolled<2 * Tiles>([&](int i) {
-          own[i / 2][i % 2] = kHalves == 1 || quad_index() / 4 == half ? weights[i / 2][i % 2] : 0;
+        unrolled<2 * Tiles>([&](int j) {
+          own[j / 2][j % 2] = kHalves == 1 || half == own_half ? weights[j / 2][j % 2] : 0;
         });
-        reader.read_values(rows,
-                           [&](int i, const uint32_t(&values)[4]) { accumulate(i, values, own); });
+        accumulate(i, values, own);
       });
     } else {
       accumulate_pairs(reader, tile, weights);

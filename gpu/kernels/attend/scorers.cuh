@@ -133,19 +133,19 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
            i += kLine * static_cast<int>(blockDim.x))
         prefetch_to_l1(table + i / kFragments * stride * kFragments + i % kFragments);
     };
-    bring(side.folded.matrices + side.table_head(kv_head) * kSteps * kFragments, kSteps, 1);
+    if (kKeepsMatrix)
+      bring(side.folded.matrices + side.table_head(kv_head) * kSteps * kFragments, kSteps, 1);
     if (side.folded.has_rope)
       bring(side.folded.turns, side.folded.block / (Halves * kPageUnit), Halves);
   }
 
   __device__ __forceinline__ void approach(int position) {
     if (position >= block_end_) enter_block(position);
-    // In two sums, as each product would wait for the last.
-    float sums[2][Tiles][4] = {};
-    unrolled<kSteps>([&](int i) { multiply(next_turns_, on_turns_, i, sums[i % 2]); });
+    float sums[kChains][Tiles][4] = {};
+    unrolled<kSteps>([&](int i) { multiply(next_turns_, on_turns_, i, sums[i % kChains]); });
     unrolled<4 * Tiles>([&](int i) {
-      of_mean_[i / 4][i % 4] =
-          sums[0][i / 4][i % 4] + sums[1][i / 4][i % 4] + mean_at_start_[i / 4][i % 2];
+      of_mean_[i / 4][i % 4] = mean_at_start_[i / 4][i % 2];
+      unrolled<kChains>([&](int j) { of_mean_[i / 4][i % 4] += sums[j][i / 4][i % 4]; });
     });
     next_turns_ += side_.folded.has_rope ? Halves * kFragments : 0;
   }
@@ -153,13 +153,17 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
   __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile,
                                         float (&scores)[Tiles][4]) const {
     float products[Tiles][4] = {};
-    reader.each_half(tile, [&](int half, const uint8_t* rows) {
-      float sums[Tiles][4] = {};
-      reader.read_keys(
-          rows, [&](int i, const uint32_t(&keys)[4]) { multiply(keys, on_levels_, i, sums); });
-      if (half == own_half<Halves>())
-        unrolled<4 * Tiles>([&](int i) { products[i / 4][i % 4] = sums[i / 4][i % 4]; });
-    });
+    float sums[Tiles][4] = {};
+    reader.read_keys(
+        tile,
+        [&](int i, const uint32_t(&keys)[4]) {
+          if (i == 0) unrolled<4 * Tiles>([&](int j) { sums[j / 4][j % 4] = 0; });
+          multiply(keys, on_levels_, i, sums);
+        },
+        [&](int half) {
+          if (half == own_half<Halves>())
+            unrolled<4 * Tiles>([&](int i) { products[i / 4][i % 4] = sums[i / 4][i % 4]; });
+        });
     unrolled<2>([&](int which) {
       const TokenScale scale = reader.scale(tile, which);
       const float centred = scale.offset == 0 ? 0 : mean_scale_;
@@ -175,6 +179,10 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
  private:
   static constexpr int kSteps = Dim / 16;
   static constexpr int kPairs = Dim / 8;
+  /// In the L1 cache. A larger one would only push the turns out.
+  static constexpr bool kKeepsMatrix = Dim <= 128;
+  /// Sums that are kept going at once, as each product waits for the last of its sum.
+  static constexpr int kChains = 4 / Tiles;
   static constexpr int kFragments = kSteps * kWarp;  // in 16 rows of a matrix
 
   /// Adds the products of 16 rows with the queries, over the channels of step `i`.
@@ -186,10 +194,11 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
     });
   }
   /// `table` is this lane's first fragment of those rows.
+  template <bool IsKept = true>
   __device__ __forceinline__ static void multiply(const uint4* table,
                                                   const uint32_t (&queries)[Tiles][kPairs], int i,
                                                   float (&sums)[Tiles][4]) {
-    const uint4 rows = __ldg(table + i * kWarp);
+    const uint4 rows = IsKept ? __ldg(table + i * kWarp) : __ldcg(table + i * kWarp);
     multiply({rows.x, rows.y, rows.z, rows.w}, queries, i, sums);
   }
 
@@ -245,14 +254,17 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
 
   __device__ __forceinline__ void fold_levels(const uint32_t (&queries)[Tiles][kPairs]) {
     const uint4* matrix = side_.folded.matrices + head_ * kSteps * kFragments + lane_index();
-    unrolled<kSteps / 2>([&](int i) {
-      float sums[2][Tiles][4] = {};
-      unrolled<2 * kSteps>([&](int j) {
-        multiply(matrix + (2 * i + j % 2) * kFragments, queries, j / 2, sums[j % 2]);
+    unrolled<kSteps / kChains>([&](int i) {
+      float sums[kChains][Tiles][4] = {};
+      unrolled<kChains * kSteps>([&](int j) {
+        multiply<kKeepsMatrix>(matrix + (kChains * i + j % kChains) * kFragments, queries,
+                               j / kChains, sums[j % kChains]);
       });
-      unrolled<4 * Tiles>([&](int j) {
-        const float* two = &sums[j % 4 / 2][j / 4][j % 2 * 2];
-        on_levels_[j / 4][4 * i + j % 4] = transposed(pack_half2<DType::float16>(two[0], two[1]));
+      unrolled<2 * kChains * Tiles>([&](int j) {
+        const int word = j / Tiles;
+        const float* two = &sums[word / 2][j % Tiles][word % 2 * 2];
+        on_levels_[j % Tiles][2 * kChains * i + word] =
+            transposed(pack_half2<DType::float16>(two[0], two[1]));
       });
     });
   }

@@ -1,15 +1,6 @@
 // The kernel that streams the cache, for each pair of layouts and head size; see job.cuh.
 
 #include <vector>
-#ifndef XW
-#define XW 12
-#endif
-#ifndef XV
-#define XV 16
-#endif
-#ifndef XR
-#define XR 2
-#endif
 
 #include "gpu/kernels/attend/exact_reader.cuh"
 #include "gpu/kernels/attend/plane_reader.cuh"
@@ -30,11 +21,12 @@ struct PackedStream {
 
   static constexpr int kSegments = 1;
   static constexpr bool kIsTrellis = is_trellis(KeyLayout::Levels::kCode);
-  static constexpr int kMaxWarps = Dim * Tiles > 128 ? 8 : kIsTrellis ? XW : XV;
+  /// As many as the registers allow.
+  static constexpr int kMaxWarps = Dim * Tiles > 128 ? 8 : kIsTrellis&& Dim* Tiles == 128 ? 12 : 16;
   /// A trellis's is short, and leaves the L1 cache to its `FoldTables`.
   static constexpr int kRingTiles = [] {
     if constexpr (kIsTrellis) {
-      return Tiled::kHalves == 2 ? XR : 3;
+      return Tiled::kHalves == 2 ? 2 : 3;
     } else {
       return Keys::kLargestTileBytes + Values::kLargestTileBytes <= 2560 ? 4 : 3;
     }

@@ -39,8 +39,8 @@ class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<
     });
   }
 
-  template <typename Use>
-  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use) const {
+  template <typename Use, typename End>
+  __device__ __forceinline__ void read_keys(const uint8_t* tile, Use use, End end_half) const {
     uint32_t levels[2][kSpan];
     unrolled<2>([&](int which) { read(tile, 8 * which, levels[which]); });
     const auto pair = [&](int which, int c) {
@@ -49,6 +49,7 @@ class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<
     unrolled<kSpan / 4>([&](int i) {
       use(i, {pair(0, 4 * i), pair(1, 4 * i), pair(0, 4 * i + 2), pair(1, 4 * i + 2)});
     });
+    end_half(0);
   }
 
   template <typename Use>
@@ -61,7 +62,7 @@ class PageReader<TrellisLayout<Code::trellis>, Dim, Lanes> : public TrellisRows<
       unrolled<kSpan>([&](int c) { pairs[j][c] += later[c] * 0x10000U; });
     });
     unrolled<kSpan / 2>([&](int i) {
-      use(i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]});
+      use(0, i, {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]});
     });
   }
 

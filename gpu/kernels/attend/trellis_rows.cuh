@@ -1,19 +1,15 @@
 #pragma once
 
 // What the readers of both trellis codes share. Their widths are known only at run time, so that
-// one kernel serves every tuned plan. Each has two ways to hand out 16 rows, as operands for tensor
+// one kernel serves every tuned plan. Each has two ways to hand out a tile, as operands for tensor
 // cores:
 //
-//   read_keys    calls use(i, operand) for each 16 channels; see scorers.cuh
-//   read_values  the same, transposed; see running_attention.cuh
+//   read_keys    calls use(i, operand) for each 16 channels, and then end_half(half)
+//   read_values  calls use(half, i, operand), with the operand transposed
 
 #include "gpu/kernels/attend/page_reader.cuh"
 
-#ifndef XUU
-#define XUU 1
-#endif
 namespace kvlens::gpu {
-constexpr int XU = XUU;
 
 /// With up to four columns, a tile can have two halves of 16 tokens, each with four of the eight
 /// columns of a product. All work but the decoding is then done once for both.
@@ -65,13 +61,6 @@ class TrellisRows {
   __device__ void clear_outside(int begin, int end, uint8_t* tile) const {
     clear_rows_outside(begin, end, kRows, pitch_, tile);
     fence_for_bulk_copies();
-  }
-
-  /// Calls `visit(half, rows)`. Unrolled, the loop would outgrow the instruction cache.
-  template <typename Visit>
-  __device__ __forceinline__ void each_half(const uint8_t* tile, Visit visit) const {
-#pragma unroll XU
-    for (int half = 0; half < Halves; ++half, tile += kPageUnit * pitch_) visit(half, tile);
   }
 
   __device__ __forceinline__ TokenScale scale(const uint8_t* tile, int which) const {

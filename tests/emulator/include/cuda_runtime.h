@@ -73,6 +73,7 @@ template <typename Value>
 Value __ldg(const Value* from) {
   return *from;
 }
+#define __ldcg __ldg
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return static_cast<unsigned>((uint64_t{high} << 32 | low) >> shift % 32);
 }
