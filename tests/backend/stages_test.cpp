@@ -48,13 +48,15 @@ TEST_P(Stages, SweepReportsTheErrorOfTheEncodedBytes) {
       const FittedCodec fitted = fitted_with_rope(tested, input);
       const Tensor decoded = round_trip(fitted, input);
       const std::vector<HeadSums> swept = sweep(fitted, input, kKeep);
+      // That sweep turns the error back with float16 operands.
+      const double share = runs_gpu_kernels() && tested.code == Code::short_trellis ? 1e-3 : 1e-4;
       for (int head = 0; head < 2; ++head) {
         const SquaredError expected = squared_error(input, decoded, head, kKeep.quantized(37));
         ASSERT_NEAR(swept[head].energy / expected.energy, 1, 1e-5);
         ASSERT_THAT(
             swept[head].nmse(),
             testing::AnyOf(expected.nmse(),  // which may be infinite
-                           testing::DoubleNear(expected.nmse(), 1e-4 * expected.nmse() + 1e-9)));
+                           testing::DoubleNear(expected.nmse(), share * expected.nmse() + 1e-9)));
         // A graded basis moves the error to channels that the queries do not read.
         const bool has_graded_basis = tested.transforms.get<Basis>().kind == BasisKind::graded;
         if (dim < 64 || tested.percentile < 99 || has_graded_basis) continue;

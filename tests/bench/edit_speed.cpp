@@ -51,7 +51,6 @@ void time_edit(Driver& driver, const char* side, int bits) {
   });
   fmt::print("{} to {} bits: {:.0f} ms ({:.0f} to edit, {:.0f} to measure, {:.0f} to draw)\n", side,
              bits, editing + measuring + drawing, editing, measuring, drawing);
-  std::fflush(stdout);
   if (!driver.settle()) qFatal("the window did not settle");
 }
 
@@ -82,21 +81,21 @@ void run(int64_t tokens) {
   for (const char* side : {"key_codec", "value_codec"}) {
     for (const int bits : {3, 2, 5, 6}) time_edit(driver, side, bits);
   }
-  for (const char* preset : {"lens3_graded", "lens4", "turboquant_mse4", "kvquant4", "wush3"}) {
-    driver.add_preset(preset);
-    if (!driver.settle()) qFatal("the preset was not measured");
-    fmt::print("{}: ", preset);
-    time_edit(driver, "key_codec", 2);
-  }
   const std::shared_ptr<Backend> backend = driver.session.compute().backend();
   if (backend->device() == Device::cuda)
     time_streaming(backend, driver.session.workbench()->capture());
+  for (const char* preset : {"lens3_graded", "lens4", "turboquant_mse4", "wush3"}) {
+    driver.add_preset(preset);
+    fmt::print("{}: ", preset);
+    time_edit(driver, "key_codec", 2);
+  }
 }
 
 }  // namespace
 }  // namespace kvlens::test
 
 int main(int argc, char** argv) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const QApplication application(argc, argv);
   kvlens::test::run(argc > 1 ? std::stoll(argv[1]) : kvlens::BenchmarkShape().tokens);
 }

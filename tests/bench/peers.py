@@ -1,6 +1,8 @@
 """Runs `kvlens-cli bench`, then times PyTorch, FlashInfer and vLLM on the same jobs.
 
 python tests/bench/peers.py build/bin [--flashinfer] [--vllm FOLDER] [--compile] [BENCH FLAGS]
+
+The shape is Llama-3-8B's, unless --heads or --dim changes it.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import importlib
 import json
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -19,7 +22,8 @@ from torch.nn import attention, functional
 from torch.nn.attention.bias import causal_lower_right
 from vllm_source import TurboQuantCache, VllmSource, hadamard
 
-LAYERS, HEADS, KV_HEADS, DIM = 32, 32, 8, 128
+LAYERS, KV_HEADS = 32, 8
+SHAPE = argparse.Namespace(heads=32, dim=128)
 POSITIVE_CENTROIDS = [0.1284, 0.3881, 0.6569, 0.9424, 1.2563, 1.6179, 2.0684, 2.7309]
 VLLM_PRESETS = ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_3bit_nc"]
 # vLLM's own settings and faster ones; the best counts.
@@ -78,16 +82,16 @@ def layer_errors(
 
 
 def time_sweep(tokens: int, errors: Callable[..., torch.Tensor]) -> float:
-    layers = gaussian(LAYERS, 2, KV_HEADS, tokens, DIM)
-    positive = torch.tensor(POSITIVE_CENTROIDS) / DIM**0.5
-    tables = hadamard(DIM), torch.cat([-positive.flip(0), positive])
+    layers = gaussian(LAYERS, 2, KV_HEADS, tokens, SHAPE.dim)
+    positive = torch.tensor(POSITIVE_CENTROIDS) / SHAPE.dim**0.5
+    tables = hadamard(SHAPE.dim), torch.cat([-positive.flip(0), positive])
     return microseconds(lambda: [errors(*layer, *tables) for layer in layers])
 
 
 @cache
 def time_bfloat16_attention(batch: int, tokens: int) -> float:
-    queries = gaussian(batch, HEADS, 1, DIM)
-    keys, values = gaussian(2, batch, KV_HEADS, tokens, DIM)
+    queries = gaussian(batch, SHAPE.heads, 1, SHAPE.dim)
+    keys, values = gaussian(2, batch, KV_HEADS, tokens, SHAPE.dim)
     kinds = attention.SDPBackend
     with attention.sdpa_kernel(
         kinds.CUDNN_ATTENTION if DEVICE == "cuda" else kinds.FLASH_ATTENTION
@@ -100,15 +104,15 @@ def time_bfloat16_attention(batch: int, tokens: int) -> float:
 @cache
 def time_grouped_attention(batch: int, tokens: int) -> float:
     """On a CPU it is faster to pass a KV head's query heads as its queries."""
-    queries = gaussian(batch, KV_HEADS, HEADS // KV_HEADS, DIM)
-    keys, values = gaussian(2, batch, KV_HEADS, tokens, DIM)
+    queries = gaussian(batch, KV_HEADS, SHAPE.heads // KV_HEADS, SHAPE.dim)
+    keys, values = gaussian(2, batch, KV_HEADS, tokens, SHAPE.dim)
     return microseconds(partial(functional.scaled_dot_product_attention, queries, keys, values))
 
 
 @cache
 def time_bfloat16_prefill(tokens: int) -> float:
-    queries = gaussian(1, HEADS, min(PREFILL_TOKENS, tokens), DIM)
-    keys, values = gaussian(2, 1, KV_HEADS, tokens, DIM)
+    queries = gaussian(1, SHAPE.heads, min(PREFILL_TOKENS, tokens), SHAPE.dim)
+    keys, values = gaussian(2, 1, KV_HEADS, tokens, SHAPE.dim)
     mask = causal_lower_right(queries.shape[2], tokens)
     attend = functional.scaled_dot_product_attention
     return microseconds(partial(attend, queries, keys, values, mask, enable_gqa=True))
@@ -119,16 +123,25 @@ def flashinfer_calls(batch: int, tokens: int, page: int) -> list[Callable[[], ob
     decode = importlib.import_module("flashinfer.decode")
     pages = -(-tokens // page)
     table = torch.randperm(batch * pages, dtype=torch.int32)
-    kv = gaussian(batch * pages, 2, page, KV_HEADS, DIM).to(torch.float8_e4m3fn)
-    queries = gaussian(batch, HEADS, DIM)
+    kv = gaussian(batch * pages, 2, page, KV_HEADS, SHAPE.dim).to(torch.float8_e4m3fn)
+    queries = gaussian(batch, SHAPE.heads, SHAPE.dim)
     own, shared = torch.zeros(2, 256 << 20, dtype=torch.uint8)
     each = partial(torch.full, (batch,), dtype=torch.int32)
     wrapper = decode.BatchDecodeWithPagedKVCacheWrapper(shared, use_tensor_cores=True)
     starts = torch.arange(batch + 1, dtype=torch.int32) * pages
     types = {"q_data_type": queries.dtype, "kv_data_type": kv.dtype}
-    wrapper.plan(starts, table, each((tokens - 1) % page + 1), HEADS, KV_HEADS, DIM, page, **types)
+    wrapper.plan(
+        starts,
+        table,
+        each((tokens - 1) % page + 1),
+        SHAPE.heads,
+        KV_HEADS,
+        SHAPE.dim,
+        page,
+        **types,
+    )
     xqa = partial(decode.xqa_batch_decode_with_kv_cache, queries, kv, own, table.view(batch, pages))
-    return [partial(xqa, each(tokens), tokens, DIM**-0.5), partial(wrapper.run, queries, kv)]
+    return [partial(xqa, each(tokens), tokens, SHAPE.dim**-0.5), partial(wrapper.run, queries, kv)]
 
 
 @cache
@@ -141,14 +154,14 @@ def time_flashinfer(batch: int, tokens: int) -> float:
 
 
 def time_vllm(vllm: VllmSource, row: dict[str, Any]) -> float:
-    layer = TurboQuantCache(vllm, row["preset"], row["batch"], row["tokens"], KV_HEADS, DIM)
-    encode = partial(layer.encode, *gaussian(2, row["batch"] * row["tokens"], KV_HEADS, DIM))
+    layer = TurboQuantCache(vllm, row["preset"], row["batch"], row["tokens"], KV_HEADS, SHAPE.dim)
+    encode = partial(layer.encode, *gaussian(2, row["batch"] * row["tokens"], KV_HEADS, SHAPE.dim))
     encode()
     if row["op"] == "encode":
         return microseconds(encode, writes=True)
     if row["op"] == "decode":
         return min(microseconds(partial(layer.decode, warps), writes=True) for warps in VLLM_WARPS)
-    queries = gaussian(row["batch"], HEADS, DIM)
+    queries = gaussian(row["batch"], SHAPE.heads, SHAPE.dim)
     return min(microseconds(partial(layer.attend, queries, splits)) for splits in VLLM_SPLITS)
 
 
@@ -176,6 +189,23 @@ def peers_of(
         yield "vLLM", time_vllm(vllm, row)
 
 
+def bench(programs: Path, flags: list[str]) -> Any:
+    config = {
+        "model_type": "llama",
+        "hidden_size": 4096,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": SHAPE.heads,
+        "num_key_value_heads": KV_HEADS,
+        "head_dim": SHAPE.dim,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "config.json")).write_text(json.dumps(config))
+        command = [str(programs / "kvlens-cli"), "bench", str(file), "--json", "--device", DEVICE]
+        return json.loads(
+            subprocess.run(command + flags, check=True, stdout=subprocess.PIPE).stdout
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("programs", type=Path, help="the folder that holds kvlens-cli")
@@ -184,12 +214,14 @@ def main() -> None:
     )
     parser.add_argument("--flashinfer", action="store_true", help="it must be installed")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--heads", type=int, default=SHAPE.heads, help="query heads")
+    parser.add_argument("--dim", type=int, default=SHAPE.dim, help="the head size")
     arguments, for_bench = parser.parse_known_args()
+    SHAPE.heads, SHAPE.dim = arguments.heads, arguments.dim
     if (arguments.vllm or arguments.flashinfer) and DEVICE == "cpu":
         parser.error("vLLM's and FlashInfer's kernels need a GPU")
 
-    command = [arguments.programs / "kvlens-cli", "bench", "--json", "--device", DEVICE, *for_bench]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    report = bench(arguments.programs, for_bench)
     torch.set_default_device(DEVICE)
     vllm = VllmSource(arguments.vllm) if arguments.vllm else None
     cudnn: Any = torch.backends.cudnn

@@ -104,7 +104,8 @@ TEST(Cost, LargeGroupsReadTheCacheAgainOnlyIfTheProfileSaysSo) {
   EXPECT_NEAR(seconds(24, gpu) / seconds(8, gpu), 1, 0.01);
   gpu.heads_per_read = 8;
   gpu.reread_speedup = 2;
-  EXPECT_NEAR(seconds(24, gpu) / seconds(8, gpu), 1.5, 0.01);
+  EXPECT_NEAR(seconds(16, gpu) / seconds(8, gpu), 1, 0.01);  // 16 bits have a wide kernel
+  EXPECT_NEAR(seconds(40, gpu) / seconds(8, gpu), 1.5, 0.01);
 }
 
 TEST(Cost, EachLayerRunsInItsOwnArithmetic) {

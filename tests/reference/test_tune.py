@@ -105,11 +105,12 @@ def test_the_saved_plan_fits_and_measures_as_reported(
         device,
     )
     assert again["results"][0]["kl_mean"] == report["measured_kl"]
-    assert 0.3 < report["predicted_kl"] / report["measured_kl"] < 3
     assert len(report["refinements"]) > 1
     chosen = next(
         step for step in report["refinements"] if step["predicted_kl"] == report["predicted_kl"]
     )
+    # On the search's own text, as the KL of 48 tokens differs severalfold between passages.
+    assert 0.3 < chosen["predicted_kl"] / chosen["measured_kl"] < 3
     assert chosen["measured_kl"] <= report["refinements"][0]["measured_kl"]
     kls = [point["predicted_kl"] for point in report["frontier"]]
     assert kls == sorted(kls, reverse=True)

@@ -63,12 +63,24 @@ double unpacking_operations(const Codec& codec, int dim, OperandType operand) {
                                    : codec.code == Code::fp8_e4m3 && operand == OperandType::fp8);
   if (!codec.is_lossy() || is_operand) return 0;
   if (codec.code == Code::short_trellis) return dim > 128 ? 20 : 11;
-  if (codec.code == Code::trellis) return dim > 128 ? 25 : 22;
+  if (codec.code == Code::trellis) return dim > 128 ? 22 : 17;
   if (has_codebook(codec) && codec.bits > 4) return 16;
   return codec.bits == 8 ? 6 : 8;
 }
 
-void add_cache_reads(const LayerPlan& layer, Keep keep, Pass pass, int reads, Work& work) {
+/// Whether its kernel also comes with twice as many query heads for each read.
+bool has_wide_kernel(const LayerPlan& layer) {
+  return std::ranges::all_of(kSides, [&](Side side) {
+    const Codec codec = layer.codecs_in_use()[side];
+    const bool is_static_fp8 = codec.code == Code::fp8_e4m3 && codec.has_fixed_scale();
+    return layer.shape.dim[side] <= 128 &&
+           (!codec.is_lossy() || is_static_fp8 || is_trellis(codec.code));
+  });
+}
+
+void add_cache_reads(const LayerPlan& layer, Keep keep, Pass pass, int reads, bool is_wide,
+                     Work& work) {
+  constexpr double kWideOperations = 6;  // for each value, as its time shows
   const LayerShape& shape = layer.shape;
   const Arithmetic arithmetic = arithmetic_of(layer);
   const auto held = static_cast<double>(held_tokens(shape, pass.tokens).size());
@@ -91,7 +103,8 @@ void add_cache_reads(const LayerPlan& layer, Keep keep, Pass pass, int reads, Wo
     work.vector += summed_over_heads(layer, [&](const LayerPlan& part) {
       return sequences * reads *
              static_cast<double>(footprint(part, side, keep, pass.tokens).quantized_values) *
-             unpacking_operations(part.codecs[side], shape.dim[side], operand.type);
+             (unpacking_operations(part.codecs[side], shape.dim[side], operand.type) +
+              (is_wide && is_trellis(part.codecs[side].code) ? kWideOperations : 0));
     });
   }
 }
@@ -190,7 +203,9 @@ Work attention_work(const LayerPlan& layer, Keep keep, Pass pass, int heads_per_
             .bytes_written = sizes.rows * sizes.value * kPlainBytes};
   const int group = layer.shape.heads / layer.shape.kv_heads;
   const bool bundles = pass.new_tokens == 1 && !layer.shape.mla;
-  add_cache_reads(layer, keep, pass, bundles ? ceil_div(group, heads_per_read) : 1, work);
+  const bool is_wide = bundles && group > heads_per_read && has_wide_kernel(layer);
+  const int reads = bundles ? ceil_div(group, is_wide ? 2 * heads_per_read : heads_per_read) : 1;
+  add_cache_reads(layer, keep, pass, reads, is_wide, work);
   if (bundles && layer.is_coded())
     work.partial_outputs = std::min(group, heads_per_read) * sizes.value;
   layer.shape.mla ? add_latent_attention(layer.shape, arithmetic, pass, sizes, work)

@@ -82,7 +82,8 @@ FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
   if (last != last_fitted_.end() && last->second.first == key) return last->second.second;
   try {
     FittedCodec made(plan.codecs[side], site_of(capture_->layers[slot], side), frozen);
-    last_fitted_.insert_or_assign({slot, side}, std::pair(key, made));
+    if (plan.codecs[side].transforms.has<Basis>())
+      last_fitted_.insert_or_assign({slot, side}, std::pair(key, made));
     return made;
   } catch (const InputError& error) {
     throw InputError("layer {}, {}s: {}", plan.shape.index, name_of(side), error.what());

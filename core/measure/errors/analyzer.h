@@ -44,6 +44,7 @@ class Analyzer {
     try {
       return work();
     } catch (const OutOfMemory&) {
+      last_fitted_.clear();
       if (!device_layers_.evict_all()) throw;
       return work();
     }
@@ -92,7 +93,8 @@ class Analyzer {
   TextOverlap text_;
   DeviceLayers device_layers_;
   std::map<std::tuple<CacheSlot, Side, Codec>, Fit> own_fits_;
-  /// The last of each side. Its tables can take longer to make than a GPU takes to run it.
+  /// The last of each side that has a basis, whose tables take longer to make than a GPU takes to
+  /// run it.
   std::map<std::pair<CacheSlot, Side>, std::pair<SideKey, FittedCodec>> last_fitted_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write

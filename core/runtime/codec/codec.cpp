@@ -68,6 +68,7 @@ Codec fitted_like(Codec codec) {
   if (codec.observes_range() || codec.code == Code::k_means) return codec;
   codec.bits = 0;
   codec.half_bit = false;
+  if (codec.code == Code::short_trellis) codec.code = Code::trellis;
   return codec;
 }
 
