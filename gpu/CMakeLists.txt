@@ -5,7 +5,7 @@ if(KVLENS_CUDA)
     kernels/attend/merge_kernels.cu
     kernels/attend/prepare_kernel.cu
     kernels/attend/stream_kernels.cu
-    kernels/coding/coding_tables.cpp
+    kernels/coding_tables.cpp
     kernels/coding/trellis_kernels.cu
     kernels/errors/attention_error_kernels.cu
     kernels/errors/product_kernels.cu
@@ -17,7 +17,7 @@ if(KVLENS_CUDA)
     uploader.cpp)
   set_source_files_properties(kernels/staged_kernels.cu kernels/strips/strip_kernels.cu
     PROPERTIES COMPILE_OPTIONS -fmad=false)
-  set_source_files_properties(kernels/coding/coding_tables.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
+  set_source_files_properties(kernels/coding_tables.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
   set_target_properties(kvlens_gpu PROPERTIES CUDA_STANDARD 20)
   target_compile_options(kvlens_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
   # The runtime is linked statically, so the programs start where there is no driver.

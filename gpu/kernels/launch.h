@@ -6,7 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/runtime/backend/backend.h"
-#include "gpu/kernels/coding/coding_tables.h"
+#include "gpu/kernels/coding_tables.h"
 
 namespace kvlens::gpu {
 

@@ -1,4 +1,4 @@
-#include "gpu/kernels/coding/coding_tables.h"
+#include "gpu/kernels/coding_tables.h"
 
 #include "core/base/parallel.h"
 

@@ -11,7 +11,7 @@ struct alignas(16) ChannelPair {
   uint32_t channels;  ///< in 16 bits each
 };
 
-/// What the kernels of trellis_kernels.cu need of a short trellis, in device memory.
+/// What the kernels in coding/ need of a short trellis, in device memory.
 ///
 /// A vector has a thread for each group of its `padded_dim`, and thread i of n holds the pairs i,
 /// i + n, and so on. After the transforms it holds group i.
