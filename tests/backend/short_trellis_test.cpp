@@ -6,6 +6,7 @@
 
 #include "core/plan/fit/fitting.h"
 #include "core/runtime/codec/codec_table.h"
+#include "core/runtime/codec/stages/bit_stream.h"
 #include "tests/backend/backend_fixture.h"
 
 namespace kvlens::test {

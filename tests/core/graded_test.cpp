@@ -66,6 +66,14 @@ TEST(Graded, AnUnbiasedScaleDoesNotShrinkVectors) {
   }
 }
 
+TEST(Graded, OneCalibrationServesBothTrellisCodes) {
+  const std::vector<CalibrationText> texts{{"text", {synthetic_capture(1, 100)}}};
+  Preset fitted = calibrated(preset("base: lens3_graded"), texts, *make_cpu_backend());
+  fitted.codecs.key.code = Code::trellis;
+  const Plan plan = resolve(fitted, texts[0].documents[0].shape);
+  EXPECT_NE(plan.layers[CacheSlot{0}].calibrations.key, nullptr);
+}
+
 class FitFile : public testing::Test {
  protected:
   static Preset fitted(int64_t tokens) {

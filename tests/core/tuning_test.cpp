@@ -100,6 +100,15 @@ Frontier all_plans(const SearchSpace& space, const CostOf& cost, int64_t context
   return all;
 }
 
+// Attention has no fused kernel for a trellis on one side alone.
+TEST(Frontier, TheDefaultCodecsQuantizeBothSidesOfALayerOrNeither) {
+  const SearchSpace space = space_of({}, 1);
+  const auto& options = space.option_sets().front()[CacheSlot{0}];
+  EXPECT_EQ(options.size(), 1 + own_codecs().key.size() * own_codecs().value.size());
+  for (const BySide<Codec>& codecs : options)
+    EXPECT_EQ(codecs.key.is_lossy(), codecs.value.is_lossy());
+}
+
 TEST(Frontier, IsWhatTryingEveryPlanFindsInVllmsBytes) {
   constexpr int64_t kLong = 5000;
   int seed = 0;

@@ -11,13 +11,14 @@
 namespace kvlens {
 namespace {
 
-std::vector<BySide<Codec>> own_candidates() {
-  std::vector<BySide<Codec>> all;
-  for (const Side side : kSides) {
-    for (const BySide<std::vector<Codec>> own = own_codecs(); const Codec& codec : own[side])
-      all.emplace_back()[side] = codec;
+/// Both sides quantized, or neither, as fused attention needs them.
+std::vector<BySide<Codec>> own_pairs() {
+  const BySide<std::vector<Codec>> own = own_codecs();
+  std::vector<BySide<Codec>> pairs(1);
+  for (const Codec& key : own.key) {
+    for (const Codec& value : own.value) pairs.push_back({key, value});
   }
-  return all;
+  return pairs;
 }
 
 /// Any candidate's keys with any candidate's values, and either side unquantized.
@@ -125,7 +126,7 @@ SearchSpace::SearchSpace(ModelShape shape, Keep keep, std::optional<Preset> base
 
 SearchSpace::OptionSet SearchSpace::open_option_set(const Scope& scope) const {
   OptionSet option_set(shape_.layers.size(),
-                       all_pairs(scope.candidates.empty() ? own_candidates() : scope.candidates));
+                       scope.candidates.empty() ? own_pairs() : all_pairs(scope.candidates));
   const Plan base = resolve(scope.base.value_or(Preset()), shape_);
   for (const CacheSlot slot : option_set.indices()) {
     if (scope.base) option_set[slot] = {{}, base.layers[slot].codecs};

@@ -51,7 +51,8 @@ std::string code_usage_summary(const CodeUsage& usage) {
 std::string code_usage_note(const Focus& focus, const CodeUsage& usage) {
   std::vector notes{focus.ignored_note(), focus.calibration_note(usage.fit)};
   if (usage.channels < focus.layer().shape.dim[focus.selection.side])
-    notes.push_back(fmt::format("This shows the {} channels that get fewer bits.", usage.channels));
+    notes.push_back(fmt::format("This shows the {} channels that get {} bits.", usage.channels,
+                                focus.codec().is_graded() ? "the most" : "fewer"));
   if (is_trellis(focus.codec().code))
     notes.emplace_back(
         "A trellis code has twice as many levels as its bits can index, and does not always pick "

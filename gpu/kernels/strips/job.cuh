@@ -78,6 +78,10 @@ struct Specialized {
   }
 
  private:
+  KVLENS_PORTABLE static constexpr int channels_in(int count) {
+    return count == kWhole ? Dim : count;
+  }
+
 #pragma nv_exec_check_disable
   template <typename Visit>
   KVLENS_PORTABLE static void for_each_constant(StripJob& job, Visit constant) {
@@ -104,7 +108,7 @@ struct Specialized {
 
     Part& part = format.parts[0];
     constant(part.scales, storage_of(Rule));
-    constant(part.group, Group == kEachChannel || Group == kWhole ? Dim : Group);
+    constant(part.group, channels_in(Group == kEachChannel ? kWhole : Group));
     constant(part.scale, Rule);
     constant(part.code, Kind);
     constant(part.four_over_six, false);
@@ -112,7 +116,7 @@ struct Specialized {
       constant(part.bits, Kind == Code::fp4_e2m1 || Kind == Code::iq4_nl ? 4 : 8);
 
     Rotate::Tables& rotation = format.transforms.of<Rotate>();
-    constant(rotation.parts[0].block, Block == kWhole ? Dim : Block);
+    constant(rotation.parts[0].block, channels_in(Block));
     if (Block == 1 || storage_of(Rule).ggml_blocks) constant(rotation.signs, kNoTable);
     if (Block != 1) return;
     constant(rotation.parts[0].gain, 1.0F);
