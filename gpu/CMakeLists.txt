@@ -7,6 +7,7 @@ if(KVLENS_CUDA)
     kernels/attend/stream_kernels.cu
     kernels/coding_tables.cpp
     kernels/coding/trellis_kernels.cu
+    kernels/device_codecs.cpp
     kernels/errors/attention_error_kernels.cu
     kernels/errors/product_kernels.cu
     kernels/fold_tables.cpp

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/runtime/backend/by_codec.h"
 #include "gpu/kernels/launch.h"
 #include "gpu/uploader.h"
 
@@ -59,7 +58,7 @@ bool runs_in_strips(const FittedCodec& codec) {
 bool runs_in_trellis_kernels(const FittedCodec& codec, const TensorView& packed = {}) {
   const auto bytes =
       reinterpret_cast<intptr_t>(packed.data) | packed.head_stride | packed.token_stride;
-  return !codec.staged_only && gpu::CodingWords::supports(codec) && bytes % 2 == 0;
+  return gpu::CodingWords::supports(codec) && bytes % 2 == 0;
 }
 
 CodecKernels kernels_for(const FittedCodec& codec, const TensorView& packed = {}) {
@@ -120,7 +119,10 @@ class CudaBackend final : public Backend {
     return runs_in_strips(codec) || runs_in_trellis_kernels(codec);
   }
 
-  void load(const FittedCodec& codec) override { for_attention(&codec); }
+  void load(const FittedCodec& codec) override {
+    codecs_.for_coding(&codec);
+    codecs_.for_attention(&codec);
+  }
 
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     check_operands(codec, from, to);
@@ -150,6 +152,15 @@ class CudaBackend final : public Backend {
     return download(sums.get(), count * extent.heads);
   }
 
+  std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                                TokenRange quantized) override {
+    check_operands(exact, decoded);
+    const auto sums = buffer<HeadSums>(exact.extent.heads);
+    const auto partials = buffer<HeadSums>(gpu::staged_partial_count({}, exact.extent));
+    check(gpu::launch_compare(exact, decoded, quantized, partials.get(), sums.get(), stream_));
+    return download(sums.get(), exact.extent.heads);
+  }
+
   std::vector<QueryError> attention_error(const AttentionProblem& problem) override {
     check_operands(problem);
     const int64_t count = problem.queries.extent.heads * problem.queries.extent.tokens;
@@ -165,15 +176,8 @@ class CudaBackend final : public Backend {
   void append(const AppendStep& step) override {
     check_operands(step);
     const BySide<const FittedCodec*> codecs = step.cache.codecs;
-    if (std::ranges::all_of(kSides, [&](Side side) {
-          return codecs[side] != nullptr && runs_in_trellis_kernels(*codecs[side]);
-        }))
-      return check(
-          gpu::launch_trellis_append(step, {loaded(*codecs.key), loaded(*codecs.value)}, stream_));
-    const auto tables = [&](const FittedCodec* codec) {
-      return codec == nullptr ? nullptr : loaded(*codec).tables;
-    };
-    check(gpu::launch_append(step, {tables(codecs.key), tables(codecs.value)}, stream_));
+    check(gpu::launch_append(
+        step, {codecs_.for_coding(codecs.key), codecs_.for_coding(codecs.value)}, stream_));
   }
 
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
@@ -182,8 +186,9 @@ class CudaBackend final : public Backend {
 
   void attend(const AttendStep& step, const TensorView& scratch) override {
     check_operands(step, scratch);
+    const BySide<const FittedCodec*> codecs = step.cache.codecs;
     check(gpu::launch_attend(
-        step, {for_attention(step.cache.codecs.key), for_attention(step.cache.codecs.value)},
+        step, {codecs_.for_attention(codecs.key), codecs_.for_attention(codecs.value)},
         scratch.data, stream_));
   }
 
@@ -242,41 +247,13 @@ class CudaBackend final : public Backend {
     return items;
   }
 
-  template <typename Words>
-  using Sent = std::pair<Words, std::shared_ptr<uint32_t>>;
-
-  template <typename Words>
-  Sent<Words> sent(Words made) {
-    const std::vector<uint32_t> on_host = std::move(made.words);
-    return {made, upload(std::span(on_host))};
-  }
-
-  gpu::DeviceCodec loaded(const FittedCodec& codec) {
-    if (codec.tables->empty()) return {codec.stages, nullptr};
-    gpu::DeviceCodec own{
-        codec.stages,
-        tables_.of(codec, [&] { return upload(std::span<const float>(*codec.tables)); }).get()};
-    if (!runs_in_trellis_kernels(codec)) return own;
-    const auto& [layout, words] = coding_.of(codec, [&] { return sent(gpu::CodingWords(codec)); });
-    own.coding = layout.tables(words.get());
-    return own;
-  }
-
-  gpu::LoadedCodec for_attention(const FittedCodec* codec) {
-    if (codec == nullptr) return {};
-    if (!FoldedTrellis::supports(*codec, false)) return {loaded(*codec)};
-    const auto& [layout, words] =
-        folded_.of(*codec, [&] { return sent(gpu::FoldWords(FoldedTrellis(*codec))); });
-    return {loaded(*codec), layout.tables(*codec, words.get())};
-  }
+  gpu::DeviceCodec loaded(const FittedCodec& codec) { return codecs_.for_coding(&codec); }
 
   cudaStream_t stream_;
   std::string name_;
   cudaMemPool_t pool_ = nullptr;
   std::optional<gpu::Uploader> uploader_;  // made at its first use, as pinning memory is slow
-  ByCodec<std::shared_ptr<float>> tables_;
-  ByCodec<Sent<gpu::CodingWords>> coding_;
-  ByCodec<Sent<gpu::FoldWords>> folded_;
+  gpu::DeviceCodecs codecs_{[this](std::span<const std::byte> bytes) { return upload(bytes); }};
 };
 
 }  // namespace

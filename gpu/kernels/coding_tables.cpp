@@ -50,8 +50,8 @@ bool CodingWords::supports(const FittedCodec& codec) {
       Features::transforms<BlockRope, Centre, Basis, Rotate>(),
       {Rotation::hadamard, Rotation::dense, Rotation::ggml, Rotation::vllm},
       {Code::short_trellis, ScaleRule::best_fit, ScaleRule::unbiased, QuantizerFeature::half_bit}};
-  return supported.includes(codec.features) && FoldedTrellis::supports(codec, false) &&
-         codec.stages.dim <= kLatentDim;
+  return !codec.staged_only && supported.includes(codec.features) &&
+         FoldedTrellis::supports(codec, false) && codec.stages.dim <= kLatentDim;
 }
 
 CodingWords::CodingWords(const FittedCodec& codec) {
@@ -62,7 +62,6 @@ CodingWords::CodingWords(const FittedCodec& codec) {
               folded.block,
               folded.has_rope,
               folded.turns_levels,
-              folded.scale_byte,
               codec.fitted_heads > 0 ? 1 : 0,
               has_basis ? 1 : 0};
 
@@ -86,7 +85,6 @@ CodingWords::CodingWords(const FittedCodec& codec) {
   matrices_ = add(matrices);
   scales_ = add(scales);
   pairs_ = add(pairs);
-  groups_ = add(folded.groups);
 }
 
 CodingTables CodingWords::tables(const uint32_t* start) const {
@@ -94,7 +92,6 @@ CodingTables CodingWords::tables(const uint32_t* start) const {
   point(tables.matrices, start + matrices_);
   point(tables.scales, start + scales_);
   point(tables.pairs, start + pairs_);
-  point(tables.groups, start + groups_);
   return tables;
 }
 

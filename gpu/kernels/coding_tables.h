@@ -20,7 +20,6 @@ struct CodingTables {
   int block = 0;
   bool has_rope = false;
   bool turns_levels = false;
-  int scale_byte = 0;
   int head_step = 0;    ///< 0 if all heads have the same tables
   int matrix_step = 0;  ///< 0 if they have the same matrices
 
@@ -29,20 +28,22 @@ struct CodingTables {
   const uint4* matrices = nullptr;
   const float* scales = nullptr;       ///< what each was divided by
   const ChannelPair* pairs = nullptr;  ///< [heads, dim / 2]
-  const FoldedTrellis::Group* groups = nullptr;
+  const TrellisGroups::Group* groups = nullptr;
+  int scale_byte = 0;
 };
 
+/// The part of those that comes from the transforms, and so serves every width.
 class CodingWords : public TableWords {
  public:
   static bool supports(const FittedCodec& codec);
   explicit CodingWords(const FittedCodec& codec);
 
-  /// For a copy of the words at `start`.
+  /// For a copy of the words at `start`. It lacks the `groups` and the `scale_byte`.
   CodingTables tables(const uint32_t* start) const;
 
  private:
   CodingTables numbers_;
-  size_t matrices_, scales_, pairs_, groups_;
+  size_t matrices_, scales_, pairs_;
 };
 
 }  // namespace kvlens::gpu

@@ -5,19 +5,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include "core/runtime/backend/append.h"
 #include "core/runtime/backend/backend.h"
-#include "gpu/kernels/coding_tables.h"
+#include "gpu/kernels/device_codecs.h"
 
 namespace kvlens::gpu {
 
 constexpr int kMaxSweepTensors = 64;
-
-/// A fitted codec with its tables in device memory.
-struct DeviceCodec {
-  StagedFormat format;
-  const float* tables = nullptr;
-  CodingTables coding{};  ///< for the trellis kernels
-};
 
 // The staged kernels are the general path, and run any codec.
 cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& from,
@@ -30,6 +24,9 @@ int64_t staged_partial_count(const StagedFormat& format, Extent extent);
 cudaError_t launch_staged_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
                                 TokenRange quantized, HeadSums* partials, HeadSums* sums,
                                 cudaStream_t stream);
+/// As `Backend::compare`. It needs as many partial sums as a sweep of a codec with no groups.
+cudaError_t launch_compare(const TensorView& exact, const TensorView& decoded, TokenRange quantized,
+                           HeadSums* partials, HeadSums* sums, cudaStream_t stream);
 /// Adds up `per_head` partial sums for each head.
 cudaError_t launch_sum_partials(const HeadSums* partials, int64_t per_head, int64_t heads,
                                 HeadSums* sums, cudaStream_t stream);
@@ -55,7 +52,7 @@ int64_t trellis_partial_count(const StagedFormat& format, Extent extent);
 cudaError_t launch_trellis_sweep(const DeviceCodec& codec, std::span<const TensorView> tensors,
                                  TokenRange quantized, HeadSums* partials, HeadSums* sums,
                                  cudaStream_t stream);
-cudaError_t launch_trellis_append(const AppendStep& step, BySide<DeviceCodec> codecs,
+cudaError_t launch_trellis_append(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
                                   cudaStream_t stream);
 
 int64_t attention_scratch_floats(const AttentionProblem& problem);
@@ -64,13 +61,9 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
                                    const float* sinks, float* scratch, QueryError* results,
                                    cudaStream_t stream);
 
-/// `tables` are those of the step's codecs, in device memory.
-cudaError_t launch_append(const AppendStep& step, BySide<const float*> tables, cudaStream_t stream);
+/// In the trellis kernels if they run both codecs, and otherwise on the general path.
+cudaError_t launch_append(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream);
 
-struct LoadedCodec {
-  DeviceCodec codec;
-  FoldTables folded{};  ///< if `FoldedTrellis` supports it
-};
 std::optional<int64_t> attend_scratch_bytes(const AttendStep& step);
 cudaError_t launch_attend(const AttendStep& step, BySide<LoadedCodec> loaded, void* memory,
                           cudaStream_t stream);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "core/runtime/backend/append.h"
 #include "gpu/kernels/block.cuh"
 #include "gpu/kernels/launch.h"
 
@@ -43,19 +42,64 @@ struct Team {
 
   template <typename Term>
   __device__ void accumulate(float* to, int count, int terms, Term term) const {
-    each(count, [=](int i) {
-      float sum = to[i];
-#pragma unroll 8
-      for (int j = 0; j < terms; ++j) sum += term(i, j);
-      to[i] = sum;
-    });
+    __syncwarp(kFullMask);
+    int first = lane();
+    for (; first + 3 * kWarp < count; first += 4 * kWarp) add_terms<4>(to, first, terms, term);
+    for (; first < count; first += kWarp) add_terms<1>(to, first, terms, term);
+    __syncwarp(kFullMask);
   }
 
   template <typename Body>
   __device__ void once(Body body) const {
     each(1, [&](int) { body(); });
   }
+
+ private:
+  /// Sums that go on together share the loads of what their terms have in common.
+  template <int Sums, typename Term>
+  __device__ __forceinline__ static void add_terms(float* to, int first, int terms, Term term) {
+    float sums[Sums];
+    unrolled<Sums>([&](int k) { sums[k] = to[first + k * kWarp]; });
+#pragma unroll 4
+    for (int j = 0; j < terms; ++j)
+      unrolled<Sums>([&](int k) { sums[k] += term(first + k * kWarp, j); });
+    unrolled<Sums>([&](int k) { to[first + k * kWarp] = sums[k]; });
+  }
 };
+
+/// As the general one, with each state's cost in a lane.
+__device__ void follow_cheapest_path(const Team& team, const Workspace& at, const Part& part) {
+  using stages::kTrellisStates;
+  const int state = Team::lane() % kTrellisStates;
+  const float* with_zero = at.subset_costs + stages::subset_of(state);
+  const float* with_one = at.subset_costs + stages::subset_of(state + kTrellisStates);
+  auto* oldest_bits = reinterpret_cast<uint8_t*>(at.decoded);  // of all states in each byte
+  float cost = state == 0 ? 0 : INFINITY;
+#pragma unroll 8
+  for (int c = 0; c < part.dim; ++c) {
+    const int own = stages::kTrellisSubsets * c;
+    const float zero = __shfl_sync(kFullMask, cost, state / 2) + with_zero[own];
+    const float one = __shfl_sync(kFullMask, cost, state / 2 + kTrellisStates / 2) + with_one[own];
+    cost = lesser(one, zero);
+    const uint32_t decisions = __ballot_sync(kFullMask, static_cast<int>(one < zero));
+    if (Team::lane() == 0) oldest_bits[c] = static_cast<uint8_t>(decisions);
+  }
+  team.each(kTrellisStates, [=, costs = at.path_costs](int own) { costs[own] = cost; });
+
+  // Each channel's byte becomes its path.
+  team.once([&, last = stages::cheapest_state(team, at.path_costs)] {
+    int later = last;
+#pragma unroll 8
+    for (int c = part.dim - 1; c >= 0; --c) {
+      const int path = later + (oldest_bits[c] >> later & 1) * kTrellisStates;
+      oldest_bits[c] = static_cast<uint8_t>(path);
+      later = path >> 1;
+    }
+  });
+  team.each(part.dim, [=, codes = at.codes + part.first_channel](int c) {
+    codes[c] = stages::trellis_code(codes[c], oldest_bits[c]);
+  });
+}
 
 /// Gives each team one run of the plain tensor, and its share of the block's shared memory.
 template <typename Task>
@@ -97,6 +141,17 @@ struct Measure {
   }
 };
 
+struct Compare {
+  TensorView exact, decoded;
+  TokenRange quantized;
+  HeadSums* partials;
+
+  __device__ void operator()(Workspace& at, Run run, int64_t index) const {
+    const HeadSums sums = compare_run(Team(), at, exact, decoded, run, quantized);
+    if (Team::lane() == 0) partials[index] = sums;
+  }
+};
+
 /// A block of one team for each new vector, as a step has too few to fill the GPU.
 __global__ void __launch_bounds__(kWarp)
     append_kernel(const __grid_constant__ BySide<SideAppend> sides) {
@@ -127,9 +182,11 @@ cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& fro
   return launch_runs(codec, to.extent, Decode{from, to}, stream);
 }
 
-cudaError_t launch_append(const AppendStep& step, BySide<const float*> tables,
-                          cudaStream_t stream) {
-  const BySide<SideAppend> sides{{step, Side::key, tables.key}, {step, Side::value, tables.value}};
+cudaError_t launch_append(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream) {
+  const BySide<SideAppend> sides{SideAppend::of(step, Side::key, codecs.key.tables),
+                                 SideAppend::of(step, Side::value, codecs.value.tables)};
+  if (codecs.key.coding.dim > 0 && codecs.value.coding.dim > 0)
+    return launch_trellis_append(sides, {codecs.key.coding, codecs.value.coding}, stream);
   const int floats =
       std::max(Workspace::size(sides.key.format), Workspace::size(sides.value.format));
   const Extent extent = step.tokens.key.extent;
@@ -153,6 +210,18 @@ cudaError_t launch_staged_sweep(const DeviceCodec& codec, std::span<const Tensor
   }
   return launch_sum_partials(partials, Run::per_head(codec.format, extent),
                              std::ssize(tensors) * extent.heads, sums, stream);
+}
+
+cudaError_t launch_compare(const TensorView& exact, const TensorView& decoded, TokenRange quantized,
+                           HeadSums* partials, HeadSums* sums, cudaStream_t stream) {
+  const Extent extent = exact.extent;
+  DeviceCodec none{};
+  none.format.dim = static_cast<int>(extent.dim);
+  const cudaError_t status =
+      launch_runs(none, extent, Compare{exact, decoded, quantized, partials}, stream);
+  if (status != cudaSuccess) return status;
+  return launch_sum_partials(partials, Run::per_head(none.format, extent), extent.heads, sums,
+                             stream);
 }
 
 }  // namespace kvlens::gpu

@@ -71,6 +71,15 @@ TEST_P(Append, RefusesACodecThatScalesOverGroupsOfTokens) {
   EXPECT_THROW(tested.cache->append({tokens.key, tokens.value}), std::invalid_argument);
 }
 
+TEST_P(Append, RefusesAPoolThatIsNotAligned) {
+  AttendCase tested(*backend, "lens3_graded", small_layer(), {40});
+  const BySide<Tensor> tokens = tested.schedule({40}, {1});
+  AppendStep step{{tokens.key, tokens.value}, tested.cache->view()};
+  step.cache.packed.rows.value.data = step.cache.packed.rows.value.vector(0, 0) + 1;
+  EXPECT_THAT([&] { backend->append(step); },
+              testing::ThrowsMessage<std::invalid_argument>(mentions("multiple of 16 bytes")));
+}
+
 TEST(AppendWorkspace, HoldsEveryCodecAtTheLargestHeadSize) {
   for (const auto& [name, named] : codec_table()) {
     if (!named.is_lossy() || named.token_group > 0) continue;

@@ -37,7 +37,7 @@ Tensor unit_vectors(int64_t count, int dim, uint64_t seed) {
   return vectors;
 }
 
-TEST_P(Stages, SweepReportsTheErrorOfTheEncodedBytes) {
+TEST_P(Stages, SweepAndCompareReportTheErrorOfTheEncodedBytes) {
   constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float16};
   constexpr Keep kKeep{2, 3};
   uint64_t seed = 0;
@@ -48,15 +48,19 @@ TEST_P(Stages, SweepReportsTheErrorOfTheEncodedBytes) {
       const FittedCodec fitted = fitted_with_rope(tested, input);
       const Tensor decoded = round_trip(fitted, input);
       const std::vector<HeadSums> swept = sweep(fitted, input, kKeep);
+      const std::vector<HeadSums> compared = backend->compare(
+          backend->to_device(input), backend->to_device(decoded), kKeep.quantized(37));
       // That sweep turns the error back with float16 operands.
       const double share = runs_gpu_kernels() && tested.code == Code::short_trellis ? 1e-3 : 1e-4;
       for (int head = 0; head < 2; ++head) {
         const SquaredError expected = squared_error(input, decoded, head, kKeep.quantized(37));
         ASSERT_NEAR(swept[head].energy / expected.energy, 1, 1e-5);
-        ASSERT_THAT(
-            swept[head].nmse(),
-            testing::AnyOf(expected.nmse(),  // which may be infinite
-                           testing::DoubleNear(expected.nmse(), share * expected.nmse() + 1e-9)));
+        const auto is_within = [nmse = expected.nmse()](double part) {
+          return testing::AnyOf(nmse,  // which may be infinite
+                                testing::DoubleNear(nmse, part * nmse + 1e-9));
+        };
+        ASSERT_THAT(swept[head].nmse(), is_within(share));
+        ASSERT_THAT(compared[head].nmse(), is_within(1e-5));
         // A graded basis moves the error to channels that the queries do not read.
         const bool has_graded_basis = tested.transforms.get<Basis>().kind == BasisKind::graded;
         if (dim < 64 || tested.percentile < 99 || has_graded_basis) continue;

@@ -1,7 +1,10 @@
 #include <cmath>
 
 #include "core/measure/errors/head_errors.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
+#include "core/runtime/codec/codec_table.h"
 #include "tests/support/fixtures.h"
+#include "tests/support/forwarding_backend.h"
 
 namespace kvlens::test {
 namespace {
@@ -136,6 +139,54 @@ TEST(Analyzer, MeasuresOnlyWhatAnEditTouches) {
   EXPECT_THAT(steps_for("base: fp8\nignore: [1-2]"), testing::IsEmpty());
   EXPECT_THAT(steps_for("base: fp8\noverrides: [{layers: [2], value: lloyd2}]"),
               testing::ElementsAre("Measuring the error 2", "Measuring the error 2"));
+}
+
+/// Counts the times that it quantizes a tensor.
+struct CountingBackend final : ForwardingBackend {
+  using ForwardingBackend::ForwardingBackend;
+
+  int64_t memory_at_hand() const override { return memory; }
+  void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
+    ++count;
+    ForwardingBackend::encode(codec, from, to);
+  }
+  std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
+                              TokenRange quantized) override {
+    count += std::ssize(tensors);
+    return ForwardingBackend::sweep(codec, tensors, quantized);
+  }
+
+  int64_t memory = int64_t{1} << 30;
+  int64_t count = 0;
+};
+
+TEST(Analyzer, AnEditOnTheGeneralPathEncodesOnlyItsSideUnlessMemoryIsShort) {
+  const std::unique_ptr<Backend> cpu = make_cpu_backend();
+  for (const auto& [memory, sides] : {std::pair(1 << 30, 1), std::pair(1000, 2)}) {
+    const auto backend = std::make_shared<CountingBackend>(*cpu);
+    backend->memory = memory;
+    Analyzer analyzer(std::make_shared<Capture>(synthetic_capture(3, 32)), backend);
+    analyze(analyzer, "base: turboquant_mse4");
+    EXPECT_EQ(std::exchange(backend->count, 0), 3 * 2);
+    analyze(analyzer, "base: turboquant_mse4\nkey: turboquant_mse2");
+    EXPECT_EQ(backend->count, 3 * sides);
+  }
+}
+
+TEST(Analyzer, GivesEachCodecTheSameErrorsWhateverCameBeforeIt) {
+  const Capture capture = synthetic_capture(1, 40);
+  Analyzer edited = cpu_analyzer(capture);
+  std::string values = "none";
+  int edits = 0;
+  // The table lists each codec's widths in a row.
+  for (const auto& [name, named] : codec_table()) {
+    if (++edits % 3 == 0 && !named.transforms.has<UndoRope>()) values = name;
+    const std::string yaml = fmt::format("key: {}\nvalue: {}", name, values);
+    Analyzer fresh = cpu_analyzer(capture);
+    ASSERT_EQ(analyze(edited, yaml).if_quantized.front().by_metric,
+              analyze(fresh, yaml).if_quantized.front().by_metric)
+        << yaml;
+  }
 }
 
 TEST(Analyzer, CanBeCancelledAndResumed) {

@@ -2,8 +2,8 @@
 find_package(Boost 1.74 REQUIRED COMPONENTS context)
 
 set(kernels attend/attend_launch.cu attend/merge_kernels.cu attend/prepare_kernel.cu
-  attend/stream_kernels.cu coding_tables.cpp coding/trellis_kernels.cu fold_tables.cpp
-  service_kernels.cu staged_kernels.cu)
+  attend/stream_kernels.cu coding_tables.cpp coding/trellis_kernels.cu device_codecs.cpp
+  fold_tables.cpp service_kernels.cu staged_kernels.cu)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/gpu/kernels/)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 

@@ -15,6 +15,9 @@ class ForwardingBackend : public Backend {
   Tensor allocate(DType dtype, Extent extent) override { return real_.allocate(dtype, extent); }
   void copy(const TensorView& from, const TensorView& to) override { real_.copy(from, to); }
   std::future<Tensor> send_ahead(const Tensor& tensor) override { return real_.send_ahead(tensor); }
+  bool has_fused_kernels(const FittedCodec& codec) const override {
+    return real_.has_fused_kernels(codec);
+  }
   void load(const FittedCodec& codec) override { real_.load(codec); }
   void encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) override {
     real_.encode(codec, from, to);
@@ -25,6 +28,10 @@ class ForwardingBackend : public Backend {
   std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
                               TokenRange quantized) override {
     return real_.sweep(codec, tensors, quantized);
+  }
+  std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                                TokenRange quantized) override {
+    return real_.compare(exact, decoded, quantized);
   }
   std::vector<QueryError> attention_error(const AttentionProblem& problem) override {
     return real_.attention_error(problem);

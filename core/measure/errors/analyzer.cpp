@@ -34,17 +34,26 @@ void spread_overflows(std::span<const Overflow> overflows, const LayerShape& sha
   }
 }
 
-/// The part of a layer's side that judges a codec, and the quantized tokens within that part.
-struct JudgedPart {
-  JudgedPart(const CapturedLayer& layer, Side side, Keep keep, FitUse use)
-      : first(use.judged_from), view(layer.cache[side].tokens(first, layer.tokens() - first)) {
-    const TokenRange all = layer.quantized_tokens(keep);
-    quantized = {std::max(all.begin, first) - first, all.end - first};
+/// A layer's side, cut into the tokens that a codec may have been fitted on and those that judge
+/// it.
+struct Parts {
+  struct Part {
+    Part(const TensorView& all, TokenRange tokens, TokenRange lossy)
+        : first(tokens.begin),
+          view(all.tokens(first, tokens.size())),
+          quantized{std::max(lossy.begin, first) - first, lossy.end - first} {}
+
+    int64_t first;
+    TensorView view;
+    TokenRange quantized;  ///< within the view
+  };
+
+  Parts(const CapturedLayer& layer, Side side, Keep keep, FitUse use)
+      : unjudged(layer.cache[side], {0, use.judged_from}, layer.quantized_tokens(keep)),
+        judged(layer.cache[side], {use.judged_from, layer.tokens()}, layer.quantized_tokens(keep)) {
   }
 
-  int64_t first;
-  TensorView view;
-  TokenRange quantized;
+  Part unjudged, judged;
 };
 
 }  // namespace
@@ -54,7 +63,8 @@ Analyzer::Analyzer(std::shared_ptr<const Capture> capture, std::shared_ptr<Backe
       backend_(std::move(backend)),
       device_(backend_->device_name()),
       text_(capture_->text_identity()),
-      device_layers_(*capture_, *backend_) {}
+      device_layers_(*capture_, *backend_),
+      last_coded_(*backend_) {}
 
 FitUse Analyzer::fit_use(CacheSlot slot, const LayerPlan& plan, Side side) const {
   return kvlens::fit_use(plan, side, capture_->layers[slot], text_);
@@ -77,14 +87,9 @@ const Fit& Analyzer::fit(CacheSlot slot, const LayerPlan& plan, Side side) {
 
 FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
   const Fit& frozen = fit(slot, plan, side);
-  const SideKey key = std::get<SideKey>(tensor_key(slot, plan, {}, side));
-  const auto last = last_fitted_.find({slot, side});
-  if (last != last_fitted_.end() && last->second.first == key) return last->second.second;
   try {
-    FittedCodec made(plan.codecs[side], site_of(capture_->layers[slot], side), frozen);
-    if (plan.codecs[side].transforms.has<Basis>())
-      last_fitted_.insert_or_assign({slot, side}, std::pair(key, made));
-    return made;
+    return last_coded_.fitted({slot, side}, coding(slot, plan, side),
+                              site_of(capture_->layers[slot], side), frozen);
   } catch (const InputError& error) {
     throw InputError("layer {}, {}s: {}", plan.shape.index, name_of(side), error.what());
   }
@@ -106,14 +111,15 @@ Tensor Analyzer::rounded_queries(CacheSlot slot, const LayerPlan& plan) {
   return unpaired(backend_->to_host(rounded), paired_channels(slot, plan, side));
 }
 
+Coding Analyzer::coding(CacheSlot slot, const LayerPlan& planned, Side side) const {
+  const SharedCalibration& saved = planned.calibrations[side];
+  return {planned.codecs[side], fit_use(slot, planned, side),
+          saved ? saved.digest_of(planned.shape.index) : 0, paired_channels(slot, planned, side)};
+}
+
 Analyzer::TensorKey Analyzer::tensor_key(CacheSlot slot, const LayerPlan& planned, Keep keep,
                                          Side side) const {
-  const SharedCalibration& saved = planned.calibrations[side];
-  return {slot,
-          side,
-          {planned.codecs[side], keep_of(planned.codecs[side], keep), fit_use(slot, planned, side),
-           saved ? saved->layers.at(planned.shape.index).digest() : 0,
-           paired_channels(slot, planned, side)}};
+  return {slot, side, {coding(slot, planned, side), keep_of(planned.codecs[side], keep)}};
 }
 
 Analyzer::AttentionKey Analyzer::attention_key(CacheSlot slot, const LayerPlan& planned,
@@ -162,16 +168,49 @@ void Analyzer::measure(const Plan& plan, std::span<const CacheSlot> slots,
         progress.within("Measuring the error", to_int(slot), std::ssize(plan.layers));
     resident(slot);
     if (i + 1 < std::ssize(unknown)) device_layers_.prefetch(unknown[i + 1]);
-    for (const Side side : kSides) sweep(plan, slot, side, step);
+    BySide<Tensor> lossy;
+    for (const Side side : kSides) {
+      const bool is_known =
+          tensor_errors_.contains(tensor_key(slot, plan.layers[slot], plan.keep, side));
+      if (!is_known) step.step({});
+      lossy[side] = decoded(slot, plan.layers[slot], side);
+      if (!is_known) measure_side(plan, slot, side, lossy[side]);
+    }
     step.step({});
-    LayerErrors errors = attention_errors(slot, plan.layers[slot], plan.keep);
+    LayerErrors errors = attention_errors(slot, plan.layers[slot], plan.keep, lossy);
     const std::scoped_lock lock(mutex_);
     attention_errors_[attention_key(slot, plan.layers[slot], plan.keep)] = std::move(errors);
   }
 }
 
+Tensor Analyzer::decoded(CacheSlot slot, const LayerPlan& plan, Side side) {
+  if (!capture_->layers[slot].queries) return {};
+  Tensor exact = resident(slot, plan, side).cache[side];
+  if (!plan.codecs[side].is_lossy()) return exact;
+  fitted(slot, plan, side);
+  return last_coded_.round_trip({slot, side}, exact);
+}
+
+/// A sweep on the general path would encode once more. Only a sweep counts clipped values, though.
+void Analyzer::measure_side(const Plan& plan, CacheSlot slot, Side side, const Tensor& decoded) {
+  const LayerPlan& planned = plan.layers[slot];
+  const Codec& codec = planned.codecs[side];
+  if (!decoded || !codec.is_lossy() || codec.has_fixed_scale() ||
+      backend_->has_fused_kernels(fitted(slot, planned, side)))
+    return sweep(plan, slot, side);
+  const CapturedLayer layer = resident(slot, planned, side);
+  const auto sums_of = [&](const Parts::Part& part) {
+    return part.view.extent.tokens == 0
+               ? std::vector<HeadSums>(part.view.extent.heads)
+               : backend_->compare(part.view, decoded.tokens(part.first, part.view.extent.tokens),
+                                   part.quantized);
+  };
+  const Parts parts(layer, side, keep_of(codec, plan.keep), fit_use(slot, planned, side));
+  remember(plan, slot, side, sums_of(parts.judged), sums_of(parts.unjudged));
+}
+
 /// Later layers of the same kind go through the backend along with `first`, if they are at hand.
-void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress) {
+void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side) {
   const auto is_known = [&](CacheSlot slot) {
     return tensor_errors_.contains(tensor_key(slot, plan.layers[slot], plan.keep, side));
   };
@@ -185,40 +224,39 @@ void Analyzer::sweep(const Plan& plan, CacheSlot first, Side side, const Progres
     return std::tuple(codec, tensor.dtype, tensor.extent,
                       is_shared ? std::nullopt : std::optional(slot));
   };
-  if (is_known(first)) return;
-  progress.step({});
   const LayerPlan& planned = plan.layers[first];
   const Codec& codec = planned.codecs[side];
-  const auto part_of = [&](CacheSlot slot) {
-    return JudgedPart(resident(slot, planned, side), side, keep_of(codec, plan.keep),
-                      fit_use(first, planned, side));
+  const auto parts_of = [&](CacheSlot slot) {
+    return Parts(resident(slot, planned, side), side, keep_of(codec, plan.keep),
+                 fit_use(first, planned, side));
   };
 
-  const JudgedPart part = part_of(first);
+  const Parts parts = parts_of(first);
   const Extent extent = capture_->layers[first].cache[side].extent;
-  std::vector<TensorView> batch{part.view};
+  std::vector<TensorView> batch{parts.judged.view};
   for (CacheSlot slot = next_slot(first);
        slot < plan.layers.end_index() && device_layers_.stays(slot) &&
        kind_of(slot) == kind_of(first) && !is_known(slot) &&
        std::ssize(batch) * extent.elements() < kValuesPerSweep;
        slot = next_slot(slot)) {
-    batch.push_back(part_of(slot).view);
+    batch.push_back(parts_of(slot).judged.view);
   }
-  const std::vector<HeadSums> sums =
-      codec.is_lossy()
-          ? backend_->sweep(fitted(first, planned, side).from(0, part.first), batch, part.quantized)
-          : std::vector<HeadSums>(batch.size() * extent.heads);
+  const auto sums_of = [&](const Parts::Part& part, std::span<const TensorView> views) {
+    if (!codec.is_lossy() || part.view.extent.tokens == 0)
+      return std::vector<HeadSums>(views.size() * extent.heads);
+    return backend_->sweep(fitted(first, planned, side).from(0, part.first), views, part.quantized);
+  };
+  const std::vector<HeadSums> sums = sums_of(parts.judged, batch);
+  // Only a layer with a fit has unjudged tokens, and that goes alone.
+  const std::vector<HeadSums> unjudged = sums_of(parts.unjudged, std::array{parts.unjudged.view});
   for (size_t i = 0; i < batch.size(); ++i) {
-    const auto slot = static_cast<CacheSlot>(to_int(first) + i);
-    TensorErrors errors =
-        tensor_errors(slot, side, plan, std::span(sums).subspan(i * extent.heads, extent.heads));
-    const std::scoped_lock lock(mutex_);
-    tensor_errors_[tensor_key(slot, plan.layers[slot], plan.keep, side)] = std::move(errors);
+    remember(plan, static_cast<CacheSlot>(to_int(first) + i), side,
+             std::span(sums).subspan(i * extent.heads, extent.heads), unjudged);
   }
 }
 
-Analyzer::TensorErrors Analyzer::tensor_errors(CacheSlot slot, Side side, const Plan& plan,
-                                               std::span<const HeadSums> sums) {
+void Analyzer::remember(const Plan& plan, CacheSlot slot, Side side, std::span<const HeadSums> sums,
+                        std::span<const HeadSums> unjudged) {
   const LayerPlan& planned = plan.layers[slot];
   const Codec& codec = planned.codecs[side];
   TensorErrors errors{{}, {}, {fit_use(slot, planned, side)}};
@@ -227,7 +265,8 @@ Analyzer::TensorErrors Analyzer::tensor_errors(CacheSlot slot, Side side, const 
         codec.observes_range() ? fit(slot, planned, side).scale : std::vector{1.0F});
     errors.scales.least_scale = least;
     errors.scales.greatest_scale = greatest;
-    const JudgedPart part(resident(slot), side, keep_of(codec, plan.keep), errors.scales.use);
+    const Parts::Part part =
+        Parts(capture_->layers[slot], side, keep_of(codec, plan.keep), errors.scales.use).judged;
     const auto values =
         static_cast<double>(std::max<int64_t>(part.quantized.size(), 1) * part.view.extent.dim);
     for (const HeadSums& head : sums) {
@@ -235,15 +274,9 @@ Analyzer::TensorErrors Analyzer::tensor_errors(CacheSlot slot, Side side, const 
       errors.scales.flushed.push_back(head.flushed / values);
     }
   }
-  // Attention reads the fitted tokens too, so an overflow among them must be named as well.
-  std::vector<HeadSums> unjudged(sums.size());
-  if (const int64_t count = errors.scales.use.judged_from; count > 0) {
-    unjudged = backend_->sweep(fitted(slot, planned, side),
-                               std::array{resident(slot).cache[side].tokens(0, count)},
-                               resident(slot).quantized_tokens(keep_of(codec, plan.keep)));
-  }
   for (int head = 0; head < std::ssize(sums); ++head) {
     errors.nmse.push_back(infinite_if_nan(sums[head].nmse()));
+    // Attention reads the fitted tokens too, so an overflow among them must be named as well.
     if (std::isfinite(sums[head].error + unjudged[head].error)) continue;
     // Rare, so the sweep does not track places; look again at this head alone.
     const std::vector<double> by_token =
@@ -254,21 +287,30 @@ Analyzer::TensorErrors Analyzer::tensor_errors(CacheSlot slot, Side side, const 
     errors.overflows.push_back({side, head, resident(slot).first_token + (first - by_token.begin()),
                                 std::ranges::count_if(by_token, overflows)});
   }
-  return errors;
+  const std::scoped_lock lock(mutex_);
+  tensor_errors_[tensor_key(slot, planned, plan.keep, side)] = std::move(errors);
 }
 
-LayerErrors Analyzer::attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep) {
+LayerErrors Analyzer::attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep,
+                                       const BySide<Tensor>& decoded) {
   if (!capture_->layers[slot].queries) return {};
-  FittedLayer layer{.arithmetic = plan.arithmetic, .queries = fitted_queries(plan)};
+  const CapturedLayer captured = resident(slot, plan, plan.shape.rotated_side());
+  BySide<Keep> kept;
   int64_t judged_from = 0;
   for (const Side side : kSides) {
-    layer.keep[side] = keep_of(plan.codecs[side], keep);
+    kept[side] = captured.local(keep_of(plan.codecs[side], keep));
     judged_from = std::max(judged_from, fit_use(slot, plan, side).judged_from);
-    if (plan.codecs[side].is_lossy()) layer.codecs[side] = fitted(slot, plan, side);
   }
-  const CapturedLayer captured = resident(slot, plan, plan.shape.rotated_side());
-  return errors_by_head(attention_error(captured, plan.shape, layer, *backend_), captured,
-                        plan.shape, judged_from);
+  const std::optional<FittedCodec> of_queries = fitted_queries(plan);
+  const Operand operand = plan.arithmetic.queries;
+  const Tensor queries =
+      of_queries || operand.is_lossy()
+          ? kvlens::rounded_queries(captured.queries, of_queries, operand, *backend_)
+          : Tensor();
+  AttentionProblem problem = attention_problem(captured, plan.shape, decoded, kept);
+  problem.rounded_queries = queries;
+  problem.probabilities = plan.arithmetic.probabilities;
+  return errors_by_head(backend_->attention_error(problem), captured, plan.shape, judged_from);
 }
 
 std::optional<LayerErrors> Analyzer::remembered(CacheSlot slot, const LayerPlan& planned,

@@ -8,6 +8,7 @@
 #include "core/base/progress.h"
 #include "core/measure/errors/analysis.h"
 #include "core/measure/errors/device_layers.h"
+#include "core/measure/errors/last_coded.h"
 #include "core/model/capture/capture.h"
 #include "core/runtime/backend/backend.h"
 
@@ -44,8 +45,8 @@ class Analyzer {
     try {
       return work();
     } catch (const OutOfMemory&) {
-      last_fitted_.clear();
-      if (!device_layers_.evict_all()) throw;
+      const bool held_codes = last_coded_.give_way();
+      if (!device_layers_.evict_all() && !held_codes) throw;
       return work();
     }
   }
@@ -64,27 +65,25 @@ class Analyzer {
     ScaleReport scales;
   };
   /// All that a side's errors depend on, apart from the layer.
-  struct SideKey {
-    Codec codec;
-    Keep keep;
-    FitUse use;
-    size_t saved_fit = 0;  // its digest
-    int paired_channels = 0;
-
-    auto operator<=>(const SideKey&) const = default;
-  };
+  using SideKey = std::pair<Coding, Keep>;
   using TensorKey = std::tuple<CacheSlot, Side, SideKey>;
   using AttentionKey = std::tuple<CacheSlot, SideKey, SideKey, Arithmetic, EngineRounding>;
 
+  Coding coding(CacheSlot slot, const LayerPlan& planned, Side side) const;
   TensorKey tensor_key(CacheSlot slot, const LayerPlan& planned, Keep keep, Side side) const;
   AttentionKey attention_key(CacheSlot slot, const LayerPlan& planned, Keep keep) const;
   const Fit& fit(CacheSlot slot, const LayerPlan& plan, Side side);
   /// The plan has no head overrides.
   void measure(const Plan& plan, std::span<const CacheSlot> slots, const Progress& progress);
-  void sweep(const Plan& plan, CacheSlot first, Side side, const Progress& progress);
-  TensorErrors tensor_errors(CacheSlot slot, Side side, const Plan& plan,
-                             std::span<const HeadSums> sums);
-  LayerErrors attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep);
+  /// What attention reads of a side, or nothing if the capture has no queries.
+  Tensor decoded(CacheSlot slot, const LayerPlan& plan, Side side);
+  void measure_side(const Plan& plan, CacheSlot slot, Side side, const Tensor& decoded);
+  void sweep(const Plan& plan, CacheSlot first, Side side);
+  /// From the sums of the tokens that judge the codec, and those of the tokens before.
+  void remember(const Plan& plan, CacheSlot slot, Side side, std::span<const HeadSums> sums,
+                std::span<const HeadSums> unjudged);
+  LayerErrors attention_errors(CacheSlot slot, const LayerPlan& plan, Keep keep,
+                               const BySide<Tensor>& decoded);
   std::optional<LayerErrors> remembered(CacheSlot slot, const LayerPlan& planned, Keep keep) const;
 
   std::shared_ptr<const Capture> capture_;
@@ -93,9 +92,7 @@ class Analyzer {
   TextOverlap text_;
   DeviceLayers device_layers_;
   std::map<std::tuple<CacheSlot, Side, Codec>, Fit> own_fits_;
-  /// The last of each side that has a basis, whose tables take longer to make than a GPU takes to
-  /// run it.
-  std::map<std::pair<CacheSlot, Side>, std::pair<SideKey, FittedCodec>> last_fitted_;
+  LastCoded last_coded_;
 
   mutable std::mutex mutex_;  // the backend's thread takes it only to write
   std::map<TensorKey, TensorErrors> tensor_errors_;

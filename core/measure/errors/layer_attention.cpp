@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/measure/errors/channel_order.h"
-
 namespace kvlens {
 namespace {
 
@@ -67,27 +65,6 @@ AttentionProblem attention_problem(const CapturedLayer& captured, const LayerSha
           .spec = shape.attention,
           .keep = keep,
           .is_latent = shape.mla.has_value()};
-}
-
-std::vector<QueryError> attention_error(CapturedLayer captured, const LayerShape& shape,
-                                        const FittedLayer& fitted, Backend& backend) {
-  BySide<Tensor> decoded;
-  BySide<Keep> keep;
-  for (const Side side : kSides) {
-    if (fitted.paired_channels[side] > 0 && !captured.rope[side].adjacent_pairs)
-      captured = paired(std::move(captured), side, backend);
-    const std::optional<FittedCodec>& codec = fitted.codecs[side];
-    decoded[side] = codec ? backend.round_trip(*codec, captured.cache[side]) : captured.cache[side];
-    keep[side] = captured.local(fitted.keep[side]);
-  }
-  const Operand operand = fitted.arithmetic.queries;
-  const Tensor queries = fitted.queries || operand.is_lossy()
-                             ? rounded_queries(captured.queries, fitted.queries, operand, backend)
-                             : Tensor();
-  AttentionProblem problem = attention_problem(captured, shape, decoded, keep);
-  problem.rounded_queries = queries;
-  problem.probabilities = fitted.arithmetic.probabilities;
-  return backend.attention_error(problem);
 }
 
 LayerErrors errors_by_head(std::vector<QueryError> rows, const CapturedLayer& captured,

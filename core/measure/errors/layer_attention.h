@@ -21,12 +21,8 @@ inline double infinite_if_nan(double value) { return std::isnan(value) ? INFINIT
 AttentionProblem attention_problem(const CapturedLayer& captured, const LayerShape& shape,
                                    const BySide<Tensor>& decoded, BySide<Keep> keep);
 
-/// The error of each captured query, as [heads, queries], under all that `fitted` does to the
-/// layer. The layer lies on the backend's device, and may have its channels paired already.
-std::vector<QueryError> attention_error(CapturedLayer captured, const LayerShape& shape,
-                                        const FittedLayer& fitted, Backend& backend);
-
-/// Those errors' means over the queries from the position `judged_from` on.
+/// The means of `Backend::attention_error`'s result, over the queries from the position
+/// `judged_from` on.
 LayerErrors errors_by_head(std::vector<QueryError> rows, const CapturedLayer& captured,
                            const LayerShape& shape, int64_t judged_from);
 

@@ -52,11 +52,21 @@ struct Calibration {
 struct SharedCalibration : std::shared_ptr<const Calibration> {
   SharedCalibration() = default;
   explicit SharedCalibration(Calibration calibration)
-      : shared_ptr(std::make_shared<const Calibration>(std::move(calibration))) {}
+      : shared_ptr(std::make_shared<const Calibration>(std::move(calibration))) {
+    std::map<LayerIndex, size_t> digests;
+    for (const auto& [layer, fit] : get()->layers) digests[layer] = fit.digest();
+    digests_ = std::make_shared<const std::map<LayerIndex, size_t>>(std::move(digests));
+  }
+
+  /// That of a layer's fit, without reading it again.
+  size_t digest_of(LayerIndex layer) const { return digests_->at(layer); }
 
   bool operator==(const SharedCalibration& other) const {
     return get() == other.get() || (get() != nullptr && other.get() != nullptr && **this == *other);
   }
+
+ private:
+  std::shared_ptr<const std::map<LayerIndex, size_t>> digests_;
 };
 
 /// One that was made for this codec or, failing that, for the same codec at another width. With a

@@ -10,17 +10,18 @@ namespace kvlens {
 /// One side of an `AppendStep`, as plain numbers.
 struct SideAppend {
   /// `tables` are the codec's, on the device.
-  SideAppend(const AppendStep& step, Side side, const float* tables)
-      : tokens(step.tokens[side]),
-        packed(step.cache.packed.rows[side]),
-        exact(step.cache.exact.rows[side]),
-        packed_slots(step.packed_slots),
-        exact_slots(step.cache.keeps_tokens() ? step.exact_slots : nullptr),
-        tables(tables) {
-    if (step.cache.codecs[side] == nullptr) return;
-    format = step.cache.codecs[side]->stages;
-    format.page_starts = step.positions;
-    format.page_tokens = 1;
+  static SideAppend of(const AppendStep& step, Side side, const float* tables) {
+    SideAppend own{step.tokens[side],
+                   step.cache.packed.rows[side],
+                   step.cache.exact.rows[side],
+                   step.packed_slots,
+                   step.cache.keeps_tokens() ? step.exact_slots : nullptr,
+                   tables};
+    if (step.cache.codecs[side] == nullptr) return own;
+    own.format = step.cache.codecs[side]->stages;
+    own.format.page_starts = step.positions;
+    own.format.page_tokens = 1;
+    return own;
   }
 
   /// `memory` holds a `Workspace`.
@@ -39,11 +40,12 @@ struct SideAppend {
     encode_row(team, at, read_token(team, at, tokens, head, token), packed.vector(head, slot));
   }
 
-  TensorView tokens, packed, exact;
-  const int64_t* packed_slots;
-  const int64_t* exact_slots;
+  TensorView tokens, packed;
+  TensorView exact{};
+  const int64_t* packed_slots = nullptr;
+  const int64_t* exact_slots = nullptr;
+  const float* tables = nullptr;
   StagedFormat format{};  ///< with a dim of 0 where there is no codec
-  const float* tables;
 };
 
 }  // namespace kvlens

@@ -66,6 +66,15 @@ void Backend::check_operands(const FittedCodec& codec, std::span<const TensorVie
   }
 }
 
+void Backend::check_operands(const TensorView& exact, const TensorView& decoded) const {
+  require(exact.device == device() && decoded.device == device(),
+          "the tensor is on another device");
+  require(is_float(exact.dtype) && decoded.dtype == DType::float32 &&
+              exact.extent == decoded.extent && exact.extent.elements() > 0 &&
+              exact.extent.dim <= kMaxHeadDim,
+          "the decoded tensor does not fit the exact one");
+}
+
 void Backend::check_operands(const AttentionProblem& problem) const {
   for (const TensorView& tensor : {problem.queries, problem.keys, problem.values,
                                    problem.decoded_keys, problem.decoded_values}) {
@@ -111,6 +120,8 @@ void Backend::check_pools(const CacheView& cache, BySide<int> dim) const {
                                       page_tokens % codec->stages.block.tokens == 0 &&
                                       codec->stages.first_position == 0 && codec->covers(heads)),
           "a pool does not fit its codec");
+      require(reinterpret_cast<uintptr_t>(pool.data) % kPoolAlignment == 0,
+              "a pool does not start on a multiple of 16 bytes");
       require(pool.bytes() / heads < size_t{1} << 36, "a pool holds over 64 GiB for each head");
     }
   };

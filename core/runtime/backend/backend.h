@@ -103,6 +103,9 @@ class Backend {
   /// heads of each tensor in turn. A scale that overflows makes its head's error non-finite.
   virtual std::vector<HeadSums> sweep(const FittedCodec& codec, std::span<const TensorView> tensors,
                                       TokenRange quantized) = 0;
+  /// The same errors and energies, of a tensor that has been decoded already.
+  virtual std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                                        TokenRange quantized) = 0;
 
   /// The result is [heads, queries], row by row.
   virtual std::vector<QueryError> attention_error(const AttentionProblem& problem) = 0;
@@ -133,6 +136,7 @@ class Backend {
   void check_operands(const FittedCodec& codec, const TensorView& plain,
                       const TensorView& packed) const;
   void check_operands(const FittedCodec& codec, std::span<const TensorView> tensors) const;
+  void check_operands(const TensorView& exact, const TensorView& decoded) const;
   void check_operands(const AttentionProblem& problem) const;
   void check_operands(const AppendStep& step) const;
   void check_operands(const AttendStep& step, const TensorView& scratch) const;

@@ -12,10 +12,10 @@ template <typename Derived>
 class ByCodec {
  public:
   template <typename Make>
-  const Derived& of(const FittedCodec& codec, Make make) {
-    if (const auto found = known_.find(codec.tables); found != known_.end()) return found->second;
+  const Derived& of(const SharedTables& tables, Make make) {
+    if (const auto found = known_.find(tables); found != known_.end()) return found->second;
     std::erase_if(known_, [](const auto& entry) { return entry.first.expired(); });
-    return known_.emplace(codec.tables, make()).first->second;
+    return known_.emplace(tables, make()).first->second;
   }
 
  private:

@@ -12,6 +12,8 @@ namespace kvlens {
 
 /// A page holds a multiple of this many tokens.
 constexpr int kPageUnit = 16;
+/// A pool starts on a multiple of this many bytes.
+constexpr int kPoolAlignment = 16;
 
 /// Which pages of a pool hold each sequence.
 struct PageTable {

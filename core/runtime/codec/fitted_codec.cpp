@@ -98,16 +98,6 @@ std::vector<float> broadcast(const std::vector<float>& shared, const Site& site)
   return all;
 }
 
-void add_transform_tables(const Codec& codec, const Site& site, const Fit& fit,
-                          StagedFormat& format, std::vector<float>& tables) {
-  const std::vector<PartLayout> parts(format.parts, format.parts + format.part_count);
-  TableBuilder builder{codec.transforms, fit, codec.quantizer_kind(), site, parts, tables};
-  codec.transforms.for_each_active([&]<typename Transform>(const Transform& transform) {
-    format.transforms.of<Transform>() = transform.tables(builder);
-  });
-  format.rope = builder.rope;
-}
-
 void add_static_scales(const Site& site, const Fit& fit, StagedFormat& format,
                        std::vector<float>& tables) {
   const auto factors = [&](bool reciprocal) {
@@ -155,17 +145,33 @@ void add_grades(const Fit& fit, StagedFormat& format, std::vector<float>& tables
 FittedCodec::FittedCodec(const Codec& codec, const Site& site, const Fit& fit) {
   validate(codec);
   if (!codec.is_lossy()) throw std::invalid_argument("codec 'none' has nothing to run");
-  build(codec, site, fit);
+  lay_out(codec, site, fit);
+  add_transforms(codec, site, fit);
+  add_quantizer(codec, site, fit);
 }
 
 FittedCodec FittedCodec::of_transforms(const Transforms& transforms, const Site& site,
                                        const Fit& fit) {
+  const Codec codec{.transforms = transforms, .code = Code::fp8_e4m3, .bits = 8};
   FittedCodec fitted;
-  fitted.build({.transforms = transforms, .code = Code::fp8_e4m3, .bits = 8}, site, fit);
+  fitted.lay_out(codec, site, fit);
+  fitted.add_transforms(codec, site, fit);
+  fitted.add_quantizer(codec, site, fit);
   return fitted;
 }
 
-void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
+FittedCodec FittedCodec::with_width(const Codec& codec, const Site& site, const Fit& fit) const {
+  validate(codec);
+  FittedCodec fitted;
+  fitted.lay_out(codec, site, fit);
+  fitted.stages.transforms = stages.transforms;
+  fitted.stages.rope = stages.rope;
+  fitted.transform_tables = transform_tables;
+  fitted.add_quantizer(codec, site, fit);
+  return fitted;
+}
+
+void FittedCodec::lay_out(const Codec& codec, const Site& site, const Fit& fit) {
   if (site.dim < 1 || site.dim > kMaxHeadDim) {
     throw InputError("head size {} is outside the supported range of 1 to {}", site.dim,
                      kMaxHeadDim);
@@ -175,9 +181,21 @@ void FittedCodec::build(const Codec& codec, const Site& site, const Fit& fit) {
   features = features_of(codec);
   fitted_heads = codec.needs_fit() ? site.heads : 0;
   stages = staged_layout(codec, site);
+}
 
+void FittedCodec::add_transforms(const Codec& codec, const Site& site, const Fit& fit) {
+  const std::vector<PartLayout> parts(stages.parts, stages.parts + stages.part_count);
   std::vector<float> numbers;
-  add_transform_tables(codec, site, fit, stages, numbers);
+  TableBuilder builder{codec.transforms, fit, codec.quantizer_kind(), site, parts, numbers};
+  codec.transforms.for_each_active([&]<typename Transform>(const Transform& transform) {
+    stages.transforms.of<Transform>() = transform.tables(builder);
+  });
+  stages.rope = builder.rope;
+  transform_tables = std::make_shared<const std::vector<float>>(std::move(numbers));
+}
+
+void FittedCodec::add_quantizer(const Codec& codec, const Site& site, const Fit& fit) {
+  std::vector<float> numbers = *transform_tables;
   if (codec.observes_range()) add_static_scales(site, fit, stages, numbers);
   const uint32_t qjl_seed = codec.transforms.get<Rotate>().seed.value_or(0) ^ kProjectionSeed;
   for (Part& part : std::span(stages.parts, stages.part_count)) {
@@ -208,9 +226,11 @@ FittedCodec FittedCodec::with_frequencies(std::span<const float> frequencies) co
   FittedCodec changed = *this;
   const std::span<const float> own = table(stages.rope.frequencies, stages.rope.pairs);
   if (own.empty() || std::ranges::equal(own, frequencies)) return changed;
-  std::vector<float> numbers = *tables;
-  std::ranges::copy(frequencies, numbers.begin() + stages.rope.frequencies);
-  changed.tables = std::make_shared<const std::vector<float>>(std::move(numbers));
+  for (SharedTables* shared : {&changed.tables, &changed.transform_tables}) {
+    std::vector<float> numbers = **shared;
+    std::ranges::copy(frequencies, numbers.begin() + stages.rope.frequencies);
+    *shared = std::make_shared<const std::vector<float>>(std::move(numbers));
+  }
   return changed;
 }
 

@@ -11,6 +11,8 @@
 
 namespace kvlens {
 
+using SharedTables = std::shared_ptr<const std::vector<float>>;
+
 /// A lossy codec with everything frozen that a backend needs to run it on one layer's side.
 /// Copies share their tables.
 struct FittedCodec {
@@ -21,6 +23,9 @@ struct FittedCodec {
   /// Only good for `cpu::transformed`, since its quantizer is a placeholder.
   static FittedCodec of_transforms(const Transforms& transforms, const Site& site, const Fit& fit);
 
+  /// For a codec that is `fitted_like` this one's, with the same site and fit. It saves making the
+  /// transforms' tables again, which for a basis takes longer than a GPU takes to run it.
+  FittedCodec with_width(const Codec& codec, const Site& site, const Fit& fit) const;
   /// For a view that starts at this head and token of the site.
   FittedCodec from(int head, int64_t token = 0) const;
   /// For a site whose RoPE has the same pairs and other frequencies.
@@ -38,7 +43,8 @@ struct FittedCodec {
   std::span<const float> table(TableOffset offset, int count) const;
 
   StagedFormat stages;
-  std::shared_ptr<const std::vector<float>> tables;
+  SharedTables tables;
+  SharedTables transform_tables;       ///< what `tables` start with; the same at every width
   Features features;                   ///< what a kernel must support to run it
   int fitted_heads = 0;                ///< how many heads the tables cover; 0 if any
   bool staged_only = false;            ///< forces the general path, for tests to compare with
@@ -46,7 +52,9 @@ struct FittedCodec {
 
  private:
   FittedCodec() = default;
-  void build(const Codec& codec, const Site& site, const Fit& fit);
+  void lay_out(const Codec& codec, const Site& site, const Fit& fit);
+  void add_transforms(const Codec& codec, const Site& site, const Fit& fit);
+  void add_quantizer(const Codec& codec, const Site& site, const Fit& fit);
 };
 
 /// Nothing for a side with codec `none`.

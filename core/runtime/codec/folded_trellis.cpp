@@ -25,26 +25,6 @@ std::vector<int> pairs_first(const RopeTable& rope, int dim) {
   return order;
 }
 
-void add_groups(FoldedTrellis& folded, const FittedCodec& codec, const StagedFormat& format) {
-  const Part& part = format.parts[0];
-  std::map<int, int> first_level_of;
-  for (int head = 0; head < folded.heads; ++head) {
-    const HeadFormat at{format, codec.tables->data(), head};
-    for (int channel = 0, byte = 0; channel < folded.dim; channel += kGradedGroup) {
-      const int bits = at.bits_at(part, channel);
-      if (first_level_of.try_emplace(bits, folded.levels.size()).second) {
-        const float* own = at.levels_at(part, channel);
-        folded.levels.insert(folded.levels.end(), own, own + (2 << bits));
-      }
-      const float gain = folded.is_short ? at.levels_at(part, channel)[(2 << bits) - 1] /
-                                               stages::BentLevels(bits).highest()
-                                         : 1;
-      folded.groups.push_back({bits, byte, first_level_of[bits], gain, at.weight_at(channel)});
-      byte += code_bytes(kGradedGroup, bits);
-    }
-  }
-}
-
 /// Runs the general path's own linear transforms on unit vectors.
 std::vector<float> matrix_of(const FoldedTrellis& folded, const FittedCodec& codec, bool inverts) {
   const int dim = folded.dim;
@@ -69,6 +49,31 @@ std::vector<float> matrix_of(const FoldedTrellis& folded, const FittedCodec& cod
 }
 
 }  // namespace
+
+TrellisGroups::TrellisGroups(const FittedCodec& codec)
+    : dim(codec.stages.dim),
+      heads(std::max(codec.fitted_heads, 1)),
+      is_short(codec.stages.parts[0].code == Code::short_trellis),
+      scale_byte(codec.stages.parts[0].first_byte + codec.stages.parts[0].scale_offset(0)) {
+  StagedFormat format = codec.stages;
+  format.first_head = 0;
+  const Part& part = format.parts[0];
+  std::map<int, int> first_level_of;
+  for (int head = 0; head < heads; ++head) {
+    const HeadFormat at{format, codec.tables->data(), head};
+    for (int channel = 0, byte = 0; channel < dim; channel += kGradedGroup) {
+      const int bits = at.bits_at(part, channel);
+      if (first_level_of.try_emplace(bits, levels.size()).second) {
+        const float* own = at.levels_at(part, channel);
+        levels.insert(levels.end(), own, own + (2 << bits));
+      }
+      const float gain = is_short ? stages::ShortGroup(at, part, channel / kGradedGroup).gain() : 1;
+      groups.push_back({bits, byte, first_level_of[bits], gain, at.weight_at(channel)});
+      byte += code_bytes(kGradedGroup, bits);
+    }
+  }
+  levels.resize(levels.size() + kGradedGroup);
+}
 
 Features FoldedTrellis::quantizer_features() {
   return {{Code::trellis, Code::short_trellis, ScaleRule::best_fit, ScaleRule::unbiased,
@@ -97,25 +102,19 @@ int FoldedTrellis::level_count(const FittedCodec& codec) {
 }
 
 FoldedTrellis::FoldedTrellis(const FittedCodec& codec)
-    : dim(codec.stages.dim),
-      heads(std::max(codec.fitted_heads, 1)),
+    : TrellisGroups(codec),
       block(rope_block_of(codec) > 0 ? rope_block_of(codec) : kUsualBlock),
-      is_short(codec.stages.parts[0].code == Code::short_trellis),
       has_rope(codec.stages.rope.pairs > 0),
       turns_levels(has_rope && rope_block_of(codec) > 0),
-      scale_byte(codec.stages.parts[0].first_byte + codec.stages.parts[0].scale_offset(0)),
       order(pairs_first(codec.stages.rope, dim)),
       frequencies(dim / 2) {
-  StagedFormat format = codec.stages;
-  format.first_head = 0;
+  const StagedFormat& format = codec.stages;
   std::ranges::copy(codec.table(format.rope.frequencies, format.rope.pairs), frequencies.begin());
-  add_groups(*this, codec, format);
   matrix = matrix_of(*this, codec, true);
   const std::span<const float> means =
       codec.table(format.transforms.of<Centre>().mean, heads * dim);
   mean.resize(int64_t{heads} * dim);
   for (size_t i = 0; i < means.size(); ++i) mean[i] = means[i - i % dim + order[i % dim]];
-  levels.resize(levels.size() + kGradedGroup);
   for (int offset = 0; offset < block; ++offset) {
     for (const float frequency : frequencies) {
       const CosSin by = cos_sin(static_cast<float>(offset) * frequency);

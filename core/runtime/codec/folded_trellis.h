@@ -4,16 +4,8 @@
 
 namespace kvlens {
 
-/// A trellis codec in the form in which attention reads it, without decoding any vector. For a
-/// token at `start + offset`, where `start` is the first position of its block:
-///
-///   x = R(start) (step · y L  +  centred · R(offset) μ)
-///
-/// y holds the levels, L inverts all linear transforms, and R is RoPE. So a query is turned back
-/// and multiplied by L once for each block. Unless `turns_levels`, R(start) acts on μ alone.
-///
-/// Channels of x are listed in `order`, in which RoPE's pairs are neighbours.
-struct FoldedTrellis {
+/// Where a trellis's groups of channels lie in a row, and what their levels are.
+struct TrellisGroups {
   /// `kGradedGroup` channels of one head.
   struct Group {
     int bits;
@@ -23,6 +15,27 @@ struct FoldedTrellis {
     float weight;     ///< of a squared error
   };
 
+  explicit TrellisGroups(const FittedCodec& codec);
+
+  int dim;
+  int heads;
+  bool is_short;
+  int scale_byte;  ///< within a row
+
+  std::vector<Group> groups;  ///< [heads, dim / kGradedGroup]
+  std::vector<float> levels;  ///< of each width in use, and then zeros for wide loads
+};
+
+/// A trellis codec in the form in which attention reads it, without decoding any vector. For a
+/// token at `start + offset`, where `start` is the first position of its block:
+///
+///   x = R(start) (step · y L  +  centred · R(offset) μ)
+///
+/// y holds the levels, L inverts all linear transforms, and R is RoPE. So a query is turned back
+/// and multiplied by L once for each block. Unless `turns_levels`, R(start) acts on μ alone.
+///
+/// Channels of x are listed in `order`, in which RoPE's pairs are neighbours.
+struct FoldedTrellis : TrellisGroups {
   /// What it supports apart from transforms.
   static Features quantizer_features();
   /// The side whose vectors are mixed, and not only scored, must have no RoPE.
@@ -38,16 +51,10 @@ struct FoldedTrellis {
     return codec.fitted_heads == 0 ? 0 : codec.stages.first_head + kv_head;
   }
 
-  int dim;
-  int heads;
   int block;  ///< tokens
-  bool is_short;
   bool has_rope;
   bool turns_levels;
-  int scale_byte;  ///< within a row
 
-  std::vector<Group> groups;       ///< [heads, dim / kGradedGroup]
-  std::vector<float> levels;       ///< of each width in use, and then zeros for wide loads
   std::vector<int> order;          ///< [dim]
   std::vector<float> frequencies;  ///< [dim / 2]; 0 for channels without RoPE
   std::vector<float> matrix;       ///< L: [heads, dim of y, dim of x]

@@ -50,10 +50,7 @@ class Launch {
     BySide<SideJob> packed = sides_;
     BySide<SideJob> exact;
     for (const Side side : kSides) {
-      if (step_.cache.codecs[side] != nullptr) {
-        packed[side].codec = loaded[side].codec;
-        packed[side].folded = loaded[side].folded;
-      }
+      static_cast<LoadedCodec&>(packed[side]) = loaded[side];
       exact[side] = side_of(step_.cache.exact, side);
       exact[side].query_type = exact[side].pool.dtype;
     }

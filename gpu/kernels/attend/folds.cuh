@@ -129,7 +129,7 @@ using Folds = WithAllTransforms<FoldChain>;
 /// What decoding one channel takes besides its code: x = T⁻¹ (step · level) + mean. A thread past
 /// the head size must give the last channel.
 struct ChannelDecoder {
-  __device__ ChannelDecoder(const DeviceCodec& codec, int kv_head, int channel)
+  __device__ ChannelDecoder(const LoadedCodec& codec, int kv_head, int channel)
       : folds({codec.format, codec.tables, kv_head}, channel) {
     const HeadFormat at{codec.format, codec.tables, kv_head};
     const TableOffset means = at.format.transforms.of<Centre>().mean;

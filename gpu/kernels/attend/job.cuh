@@ -68,10 +68,8 @@ struct alignas(16) Span {
   int common_begin, common_end;  ///< what all of them read
 };
 
-struct SideJob {
+struct SideJob : LoadedCodec {
   TensorView pool;
-  DeviceCodec codec;   ///< with a dim of 0 where there is none
-  FoldTables folded;   ///< with a block of 0 unless it is a trellis
   int dim;             ///< the head size that the kernel is made for
   int channels;        ///< the real one
   DType query_type;    ///< float32 if the stream folds the queries itself
@@ -85,7 +83,7 @@ struct SideJob {
 
   /// In the folded tables.
   __device__ int table_head(int kv_head) const {
-    return (codec.format.first_head + kv_head) * folded.head_step;
+    return (format.first_head + kv_head) * folded.head_step;
   }
 };
 

@@ -189,7 +189,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int kv_head = job.by_group.quotient(head);
   const auto channel = static_cast<int>(threadIdx.x % Dim);
   const int real_channel = min(channel, side.channels - 1);
-  const ChannelDecoder decoder(side.codec, kv_head, real_channel);
+  const ChannelDecoder decoder(side, kv_head, real_channel);
   const bool is_trellis = side.folded.block > 0;
   const int group = (side.table_head(kv_head) * side.channels + real_channel) / kGradedGroup;
   const float gain = is_trellis ? side.folded.groups[group].gain : 1;

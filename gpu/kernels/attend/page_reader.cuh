@@ -131,7 +131,7 @@ class PageReader {
 
   __device__ static void fill_table(const SideJob& side, uint8_t* table) {
     if constexpr (kTableBytes > 0) {
-      const float* levels = side.codec.tables + side.codec.format.parts[0].levels;
+      const float* levels = side.tables + side.format.parts[0].levels;
       fill_entries(table, Levels::kTableEntries, [=](int i) { return Levels::entry(levels, i); });
     }
   }

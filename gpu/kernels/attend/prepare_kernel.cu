@@ -108,7 +108,7 @@ __global__ void prepare_kernel(const __grid_constant__ AttendJobs jobs) {
     const float scale = common_scale(plain, side.dim, shared);
     save(side, shuffle_block(plain, order, shared), scale);
   } else {
-    const ChannelDecoder decoder(side.codec, job.by_group.quotient(head),
+    const ChannelDecoder decoder(side, job.by_group.quotient(head),
                                  min(channel, side.channels - 1));
     float x = decoder.folds.into_query(plain, shared) * decoder.step;
     x = shuffle_block(x, side.order.channel_at(channel), shared);

@@ -79,7 +79,7 @@ class Scorer {
         const int g = quad_index();
         const float held = g % 2 == 0 ? squares[which][2 * which] : squares[which][2 * which + 1];
         const float correction = quick_rsqrt(__shfl_sync(kFullMask, held, 4 * g + g / 2));
-        step *= side_.codec.format.parts[0].norm_correction ? correction : 1;
+        step *= side_.format.parts[0].norm_correction ? correction : 1;
       }
       unrolled<2 * Tiles>([&](int i) {
         scores[i / 2][2 * which + i % 2] =

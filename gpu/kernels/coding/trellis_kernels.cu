@@ -61,19 +61,15 @@ struct CodedGroup {
 };
 
 /// With no `packed_slots`, each token goes to the slot of its own number.
-struct Store {
-  DeviceCodec codec;
-  TensorView tokens, packed;
-  TensorView exact{};
-  const int64_t* packed_slots = nullptr;
-  const int64_t* exact_slots = nullptr;
+struct Store : SideAppend {
+  CodingTables coding{};
 };
 
 template <int Dim>
 __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     store_kernel(const __grid_constant__ BySide<Store> sides) {
   const Store& job = blockIdx.z == 0 ? sides.key : sides.value;
-  VectorShare<Dim> share(job.codec, job.tokens.extent.tokens);
+  VectorShare<Dim> share(job.format, job.coding, job.tokens.extent.tokens);
   const auto is_in = [&](const TensorView& pool, int64_t slot) {
     return share.is_real && slot >= 0 && slot < pool.extent.tokens;
   };
@@ -85,7 +81,7 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
   if (is_in(job.exact, exact_slot)) share.store(job.exact, exact_slot);
 
   const bool flag = share.transform();
-  const CodedGroup coded(share, group, job.codec.format.parts[0].scale);
+  const CodedGroup coded(share, group, job.format.parts[0].scale);
   if (!is_in(job.packed, slot) || !share.has_group()) return;
   uint8_t* row = job.packed.vector(blockIdx.y, slot);
   auto* planes = reinterpret_cast<uint16_t*>(row + group.first_byte);
@@ -93,7 +89,7 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
   for (int k = 1; k < group.bits; ++k)
     planes[k] = static_cast<uint16_t>(coded.indices.stored_plane(k));
   if (share.index() == 0) {
-    *reinterpret_cast<uint16_t*>(row + job.codec.coding.scale_byte) =
+    *reinterpret_cast<uint16_t*>(row + job.coding.scale_byte) =
         static_cast<uint16_t>(coded.step | (flag ? stages::kTransformFlag : 0));
   }
 }
@@ -102,7 +98,7 @@ template <int Dim>
 __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     restore_kernel(const __grid_constant__ DeviceCodec codec,
                    const __grid_constant__ TensorView from, const __grid_constant__ TensorView to) {
-  VectorShare<Dim> share(codec, to.extent.tokens);
+  VectorShare<Dim> share(codec.format, codec.coding, to.extent.tokens);
   const FoldedTrellis::Group group = share.group();
   const uint8_t* row = from.vector(blockIdx.y, share.token);
   const auto* planes = reinterpret_cast<const uint16_t*>(row + group.first_byte);
@@ -126,7 +122,7 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
     measure_kernel(const __grid_constant__ DeviceCodec codec,
                    const __grid_constant__ TensorView tensor, TokenRange quantized,
                    HeadSums* partials) {
-  VectorShare<Dim> share(codec, tensor.extent.tokens);
+  VectorShare<Dim> share(codec.format, codec.coding, tensor.extent.tokens);
   const FoldedTrellis::Group group = share.group();
   share.load(tensor);
   const float energy = share.is_real ? share.squares() : 0;
@@ -155,30 +151,21 @@ cudaError_t launch_over(KernelOf kernel_of, Extent extent, int sides, int dim, c
 
 cudaError_t launch_stores(const BySide<Store>& jobs, int sides, cudaStream_t stream) {
   return launch_over([](auto dim) { return store_kernel<dim()>; }, jobs.key.tokens.extent, sides,
-                     jobs.key.codec.coding.dim, stream, jobs);
+                     jobs.key.coding.dim, stream, jobs);
 }
 
 }  // namespace
 
 cudaError_t launch_trellis_encode(const DeviceCodec& codec, const TensorView& from,
                                   const TensorView& to, cudaStream_t stream) {
-  return launch_stores({{codec, from, to}, {}}, 1, stream);
+  return launch_stores({{{.tokens = from, .packed = to, .format = codec.format}, codec.coding}, {}},
+                       1, stream);
 }
 
-cudaError_t launch_trellis_append(const AppendStep& step, BySide<DeviceCodec> codecs,
+cudaError_t launch_trellis_append(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
                                   cudaStream_t stream) {
-  BySide<Store> jobs;
-  for (const Side side : kSides) {
-    codecs[side].format.page_starts = step.positions;
-    codecs[side].format.page_tokens = 1;
-    jobs[side] = {codecs[side],
-                  step.tokens[side],
-                  step.cache.packed.rows[side],
-                  step.cache.exact.rows[side],
-                  step.packed_slots,
-                  step.cache.keeps_tokens() ? step.exact_slots : nullptr};
-  }
-  if (codecs.key.coding.dim == codecs.value.coding.dim) return launch_stores(jobs, 2, stream);
+  const BySide<Store> jobs{{sides.key, tables.key}, {sides.value, tables.value}};
+  if (tables.key.dim == tables.value.dim) return launch_stores(jobs, 2, stream);
   const cudaError_t status = launch_stores(jobs, 1, stream);
   return status == cudaSuccess ? launch_stores({jobs.value, {}}, 1, stream) : status;
 }

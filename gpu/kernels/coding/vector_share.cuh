@@ -22,21 +22,17 @@ class VectorShare {
  public:
   static constexpr int kSharedBytes = 4 * kVectorsPerBlock * (kOperandPitch + kProductPitch);
 
-  __device__ __forceinline__ VectorShare(const DeviceCodec& codec, int64_t tokens)
+  __device__ __forceinline__ VectorShare(const StagedFormat& format, const CodingTables& tables,
+                                         int64_t tokens)
       : token(min(own_token(), static_cast<int>(tokens) - 1)),
         is_real(own_token() < tokens),
-        tables_(codec.coding),
-        channels_(codec.format.dim),
-        head_(codec.format.first_head + static_cast<int>(blockIdx.y)) {
+        tables_(tables),
+        channels_(format.dim),
+        head_(format.first_head + static_cast<int>(blockIdx.y)) {
     const ChannelPair* pairs = tables_.pairs + (head_ * tables_.head_step * (Dim / 2) + index());
     unrolled<kPairs>([&](int i) { pairs_[i] = pairs[i * kThreads]; });
     if (!tables_.has_rope) return;
-    const StagedFormat& format = codec.format;
-    const auto own = static_cast<uint32_t>(token);
-    const auto page = static_cast<uint32_t>(format.page_tokens);
-    const auto position = static_cast<uint32_t>(
-        format.first_position +
-        (format.page_starts == nullptr ? own : format.page_starts[own / page] + own % page));
+    const auto position = static_cast<uint32_t>(format.position_of(token));
     start_ = static_cast<float>(tables_.turns_levels ? position - position % tables_.block : 0);
     offset_ = static_cast<float>(position) - start_;
   }

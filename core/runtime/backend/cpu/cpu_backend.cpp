@@ -100,6 +100,12 @@ class CpuBackend final : public Backend {
     return heads;
   }
 
+  std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                                TokenRange quantized) override {
+    check_operands(exact, decoded);
+    return cpu::compare(exact, decoded, quantized);
+  }
+
   std::vector<QueryError> attention_error(const AttentionProblem& problem) override {
     check_operands(problem);
     std::vector<QueryError> results(problem.queries.extent.heads * problem.queries.extent.tokens);
@@ -139,7 +145,7 @@ class CpuBackend final : public Backend {
   const FoldedTrellis* folded(const FittedCodec* codec, bool is_mixed) {
     if (codec == nullptr || codec->staged_only || !FoldedTrellis::supports(*codec, is_mixed))
       return nullptr;
-    return &folded_.of(*codec, [&] { return FoldedTrellis(*codec); });
+    return &folded_.of(codec->tables, [&] { return FoldedTrellis(*codec); });
   }
 
   ByCodec<FoldedTrellis> folded_;

@@ -66,6 +66,11 @@ HeadSums measure_tokens(Workspace& at, const TensorView& tensor, Run run, TokenR
   return measure_run(Team(), at, tensor, run, quantized);
 }
 
+HeadSums compare_tokens(Workspace& at, const TensorView& exact, const TensorView& decoded, Run run,
+                        TokenRange quantized) {
+  return compare_run(Team(), at, exact, decoded, run, quantized);
+}
+
 void append_token(const SideAppend& side, int64_t head, int64_t token, float* memory) {
   side.store(Team(), head, token, memory);
 }
@@ -84,29 +89,44 @@ using stages::Workspace;
 HWY_EXPORT(encode_tokens);
 HWY_EXPORT(decode_tokens);
 HWY_EXPORT(measure_tokens);
+HWY_EXPORT(compare_tokens);
 HWY_EXPORT(append_token);
 
 /// Calls `task(workspace, run, index)` for each run of a tensor, on all cores.
 template <typename Task>
-void for_each_run(const FittedCodec& codec, Extent extent, const Task& task) {
-  const StagedFormat& format = codec.stages;
+void for_each_run(const StagedFormat& format, const float* tables, Extent extent,
+                  const Task& task) {
   parallel_for(extent.heads * Run::per_head(format, extent), [&](int64_t index) {
     std::vector<float> memory(Workspace::size(format));
-    Workspace at(format, codec.tables->data(), memory.data());
+    Workspace at(format, tables, memory.data());
     task(at, Run::at(format, extent, index), index);
   });
+}
+
+/// Each head's sum of `measure(workspace, run)`.
+template <typename Measure>
+std::vector<HeadSums> sum_runs(const StagedFormat& format, const float* tables, Extent extent,
+                               const Measure& measure) {
+  const int64_t per_head = Run::per_head(format, extent);
+  std::vector<HeadSums> runs(extent.heads * per_head);
+  for_each_run(format, tables, extent,
+               [&](Workspace& at, Run run, int64_t index) { runs[index] = measure(at, run); });
+  std::vector<HeadSums> heads(extent.heads);
+  for (size_t i = 0; i < runs.size(); ++i) heads[i / per_head] += runs[i];
+  return heads;
 }
 
 }  // namespace
 
 void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec, from.extent, [&](Workspace& at, Run run, int64_t) {
-    HWY_DYNAMIC_DISPATCH(encode_tokens)(at, from, to, run);
-  });
+  for_each_run(codec.stages, codec.tables->data(), from.extent,
+               [&](Workspace& at, Run run, int64_t) {
+                 HWY_DYNAMIC_DISPATCH(encode_tokens)(at, from, to, run);
+               });
 }
 
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec, to.extent, [&](Workspace& at, Run run, int64_t) {
+  for_each_run(codec.stages, codec.tables->data(), to.extent, [&](Workspace& at, Run run, int64_t) {
     HWY_DYNAMIC_DISPATCH(decode_tokens)(at, from, to, run);
   });
 }
@@ -128,7 +148,7 @@ void staged_decode(const FittedCodec& codec, const TensorView& from, const Tenso
 void append(const AppendStep& step) {
   const auto side_of = [&](Side side) {
     const FittedCodec* codec = step.cache.codecs[side];
-    return SideAppend(step, side, codec == nullptr ? nullptr : codec->tables->data());
+    return SideAppend::of(step, side, codec == nullptr ? nullptr : codec->tables->data());
   };
   const std::array sides{side_of(Side::key), side_of(Side::value)};
   const Extent extent = step.tokens.key.extent;
@@ -146,25 +166,30 @@ void append(const AppendStep& step) {
 
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
                                    TokenRange quantized) {
-  const int64_t per_head = Run::per_head(codec.stages, tensor.extent);
-  std::vector<HeadSums> runs(tensor.extent.heads * per_head);
-  for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t index) {
-    runs[index] = HWY_DYNAMIC_DISPATCH(measure_tokens)(at, tensor, run, quantized);
+  return sum_runs(codec.stages, codec.tables->data(), tensor.extent, [&](Workspace& at, Run run) {
+    return HWY_DYNAMIC_DISPATCH(measure_tokens)(at, tensor, run, quantized);
   });
-  std::vector<HeadSums> heads(tensor.extent.heads);
-  for (size_t i = 0; i < runs.size(); ++i) heads[i / per_head] += runs[i];
-  return heads;
+}
+
+std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                              TokenRange quantized) {
+  StagedFormat format{};
+  format.dim = static_cast<int>(exact.extent.dim);
+  return sum_runs(format, nullptr, exact.extent, [&](Workspace& at, Run run) {
+    return HWY_DYNAMIC_DISPATCH(compare_tokens)(at, exact, decoded, run, quantized);
+  });
 }
 
 Tensor transformed(const FittedCodec& codec, const TensorView& tensor) {
   Tensor result = host_tensor(DType::float32, tensor.extent);
-  for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t) {
-    for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-      read_token(SingleThread(), at, tensor, run.head, token);
-      std::copy_n(at.values, tensor.extent.dim,
-                  reinterpret_cast<float*>(result.vector(run.head, token)));
-    }
-  });
+  for_each_run(codec.stages, codec.tables->data(), tensor.extent,
+               [&](Workspace& at, Run run, int64_t) {
+                 for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+                   read_token(SingleThread(), at, tensor, run.head, token);
+                   std::copy_n(at.values, tensor.extent.dim,
+                               reinterpret_cast<float*>(result.vector(run.head, token)));
+                 }
+               });
   return result;
 }
 
@@ -173,31 +198,32 @@ Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& 
   const auto count = static_cast<size_t>(head.extent.elements());
   Trace trace{std::vector<float>(count), std::vector<uint8_t>(count), std::vector<float>(count),
               std::vector<uint8_t>(count)};
-  for_each_run(codec, head.extent, [&](Workspace& at, Run run, int64_t) {
-    for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-      const int64_t first = token * format.dim;
-      const stages::PackedPlace place(format, packed, 0, token);
-      if (stages::starts_group(format, token))
-        scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
-      const bool flag = read_token(SingleThread(), at, head, 0, token);
-      std::copy_n(at.values, format.dim, &trace.error[first]);
-      encode_row(SingleThread(), at, flag, at.row);
-      std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
-      for (int i = 0; i < format.block.outliers; ++i)
-        trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
-      decode_row(SingleThread(), at, place.row, place.channel_scales);
-      for (int c = 0; c < format.dim; ++c) {
-        const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];
-        trace.level[first + c] = part.code != Code::trellis
-                                     ? at.codes[c]
-                                     : stages::trellis_level_index(at.codes + part.first_channel,
-                                                                   c - part.first_channel);
-        trace.flushed[first + c] =
-            static_cast<uint8_t>(at.decoded[c] == 0 && trace.error[first + c] != 0);
-        trace.error[first + c] -= at.decoded[c];
-      }
-    }
-  });
+  for_each_run(
+      codec.stages, codec.tables->data(), head.extent, [&](Workspace& at, Run run, int64_t) {
+        for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+          const int64_t first = token * format.dim;
+          const stages::PackedPlace place(format, packed, 0, token);
+          if (stages::starts_group(format, token))
+            scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
+          const bool flag = read_token(SingleThread(), at, head, 0, token);
+          std::copy_n(at.values, format.dim, &trace.error[first]);
+          encode_row(SingleThread(), at, flag, at.row);
+          std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
+          for (int i = 0; i < format.block.outliers; ++i)
+            trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
+          decode_row(SingleThread(), at, place.row, place.channel_scales);
+          for (int c = 0; c < format.dim; ++c) {
+            const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];
+            trace.level[first + c] = part.code != Code::trellis ? at.codes[c]
+                                                                : stages::trellis_level_index(
+                                                                      at.codes + part.first_channel,
+                                                                      c - part.first_channel);
+            trace.flushed[first + c] =
+                static_cast<uint8_t>(at.decoded[c] == 0 && trace.error[first + c] != 0);
+            trace.error[first + c] -= at.decoded[c];
+          }
+        }
+      });
   return trace;
 }
 

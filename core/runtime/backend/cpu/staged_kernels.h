@@ -19,6 +19,8 @@ void append(const AppendStep& step);
 /// Head by head.
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
                                    TokenRange quantized);
+std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
+                              TokenRange quantized);
 
 /// A host tensor as the quantizer gets it, in float32.
 Tensor transformed(const FittedCodec& codec, const TensorView& tensor);

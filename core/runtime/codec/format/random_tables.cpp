@@ -71,8 +71,9 @@ std::vector<float> octave_signs(int dim) {
   return signs_from_bit(0x5E17, 0, dim);  // torch.randint(0, 2) takes each output's remainder
 }
 
-std::vector<float> gaussian_matrices(uint32_t seed, int dim) {
-  return with_transpose(gaussians(seed, dim * dim), dim);
+const std::vector<float>& gaussian_matrices(uint32_t seed, int dim) {
+  return memoized(std::pair(seed, dim),
+                  [&] { return with_transpose(gaussians(seed, dim * dim), dim); });
 }
 
 const std::vector<float>& rotation_matrices(uint32_t seed, int dim) {

@@ -17,7 +17,7 @@ std::vector<float> octave_signs(int dim);
 
 // Square matrices, each followed by its transpose.
 /// Independent standard normal numbers.
-std::vector<float> gaussian_matrices(uint32_t seed, int dim);
+const std::vector<float>& gaussian_matrices(uint32_t seed, int dim);
 /// A uniformly random rotation. Made once; the reference stays valid for the life of the program.
 const std::vector<float>& rotation_matrices(uint32_t seed, int dim);
 

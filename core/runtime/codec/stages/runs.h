@@ -155,10 +155,22 @@ KVLENS_PORTABLE void count_losses(const Team& team, const Workspace& at, HeadSum
   });
 }
 
+/// With no `decoded`, it adds only the vector's energy.
+template <typename Team>
+KVLENS_PORTABLE void add_errors(const Team& team, const Workspace& at, const TensorView& tensor,
+                                int64_t head, int64_t token, const float* decoded, HeadSums& sums) {
+  const int dim = at.format.dim;
+  float* exact = at.values;
+  widen(team, tensor, head, token, exact);
+  sums.energy += sum(team, dim, [=](int c) { return exact[c] * exact[c]; });
+  if (decoded == nullptr) return;
+  sums.error +=
+      sum(team, dim, [=, x = decoded](int c) { return (x[c] - exact[c]) * (x[c] - exact[c]); });
+}
+
 template <typename Team>
 KVLENS_PORTABLE HeadSums measure_run(const Team& team, Workspace& at, const TensorView& tensor,
                                      Run run, TokenRange quantized) {
-  const int dim = at.format.dim;
   HeadSums sums;
   for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
     if (starts_group(at.format, token))
@@ -170,12 +182,19 @@ KVLENS_PORTABLE HeadSums measure_run(const Team& team, Workspace& at, const Tens
       if (at.format.fixed_scale) count_losses(team, at, sums);
       invert_transforms(team, at, flag);
     }
-    float* exact = at.values;
-    widen(team, tensor, run.head, token, exact);
-    sums.energy += sum(team, dim, [=](int c) { return exact[c] * exact[c]; });
-    if (!is_quantized) continue;
-    sums.error += sum(team, dim,
-                      [=, x = at.decoded](int c) { return (x[c] - exact[c]) * (x[c] - exact[c]); });
+    add_errors(team, at, tensor, run.head, token, is_quantized ? at.decoded : nullptr, sums);
+  }
+  return sums;
+}
+
+/// `decoded` is float32. The workspace's format needs only a `dim`.
+template <typename Team>
+KVLENS_PORTABLE HeadSums compare_run(const Team& team, const Workspace& at, const TensorView& exact,
+                                     const TensorView& decoded, Run run, TokenRange quantized) {
+  HeadSums sums;
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    const auto* lossy = reinterpret_cast<const float*>(decoded.vector(run.head, token));
+    add_errors(team, at, exact, run.head, token, quantized.contains(token) ? lossy : nullptr, sums);
   }
   return sums;
 }

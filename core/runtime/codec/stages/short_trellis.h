@@ -133,6 +133,8 @@ struct ShortGroup {
     if (count > kGradedGroup) count = kGradedGroup;
   }
   KVLENS_PORTABLE static int count_in(const Part& part) { return ceil_div(part.dim, kGradedGroup); }
+  /// From `BentLevels` to this group's levels.
+  KVLENS_PORTABLE float gain() const { return highest / BentLevels(bits).highest(); }
 
   int first, count, bits;
   int first_byte;  ///< from the start of the part
@@ -182,10 +184,9 @@ KVLENS_PORTABLE void look_up_short_trellis(const Team& team, const Workspace& at
   for (int index = 0; index < ShortGroup::count_in(part); ++index) {
     const ShortGroup group(at, part, index);
     const BentLevels levels(group.bits);
-    team.each(group.count,
-              [=, x = at.decoded + group.first, gain = group.highest / levels.highest()](int c) {
-                x[c] = gain * BentLevels::level_of(levels.t_at(x[c]));
-              });
+    team.each(group.count, [=, x = at.decoded + group.first, gain = group.gain()](int c) {
+      x[c] = gain * BentLevels::level_of(levels.t_at(x[c]));
+    });
   }
 }
 

@@ -76,7 +76,10 @@ struct StagedFormat {
 
   KVLENS_PORTABLE int64_t position_of(int64_t token) const {
     if (page_starts == nullptr) return first_position + token;
-    return first_position + page_starts[token / page_tokens] + token % page_tokens;
+    // A GPU takes four times as long to divide in 64 bits.
+    const auto own = static_cast<uint32_t>(token);
+    const auto page = static_cast<uint32_t>(page_tokens);
+    return first_position + page_starts[own / page] + own % page;
   }
 };
 

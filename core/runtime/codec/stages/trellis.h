@@ -44,7 +44,39 @@ KVLENS_PORTABLE void look_up_trellis(const Team& team, const Workspace& at, cons
   });
 }
 
-/// Finds the codes nearest to the part's `scaled` values, by Viterbi's algorithm.
+/// Viterbi's algorithm over the `subset_costs`. It turns each channel's first level into its code.
+template <typename Team>
+KVLENS_PORTABLE void follow_cheapest_path(const Team& team, const Workspace& at, const Part& part) {
+  const int dim = part.dim;
+  const float* squares = at.subset_costs;
+  uint8_t* codes = at.codes + part.first_channel;
+  // `decoded` and `spare` adjoin, and together hold a byte for each channel and state.
+  auto* oldest_bits = reinterpret_cast<uint8_t*>(at.decoded);
+  float* costs = at.path_costs;
+  team.each(kTrellisStates, [=](int state) { costs[state] = state == 0 ? 0 : INFINITY; });
+  for (int c = 0; c < dim; ++c) {
+    const float* before = costs + c % 2 * kTrellisStates;
+    float* after = costs + (c + 1) % 2 * kTrellisStates;
+    team.each(kTrellisStates, [=, own = squares + kTrellisSubsets * c](int state) {
+      const auto cost_of = [&](int path) { return before[path >> 1] + own[subset_of(path)]; };
+      const float with_zero = cost_of(state);
+      const float with_one = cost_of(state + kTrellisStates);
+      after[state] = lesser(with_one, with_zero);
+      oldest_bits[c * kTrellisStates + state] = static_cast<uint8_t>(with_one < with_zero);
+    });
+  }
+
+  const int cheapest = cheapest_state(team, costs + dim % 2 * kTrellisStates);
+  team.once([=] {
+    for (int c = dim - 1, state = cheapest; c >= 0; --c) {
+      const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;
+      codes[c] = trellis_code(codes[c], path);
+      state = path >> 1;
+    }
+  });
+}
+
+/// Finds the codes nearest to the part's `scaled` values.
 template <typename Team>
 KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const Part& part) {
   const int dim = part.dim;
@@ -70,31 +102,7 @@ KVLENS_PORTABLE void search_trellis(const Team& team, const Workspace& at, const
       squares[kTrellisSubsets * c + subset] = error * error * weight;
     }
   });
-
-  // `decoded` and `spare` adjoin, and together hold a byte for each channel and state.
-  auto* oldest_bits = reinterpret_cast<uint8_t*>(at.decoded);
-  float* costs = at.path_costs;
-  team.each(kTrellisStates, [=](int state) { costs[state] = state == 0 ? 0 : INFINITY; });
-  for (int c = 0; c < dim; ++c) {
-    const float* before = costs + c % 2 * kTrellisStates;
-    float* after = costs + (c + 1) % 2 * kTrellisStates;
-    team.each(kTrellisStates, [=, own = squares + kTrellisSubsets * c](int state) {
-      const auto cost_of = [&](int path) { return before[path >> 1] + own[subset_of(path)]; };
-      const float with_zero = cost_of(state);
-      const float with_one = cost_of(state + kTrellisStates);
-      after[state] = lesser(with_one, with_zero);
-      oldest_bits[c * kTrellisStates + state] = static_cast<uint8_t>(with_one < with_zero);
-    });
-  }
-
-  const int cheapest = cheapest_state(team, costs + dim % 2 * kTrellisStates);
-  team.once([=] {
-    for (int c = dim - 1, state = cheapest; c >= 0; --c) {
-      const int path = state + oldest_bits[c * kTrellisStates + state] * kTrellisStates;
-      codes[c] = trellis_code(codes[c], path);
-      state = path >> 1;
-    }
-  });
+  follow_cheapest_path(team, at, part);
 }
 
 }  // namespace kvlens::stages
