@@ -20,6 +20,7 @@ Number min(Number a, Number b);
 template <typename Number>
 Number max(Number a, Number b);
 unsigned __ballot_sync(unsigned lanes, int condition);
+unsigned __reduce_max_sync(unsigned lanes, unsigned value);
 int __any_sync(unsigned lanes, int condition);
 unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors);
 unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift);

@@ -11,6 +11,16 @@ namespace kvlens {
 
 constexpr int64_t kMaxTokens = int64_t{1} << 24;
 
+/// To a multiple of `step`. A GPU divides in 32 bits in a third of the instructions.
+KVLENS_PORTABLE int64_t round_tokens_down(int64_t tokens, int64_t step) {
+  if (step > tokens) return 0;
+#ifdef __CUDA_ARCH__
+  return tokens - static_cast<uint32_t>(tokens) % static_cast<uint32_t>(step);
+#else
+  return tokens - tokens % step;
+#endif
+}
+
 struct TokenRange {
   int64_t begin = 0;
   int64_t end = 0;
@@ -29,7 +39,7 @@ struct Keep {
   /// The quantized tokens while the sequence is `length` long. A query at position p reads the
   /// cache as it was at length p + 1.
   KVLENS_PORTABLE TokenRange quantized(int64_t length) const {
-    return {first, length > last ? (length - last) / group * group : 0};
+    return {first, round_tokens_down(length - last, group)};
   }
   auto operator<=>(const Keep&) const = default;
 };
@@ -41,7 +51,7 @@ struct AttentionSpec {
   bool is_chunked = false;  ///< the window does not slide, but starts anew at each multiple of it
 
   KVLENS_PORTABLE TokenRange visible(int64_t position) const {
-    if (is_chunked) return {position / window * window, position + 1};
+    if (is_chunked) return {round_tokens_down(position, window), position + 1};
     return {window > 0 && position >= window ? position + 1 - window : 0, position + 1};
   }
   bool operator==(const AttentionSpec&) const = default;

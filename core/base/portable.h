@@ -20,6 +20,13 @@
 #define KVLENS_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/// Before a loop that a GPU usually runs once, so that its code stays short.
+#ifdef __CUDA_ARCH__
+#define KVLENS_ROLLED _Pragma("unroll 1")
+#else
+#define KVLENS_ROLLED
+#endif
+
 namespace kvlens {
 
 KVLENS_PORTABLE uint32_t bits_of(float value) {

@@ -85,6 +85,33 @@ __device__ __forceinline__ void with_half_type(DType type, Use use) {
   use(std::integral_constant<DType, DType::float16>());
 }
 
+// The same as their namesakes, for a type that may be known only at run time.
+__device__ __forceinline__ uint32_t pack_half2(DType type, float low, float high) {
+  return type == DType::bfloat16 ? pack_half2<DType::bfloat16>(low, high)
+                                 : pack_half2<DType::float16>(low, high);
+}
+__device__ __forceinline__ void mma_16x8x16(DType type, float (&sums)[4], const uint32_t (&a)[4],
+                                            uint32_t b0, uint32_t b1) {
+  with_half_type(type, [&](auto known) { mma_16x8x16<decltype(known)::value>(sums, a, b0, b1); });
+}
+
+/// As `TensorView::set`, but rounded by the hardware.
+__device__ __forceinline__ void store_number(void* vector, DType type, uint32_t channel,
+                                             float number) {
+  if (type == DType::float32) {
+    static_cast<float*>(vector)[channel] = number;
+  } else {
+    static_cast<uint16_t*>(vector)[channel] = static_cast<uint16_t>(pack_half2(type, number, 0));
+  }
+}
+
+/// Calls `use` in a branch for each type, in which the compiler knows the type.
+template <typename Use>
+__device__ __forceinline__ void with_float_type(DType type, Use use) {
+  if (type == DType::float32) return use(DType::float32);
+  with_half_type(type, [&](auto half) { use(decltype(half)::value); });
+}
+
 /// `Count` words from memory that is aligned to `Alignment` bytes, in the widest loads that allows.
 template <int Count, int Alignment = 16>
 __device__ __forceinline__ void load_words(const void* from, uint32_t* words) {

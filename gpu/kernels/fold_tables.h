@@ -22,6 +22,15 @@ KVLENS_PORTABLE int token_of_row(int row) { return row % 8 / 2 + row % 2 * 4 + r
 /// The head size of the kernel that scores a trellis.
 inline int padded_dim(int dim) { return static_cast<int>(std::bit_ceil(std::max(dim, 64) + 0U)); }
 
+/// Calls `use` with such a size as a compile-time constant.
+template <int Dim = 64, typename Use>
+auto with_padded_dim(int dim, Use use) {
+  if constexpr (Dim < kLatentDim) {
+    if (dim > Dim) return with_padded_dim<2 * Dim>(dim, use);
+  }
+  return use(std::integral_constant<int, Dim>());
+}
+
 /// Never zero.
 float largest_magnitude(std::span<const float> numbers);
 

@@ -40,13 +40,11 @@ struct Team {
     return value;
   }
 
-  template <typename Term>
-  __device__ void accumulate(float* to, int count, int terms, Term term) const {
-    __syncwarp(kFullMask);
-    int first = lane();
-    for (; first + 3 * kWarp < count; first += 4 * kWarp) add_terms<4>(to, first, terms, term);
-    for (; first < count; first += kWarp) add_terms<1>(to, first, terms, term);
-    __syncwarp(kFullMask);
+  /// A lane takes four neighbouring columns where it can load them at once.
+  __device__ void add_product(const float* x, const float* a, float* y, int dim) const {
+    if ((reinterpret_cast<uintptr_t>(a) | sizeof(float) * dim) % sizeof(float4) == 0)
+      return each(dim / 4, [=](int i) { add_columns<4>(x, a + 4 * i, y + 4 * i, dim); });
+    each(dim, [=](int i) { add_columns<1>(x, a + i, y + i, dim); });
   }
 
   template <typename Body>
@@ -55,15 +53,18 @@ struct Team {
   }
 
  private:
-  /// Sums that go on together share the loads of what their terms have in common.
-  template <int Sums, typename Term>
-  __device__ __forceinline__ static void add_terms(float* to, int first, int terms, Term term) {
-    float sums[Sums];
-    unrolled<Sums>([&](int k) { sums[k] = to[first + k * kWarp]; });
-#pragma unroll 4
-    for (int j = 0; j < terms; ++j)
-      unrolled<Sums>([&](int k) { sums[k] += term(first + k * kWarp, j); });
-    unrolled<Sums>([&](int k) { to[first + k * kWarp] = sums[k]; });
+  template <int Count>
+  __device__ __forceinline__ static void add_columns(const float* x, const float* a, float* y,
+                                                     int dim) {
+    float sums[Count];
+    unrolled<Count>([&](int k) { sums[k] = y[k]; });
+#pragma unroll 8
+    for (int j = 0; j < dim; ++j, a += dim) {
+      uint32_t row[Count];
+      load_words<Count>(a, row);
+      unrolled<Count>([&](int k) { sums[k] += x[j] * float_from_bits(row[k]); });
+    }
+    unrolled<Count>([&](int k) { y[k] = sums[k]; });
   }
 };
 
@@ -107,7 +108,7 @@ __global__ void __launch_bounds__(kMaxTeams* kWarp)
     run_kernel(const __grid_constant__ StagedFormat format, const float* tables, Extent extent,
                const __grid_constant__ Task task) {
   auto* memory = reinterpret_cast<float*>(dynamic_shared());
-  const int team = thread_index() / kWarp;
+  const int team = warp_index();
   const int64_t index = int64_t{blockIdx.x} * (blockDim.x / kWarp) + team;
   if (index >= extent.heads * Run::per_head(format, extent)) return;
   Workspace at(format, tables, memory + team * Workspace::size(format));

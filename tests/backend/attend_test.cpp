@@ -161,6 +161,15 @@ TEST_P(Attend, SplitsLongSequencesAndPacksManyShortOnesAndRepeatsExactly) {
   }
 }
 
+// Past 1,024 rows, a worker takes three rounds to find its first.
+TEST_P(Attend, FindsItsWorkAmongManyRowsOfWhichMostHaveNoPackedTokens) {
+  std::vector<int64_t> lengths(1100);
+  for (size_t i = 0; i < lengths.size(); i += 7) lengths[i] = static_cast<int64_t>(i % 9);
+  for (const int row : {0, 31, 32, 255, 256, 1023, 1024, 1099}) lengths[row] = 70;
+  EXPECT_LT(error_of(AttendCase(*backend, "fp8", layer(1, 1, 64), lengths, {{.keep = {2, 6}}})),
+            kTolerance);
+}
+
 TEST_P(Attend, MergesInTwoRoundsThePartialsOfFewSequencesOnOneKvHead) {
   if (GetParam() == kEmulatedCuda) backend = make_emulated_backend({.processors = 132});
   for (const auto& [name, dim, lengths] :
@@ -247,6 +256,16 @@ TEST_P(Attend, TurnsQueriesForAnyKindOfRopeAndBlock) {
           << name << " with " << rope.pairs() << " pairs";
     }
   }
+}
+
+// Each worker must meet several blocks, as at this size it folds the queries for two at once.
+TEST_P(Attend, TurnsQueriesForBlockAfterBlockAtSize256) {
+  CodecPair codecs("lens3_graded");
+  codecs.key.transforms.get<BlockRope>().tokens = 32;
+  LayerShape shape = layer(8, 4, 256);
+  shape.attention.scale = 0.5F;  // or the values' mean would hide an error in the scores
+  const int64_t length = GetParam() == kCuda ? 26'000 : 600;
+  EXPECT_LT(error_of(AttendCase(*backend, codecs, shape, {length, 70})), kTolerance);
 }
 
 // The window keeps the values' mean from hiding an error in the scores.

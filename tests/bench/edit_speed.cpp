@@ -84,7 +84,8 @@ void run(int64_t tokens) {
   const std::shared_ptr<Backend> backend = driver.session.compute().backend();
   if (backend->device() == Device::cuda)
     time_streaming(backend, driver.session.workbench()->capture());
-  for (const char* preset : {"lens3_graded", "lens4", "turboquant_mse4", "wush3"}) {
+  for (const char* preset :
+       {"lens3_graded", "lens4", "turboquant_mse4", "wush3", "turboquant_prod3", "kvarn_k4v2"}) {
     driver.add_preset(preset);
     fmt::print("{}: ", preset);
     time_edit(driver, "key_codec", 2);

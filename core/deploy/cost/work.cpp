@@ -62,10 +62,18 @@ double unpacking_operations(const Codec& codec, int dim, OperandType operand) {
       (codec.code == Code::integer ? operand == OperandType::int8
                                    : codec.code == Code::fp8_e4m3 && operand == OperandType::fp8);
   if (!codec.is_lossy() || is_operand) return 0;
-  if (codec.code == Code::short_trellis) return dim > 128 ? 20 : 11;
-  if (codec.code == Code::trellis) return dim > 128 ? 22 : 17;
+  if (codec.code == Code::short_trellis) return dim > 128 ? 16 : 10;
+  if (codec.code == Code::trellis) return dim > 128 ? 20 : 16;
   if (has_codebook(codec) && codec.bits > 4) return 16;
   return codec.bits == 8 ? 6 : 8;
+}
+
+/// Before its first token, each warp folds its queries through a trellis's matrix. This is that
+/// time on an H100, 10 µs at head size 128, as the operations that the whole GPU could do in it.
+double folding_operations(const LayerPlan& layer) {
+  constexpr double kForEachEntry = 28'000;
+  const double dim = layer.shape.dim.key;
+  return is_trellis(layer.codecs_in_use().key.code) ? kForEachEntry * dim * dim : 0;
 }
 
 /// Whether its kernel also comes with twice as many query heads for each read.
@@ -206,8 +214,10 @@ Work attention_work(const LayerPlan& layer, Keep keep, Pass pass, int heads_per_
   const bool is_wide = bundles && group > heads_per_read && has_wide_kernel(layer);
   const int reads = bundles ? ceil_div(group, is_wide ? 2 * heads_per_read : heads_per_read) : 1;
   add_cache_reads(layer, keep, pass, reads, is_wide, work);
-  if (bundles && layer.is_coded())
+  if (bundles && layer.is_coded()) {
     work.partial_outputs = std::min(group, heads_per_read) * sizes.value;
+    work.vector += folding_operations(layer);
+  }
   layer.shape.mla ? add_latent_attention(layer.shape, arithmetic, pass, sizes, work)
                   : add_standard_attention(arithmetic, sizes, work);
   return work;

@@ -40,6 +40,31 @@ struct Batch {
 /// What a query sees is up to three ranges: exact first tokens, packed ones, and exact last ones.
 enum class Segment { first, packed, last };
 
+/// The tokens of one segment that a run of queries reads.
+struct Span {
+  int begin = 0, end = 0;  ///< from the first to the last that any of them reads
+  int common_begin = 0, common_end = INT32_MAX;  ///< what all of them read
+
+  /// Takes in the next query's tokens.
+  KVLENS_PORTABLE void add(TokenRange tokens) {
+    const auto own_begin = static_cast<int>(tokens.begin);
+    const auto own_end = static_cast<int>(tokens.end);
+    if (own_begin > common_begin) common_begin = own_begin;
+    if (own_end < common_end) common_end = own_end;
+    if (own_begin >= own_end) return;
+    if (begin == end) begin = own_begin;
+    end = own_end;
+  }
+};
+
+struct Spans {
+  Span first, packed, last;
+
+  KVLENS_PORTABLE Span operator[](Segment segment) const {
+    return segment == Segment::first ? first : segment == Segment::packed ? packed : last;
+  }
+};
+
 /// Which tokens a query reads from which pool.
 struct Reading {
   AttentionSpec spec;
@@ -60,12 +85,14 @@ struct Reading {
                                      : TokenRange{end, visible.end};
   }
 
-  /// From the first to the last token that any query of the run reads.
-  KVLENS_PORTABLE TokenRange of(Segment segment, QueryRun run) const {
-    TokenRange all;
-    for (int i = 0; i < run.count; ++i) {
-      const TokenRange own = of(segment, run.first_position + i);
-      if (own.size() > 0) all = {all.size() > 0 ? all.begin : own.begin, own.end};
+  /// Of `count` consecutive queries.
+  KVLENS_PORTABLE Spans spans(int first_position, int count) const {
+    Spans all;
+    KVLENS_ROLLED
+    for (int i = 0; i < count; ++i) {
+      all.first.add(of(Segment::first, first_position + i));
+      all.packed.add(of(Segment::packed, first_position + i));
+      all.last.add(of(Segment::last, first_position + i));
     }
     return all;
   }

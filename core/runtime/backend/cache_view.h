@@ -22,10 +22,12 @@ struct PageTable {
   const int32_t* pages = nullptr;  ///< [sequence, page]
 
   KVLENS_PORTABLE int room() const { return pages_per_sequence * page_tokens; }
+  KVLENS_PORTABLE const int32_t* entry(int sequence, int token) const {
+    return pages + (sequence * pages_per_sequence + token / page_tokens);
+  }
   /// Where a token lies in the pool.
   KVLENS_PORTABLE int slot(int sequence, int token) const {
-    return pages[sequence * pages_per_sequence + token / page_tokens] * page_tokens +
-           token % page_tokens;
+    return *entry(sequence, token) * page_tokens + token % page_tokens;
   }
 };
 

@@ -13,7 +13,7 @@ struct Scratch {
   template <typename Item>
   void take(Item*& items, int64_t count) {
     if (start != nullptr) items = reinterpret_cast<Item*>(start + bytes);
-    bytes += ceil_div<int64_t>(count * sizeof(Item), 16) * 16;
+    bytes += ceil_div<int64_t>(count * sizeof(Item), kLineBytes) * kLineBytes;
   }
 
   uint8_t* start = nullptr;
@@ -54,9 +54,19 @@ class Launch {
       exact[side] = side_of(step_.cache.exact, side);
       exact[side].query_type = exact[side].pool.dtype;
     }
-    return {
-        job(packed, step_.cache.packed.table, 1, scratch),
-        step_.cache.keeps_tokens() ? job(exact, step_.cache.exact.table, 2, scratch) : AttendJob{}};
+    AttendJobs both{job(packed, step_.cache.packed.table), job(exact, step_.cache.exact.table)};
+    both.packed.tile_tokens = kernel_->tile_tokens;
+    both.packed.start_cost = kernel_->start_cost;
+    // Exact tiles are not fetched ahead.
+    both.exact.tile_time = kernel_->tile_tokens > kPageUnit ? 0.75F : 1.25F;
+
+    scratch.take(both.packed.runs, step_.rows());
+    scratch.take(both.packed.reads, 3 * step_.rows());
+    both.exact.runs = both.packed.runs;
+    both.exact.reads = both.packed.reads;
+    take_memory(both.packed, true, scratch);
+    take_memory(both.exact, step_.cache.keeps_tokens(), scratch);
+    return both;
   }
 
   cudaError_t launch_stream(const AttendJobs& jobs, cudaStream_t stream) const {
@@ -76,7 +86,7 @@ class Launch {
     return own;
   }
 
-  AttendJob job(BySide<SideJob> sides, PageTable table, int segments, Scratch& scratch) const {
+  AttendJob job(BySide<SideJob> sides, PageTable table) const {
     AttendJob job{};
     job.queries = step_.queries;
     job.outputs = step_.outputs;
@@ -87,35 +97,38 @@ class Launch {
     job.sinks = step_.sinks;
     job.is_latent = step_.is_latent;
     job.rows = step_.rows();
-    job.segments = segments;
-    job.tile_tokens = segments == 1 ? kernel_->tile_tokens : kPageUnit;
+    for (job.search_step = 1; job.search_step < ceil_div(job.rows, kWarp);)
+      job.search_step *= kWarp;
+    job.tile_tokens = kPageUnit;
+    job.start_cost = 1;
+    job.tile_time = 1;
     job.group = step_.group();
     job.by_group = Divisor(job.group);
     job.run_length = run_length_;
     job.column_tiles = column_tiles();
     job.workers = static_cast<int>(grid_.x * warps_ / teams());
     job.worker_stride = spreading_stride(job.workers);
+    return job;
+  }
 
-    const int64_t queries = step_.queries.extent.heads * job.rows;
+  void take_memory(AttendJob& job, bool has_pool, Scratch& scratch) const {
+    scratch.take(job.shares, 1);
+    scratch.take(job.run_starts, job.rows + 1);
+    if (!has_pool) return;
+    const int64_t heads = step_.queries.extent.heads;
     for (const Side side : kSides) {
       if (side == Side::value && !job.is_latent) continue;
-      scratch.take(job.sides[side].query_scales, queries);
-      scratch.take(job.sides[side].prepared_queries, queries * sides[side].dim);
+      scratch.take(job.sides[side].query_scales, heads * job.rows);
+      scratch.take(job.sides[side].prepared_queries, heads * job.rows * job.sides[side].dim);
     }
-    const int64_t partials =
-        step_.queries.extent.heads * run_length_ * (job.workers + job.span_count());
-    scratch.take(job.shares, 1);
-    scratch.take(job.first_tiles, job.span_count() + 1);
-    scratch.take(job.spans, job.span_count());
-    scratch.take(job.reads, job.span_count());
+    const int64_t partials = heads * run_length_ * (job.workers + job.rows);
     scratch.take(job.partial_softmax, partials);
     scratch.take(job.partial_outputs, partials * job.mixed().dim);
-    return job;
   }
 
   void share_out_memory() {
     int table_bytes = 0;
-    int warp_bytes = kBarrierBytes;
+    int warp_bytes = kernel_->scorer_bytes + kBarrierBytes;
     for (const Side side : kSides) {
       SideJob& own = sides_[side] = side_of(step_.cache.packed, side);
       kernel_->sides[side].describe(own, step_.cache.codecs[side]);
@@ -133,11 +146,9 @@ class Launch {
     const CacheView& cache = step_.cache;
     return kernel.is_latent == step_.is_latent && std::ranges::all_of(kSides, [&](Side side) {
              const StreamKernel::OfSide& own = kernel.sides[side];
-             const TensorView& exact = cache.exact.rows[side];
              return own.matches(
-                        cache.packed.rows[side], cache.codecs[side], own.dim,
-                        {side == Side::key || step_.is_latent, side == step_.attended_side()}) &&
-                    (!cache.keeps_tokens() || exact.dtype == cache.exact.rows.key.dtype);
+                 cache.packed.rows[side], cache.codecs[side], own.dim,
+                 {side == Side::key || step_.is_latent, side == step_.attended_side()});
            });
   }
 

@@ -7,15 +7,14 @@
 
 namespace kvlens::gpu {
 
-template <DType Type>
 struct ExactLayout {
-  using Levels = Unquantized<Type>;
+  using Levels = Unquantized;
   static constexpr ScaleRule kRule = ScaleRule::none;
   static constexpr int kHalves = 1;
 };
 
-template <DType Type, int Dim, int Lanes>
-class PageReader<ExactLayout<Type>, Dim, Lanes> {
+template <int Dim, int Lanes>
+class PageReader<ExactLayout, Dim, Lanes> {
  public:
   __device__ __forceinline__ PageReader(const SideJob& side, int /*kv_head*/,
                                         const uint8_t* /*table*/)

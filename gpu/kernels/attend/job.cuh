@@ -1,13 +1,14 @@
 #pragma once
 
 // Attention takes three kernels, as in flash-decoding:
-//   prepare  folds the keys' transforms into the queries, and counts the tiles of 16 tokens.
-//   stream   splits those tiles evenly over all warps, whatever the sequences' lengths. Each warp
-//            leaves one partial result for every span that it met.
+//   prepare  folds the keys' transforms into the queries, and shares out the work. A run of
+//            queries costs its tiles of tokens, and a little more for starting on it. The runs lie
+//            end to end, and each worker takes an equal stretch, whatever the lengths.
+//   stream   attends. A worker is a warp, and leaves one partial result for every run that it met.
 //   merge    merges the partials in a fixed order, in two rounds if they are many, and inverts the
 //            values' transforms on the output.
 //
-// A cache that keeps exact tokens has a job for each pool. The last warps take the exact one.
+// There is a job for each pool. The last workers take the exact one.
 
 #include "core/runtime/backend/softmax_state.h"
 #include "gpu/kernels/block.cuh"
@@ -15,12 +16,17 @@
 
 namespace kvlens::gpu {
 
-constexpr int kMaxAttendDim = 512;
 /// The columns of a tensor core's product. A column is one head of one query.
 constexpr int kColumnsPerTile = 8;
 
+constexpr int kLineBytes = 128;
 /// Before each warp's ring in shared memory. It is also a gap that unaligned reads may reach into.
-constexpr int kBarrierBytes = 32;
+constexpr int kBarrierBytes = kLineBytes;
+
+/// With such a gap after it, and in whole lines, as copies into it are then faster.
+KVLENS_PORTABLE constexpr int room_for_tile(int bytes) {
+  return (bytes + 16 + kLineBytes - 1) & -kLineBytes;
+}
 
 using Softmax = SoftmaxState;
 
@@ -54,19 +60,25 @@ class Divisor {
   uint32_t factor_ = 0;
 };
 
-/// How a job's tiles are shared out among the workers.
+/// How a job's costs are shared out among the workers.
 struct alignas(8) Shares {
-  int tiles;
+  int total;
   int per_worker;  ///< at least 1
 };
 
-/// The tokens of one segment that a run of queries reads.
-struct alignas(16) Span {
+/// Consecutive queries of one sequence, which share a read of the cache.
+struct alignas(16) RunWork {
+  Spans spans;
   int sequence;
   int queries;
-  int begin, end;                ///< what any of them reads
-  int common_begin, common_end;  ///< what all of them read
 };
+
+__device__ inline int tiles_of(const Span& span, int tile_tokens) {
+  const auto size = static_cast<uint32_t>(tile_tokens);
+  return span.begin < span.end
+             ? static_cast<int>(ceil_div<uint32_t>(span.end, size) - span.begin / size)
+             : 0;
+}
 
 struct SideJob : LoadedCodec {
   TensorView pool;
@@ -97,9 +109,11 @@ struct AttendJob {
   bool is_latent;
 
   int rows;
-  int segments;  ///< 1 in the packed pool; 2 in the exact one, or 0 if there is none
+  int search_step;  ///< the largest power of 32 below the rows, or 1
   int tile_tokens;
-  int group;  ///< query heads for each KV head
+  int start_cost;   ///< of a run, in tiles
+  float tile_time;  ///< over that of the packed pool's
+  int group;        ///< query heads for each KV head
   Divisor by_group;
   int run_length;    ///< queries that share a read of the cache
   int column_tiles;  ///< warps among which a run's columns are shared out
@@ -107,23 +121,25 @@ struct AttendJob {
   /// Between the workers of neighbouring warps, so that a short cache spreads over the whole GPU.
   int worker_stride;
 
-  // Scratch memory. A run's spans have the number of its first row.
+  // Scratch memory. A run has the number of its first row. Both jobs have the same first two.
+  RunWork* runs;
+  int2* reads;      ///< [row, segment]: the first token that it reads, and the end
+  int* run_starts;  ///< [rows + 1]: the costs of the runs before
   Shares* shares;
-  int* first_tiles;          ///< [spans + 1]
-  Span* spans;               ///< [row, segment]
-  int2* reads;               ///< [row, segment]: the first token that it reads, and the end
-  Softmax* partial_softmax;  ///< [KV head, column, workers + spans]
+  Softmax* partial_softmax;  ///< [KV head, column, workers + rows]
   float* partial_outputs;    ///< the same, by dim
 
-  KVLENS_PORTABLE int span_count() const { return rows * segments; }
   KVLENS_PORTABLE const SideJob& mixed() const { return is_latent ? sides.key : sides.value; }
+  __device__ int cost_of(int tiles) const { return tiles > 0 ? start_cost + tiles : 0; }
+  __device__ int2& reads_of(int row, Segment segment) const {
+    return reads[3 * row + static_cast<int>(segment)];
+  }
   __device__ int64_t query_index(int row, int head) const {
     return row * queries.extent.heads + head;
   }
-  /// Worker and span only ever grow along the tiles, so their sum is unique.
-  __device__ int64_t partial_index(int kv_head, int column, int worker, int span) const {
-    return int64_t{kv_head * run_length * group + column} * (workers + span_count()) + worker +
-           span;
+  /// Worker and run only ever grow along the costs, so their sum is unique.
+  __device__ int64_t partial_index(int kv_head, int column, int worker, int run) const {
+    return int64_t{kv_head * run_length * group + column} * (workers + rows) + worker + run;
   }
 };
 
@@ -152,6 +168,8 @@ struct StreamKernel {
   int tile_tokens;
   int max_warps;
   int ring_tiles;
+  int start_cost;
+  int scorer_bytes;
 };
 /// For each pair, the one with fewer columns comes first.
 std::span<const StreamKernel> stream_kernels();

@@ -26,7 +26,6 @@ template <Code Kind, int Bits>
 struct LevelsOf {
   static constexpr Code kCode = Kind;
   static constexpr int kBits = Bits;
-  static constexpr DType kType = DType::float16;
   static constexpr int kTableEntries = 0;
   /// A level is what `expand` gives, times the gain, plus the midpoint.
   static constexpr float kGain = 1;
@@ -35,10 +34,8 @@ struct LevelsOf {
   KVLENS_PORTABLE static constexpr int code_at(int i) { return i; }
 };
 
-template <DType Type>
+/// In either 16-bit type.
 struct Unquantized : LevelsOf<Code::none, 16> {
-  static constexpr DType kType = Type;
-
   template <int Count>
   __device__ __forceinline__ static void expand(const uint32_t* words, const uint8_t* /*table*/,
                                                 uint32_t* pairs) {

@@ -1,7 +1,9 @@
-// The kernels after the stream; see job.cuh. Each has a block for a query and a thread for a
-// channel. Their time is nearly all latency, so they load early and in few rounds.
+// The kernels after the stream; see job.cuh. A query has one warp, or several if it has many
+// partials. Their time is nearly all latency, so they load early and in few rounds.
 
 #include <algorithm>
+#include <bit>
+#include <new>
 
 #include "gpu/kernels/attend/folds.cuh"
 #include "gpu/kernels/attend/job.cuh"
@@ -9,245 +11,279 @@
 namespace kvlens::gpu {
 namespace {
 
-constexpr int kPartialsInFlight = 4;
 /// One block cannot read a head's partials quickly once they hold this many numbers, as with one
 /// sequence on one KV head. They are then merged first, to a few.
 constexpr int kManyNumbers = 96 * 1024;
 constexpr int kPremergedPartials = 32;
+constexpr int kFewestWarps = 4;
+template <int Dim>
+constexpr int kMostWarps = Dim <= 128 ? 32 : 16;
 
+/// The partials that a warp loads at once.
+template <int Dim>
+constexpr int kInFlight = Dim <= 128 ? 8 : 4;
+
+/// Some of a query's partials in one pool.
 struct Partials {
-  int64_t first = 0;
-  int count = 0;
+  const AttendJob& job;
+  int64_t first;
+  int count;
+  int stride = 1;
 };
 
-/// Where the partials of a block's query lie. The stream lets it start only once that is known.
-struct QueryPartials {
-  /// Lane 0 finds those of the packed pool, and the next two those of the exact one's segments.
-  __device__ QueryPartials(const AttendJobs& jobs, int row, int head) {
-    const AttendJob& job = jobs.packed;
-    const int first_row =
-        job.run_length == 1 ? row : job.batch.run_of(row, job.run_length).first_row;
-    const int kv_head = job.by_group.quotient(head);
-    const int column = (row - first_row) * job.group + job.by_group.remainder(head);
-    const bool is_exact = lane_index() > 0 && jobs.exact.segments > 0;
-    const int span = is_exact ? 2 * first_row + lane_index() / 2 % 2 : first_row;
-    const int* tiles = (is_exact ? jobs.exact.first_tiles : job.first_tiles) + span;
-    const auto share =
-        static_cast<uint32_t>((is_exact ? jobs.exact.shares : job.shares)->per_worker);
-    const auto worker = static_cast<int>(tiles[0] / share);
-    const int count =
-        tiles[0] < tiles[1] ? static_cast<int>((tiles[1] - 1) / share) + 1 - worker : 0;
-    const auto of_lane = [&](const AttendJob& own, int lane) {
-      return Partials{
-          own.partial_index(kv_head, column, 0, __shfl_sync(kFullMask, worker + span, lane)),
-          __shfl_sync(kFullMask, count, lane)};
-    };
-    packed = of_lane(job, 0);
-    if (jobs.exact.segments > 0) unrolled<2>([&](int i) { exact[i] = of_lane(jobs.exact, 1 + i); });
+/// A query, and this warp's place among those that merge it. The grid is [rows, groups of heads].
+struct Post {
+  __device__ Post(const AttendJob& job, int log_warps)
+      : warps(1 << log_warps),
+        part(warp_index() & (warps - 1)),
+        query(warp_index() >> log_warps),
+        row(static_cast<int>(blockIdx.x)),
+        head(static_cast<int>(blockIdx.y * (blockDim.x / kWarp >> log_warps)) + query),
+        is_real(head < job.queries.extent.heads),
+        kv_head(is_real ? job.by_group.quotient(head) : 0),
+        first_row(job.run_length == 1 ? row : job.batch.run_of(row, job.run_length).first_row) {}
+
+  /// The stream lets this kernel start only once the work has been shared out.
+  __device__ Partials partials(const AttendJob& job) const {
+    const auto share = static_cast<uint32_t>(job.shares->per_worker);
+    const uint32_t begin = job.run_starts[first_row] + job.start_cost;
+    const uint32_t end = job.run_starts[first_row + 1];
+    const auto worker = static_cast<int>(begin / share);
+    const int column = (row - first_row - kv_head) * job.group + head;
+    return {job, job.partial_index(kv_head, column, worker, first_row),
+            is_real && begin < end ? static_cast<int>((end - 1) / share) + 1 - worker : 0};
   }
 
-  Partials packed;
-  Partials exact[2];
+  int warps, part;
+  int query;  ///< within the block
+  int row, head;
+  bool is_real;
+  int kv_head, first_row;
 };
 
-/// One thread merges every `stride`-th of `count` partials, at four channels.
+/// Where the numbers that a lane loads of a partial belong.
 template <int Dim>
-struct ThreadMerge {
-  __device__ ThreadMerge(const AttendJob& job, int64_t first, int count, int stride, int quad) {
-    const Softmax* states = job.partial_softmax + first;
-    const auto* outputs = reinterpret_cast<const float4*>(job.partial_outputs + first * Dim) + quad;
+struct Places {
+  __device__ __forceinline__ explicit Places(ChannelOrder order = {}) {
+    unrolled<Dim / kWarp>([&](int i) { of[i] = order.channel_at(Dim / kWarp * lane_index() + i); });
+  }
+
+  int of[Dim / kWarp];
+};
+
+/// A partial in shared memory, with its channels in order.
+template <int Dim>
+struct Slot {
+  Softmax softmax;
+  float outputs[Dim];
+
+  __device__ static Slot& of(int index) { return reinterpret_cast<Slot*>(dynamic_shared())[index]; }
+};
+
+/// The softmax of all lanes, each of which has its own. Returns the factor for this lane's output.
+__device__ __forceinline__ float merge_lanes(Softmax own, int lanes, Softmax& all) {
+  const float weight = own.rescale_to(fmaxf(all.row_max, reduce_lanes(own.row_max, lanes, Max())));
+  all.rescale_to(own.row_max);
+  all.sum_exp += reduce_lanes(own.sum_exp, lanes, Plus());
+  all.sum_offset += reduce_lanes(own.sum_offset, lanes, Plus());
+  return weight;
+}
+
+/// Merges a warp's share of some partials. The `warps` take turns with `kInFlight` each.
+template <int Dim>
+__device__ __forceinline__ void merge_share(Partials partials, int part, int warps,
+                                            const Places<Dim>& places, Slot<Dim>& to) {
+  constexpr int kOwn = Dim / kWarp;
+  constexpr int kCount = kInFlight<Dim>;
+  const Softmax* states = partials.job.partial_softmax + partials.first;
+  const float* outputs = partials.job.partial_outputs + partials.first * Dim + kOwn * lane_index();
+  Softmax softmax;
+  float sums[kOwn] = {};
 #pragma unroll 1
-    for (int done = 0; done < count; done += stride * kPartialsInFlight) {
-      Softmax partials[kPartialsInFlight];
-      float4 quads[kPartialsInFlight];
-      float row_max = softmax.row_max;
-      unrolled<kPartialsInFlight>([&](int i) {
-        const int index = min(done + i * stride, count - 1);
-        partials[i] = states[index];
-        quads[i] = outputs[index * (Dim / 4)];
-        row_max = fmaxf(row_max, partials[i].row_max);
-      });
-      const float rescale = softmax.rescale_to(row_max);
-      output = {output.x * rescale, output.y * rescale, output.z * rescale, output.w * rescale};
-      unrolled<kPartialsInFlight>([&](int i) {
-        // Past the end, the last partial was loaded again, and must get a weight of zero.
-        if (done + i * stride >= count) partials[i].row_max = -INFINITY;
-        const float weight = softmax.merge(partials[i]);
-        output = {fmaf(quads[i].x, weight, output.x), fmaf(quads[i].y, weight, output.y),
-                  fmaf(quads[i].z, weight, output.z), fmaf(quads[i].w, weight, output.w)};
+  for (int first = part * kCount; first < partials.count; first += warps * kCount) {
+    const int own = first + lane_index() % kCount;
+    const Softmax state = own < partials.count ? states[own * partials.stride] : Softmax();
+    uint32_t words[kCount][kOwn];
+    unrolled<kCount>([&](int j) {  // past the end, the last again, which then gets no weight
+      load_words<kOwn>(outputs + min(first + j, partials.count - 1) * partials.stride * Dim,
+                       words[j]);
+    });
+    const float old_max = softmax.row_max;
+    const float weight = merge_lanes(state, kCount, softmax);
+    unrolled<kOwn>([&](int i) { sums[i] *= quick_exp2(old_max - softmax.row_max); });
+    unrolled<kCount>([&](int j) {
+      const float its = __shfl_sync(kFullMask, weight, j);
+      unrolled<kOwn>([&](int i) { sums[i] = fmaf(float_from_bits(words[j][i]), its, sums[i]); });
+    });
+  }
+  if (lane_index() == 0) to.softmax = softmax;
+  unrolled<kOwn>([&](int i) { to.outputs[places.of[i]] = sums[i]; });
+}
+
+/// The slots of a query's warps as one, for its first warp.
+template <int Dim>
+struct MergedSlots {
+  __device__ __forceinline__ explicit MergedSlots(const Post& post) {
+    const Slot<Dim>* slots = &Slot<Dim>::of(warp_index());
+    const int own = lane_index() % kMostWarps<Dim>;
+    const float weight =
+        merge_lanes(own < post.warps ? slots[own].softmax : Softmax(), kMostWarps<Dim>, softmax);
+#pragma unroll 4
+    for (int j = 0; j < post.warps; ++j) {
+      const float its = __shfl_sync(kFullMask, weight, j);
+      each_number(output, [&](float& sum, int i) {
+        sum = fmaf(slots[j].outputs[own_channel(i)], its, sum);
       });
     }
   }
 
   Softmax softmax;
-  float4 output{};
+  VectorPart<Dim> output = {};
 };
 
-/// Every `stride`th of some partials as one, which up to 32 rows of threads take in turns. The
-/// first threads each get a channel of its output.
+/// Each of `kPremergedPartials` teams of warps leaves its share of a query's partials in the first.
 template <int Dim>
-struct BlockMerge {
-  __device__ BlockMerge(const AttendJob& job, Partials partials, int stride, float4* row_outputs) {
-    __shared__ float4 row_memory[kWarp];  // as a shared variable can have no initializer
-    static_assert(sizeof(Softmax) == sizeof(float4));
-    auto* row_softmax = reinterpret_cast<Softmax*>(row_memory);
-    constexpr unsigned kQuads = Dim / 4;
-    const auto rows = static_cast<int>(blockDim.x / kQuads);
-    const auto row = static_cast<int>(threadIdx.x / kQuads);
-    const auto quad = static_cast<int>(threadIdx.x % kQuads);
-    const ThreadMerge<Dim> own(job, partials.first + row * stride, partials.count - row * stride,
-                               rows * stride, quad);
-    row_outputs[thread_index()] = own.output;
-    if (quad == 0) row_softmax[row] = own.softmax;
-    __syncthreads();
-    if (thread_index() >= Dim) return;
+__global__ void __launch_bounds__(kMostWarps<Dim>* kWarp)
+    premerge_kernel(const __grid_constant__ AttendJobs jobs, int log_warps) {
+  launch_dependents();
+  const AttendJob& job = jobs.packed;
+  const Post post(job, log_warps);
+  const Partials all = post.partials(job);
+  await_prior_grid();
+  const auto team = static_cast<int>(blockIdx.z);
+  const Partials own{
+      job, all.first + team,
+      all.count > kPremergedPartials ? ceil_div(all.count - team, kPremergedPartials) : 0,
+      kPremergedPartials};
+  merge_share(own, post.part, post.warps, Places<Dim>(), Slot<Dim>::of(warp_index()));
+  __syncthreads();
+  if (post.part > 0 || own.count == 0) return;
+  MergedSlots<Dim> merged(post);
+  if (lane_index() == 0) job.partial_softmax[own.first] = merged.softmax;
+  each_number(merged.output, [&](float number, int i) {
+    job.partial_outputs[own.first * Dim + own_channel(i)] = number;
+  });
+}
 
-    Softmax each = row_softmax[min(lane_index(), rows - 1)];
-    const float row_max = reduce_lanes(each.row_max, kWarp, Max());
-    if (lane_index() >= rows) each.row_max = -INFINITY;
-    const float weight = each.rescale_to(row_max);
-    softmax = {row_max, reduce_lanes(each.sum_exp, kWarp, Plus()),
-               reduce_lanes(each.sum_offset, kWarp, Plus())};
-    const auto* channel = reinterpret_cast<const float*>(row_outputs) + thread_index();
-#pragma unroll 1
-    for (int first = 0; first < rows; first += 4) {
-      unrolled<4>([&](int i) {
-        output =
-            fmaf(channel[(first + i) * Dim], __shfl_sync(kFullMask, weight, first + i), output);
-      });
-    }
-  }
+/// Room for what only some warps construct.
+template <typename Value>
+union Optional {
+  __device__ Optional() {}  // NOLINT(modernize-use-equals-default): that would be deleted
 
-  Softmax softmax;
-  float output = 0;
+  Value value;
 };
 
-/// The partials of the exact pool, at one channel. There are usually few, and those load early.
+/// Turns a query's merged partials into its output. The constructor loads what that takes.
 template <int Dim>
-class ExactMerge {
+class Finish {
  public:
-  __device__ ExactMerge(const AttendJob& job, const Partials (&segments)[2], int channel)
-      : job_(job), first_(segments[0]), last_(segments[1]), channel_(channel) {
-    load(0);
-  }
-
-  template <typename Add>
-  __device__ void for_each(Add add) {
-#pragma unroll 1
-    for (int done = 0; done < count(); load(done += kPartialsInFlight)) {
-      unrolled<kPartialsInFlight>([&](int i) {
-        if (done + i < count()) add(softmax_[i], outputs_[i]);
-      });
-    }
-  }
-
- private:
-  __device__ int count() const { return first_.count + last_.count; }
-
-  __device__ void load(int done) {
-    if (done >= count()) return;
-    unrolled<kPartialsInFlight>([&](int i) {
-      const int own = min(done + i, count() - 1);
-      const int64_t index = own + (own < first_.count ? first_.first : last_.first - first_.count);
-      softmax_[i] = job_.partial_softmax[index];
-      outputs_[i] = job_.partial_outputs[index * Dim + channel_];
+  __device__ __forceinline__ Finish(const AttendJob& job, const SideJob& side, const Post& post)
+      : job_(job),
+        side_(side),
+        output_(job.outputs.vector(post.head, post.row)),
+        decoder_({side.format, side.tables, post.kv_head}),
+        sink_(job.sinks == nullptr ? Softmax() : Softmax{job.sinks[post.head] * kLog2OfE, 1}) {
+    each_number(steps_, [&](float& step, int i) {
+      const int channel =
+          side.table_head(post.kv_head) * side.channels + min(own_channel(i), side.channels - 1);
+      step = is_trellis() ? side.folded.groups[channel / kGradedGroup].gain : decoder_.step[i];
     });
   }
 
+  __device__ __forceinline__ void write(MergedSlots<Dim> packed, const Slot<Dim>& exact) const {
+    Softmax& softmax = packed.softmax;
+    const float offset = softmax.sum_offset;
+    each_number(packed.output, [&](float& number, int i) {
+      number = (number + (is_trellis() ? 0 : offset)) * steps_[i];
+    });
+    decoder_.folds.into_output(packed.output);
+
+    const float weight =
+        softmax.rescale_to(fmaxf(softmax.row_max, fmaxf(exact.softmax.row_max, sink_.row_max)));
+    const float exact_weight = softmax.merge(exact.softmax);
+    softmax.merge(sink_);
+    const float normalizer = softmax.normalizer();
+    with_float_type(job_.outputs.dtype, [&](DType type) {
+      each_number(packed.output, [&](float number, int i) {
+        const int channel = own_channel(i);
+        const float sum =
+            (number + offset * decoder_.mean[i]) * weight + exact.outputs[channel] * exact_weight;
+        if (channel < side_.channels) store_number(output_, type, channel, sum * normalizer);
+      });
+    });
+  }
+
+ private:
+  __device__ bool is_trellis() const { return side_.folded.block > 0; }
+
   const AttendJob& job_;
-  Partials first_, last_;
-  int channel_;
-  Softmax softmax_[kPartialsInFlight];
-  float outputs_[kPartialsInFlight] = {};
+  const SideJob& side_;
+  void* output_;
+  ChannelDecoder<Dim> decoder_;
+  Softmax sink_;
+  VectorPart<Dim> steps_;
 };
 
-/// Each block leaves its share of a query's partials in the first of them.
 template <int Dim>
-__global__ void __launch_bounds__(kMaxThreads)
-    premerge_kernel(const __grid_constant__ AttendJobs jobs) {
-  __shared__ float4 row_outputs[kMaxThreads];
-  launch_dependents();
-  const AttendJob& job = jobs.packed;
-  const Partials all =
-      QueryPartials(jobs, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y)).packed;
-  await_prior_grid();
-  if (all.count <= kPremergedPartials) return;
-  const Partials own{all.first + blockIdx.z, all.count - static_cast<int>(blockIdx.z)};
-  const BlockMerge<Dim> merged(job, own, kPremergedPartials, row_outputs);
-  if (thread_index() == 0) job.partial_softmax[own.first] = merged.softmax;
-  if (thread_index() < Dim) job.partial_outputs[own.first * Dim + thread_index()] = merged.output;
-}
-
-template <int Dim>
-__global__ void __launch_bounds__(kMaxThreads)
-    merge_kernel(const __grid_constant__ AttendJobs jobs, int max_partials) {
-  __shared__ float4 row_outputs[kMaxThreads];
+__global__ void __launch_bounds__(kMostWarps<Dim>* kWarp)
+    merge_kernel(const __grid_constant__ AttendJobs jobs, int log_warps, int max_partials) {
   const AttendJob& job = jobs.packed;
   const SideJob& side = Dim == kLatentDim ? job.sides.key : job.sides.value;
-  const auto row = static_cast<int>(blockIdx.x);
-  const auto head = static_cast<int>(blockIdx.y);
-  const int kv_head = job.by_group.quotient(head);
-  const auto channel = static_cast<int>(threadIdx.x % Dim);
-  const int real_channel = min(channel, side.channels - 1);
-  const ChannelDecoder decoder(side, kv_head, real_channel);
-  const bool is_trellis = side.folded.block > 0;
-  const int group = (side.table_head(kv_head) * side.channels + real_channel) / kGradedGroup;
-  const float gain = is_trellis ? side.folded.groups[group].gain : 1;
-  const float sink = job.sinks == nullptr ? 0 : job.sinks[head];
-  const QueryPartials all(jobs, row, head);
+  const Post post(job, log_warps);
+  Partials packed = post.partials(job);
+  packed.count = min(packed.count, max_partials);
+  const Places<Dim> places(side.order);
+  // The last warp has the fewest of the packed partials.
+  const bool takes_exact = post.part == post.warps - 1;
+  const Partials exact = takes_exact ? post.partials(jobs.exact) : Partials{jobs.exact, 0, 0};
+  const bool finishes = post.part == 0 && post.is_real;
+  Optional<Finish<Dim>> finish;
+  if (finishes) new (&finish.value) Finish<Dim>(job, side, post);
 
   await_prior_grid();
-  ExactMerge<Dim> exact(jobs.exact, all.exact, channel);
-  const BlockMerge<Dim> merged(job, {all.packed.first, min(all.packed.count, max_partials)}, 1,
-                               row_outputs);
-  const float offset = merged.softmax.sum_offset;
-  auto* shared = reinterpret_cast<float*>(row_outputs);
+  merge_share(packed, post.part, post.warps, places, Slot<Dim>::of(warp_index()));
+  Slot<Dim>& kept = Slot<Dim>::of(static_cast<int>(blockDim.x) / kWarp + post.query);
+  if (takes_exact) merge_share(exact, 0, 1, Places<Dim>(), kept);
   __syncthreads();
-  if (thread_index() < Dim)
-    shared[side.order.channel_at(channel)] = merged.output + (is_trellis ? 0 : offset);
-  __syncthreads();
-  float output = decoder.folds.into_output(shared[channel] * decoder.step * gain, shared) +
-                 offset * decoder.mean;
-  if (thread_index() >= side.channels) return;
-
-  Softmax softmax = merged.softmax;
-  const auto add = [&](const Softmax& other, float its_output) {
-    output *= softmax.rescale_to(fmaxf(softmax.row_max, other.row_max));
-    output = fmaf(its_output, softmax.merge(other), output);
-  };
-  exact.for_each(add);
-  if (job.sinks != nullptr) add({sink * kLog2OfE, 1}, 0);
-  job.outputs.set(head, row, channel, output * softmax.normalizer());
+  if (finishes) finish.value.write(MergedSlots<Dim>(post), kept);
 }
 
-template <int Dim = 64>
+/// `partials` is how many a query usually has.
+template <int Dim, typename Kernel, typename... Arguments>
+cudaError_t launch_teams(Kernel kernel, const AttendJobs& jobs, int partials, int teams,
+                         cudaStream_t stream, Arguments... arguments) {
+  const auto needed = static_cast<uint32_t>(ceil_div(partials, kInFlight<Dim>));
+  const int per_query = std::min(static_cast<int>(std::bit_ceil(needed)), kMostWarps<Dim>);
+  const int warps = std::max(per_query, kFewestWarps);
+  return launch(kernel,
+                {.x = jobs.packed.rows,
+                 .y = ceil_div<int64_t>(jobs.packed.queries.extent.heads * per_query, warps),
+                 .z = teams,
+                 .shared_bytes = sizeof(Slot<Dim>) * (warps + warps / per_query),
+                 .overlaps = true},
+                warps * kWarp, stream, jobs, std::countr_zero(static_cast<uint32_t>(per_query)),
+                arguments...);
+}
+
+template <int Dim>
 cudaError_t launch_at_size(const AttendJobs& jobs, cudaStream_t stream) {
   const AttendJob& job = jobs.packed;
-  if constexpr (Dim < kLatentDim) {
-    if (job.mixed().dim > Dim) return launch_at_size<2 * Dim>(jobs, stream);
-  }
-  const auto threads_for = [&](int partials) {
-    const int fours_of_rows = ceil_div(partials, 4 * kPartialsInFlight);
-    return std::min({fours_of_rows, kWarp / 4, kMaxThreads / Dim}) * Dim;
-  };
   const int partials = ceil_div(job.workers, ceil_div(job.rows, job.run_length));
-  const Grid queries{.x = job.rows, .y = job.queries.extent.heads, .overlaps = true};
   if (partials * Dim < kManyNumbers)
-    return launch(merge_kernel<Dim>, queries, threads_for(partials), stream, jobs, job.workers);
-  Grid shares = queries;
-  shares.z = kPremergedPartials;
+    return launch_teams<Dim>(merge_kernel<Dim>, jobs, partials, 1, stream, job.workers);
   const cudaError_t status =
-      launch(premerge_kernel<Dim>, shares, threads_for(ceil_div(partials, kPremergedPartials)),
-             stream, jobs);
+      launch_teams<Dim>(premerge_kernel<Dim>, jobs, ceil_div(partials, kPremergedPartials),
+                        kPremergedPartials, stream);
   return status != cudaSuccess ? status
-                               : launch(merge_kernel<Dim>, queries, threads_for(kPremergedPartials),
-                                        stream, jobs, kPremergedPartials);
+                               : launch_teams<Dim>(merge_kernel<Dim>, jobs, kPremergedPartials, 1,
+                                                   stream, kPremergedPartials);
 }
 
 }  // namespace
 
 cudaError_t launch_merge(const AttendJobs& jobs, cudaStream_t stream) {
-  return launch_at_size(jobs, stream);
+  return with_padded_dim(jobs.packed.mixed().dim,
+                         [&](auto dim) { return launch_at_size<dim()>(jobs, stream); });
 }
 
 }  // namespace kvlens::gpu

@@ -6,6 +6,7 @@
 #include "gpu/kernels/attend/folds.cuh"
 #include "gpu/kernels/attend/job.cuh"
 #include "gpu/kernels/attend/levels.cuh"
+#include "gpu/kernels/attend/swizzle.cuh"
 
 namespace kvlens::gpu {
 
@@ -18,7 +19,7 @@ struct Layout {
   static constexpr int kHalves = 1;
 
   static Features supported() {
-    Features features{Folds::features(), Levels::kCode, Rule, QuantizerFeature::channel_groups};
+    Features features{folded_features(), Levels::kCode, Rule, QuantizerFeature::channel_groups};
     if (Rule == ScaleRule::none)
       features |= {ScaleRule::calibrated, ScaleRule::fastdeploy_calibrated};
     if (Rule == ScaleRule::norm) features |= QuantizerFeature::norm_correction;
@@ -30,13 +31,18 @@ struct Layout {
   static bool matches(const TensorView& pool, const FittedCodec* codec, int dim,
                       SideRole /*role*/) {
     if (codec == nullptr)
-      return Levels::kCode == Code::none && pool.dtype == Levels::kType && pool.extent.dim <= dim &&
-             pool.extent.dim % 8 == 0;
+      return Levels::kCode == Code::none && pool.extent.dim <= dim && pool.extent.dim % 8 == 0;
     const Part& part = codec->stages.parts[0];
     return supported().includes(codec->features) && part.dim == dim && part.bits == Levels::kBits &&
            part.bias == 0 && (storage_of(Rule).group > 0 || part.groups <= 1);
   }
 };
+
+/// Of the tensor cores' operands. Only for an unquantized pool is it chosen at run time.
+template <typename Layout>
+KVLENS_PORTABLE DType operand_type(const SideJob& side) {
+  return Layout::Levels::kCode == Code::none ? side.pool.dtype : DType::float16;
+}
 
 /// x = step · level + offset, or for a centred codec, x = step · level + offset · mean.
 struct TokenScale {
@@ -65,36 +71,12 @@ __device__ void fill_entries(uint8_t* table, int count, Entry entry) {
   }
 }
 
-/// Copies a tile's rows as they lie. A tile has as many pieces of 16 bytes as a row has bytes.
-class RowCopier {
- public:
-  __device__ __forceinline__ RowCopier(const uint8_t* head, int row_bytes)
-      : first_(pinned(reinterpret_cast<uint64_t>(head) + 16 * lane_index())),
-        own_byte_(pinned(16 * lane_index())),
-        row_bytes_(row_bytes) {}
-
-  template <int MaxRowBytes>
-  __device__ __forceinline__ void fetch(uint32_t slot, uint8_t* tile) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto* from = reinterpret_cast<const uint4*>(first_ + uint64_t{slot} * row_bytes_);
-    auto* to = reinterpret_cast<uint4*>(tile + own_byte_);
-    unrolled<ceil_div(MaxRowBytes, kWarp)>([&](int round) {
-      if (own_byte_ < 16 * (static_cast<int>(row_bytes_) - round * kWarp))
-        copy_async(to + round * kWarp, from + round * kWarp);
-    });
-  }
-
- private:
-  uint64_t first_;
-  int own_byte_;
-  uint32_t row_bytes_;
-};
-
 /// Slots outside a sequence may hold anything, and no weight of zero would undo a NaN.
-__device__ inline void clear_rows_outside(int begin, int end, int rows, int pitch, uint8_t* tile) {
+template <typename PlaceOf>
+__device__ void clear_rows_outside(int begin, int end, int rows, int pitch, PlaceOf place_of) {
 #pragma unroll 1
   for (int at = 2 * lane_index(); at < rows * pitch; at += 2 * kWarp) {
-    if (at < begin * pitch || at >= end * pitch) *reinterpret_cast<uint16_t*>(tile + at) = 0;
+    if (at < begin * pitch || at >= end * pitch) *reinterpret_cast<uint16_t*>(place_of(at)) = 0;
   }
 }
 
@@ -110,17 +92,15 @@ class PageReader {
   static constexpr int kScaleBytes = kRow.scales.bytes;
   static constexpr int kGgmlBlockBytes = kRow.scale_offset(1);
   static constexpr int kGroup = kRow.group;
-  /// Rows with no scale would all start in one bank.
-  static constexpr bool kPadded = kRule == ScaleRule::none;
-  static constexpr int kPitch = kRowBytes + (kPadded ? 16 : 0);
+  static constexpr bool kIsSwizzled = kRule == ScaleRule::none;
   static constexpr int kTableBytes = Levels::kTableEntries * kTableEntryBytes;
 
  public:
-  /// With a gap, since unaligned reads reach into their neighbours.
-  static constexpr int kLargestTileBytes = kPageUnit * kPitch + 16;
+  static constexpr int kLargestTileBytes =
+      kIsSwizzled ? kPageUnit * kRowBytes : room_for_tile(kPageUnit * kRowBytes);
 
   static void describe(SideJob& side, const FittedCodec* /*codec*/) {
-    side.query_type = Levels::kType;
+    side.query_type = operand_type<Layout>(side);
     side.order = {0, kGgml && Levels::kBits == 4};
     for (int i = 0; i < 8; ++i) side.order.among_eight |= Levels::code_at(i) << 4 * i;
     side.table_bytes = kTableBytes;
@@ -138,7 +118,8 @@ class PageReader {
 
   __device__ __forceinline__ PageReader(const SideJob& side, int kv_head, const uint8_t* table)
       : head_(side.pool.vector(kv_head, 0)),
-        copier_(head_, kRowBytes),
+        own_byte_(pinned(16 * lane_index())),
+        own_start_(pinned(reinterpret_cast<uint64_t>(head_) + own_byte_)),
         table_(table),
         row_bytes_(Levels::kCode == Code::none ? 2 * side.channels : kRowBytes) {}
 
@@ -147,7 +128,7 @@ class PageReader {
   __device__ __forceinline__ void fetch(const Ring& /*ring*/, const int (&slots)[1],
                                         uint8_t* tile) const {
     const uint32_t slot = slots[0];
-    if constexpr (!kPadded) return copier_.fetch<kRowBytes>(slot, tile);
+    if constexpr (!kIsSwizzled) return fetch_as_they_lie(slot, tile);
     const uint8_t* rows = head_ + uint64_t{slot} * static_cast<uint32_t>(row_bytes_);
     constexpr int kRoundBytes = 16 * kWarp;
     const int own_row = 16 * lane_index() / kRowBytes;
@@ -155,12 +136,14 @@ class PageReader {
     unrolled<kRowBytes / kWarp>([&](int round) {
       const int skipped = round * kRoundBytes / kRowBytes;
       const int byte = own_byte + round * kRoundBytes % kRowBytes;
-      copy_async(tile + own_row * kPitch + byte + skipped * kPitch,
+      copy_async(tile + (swizzled<kRowBytes>(own_byte_) ^ swizzled<kRowBytes>(round * kRoundBytes)),
                  rows + (own_row * row_bytes_ + byte) + skipped * row_bytes_, byte < row_bytes_);
     });
   }
   __device__ static void clear_outside(int begin, int end, uint8_t* tile) {
-    clear_rows_outside(begin, end, kPageUnit, kPitch, tile);
+    clear_rows_outside(begin, end, kPageUnit, kRowBytes, [=](int byte) {
+      return tile + (kIsSwizzled ? swizzled<kRowBytes>(byte) : byte);
+    });
   }
 
   /// `Count` levels of a row, from a multiple of `Count`, which is at most a ggml block.
@@ -170,10 +153,17 @@ class PageReader {
     constexpr int kBytes = Count * Levels::kBits / 8;
     constexpr int kWords = ceil_div(kBytes, 4);
     const int block = first / kGgmlBlock;
-    const int at = row * kPitch + first / Count * kBytes + (kGgml ? kScaleBytes * (block + 1) : 0);
+    const int at =
+        row * kRowBytes + first / Count * kBytes + (kGgml ? kScaleBytes * (block + 1) : 0);
     uint32_t words[kWords];
-    if constexpr (kPitch % 4 == 0 && kBytes % 4 == 0 && !kGgml) {
-      load_words<kWords, (kPitch | kBytes) & -(kPitch | kBytes)>(tile + at, words);
+    if constexpr (kIsSwizzled) {
+      constexpr int kAtOnce = kBytes < kChunkBytes ? kBytes : kChunkBytes;
+      unrolled<kBytes / kAtOnce>([&](int i) {
+        load_words<kAtOnce / 4, kAtOnce>(tile + (swizzled<kRowBytes>(at) ^ i * kChunkBytes),
+                                         words + 4 * i);
+      });
+    } else if constexpr (kRowBytes % 4 == 0 && kBytes % 4 == 0 && !kGgml) {
+      load_words<kWords, (kRowBytes | kBytes) & -(kRowBytes | kBytes)>(tile + at, words);
     } else {
       load_unaligned_words<kWords>(tile, at, words);
     }
@@ -190,7 +180,8 @@ class PageReader {
     const int row = own_token(which);
     if constexpr (kRule == ScaleRule::none || kGroup < Dim) return {Levels::kGain};
     if constexpr (kRule == ScaleRule::abs_max) {
-      return {Levels::kGain * *reinterpret_cast<const float*>(tile + row * kPitch + kScaleOffset)};
+      return {Levels::kGain *
+              *reinterpret_cast<const float*>(tile + row * kRowBytes + kScaleOffset)};
     }
     const float step = fabsf(from_float16(half_at(tile, row, kScaleOffset)));
     if constexpr (kRule == ScaleRule::min_max)
@@ -200,17 +191,31 @@ class PageReader {
   }
 
  private:
+  /// A tile has as many pieces of 16 bytes as a row has bytes.
+  __device__ __forceinline__ void fetch_as_they_lie(uint32_t slot, uint8_t* tile) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* from = reinterpret_cast<const uint4*>(own_start_ + uint64_t{slot} * kRowBytes);
+    auto* to = reinterpret_cast<uint4*>(tile + own_byte_);
+    unrolled<ceil_div(kRowBytes, kWarp)>([&](int round) {
+      const int left = kRowBytes - round * kWarp;
+      if (left >= kWarp || own_byte_ < 16 * left)
+        copy_async(to + round * kWarp, from + round * kWarp);
+    });
+  }
+
   __device__ __forceinline__ static uint16_t half_at(const uint8_t* tile, int row, int byte) {
-    return *reinterpret_cast<const uint16_t*>(tile + row * kPitch + byte);
+    return *reinterpret_cast<const uint16_t*>(tile + row * kRowBytes + byte);
   }
   /// As a pair. NVFP4's is E4M3, with no sign, and comes out at 1/256 of its size; see `E4m3`.
   __device__ __forceinline__ static uint32_t group_step(const uint8_t* tile, int row, int group) {
     if constexpr (kGgml) return half_at(tile, row, group * kGgmlBlockBytes) * kBothHalves;
-    return tile[row * kPitch + kScaleOffset + group] * (kBothHalves << 7);
+    return tile[row * kRowBytes + kScaleOffset + group] * (kBothHalves << 7);
   }
 
   const uint8_t* head_;
-  RowCopier copier_;
+  // Of this lane's first piece of 16 bytes: in a tile, and in the pool.
+  int own_byte_;
+  uint64_t own_start_;
   const uint8_t* table_;
   int row_bytes_;
 };

@@ -12,6 +12,8 @@ class RunningAttention {
  public:
   using Reader = PageReader<Layout, Dim, 8>;
 
+  __device__ explicit RunningAttention(const SideJob& side) : side_(side) {}
+
   /// Tokens that a column does not read must have a score of −∞.
   __device__ __forceinline__ void add(const Reader& reader, const uint8_t* tile,
                                       const float (&scores)[Tiles][4]) {
@@ -32,7 +34,7 @@ class RunningAttention {
     }
   }
 
-  __device__ __forceinline__ void save(const Columns& columns, int worker, int span) {
+  __device__ __forceinline__ void save(const Columns& columns, int worker) {
     const AttendJob& job = columns.job;
     unrolled<2 * kSpan>(
         [&](int i) { outputs_[0][i / 4][i % 4] = over_halves(outputs_[0][i / 4][i % 4], Plus()); });
@@ -43,8 +45,8 @@ class RunningAttention {
       const Softmax softmax{own.row_max, over_tokens(own.sum_exp, Plus()),
                             over_tokens(own.sum_offset, Plus())};
       if (Columns::scored(n, h) >= columns.count) return;
-      const int64_t index =
-          job.partial_index(columns.kv_head, columns.first + Columns::scored(n, h), worker, span);
+      const int64_t index = job.partial_index(
+          columns.kv_head, columns.first + Columns::scored(n, h), worker, columns.first_row);
       if (quad_index() == 0) job.partial_softmax[index] = softmax;
       auto* to =
           reinterpret_cast<float4*>(job.partial_outputs + index * Dim + quad_index() * kSpan);
@@ -59,11 +61,12 @@ class RunningAttention {
   static constexpr int kHalves = Layout::kHalves;
   static constexpr int kSpan = Dim / 8;
   static constexpr int kPiece = kSpan < kGgmlBlock ? kSpan : kGgmlBlock;
-  static constexpr DType kType = Layout::Levels::kType;
   /// The largest weight starts at 2^6 and may grow to 2^14, which uses float16's range well and
   /// leaves few tiles that must rescale the sums.
   static constexpr float kFreshWeightBits = 6;
   static constexpr float kMaxWeight = 0x1p14F;
+
+  __device__ __forceinline__ DType type() const { return operand_type<Layout>(side_); }
 
   template <typename Combine>
   __device__ __forceinline__ static float over_halves(float value, Combine combine) {
@@ -102,11 +105,11 @@ class RunningAttention {
       weigh();
     }
     unrolled<2>([&](int which) {
-      const uint32_t pair = pack_half2<kType>(weighted[2 * which], weighted[2 * which + 1]);
+      const uint32_t pair = pack_half2(type(), weighted[2 * which], weighted[2 * which + 1]);
       unrolled<2>([&](int h) {
         // bfloat16 is coarse enough for `sum_exp` to need the weights as they are rounded.
         softmax[h].sum_exp +=
-            kType == DType::bfloat16 ? unpack_half2<kType>(pair, h) : p[2 * which + h];
+            type() == DType::bfloat16 ? unpack_half2<DType::bfloat16>(pair, h) : p[2 * which + h];
         softmax[h].sum_offset = fmaf(p[2 * which + h], scales[which].offset, softmax[h].sum_offset);
       });
       weights[which] = transposed(pair);
@@ -117,7 +120,7 @@ class RunningAttention {
   __device__ __forceinline__ void accumulate(int i, const uint32_t (&values)[4],
                                              const uint32_t (&weights)[Tiles][2]) {
     unrolled<Tiles>(
-        [&](int n) { mma_16x8x16<kType>(outputs_[n][i], values, weights[n][0], weights[n][1]); });
+        [&](int n) { mma_16x8x16(type(), outputs_[n][i], values, weights[n][0], weights[n][1]); });
   }
 
   __device__ __forceinline__ void accumulate_pairs(const Reader& reader, const uint8_t* tile,
@@ -139,6 +142,7 @@ class RunningAttention {
     });
   }
 
+  const SideJob& side_;
   Softmax softmax_[Tiles][2];  // its sums cover only this lane's tokens
   float outputs_[Tiles][kSpan / 2][4] = {};
 };

@@ -16,7 +16,8 @@ struct Columns {
   int first_row;
   int first;
   int count;
-  int period;  ///< after which they repeat, for the second half of a tile
+  int period;       ///< after which they repeat, for the second half of a tile
+  int shared_byte;  ///< where the scorer's own memory starts
 
   __device__ int at(int i) const { return first + min(i % period, count - 1); }
   __device__ int row(int i) const { return first_row + job.by_group.quotient(at(i)); }
@@ -34,6 +35,7 @@ template <typename Layout, int Dim, int Tiles>
 class Scorer {
  public:
   using Reader = PageReader<Layout, Dim, 4>;
+  static constexpr int kSharedBytes = 0;
 
   __device__ __forceinline__ Scorer(const SideJob& side, const Columns& columns) : side_(side) {
     unrolled<Tiles>([&](int n) {
@@ -46,12 +48,14 @@ class Scorer {
     });
   }
 
-  __device__ static void prefetch(const SideJob& /*side*/, int /*kv_head*/) {}
+  __device__ static void prefetch(const SideJob& /*side*/, int /*kv_head*/, int /*worker*/,
+                                  int /*workers*/) {}
   __device__ static void approach(int /*position*/) {}
 
   __device__ __forceinline__ void score(const Reader& reader, const uint8_t* tile,
                                         float (&scores)[Tiles][4]) const {
     constexpr bool kMayCorrect = Layout::kRule == ScaleRule::norm;
+    const DType type = operand_type<Layout>(side_);
     float products[Tiles][4] = {};
     float squares[2][4] = {};  // each key with all keys, of which only the diagonal is wanted
     unrolled<kSpan / kPiece>([&](int piece) {
@@ -65,11 +69,11 @@ class Scorer {
                                  pairs[1][2 * i + 1]};
         unrolled<Tiles>([&](int n) {
           const uint32_t* query = &query_[n][piece * kPiece / 2 + 2 * i];
-          mma_16x8x16<kType>(products[n], keys, query[0], query[1]);
+          mma_16x8x16(type, products[n], keys, query[0], query[1]);
         });
         if constexpr (kMayCorrect) {
-          mma_16x8x16<kType>(squares[0], keys, keys[0], keys[2]);
-          mma_16x8x16<kType>(squares[1], keys, keys[1], keys[3]);
+          mma_16x8x16(type, squares[0], keys, keys[0], keys[2]);
+          mma_16x8x16(type, squares[1], keys, keys[1], keys[3]);
         }
       });
     });
@@ -92,7 +96,6 @@ class Scorer {
   static constexpr int kSpan = Dim / 4;
   static constexpr int kPiece = kSpan < kGgmlBlock ? kSpan : kGgmlBlock;
   static constexpr int kWords = kSpan / 2;
-  static constexpr DType kType = Layout::Levels::kType;
 
   const SideJob& side_;
   uint32_t query_[Tiles][kWords];
@@ -105,8 +108,12 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
  public:
   using Reader = PageReader<TrellisLayout<Kind, Halves>, Dim, 4>;
 
+  /// A matrix that L1 cannot hold is read half as often: the second half's columns fold the queries
+  /// for the next block, and those wait in so much of the warp's shared memory.
+  static constexpr int kSharedBytes = Halves == 2 && Dim > 128 ? 2 * 4 * Dim : 0;
+
   __device__ __forceinline__ Scorer(const SideJob& side, const Columns& columns)
-      : side_(side), head_(side.table_head(columns.kv_head)) {
+      : side_(side), head_(side.table_head(columns.kv_head)), shared_byte_(columns.shared_byte) {
     const float2 table_scales = side.folded.scales[head_];
     mean_scale_ = table_scales.y / table_scales.x;
     unrolled<Tiles>([&](int n) {
@@ -124,19 +131,21 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
     fold_levels(unturned);
   }
 
-  /// The block starts a head's tables on their way to its L1 cache.
-  __device__ static void prefetch(const SideJob& side, int kv_head) {
-    const auto bring = [](const uint4* table, int tiles, int stride) {
-      constexpr int kLine = 128 / sizeof(uint4);
-#pragma unroll 1
-      for (int i = kLine * thread_index(); i < tiles * kFragments;
-           i += kLine * static_cast<int>(blockDim.x))
-        prefetch_to_l1(table + i / kFragments * stride * kFragments + i % kFragments);
+  /// A head's workers share out the lines of its tables, and start them on their way to L2.
+  __device__ static void prefetch(const SideJob& side, int kv_head, int worker, int workers) {
+    const FoldTables& folded = side.folded;
+    const int head = side.table_head(kv_head);
+    const auto bring = [byte = kLineBytes * (worker + workers * lane_index())](const auto* table,
+                                                                               int count) {
+      if (byte < count * static_cast<int>(sizeof *table))
+        prefetch_to_l2(reinterpret_cast<const uint8_t*>(table) + byte);
     };
-    if (kKeepsMatrix)
-      bring(side.folded.matrices + side.table_head(kv_head) * kSteps * kFragments, kSteps, 1);
-    if (side.folded.has_rope)
-      bring(side.folded.turns, side.folded.block / (Halves * kPageUnit), Halves);
+    bring(folded.matrices + head * kSteps * kFragments, kSteps * kFragments);
+    bring(folded.means + head * 2 * Dim, 2 * Dim);
+    if (folded.has_rope && kv_head == 0) {
+      bring(folded.frequencies, Dim / 2);
+      bring(folded.turns, folded.block / kPageUnit * kFragments);
+    }
   }
 
   __device__ __forceinline__ void approach(int position) {
@@ -209,11 +218,46 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
     next_turns_ = folded.turns + (position - start) / kPageUnit * kFragments + lane_index();
     uint32_t turned[Tiles][kPairs];
     turn_queries(start, turned);
-    if (folded.turns_levels) fold_levels(turned);
+    if (!folded.turns_levels) return;
+    if constexpr (kSharedBytes > 0) {
+      fold_two_blocks(start, turned);
+    } else {
+      fold_levels(turned);
+    }
   }
 
-  /// Also folds the mean into them.
-  __device__ __forceinline__ void turn_queries(int start, uint32_t (&turned)[Tiles][kPairs]) {
+  __device__ __forceinline__ void fold_two_blocks(int start, uint32_t (&turned)[Tiles][kPairs]) {
+    constexpr int kLanes = kWarp / 2;  // which hold the columns of one half
+    const bool is_second = lane_index() >= kLanes;
+    auto* waiting =
+        reinterpret_cast<uint4*>(dynamic_shared() + shared_byte_) + lane_index() % kLanes;
+    uint32_t* words = on_levels_[0];
+    if (start == waiting_start_)
+      return unrolled<kPairs / 4>(
+          [&](int i) { load_words<4>(waiting + kLanes * i, words + 4 * i); });
+
+    waiting_start_ = start + side_.folded.block;
+    each_turned_pair(waiting_start_, [&](int n, int i, QueryPair own) {
+      if (is_second) turned[n][i] = pack_half2<DType::float16>(own.x, own.y);
+    });
+    fold_levels(turned);
+    __syncwarp(kFullMask);
+    unrolled<kPairs / 4>([&](int i) {
+      if (is_second)
+        waiting[kLanes * i] = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
+    });
+    __syncwarp(kFullMask);
+    unrolled<kPairs>(
+        [&](int i) { words[i] = __shfl_sync(kFullMask, words[i], lane_index() % kLanes); });
+  }
+
+  __device__ __forceinline__ static QueryPair pair_of(float4 two, int i) {
+    return i % 2 == 0 ? QueryPair{two.x, two.y} : QueryPair{two.z, two.w};
+  }
+
+  /// Calls `visit(n, i, pair)` for this lane's pairs of each tile's query, turned back by `start`.
+  template <typename Visit>
+  __device__ __forceinline__ void each_turned_pair(int start, Visit visit) const {
     const int first = 2 * index_in_quad();  // of this lane's two pairs in every eight
     // The eight quads need the same angles, and share them out.
     CosSin angles[kPairs / 8];
@@ -222,27 +266,31 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
                                     quad_index() / 2 * 8 + quad_index() % 2);
       angles[i] = quick_cos_sin(__fmul_rn(static_cast<float>(start), frequency));
     });
-    // The second half's columns get a mean that is 16 tokens ahead, and so share the first's turns.
-    const int half = Halves == 1 ? 0 : quad_index() / 4;
-    const auto* means =
-        reinterpret_cast<const float4*>(side_.folded.means + (2 * head_ + half) * Dim + 2 * first);
-    float at_start[Tiles] = {};
     unrolled<kPairs>([&](int i) {
       const int holder = i % 8 * 4 + index_in_quad();
       const CosSin by{__shfl_sync(kFullMask, angles[i / 8].cos, holder),
                       __shfl_sync(kFullMask, angles[i / 8].sin, holder)};
-      const auto pair_of = [=](float4 two) {
-        return i % 2 == 0 ? QueryPair{two.x, two.y} : QueryPair{two.z, two.w};
-      };
-      const QueryPair mean = pair_of(__ldg(means + i / 2 * 4));
       unrolled<Tiles>([&](int n) {
         const auto* query = reinterpret_cast<const float4*>(side_.prepared_queries) + queries_[n];
-        const QueryPair own = pair_of(query[i / 2 * 4]).turned_back(by);
-        const QueryPair term = own.on_mean(mean.x, mean.y);
-        turned[n][i] = pack_half2<DType::float16>(own.x, own.y);
-        on_turns_[n][i] = pack_half2<DType::float16>(term.x, term.y);
-        at_start[n] += term.x;
+        visit(n, i, pair_of(query[i / 2 * 4], i).turned_back(by));
       });
+    });
+  }
+
+  /// Also folds the mean into them.
+  __device__ __forceinline__ void turn_queries(int start, uint32_t (&turned)[Tiles][kPairs]) {
+    // The second half's columns get a mean that is 16 tokens ahead, and so share the first's turns.
+    const int half = Halves == 1 ? 0 : quad_index() / 4;
+    const auto* means =
+        reinterpret_cast<const float4*>(side_.folded.means + (2 * head_ + half) * Dim) +
+        index_in_quad();
+    float at_start[Tiles] = {};
+    each_turned_pair(start, [&](int n, int i, QueryPair own) {
+      const QueryPair mean = pair_of(__ldg(means + i / 2 * 4), i);
+      const QueryPair term = own.on_mean(mean.x, mean.y);
+      turned[n][i] = pack_half2<DType::float16>(own.x, own.y);
+      on_turns_[n][i] = pack_half2<DType::float16>(term.x, term.y);
+      at_start[n] += term.x;
     });
     unrolled<Tiles>([&](int n) {
       const float sum = reduce_lanes(at_start[n], 4, Plus());
@@ -270,9 +318,11 @@ class Scorer<TrellisLayout<Kind, Halves>, Dim, Tiles> {
   }
 
   const SideJob& side_;
-  int head_;                 // in the tables
+  int head_;  // in the tables
+  int shared_byte_;
   uint32_t queries_[Tiles];  // this lane's place among the prepared ones
   int block_end_ = 0;
+  int waiting_start_ = -1;  // of the block whose queries wait
   const uint4* next_turns_ = nullptr;
   uint32_t on_levels_[Tiles][kPairs] = {};
   uint32_t on_turns_[Tiles][kPairs] = {};

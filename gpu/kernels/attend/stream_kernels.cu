@@ -5,76 +5,87 @@
 #include "gpu/kernels/attend/exact_reader.cuh"
 #include "gpu/kernels/attend/plane_reader.cuh"
 #include "gpu/kernels/attend/rings.cuh"
+#include "gpu/kernels/attend/slot_feed.cuh"
 #include "gpu/kernels/attend/tile_attention.cuh"
 #include "gpu/kernels/attend/trellis_reader.cuh"
 
 namespace kvlens::gpu {
 namespace {
 
-/// Streams the packed pool. A block's shared memory is the tables, and then each warp's ring of
-/// tiles.
+/// A worker's part of a run's tiles.
+struct Piece {
+  const RunWork& run;
+  int begin, end;
+  int worker;
+};
+
+/// Streams the packed pool. A block's shared memory is the tables, and then each warp's own: that
+/// of its scorer, and its ring of tiles.
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles>
 struct PackedStream {
   using Tiled = TileAttention<KeyLayout, ValueLayout, Dim, Tiles>;
   using Keys = typename Tiled::Keys;
   using Values = typename Tiled::Values;
 
-  static constexpr int kSegments = 1;
+  static constexpr int kTileTokens = Tiled::kTokens;
   static constexpr bool kIsTrellis = is_trellis(KeyLayout::Levels::kCode);
   /// As many as the registers allow.
   static constexpr int kMaxWarps = Dim * Tiles > 128 ? 8 : kIsTrellis&& Dim* Tiles == 128 ? 12 : 16;
-  /// A trellis's is short, and leaves the L1 cache to its `FoldTables`.
+  /// A trellis's is short, and leaves the L1 cache to its `FoldTables`. More tiles on their way
+  /// than memory needs only make all other loads wait.
   static constexpr int kRingTiles = [] {
     if constexpr (kIsTrellis) {
       return Tiled::kHalves == 2 ? 2 : 3;
     } else {
-      return Keys::kLargestTileBytes + Values::kLargestTileBytes <= 2560 ? 4 : 3;
+      return Keys::kLargestTileBytes + Values::kLargestTileBytes <= 2688 ? 4
+             : kMaxWarps > 8                                             ? 2
+                                                                         : 3;
     }
   }();
+  /// In tiles. A trellis folds its queries.
+  static constexpr int kStartCost = kIsTrellis ? 3 : 1;
+  static constexpr int kScorerBytes = Scorer<KeyLayout, Dim, Tiles>::kSharedBytes;
   using Ring = std::conditional_t<kIsTrellis, BulkRing<kRingTiles>, LaneRing<kRingTiles>>;
 
   __device__ static uint8_t* value_table(const AttendJob& job) {
     return dynamic_shared() + Keys::table_bytes(job.sides.key);
   }
 
-  /// Attends over `count` tiles of the sequence.
-  __device__ __forceinline__ static void run(Tiled& tiled, int first, int count) {
-    const AttendJob& job = tiled.job;
+  __device__ static int shared_byte(const AttendJob& job) {
+    const int tile_bytes = Keys::tile_bytes(job.sides.key) + Values::tile_bytes(job.sides.value);
+    return Keys::table_bytes(job.sides.key) + Values::table_bytes(job.sides.value) +
+           warp_index() * (kScorerBytes + kBarrierBytes + kRingTiles * tile_bytes);
+  }
+
+  __device__ __forceinline__ static void run(const typename Tiled::Readers& readers,
+                                             const Columns& columns, const Piece& piece) {
+    const AttendJob& job = columns.job;
+    const Span span = piece.run.spans.packed;
+    const int first = span.begin / kTileTokens + piece.begin;
+    const int count = piece.end - piece.begin;
+    SlotFeed feed(job.table, piece.run.sequence, span, first * kTileTokens);
+    Tiled tiled(readers, columns);
+    tiled.enter(Segment::packed, span);
+
     const int key_bytes = Keys::tile_bytes(job.sides.key);
     const int tile_bytes = key_bytes + Values::tile_bytes(job.sides.value);
-    const uint32_t barriers =
-        __shfl_sync(kFullMask,
-                    shared_address(value_table(job)) + Values::table_bytes(job.sides.value) +
-                        warp_index() * (kBarrierBytes + kRingTiles * tile_bytes),
-                    0);
+    const uint32_t barriers = __shfl_sync(
+        kFullMask, shared_address(dynamic_shared()) + columns.shared_byte + kScorerBytes, 0);
     const auto tile_at = [&](int stage) {
       return shared_pointer(barriers + kBarrierBytes + stage * tile_bytes);
     };
     __syncwarp(kFullMask);
     Ring ring(barriers);
     int bytes = 0;
-    if constexpr (kIsTrellis)
-      bytes = tiled.readers.keys.copied_bytes() + tiled.readers.values.copied_bytes();
-
-    constexpr int kHalves = Tiled::kHalves;
-    int places = 0;  // of the next 32 halves in the pool, one in each lane
+    if constexpr (kIsTrellis) bytes = readers.keys.copied_bytes() + readers.values.copied_bytes();
     const auto fetch = [&](int ahead, int stage) {
-      if (ahead * kHalves % kWarp == 0) {
-        // Pages outside the span may be gone.
-        const int token = ((first + ahead) * kHalves + lane_index()) * kPageUnit;
-        const int own = min(max(token, tiled.span.begin), tiled.span.end - 1) & -kPageUnit;
-        const int page = own / job.table.page_tokens;
-        const int* entry =
-            job.table.pages + tiled.span.sequence * job.table.pages_per_sequence + page;
-        places = (*entry - page) * job.table.page_tokens + own;
-        prefetch_to_l1(entry + min(kWarp, job.table.pages_per_sequence - 1 - page));
-      }
+      constexpr int kHalves = Tiled::kHalves;
+      feed.advance_to(ahead * kHalves);
       int slots[kHalves];
-      unrolled<kHalves>(
-          [&](int i) { slots[i] = __shfl_sync(kFullMask, places, ahead * kHalves + i); });
+      unrolled<kHalves>([&](int i) { slots[i] = feed.slot(ahead * kHalves + i); });
       ring.fill(stage, ahead < count, bytes, [&](const Ring& into) {
-        tiled.readers.keys.fetch(into, slots, tile_at(stage));
-        tiled.readers.values.fetch(into, slots, tile_at(stage) + key_bytes);
+        readers.keys.fetch(into, slots, tile_at(stage));
+        readers.values.fetch(into, slots, tile_at(stage) + key_bytes);
       });
     };
     unrolled<kRingTiles - 1>([&](int i) { fetch(i, i); });
@@ -92,22 +103,27 @@ struct PackedStream {
       spare = stage;
     }
     ring.close();
+    tiled.attention.save(columns, piece.worker);
   }
 };
 
-template <DType Type, int Dim, int Tiles>
+template <int Dim, int Tiles>
 struct ExactStream {
-  using Tiled = TileAttention<ExactLayout<Type>, ExactLayout<Type>, Dim, Tiles>;
+  using Tiled = TileAttention<ExactLayout, ExactLayout, Dim, Tiles>;
 
-  static constexpr int kSegments = 2;
-
-  __device__ __forceinline__ static void run(Tiled& tiled, int first, int count) {
-    const AttendJob& job = tiled.job;
+  __device__ __forceinline__ static void run(const typename Tiled::Readers& readers,
+                                             const Columns& columns, const Piece& piece) {
+    const AttendJob& job = columns.job;
+    Tiled tiled(readers, columns);
+    const int early = tiles_of(piece.run.spans.first, kPageUnit);
 #pragma unroll 1
-    for (int position = first * kPageUnit; count > 0; --count, position += kPageUnit) {
-      const int slot = job.table.slot(tiled.span.sequence, position);
-      const BySide<uint8_t*> tile{job.sides.key.pool.vector(tiled.columns.kv_head, slot),
-                                  job.sides.value.pool.vector(tiled.columns.kv_head, slot)};
+    for (int i = piece.begin; i < piece.end; ++i) {
+      const Segment segment = i < early ? Segment::first : Segment::last;
+      tiled.enter(segment, piece.run.spans[segment]);
+      const int position = (tiled.span.begin / kPageUnit + (i < early ? i : i - early)) * kPageUnit;
+      const int slot = job.table.slot(piece.run.sequence, position);
+      const BySide<uint8_t*> tile{job.sides.key.pool.vector(columns.kv_head, slot),
+                                  job.sides.value.pool.vector(columns.kv_head, slot)};
       const int begin = tiled.span.begin - position;
       const int end = tiled.span.end - position;
       tiled.readers.keys.open(tile.key, begin, end);
@@ -115,45 +131,50 @@ struct ExactStream {
       if constexpr (Tiled::kIsLatent) tiled.readers.latent.open(tile.key, begin, end);
       tiled.add(tile, position);
     }
+    tiled.attention.save(columns, piece.worker);
   }
 };
-
-/// The span that holds a tile, looking on from one that lies no later.
-__device__ int span_of(const AttendJob& job, int tile, int span) {
-  for (int passed = kWarp; passed == kWarp; span += passed) {
-    const bool is_past = job.first_tiles[min(span + 1 + lane_index(), job.span_count())] <= tile;
-    passed = __popc(__ballot_sync(kFullMask, static_cast<int>(is_past)));
-  }
-  return span;
-}
 
 /// Which of a job's work is one warp's.
 struct Post {
   int kv_head;
   int first_column;
+  int shared_byte;
   int worker;
 };
 
-template <typename Stream>
-__device__ __forceinline__ void attend(const AttendJob& job, Shares shares, Post post,
+/// A warp's stretch of one pool. It has up to `Width` columns.
+template <typename Stream, int Width>
+__device__ __forceinline__ void attend(const AttendJob& job, Post post,
                                        const typename Stream::Tiled::Readers& readers) {
-  using Tiled = typename Stream::Tiled;
-  const int end = min((post.worker + 1) * shares.per_worker, shares.tiles);
-  int index = 0;
-  for (int tile = post.worker * shares.per_worker; tile < end;) {
-    index = span_of(job, tile, index);
-    const Span span = job.spans[index];
-    const int stop = min(job.first_tiles[index + 1], end);
-    const Columns columns{job,
-                          post.kv_head,
-                          index / Stream::kSegments,
-                          post.first_column,
-                          min(span.queries * job.group - post.first_column, Tiled::kColumns),
-                          Tiled::kColumns};
-    Tiled tiled(readers, columns, span, index % Stream::kSegments);
-    Stream::run(tiled, span.begin / Tiled::kTokens + tile - job.first_tiles[index], stop - tile);
-    tiled.attention.save(columns, post.worker, index);
-    tile = stop;
+  const auto start_after = [&](int row, int step) {
+    return job.run_starts[min(row + (lane_index() + 1) * step, job.rows)];
+  };
+  const int coarse = start_after(0, job.search_step);
+  const Shares shares = *job.shares;
+  const auto start_of = [&](int worker) {
+    return static_cast<int>(min(int64_t{worker} * shares.per_worker, int64_t{shares.total}));
+  };
+  const int end = start_of(post.worker + 1);
+  for (int begin = start_of(post.worker); begin < end;) {
+    const auto passed = [&](int start) {
+      return __popc(__ballot_sync(kFullMask, static_cast<int>(start <= begin)));
+    };
+    int row = job.search_step * passed(coarse);
+#pragma unroll 1
+    for (int step = job.search_step / kWarp; step > 0; step /= kWarp)
+      row += step * passed(start_after(row, step));
+
+    const RunWork run = job.runs[row];
+    const int first_tile = job.run_starts[row] + job.start_cost;
+    const int run_end = job.run_starts[row + 1];
+    const Piece piece{run, max(begin - first_tile, 0), min(end, run_end) - first_tile, post.worker};
+    begin = run_end;
+    if (piece.end <= piece.begin) continue;
+    const int columns = min(run.queries * job.group - post.first_column, Width);
+    Stream::run(readers,
+                {job, post.kv_head, row, post.first_column, columns, Width, post.shared_byte},
+                piece);
   }
 }
 
@@ -162,31 +183,30 @@ __global__ void __launch_bounds__(
     PackedStream<KeyLayout, ValueLayout, Dim, Tiles>::kMaxWarps* kWarp, 1)
     stream_kernel(const __grid_constant__ AttendJobs jobs) {
   using Stream = PackedStream<KeyLayout, ValueLayout, Dim, Tiles>;
+  constexpr int kColumns = Stream::Tiled::kColumns;
   const AttendJob& job = jobs.packed;
   // A block's warps have the same head, and so share its tables in the L1 cache.
   const int warp = static_cast<int>(blockIdx.x * (blockDim.x / kWarp)) + warp_index();
   const int team = warp / job.workers;
-  Post post{team / job.column_tiles, team % job.column_tiles * Stream::Tiled::kColumns,
+  Post post{team / job.column_tiles, team % job.column_tiles * kColumns, Stream::shared_byte(job),
             warp % job.workers * job.worker_stride % job.workers};
-  Stream::Keys::fill_table(job.sides.key, dynamic_shared());
-  Stream::Values::fill_table(job.sides.value, Stream::value_table(job));
-  __syncthreads();
   const bool has_work = post.kv_head < job.sides.key.pool.extent.heads;
   if (!has_work) post.kv_head = 0;
-  Scorer<KeyLayout, Dim, Tiles>::prefetch(job.sides.key, post.kv_head);
+  Scorer<KeyLayout, Dim, Tiles>::prefetch(job.sides.key, post.kv_head, warp % job.workers,
+                                          job.workers);
+  Stream::Keys::fill_table(job.sides.key, dynamic_shared());
+  Stream::Values::fill_table(job.sides.value, Stream::value_table(job));
   const typename Stream::Tiled::Readers readers(job, post.kv_head,
                                                 {dynamic_shared(), Stream::value_table(job)});
+  __syncthreads();
 
   await_prior_grid();
   launch_dependents();
   if (!has_work) return;
-  attend<Stream>(job, *job.shares, post, readers);
-  if (jobs.exact.segments == 0) return;
+  attend<Stream, kColumns>(job, post, readers);
+  if (jobs.exact.partial_softmax == nullptr) return;
   post.worker = job.workers - 1 - post.worker;
-  with_half_type(jobs.exact.sides.key.pool.dtype, [&](auto type) {
-    attend<ExactStream<decltype(type)::value, Dim, Tiles>>(jobs.exact, *jobs.exact.shares, post,
-                                                           {jobs.exact, post.kv_head});
-  });
+  attend<ExactStream<Dim, Tiles>, kColumns>(jobs.exact, post, {jobs.exact, post.kv_head});
 }
 
 template <typename KeyLayout, typename ValueLayout, int Dim, int Tiles = 1>
@@ -200,7 +220,9 @@ StreamKernel kernel_of() {
           Tiled::kColumns,
           Tiled::kTokens,
           Stream::kMaxWarps,
-          Stream::kRingTiles};
+          Stream::kRingTiles,
+          Stream::kStartCost,
+          Stream::kScorerBytes};
 }
 
 template <typename KeyLayout, typename ValueLayout = KeyLayout>
@@ -219,8 +241,7 @@ void add_served_kernels(std::vector<StreamKernel>& kernels) {
                   kernel_of<Layout, Layout, kLatentDim>()});
 }
 
-using Bf16 = Layout<Unquantized<DType::bfloat16>, ScaleRule::none>;
-using Fp16 = Layout<Unquantized<DType::float16>, ScaleRule::none>;
+using Plain = Layout<Unquantized, ScaleRule::none>;
 using Fp8 = Layout<E4m3, ScaleRule::none>;
 template <int Bits>
 using MinMax = Layout<SmallIntegers<Bits>, ScaleRule::min_max>;
@@ -229,8 +250,7 @@ using Lloyd = Layout<Centroids<Bits>, ScaleRule::norm>;
 
 std::vector<StreamKernel> all_kernels() {
   std::vector<StreamKernel> kernels;
-  add_served_kernels<Bf16>(kernels);
-  add_served_kernels<Fp16>(kernels);
+  add_served_kernels<Plain>(kernels);
   add_served_kernels<Fp8>(kernels);
   add_kernels<TrellisLayout<Code::short_trellis, 2>>(kernels);
   add_served_kernels<TrellisLayout<Code::short_trellis>>(kernels);

@@ -1,6 +1,6 @@
 #pragma once
 
-// One warp's attention over the tiles of one span, wherever those come from.
+// One warp's attention over the tiles of one run, wherever those come from.
 
 #include "gpu/kernels/attend/running_attention.cuh"
 
@@ -39,16 +39,19 @@ class TileAttention {
     OnlyIf<kIsLatent, typename Attention::Reader> latent;  ///< the keys again, as what is mixed
   };
 
-  /// The span is that of the columns' first row, in one of the job's segments.
-  __device__ __forceinline__ TileAttention(const Readers& readers, const Columns& columns,
-                                           const Span& span, int segment)
+  __device__ __forceinline__ TileAttention(const Readers& readers, const Columns& columns)
       : readers(readers),
         columns(columns),
         job(columns.job),
-        span(span),
-        segment_(segment),
+        attention(kIsLatent ? job.sides.key : job.sides.value),
         key_scorer_(job.sides.key, columns),
         value_scorer_(job.sides.value, columns) {}
+
+  /// The tiles that are added next are of this segment.
+  __device__ __forceinline__ void enter(Segment segment, const Span& its_span) {
+    segment_ = segment;
+    span = its_span;
+  }
 
   /// Does what needs no data yet, for the tile that is added next.
   __device__ __forceinline__ void approach(int position) {
@@ -80,16 +83,16 @@ class TileAttention {
                                       int position, float (&scores)[Tiles][4]) {
     if (job.reading.spec.cap > 0) {
       const float cap = job.reading.spec.cap * kLog2OfE;
+      const float per_cap = __fdividef(1, cap);
       unrolled<4 * Tiles>(
-          [&](int i) { scores[i / 4][i % 4] = cap * tanhf(scores[i / 4][i % 4] / cap); });
+          [&](int i) { scores[i / 4][i % 4] = cap * tanhf(scores[i / 4][i % 4] * per_cap); });
     }
     if (position < span.common_begin || position + kTokens > span.common_end) {
       unrolled<2 * Tiles>([&](int i) {
-        const int row = columns.row(Columns::scored(i / 2, i % 2));
-        const int2 reads = job.reads[row * job.segments + segment_];
+        const int2 own = job.reads_of(columns.row(Columns::scored(i / 2, i % 2)), segment_);
         unrolled<2>([&](int which) {
           const int token = position + own_half<kHalves>() * kPageUnit + own_token(which);
-          if (token < reads.x || token >= reads.y) scores[i / 2][2 * which + i % 2] = -INFINITY;
+          if (token < own.x || token >= own.y) scores[i / 2][2 * which + i % 2] = -INFINITY;
         });
       });
       __syncwarp(kFullMask);
@@ -99,7 +102,7 @@ class TileAttention {
     attention.add(reader, tile, scores);
   }
 
-  int segment_;
+  Segment segment_ = Segment::packed;
   Scorer<KeyLayout, Dim, Tiles> key_scorer_;
   OnlyIf<kIsLatent, Scorer<ValueLayout, kValueDim, Tiles>> value_scorer_;
 };

@@ -20,7 +20,7 @@ struct TrellisLayout {
 
   static bool matches(const TensorView& /*pool*/, const FittedCodec* codec, int dim,
                       SideRole role) {
-    static const Features in_outputs{Folds::features(), Features::transforms<BlockRope, Centre>(),
+    static const Features in_outputs{folded_features(), Features::transforms<BlockRope, Centre>(),
                                      FoldedTrellis::quantizer_features()};
     return codec != nullptr && codec->stages.parts[0].code == Kind &&
            codec->stages.transforms.of<BlockRope>().tokens % (Halves * kPageUnit) == 0 &&
@@ -35,7 +35,7 @@ class TrellisRows {
  public:
   static void describe(SideJob& side, const FittedCodec* /*codec*/) {
     side.query_type = DType::float32;
-    side.tile_bytes = kRows * static_cast<int>(side.pool.extent.dim) + kGap;
+    side.tile_bytes = room_for_tile(kRows * static_cast<int>(side.pool.extent.dim));
   }
   __device__ static int tile_bytes(const SideJob& side) { return side.tile_bytes; }
   __device__ int copied_bytes() const { return kRows * pitch_; }
@@ -59,7 +59,7 @@ class TrellisRows {
     });
   }
   __device__ void clear_outside(int begin, int end, uint8_t* tile) const {
-    clear_rows_outside(begin, end, kRows, pitch_, tile);
+    clear_rows_outside(begin, end, kRows, pitch_, [=](int byte) { return tile + byte; });
     fence_for_bulk_copies();
   }
 
@@ -75,7 +75,6 @@ class TrellisRows {
 
  private:
   static constexpr int kRows = Halves * kPageUnit;
-  static constexpr int kGap = 16;  // as reads reach past a narrow group
 
   const uint8_t* head_;
   int pitch_;

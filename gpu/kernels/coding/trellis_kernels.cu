@@ -137,16 +137,15 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
 }
 
 /// `kernel_of` gives the kernel for a constant head size.
-template <int Dim = 64, typename KernelOf, typename... Arguments>
+template <typename KernelOf, typename... Arguments>
 cudaError_t launch_over(KernelOf kernel_of, Extent extent, int sides, int dim, cudaStream_t stream,
                         const Arguments&... arguments) {
-  if constexpr (Dim < kLatentDim) {
-    if (dim > Dim) return launch_over<2 * Dim>(kernel_of, extent, sides, dim, stream, arguments...);
-  }
-  return launch(kernel_of(std::integral_constant<int, Dim>()),
-                {ceil_div<int64_t>(extent.tokens, kVectorsPerBlock), extent.heads, sides,
-                 VectorShare<Dim>::kSharedBytes},
-                Dim, stream, arguments...);
+  return with_padded_dim(dim, [&](auto known) {
+    return launch(kernel_of(known),
+                  {ceil_div<int64_t>(extent.tokens, kVectorsPerBlock), extent.heads, sides,
+                   VectorShare<known()>::kSharedBytes},
+                  known(), stream, arguments...);
+  });
 }
 
 cudaError_t launch_stores(const BySide<Store>& jobs, int sides, cudaStream_t stream) {

@@ -61,10 +61,7 @@ class VectorShare {
   }
   __device__ __forceinline__ void store(const TensorView& tensor, int64_t slot) const {
     each_channel(tensor, slot, [&](const TensorView& vector, int i, uint32_t c) {
-      if (!holds(i)) return;
-      if (vector.dtype != DType::bfloat16) return vector.set(0, 0, c, x[i]);
-      static_cast<uint16_t*>(vector.data)[c] =
-          static_cast<uint16_t>(pack_half2<DType::bfloat16>(x[i], 0));
+      if (holds(i)) store_number(vector.data, vector.dtype, c, x[i]);
     });
   }
 
@@ -128,13 +125,11 @@ class VectorShare {
   template <typename Visit>
   __device__ __forceinline__ void each_channel(const TensorView& tensor, int64_t slot,
                                                Visit visit) const {
-    const auto in_type = [&, data = tensor.vector(blockIdx.y, slot)](DType type) {
+    with_float_type(tensor.dtype, [&, data = tensor.vector(blockIdx.y, slot)](DType type) {
       unrolled<kGradedGroup>([&](int i) {
         visit(TensorView{data, type}, i, pairs_[i / 2].channels >> i % 2 * 16 & 0xFFFF);
       });
-    };
-    if (tensor.dtype == DType::float32) return in_type(DType::float32);
-    with_half_type(tensor.dtype, [&](auto type) { in_type(decltype(type)::value); });
+    });
   }
 
   __device__ __forceinline__ void turn(float (&vector)[kGradedGroup], float position) const {

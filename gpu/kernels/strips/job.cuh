@@ -129,9 +129,10 @@ using Joined = decltype(std::tuple_cat(Tuples()...));
 
 /// ggml rotates keys as a whole, and values in blocks of 64.
 template <ScaleRule Rule, Code Kind = Code::integer, int Dim = kUsualDim>
-using GgmlSpecializations = std::tuple<Specialized<Rule, Kind, kGgmlBlock, kWhole, Dim>,
-                                       Specialized<Rule, Kind, kGgmlBlock, 64, Dim>,
-                                       Specialized<Rule, Kind, kGgmlBlock, 1, Dim>>;
+using GgmlSpecializations =
+    std::tuple<Specialized<Rule, Kind, kGgmlBlock, kWhole, Dim>,
+               Specialized<Rule, Kind, kGgmlBlock, Dim == 64 ? kWhole : 64, Dim>,
+               Specialized<Rule, Kind, kGgmlBlock, 1, Dim>>;
 
 /// The codecs of `turboquant_*`, `fp8`, `*_per_token_head` at 8 bits, `nvfp4`, `q8_0` and `q4_0`.
 template <int Dim>

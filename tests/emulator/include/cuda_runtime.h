@@ -62,6 +62,11 @@ inline unsigned __ballot_sync(unsigned /*lanes*/, int condition) {
     bits |= (of_lane(lane) != 0 ? 1U : 0U) << lane;
   return bits;
 }
+inline unsigned __reduce_max_sync(unsigned /*lanes*/, unsigned value) {
+  const auto of_lane = kvlens::emulator::from_lanes(value);
+  for (int lane = 0; lane < kvlens::emulator::kLanes; ++lane) value = max(value, of_lane(lane));
+  return value;
+}
 inline int __any_sync(unsigned lanes, int condition) {
   return __ballot_sync(lanes, condition) != 0 ? 1 : 0;
 }

@@ -155,11 +155,11 @@ class RunningAttention {
   /// The packed tokens must come first.
   void add(Segment segment) {
     const Reading reading = step_.reading();
-    const TokenRange all = reading.of(segment, task_.run);
+    const Span all = reading.spans(task_.run.first_position, task_.run.count)[segment];
     for (int i = 0; i < task_.run.count; ++i)
       reads_[i] = reading.of(segment, task_.run.first_position + i);
-    const auto first = static_cast<int>(all.begin / kPageUnit);
-    const auto end = static_cast<int>(ceil_div<int64_t>(all.end, kPageUnit));
+    const int first = all.begin / kPageUnit;
+    const int end = ceil_div(all.end, kPageUnit);
     const int share = ceil_div(end - first, task_.work.splits);
     const int begin = first + share * task_.split;
     const Pools& pools = segment == Segment::packed ? step_.cache.packed : step_.cache.exact;

@@ -34,15 +34,15 @@ struct SingleThread {
     return lanes[0];
   }
 
-  template <typename Term>
-  void accumulate(float* to, int count, int terms, Term term) const {
+  void add_product(const float* x, const float* a, float* y, int dim) const {
+    const auto term = [=](int i, int j) { return x[j] * a[j * dim + i]; };
     int j = 0;
-    for (; j + 4 <= terms; j += 4) {
-      each(count, [=](int i) {
-        to[i] = to[i] + term(i, j) + term(i, j + 1) + term(i, j + 2) + term(i, j + 3);
+    for (; j + 4 <= dim; j += 4) {
+      each(dim, [=](int i) {
+        y[i] = y[i] + term(i, j) + term(i, j + 1) + term(i, j + 2) + term(i, j + 3);
       });
     }
-    for (; j < terms; ++j) each(count, [=](int i) { to[i] += term(i, j); });
+    for (; j < dim; ++j) each(dim, [=](int i) { y[i] += term(i, j); });
   }
 
   template <typename Body>

@@ -7,8 +7,8 @@
 //   team.reduce(count, start, term, combine)
 //                               combines every 32nd term in order, and then the 32 results
 //                               pairwise, so that both backends round alike; all get the result
-//   team.accumulate(to, count, terms, term)
-//                               adds term(i, j) to to[i], for each j below terms in order
+//   team.add_product(x, a, y, dim)
+//                               y += x A, adding row after row; A is [dim, dim], row-major
 //   team.once(body)             one member calls body(), and the team waits
 
 #include <cmath>
@@ -52,7 +52,7 @@ KVLENS_PORTABLE void copy(const Team& team, const float* from, float* to, int co
 template <typename Team>
 KVLENS_PORTABLE void multiply(const Team& team, const float* x, const float* a, float* y, int dim) {
   team.each(dim, [=](int i) { y[i] = 0; });
-  team.accumulate(y, dim, dim, [=](int i, int j) { return x[j] * a[j * dim + i]; });
+  team.add_product(x, a, y, dim);
 }
 
 }  // namespace kvlens::stages

@@ -160,8 +160,7 @@ KVLENS_PORTABLE void add_residual(const Team& team, const Workspace& at, const P
   const float size = length * kRootOfHalfPi / static_cast<float>(dim);
   float* weights = at.spare;
   team.each(dim, [=](int j) { weights[j] = ((signs[j / 8] >> (j % 8)) & 1) != 0 ? -size : size; });
-  team.accumulate(at.decoded + part.first_channel, dim, dim,
-                  [=](int c, int j) { return weights[j] * transposed[j * dim + c]; });
+  team.add_product(weights, transposed, at.decoded + part.first_channel, dim);
 }
 
 struct Outlier {
