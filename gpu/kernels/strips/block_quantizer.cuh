@@ -61,7 +61,10 @@ class StripQuantizer<BlockRounder> {
       return each_value([&](int i) { y[i] = x[i] * factors.of_block[i / kFp4Block]; });
     const float reciprocals[] = {1 / factors.of_block[0], 1 / factors.of_block[1]};
     each_value([&](int i) {
-      y[i] = quotient<true>(x[i], factors.of_block[i / kFp4Block], reciprocals[i / kFp4Block]);
+      // A quotient that overflows comes out as NaN, and must still count as clipped.
+      const float own =
+          quotient<false>(x[i], factors.of_block[i / kFp4Block], reciprocals[i / kFp4Block]);
+      y[i] = copysignf(fminf(fabsf(own), 0x1p20F), x[i]);
     });
   }
 
