@@ -10,7 +10,7 @@ matrix_tops: {bf16: 165.2, int8: 660.6, fp8: 330.3}
 vector_tops: 82.6
 # Not measured on this GPU: these are the H100's.
 compute_efficiency: 0.7
-memory_efficiency: 0.86
+memory_efficiency: 0.91
 matrix_overhead_us: 18
 vector_overhead_us: 2
 merge_overhead_us: 4

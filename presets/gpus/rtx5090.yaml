@@ -12,7 +12,7 @@ matrix_tops: {bf16: 209.5, int8: 838, fp8: 419}
 vector_tops: 104.8
 # Not measured on this GPU: these are the H100's.
 compute_efficiency: 0.7
-memory_efficiency: 0.86
+memory_efficiency: 0.91
 matrix_overhead_us: 18
 vector_overhead_us: 2
 merge_overhead_us: 4

@@ -108,6 +108,16 @@ TEST(Cost, LargeGroupsReadTheCacheAgainOnlyIfTheProfileSaysSo) {
   EXPECT_NEAR(seconds(40, gpu) / seconds(8, gpu), 1.5, 0.01);
 }
 
+// These times were measured on an H100, for 32 query heads, 8 KV heads and one sequence of 2k
+// tokens.
+TEST(Cost, ATrellisPaysForFoldingItsQueriesHoweverShortTheCacheIs) {
+  for (const auto& [dim, measured] : {std::pair(128, 25e-6), std::pair(256, 64e-6)}) {
+    const Estimate graded(preset("base: lens3_graded"), model_shape(1, dim, 32, 8),
+                          {{}, load_gpu_profile("h100"), 1});
+    EXPECT_NEAR(graded.times(2048).decode->attention.seconds() / measured, 1, 0.35) << dim;
+  }
+}
+
 TEST(Cost, EachLayerRunsInItsOwnArithmetic) {
   const Estimate mixed(preset("overrides: [{layers: [1], attention: {queries: int8}}]"),
                        model_shape(2), {{}, test_device(), 64});
