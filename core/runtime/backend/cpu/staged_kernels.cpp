@@ -103,6 +103,11 @@ void for_each_run(const StagedFormat& format, const float* tables, Extent extent
   });
 }
 
+template <typename Task>
+void for_each_run(const FittedCodec& codec, Extent extent, const Task& task) {
+  for_each_run(codec.stages, codec.tables->data(), extent, task);
+}
+
 /// Each head's sum of `measure(workspace, run)`.
 template <typename Measure>
 std::vector<HeadSums> sum_runs(const StagedFormat& format, const float* tables, Extent extent,
@@ -119,14 +124,13 @@ std::vector<HeadSums> sum_runs(const StagedFormat& format, const float* tables, 
 }  // namespace
 
 void staged_encode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec.stages, codec.tables->data(), from.extent,
-               [&](Workspace& at, Run run, int64_t) {
-                 HWY_DYNAMIC_DISPATCH(encode_tokens)(at, from, to, run);
-               });
+  for_each_run(codec, from.extent, [&](Workspace& at, Run run, int64_t) {
+    HWY_DYNAMIC_DISPATCH(encode_tokens)(at, from, to, run);
+  });
 }
 
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to) {
-  for_each_run(codec.stages, codec.tables->data(), to.extent, [&](Workspace& at, Run run, int64_t) {
+  for_each_run(codec, to.extent, [&](Workspace& at, Run run, int64_t) {
     HWY_DYNAMIC_DISPATCH(decode_tokens)(at, from, to, run);
   });
 }
@@ -182,14 +186,13 @@ std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded
 
 Tensor transformed(const FittedCodec& codec, const TensorView& tensor) {
   Tensor result = host_tensor(DType::float32, tensor.extent);
-  for_each_run(codec.stages, codec.tables->data(), tensor.extent,
-               [&](Workspace& at, Run run, int64_t) {
-                 for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-                   read_token(SingleThread(), at, tensor, run.head, token);
-                   std::copy_n(at.values, tensor.extent.dim,
-                               reinterpret_cast<float*>(result.vector(run.head, token)));
-                 }
-               });
+  for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t) {
+    for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+      read_token(SingleThread(), at, tensor, run.head, token);
+      std::copy_n(at.values, tensor.extent.dim,
+                  reinterpret_cast<float*>(result.vector(run.head, token)));
+    }
+  });
   return result;
 }
 
@@ -198,32 +201,31 @@ Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& 
   const auto count = static_cast<size_t>(head.extent.elements());
   Trace trace{std::vector<float>(count), std::vector<uint8_t>(count), std::vector<float>(count),
               std::vector<uint8_t>(count)};
-  for_each_run(
-      codec.stages, codec.tables->data(), head.extent, [&](Workspace& at, Run run, int64_t) {
-        for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-          const int64_t first = token * format.dim;
-          const stages::PackedPlace place(format, packed, 0, token);
-          if (stages::starts_group(format, token))
-            scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
-          const bool flag = read_token(SingleThread(), at, head, 0, token);
-          std::copy_n(at.values, format.dim, &trace.error[first]);
-          encode_row(SingleThread(), at, flag, at.row);
-          std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
-          for (int i = 0; i < format.block.outliers; ++i)
-            trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
-          decode_row(SingleThread(), at, place.row, place.channel_scales);
-          for (int c = 0; c < format.dim; ++c) {
-            const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];
-            trace.level[first + c] = part.code != Code::trellis ? at.codes[c]
-                                                                : stages::trellis_level_index(
-                                                                      at.codes + part.first_channel,
-                                                                      c - part.first_channel);
-            trace.flushed[first + c] =
-                static_cast<uint8_t>(at.decoded[c] == 0 && trace.error[first + c] != 0);
-            trace.error[first + c] -= at.decoded[c];
-          }
-        }
-      });
+  for_each_run(codec, head.extent, [&](Workspace& at, Run run, int64_t) {
+    for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+      const int64_t first = token * format.dim;
+      const stages::PackedPlace place(format, packed, 0, token);
+      if (stages::starts_group(format, token))
+        scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
+      const bool flag = read_token(SingleThread(), at, head, 0, token);
+      std::copy_n(at.values, format.dim, &trace.error[first]);
+      encode_row(SingleThread(), at, flag, at.row);
+      std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
+      for (int i = 0; i < format.block.outliers; ++i)
+        trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
+      decode_row(SingleThread(), at, place.row, place.channel_scales);
+      for (int c = 0; c < format.dim; ++c) {
+        const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];
+        trace.level[first + c] = part.code != Code::trellis
+                                     ? at.codes[c]
+                                     : stages::trellis_level_index(at.codes + part.first_channel,
+                                                                   c - part.first_channel);
+        trace.flushed[first + c] =
+            static_cast<uint8_t>(at.decoded[c] == 0 && trace.error[first + c] != 0);
+        trace.error[first + c] -= at.decoded[c];
+      }
+    }
+  });
   return trace;
 }
 
