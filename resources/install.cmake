@@ -18,6 +18,12 @@ install(TARGETS ${programs} DESTINATION bin)
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/kvlens)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/kvlens)
 install(FILES resources/capture.py DESTINATION ${CMAKE_INSTALL_DATADIR}/kvlens)
+# What `pip install` builds the Python package from. An export for the plugin prints this path.
+set(package_source ${CMAKE_INSTALL_DATADIR}/kvlens/source)
+install(FILES CMakeLists.txt README.md LICENSE DESTINATION ${package_source})
+install(FILES resources/embed.cmake DESTINATION ${package_source}/resources)
+install(DIRECTORY core gpu presets DESTINATION ${package_source})
+install(DIRECTORY app/python DESTINATION ${package_source}/app PATTERN __pycache__ EXCLUDE)
 
 set(torch_libraries ${KVLENS_TORCH}/lib/libtorch_cpu.so)
 set(opened_later "")

@@ -17,7 +17,7 @@ kvlens_find_sources(core/)
 add_executable(kvlens-tests ${sources} fuzz/replay_test.cpp fuzz/targets.cpp)
 # These walk every codec on every instruction set, which is too slow under the sanitizers.
 if(NOT KVLENS_SANITIZE)
-  kvlens_find_sources(backend/)
+  kvlens_find_sources(backend/ served/)
   target_sources(kvlens-tests PRIVATE ${sources})
   add_subdirectory(emulator)
   target_link_libraries(kvlens-tests PRIVATE kvlens_emulator)

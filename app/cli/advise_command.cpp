@@ -20,9 +20,7 @@ namespace {
 
 using nlohmann::ordered_json;
 
-ordered_json candidate_json(const Advice& advice, std::optional<size_t> index) {
-  if (!index) return nullptr;
-  const Candidate& own = advice.candidates[*index];
+ordered_json choice_json(const Advice& advice, const Candidate& own) {
   const Quality& quality = *own.quality;
   std::vector<int> ignored;
   for (const LayerIndex layer : layers_where(own.plan, &LayerPlan::ignored))
@@ -47,6 +45,26 @@ ordered_json candidate_json(const Advice& advice, std::optional<size_t> index) {
   return choice;
 }
 
+ordered_json candidate_json(const Advice& advice, std::optional<size_t> index) {
+  return index ? choice_json(advice, advice.candidates[*index]) : ordered_json();
+}
+
+ordered_json plugin_json(const Advice& advice) {
+  if (!advice.plugin) return nullptr;
+  const Candidate& own = *advice.plugin;
+  ordered_json offer = choice_json(advice, own);
+  offer.update({{"gains", advice.plugin_gains()},
+                {"capacity_ratio", nullptr},
+                {"kl_ratio", nullptr},
+                {"install", plugin::install_command()}});
+  if (!advice.recommended) return offer;
+  const Candidate& best = advice.candidates[*advice.recommended];
+  offer["capacity_ratio"] =
+      static_cast<double>(own.capacity.tokens) / static_cast<double>(best.capacity.tokens);
+  if (best.kl() > 0) offer["kl_ratio"] = own.kl() / best.kl();
+  return offer;
+}
+
 ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
   const AdviceText text = advice_text(advice);
   const Quality& quality = *advice.today().quality;
@@ -65,6 +83,7 @@ ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
                  {"runner_up", candidate_json(advice, advice.runner_up)},
                  {"near_miss", candidate_json(advice, advice.near_miss)},
                  {"nearest", candidate_json(advice, advice.nearest)},
+                 {"plugin", plugin_json(advice)},
                  {"today", candidate_json(advice, 0)},
                  {"alternatives", ordered_json::array()}});
   for (const auto& [topic, sentences] : text.points)
@@ -147,7 +166,7 @@ void advise(const Options& options) {
   const Answer<AdviceRequest> advice = workbench->advise(
       {{}, question, options.tokens, {.dtype = options.dtype}}, {}, console_progress());
   std::vector<std::string> warnings;
-  std::string command;
+  Export exported;
   if (advice->recommended) {
     const Candidate& best = advice->candidates[*advice->recommended];
     warnings = best.quality->warnings;
@@ -157,7 +176,7 @@ void advise(const Options& options) {
       std::ranges::copy(written.notes, std::back_inserter(warnings));
       std::ranges::copy(more, std::back_inserter(warnings));
       for (const ExportFile& file : written.files) files.written.push_back(file.path);
-      command = written.command;
+      exported = written;
     }
   }
   files.write_evidence(*workbench, *advice, choice);
@@ -166,16 +185,24 @@ void advise(const Options& options) {
   if (options.json) {
     ordered_json report = advice_json(*workbench, *advice);
     std::ranges::copy(advice->notes, std::back_inserter(warnings));
-    report.update({{"files", files.written}, {"command", command}, {"warnings", warnings}});
+    report.update({{"files", files.written},
+                   {"install", exported.install},
+                   {"command", exported.command},
+                   {"warnings", warnings}});
     print_json(report);
   } else if (std::ranges::none_of(files.written,
                                   [](const std::string& file) { return is_stream(file); })) {
     print_advice(*advice, provenance_name(shape));
     if (!files.written.empty()) print_line("\nWrote " + joined(files.written));
-    if (!command.empty()) print_line(command);
+    if (!exported.commands().empty()) print_line(exported.commands());
     if (advice->recommended && options.output.empty())
       print_line(fmt::format("\nTo write {}'s config for the recommended plan, add -o {}.",
                              engine.title, engine.file_name));
+    if (advice->plugin_gains())
+      print_line(
+          fmt::format("For the plugin's plan, run `export` with --preset {} --to {}, and in vLLM's "
+                      "environment:\n{}",
+                      advice->plugin->preset.name, kPlugin.name, plugin::install_command()));
   }
   if (!advice->recommended)
     throw LimitPassed(fmt::format("nothing that {} can serve meets the goal", engine.title));

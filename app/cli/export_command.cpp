@@ -23,6 +23,7 @@ void report_export(const Options& options, Exported result) {
     return print_json({{"output", options.output},
                        {"to", options.export_format},
                        {"files", files},
+                       {"install", written.install},
                        {"command", written.command},
                        {"diff", diff},
                        {"dry_run", options.dry_run},
@@ -35,7 +36,7 @@ void report_export(const Options& options, Exported result) {
   };
   print_text(diff);
   if (options.dry_run && !written.files[0].before) print_text(written.files[0].content);
-  if (!written.command.empty()) print_line(written.command);
+  if (!written.commands().empty()) print_line(written.commands());
 }
 
 }  // namespace

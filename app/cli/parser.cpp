@@ -288,8 +288,8 @@ class Parser {
     add_budget(tune, options_).require_option(1);
     add_target(tune, options_.choice,
                "Search only plans that this engine can serve, and count its memory and its "
-               "rounding (default: the engine of --preset if it can skip layers, else none, which "
-               "searches KV Lens's own codecs)");
+               "rounding (default: plugin, which serves KV Lens's own codecs; with --preset, its "
+               "engine if that can skip layers; else none, which counts the encoded bytes)");
     add_deployment(
         tune, options_.choice,
         "The sequence length that the budget is for (default: the model's maximum context)");

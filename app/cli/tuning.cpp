@@ -56,6 +56,8 @@ TuneRequest SearchOptions::request(const ModelShape& shape, const Deployment& de
   }
   print_warnings(add_pins(scope, pins, shape));
   Goal goal = goal_for(scope, options_.budget().value(), options_.trials, deployment, shape);
+  if (const std::string note = plugin_fallback_note(scope, deployment, shape); !note.empty())
+    print_status(note);
   if (!shape.gguf.empty() && goal.scope.engine == nullptr && !options_.choice.engine)
     print_status(
         "This search is not limited to what llama.cpp can serve. For that, add --target "

@@ -84,17 +84,17 @@ void ExportCommands::open_dialog() {
 void ExportCommands::write_at_once(ExportRequest request) {
   const Engine& engine = *request.engine;
   const SourceFile source = request.options.source.value_or(SourceFile());
-  const QString file =
-      files_.ask_where_to_save("Write the config for " + text(engine.title), "All files (*)",
-                               text(source.format == engine.name ? source.path : engine.file_name));
+  const QString file = files_.ask_where_to_save(
+      "Write the config for " + text(engine.title), "All files (*)",
+      text(source.format == engine.server().name ? source.path : engine.file_name));
   if (file.isEmpty()) return;
   request.output = file.toStdString();
   session_.jobs().start(
       Jobs::Kind::write,
       [workbench = session_.workbench(), request](const Progress& progress) {
         const Exported done = workbench->export_plan(request, progress);
-        return news_of(done) +
-               (done.written.command.empty() ? "" : "\nTo serve it: " + text(done.written.command));
+        const QString commands = text(done.written.commands()).replace('\n', " && ");
+        return news_of(done) + (commands.isEmpty() ? "" : "\nTo serve it: " + commands);
       },
       [this](const QString& news) { emit exported(news); });
 }
@@ -119,7 +119,8 @@ void ExportCommands::suggest_file() {
   const Engine* engine = session_.export_choice().engine;
   if (std::exchange(file_engine_, engine) == engine) return;
   const SourceFile source = session_.document().foreign_source().value_or(SourceFile());
-  const bool is_own = source.format == engine->name && QFileInfo(text(source.path)).isFile();
+  const bool is_own =
+      source.format == engine->server().name && QFileInfo(text(source.path)).isFile();
   is_own ? dialog_->set_file(text(source.path), text(source.server)) : dialog_->set_file({}, {});
 }
 

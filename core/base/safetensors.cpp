@@ -180,7 +180,11 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
                      file.size(), path);
 }
 
-void write_safetensors(const Output& output, const Safetensors& content, const Progress& progress) {
+namespace {
+
+/// Gives `take` the file's bytes in pieces, which live only as long as that call.
+void with_pieces(const Safetensors& content,
+                 const std::function<void(std::span<const std::string_view>)>& take) {
   // The widest types go first, so that every tensor is aligned.
   std::vector<std::pair<std::string, StoredTensor>> tensors(content.tensors.begin(),
                                                             content.tensors.end());
@@ -204,7 +208,21 @@ void write_safetensors(const Output& output, const Safetensors& content, const P
   const uint64_t length = text.size();
   pieces[0] = {reinterpret_cast<const char*>(&length), kLengthBytes};
   pieces[1] = text;
-  PendingWrite(output, pieces, progress).commit();
+  take(pieces);
+}
+
+}  // namespace
+
+void write_safetensors(const Output& output, const Safetensors& content, const Progress& progress) {
+  with_pieces(content, [&](auto pieces) { PendingWrite(output, pieces, progress).commit(); });
+}
+
+std::string safetensors_bytes(const Safetensors& content) {
+  std::string bytes;
+  with_pieces(content, [&](auto pieces) {
+    for (const std::string_view piece : pieces) bytes += piece;
+  });
+  return bytes;
 }
 
 }  // namespace kvlens

@@ -51,6 +51,8 @@ Safetensors read_safetensors(const SharedBytes& file, const std::string& origin)
 Safetensors read_safetensors(const std::filesystem::path& path);
 void write_safetensors(const Output& output, const Safetensors& content,
                        const Progress& progress = {});
+/// What that would write.
+std::string safetensors_bytes(const Safetensors& content);
 
 /// Dense host memory, ready to be written.
 StoredTensor stored_tensor(DType dtype, std::vector<int64_t> shape, const SharedBytes& data);

@@ -18,9 +18,13 @@ ExportOptions export_options(ExportOptions options, const Engine& engine,
 
 /// Gives `scope` its engine and its deployment, and counts the budget at the deployment's context.
 /// Where each preset has its own engine, a search of ignore lists has that of its base, if that
-/// engine can skip layers. Any other search is then of KV Lens's own codecs.
+/// engine can skip layers. A search of KV Lens's own codecs then has the plugin, if that can serve
+/// it. Any other has no engine.
 Goal goal_for(Scope scope, Budget budget, int trials, const Deployment& deployment,
               const ModelShape& shape);
+/// Says why that search is not for the plugin, where it would be by default. Else it is empty.
+std::string plugin_fallback_note(const Scope& scope, const Deployment& deployment,
+                                 const ModelShape& shape);
 
 /// For the deployment's engine or, where that is left to the presets, the model's usual one.
 AdviceQuestion advice_question(AdviceGoal goal, Preset today, const ExportOptions& options,

@@ -151,6 +151,31 @@ std::string Workbench::compare_errors(const Plan& own, const Plan& nearest,
                      figures(nearest), figures(own));
 }
 
+std::vector<std::string> Workbench::complete_fits(Plan& plan, const Preset& preset,
+                                                  const Progress& progress) {
+  Calibrated fitted;
+  try {
+    fitted = calibrate({.preset = preset, .uses_open_capture = has_tensors() && !inputs_.empty()},
+                       progress);
+  } catch (const InputError& error) {
+    throw InputError(
+        "{}\nThe preset {} must be calibrated for this export. Give the model with its weights, a "
+        "capture, or a calibrated preset.",
+        error.what(), preset.name);
+  }
+  for (LayerPlan& layer : plan.layers) {
+    for_each_codec(layer, [&](Side side, const Codec& codec, SharedCalibration& saved) {
+      if (!saved && codec.needs_fit())
+        saved = calibration_for(fitted.preset, layer.shape.index, side, codec);
+    });
+  }
+  fitted.notes.push_back(fmt::format(
+      "The preset lacked its fits, so it was calibrated on {}. To fit it on other text, "
+      "calibrate it before the export.",
+      fitted.preset.calibrations.front()->source));
+  return fitted.notes;
+}
+
 Exported Workbench::export_plan(const ExportRequest& request, const Progress& progress) {
   const Engine& engine = *request.engine;
   Plan plan = request.subject.plan;
@@ -160,7 +185,8 @@ Exported Workbench::export_plan(const ExportRequest& request, const Progress& pr
   check_export_output(engine, options, request.output);
 
   std::vector<std::string> warnings = plan.warnings;
-  if (!shape().gguf.empty() && &engine != &kLlamaCpp && &engine != &kOllama) {
+  if (!shape().gguf.empty() && &engine != &kLlamaCpp && &engine != &kOllama &&
+      !engine.loads_plans()) {
     warnings.push_back(
         fmt::format("This model is a GGUF, which is llama.cpp's format. {} may need the checkpoint "
                     "that it was made from.",
@@ -179,6 +205,12 @@ Exported Workbench::export_plan(const ExportRequest& request, const Progress& pr
     }
     warnings.push_back(refusal + " The nearest plan was exported instead.");
     plan = *preview->served;
+  }
+  if (!request.is_dry_run && lacks_fits(plan, engine)) {
+    draft_export(plan, engine, options, request.output);  // so that a refusal comes before the work
+    std::ranges::move(
+        complete_fits(plan, preview->nearest.value_or(request.subject.preset), progress),
+        std::back_inserter(warnings));
   }
   const auto finish = request.is_dry_run ? draft_export : kvlens::export_plan;
   return {finish(plan, engine, options, request.output), std::move(warnings)};

@@ -149,6 +149,9 @@ class Workbench {
   /// Makes this the latest state of the search, unless what is known says more.
   Answer<TuneRequest> note_tuning(const TuneRequest& request, Tuning tuning, bool with_trials);
   std::string compare_errors(const Plan& own, const Plan& nearest, const Progress& progress);
+  /// Calibrates the codecs of `plan` that have no fit. Returns sentences on what it used.
+  std::vector<std::string> complete_fits(Plan& plan, const Preset& preset,
+                                         const Progress& progress);
 
   // From parts of other results, where that is enough.
   std::optional<Analysis> assemble(const ErrorRequest& request) const;

@@ -1,6 +1,7 @@
 kvlens: 1
 name: lens2
-description: KV Lens's own, which no engine serves. Centred, rotated and trellis-coded, with 2-bit keys and 2-bit values.
+description: KV Lens's own, which its vLLM plugin serves. Centred, rotated and trellis-coded, with 2-bit keys and 2-bit values.
+target: plugin
 key: balanced2
 value: centred2
 # As the TurboQuant presets do, so that the two compare directly.

@@ -1,6 +1,7 @@
 kvlens: 1
 name: lens4
-description: KV Lens's own, which no engine serves. Centred, rotated and trellis-coded, with 5-bit keys and 3-bit values.
+description: KV Lens's own, which its vLLM plugin serves. Centred, rotated and trellis-coded, with 5-bit keys and 3-bit values.
+target: plugin
 key: balanced5
 value: centred3
 # As the TurboQuant presets do, so that the two compare directly.

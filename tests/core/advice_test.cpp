@@ -66,6 +66,22 @@ TEST(Advice, EveryCandidateOfEveryEngineCanBeExported) {
   EXPECT_GE(estimates_for(kVllm, {}).candidates.size(), 9);
 }
 
+TEST(Advice, OffersThePluginOnlyBesideVllmAndSaysWhatItGains) {
+  const ModelShape shape = model_shape(32);
+  EXPECT_TRUE(plugin_candidates(estimates_for(kSglang, {2}), shape).empty());
+  Advice advice = decided(estimates_for(kVllm, {3}), {{"int4_per_token_head", 0.04}});
+  advice.plugin = plugin_candidates(advice, shape).at(0);
+  EXPECT_EQ(advice.plugin->preset.name, "lens5_graded");
+  give_kl(*advice.plugin, 0.004);
+  EXPECT_TRUE(advice.plugin_gains());
+  EXPECT_THAT(all_words(advice), mentions("Serve int4_per_token_head", "plugin, lens5_graded",
+                                          "10 times lower", "Python package"));
+  EXPECT_EQ(candidates_table(advice).rows.back().at(1).text, "With the plugin");
+  give_kl(*advice.plugin, 0.039);
+  EXPECT_FALSE(advice.plugin_gains());
+  EXPECT_THAT(all_words(advice), mentions("too little gain"));
+}
+
 TEST(Advice, NamesAStockSettingAndTheNearMissThatIsFarBetter) {
   const Advice advice =
       decided(estimates_for(kVllm, {2}),

@@ -418,7 +418,7 @@ TEST(Calibration, LensHalvesTurboQuantsErrorInFewerBytesOnTheSample) {
     EXPECT_LT(ours.mean(Metric::output_nmse).value_or(1),
               theirs.mean(Metric::output_nmse).value_or(0) / 2);
     EXPECT_LT(footprint(ours.plan, 256).bytes, footprint(theirs.plan, 256).bytes);
-    EXPECT_THAT(ours.warnings(), ElementsAre(mentions("No engine serves")));
+    EXPECT_THAT(ours.warnings(), testing::IsEmpty());
   }
 }
 

@@ -165,7 +165,7 @@ TEST(EngineSpeed, WhatWasNotMeasuredHasNoTimeAndSaysWhy) {
   other = on_vllm();
   for (const Engine* engine : engines()) {
     other.target = {engine};
-    if (&kernel_owner(*engine) == &kVllm) continue;
+    if (engine->speed != nullptr) continue;
     EXPECT_THAT(why("auto", llama_8b(), other),
                 mentions(std::string(engine->title), "not measured"));
   }
@@ -212,12 +212,12 @@ TEST(EngineSpeed, TablesAndChartsSayWhoseKernelsTheyShow) {
   const Table table = speed_table(curves, {});
   kernels.reserve(table.rows.size());
   for (const std::vector<Cell>& row : table.rows) kernels.push_back(row.at(1).text);
-  EXPECT_THAT(kernels, testing::ElementsAre("vLLM", "vLLM", "KV Lens", "llama.cpp"));
+  EXPECT_THAT(kernels, testing::ElementsAre("vLLM", "vLLM", "vLLM + KV Lens", "llama.cpp"));
   std::vector<std::string> lines;
   const Chart chart = decode_estimate_chart({}, curves);
   lines.reserve(chart.series.size());
   for (const Series& series : chart.series) lines.push_back(series.name);
-  EXPECT_THAT(lines, testing::ElementsAre("bf16 in vLLM", "A in vLLM", "B in KV Lens"));
+  EXPECT_THAT(lines, testing::ElementsAre("bf16 in vLLM", "A in vLLM", "B in vLLM + KV Lens"));
   EXPECT_EQ(decode_estimate_chart({}, estimate_curves(presets, llama_8b(), on_vllm())).title,
             "Decode step in vLLM, estimated");
 }

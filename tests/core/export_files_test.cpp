@@ -25,6 +25,10 @@ std::map<const Engine*, UserConfig> user_configs() {
       {&kVllm,
        {"model: m  # mine\nport: 81\nmax-model-len: 4096\nenforce-eager: true\n",
         {"# mine", "port: 81", "max-model-len: 4096"}}},
+      {&kPlugin,
+       {"model: m  # mine\nmax-model-len: 4096\nasync-scheduling: true\nadditional-config: {other: "
+        "1}\n",
+        {"# mine", "max-model-len: 4096", "other: 1"}}},
       {&kLlamaCpp, {"llama-server -m m.gguf --port 81  # mine\n", {"# mine", "--port 81"}}},
       {&kOllama, {"OLLAMA_HOST=:81 ollama serve  # mine\n", {"# mine", "HOST=:81"}}},
       {&kSglang, {"model-path: m  # mine\nmem-fraction-static: 0.8\n", {"# mine", "static: 0.8"}}},
@@ -159,7 +163,7 @@ TEST(ExportFiles, AFileOfAnotherKindIsRefused) {
 TEST(ExportFiles, AnotherEnginesFileIsRefused) {
   for (const Engine* engine : engines()) {
     for (const Engine* other : engines()) {
-      if (other == engine) continue;
+      if (&other->server() == &engine->server()) continue;
       refused_over(*engine, exported_text(*other));
       refused_over(*engine, user_configs().at(other).text);
     }
@@ -174,13 +178,14 @@ TEST(ExportFiles, NoInputIsReplacedButTheConfigThatWasImported) {
     const Scratch scratch;
     const Plan plan = plan_served_by(*engine);
     const fs::path file = scratch.write(std::string(engine->file_name), exported_text(*engine));
+    if (engine->loads_plans()) export_plan(plan, *engine, {}, file);  // an import needs its plan
     ExportOptions options{.inputs = {file}};
     EXPECT_THAT(refused_export(scratch, plan, *engine, file, options),
                 mentions("overwrite an input"));
     EXPECT_THAT(input_error([&] { check_export_output(*engine, options, scratch.path()); }),
                 mentions("overwrite an input"));
     options.source = load_preset(file, llama(4)).source;
-    EXPECT_EQ(options.source->format, engine->name);
+    EXPECT_EQ(options.source->format, engine->server().name);
     EXPECT_EQ(export_plan(plan, *engine, options, file).files.at(0).path, file);
   }
 }
@@ -221,7 +226,8 @@ TEST(ExportFiles, TheOutputKeepsItsOwnSettingsWhenThePresetCameFromAnotherFile) 
   for (const auto& [engine, config] : user_configs()) {
     SCOPED_TRACE(engine->name);
     const Scratch scratch;
-    const Imported source = load_preset(scratch.write("source", exported_text(*engine)), llama(4));
+    const Imported source =
+        load_preset(scratch.write("source", exported_text(engine->server())), llama(4));
     const fs::path file = scratch.write(std::string(engine->file_name), config.text);
     EXPECT_THAT(
         export_plan(plan_served_by(*engine), *engine, {.source = source.source}, file).notes,

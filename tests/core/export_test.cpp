@@ -162,6 +162,7 @@ TEST(Export, WhatIsWrittenImportsAsTheSamePlan) {
       const Plan served = preview.served.value();
       EXPECT_EQ(preview.blockers.empty(), !preview.nearest);
       seen.insert(summary_of(served));
+      if (lacks_fits(served, *engine)) continue;
       const Scratch scratch;
       const Export written = export_plan(served, *engine, {}, scratch.path());
       // Two formats say "no quantization" by having no KV settings.

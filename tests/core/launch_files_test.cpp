@@ -121,7 +121,7 @@ TEST_P(LaunchFile, IsRefusedUntouchedByEveryOtherEngine) {
   for (const Engine* engine : engines()) {
     // These have no setting that only one server knows.
     const bool suits_several = sample.title == "ArgumentsInAVariable" || sample.title == "VllmJson";
-    if (engine == sample.engine || suits_several) continue;
+    if (&engine->server() == sample.engine || suits_several) continue;
     EXPECT_THAT(input_error([&] { check_export_output(*engine, {}, file); }),
                 mentions("left as it is"))
         << engine->name;

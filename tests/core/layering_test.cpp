@@ -93,7 +93,7 @@ TEST(Layering, EachLibraryStaysInItsFolder) {
       {Regex(R"(#include <Q)"), Regex("views/|app/window/")},
       {Regex(R"(#include (<qcustomplot|"views/plots/canvas))"), Regex("views/plots/")},
       {Regex(R"(#include <cuda_runtime)"), Regex("gpu/|core/model/kernels/")},
-      {Regex(R"(#include "gpu/)"), Regex("gpu/|core/model/kernels/|app/compute")},
+      {Regex(R"(#include "gpu/)"), Regex("gpu/|core/model/kernels/|app/compute|app/python/")},
       {Regex(R"(#include "views/)"), Regex("views/|app/window/")}};
   for (const auto& [file, source] : product_sources()) {
     for (const Rule& rule : rules) {

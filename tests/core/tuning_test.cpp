@@ -244,7 +244,8 @@ TEST(SearchSpace, EachPlanKnowsItsModelThroughAPatchAndAsTheNearestPlan) {
 
 TEST(SearchSpace, AnEngineServesEveryPlanOfItsSearch) {
   for (const Engine* engine : engines()) {
-    const SearchSpace space = space_of({engine}, 6);
+    const SearchSpace space =
+        space_of({.engine = engine, .keep = engine->loads_plans() ? Keep{4, 32} : Keep()}, 6);
     PlanSizes sizes(space, kContext);
     for (size_t option_set = 0; option_set < space.option_sets().size(); ++option_set) {
       for (const FrontierPoint& point : frontier_of(sizes, option_set, random_costs(space, 2))) {

@@ -66,7 +66,8 @@ def test_configs_that_disagree_on_sizes_are_named(cli, config, server, tmp_path)
     [
         ("--preset fp8 --preset none", ["vllm", "vllm"]),
         ("--preset fp8 --preset q8_0 --preset none", ["vllm", "llama.cpp", "none"]),
-        ("--preset fp8 --preset lens4", ["vllm", "none"]),
+        ("--preset fp8 --preset lens4", ["vllm", "plugin"]),
+        ("--preset fp8 --preset kivi4", ["vllm", "none"]),
         ("--preset fp8 --preset none --target none", ["none", "none"]),
         ("--preset fp8 --target sglang", ["sglang"]),
     ],

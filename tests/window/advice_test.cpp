@@ -82,6 +82,14 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QVERIFY(resolved(written, driver.session.shape(), advice->question.deployment())
                 .plan.acts_like(best.plan));
 
+    QVERIFY(points(driver).contains("With KV Lens's plugin"));
+    QVERIFY(advice->plugin_gains());
+    const QString with_plugin = driver.folder.filePath("plugin.yaml");
+    driver.answer_with_file(with_plugin);
+    press(driver, "write_plugin_config");
+    const Preset offered = load_preset(with_plugin.toStdString(), driver.session.shape()).preset;
+    QVERIFY(resolve(offered, driver.session.shape()).acts_like(advice->plugin.value().plan));
+
     const QString report = driver.folder.filePath("report.html");
     driver.answer_with_file(report);
     press(driver, "report_advice");

@@ -89,6 +89,24 @@ exec vllm serve org/model \
     QVERIFY(!can_write(driver));
   }
 
+  void a_lens_preset_is_calibrated_and_exported_for_the_plugin() {
+    Driver driver;
+    Driver::choose(driver.find<QComboBox>("preset_picker"), "lens3_graded");
+    QCOMPARE(driver.find<QComboBox>("engine")->currentText(), "each preset's own: vLLM + KV Lens");
+    driver.open_export("vLLM + KV Lens");
+    QVERIFY(can_write(driver) && preview(driver).contains("kv-cache-dtype: kvlens"));
+    QVERIFY(driver.label("export_outcome").startsWith("pip install "));
+    driver.find<QDialog>("export_dialog")->reject();
+
+    const QString file = driver.folder.filePath("serve.yaml");
+    driver.export_to("vLLM + KV Lens", file);
+    QVERIFY2(QFileInfo::exists(driver.folder.filePath("serve.plan.yaml.fits")),
+             qPrintable(driver.message("export_fault")));
+    driver.drop(file);
+    QCOMPARE(driver.session.plan().target, "plugin");
+    QVERIFY(!lacks_fits(driver.session.plan(), kPlugin));
+  }
+
   void a_name_that_the_engine_would_not_read_keeps_the_dialog_open() {
     Driver driver;
     driver.export_to("vLLM", driver.folder.filePath("serve.txt"));

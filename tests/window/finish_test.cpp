@@ -364,7 +364,7 @@ class FinishTest : public QObject {
     driver.find<QAction>("undo")->trigger();
     Driver::choose(driver.find<QComboBox>("preset_picker"), "q8_0");
     QCOMPARE(opens_on(), "llama.cpp");
-    driver.add_preset("lens4");  // which has no engine of its own
+    driver.add_preset("kivi4");  // which has no engine of its own
     QCOMPARE(opens_on(), "llama.cpp");
     driver.drop(
         driver.saved("serve.sh", "python -m sglang.launch_server --kv-cache-dtype fp8_e4m3\n"));

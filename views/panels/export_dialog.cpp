@@ -106,7 +106,7 @@ void ExportDialog::present(const ExportChoice& choice, const Plan& plan,
 }
 
 void ExportDialog::show_outcome(const Export& result) {
-  outcome_->setText((text(result.command) + "\n" + text(joined(result.notes, "\n"))).trimmed());
+  outcome_->setText((text(result.commands()) + "\n" + text(joined(result.notes, "\n"))).trimmed());
 }
 
 void ExportDialog::present_new_file() {

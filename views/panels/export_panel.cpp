@@ -44,6 +44,7 @@ void show_files(QPlainTextEdit& box, const Export& result) {
     if (file.before == file.content) parts << name + " already has these settings.\n";
     if (file.before) continue;
     parts << (result.files.size() > 1 ? "── " + name + "\n" : "") +
+                 (file.bytes ? "The plan's fits, in binary.\n" : "") +
                  text(std::string_view(file.content).substr(0, kMostCharactersShown)) +
                  (file.content.size() > kMostCharactersShown ? "…\n" : "");
   }

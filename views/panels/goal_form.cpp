@@ -148,9 +148,9 @@ void GoalForm::explain() {
   candidates_->setToolTip(
       "A comma-separated list of codecs, built-in presets or letters of compared presets");
   engine_->setToolTip(
-      "The deployment's engine must be able to serve the plan. Without an engine, the search uses "
-      "KV Lens's own codecs. They have the lowest error for their size, but no engine serves "
-      "them.");
+      "The deployment's engine must be able to serve the plan. By default, and with no engine, the "
+      "search uses KV Lens's own codecs. They have the lowest error for their size, and vLLM "
+      "serves them with KV Lens's plugin.");
   context_->setToolTip("The budget holds at the deployment's context");
   trials_->setToolTip(
       "A trial runs the model with some layers' keys or values quantized, to correct the "
@@ -193,8 +193,8 @@ void GoalForm::show_deployment(const Engine* engine, int64_t context) {
   engine_->setText(engine != nullptr
                        ? "for " + text(engine->title)
                        : "with no engine. To tune for one, pick it in the bar above.");
-  enable_if(chooses_keep_, engine == nullptr && codecs_->currentIndex() == kAnyCodecs,
-            "Only a search of any codecs, with no engine, can choose these.");
+  enable_if(chooses_keep_, Scope{engine}.mixes_freely() && codecs_->currentIndex() == kAnyCodecs,
+            "Only a search of any codecs, for the plugin or with no engine, can choose these.");
   context_->setText("at a context of " + in_kibi(context) + " tokens");
 }
 

@@ -27,7 +27,7 @@ AdviceView::AdviceView() {
       "Add the plans that the advice names to the presets, and show them side by side");
   auto* report = named("report_advice", new QPushButton("Report…"));
   report->setToolTip("Write this advice and its evidence as a web page");
-  QHBoxLayout* buttons = row_of({write_, compare, report, nullptr});
+  QHBoxLayout* buttons = row_of({write_, write_plugin_, compare, report, nullptr});
   buttons->setContentsMargins(0, 0, 0, 0);
   actions_->setLayout(buttons);
   command_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
@@ -58,6 +58,7 @@ AdviceView::AdviceView() {
   connect(run_, &QPushButton::clicked, this, &AdviceView::advice_requested);
   connect(text_notice_, &Notice::action_chosen, this, &AdviceView::weights_requested);
   connect(write_, &QPushButton::clicked, this, &AdviceView::config_requested);
+  connect(write_plugin_, &QPushButton::clicked, this, &AdviceView::plugin_config_requested);
   connect(compare, &QPushButton::clicked, this, &AdviceView::comparison_requested);
   connect(report, &QPushButton::clicked, this, &AdviceView::report_requested);
 }
@@ -112,11 +113,15 @@ void AdviceView::show_config(const State& state) {
   actions_->setVisible(advice.is_measured());
   write_->setText(QString("Write %1's config…").arg(text(advice.question.engine().title)));
   enable_if(write_, advice.recommended.has_value(), "No plan meets the goal.");
+  write_plugin_->setVisible(advice.plugin_gains());
+  write_plugin_->setToolTip("To install the plugin in vLLM's environment:\n" +
+                            text(plugin::install_command()));
   const bool has_config = state.config && state.config->result;
   command_->setVisible(has_config);
   if (!has_config) return;
   const Export& config = *state.config->result;
-  command_->setText((QStringList{text(config.command)} + texts(config.notes)).join('\n').trimmed());
+  command_->setText(
+      (QStringList{text(config.commands())} + texts(config.notes)).join('\n').trimmed());
 }
 
 }  // namespace kvlens

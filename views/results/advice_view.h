@@ -32,6 +32,7 @@ class AdviceView : public ResultView {
   void advice_requested();
   void weights_requested();
   void config_requested();
+  void plugin_config_requested();
   void comparison_requested();
   void report_requested();
 
@@ -50,6 +51,8 @@ class AdviceView : public ResultView {
   QFormLayout* points_ = new QFormLayout;
   QWidget* actions_ = new QWidget;
   QPushButton* write_ = named("write_advised_config", new QPushButton);
+  QPushButton* write_plugin_ =
+      named("write_plugin_config", new QPushButton("Write the plugin's config…"));
   QLabel* command_ = named("advice_command", plain_label());
   FigureTable* table_ = named("advice_candidates", new FigureTable(FigureTable::Sorting::on, 1));
   QLabel* notes_ = plain_label();

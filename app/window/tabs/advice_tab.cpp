@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/deploy/engines/served.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/workbench/deploying.h"
 #include "core/workbench/whole_study.h"
@@ -14,8 +15,11 @@ AdviceTab::AdviceTab(Session& session) : ViewTab(session) {
   connect(&view(), &AdviceView::weights_requested, this, &Tab::weights_requested);
   connect(&view(), &AdviceView::advice_requested, this,
           [this] { workbench().has_weights() ? advise() : emit weights_requested(); });
-  connect(&view(), &AdviceView::config_requested, this,
-          [this] { emit export_requested(config_request(*shown_)); });
+  connect(&view(), &AdviceView::config_requested, this, [this] {
+    emit export_requested(config_request(shown_->candidates[shown_->recommended.value()]));
+  });
+  connect(&view(), &AdviceView::plugin_config_requested, this,
+          [this] { emit export_requested(config_request(shown_->plugin.value())); });
   connect(&view(), &AdviceView::comparison_requested, this, &AdviceTab::compare);
   connect(&view(), &AdviceView::report_requested, this,
           [this] { emit command_requested("report"); });
@@ -59,15 +63,15 @@ AdviceRequest AdviceTab::request() const {
           form.tokens()};
 }
 
-ExportRequest AdviceTab::config_request(const Advice& advice) const {
-  const AdviceQuestion& question = advice.question;
-  const Candidate& best = advice.candidates[advice.recommended.value()];
-  ExportOptions options =
-      export_options(question.options, question.engine(), session().choice(), question.deployment(),
-                     workbench().served_name(question.engine()));
+ExportRequest AdviceTab::config_request(const Candidate& best) const {
+  const AdviceQuestion& question = shown_->question;
+  const Engine* own = engine_of(best.plan);
+  const Engine& engine = own != nullptr ? *own : question.engine();
+  ExportOptions options = export_options(question.options, engine, session().choice(),
+                                         question.deployment(), workbench().served_name(engine));
   if (const std::optional<int> today = view().form().today())
     options.source = session().document().foreign_source(*today);
-  return {{best.preset, best.plan}, &question.engine(), std::move(options), {}};
+  return {{best.preset, best.plan}, &engine, std::move(options), {}};
 }
 
 void AdviceTab::advise() {
@@ -127,7 +131,7 @@ Tab::State AdviceTab::refresh() {
   if (!state.advice && state.problem.isEmpty()) return State::waiting;
   shown_ = state.advice;
   if (shown_ && shown_->recommended) {
-    const ExportRequest config = config_request(*shown_);
+    const ExportRequest config = config_request(shown_->candidates[*shown_->recommended]);
     state.config =
         session().result(Jobs::Kind::advice_preview,
                          PreviewRequest{{}, config.subject.preset, config.engine, config.options});

@@ -24,7 +24,7 @@ class AdviceTab : public ViewTab<AdviceView> {
   void follow_presets();
   /// The best that is known for the request; perhaps null.
   Answer<AdviceRequest> advice_for(const AdviceRequest& asked, AdviceView::State& state);
-  ExportRequest config_request(const Advice& advice) const;
+  ExportRequest config_request(const Candidate& best) const;
   void advise();
   void compare();
 

@@ -50,10 +50,12 @@ std::optional<TuneRequest> TuneTab::read_form(TuneView::State& state) const {
     const GoalForm& form = view().form();
     Scope scope =
         form.scope(document.presets(), document.active(), workbench().shape(), state.warnings);
-    // No engine has such a setting.
-    if (!scope.chooses_keep() &&
-        (deployment.target.follows_presets || deployment.target.engine == nullptr))
-      scope.keep = document.preset().keep;
+    // No engine but the plugin has such a setting.
+    if (!deployment.target.follows_presets) scope.engine = deployment.target.engine;
+    if (!scope.chooses_keep() && scope.mixes_freely()) scope.keep = document.preset().keep;
+    if (const std::string note = plugin_fallback_note(scope, deployment, workbench().shape());
+        !note.empty())
+      state.warnings.push_back(note);
     scope.engine_options = session().export_choice().options;
     const Goal goal =
         goal_for(scope, form.budget(), form.trials(), deployment, workbench().shape());

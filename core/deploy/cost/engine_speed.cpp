@@ -2,10 +2,24 @@
 
 #include <fmt/core.h>
 
+#include "core/deploy/cost/pass_cost.h"
 #include "core/deploy/engines/allocation.h"
 #include "core/deploy/engines/registry.h"
+#include "core/plan/serving/served_layer.h"
 
 namespace kvlens {
+namespace {
+
+LayerSeconds own_kernels(Plan plan, const GpuProfile& gpu) {
+  for (LayerPlan& layer : plan.layers) layer = as_served(layer, plan.keep);
+  return [served = std::make_shared<const std::pair<Plan, GpuProfile>>(std::move(plan), gpu)](
+             CacheSlot slot, int batch, int64_t tokens, int64_t new_tokens) {
+    const auto& [own, profile] = *served;
+    return cost_of(own.layers[slot], own.keep, {batch, tokens, new_tokens}, profile).seconds();
+  };
+}
+
+}  // namespace
 
 EngineSpeed engine_speed(const Plan& plan, const Engine& engine, const Deployment& deployment,
                          const std::optional<DenseWeights>& weights) {
@@ -20,7 +34,9 @@ EngineSpeed engine_speed(const Plan& plan, const Engine& engine, const Deploymen
       flags[option.name] = option.value;
   }
   const MemoryJob served{plan, *setting, deployment, flags, deployment.context};
-  return engine.speed->of({served, weights});
+  const bool runs_own = engine.loads_plans() && deployment.gpu.has_rates();
+  return engine.speed->of(
+      {served, weights, runs_own ? own_kernels(plan, deployment.gpu) : LayerSeconds()});
 }
 
 const Engine& kernel_owner(const Engine& engine) {

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/common/server_syntax.h"
 #include "core/deploy/engines/served.h"
+#include "core/plan/serving/served_layer.h"
 
 namespace kvlens {
 namespace {
@@ -34,12 +35,33 @@ ModelShape with_draft_layers(ModelShape shape) {
   return shape;
 }
 
+/// The head overrides of the GPU whose heads take most, since all allocate alike.
+BySide<std::map<int, HeadCodec>> fullest_share(const LayerPlan& layer, int gpus) {
+  BySide<std::map<int, HeadCodec>> fullest;
+  int64_t most = 0;
+  for (int rank = 0; rank < gpus; ++rank) {
+    LayerPlan share{layer.shape, layer.codecs};
+    share.shape.kv_heads = ceil_div(layer.shape.kv_heads, gpus);
+    const int first = head_runs(layer, rank, gpus).front().first;
+    for (const Side side : kSides) {
+      for (const auto& [head, own] : layer.heads[side]) {
+        if (head >= first && head < first + share.shape.kv_heads)
+          share.heads[side][head - first] = own;
+      }
+    }
+    if (const int64_t bytes = token_size(share, {}).packed; bytes > most)
+      std::tie(most, fullest) = std::pair(bytes, share.heads);
+  }
+  return fullest;
+}
+
 void split_heads(Plan& plan, int gpus, const std::string& model) {
   for (LayerPlan& layer : plan.layers) {
     if (!splits(layer.shape, gpus)) {
       throw InputError("{}: {} query heads and {} KV heads cannot be split evenly over {} GPUs",
                        model, layer.shape.heads, layer.shape.kv_heads, gpus);
     }
+    if (layer.has_head_overrides()) layer.heads = fullest_share(layer, gpus);
     layer.shape.heads /= gpus;
     layer.shape.kv_heads = std::max(layer.shape.kv_heads / gpus, 1);
   }
@@ -252,7 +274,9 @@ std::vector<std::string> Estimate::warnings() const {
 }
 
 bool Estimate::times_own_kernels() const {
-  return shard_.target.empty() && deployment_.gpu.has_rates() && !any_layer(shard_, is_sparse);
+  const Engine* engine = engine_of(shard_);
+  const bool runs_them = engine == nullptr || (engine->loads_plans() && speed_.attention);
+  return runs_them && deployment_.gpu.has_rates() && !any_layer(shard_, is_sparse);
 }
 
 double Estimate::attention_seconds(const EngineSpeed& speed, int64_t tokens) const {
@@ -289,8 +313,10 @@ BySlot<Cost> Estimate::attention_costs() const {
 
 BySlot<double> Estimate::attention_by_layer() const {
   BySlot<double> seconds;
-  for (const Cost& cost : attention_costs()) seconds.push_back(cost.seconds());
-  if (!speed_.attention) return seconds;
+  if (!speed_.attention) {
+    for (const Cost& cost : attention_costs()) seconds.push_back(cost.seconds());
+    return seconds;
+  }
   for (const CacheSlot slot : shard_.layers.indices())
     seconds.push_back(speed_.attention(slot, deployment_.batch, deployment_.context));
   return seconds;
@@ -303,8 +329,8 @@ std::vector<std::string> Estimate::speed_notes() const {
       return {"KV Lens has no kernels for sparse attention, so there are no times."};
     if (!times_own_kernels()) return {"Only this GPU's memory is known, so there are no times."};
     std::vector<std::string> notes{
-        "Times are estimated from the GPU's profile for KV Lens's own kernels, which no engine "
-        "runs."};
+        "Times are estimated from the GPU's profile for KV Lens's own kernels, with no engine "
+        "around them."};
     if (shard_.is_hybrid) notes.emplace_back("They leave out the recurrent layers.");
     if (any_layer(shard_, [](const LayerShape& layer) { return layer.attention.is_chunked; }))
       notes.emplace_back("A chunked layer is timed at the end of its chunk, where it is slowest.");

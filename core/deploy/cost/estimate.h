@@ -21,7 +21,7 @@ struct Times {
   std::optional<double> attention{};  ///< in all layers, for one new token of each sequence
   std::optional<double> decode_step{};
   std::optional<double> prefill_tokens_per_second{};  ///< of one prompt
-  // Only for the codecs alone, with KV Lens's kernels.
+  // Only with KV Lens's kernels: for the codecs alone, or the plugin.
   std::optional<PassCost> decode{};
   std::optional<PassCost> prefill{};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/deploy/engines/plugin/kernels.h"
 #include "core/plan/preset/footprint.h"
 #include "core/runtime/codec/staged_layout.h"
 
@@ -74,16 +75,6 @@ double folding_operations(const LayerPlan& layer) {
   constexpr double kForEachEntry = 28'000;
   const double dim = layer.shape.dim.key;
   return is_trellis(layer.codecs_in_use().key.code) ? kForEachEntry * dim * dim : 0;
-}
-
-/// Whether its kernel also comes with twice as many query heads for each read.
-bool has_wide_kernel(const LayerPlan& layer) {
-  return std::ranges::all_of(kSides, [&](Side side) {
-    const Codec codec = layer.codecs_in_use()[side];
-    const bool is_static_fp8 = codec.code == Code::fp8_e4m3 && codec.has_fixed_scale();
-    return layer.shape.dim[side] <= 128 &&
-           (!codec.is_lossy() || is_static_fp8 || is_trellis(codec.code));
-  });
 }
 
 void add_cache_reads(const LayerPlan& layer, Keep keep, Pass pass, int reads, bool is_wide,
@@ -211,7 +202,8 @@ Work attention_work(const LayerPlan& layer, Keep keep, Pass pass, int heads_per_
             .bytes_written = sizes.rows * sizes.value * kPlainBytes};
   const int group = layer.shape.heads / layer.shape.kv_heads;
   const bool bundles = pass.new_tokens == 1 && !layer.shape.mla;
-  const bool is_wide = bundles && group > heads_per_read && has_wide_kernel(layer);
+  const bool is_wide = bundles && group > heads_per_read &&
+                       plugin::has_wide_kernel(layer.codecs_in_use(), layer.shape.dim);
   const int reads = bundles ? ceil_div(group, is_wide ? 2 * heads_per_read : heads_per_read) : 1;
   add_cache_reads(layer, keep, pass, reads, is_wide, work);
   if (bundles && layer.is_coded()) {

@@ -148,10 +148,63 @@ std::optional<std::string> gpu_note(const Plan& plan, const Engine& engine, Expo
       engine.title, joined(capable));
 }
 
-}  // namespace
+/// "layers 0, 1: ..." for each thing that `why` says of some layers.
+std::vector<std::string> by_layers(const Plan& plan,
+                                   const std::function<std::string(const LayerPlan&)>& why) {
+  std::map<std::string, std::vector<LayerIndex>> layers_by_cause;
+  for (const LayerPlan& layer : plan.layers) {
+    if (const std::string cause = why(layer); !cause.empty())
+      layers_by_cause[cause].push_back(layer.shape.index);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(layers_by_cause.size());
+  for (const auto& [cause, layers] : layers_by_cause)
+    lines.push_back(fmt::format("{}: {}", layer_list(layers), cause));
+  return lines;
+}
 
-Compatibility check_compatibility(const Plan& plan, const Engine& engine,
-                                  const ExportOptions& options) {
+/// For an engine that loads plans, whose one setting is the plan itself.
+Compatibility compare_as_plan(const Plan& plan, const Engine& engine,
+                              const ExportOptions& options) {
+  const EngineSetting any{std::string(engine.name), {}, true};
+  return {any, true, by_layers(plan, [&](const LayerPlan& layer) {
+            return engine.why_unsupported(plan, layer, any, options);
+          })};
+}
+
+/// Only the layers that such an engine refuses change, each to the nearest codecs that it serves.
+Preset with_served_codecs(Preset preset, const ModelShape& shape, const Engine& engine,
+                          const ExportOptions& options) {
+  preset = with_arithmetic(std::move(preset), {});
+  const Plan plan = resolve(preset, shape);
+  const std::vector<EngineSetting> settings = engine.settings(plan, options);
+  const auto is_served = [&](const LayerPlan& layer) {
+    return engine.why_unsupported(plan, layer, {}, options).empty();
+  };
+  std::map<BySide<Codec>, std::vector<LayerIndex>> replacements;
+  for (const LayerPlan& layer : plan.layers) {
+    if (is_served(layer)) continue;
+    BySide<Codec> best;
+    double least = INFINITY;
+    for (const EngineSetting& setting : settings) {
+      const double own = distance(layer, setting);
+      if (own < least && setting.codecs.key.is_lossy() && is_served({layer.shape, setting.codecs}))
+        std::tie(best, least) = std::pair(setting.codecs, own);
+    }
+    replacements[best].push_back(layer.shape.index);
+  }
+  for (const auto& [codecs, layers] : replacements) {
+    const bool is_all = layers == layers_where(plan, &LayerPlan::is_coded);
+    for (const Side side : kSides) {
+      preset = is_all ? with_codec(std::move(preset), side, codecs[side])
+                      : with_codec(std::move(preset), side, codecs[side], shape, layers);
+    }
+  }
+  return preset;
+}
+
+Compatibility compare_with_settings(const Plan& plan, const Engine& engine,
+                                    const ExportOptions& options) {
   const RankedSettings settings(plan, engine, options);
   if (settings.ranked().empty())
     return {
@@ -173,21 +226,35 @@ Compatibility check_compatibility(const Plan& plan, const Engine& engine,
     return layer.is_coded() &&
            layer.codecs == settings.for_layer(compatibility.setting, layer).codecs_for(layer.shape);
   });
-  std::map<std::string, std::vector<LayerIndex>> layers_by_difference;
-  for (const LayerPlan& layer : plan.layers) {
-    const std::string difference =
-        layer_difference(plan, layer, settings.for_layer(compatibility.setting, layer),
-                         compatibility.uses_setting, engine, options);
-    if (!difference.empty()) layers_by_difference[difference].push_back(layer.shape.index);
-  }
-  for (const auto& [difference, layers] : layers_by_difference) {
-    compatibility.differences.push_back(fmt::format("{}: {}", layer_list(layers), difference));
-  }
+  compatibility.differences = by_layers(plan, [&](const LayerPlan& layer) {
+    return layer_difference(plan, layer, settings.for_layer(compatibility.setting, layer),
+                            compatibility.uses_setting, engine, options);
+  });
   if (plan.keep != Keep() && std::ranges::any_of(plan.layers, &LayerPlan::is_coded)) {
     compatibility.differences.push_back(fmt::format(
         "this plan keeps the first {} and last {} tokens unquantized, but {} has no such setting",
         plan.keep.first, plan.keep.last, engine.title));
   }
+  return compatibility;
+}
+
+Preset named_near(Preset near, const Engine& engine) {
+  near.name = "near-" + near.name;
+  near.description.clear();
+  near.target = engine.name;
+  return near;
+}
+
+bool is_served(const Plan& plan, const Engine& engine, const ExportOptions& options) {
+  return plan.fit_errors.empty() && check_compatibility(plan, engine, options).can_serve();
+}
+
+}  // namespace
+
+Compatibility check_compatibility(const Plan& plan, const Engine& engine,
+                                  const ExportOptions& options) {
+  Compatibility compatibility =
+      (engine.loads_plans() ? compare_as_plan : compare_with_settings)(plan, engine, options);
   if (compatibility.can_serve() && is_unknown(options.deployment.gpu)) {
     if (const auto note = gpu_note(plan, engine, options))
       compatibility.setting.notes.push_back(*note);
@@ -198,6 +265,12 @@ Compatibility check_compatibility(const Plan& plan, const Engine& engine,
 std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& shape,
                                      const Engine& engine, const ExportOptions& options) {
   const Plan plan = resolve(preset, shape);
+  if (engine.loads_plans()) {
+    const Preset near = with_served_codecs(preset, shape, engine, options);
+    const Plan served = resolve(near, shape);
+    if (!is_served(served, engine, options)) return std::nullopt;
+    return named_near(near, engine);
+  }
   const RankedSettings settings(plan, engine, options);
   for (const EngineSetting* setting : settings.ranked()) {
     Preset near =
@@ -211,12 +284,7 @@ std::optional<Preset> nearest_preset(const Preset& preset, const ModelShape& sha
       served = resolve(near = with_ignored(near, shape, refused, true), shape);
       if (!refused.empty() && std::ranges::none_of(served.layers, &LayerPlan::is_coded)) continue;
     }
-    if (!served.fit_errors.empty() || !check_compatibility(served, engine, options).can_serve())
-      continue;
-    near.name = "near-" + preset.name;
-    near.description.clear();
-    near.target = engine.name;
-    return near;
+    if (is_served(served, engine, options)) return named_near(std::move(near), engine);
   }
   return std::nullopt;
 }

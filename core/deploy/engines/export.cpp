@@ -32,7 +32,7 @@ bool is_source(const ExportOptions& options, const fs::path& path) {
 
 /// The importer names one engine, but a file of few flags is a config for several.
 bool has_own_source(const Engine& engine, const ExportOptions& options) {
-  if (options.source->format == engine.name) return true;
+  if (options.source->format == engine.server().name) return true;
   try {
     check_config(engine, *options.source);
     return true;
@@ -108,7 +108,10 @@ Export written_by(const Engine& engine, const ExportJob& job) {
     context.notes.push_back(
         fmt::format("The server needs {}={}. {}", option.name, option.value, option.reason));
   }
-  return write_server(job, engine, context);
+  Export prepared = write_server(job, engine, context);
+  if (lacks_fits(job.plan, engine))
+    prepared.notes.emplace_back("The plan lacks its fits, so the export first calibrates it.");
+  return prepared;
 }
 
 EngineSetting servable_setting(const Plan& plan, const Engine& engine,
@@ -132,9 +135,10 @@ std::vector<Output> outputs_for(const Export& prepared, const ExportOptions& opt
     if (std::ranges::count(prepared.files, file.path, &ExportFile::path) > 1)
       throw InputError("{}: the export needs this name for another file", file.path.string());
     outputs.push_back(
-        file.config_of == nullptr ? scales_output(file, options, prepared.files[0].path)
-        : file.path == output     ? config_output(*file.config_of, options, file.path)
-                                  : companion_output(*file.config_of, options, file.path));
+        file.kind                   ? Output(file.path, *file.kind, inputs_of(options))
+        : file.config_of == nullptr ? scales_output(file, options, prepared.files[0].path)
+        : file.path == output       ? config_output(*file.config_of, options, file.path)
+                                    : companion_output(*file.config_of, options, file.path));
   }
   return outputs;
 }
@@ -144,6 +148,16 @@ void fit_to_existing(ExportFile& file) {
   if (file.config_of == nullptr || !read_existing(file.path)) return;
   file.before = read_start(file.path, fs::file_size(file.path));
   file.content = with_line_ends_of(*file.before, file.content);
+}
+
+std::optional<std::string> other_model_of_fits(const Plan& plan) {
+  std::optional<std::string> other;
+  for (const LayerPlan& layer : plan.layers) {
+    for_each_codec(layer, [&](Side, const Codec&, const SharedCalibration& saved) {
+      if (!other && !layer.ignored && saved) other = model_mismatch(saved->model, plan.model);
+    });
+  }
+  return other;
 }
 
 struct Draft {
@@ -183,7 +197,7 @@ Draft draft_of(const Plan& plan, const Engine& engine, ExportOptions options, fs
   Export prepared = written_by(engine, {plan, setting, options, output, false, read_companion});
   std::vector<Output> outputs = outputs_for(prepared, options, output);
   std::ranges::for_each(prepared.files, fit_to_existing);
-  if (options.replaced && options.source && options.source->format == engine.name &&
+  if (options.replaced && options.source && options.source->format == engine.server().name &&
       !is_source(options, output)) {
     prepared.notes.push_back(
         fmt::format("The other settings in {} were kept. None were copied from {}.",
@@ -198,12 +212,18 @@ std::vector<std::string> export_blockers(const Plan& plan, const Engine& engine,
                                          const ExportOptions& options) {
   std::vector<std::string> blockers = plan.fit_errors;
   if (blockers.empty()) blockers = check_compatibility(plan, engine, options).differences;
+  if (const auto other = engine.loads_plans() ? other_model_of_fits(plan) : std::nullopt)
+    blockers.push_back(fmt::format("its calibration was made on {}; calibrate it again", *other));
   if (plan.missing_layers > 0) {
     blockers.push_back(
         fmt::format("the capture has only {} of {} layers; export against the model's config.json",
                     plan.layers.size(), plan.layers.size() + plan.missing_layers));
   }
   return blockers;
+}
+
+bool lacks_fits(const Plan& plan, const Engine& engine) {
+  return engine.loads_plans() && !plugin::layers_lacking_fits(plan).empty();
 }
 
 std::string refusal_of(const Engine& engine, const std::vector<std::string>& blockers) {
@@ -243,11 +263,17 @@ std::string diff_of(const Export& prepared) {
 
 Export export_plan(const Plan& plan, const Engine& engine, ExportOptions options, fs::path output) {
   const Draft draft = draft_of(plan, engine, std::move(options), std::move(output));
+  if (lacks_fits(plan, engine)) {
+    throw InputError("{}: it has no fits for {}; calibrate it first", plan.name,
+                     layer_list(plugin::layers_lacking_fits(plan)));
+  }
   // The files belong together, so none is replaced until all are written.
   std::list<PendingWrite> pending;
-  for (size_t i = 0; i < draft.outputs.size(); ++i)
-    pending.emplace_back(draft.outputs[i],
-                         std::array{std::string_view(draft.prepared.files[i].content)});
+  for (size_t i = 0; i < draft.outputs.size(); ++i) {
+    const ExportFile& file = draft.prepared.files[i];
+    const std::string content = file.bytes ? file.bytes() : file.content;
+    pending.emplace_back(draft.outputs[i], std::array{std::string_view(content)});
+  }
   for (PendingWrite& file : pending) file.commit();
   return draft.prepared;
 }

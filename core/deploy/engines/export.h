@@ -8,6 +8,9 @@ namespace kvlens {
 std::vector<std::string> export_blockers(const Plan& plan, const Engine& engine,
                                          const ExportOptions& options);
 
+/// Whether the plan must be calibrated before it is written for this engine. A draft needs no fits.
+bool lacks_fits(const Plan& plan, const Engine& engine);
+
 /// "vLLM cannot serve this plan:", and a line for each obstacle.
 std::string refusal_of(const Engine& engine, const std::vector<std::string>& blockers);
 

@@ -16,6 +16,7 @@ namespace {
 struct Caution {
   const char* words;  // {} stands for the layers
   bool (*applies)(const Codec&, int dim, Side);
+  bool is_moot_with_plugin = false;
 };
 
 constexpr auto kCautions = std::to_array<Caution>({
@@ -41,7 +42,8 @@ constexpr auto kCautions = std::to_array<Caution>({
               codec.scale == ScaleRule::best_fit || codec.scale == ScaleRule::unbiased ||
               is_kvarn(codec.scale) || is_trellis(codec.code) || codec.code == Code::uniform ||
               codec.clip < 100;
-     }},
+     },
+     true},
 });
 
 std::string why_nothing_is_quantized(const Plan& plan, int64_t length) {
@@ -130,7 +132,8 @@ std::vector<std::string> plan_warnings(const Plan& plan, int64_t length,
       for_each_codec(layer, [&](Side side, const Codec& codec, const SharedCalibration&) {
         applies |= caution.applies(codec, layer.shape.dim[side], side);
       });
-      return applies && !layer.ignored;
+      return applies && !layer.ignored &&
+             !(caution.is_moot_with_plugin && plugin::can_serve(plan, layer));
     });
     if (!layers.empty())
       warnings.push_back(fmt::format(fmt::runtime(caution.words), layer_list(layers)));

@@ -30,6 +30,9 @@ ExportPreview preview_export(const Preset& preset, const ModelShape& shape, cons
   } else if (plan.missing_layers == 0) {
     preview.nearest = nearest_preset(preset, shape, engine, options);
     if (preview.nearest) preview.served = resolve_served(*preview.nearest, shape, deployment);
+    // Other codecs do not mend a calibration for another model.
+    if (preview.served && !export_blockers(*preview.served, engine, options).empty())
+      std::tie(preview.nearest, preview.served) = std::pair(std::nullopt, std::nullopt);
   }
   return preview;
 }

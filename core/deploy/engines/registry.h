@@ -9,6 +9,7 @@
 #include "core/deploy/engines/llama_cpp/llama_cpp.h"
 #include "core/deploy/engines/llm_compressor/llm_compressor.h"
 #include "core/deploy/engines/ollama/ollama.h"
+#include "core/deploy/engines/plugin/plugin.h"
 #include "core/deploy/engines/sglang/sglang.h"
 #include "core/deploy/engines/tensorrt_llm/tensorrt_llm.h"
 #include "core/deploy/engines/transformers/transformers.h"
@@ -17,9 +18,9 @@
 namespace kvlens {
 
 inline std::span<const Engine* const> engines() {
-  static constexpr std::array kAll{&kVllm,         &kLlmCompressor, &kLlamaCpp,
-                                   &kSglang,       &kTensorRtLlm,   &kFastDeploy,
-                                   &kTransformers, &kKvTuner,       &kOllama};
+  static constexpr std::array kAll{&kVllm,    &kPlugin,      &kLlmCompressor, &kLlamaCpp,
+                                   &kSglang,  &kTensorRtLlm, &kFastDeploy,    &kTransformers,
+                                   &kKvTuner, &kOllama};
   return kAll;
 }
 

@@ -16,6 +16,12 @@ namespace {
 const Engine* home_engine(const Preset& preset, const Plan& plan) {
   const Engine* engine = find_engine(preset.target);
   if (engine == nullptr) return nullptr;
+  if (engine->loads_plans()) {
+    const auto is_served = [&](const LayerPlan& layer) {
+      return plugin::can_serve(plan, {layer.shape, layer.codecs});
+    };
+    return std::ranges::any_of(plan.layers, is_served) ? engine : nullptr;
+  }
   std::set<BySide<Codec>> own;
   for (const EngineSetting& setting : engine->settings(plan, {})) own.insert(setting.codecs);
   // A dtype is still the engine's where this model changes its scales, or rules it out.
@@ -43,6 +49,7 @@ Target target_of(const DeploymentChoice& choice, std::span<const Preset> presets
   std::set<const Engine*> homes;
   for (const Preset& preset : presets) homes.insert(engine_for(preset, shape, {{nullptr, true}}));
   homes.erase(nullptr);
+  if (homes.size() > 1) homes.erase(&kPlugin);  // nobody runs it for an unquantized cache
   if (homes.empty() && !shape.gguf.empty()) homes.insert(&kLlamaCpp);  // what serves a GGUF
   return {homes.size() == 1 ? *homes.begin() : nullptr, true};
 }

@@ -191,7 +191,7 @@ Imported import_preset(SourceFile file, const ModelShape& shape) {
     refuse_as_empty(file, root.line);
   }
   warn_of_repeats(job, root);
-  if (find_engine(format) != nullptr) result.preset.target = format;
+  if (find_engine(format) != nullptr && !result.names_plan) result.preset.target = format;
   result.source = {file.path, file.text, std::string(format)};
   return result;
 }

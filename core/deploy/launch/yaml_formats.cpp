@@ -271,7 +271,10 @@ void add_keys(Reader& reader, const YamlTree& map, const std::string& section, L
   }
   for (const YamlTree* member : map.members()) {
     const Place& place = member->place;
-    Entry entry{section + member->key, {}, place.span.begin, {place}};
+    Entry entry{section + member->key,
+                {},
+                place.span.begin,
+                map.key.empty() ? std::vector{place} : places_of(map, *member)};
     reader.spend(entry.name.size());
     // A list of maps counts as a map from the empty key.
     for (const YamlTree* item :

@@ -69,6 +69,9 @@ struct Advice {
   std::optional<size_t> near_miss{};  ///< just fails the goal, but is far better otherwise
   std::optional<size_t> nearest{};    ///< to the goal, if nothing meets it
 
+  /// What KV Lens's plugin could do for the goal in this engine. It is measured, and no candidate.
+  std::optional<Candidate> plugin{};
+
   std::map<Yardstick, double> yardsticks{};  ///< their mean KL on the same text
   std::string provenance{};                  ///< empty until the candidates are measured
   std::vector<std::string> notes{};
@@ -81,6 +84,8 @@ struct Advice {
   }
   bool has_room(const Candidate& candidate) const;
   bool meets_goal(const Candidate& candidate) const;
+  /// Whether the plugin's plan meets the goal, and clearly beats any plan that is recommended.
+  bool plugin_gains() const;
   /// Sets the four places.
   void decide();
 };
@@ -95,5 +100,11 @@ Advice estimated_advice(const AdviceQuestion& question, const ModelShape& shape,
 /// With the estimates for that advice.
 Candidate candidate_for(Candidate::Kind kind, Preset preset, const Advice& advice,
                         const ModelShape& shape);
+/// KV Lens's best built-ins that the plugin serves in the advice's engine, and that have the room.
+/// The largest comes first. They have no fits yet.
+std::vector<Candidate> plugin_candidates(const Advice& advice, const ModelShape& shape);
+/// Gives its preset and its plan the fits that they need.
+void calibrate_candidate(Candidate& candidate, const ModelShape& shape,
+                         const CalibrateCodec& calibrate);
 
 }  // namespace kvlens

@@ -24,6 +24,7 @@ int64_t bytes_of(const Candidate& candidate, const Deployment& deployment) {
 /// The stock plans whose codecs, with some layers left unquantized, may meet the goal better.
 std::vector<const Candidate*> worth_tuning(const Advice& advice) {
   const AdviceQuestion& question = advice.question;
+  if (question.engine().loads_plans()) return {};  // it has a width for each size, and `tune`
   int64_t to_beat = 0;
   bool is_exact_enough = false;
   for (const Candidate& own : advice.candidates) {
@@ -141,6 +142,29 @@ std::optional<Candidate> Advisor::tuned_for(const Advice& advice, const Progress
              : std::nullopt;
 }
 
+std::optional<Candidate> Advisor::plugin_for(const Advice& advice, const Progress& progress) {
+  const bool seeks_most = advice.question.goal.seeks_most;
+  std::vector<Candidate> plans = plugin_candidates(advice, model_.shape());
+  if (advice.recommended) {
+    const Candidate& best = advice.candidates[*advice.recommended];
+    std::erase_if(plans, [&](const Candidate& own) {
+      return seeks_most ? own.capacity.tokens <= best.capacity.tokens : best.kl() == 0;
+    });
+  }
+  if (plans.empty()) return std::nullopt;
+  const auto meets_goal = [&](Candidate& own) {
+    calibrate_candidate(own, model_.shape(), [&](Side side, const Codec& codec) {
+      return calibrator_->calibration_for(side, codec, progress);
+    });
+    own.quality = judge_->evaluate(own.plan, progress.renamed("Measuring the plugin's plan"));
+    return advice.meets_goal(own);
+  };
+  // KL falls as the width grows, so few plans need measuring.
+  if (!seeks_most) plans.resize(1);
+  const auto end = std::partition_point(plans.begin(), plans.end(), meets_goal);
+  return end == plans.begin() ? plans.front() : *std::prev(end);
+}
+
 Advice Advisor::advise(const AdviceQuestion& question, const Publish& publish,
                        const Progress& progress) {
   Advice advice = estimated_advice(question, model_.shape(), [&](Side side, const Codec& codec) {
@@ -164,8 +188,9 @@ Advice Advisor::advise(const AdviceQuestion& question, const Publish& publish,
     advice.yardsticks[yardstick] =
         judge_->kl_of(yardstick, progress.renamed("Measuring rounded weights, for scale"));
   }
-  advice.provenance = provenance_;
   advice.decide();
+  advice.plugin = plugin_for(advice, progress);
+  advice.provenance = provenance_;
   return advice;
 }
 

@@ -37,6 +37,8 @@ class Advisor {
  private:
   /// Nothing if no skip list can do better than the stock settings.
   std::optional<Candidate> tuned_for(const Advice& advice, const Progress& progress);
+  /// Nothing if the plugin does not run in this engine, or cannot do better than it.
+  std::optional<Candidate> plugin_for(const Advice& advice, const Progress& progress);
 
   LanguageModel& model_;
   std::string provenance_;

@@ -23,6 +23,7 @@ constexpr double kPageSlack = 0.995;
 
 /// The engine's built-in of that setting, which has any layers that the engine skips with it.
 Preset preset_of(const EngineSetting& setting, const Engine& engine, const ModelShape& shape) {
+  if (engine.loads_plans()) return *find_builtin(setting.name, shape);
   const auto is_it = [&](const Preset& builtin) {
     return builtin.keep == Keep() &&
            std::ranges::all_of(resolve(builtin, shape).layers, [&](const LayerPlan& layer) {
@@ -104,6 +105,26 @@ Candidate candidate_for(Candidate::Kind kind, Preset preset, const Advice& advic
           .prefill_tokens_per_second = times.prefill_tokens_per_second};
 }
 
+std::vector<Candidate> plugin_candidates(const Advice& advice, const ModelShape& shape) {
+  std::vector<Candidate> all;
+  if (&advice.question.engine() != kPlugin.host) return all;
+  Advice with_plugin{.question = advice.question, .timed_batch = advice.timed_batch};
+  with_plugin.question.options.deployment.target = {&kPlugin};
+  for (const Preset& builtin : builtin_presets(shape)) {
+    if (!builtin.codecs.key.is_graded()) continue;
+    Candidate own = candidate_for(Candidate::Kind::stock, builtin, with_plugin, shape);
+    if (own.is_served && advice.has_room(own)) all.push_back(std::move(own));
+  }
+  std::ranges::stable_sort(all, std::greater(), &Candidate::bits_per_value);
+  return all;
+}
+
+void calibrate_candidate(Candidate& candidate, const ModelShape& shape,
+                         const CalibrateCodec& calibrate) {
+  add_fits(candidate.preset, {}, calibrate);
+  candidate.plan = resolve_served(candidate.preset, shape, {{engine_of(candidate.plan)}});
+}
+
 Advice estimated_advice(const AdviceQuestion& question, const ModelShape& shape,
                         const CalibrateCodec& calibrate) {
   if (question.deployment().target.engine == nullptr)
@@ -122,7 +143,8 @@ Advice estimated_advice(const AdviceQuestion& question, const ModelShape& shape,
         (setting.needs_fork && !question.options.vllm_fork))
       continue;
     Preset preset = preset_of(setting, engine, shape);
-    if (!add_fits(preset, setting, calibrate)) continue;
+    // The plugin's sizes do not depend on the fits, and its export can calibrate.
+    if (!add_fits(preset, setting, calibrate) && !engine.loads_plans()) continue;
     Candidate stock = candidate_for(Candidate::Kind::stock, std::move(preset), advice, shape);
     stock.needs_build = setting.use == EngineSetting::Use::needs_build;
     const auto is_same = [&](const Candidate& known) {

@@ -92,6 +92,14 @@ bool Advice::meets_goal(const Candidate& candidate) const {
          !std::isinf(candidate.kl());
 }
 
+bool Advice::plugin_gains() const {
+  if (!plugin || !meets_goal(*plugin)) return false;
+  if (!recommended) return true;
+  const Candidate& best = candidates[*recommended];
+  return question.goal.seeks_most ? tokens_of(*plugin) >= kWorthTuning * tokens_of(best)
+                                  : kClearly * plugin->kl() < best.kl();
+}
+
 void Advice::decide() {
   double slowest = 0;
   for (const Candidate& own : candidates) slowest = std::max(slowest, own.decode_step.value_or(0));

@@ -33,8 +33,10 @@ struct Scope {
   bool chooses_first = false;
   bool chooses_last = false;
 
+  /// Whether any layer may have any codecs, and any tokens may stay unquantized.
+  bool mixes_freely() const { return engine == nullptr || engine->loads_plans(); }
   bool chooses_keep() const {
-    return (chooses_first || chooses_last) && engine == nullptr && !base && candidates.empty();
+    return (chooses_first || chooses_last) && mixes_freely() && !base && candidates.empty();
   }
 
   bool operator==(const Scope&) const = default;

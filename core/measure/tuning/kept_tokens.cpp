@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/deploy/engines/allocation.h"
+#include "core/deploy/engines/served.h"
 #include "core/measure/tuning/search_space.h"
-#include "core/plan/preset/footprint.h"
 #include "core/runtime/codec/staged_layout.h"
 
 namespace kvlens {
@@ -45,9 +46,11 @@ Plan uniform_plan(const ModelShape& shape, double bits) {
   return resolve(preset, shape);
 }
 
-Footprint size_with(Plan plan, Keep keep, int64_t context) {
+Allocation size_with(Plan plan, Keep keep, const Goal& goal) {
   plan.keep = keep;
-  return footprint(plan, context);
+  const Deployment& deployment = goal.scope.engine_options.deployment;
+  return allocation(served_by(std::move(plan), goal.scope.engine, deployment), deployment,
+                    goal.context);
 }
 
 }  // namespace
@@ -56,9 +59,9 @@ Keep choose_keep(const Goal& goal, double bits, int64_t spare_bytes, const Model
                  TrialText& text, Calibrator& calibrator, const Progress& progress) {
   std::vector<Keep> keeps = keeps_to_try(goal.scope, text.longest_window());
   const Plan smallest = uniform_plan(model.config.shape, 0);
-  const int64_t most_bytes = size_with(smallest, goal.scope.keep, goal.context).bytes + spare_bytes;
-  std::erase_if(
-      keeps, [&](Keep keep) { return size_with(smallest, keep, goal.context).bytes > most_bytes; });
+  const int64_t most_bytes = size_with(smallest, goal.scope.keep, goal).bytes + spare_bytes;
+  std::erase_if(keeps,
+                [&](Keep keep) { return size_with(smallest, keep, goal).bytes > most_bytes; });
   if (keeps.size() < 2) return goal.scope.keep;
 
   const Plan plan = calibrator.completed(uniform_plan(model.config.shape, bits), progress);
@@ -72,7 +75,7 @@ Keep choose_keep(const Goal& goal, double bits, int64_t spare_bytes, const Model
     for (size_t i = 0; i < keeps.size(); ++i) scores[i] += losses[i].late_kl;
   }
   for (size_t i = 0; i < keeps.size(); ++i)
-    scores[i] *= std::pow(kKlPerBit, size_with(plan, keeps[i], goal.context).bits_per_value());
+    scores[i] *= std::pow(kKlPerBit, size_with(plan, keeps[i], goal).bits_per_value());
   return keeps[std::ranges::min_element(scores) - scores.begin()];
 }
 

@@ -50,6 +50,12 @@ PlanSizes::PlanSizes(const SearchSpace& space, int64_t context)
     : space_(space), deployment_(space.deployment()), plan_(space.served({})) {
   deployment_.context = context;
   values_ = allocation(plan_, deployment_, context).unquantized_bytes * 8 / kUnquantizedBits;
+  plan_.keep = space.keep();
+  has_one_kind_ = std::ranges::all_of(space.shape().layers, [&](const LayerShape& layer) {
+    const LayerShape& first = space.shape().layers.front();
+    return layer.attention.window == 0 && layer.kv_heads == first.kv_heads &&
+           layer.dim == first.dim;
+  });
   for (size_t option_set = 0; option_set < space.option_sets().size(); ++option_set)
     sets_.push_back(set_of(option_set));
 }
@@ -63,8 +69,9 @@ PlanSizes::Set PlanSizes::set_of(size_t option_set) const {
     for (const auto& own : options) most.options.push_back(static_cast<uint16_t>(own.size() - 1));
     set.setting = allocated_setting(space_.served(space_.preset(most)), *engine, deployment_);
   }
-  if (std::optional<Tallies> counts =
-          set.setting ? counting_tallies(options, layers) : std::nullopt) {
+  if (std::optional<Tallies> counts = set.setting && !deployment_.target.engine->loads_plans()
+                                          ? counting_tallies(options, layers)
+                                          : std::nullopt) {
     set.tallies = std::move(*counts);
     set.counts_layers = true;
     return set;
@@ -77,19 +84,29 @@ PlanSizes::Set PlanSizes::set_of(size_t option_set) const {
   return set;
 }
 
+std::optional<int64_t> PlanSizes::size_key(const Assignment& assignment, int64_t tally) const {
+  if (sets_[assignment.option_set].counts_layers) return tally;
+  if (!deployment_.target.engine->loads_plans() || !has_one_kind_) return std::nullopt;
+  // All layers share one block, and those with a codec also copy their unquantized tokens.
+  int64_t key = tally * (std::ssize(assignment.options) + 1);
+  for (const CacheSlot slot : assignment.options.indices())
+    key += space_.codecs(assignment, slot) == BySide<Codec>() ? 1 : 0;
+  return key;
+}
+
 int64_t PlanSizes::bytes(const Assignment& assignment) {
   Set& set = sets_[assignment.option_set];
   int64_t sum = 0;
   for (const CacheSlot slot : assignment.options.indices())
     sum += set.tallies[slot][assignment.options[slot]];
   if (!set.setting) return sum;
-  if (const auto known = set.bytes_by_tally.find(sum); known != set.bytes_by_tally.end())
-    return known->second;
+  const std::optional<int64_t> key = size_key(assignment, sum);
+  if (key && set.bytes_by_tally.contains(*key)) return set.bytes_by_tally[*key];
   for (const CacheSlot slot : assignment.options.indices())
     plan_.layers[slot].codecs = space_.codecs(assignment, slot);
   const int64_t bytes =
       allocated_bytes(plan_, *deployment_.target.engine, *set.setting, deployment_);
-  if (set.counts_layers) set.bytes_by_tally[sum] = bytes;
+  if (key) set.bytes_by_tally[*key] = bytes;
   return bytes;
 }
 

@@ -11,7 +11,8 @@ namespace kvlens {
 /// Encoded bytes are a sum over layers. An engine's are not, but they depend only on how many
 /// layers of each kind have each option. So each option has a tally, and plans whose tallies have
 /// the same sum have the same size. A tally is the option's encoded bytes, or else one unit of a
-/// digit that counts the layers of its kind which have it.
+/// digit that counts the layers of its kind which have it. The plugin has too many options for
+/// digits, but its bytes follow the encoded ones closely.
 class PlanSizes {
  public:
   /// The space must outlive it.
@@ -39,11 +40,14 @@ class PlanSizes {
   };
 
   Set set_of(size_t option_set) const;
+  /// The same for plans of the same size; nothing if no such number is known.
+  std::optional<int64_t> size_key(const Assignment& assignment, int64_t tally) const;
 
   const SearchSpace& space_;
   Deployment deployment_;
   Plan plan_;  // the latest that was sized
   int64_t values_ = 0;
+  bool has_one_kind_ = false;  // of layer, with no window
   std::vector<Set> sets_;
 };
 

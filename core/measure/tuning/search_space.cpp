@@ -34,6 +34,30 @@ std::vector<BySide<Codec>> all_pairs(std::span<const BySide<Codec>> candidates) 
   return pairs;
 }
 
+/// Without those that the scope's engine refuses. Throws `InputError`, with the cause, if that
+/// leaves a layer none, or leaves nothing quantized.
+SearchSpace::OptionSet served_options(SearchSpace::OptionSet options, const Scope& scope,
+                                      const ModelShape& shape) {
+  Plan model = resolve({}, shape);
+  model.keep = scope.keep;
+  std::string refusal;
+  const auto fail = [&] { throw InputError("{} cannot serve {}", scope.engine->title, refusal); };
+  bool quantizes = false;
+  for (const CacheSlot slot : options.indices()) {
+    const LayerShape& layer = shape.layers[slot];
+    std::erase_if(options[slot], [&](const BySide<Codec>& codecs) {
+      const std::string why =
+          scope.engine->why_unsupported(model, {layer, codecs}, {}, scope.engine_options);
+      if (!why.empty()) refusal = fmt::format("layer {}: {}", layer.index, why);
+      quantizes |= why.empty() && codecs != BySide<Codec>();
+      return !why.empty();
+    });
+    if (options[slot].empty()) fail();
+  }
+  if (!quantizes && !refusal.empty()) fail();
+  return options;
+}
+
 template <typename Item>
 Item commonest(const std::map<Item, int>& counts) {
   return counts.empty() ? Item() : std::ranges::max_element(counts, {}, [](const auto& entry) {
@@ -95,8 +119,9 @@ SearchSpace::SearchSpace(const Scope& scope, ModelShape shape, const Calibrate& 
         }))
       calibrations_.push_back(saved);
   }
-  if (scope.engine == nullptr) {
-    add(open_option_set(scope));
+  if (scope.mixes_freely()) {
+    add(scope.engine != nullptr ? served_options(open_option_set(scope), scope, shape_)
+                                : open_option_set(scope));
     return;
   }
   if (keep_ != Keep())

@@ -14,20 +14,7 @@ namespace {
 constexpr const char* kFitsMark = "kvlens_fits";
 constexpr const char* kFitsVersion = "1";
 
-FileKind fits_kind() {
-  return {"a file of fits", [](const std::filesystem::path& path) {
-            return read_safetensors(path).metadata.contains(kFitsMark);
-          }};
-}
-
-/// The whole name, as plan.yaml and plan.yml must not share a file.
-Output fits_beside(const Output& preset) { return {preset.path().string() + ".fits", fits_kind()}; }
-
-bool needs_fit_file(const Preset& preset) {
-  return std::ranges::any_of(preset.calibrations, [](const SharedCalibration& one) {
-    return one->codec.transforms.has<Basis>();
-  });
-}
+Output fits_beside(const Output& preset) { return {fit_file_of(preset.path()), fits_kind()}; }
 
 /// The tensors are named ID.LAYER.ARRAY.
 Safetensors stored_fits(const Preset& preset) {
@@ -82,6 +69,20 @@ std::map<LayerIndex, Fit> read_fits(const std::filesystem::path& file, const std
     throw InputError("{} holds another preset's fits, and none with the id {}", file.string(), id);
   return fits;
 }
+
+bool needs_fit_file(const Preset& preset) {
+  return std::ranges::any_of(preset.calibrations, [](const SharedCalibration& one) {
+    return one->codec.transforms.has<Basis>();
+  });
+}
+
+FileKind fits_kind() {
+  return {"a file of fits", [](const std::filesystem::path& path) {
+            return read_safetensors(path).metadata.contains(kFitsMark);
+          }};
+}
+
+std::string fit_file_bytes(const Preset& preset) { return safetensors_bytes(stored_fits(preset)); }
 
 void check_room_for_fits(const Output& output) {
   if (!output.is_stream()) fits_beside(output);

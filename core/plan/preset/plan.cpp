@@ -232,7 +232,9 @@ Plan resolve(const Preset& preset, const ModelShape& shape) {
             .recurrent_layers = shape.recurrent_layers,
             .recurrence = shape.recurrence,
             .state = non_cache.state,
-            .is_assumed = shape.is_assumed};
+            .is_assumed = shape.is_assumed,
+            .is_gguf = !shape.gguf.empty(),
+            .model = shape};
   for (const LayerShape& layer : shape.layers)
     plan.layers.push_back({layer, preset.codecs, false, preset.arithmetic});
   for (const Override& override : preset.overrides) apply_override(override, shape, plan);

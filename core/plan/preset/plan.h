@@ -134,6 +134,8 @@ struct Plan {
   std::string recurrence{};
   StateValues state{};
   bool is_assumed = false;
+  bool is_gguf = false;
+  ModelIdentity model{};
 
   /// Throws `InputError` with the errors, if there are any. Nothing runs or exports a plan before
   /// this.

@@ -30,7 +30,7 @@ struct PoolLayout::Kind {
       const int64_t page = page_bytes(size, page_tokens);
       if (all.empty() || all.back().bytes + page > room)
         all.push_back({holds, window, page_tokens});
-      all.back().layers.push_back(layer);
+      if (lists_layers) all.back().layers.push_back(layer);
       all.back().bytes += page;
     }
     return all;
@@ -42,6 +42,7 @@ struct PoolLayout::Kind {
   Holds holds;
   int64_t window;
   std::vector<std::pair<LayerIndex, int64_t>> sizes{};  // of a token, or of a state
+  bool lists_layers = false;  // the search needs no lists, and a tuner runs it thousands of times
 };
 
 PoolLayout::PoolLayout(const Plan& plan, PoolOptions options) : first_tokens(plan.keep.first) {
@@ -76,6 +77,7 @@ PoolLayout::PoolLayout(const Plan& plan, PoolOptions options) : first_tokens(pla
         std::tie(least, best) = std::pair(cost, tokens);
     }
   }
+  for (Kind& kind : kinds) kind.lists_layers = true;
   lay_out(kinds, best);
 }
 

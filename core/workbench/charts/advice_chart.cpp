@@ -26,11 +26,13 @@ Chart advice_chart(const Advice& advice) {
   AxisRange span{goal, goal};
   Series all{"Plans", Colour::reference(), Series::Style::circles};
   Series best{"Recommended", Colour::preset(0), Series::Style::diamonds};
-  for (size_t i = 0; i < advice.candidates.size(); ++i) {
-    const Candidate& own = advice.candidates[i];
+  Series offered{"With the plugin", Colour::preset(1), Series::Style::diamonds};
+  const std::vector<Candidate> shown = shown_candidates(advice);
+  for (size_t i = 0; i < shown.size(); ++i) {
+    const Candidate& own = shown[i];
     const double x = sequences(own.capacity.tokens);
     span = {std::min(span.low, x), std::max(span.high, x)};
-    Series& series = i == advice.recommended ? best : all;
+    Series& series = i == advice.recommended ? best : i < advice.candidates.size() ? all : offered;
     series.x.push_back(x);
     series.y.push_back(own.kl());
     series.unserved_points.push_back(!own.is_served);
@@ -41,6 +43,7 @@ Chart advice_chart(const Advice& advice) {
   }
   if (!best.x.empty()) chart.series.push_back(std::move(best));
   chart.series.push_back(std::move(all));
+  if (!offered.x.empty()) chart.series.push_back(std::move(offered));
   const auto add_level = [&](std::string name, Colour colour, double kl) {
     if (kl > 0)
       chart.series.push_back(

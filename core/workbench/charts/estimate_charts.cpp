@@ -93,7 +93,8 @@ Chart decode_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
 }
 
 Chart prefill_estimate_chart(const Focus& focus, const EstimateCurves& curves) {
-  if (curves.deployment.target.engine != nullptr ||
+  const Engine* engine = curves.deployment.target.engine;
+  if ((engine != nullptr && !engine->loads_plans()) ||
       std::ranges::any_of(curves.plans, [](const PlanCurve& plan) {
         return plan.chosen.times.prefill_tokens_per_second.has_value();
       })) {

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/preview.h"
 #include "core/model/weights/model_names.h"
+#include "core/plan/preset/preset_yaml.h"
 #include "core/plan/preset/yaml_patch.h"
 #include "core/workbench/charts/advice_chart.h"
 #include "core/workbench/charts/comparison_charts.h"
@@ -251,6 +252,16 @@ class Report {
     const ExportPreview preview = preview_export(preset, shape_, engine, options);
     std::string html = html_element("h2", fmt::format("Settings for {}", engine.title));
     if (!preview.result) return html + html_element("p", refusal_of(engine, preview.blockers));
+    if (engine.loads_plans()) {  // its config has paths, which hold only on this machine
+      Preset bare = preset;
+      bare.calibrations.clear();
+      return html +
+             html_element("p", fmt::format("vLLM loads this plan through KV Lens's Python package. "
+                                           "`kvlens-cli export --to {}` writes it with its fits "
+                                           "and a config, and prints how to install and serve it.",
+                                           engine.name)) +
+             html_element("pre", to_yaml(bare));
+    }
     for (const ExportFile& file : preview.result->files)
       html += html_element("p", file.path.string()) + html_element("pre", file.content);
     return html + html_element("pre", preview.result->command) +

@@ -47,6 +47,7 @@ void record_advice(const Archive& a, Advice& advice) {
                           "a deployment with an engine");
   a["vllm_fork"].flag(question.options.vllm_fork);
   a["candidates"].list(advice.candidates, 1, kMostCandidates, record_candidate);
+  a["plugin"].maybe(advice.plugin, record_candidate);
   question.today = advice.today().preset;
   a["needed_sequences"].whole(advice.needed_sequences, 1, INT64_MAX);
   a["needed_tokens"].whole(advice.needed_tokens, 1, INT64_MAX);

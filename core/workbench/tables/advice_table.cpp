@@ -26,7 +26,7 @@ std::string advice_caption(const Advice& advice) {
 void add_advice_notes(const Advice& advice, Table& table) {
   table.notes = advice.notes;
   std::vector<std::vector<std::string>> notes;
-  for (const Candidate& own : advice.candidates) {
+  for (const Candidate& own : shown_candidates(advice)) {
     std::vector<std::string>& row = notes.emplace_back();
     if (own.quality) row = own.quality->fit_notes;
     if (own.needs_build)
@@ -46,6 +46,7 @@ void add_advice_notes(const Advice& advice, Table& table) {
 }  // namespace
 
 std::string candidate_verdict(const Advice& advice, size_t index) {
+  if (index == advice.candidates.size()) return "With the plugin";
   const Candidate& own = advice.candidates[index];
   std::vector<std::string> words;
   if (index == advice.recommended) words.emplace_back("recommended");
@@ -64,7 +65,7 @@ std::string candidate_verdict(const Advice& advice, size_t index) {
 }
 
 Table candidates_table(const Advice& advice, const std::string& missing) {
-  const std::vector<Candidate>& all = advice.candidates;
+  const std::vector<Candidate> all = shown_candidates(advice);
   const Deployment& deployment = advice.question.deployment();
   Table table{.title = "The plans that were considered", .caption = advice_caption(advice)};
   const auto add_measured = [&](Column column, const std::function<Cell(const Quality&)>& cell_of) {

@@ -14,6 +14,8 @@ namespace {
 /// Estimated times that differ by less are called equal.
 constexpr double kSameSpeed = 0.03;
 constexpr double kSameKl = 0.05;
+/// With no command, as a report is read on other machines.
+constexpr const char* kNeedsPackage = "It needs KV Lens's Python package in vLLM's environment.";
 
 bool quantizes(const Candidate& candidate) {
   return std::ranges::any_of(candidate.plan.layers, &LayerPlan::quantized);
@@ -176,6 +178,33 @@ std::string alternative_text(const Advice& advice, const Candidate& own, const C
   return (quantizes(own) ? words : sentence_case(words)) + build_text(advice, own);
 }
 
+/// How the plugin's plan stands to the recommended one.
+std::string plugin_figures(const Advice& advice, const Candidate& own) {
+  const Candidate* best = advice.recommended ? &advice.candidates[*advice.recommended] : nullptr;
+  std::string words = fmt::format("With KV Lens's plugin, {} has a KL of {}", own.preset.name,
+                                  number_text(own.kl()));
+  if (best != nullptr && own.kl() > 0 && best->kl() > 0) words += kl_change(own.kl() / best->kl());
+  words += ". It has room for an estimated " +
+           sequences_text(own.capacity.sequences, advice.question.deployment().context);
+  if (best == nullptr) return words + ".";
+  words += fmt::format(", against {}.", count_text(best->capacity.sequences));
+  if (!own.decode_step || !best->decode_step) return words;
+  return words + fmt::format(" A decode step takes an estimated {}, against {}.",
+                             duration_text(*own.decode_step), duration_text(*best->decode_step));
+}
+
+std::string plugin_text(const Advice& advice) {
+  if (advice.question.engine().loads_plans())
+    return fmt::format("A plan that is tuned for these bytes usually loses less. {}",
+                       kNeedsPackage);
+  if (!advice.plugin) return {};
+  const std::string figures = plugin_figures(advice, *advice.plugin);
+  if (!advice.meets_goal(*advice.plugin)) return figures + " That does not meet the goal.";
+  if (!advice.plugin_gains()) return figures + " That is too little gain for another package.";
+  return fmt::format("{}{} {}", figures, advice.recommended ? "" : " That meets the goal.",
+                     kNeedsPackage);
+}
+
 std::string headline_for(const Advice& advice, const Candidate& best) {
   const std::string_view engine = advice.question.engine().title;
   if (best.kind == Candidate::Kind::today)
@@ -231,6 +260,12 @@ std::string yardstick_title(Yardstick yardstick) {
   return kTitles[static_cast<size_t>(yardstick)];
 }
 
+std::vector<Candidate> shown_candidates(const Advice& advice) {
+  std::vector<Candidate> all = advice.candidates;
+  if (advice.plugin) all.push_back(*advice.plugin);
+  return all;
+}
+
 std::string candidate_name(const Candidate& candidate) {
   return quantizes(candidate) ? candidate.preset.name : "unquantized";
 }
@@ -245,6 +280,7 @@ AdviceText advice_text(const Advice& advice) {
   };
   if (!advice.recommended) add("What would help", what_would_help(advice));
   const std::optional<size_t> shown = advice.recommended ? advice.recommended : advice.nearest;
+  if (!advice.recommended && advice.plugin) add("Plugin", plugin_text(advice));
   if (!shown || advice.today().capacity.room_bytes == 0) return text;
   const Candidate& best = advice.candidates[*shown];
   if (advice.recommended) text.headline = headline_for(advice, best);
@@ -260,6 +296,7 @@ AdviceText advice_text(const Advice& advice) {
   if (advice.runner_up)
     add("Runner-up", alternative_text(advice, advice.candidates[*advice.runner_up], best));
   if (advice.recommended && !advice.runner_up) add("Runner-up", "No other plan meets the goal.");
+  if (advice.recommended) add("Plugin", plugin_text(advice));
   return text;
 }
 

@@ -21,11 +21,13 @@ struct AdviceText {
 /// Before the candidates are measured, it says what the estimates show.
 AdviceText advice_text(const Advice& advice);
 
+/// The candidates, and then any plan of the plugin.
+std::vector<Candidate> shown_candidates(const Advice& advice);
 /// The plan's name, or "unquantized".
 std::string candidate_name(const Candidate& candidate);
-/// "Recommended", "Today", "Too little room" and the like.
+/// "Recommended", "Today", "Too little room" and the like, for one of those shown.
 std::string candidate_verdict(const Advice& advice, size_t index);
-/// A row for each candidate, in their order. `missing` stands for a KL that is not measured.
+/// A row for each of those, in their order. `missing` stands for a KL that is not measured.
 Table candidates_table(const Advice& advice, const std::string& missing = kNoFigure);
 /// "bf16 rounding", "8-bit weights" or "4-bit weights"
 std::string yardstick_title(Yardstick yardstick);

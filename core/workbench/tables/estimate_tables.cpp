@@ -115,6 +115,10 @@ Table phase_table(EstimateRows rows, Phase phase, const char* what) {
 }
 
 bool has_own_kernels(const EstimateRow& row) { return row.times().decode.has_value(); }
+/// With no engine around them, so that there is no whole step.
+bool has_kernels_alone(const EstimateRow& row) {
+  return has_own_kernels(row) && row.plan.engine == nullptr;
+}
 
 Table speeds_of(EstimateRows rows) {
   Table table = table_of_presets(rows);
@@ -123,7 +127,7 @@ Table speeds_of(EstimateRows rows) {
   table.add(Column::in("s", "Decode attention",
                        "Attention in all layers, for one new token of each sequence"),
             rows, [](const EstimateRow& row) { return time_cell(row.times().attention); });
-  if (!rows.empty() && std::ranges::all_of(rows, has_own_kernels)) {
+  if (!rows.empty() && std::ranges::all_of(rows, has_kernels_alone)) {
     add_limit(table, rows, &Times::decode);
     add_part(table, rows, "Prefill attention", "Attention for one whole sequence", &Times::prefill,
              &PassCost::attention);
@@ -182,7 +186,7 @@ std::vector<Table> estimate_tables(std::span<const Estimate> estimates,
              [](const Estimate& one) { return bits_cell(one.total_cache().bits_per_value()); });
   add_memory(memory, rows, deployment);
   std::vector tables{memory};
-  if (!std::ranges::all_of(rows, has_own_kernels)) {
+  if (!std::ranges::all_of(rows, has_kernels_alone)) {
     tables.push_back(speeds_of(rows));
     tables.back().caption = "One decode step of the batch, and the prefill of one sequence.";
   }

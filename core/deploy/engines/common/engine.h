@@ -49,8 +49,15 @@ struct ExportOptions {
 struct ExportFile {
   std::filesystem::path path;
   std::string content;
-  const Engine* config_of = nullptr;    ///< null for a file of scales
+  const Engine* config_of = nullptr;    ///< null for a file of scales, or a plan
   std::optional<std::string> before{};  ///< what it holds now, if the export edits it in place
+  /// For a file that is no config, and that itself shows whether it may be replaced.
+  std::optional<FileKind> kind{};
+  /// In place of `content`, for a large file that is not text. It is called only to write that.
+  std::function<std::string()> bytes{};
+
+  /// Whether only the heading of its config can tell that an export wrote it.
+  bool is_listed() const { return config_of == nullptr && !kind; }
 };
 
 /// All that an export consists of.
@@ -58,6 +65,10 @@ struct Export {
   std::vector<ExportFile> files;
   std::string command{};             ///< that serves it, with MODEL for a model that has no name
   std::vector<std::string> notes{};  ///< what else the engine needs, or does
+  std::string install{};             ///< a command that must run once before, if there is one
+
+  /// Those two, a line each.
+  std::string commands() const;
 };
 
 /// A plan that an engine can serve with `setting`, and where it goes.
@@ -105,6 +116,14 @@ struct Engine {
   const MemoryModel* memory = nullptr;
   const RoundingModel* rounding = nullptr;
   const SpeedModel* speed = nullptr;
+
+  /// For KV Lens's plugin: the server that it runs in, whose files and flags it shares.
+  const Engine* host = nullptr;
+
+  /// Whether it loads a plan as it is, with any mix of codecs, and is not limited to `settings`.
+  bool loads_plans() const { return host != nullptr; }
+  /// The engine whose files it is configured in.
+  const Engine& server() const { return host != nullptr ? *host : *this; }
 };
 
 void require_yaml_name(const std::filesystem::path& path, const Engine& engine);

@@ -5,6 +5,7 @@
 #include <sstream>
 #include <utility>
 
+#include "core/base/files.h"
 #include "core/base/regex.h"
 #include "core/base/text.h"
 #include "core/plan/preset/yaml_patch.h"
@@ -70,10 +71,12 @@ std::string as_comment(std::string_view text, std::string_view prefix) {
 
 std::string heading_of(const Plan& plan, const Export& prepared) {
   std::string heading = mark_line(plan) + "#   " + on_one_line(prepared.command) + "\n";
+  if (!prepared.install.empty())
+    heading += fmt::format("{} It needs: {}\n", kNotePrefix, on_one_line(prepared.install));
   for (const std::string& note : prepared.notes)
     heading += as_comment(on_one_line(note), kNotePrefix);
   for (const ExportFile& file : prepared.files) {
-    if (file.config_of != nullptr) continue;
+    if (!file.is_listed()) continue;
     heading += fmt::format("{} {:?} has the {}.\n", kNotePrefix, file.path.filename().string(),
                            checksum_of(file.content));
   }
@@ -92,6 +95,20 @@ std::string user_comments(const std::string& yaml) {
   std::istringstream lines(without_heading(yaml).first);
   for (std::string line; std::getline(lines, line);) comments += comment_in(line);
   return comments;
+}
+
+std::string sealed(const Plan& plan, const std::string& yaml) {
+  return fmt::format("{}{} An export replaces this file only while the rest has the {}.\n{}",
+                     mark_line(plan), kNotePrefix, checksum_of(yaml), yaml);
+}
+
+FileKind sealed_kind() {
+  return {"one that an earlier export wrote, or was changed since",
+          [](const std::filesystem::path& path) {
+            const std::string text = read_text(path);
+            const size_t rest = text.find('\n', text.find('\n') + 1) + 1;
+            return heading_lists(text.substr(0, rest), text.substr(rest));
+          }};
 }
 
 bool heading_lists(std::string_view config, std::string_view scales) {

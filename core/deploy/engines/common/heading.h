@@ -21,6 +21,11 @@ std::string with_heading(const std::string& text, const std::string& heading, bo
 /// The comments of a YAML text other than a heading, each on a line of its own.
 std::string user_comments(const std::string& yaml);
 
+/// `yaml` under a heading with its checksum, so that an edit of it shows.
+std::string sealed(const Plan& plan, const std::string& yaml);
+/// Such a file, if nobody has edited it.
+FileKind sealed_kind();
+
 /// JSON cannot hold a mark, so the heading of its config says which file of scales we wrote.
 bool heading_lists(std::string_view config, std::string_view scales);
 

@@ -43,6 +43,7 @@ struct Imported {
   /// Those of its format; `audit` adds those that any preset can have.
   std::vector<Diagnostic> diagnostics{};
   std::optional<ServerSetup> server{};  ///< if the file is a server's config
+  bool names_plan = false;  ///< that config only points to a KV Lens plan, for the plugin
 
   bool is_foreign() const { return source && source->format != "kvlens"; }
 };

@@ -83,7 +83,8 @@ std::string other_flags(const SourceFile& file, std::span<const std::string_view
 
 const SourceFile* file_to_keep(const ExportOptions& options, const Engine& engine) {
   if (options.replaced) return &*options.replaced;
-  return options.source && options.source->format == engine.name ? &*options.source : nullptr;
+  return options.source && options.source->format == engine.server().name ? &*options.source
+                                                                          : nullptr;
 }
 
 std::optional<SourceFile> existing_companion(const ExportJob& job, const Engine& engine,

@@ -106,7 +106,11 @@ Texts with_new_key(const Server& server, const SettingChange& change) {
   std::string key = spelling_in(server.syntax(), change.name, Source::key, is_short(sibling));
   const std::map<std::string, launch::Slot>& slots = server.launch.key_slots;
   if (key.empty() || !slots.contains("")) return {};
-  const std::string section = key.substr(0, key.find('.') + 1);
+  std::string section = key.substr(0, key.find('.') + 1);
+  for (const auto& [spelled, ignored] : slots) {  // additional_config is additional-config
+    if (setting_name(spelled) == setting_name(section) && spelled.size() == section.size())
+      section = spelled;
+  }
   launch::Slot slot = slots.at(slots.contains(section) ? section : "");
   const bool is_json = slot.between.starts_with('"');
   const bool is_ini = server.file->format == launch::Format::ini;
@@ -294,7 +298,20 @@ class Editor {
                 [&](const Server& after) { return count_of(after, name) < count; });
   }
 
+  void unset(const std::string& name) {
+    while (const ServerSetting* left = server().find(name)) {
+      if (!remove(ServerSetting(*left))) fail_to_remove(*left);
+    }
+  }
+
+  [[noreturn]] void fail_to_remove(const ServerSetting& setting) const {
+    server().place(setting).fail(
+        fmt::format("{} conflicts with the plan, but KV Lens found no sure way to remove it",
+                    setting.entry.name));
+  }
+
   void set(const SettingChange& change) {
+    if (change.values.empty()) return unset(change.name);
     const auto is_done = [&](const Server& after) {
       return has_values(after.find(change.name), change.values);
     };
@@ -341,9 +358,7 @@ class Editor {
     if (left == nullptr || !conflicts(*left)) return;
     if (option.takes == Takes::nothing && left->source == Source::variable)
       return set({name, {"0"}});
-    server().place(*left).fail(
-        fmt::format("{} conflicts with the plan, but KV Lens found no sure way to remove it",
-                    left->entry.name));
+    fail_to_remove(*left);
   }
 
   SourceFile source_;

@@ -139,11 +139,15 @@ class ServerWriter {
     result_.command = command_of(server, file.left_out);
     Export heading = result_;
     if (server.file->format == Format::script) heading.command = usage_of(server);
-    result_.files[0].content = with_heading(file.text, heading_of(job_.plan, heading),
-                                            kept == nullptr || result_.files.size() > 1);
+    // The plan's path makes the flags too long to type.
+    const bool shows_file = engine_.loads_plans() && server.file->format == Format::config;
+    if (shows_file) heading.command = command_with_file(server, file.left_out, "FILE");
+    result_.files[0].content =
+        with_heading(file.text, heading_of(job_.plan, heading),
+                     kept == nullptr || std::ranges::any_of(result_.files, &ExportFile::is_listed));
     // Flags alone would lose the file's other settings.
-    if (kept != nullptr && !context_.is_companion)
-      result_.command = command_with_file(server, file.left_out);
+    if (shows_file || (kept != nullptr && !context_.is_companion))
+      result_.command = command_with_file(server, file.left_out, job_.output);
     std::ranges::move(file.notes, std::back_inserter(result_.notes));
     if (job_.options.chosen.gpus > 1 && syntax_.option_for(Role::gpus) == nullptr)
       result_.notes.push_back(fmt::format(
@@ -301,11 +305,12 @@ class ServerWriter {
   }
 
   /// Empty for a file that starts the server itself.
-  std::string command_with_file(const Server& server, const Changes& left_out) const {
+  std::string command_with_file(const Server& server, const Changes& left_out,
+                                const std::string& path) const {
     if (server.file->format != Format::config) return {};
     std::string command(syntax_.config_command);
     if (command.empty()) command = fmt::format("{} MODEL --config FILE", syntax_.command);
-    command.replace(command.rfind("FILE"), 4, shell_quoted(job_.output.string()));
+    command.replace(command.rfind("FILE"), 4, shell_quoted(path));
     const std::string model = server.model().empty() ? job_.options.model : server.model();
     if (!model.empty()) command.replace(command.find("MODEL"), 5, shell_quoted(model));
     return variables_text(syntax_, left_out) + command;
@@ -323,6 +328,7 @@ class ServerWriter {
   /// Static scales come from a checkpoint or a file that may not exist yet, so there it is enough
   /// that the same layers are quantized.
   void check_reading(const Server& server) const {
+    if (engine_.loads_plans()) return;  // the file holds only the plan's path
     const Plan& plan = job_.plan;
     ModelShape shape{.name = "",
                      .layer_count = plan.layer_count,
@@ -375,9 +381,9 @@ std::pair<std::vector<Server>, std::vector<size_t>> servers_of(const Engine& eng
   if (!own.empty()) return {std::move(servers), std::move(own)};
   if (!servers.empty())
     servers[0].place().fail(fmt::format("these are settings for {}, not for {}",
-                                        servers[0].engine->title, engine.title));
+                                        servers[0].engine->title, engine.server().title));
   throw InputError("{}: this is {}, and KV Lens finds no {} server in it", file.path,
-                   name_of(launch::format_of(file.path, file.text)), engine.title);
+                   name_of(launch::format_of(file.path, file.text)), engine.server().title);
 }
 
 std::optional<EngineFlags> flags_after_export(const Engine& engine, const ExportOptions& options,

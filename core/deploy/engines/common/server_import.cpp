@@ -293,7 +293,7 @@ Imported imported_from(const Server& server, const ModelShape& shape) {
   result.server = setup_of(server, &result.diagnostics);
   ImportJob::Counts counts;
   server.syntax().read({server.place(), shape, result, counts}, server);
-  result.preset.target = server.engine->name;
+  if (!result.names_plan) result.preset.target = server.engine->name;
   return result;
 }
 

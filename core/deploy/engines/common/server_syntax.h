@@ -34,9 +34,9 @@ struct ServerOption {
 
 /// A value that an export gives a setting.
 struct SettingChange {
-  std::string name;  ///< as in `EngineFlags`
-  std::vector<std::string> values;
-  bool is_optional = false;  ///< it may go into the command, if the file cannot hold it
+  std::string name;                 ///< as in `EngineFlags`
+  std::vector<std::string> values;  ///< with none, the setting is removed
+  bool is_optional = false;         ///< it may go into the command, if the file cannot hold it
 };
 
 struct ServerSyntax {

@@ -6,11 +6,17 @@
 
 namespace kvlens {
 
+/// The seconds of one layer's append and attention, for the last `new_tokens` of each sequence.
+using LayerSeconds =
+    std::function<double(CacheSlot, int batch, int64_t tokens, int64_t new_tokens)>;
+
 /// One GPU's share of a plan that the engine serves.
 struct SpeedJob {
   const MemoryJob& served;
   /// Of the whole model. Nothing unless they have 16 bits and every token multiplies them all.
   std::optional<DenseWeights> weights;
+  /// KV Lens's own kernels on this GPU; empty if its profile has no rates.
+  LayerSeconds own_kernels{};
 };
 
 /// Each gives seconds, and is empty where a kernel that it needs was not measured.

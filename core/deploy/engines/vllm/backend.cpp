@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "core/base/yaml_entry.h"
+#include "core/deploy/engines/vllm/plugin_flags.h"
 #include "core/deploy/engines/vllm/vllm.h"
 
 namespace kvlens::vllm {
@@ -13,23 +14,6 @@ namespace {
 
 constexpr std::array kFlashInferHeadSizes{64, 128, 256, 512};
 constexpr std::array kRocmHeadSizes{32, 64, 80, 96, 128, 160, 192, 224, 256};
-
-/// A field of `--attention-config` in lower case, given with a dot or in JSON; empty if it is not.
-std::string option(const Deployment& deployment, const std::string& field) {
-  for (const std::string& spelling : {field, replace_all(field, "_", "-")}) {
-    std::string value = lower_case_flag(deployment, "attention-config." + spelling);
-    if (!value.empty()) return value;
-  }
-  const std::string json = lower_case_flag(deployment, "attention-config");
-  if (json.empty()) return {};
-  try {
-    const std::string origin = "--attention-config";
-    const std::optional<YamlEntry> entry = YamlEntry::parse(json, origin).find(field);
-    return entry ? entry->text() : "";
-  } catch (const InputError&) {  // such as a shell variable, whose value is not known here
-    return {};
-  }
-}
 
 std::optional<bool> as_switch(std::string_view value) {
   if (value == "1" || value == "true") return true;
@@ -63,7 +47,7 @@ bool flash_attn_takes(const LayerShape& shape, const Codec& keys, const Deployme
   const int generation = gpu_generation(deployment);
   const int dim = shape.dim.key;
   const bool is_version_2 = (generation != kHopper && generation != kBlackwell) ||
-                            option(deployment, "flash_attn_version") == "2";
+                            attention_option(deployment, "flash_attn_version") == "2";
   if (generation < kAmpere || dim % 8 != 0 || keys.code == Code::fp8_e5m2) return false;
   if (is_version_2) return dim <= 256 && !shape.has_sinks && !keys.is_lossy();
   if (!keys.is_lossy()) return dim <= 512;
@@ -99,8 +83,8 @@ std::string_view default_backend(const LayerShape& shape, const BySide<Codec>& c
 std::string attention_backend(const LayerShape& shape, const BySide<Codec>& codecs,
                               const Deployment& deployment) {
   std::string name = lower_case_flag(deployment, "attention-backend");
-  if (name.empty()) name = selector::option(deployment, "backend");
-  if (name.empty() || name == "auto")
+  if (name.empty()) name = attention_option(deployment, "backend");
+  if (name.empty() || name == "auto" || name == kPluginDtype)
     return std::string(selector::default_backend(shape, codecs, deployment));
   for (char& letter : name)
     letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
@@ -112,8 +96,29 @@ int64_t usual_prefill_chunk(const GpuProfile& gpu) {
   return gib >= 160 ? 16384 : gib >= 70 && gpu.compute_capability != 80 ? 8192 : 2048;
 }
 
+int64_t tokens_in_flight(const MemoryJob& job) {
+  return job.count("max-num-batched-tokens").value_or(usual_prefill_chunk(job.deployment.gpu)) *
+         (job.is_on("async-scheduling").value_or(true) ? 2 : 1);
+}
+
+std::string attention_option(const Deployment& deployment, const std::string& field) {
+  for (const std::string& spelling : {field, replace_all(field, "_", "-")}) {
+    std::string value = lower_case_flag(deployment, "attention-config." + spelling);
+    if (!value.empty()) return value;
+  }
+  const std::string json = lower_case_flag(deployment, "attention-config");
+  if (json.empty()) return {};
+  try {
+    const std::string origin = "--attention-config";
+    const std::optional<YamlEntry> entry = YamlEntry::parse(json, origin).find(field);
+    return entry ? entry->text() : "";
+  } catch (const InputError&) {  // such as a shell variable, whose value is not known here
+    return {};
+  }
+}
+
 std::optional<bool> attention_switch(const Deployment& deployment, const std::string& field) {
-  return selector::as_switch(selector::option(deployment, field));
+  return selector::as_switch(attention_option(deployment, field));
 }
 
 }  // namespace kvlens::vllm

@@ -3,6 +3,7 @@
 // vLLM picks an attention backend for each layer.
 
 #include "core/deploy/engines/common/kernel_choice.h"
+#include "core/deploy/engines/common/memory_model.h"
 
 namespace kvlens::vllm {
 
@@ -14,7 +15,12 @@ std::string attention_backend(const LayerShape& shape, const BySide<Codec>& code
 /// The default of `--max-num-batched-tokens`.
 int64_t usual_prefill_chunk(const GpuProfile& gpu);
 
-/// A field of `--attention-config` that is true or false, if it is given.
+/// That asynchronous scheduling keeps in flight, in two batches.
+int64_t tokens_in_flight(const MemoryJob& job);
+
+/// A field of `--attention-config` in lower case, given with a dot or in JSON; empty if it is not.
+std::string attention_option(const Deployment& deployment, const std::string& field);
+/// Such a field that is true or false, if it is given.
 std::optional<bool> attention_switch(const Deployment& deployment, const std::string& field);
 
 }  // namespace kvlens::vllm

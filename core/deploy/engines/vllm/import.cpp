@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/deploy/engines/common/server_import.h"
+#include "core/deploy/engines/vllm/plugin_flags.h"
 #include "core/deploy/engines/vllm/settings.h"
 #include "core/deploy/engines/vllm/vllm.h"
 
@@ -67,6 +68,7 @@ void read(const ImportJob& job, const Server& server) {
         "served");
   }
   const YamlEntry dtype = server.value_or("kv-cache-dtype", "auto");
+  if (dtype.text() == kPluginDtype) return read_plugin_plan(job, server);
   adopt_preset(job, dtype, [&] { return preset_of(dtype.text(), job.shape); });
   const ServerSetting* skipped = server.find("kv-cache-dtype-skip-layers");
   if (skipped == nullptr) return;

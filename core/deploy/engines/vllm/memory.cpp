@@ -25,12 +25,6 @@ CacheBytes state_blocks(const MemoryJob& job) {
              int64_t /*tokens*/, int sequences) { return each * sequences; };
 }
 
-/// Asynchronous scheduling keeps two batches in flight.
-int64_t tokens_in_flight(const MemoryJob& job) {
-  return job.count("max-num-batched-tokens").value_or(usual_prefill_chunk(job.deployment.gpu)) *
-         (job.is_on("async-scheduling").value_or(true) ? 2 : 1);
-}
-
 CacheBytes starting_bytes(const MemoryJob& job) {
   return [pool = block_pool(job), in_flight = tokens_in_flight(job)](
              int64_t tokens, int /*sequences*/) { return pool.bytes(tokens, in_flight); };
@@ -133,12 +127,8 @@ std::vector<std::string> block_notes(const MemoryJob& job) {
         "keep up to {} more tokens during prefill. A smaller --max-num-batched-tokens lowers that.",
         peak, in_flight));
   }
-  if (knows_state(job.plan) && state_copies(job) > 1) {
-    notes.push_back(
-        fmt::format("For prefix caching, vLLM reserves {} recurrent states for each sequence. With "
-                    "--no-enable-prefix-caching, it keeps one.",
-                    state_copies(job)));
-  }
+  if (knows_state(job.plan) && state_copies(job) > 1)
+    notes.push_back(state_copies_note(state_copies(job)));
   return notes;
 }
 

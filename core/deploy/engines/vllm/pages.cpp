@@ -1,5 +1,7 @@
 #include "core/deploy/engines/vllm/pages.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -151,17 +153,6 @@ int64_t recurrent_layer_count(const Plan& plan) {
          });
 }
 
-/// Of one layer. The config may ask for a state in float32, and flags come before that.
-int64_t state_page_bytes(const MemoryJob& job, int64_t layers) {
-  const Plan& plan = job.plan;
-  if (!knows_state(plan)) return layers > 0 ? plan.state_bytes / layers : 0;
-  const int convolution = job.dtype_bytes("mamba-cache-dtype").value_or(2);
-  const bool is_float32 = plan.state_bytes / layers > layer_state_bytes(plan, 2, 3);
-  return layer_state_bytes(
-      plan, convolution,
-      job.dtype_bytes("mamba-ssm-cache-dtype").value_or(is_float32 ? 4 : convolution));
-}
-
 /// DeepSeek-V4's window, compressed entries, indexer and compressors' inputs each have their own.
 std::vector<Pages> compressed_pages(const MemoryJob& job) {
   constexpr int64_t kBlock = 256;
@@ -208,10 +199,22 @@ bool substitutes_ds_mla(const MemoryJob& job) {
          (backend.empty() ? generation == kHopper : backend == "flashmla_sparse");
 }
 
+/// The config may ask for a state in float32, and flags come before that.
+int64_t state_page_bytes(const MemoryJob& job) {
+  const Plan& plan = job.plan;
+  const int64_t layers = recurrent_layer_count(plan);
+  if (!knows_state(plan)) return layers > 0 ? plan.state_bytes / layers : 0;
+  const int convolution = job.dtype_bytes("mamba-cache-dtype").value_or(2);
+  const bool is_float32 = plan.state_bytes / layers > layer_state_bytes(plan, 2, 3);
+  return layer_state_bytes(
+      plan, convolution,
+      job.dtype_bytes("mamba-ssm-cache-dtype").value_or(is_float32 ? 4 : convolution));
+}
+
 std::vector<Pages> aligned_pages(const MemoryJob& job) {
   if (has_compressed_cache(job.plan)) return compressed_pages(job);
   const int64_t recurrent = recurrent_layer_count(job.plan);
-  const Alignment aligned = alignment_of(job, state_page_bytes(job, recurrent));
+  const Alignment aligned = alignment_of(job, state_page_bytes(job));
   std::vector<Pages> all = pages_of_layers(job);
   const bool keeps_all = job.is_on("disable-hybrid-kv-cache-manager").value_or(false) &&
                          std::ranges::count(all, 0, &Pages::window) > 0;
@@ -234,10 +237,20 @@ std::vector<Pages> aligned_pages(const MemoryJob& job) {
   return all;
 }
 
+int usual_state_copies(const MemoryJob& job) {
+  return job.is_on("enable-prefix-caching").value_or(true) ? 2 : 1;
+}
+
+std::string state_copies_note(int copies) {
+  return fmt::format(
+      "For prefix caching, vLLM reserves {} recurrent states for each sequence. With "
+      "--no-enable-prefix-caching, it keeps one.",
+      copies);
+}
+
 int state_copies(const MemoryJob& job) {
-  if (!job.is_on("enable-prefix-caching").value_or(true)) return 1;
-  const Alignment aligned =
-      alignment_of(job, state_page_bytes(job, recurrent_layer_count(job.plan)));
+  if (usual_state_copies(job) == 1) return 1;
+  const Alignment aligned = alignment_of(job, state_page_bytes(job));
   return aligned.block_tokens > aligned.state_tokens ? 3 : 2;
 }
 

@@ -21,10 +21,16 @@ struct Pages {
 
 std::vector<Pages> aligned_pages(const MemoryJob& job);
 
+/// Of one sequence in one recurrent layer; 0 if there is none.
+int64_t state_page_bytes(const MemoryJob& job);
+
 /// The recurrent states that it reserves for a sequence. Prefix caching copies a state to a new
 /// block whenever the sequence fills one, and holds a third if skipped layers have made blocks
 /// larger.
 int state_copies(const MemoryJob& job);
+/// The same without that third.
+int usual_state_copies(const MemoryJob& job);
+std::string state_copies_note(int copies);
 
 /// As it does for GLM-5 on compute capability 10.
 bool takes_auto_for_fp8(const MemoryJob& job);

@@ -1,12 +1,13 @@
 // tests/bench/vllm_speed_fit.py fits the constants of these same formulas.
 
+#include "core/deploy/engines/vllm/speed.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 #include <memory>
 
-#include "core/deploy/engines/common/speed_model.h"
 #include "core/deploy/engines/vllm/backend.h"
 #include "core/deploy/engines/vllm/block_pool.h"
 #include "core/deploy/engines/vllm/speed_constants.h"
@@ -99,46 +100,59 @@ struct Kernel {
   }
 };
 
+/// What a whole pass needs to know of a layer's kernels. Times are in microseconds, on this GPU.
+struct LayerTimes {
+  std::function<double(double batch, double context)> decode;
+  std::function<double(double tokens, double chunk)> prefill;
+  double launch;
+};
+
 /// One GPU's work. The CPU prepares a step while the GPU runs the one before, so the longer counts.
 struct Model {
-  BySlot<Kernel> layers{};
+  BySlot<LayerTimes> layers{};
   Slowdown slowdown{};
   DenseWeights weights{};
-  std::vector<BlockPool::Groups> groups{};
-  double chunk = 0;  ///< the tokens that a step of a prefill takes
+  std::vector<int64_t> windows{};  ///< of each block table; 0 for full attention
+  double chunk = 0;                ///< the tokens that a step of a prefill takes
 
   double decode_step(double batch, double context) const {
     const StepConstants& each = speed_constants().step;
     const auto parameters = static_cast<double>(weights.layer_parameters + weights.head_parameters);
     double gpu = each.fixed + parameters * (each.parameter * slowdown.memory +
                                             batch * each.product * slowdown.compute);
-    for (const Kernel& layer : layers) gpu += each.layer + layer.decode(batch, context, slowdown);
+    for (const LayerTimes& layer : layers) gpu += each.layer + layer.decode(batch, context);
     double host = each.host + batch * each.host_sequence;
     // Once a window moves, each group of its layers has blocks to free.
-    for (const BlockPool::Groups& group : groups) {
-      if (group.window > 0 && static_cast<double>(group.window) < context)
-        host +=
-            static_cast<double>(group.count) * (each.host_group + batch * each.host_sequence_group);
+    for (const int64_t window : windows) {
+      if (window > 0 && static_cast<double>(window) < context)
+        host += each.host_group + batch * each.host_sequence_group;
     }
     return std::max(gpu, host);
   }
 
   double prefill(double tokens) const {
     const PromptConstants& each = speed_constants().prompt;
-    double math = tokens * static_cast<double>(weights.layer_parameters) * each.product;
+    double math =
+        tokens * static_cast<double>(weights.layer_parameters) * each.product * slowdown.compute;
     double traffic = 0;
     double host = 0;
-    for (const Kernel& layer : layers) {
-      math += each.attention * layer.prefill(tokens, chunk);
+    for (const LayerTimes& layer : layers) {
+      math += layer.prefill(tokens, chunk);
       traffic += tokens * static_cast<double>(weights.hidden) * each.channel;
       host += std::ceil(tokens / chunk) * layer.launch;
     }
-    return std::max(math * slowdown.compute + traffic * slowdown.memory, host);
+    return std::max(math + traffic * slowdown.memory, host);
   }
 };
 
+const GpuProfile& measured_gpu() {
+  static const GpuProfile gpu = load_gpu_profile(speed_constants().gpu);
+  return gpu;
+}
+
 /// Nothing for a GPU of another design, for which vLLM picks or compiles other kernels.
-std::optional<Slowdown> slowdown_of(const GpuProfile& gpu, const GpuProfile& measured) {
+std::optional<Slowdown> slowdown_of(const GpuProfile& gpu) {
+  const GpuProfile& measured = measured_gpu();
   const bool is_alike =
       gpu.compute_capability == measured.compute_capability || gpu.device == measured.device;
   if (!is_alike || !gpu.matrix_rates.contains(OperandType::none)) return std::nullopt;
@@ -190,12 +204,14 @@ std::optional<std::string> stock_note(std::string_view dtype) {
 
 void add_whole_passes(const SpeedJob& job, const std::shared_ptr<Model>& model,
                       EngineSpeed& speed) {
+  if (const std::string how = unmeasured_step(job); !how.empty())
+    return speed.notes.push_back(
+        fmt::format("vLLM's whole step and prefill were not measured {}.", how));
   const int gpus = job.served.deployment.gpus;
   const DenseWeights whole = job.weights.value_or(DenseWeights());
   model->weights = {whole.hidden, whole.layer_parameters / gpus, whole.head_parameters / gpus};
   model->chunk =
       static_cast<double>(job.served.count("max-num-batched-tokens").value_or(kDefaultChunk));
-  model->groups = block_pool(job.served).attention;
   speed.decode_step = [model](int batch, int64_t tokens) {
     return 1e-6 * model->decode_step(batch, static_cast<double>(tokens));
   };
@@ -210,46 +226,86 @@ void add_whole_passes(const SpeedJob& job, const std::shared_ptr<Model>& model,
     speed.notes.emplace_back("Communication between GPUs was not measured, and is left out.");
 }
 
+std::string other_gpu_note() {
+  return fmt::format("vLLM's speed was not measured on this GPU, only on an {}.",
+                     measured_gpu().title);
+}
+
+/// `subject` is such as "Times are".
+std::string source_note(std::string_view subject, Slowdown slowdown) {
+  const bool is_scaled = slowdown.memory != 1 || slowdown.compute != 1;
+  return fmt::format("{} estimated from measurements of vLLM {} on an {}{}.", subject,
+                     speed_constants().version, measured_gpu().title,
+                     is_scaled ? ", and scaled to this GPU, on which nothing was measured" : "");
+}
+
+LayerTimes times_of(const Kernel& kernel, Slowdown slowdown) {
+  return {[=](double batch, double context) { return kernel.decode(batch, context, slowdown); },
+          [=](double tokens, double chunk) {
+            return speed_constants().prompt.attention * kernel.prefill(tokens, chunk) *
+                   slowdown.compute;
+          },
+          kernel.launch};
+}
+
 EngineSpeed estimate(const SpeedJob& job) {
   const SpeedConstants& constants = speed_constants();
-  const GpuProfile measured = load_gpu_profile(constants.gpu);
-  const std::optional<Slowdown> slowdown = slowdown_of(job.served.deployment.gpu, measured);
-  if (!slowdown) {
-    return {.notes = {fmt::format("vLLM's speed was not measured on this GPU, only on an {}.",
-                                  measured.title)}};
-  }
+  const std::optional<Slowdown> slowdown = slowdown_of(job.served.deployment.gpu);
+  if (!slowdown) return {.notes = {other_gpu_note()}};
   const auto model = std::make_shared<Model>(Model{.slowdown = *slowdown});
   for (const LayerPlan& layer : job.served.plan.layers) {
     const std::string dtype(layer.is_coded() ? job.served.setting : "auto");
     if (const std::string how = unmeasured_layer(layer, dtype, job.served.deployment); !how.empty())
       return {.notes = {fmt::format("vLLM's speed was not measured {}.", how)}};
     const LayerShape& shape = layer.shape;
-    model->layers.push_back({&constants.kernels.at({dtype, shape.dim.key}), backend_of(dtype),
-                             dtype.starts_with("int4_"), static_cast<double>(shape.heads),
-                             static_cast<double>(shape.kv_heads),
-                             static_cast<double>(shape.attention.window), launch_time(dtype),
-                             1 + static_cast<double>(shape.readers.size())});
+    const Kernel kernel{&constants.kernels.at({dtype, shape.dim.key}),
+                        backend_of(dtype),
+                        dtype.starts_with("int4_"),
+                        static_cast<double>(shape.heads),
+                        static_cast<double>(shape.kv_heads),
+                        static_cast<double>(shape.attention.window),
+                        launch_time(dtype),
+                        1 + static_cast<double>(shape.readers.size())};
+    model->layers.push_back(times_of(kernel, *slowdown));
   }
+  for (const BlockPool::Groups& groups : block_pool(job.served).attention)
+    model->windows.insert(model->windows.end(), groups.count, groups.window);
 
   EngineSpeed speed;
   speed.attention = [model](CacheSlot slot, int batch, int64_t tokens) {
-    return 1e-6 * model->layers[slot].decode(batch, static_cast<double>(tokens), model->slowdown);
+    return 1e-6 * model->layers[slot].decode(batch, static_cast<double>(tokens));
   };
-  const bool is_scaled = slowdown->memory != 1 || slowdown->compute != 1;
-  speed.notes.push_back(fmt::format(
-      "Times are estimated from measurements of vLLM {} on an {}{}.", constants.version,
-      measured.title, is_scaled ? ", and scaled to this GPU, on which nothing was measured" : ""));
+  speed.notes.push_back(source_note("Times are", *slowdown));
   if (const std::optional<std::string> note = stock_note(job.served.setting))
     speed.notes.push_back(*note);
-  if (const std::string how = unmeasured_step(job); !how.empty())
-    speed.notes.push_back(fmt::format("vLLM's whole step and prefill were not measured {}.", how));
-  else
-    add_whole_passes(job, model, speed);
+  add_whole_passes(job, model, speed);
   return speed;
 }
 
 }  // namespace
 }  // namespace speed
+
+EngineSpeed passes_around(const SpeedJob& job, std::span<const int64_t> windows) {
+  using namespace speed;
+  const std::optional<Slowdown> slowdown = slowdown_of(job.served.deployment.gpu);
+  if (!slowdown) return {.notes = {other_gpu_note()}};
+  const auto model = std::make_shared<Model>(
+      Model{.slowdown = *slowdown, .windows = {windows.begin(), windows.end()}});
+  for (const CacheSlot slot : job.served.plan.layers.indices()) {
+    const auto time = [slot, own = job.own_kernels](double batch, double tokens, double fresh) {
+      return 1e6 * own(slot, static_cast<int>(batch), static_cast<int64_t>(tokens),
+                       static_cast<int64_t>(fresh));
+    };
+    model->layers.push_back({[=](double batch, double context) { return time(batch, context, 1); },
+                             [=](double tokens, double) { return time(1, tokens, tokens); },
+                             launch_time("auto")});
+  }
+  EngineSpeed passes;
+  add_whole_passes(job, model, passes);
+  if (passes.decode_step)
+    passes.notes.insert(passes.notes.begin(), source_note("The rest of a pass is", *slowdown));
+  return passes;
+}
 
 const SpeedModel kSpeed{speed::estimate};
 

@@ -2,14 +2,17 @@
 
 #include "core/deploy/engines/vllm/vllm.h"
 
+#include <algorithm>
+
 #include "core/deploy/engines/common/flags.h"
 #include "core/deploy/engines/common/server_export.h"
+#include "core/deploy/engines/vllm/plugin_flags.h"
 #include "core/deploy/engines/vllm/settings.h"
 
 namespace kvlens::vllm {
 namespace {
 
-std::vector<SettingChange> changes(const ExportJob& job, const Server* /*existing*/,
+std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
                                    Export& /*result*/) {
   // With `auto`, a checkpoint's own scheme would apply unless every layer is skipped.
   const bool quantizes = job.setting.name != "auto" || job.plan.kv_scheme != KvScheme::none;
@@ -23,6 +26,7 @@ std::vector<SettingChange> changes(const ExportJob& job, const Server* /*existin
   }
   std::vector<SettingChange> all{{"kv-cache-dtype", {job.setting.name}}};
   if (!skipped.empty()) all.push_back({"kv-cache-dtype-skip-layers", skipped});
+  std::ranges::move(without_plugin(existing), std::back_inserter(all));
   return all;
 }
 
@@ -45,8 +49,11 @@ const ServerSyntax& syntax() {
                   {cache, {"--kv-cache-dtype-skip-layers"}, Takes::many},
                   {cache, {"--calculate-kv-scales"}, Takes::nothing},
                   {cache, {"--quantization-param-path"}},
+                  {cache, {kPlanFlag}},
                   {config, {"--config"}},
                   {other, {"--pipeline-parallel-size", "-pp"}},
+                  {other, {"--decode-context-parallel-size", "-dcp"}},
+                  {other, {"--prefill-context-parallel-size", "-pcp"}},
                   {other, {"--block-size"}},
                   {other, {"--max-num-batched-tokens"}},
                   {other, {"--async-scheduling"}, Takes::nothing},
@@ -59,6 +66,9 @@ const ServerSyntax& syntax() {
                   {other, {"--attention-config", "-ac"}},
                   {other, {"VLLM_KV_CACHE_LAYOUT"}},
                   {other, {"VLLM_ROCM_USE_AITER"}},
+                  {secret, {"--additional-config"}},
+                  {secret, {"--speculative-config", "-sc"}},
+                  {secret, {"--kv-offloading-size"}},
                   {secret, {"--kv-transfer-config"}}},
       .read = read,
       .changes = changes};
