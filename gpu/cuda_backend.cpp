@@ -15,13 +15,19 @@ using gpu::check;
 using gpu::Event;
 using gpu::make_event;
 
+int current_device() {
+  int device = 0;
+  cudaGetDevice(&device);  // where this fails, the next call says why
+  return device;
+}
+
 /// The name of the GPU, once it is known to run our kernels.
 std::string usable_device_name() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) throw CudaUnavailable("no NVIDIA driver was found");
   cudaDeviceProp properties{};
-  const cudaError_t status = cudaGetDeviceProperties(&properties, 0);
+  const cudaError_t status = cudaGetDeviceProperties(&properties, current_device());
   if (status == cudaErrorInsufficientDriver) {
     throw CudaUnavailable(fmt::format("the NVIDIA driver supports CUDA {}, but CUDA {} is needed",
                                       driver / 1000, CUDART_VERSION / 1000));
@@ -77,7 +83,7 @@ CodecKernels kernels_for(const FittedCodec& codec, const TensorView& packed = {}
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(cudaStream_t stream) : stream_(stream), name_(usable_device_name()) {
-    check(cudaDeviceGetDefaultMemPool(&pool_, 0));
+    check(cudaDeviceGetDefaultMemPool(&pool_, current_device()));
   }
 
   Device device() const override { return Device::cuda; }
@@ -173,11 +179,16 @@ class CudaBackend final : public Backend {
     return download(results.get(), count);
   }
 
+  void use_stream(void* stream) override { stream_ = static_cast<cudaStream_t>(stream); }
+
   void append(const AppendStep& step) override {
     check_operands(step);
-    const BySide<const FittedCodec*> codecs = step.cache.codecs;
-    check(gpu::launch_append(
-        step, {codecs_.for_coding(codecs.key), codecs_.for_coding(codecs.value)}, stream_));
+    check(gpu::launch_append(step, codecs_.for_coding(step.cache.codecs), stream_));
+  }
+
+  void gather(const AppendStep& step) override {
+    check_operands(step);
+    check(gpu::launch_gather(step, codecs_.for_coding(step.cache.codecs), stream_));
   }
 
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
@@ -197,7 +208,7 @@ class CudaBackend final : public Backend {
     const Event stop = make_event();
     // Overwriting L2 also keeps the GPU busy while the work is queued, which hides launch delays.
     int l2_bytes = 0;
-    check(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0));
+    check(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, current_device()));
     const int64_t filler_bytes = int64_t{4} * l2_bytes;
     const auto filler = buffer<uint8_t>(filler_bytes);
     check(cudaMemsetAsync(filler.get(), 0, filler_bytes, stream_));

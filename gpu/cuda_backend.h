@@ -15,7 +15,7 @@ class CudaUnavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A backend on the first visible GPU, or `CudaUnavailable`. The default stream is LibTorch's too,
+/// A backend on the current GPU, or `CudaUnavailable`. The default stream is LibTorch's too,
 /// so their work stays in order.
 std::unique_ptr<Backend> make_cuda_backend(CUstream_st* stream = nullptr);
 

@@ -166,7 +166,9 @@ struct Grid {
 
 inline int device_attribute(cudaDeviceAttr attribute) {
   int value = 0;
-  cudaDeviceGetAttribute(&value, attribute, 0);
+  int device = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
   return value;
 }
 

@@ -31,6 +31,9 @@ class DeviceCodecs {
   explicit DeviceCodecs(Upload upload) : upload_(std::move(upload)) {}
 
   DeviceCodec for_coding(const FittedCodec* codec);
+  BySide<DeviceCodec> for_coding(BySide<const FittedCodec*> codecs) {
+    return {for_coding(codecs.key), for_coding(codecs.value)};
+  }
   LoadedCodec for_attention(const FittedCodec* codec);
 
  private:

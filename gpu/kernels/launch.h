@@ -54,6 +54,8 @@ cudaError_t launch_trellis_sweep(const DeviceCodec& codec, std::span<const Tenso
                                  cudaStream_t stream);
 cudaError_t launch_trellis_append(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
                                   cudaStream_t stream);
+cudaError_t launch_trellis_gather(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
+                                  cudaStream_t stream);
 
 int64_t attention_scratch_floats(const AttentionProblem& problem);
 /// `positions` and `sinks` (or null) are the problem's, in device memory.
@@ -63,6 +65,7 @@ cudaError_t launch_attention_error(const AttentionProblem& problem, const int64_
 
 /// In the trellis kernels if they run both codecs, and otherwise on the general path.
 cudaError_t launch_append(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream);
+cudaError_t launch_gather(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream);
 
 std::optional<int64_t> attend_scratch_bytes(const AttendStep& step);
 cudaError_t launch_attend(const AttendStep& step, BySide<LoadedCodec> loaded, void* memory,

@@ -153,11 +153,68 @@ struct Compare {
   }
 };
 
-/// A block of one team for each new vector, as a step has too few to fill the GPU.
+enum class Way { in, out };
+
+/// A block of one team for each vector, as a step has too few to fill the GPU.
+template <Way Which>
 __global__ void __launch_bounds__(kWarp)
-    append_kernel(const __grid_constant__ BySide<SideAppend> sides) {
+    move_kernel(const __grid_constant__ BySide<SideAppend> sides) {
   const SideAppend& side = blockIdx.z == 0 ? sides.key : sides.value;
-  side.store(Team(), blockIdx.y, blockIdx.x, reinterpret_cast<float*>(dynamic_shared()));
+  auto* memory = reinterpret_cast<float*>(dynamic_shared());
+  if constexpr (Which == Way::in) {
+    side.store(Team(), blockIdx.y, blockIdx.x, memory);
+  } else {
+    side.fetch(Team(), blockIdx.y, blockIdx.x, memory);
+  }
+}
+
+constexpr int kCopyThreads = 256;
+constexpr int kCopiedChannels = sizeof(uint4) / 2;
+
+/// Whether `copy_kernel` can move this side.
+bool is_plain_copy(const SideAppend& side) {
+  const TensorView& tokens = side.tokens;
+  const auto elements = reinterpret_cast<intptr_t>(tokens.data) / 2 | tokens.head_stride |
+                        tokens.token_stride | tokens.extent.dim;
+  return side.format.dim == 0 && side.exact_slots == nullptr && tokens.dtype == side.packed.dtype &&
+         elements % kCopiedChannels == 0;
+}
+
+/// Moves unquantized vectors, 16 bytes in each thread.
+template <Way Which>
+__global__ void __launch_bounds__(kCopyThreads)
+    copy_kernel(const __grid_constant__ BySide<SideAppend> sides) {
+  const SideAppend& side = blockIdx.z == 0 ? sides.key : sides.value;
+  const auto pieces = static_cast<uint32_t>(side.tokens.extent.dim / kCopiedChannels);
+  const uint32_t index = blockIdx.x * kCopyThreads + threadIdx.x;
+  const uint32_t token = index / pieces;
+  if (token >= side.tokens.extent.tokens) return;
+  const int64_t slot = side.packed_slots[token];
+  if (!side.packed.holds(slot)) return;
+  uint4& plain = reinterpret_cast<uint4*>(side.tokens.vector(blockIdx.y, token))[index % pieces];
+  uint4& cached = reinterpret_cast<uint4*>(side.packed.row(blockIdx.y, slot))[index % pieces];
+  (Which == Way::in ? cached : plain) = Which == Way::in ? plain : cached;
+}
+
+template <Way Which>
+cudaError_t launch_move(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream) {
+  const BySide<SideAppend> sides{SideAppend::of(step, Side::key, codecs.key.tables),
+                                 SideAppend::of(step, Side::value, codecs.value.tables)};
+  if (codecs.key.coding.dim > 0 && codecs.value.coding.dim > 0) {
+    const auto in_trellis = Which == Way::in ? launch_trellis_append : launch_trellis_gather;
+    return in_trellis(sides, {codecs.key.coding, codecs.value.coding}, stream);
+  }
+  const Extent extent = step.tokens.key.extent;
+  if (is_plain_copy(sides.key) && is_plain_copy(sides.value)) {
+    const int64_t pieces = std::max(extent.dim, step.tokens.value.extent.dim) / kCopiedChannels;
+    return launch(copy_kernel<Which>,
+                  {ceil_div<int64_t>(extent.tokens * pieces, kCopyThreads), extent.heads, 2},
+                  kCopyThreads, stream, sides);
+  }
+  const int floats =
+      std::max(Workspace::size(sides.key.format), Workspace::size(sides.value.format));
+  return launch(move_kernel<Which>, {extent.tokens, extent.heads, 2, sizeof(float) * floats}, kWarp,
+                stream, sides);
 }
 
 template <typename Task>
@@ -184,15 +241,11 @@ cudaError_t launch_staged_decode(const DeviceCodec& codec, const TensorView& fro
 }
 
 cudaError_t launch_append(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream) {
-  const BySide<SideAppend> sides{SideAppend::of(step, Side::key, codecs.key.tables),
-                                 SideAppend::of(step, Side::value, codecs.value.tables)};
-  if (codecs.key.coding.dim > 0 && codecs.value.coding.dim > 0)
-    return launch_trellis_append(sides, {codecs.key.coding, codecs.value.coding}, stream);
-  const int floats =
-      std::max(Workspace::size(sides.key.format), Workspace::size(sides.value.format));
-  const Extent extent = step.tokens.key.extent;
-  return launch(append_kernel, {extent.tokens, extent.heads, 2, sizeof(float) * floats}, kWarp,
-                stream, sides);
+  return launch_move<Way::in>(step, codecs, stream);
+}
+
+cudaError_t launch_gather(const AppendStep& step, BySide<DeviceCodec> codecs, cudaStream_t stream) {
+  return launch_move<Way::out>(step, codecs, stream);
 }
 
 int64_t staged_partial_count(const StagedFormat& format, Extent extent) {

@@ -65,6 +65,72 @@ TEST_P(Append, AttentionStaysRightAsSequencesGrowAndTheirExactPagesAreReused) {
   }
 }
 
+TEST_P(Append, GatheringGivesTheDecodedVectorsOrTheirExactCopies) {
+  for (const char* name : {"none", "fp8_channel", "turboquant_3bit_nc", "lens4", "lens3_graded"}) {
+    for (const Keep keep : {Keep(), Keep{0, 8}}) {
+      AttendCase tested(*backend, name, small_layer(), {300, 20}, {{.keep = keep}, {19, 2}, 3});
+      const BySide<Tensor> tokens = tested.schedule({300, 20}, {18, 2});
+      tested.cache->append({tokens.key, tokens.value});
+      const auto stale = [&] {
+        return backend->to_device(random_normal(DType::bfloat16, tokens.key.extent, 9));
+      };
+      const BySide<Tensor> gathered{stale(), stale()};
+      backend->gather(tested.cache->step_for({gathered.key, gathered.value}));
+      for (const Side side : kSides) {
+        Tensor pool = backend->allocate(DType::bfloat16, tested.cache->plain_extent(side));
+        tested.cache->restore(side, pool);
+        pool = keep == Keep() ? backend->to_host(pool) : tested.plain[side];
+        const Tensor expected = backend->to_host(stale());
+        for (int row = 0; row < 20; ++row) {
+          const int slot = row < 18 ? tested.cache->slot(0, 282 + row) : tested.cache->slot(1, row);
+          for (const int head : {0, 1})
+            std::copy_n(pool.vector(head, slot), 128, expected.vector(head, row));
+        }
+        // The CPU's fused decoder may round a tie otherwise.
+        EXPECT_LE(differing_bytes(backend->to_host(gathered[side]), expected), 8) << name;
+      }
+    }
+  }
+}
+
+TEST_P(Append, PagesThatLieApartGiveTheSameAttention) {
+  for (const char* name : {"none", "turboquant_3bit_nc", "lens3_graded"}) {
+    AttendCase tested(*backend, name, small_layer(), {200, 70},
+                      {{.page_tokens = 48, .keep = {3, 200}}, {200, 70}});
+    tested.wipe();
+    const BySide<Tensor> tokens = tested.schedule({200, 70}, {200, 70});
+    AppendStep append = tested.cache->step_for({tokens.key, tokens.value});
+    AttendStep attend = tested.attention->step();
+    if (attend.cache.keeps_tokens()) attend.cache.keep.last = 7;
+    const Tensor scratch =
+        backend->allocate(DType::uint8, {1, 1, *backend->attend_scratch_bytes(attend)});
+    const auto run = [&] {
+      append.cache = attend.cache;
+      backend->append(append);
+      backend->attend(attend, scratch);
+      return tested.copy_of_outputs();
+    };
+    const Tensor dense = run();
+
+    // A block is a gap, a page of keys and a page of values.
+    constexpr int64_t kPage = 2 * 48 * 128;
+    constexpr int64_t kBlock = 16 + 2 * kPage;
+    std::vector<Tensor> memory;
+    for (Pools* pools : {&attend.cache.packed, &attend.cache.exact}) {
+      const int64_t pages = pools->rows.key.extent.tokens / 48;
+      if (pages == 0) continue;
+      memory.push_back(
+          backend->to_device(random_normal(DType::float16, {1, pages, kBlock / 2}, 1)));
+      pools->page_stride = kBlock;
+      for (const Side side : kSides) {
+        pools->rows[side].data = memory.back().vector(0, 0) + 16 + (side == Side::key ? 0 : kPage);
+        pools->rows[side].head_stride = 48 * pools->rows[side].extent.dim;
+      }
+    }
+    EXPECT_EQ(differing_bytes(run(), dense), 0) << name;
+  }
+}
+
 TEST_P(Append, RefusesACodecThatScalesOverGroupsOfTokens) {
   AttendCase tested(*backend, "kivi2", small_layer(), {40});
   const BySide<Tensor> tokens = tested.schedule({40}, {1});

@@ -48,9 +48,12 @@ class EmulatedBackend final : public ForwardingBackend {
 
   void append(const AppendStep& step) override {
     check_operands(step);
-    const BySide<const FittedCodec*> codecs = step.cache.codecs;
-    check(gpu::launch_append(
-        step, {codecs_.for_coding(codecs.key), codecs_.for_coding(codecs.value)}, nullptr));
+    check(gpu::launch_append(step, codecs_.for_coding(step.cache.codecs), nullptr));
+  }
+
+  void gather(const AppendStep& step) override {
+    check_operands(step);
+    check(gpu::launch_gather(step, codecs_.for_coding(step.cache.codecs), nullptr));
   }
 
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {

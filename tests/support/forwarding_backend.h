@@ -37,6 +37,7 @@ class ForwardingBackend : public Backend {
     return real_.attention_error(problem);
   }
   void append(const AppendStep& step) override { real_.append(step); }
+  void gather(const AppendStep& step) override { real_.gather(step); }
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
     return real_.attend_scratch_bytes(step);
   }

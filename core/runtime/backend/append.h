@@ -1,6 +1,6 @@
 #pragma once
 
-// Appending, written once for a team of either device; see team.h.
+// Appending and gathering, written once for a team of either device; see team.h.
 
 #include "core/runtime/backend/cache_view.h"
 #include "core/runtime/codec/stages/runs.h"
@@ -12,8 +12,8 @@ struct SideAppend {
   /// `tables` are the codec's, on the device.
   static SideAppend of(const AppendStep& step, Side side, const float* tables) {
     SideAppend own{step.tokens[side],
-                   step.cache.packed.rows[side],
-                   step.cache.exact.rows[side],
+                   step.cache.packed_pool(side),
+                   step.cache.exact_pool(side),
                    step.packed_slots,
                    step.cache.keeps_tokens() ? step.exact_slots : nullptr,
                    tables};
@@ -27,21 +27,45 @@ struct SideAppend {
   /// `memory` holds a `Workspace`.
   template <typename Team>
   KVLENS_PORTABLE void store(const Team& team, int64_t head, int64_t token, float* memory) const {
-    const auto copy_to = [&](const TensorView& pool, int64_t slot) {
-      if (slot < 0 || slot >= pool.extent.tokens) return;
-      team.each(static_cast<int>(tokens.extent.dim),
-                [&](int c) { pool.set(head, slot, c, tokens.at(head, token, c)); });
+    const auto copy_to = [&](const Pool& pool, int64_t slot) {
+      if (!pool.holds(slot)) return;
+      team.each(static_cast<int>(tokens.extent.dim), [&, to = pool.at_slot(head, slot)](int c) {
+        to.set(0, 0, c, tokens.at(head, token, c));
+      });
     };
-    if (exact_slots != nullptr) copy_to(exact, exact_slots[token]);
+    copy_to(exact, exact_slot(token));
     const int64_t slot = packed_slots[token];
     if (format.dim == 0) return copy_to(packed, slot);
-    if (slot < 0 || slot >= packed.extent.tokens) return;
+    if (!packed.holds(slot)) return;
     stages::Workspace at(format, tables, memory);
-    encode_row(team, at, read_token(team, at, tokens, head, token), packed.vector(head, slot));
+    encode_row(team, at, read_token(team, at, tokens, head, token), packed.row(head, slot));
   }
 
-  TensorView tokens, packed;
-  TensorView exact{};
+  /// The reverse. A token's exact copy wins.
+  template <typename Team>
+  KVLENS_PORTABLE void fetch(const Team& team, int64_t head, int64_t token, float* memory) const {
+    const auto fill = [&](auto value_at) {
+      team.each(static_cast<int>(tokens.extent.dim),
+                [&](int c) { tokens.set(head, token, c, value_at(c)); });
+    };
+    const bool is_exact = exact.holds(exact_slot(token));
+    const int64_t slot = is_exact ? exact_slot(token) : packed_slots[token];
+    if (!is_exact && !packed.holds(slot)) return;
+    const TensorView from = is_exact ? exact.at_slot(head, slot) : packed.at_slot(head, slot);
+    if (is_exact || format.dim == 0) return fill([&](int c) { return from.at(0, 0, c); });
+    stages::Workspace at(format, tables, memory);
+    move_to(at, head, token);
+    invert_transforms(team, at, decode_row(team, at, from.vector(0, 0), nullptr));
+    fill([x = at.decoded](int c) { return x[c]; });
+  }
+
+  KVLENS_PORTABLE int64_t exact_slot(int64_t token) const {
+    return exact_slots == nullptr ? -1 : exact_slots[token];
+  }
+
+  TensorView tokens;
+  Pool packed;
+  Pool exact{};
   const int64_t* packed_slots = nullptr;
   const int64_t* exact_slots = nullptr;
   const float* tables = nullptr;

@@ -69,7 +69,7 @@ struct Spans {
 struct Reading {
   AttentionSpec spec;
   Keep keep;
-  int room = 0;  ///< a query outside the page table sees nothing
+  int room = 0;  ///< a query outside a page table sees nothing
 
   KVLENS_PORTABLE TokenRange of(Segment segment, int position) const {
     if (position < 0 || position >= room) return {};
@@ -121,7 +121,10 @@ struct AttendStep {
     const auto of_output = static_cast<int>(outputs.extent.dim);
     return side == attended_side() ? of_output : is_latent ? of_query - of_output : of_query;
   }
-  Reading reading() const { return {spec, cache.keep, cache.packed.table.room()}; }
+  Reading reading() const {
+    const PageTable& other = (cache.keeps_tokens() ? cache.exact : cache.packed).table;
+    return {spec, cache.keep, std::min(cache.packed.table.room(), other.room())};
+  }
 };
 
 }  // namespace kvlens

@@ -105,7 +105,8 @@ void Backend::check_pools(const CacheView& cache, BySide<int> dim) const {
     const int64_t slots = pools.rows.key.extent.tokens *
                           (codecs.key == nullptr ? 1 : codecs.key->stages.block.tokens);
     const int page_tokens = pools.table.page_tokens;
-    require(page_tokens > 0 && page_tokens % kPageUnit == 0 && slots % page_tokens == 0,
+    require(page_tokens > 0 && page_tokens <= kLongestPage && page_tokens % kPageUnit == 0 &&
+                slots % page_tokens == 0,
             "a pool is not made of whole pages");
     require(heads > 0 && slots > 0 && slots <= INT32_MAX, "a pool is empty or has too many slots");
     for (const Side side : kSides) {
@@ -113,16 +114,19 @@ void Backend::check_pools(const CacheView& cache, BySide<int> dim) const {
       const FittedCodec* codec = codecs[side];
       const Extent plain{heads, slots, dim[side]};
       require(
-          pool.device == device() && pool.is_dense() && dim[side] > 0 && dim[side] <= kMaxHeadDim &&
+          pool.device == device() &&
+              (pools.page_stride > 0 ? pool.token_stride == pool.extent.dim : pool.is_dense()) &&
+              dim[side] > 0 && dim[side] <= kMaxHeadDim &&
               (codec == nullptr ? size_of(pool.dtype) == 2 && pool.extent == plain
                                 : pool.dtype == DType::uint8 && codec->stages.dim == plain.dim &&
                                       pool.extent == codec->packed_extent(plain) &&
                                       page_tokens % codec->stages.block.tokens == 0 &&
                                       codec->stages.first_position == 0 && codec->covers(heads)),
           "a pool does not fit its codec");
-      require(reinterpret_cast<uintptr_t>(pool.data) % kPoolAlignment == 0,
-              "a pool does not start on a multiple of 16 bytes");
-      require(pool.bytes() / heads < size_t{1} << 36, "a pool holds over 64 GiB for each head");
+      const int64_t strides =
+          pools.page_stride > 0 ? pools.page_stride | pool.head_stride * size_of(pool.dtype) : 0;
+      require((reinterpret_cast<intptr_t>(pool.data) | strides) % kPoolAlignment == 0,
+              "a pool or its pages do not start on a multiple of 16 bytes");
     }
   };
   check(cache.packed, cache.codecs);
@@ -161,13 +165,11 @@ void Backend::check_operands(const AttendStep& step, const TensorView& scratch) 
   const auto room_of = [](const Pools& pools) {
     return int64_t{pools.table.pages_per_sequence} * pools.table.page_tokens;
   };
-  const int64_t room = room_of(step.cache.packed);
+  const int64_t room = std::max(room_of(step.cache.packed), room_of(step.cache.exact));
   require(room <= kMaxTokens &&
               std::max<int64_t>(queries.tokens, step.batch.sequences) * (room / kPageUnit + 1) <=
                   INT32_MAX / 2,
           "the batch holds too many tokens");
-  require(!step.cache.keeps_tokens() || room_of(step.cache.exact) >= room,
-          "the table of exact pages is shorter than that of the packed ones");
   const std::optional<int64_t> needed = attend_scratch_bytes(step);
   require(needed && static_cast<int64_t>(scratch.bytes()) >= *needed,
           "attention has no kernel for these codecs, or too little scratch memory");

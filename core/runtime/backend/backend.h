@@ -112,7 +112,12 @@ class Backend {
 
   // Serving. Once the codecs are loaded, these neither allocate nor wait.
 
+  /// Queues all later work on this CUDA stream. A CPU has no use for one.
+  virtual void use_stream(void* /*stream*/) {}
   virtual void append(const AppendStep& step) = 0;
+  /// Fills the step's tokens from their slots, for an attention kernel that takes plain vectors.
+  /// A token that has an exact slot comes from there.
+  virtual void gather(const AppendStep& step) = 0;
   /// Nothing if `attend` has no kernel for the step's codecs at its head size. It depends on no
   /// length and no page.
   virtual std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const = 0;

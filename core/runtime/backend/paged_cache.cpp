@@ -137,11 +137,11 @@ void PagedCache::schedule(std::span<const int64_t> lengths, std::span<const int>
   send(backend_, exact_slots, exact_slots_);
 }
 
-void PagedCache::append(BySide<TensorView> tokens) {
+AppendStep PagedCache::step_for(BySide<TensorView> tokens) const {
   if (tokens.key.extent.tokens > int64_t{sequences_} * options_.max_new_tokens)
     throw std::invalid_argument("the step has more rows than the cache was made for");
-  backend_.append({tokens, view(), numbers_in<int64_t>(positions_), numbers_in<int64_t>(slots_),
-                   numbers_in<int64_t>(exact_slots_)});
+  return {tokens, view(), numbers_in<int64_t>(positions_), numbers_in<int64_t>(slots_),
+          numbers_in<int64_t>(exact_slots_)};
 }
 
 PagedAttention::PagedAttention(PagedCache& cache, const TensorView& queries,

@@ -39,7 +39,8 @@ class PagedCache {
   /// for. Its rows are the new tokens of each sequence in turn, and then padding.
   void schedule(std::span<const int64_t> lengths, std::span<const int> new_tokens);
   /// `tokens` are [KV heads, rows, dim]. Neither allocates nor waits.
-  void append(BySide<TensorView> tokens);
+  void append(BySide<TensorView> tokens) { backend_.append(step_for(tokens)); }
+  AppendStep step_for(BySide<TensorView> tokens) const;
 
  private:
   friend class PagedAttention;
@@ -82,6 +83,7 @@ class PagedAttention {
   bool is_fused() const { return !decoded_.key && !decoded_.value; }
   /// Neither allocates nor waits.
   void run();
+  const AttendStep& step() const { return step_; }
 
  private:
   PagedCache& cache_;

@@ -1,6 +1,7 @@
 // Chooses the kernels for a step of attention, and lays out their jobs; see job.cuh.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "gpu/kernels/attend/job.cuh"
@@ -51,7 +52,7 @@ class Launch {
     BySide<SideJob> exact;
     for (const Side side : kSides) {
       static_cast<LoadedCodec&>(packed[side]) = loaded[side];
-      exact[side] = side_of(step_.cache.exact, side);
+      exact[side] = side_of(step_.cache.exact_pool(side), side);
       exact[side].query_type = exact[side].pool.dtype;
     }
     AttendJobs both{job(packed, step_.cache.packed.table), job(exact, step_.cache.exact.table)};
@@ -78,9 +79,9 @@ class Launch {
   /// The sets of warps that each read the whole cache of one head.
   int teams() const { return step_.kv_heads() * column_tiles(); }
 
-  SideJob side_of(const Pools& pools, Side side) const {
+  SideJob side_of(const Pool& pool, Side side) const {
     SideJob own{};
-    own.pool = pools.rows[side];
+    own.pool = pool;
     own.dim = kernel_->sides[side].dim;
     own.channels = step_.dim(side);
     return own;
@@ -92,6 +93,7 @@ class Launch {
     job.outputs = step_.outputs;
     job.sides = sides;
     job.table = table;
+    job.unit_bits = std::bit_width(static_cast<uint32_t>(table.page_tokens / kPageUnit - 1));
     job.batch = step_.batch;
     job.reading = step_.reading();
     job.sinks = step_.sinks;
@@ -130,7 +132,7 @@ class Launch {
     int table_bytes = 0;
     int warp_bytes = kernel_->scorer_bytes + kBarrierBytes;
     for (const Side side : kSides) {
-      SideJob& own = sides_[side] = side_of(step_.cache.packed, side);
+      SideJob& own = sides_[side] = side_of(step_.cache.packed_pool(side), side);
       kernel_->sides[side].describe(own, step_.cache.codecs[side]);
       table_bytes += own.table_bytes;
       warp_bytes += own.tile_bytes * kernel_->ring_tiles;

@@ -80,8 +80,19 @@ __device__ inline int tiles_of(const Span& span, int tile_tokens) {
              : 0;
 }
 
+/// Where 16 tokens lie in a pool.
+struct Unit {
+  uint32_t page;
+  uint32_t first_token;  ///< within the page
+
+  /// From the start of a head's first page.
+  __device__ __forceinline__ uint64_t byte(uint32_t page_stride, uint32_t row_bytes) const {
+    return uint64_t{page} * page_stride + uint64_t{first_token} * row_bytes;
+  }
+};
+
 struct SideJob : LoadedCodec {
-  TensorView pool;
+  Pool pool;
   int dim;             ///< the head size that the kernel is made for
   int channels;        ///< the real one
   DType query_type;    ///< float32 if the stream folds the queries itself
@@ -103,6 +114,7 @@ struct AttendJob {
   TensorView queries, outputs;
   BySide<SideJob> sides;
   PageTable table;
+  int unit_bits;  ///< that number the units of a page
   Batch batch;
   Reading reading;
   const float* sinks;

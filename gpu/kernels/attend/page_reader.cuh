@@ -125,11 +125,11 @@ class PageReader {
 
   /// Unquantized rows may be shorter than `Dim`, and are then filled up with zeros.
   template <typename Ring>
-  __device__ __forceinline__ void fetch(const Ring& /*ring*/, const int (&slots)[1],
-                                        uint8_t* tile) const {
-    const uint32_t slot = slots[0];
-    if constexpr (!kIsSwizzled) return fetch_as_they_lie(slot, tile);
-    const uint8_t* rows = head_ + uint64_t{slot} * static_cast<uint32_t>(row_bytes_);
+  __device__ __forceinline__ void fetch(const Ring& /*ring*/, const Unit (&units)[1],
+                                        uint32_t page_stride, uint8_t* tile) const {
+    if constexpr (!kIsSwizzled)
+      return fetch_as_they_lie(units[0].byte(page_stride, kRowBytes), tile);
+    const uint8_t* rows = head_ + units[0].byte(page_stride, row_bytes_);
     constexpr int kRoundBytes = 16 * kWarp;
     const int own_row = 16 * lane_index() / kRowBytes;
     const int own_byte = 16 * lane_index() % kRowBytes;
@@ -192,9 +192,9 @@ class PageReader {
 
  private:
   /// A tile has as many pieces of 16 bytes as a row has bytes.
-  __device__ __forceinline__ void fetch_as_they_lie(uint32_t slot, uint8_t* tile) const {
+  __device__ __forceinline__ void fetch_as_they_lie(uint64_t byte, uint8_t* tile) const {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto* from = reinterpret_cast<const uint4*>(own_start_ + uint64_t{slot} * kRowBytes);
+    const auto* from = reinterpret_cast<const uint4*>(own_start_ + byte);
     auto* to = reinterpret_cast<uint4*>(tile + own_byte_);
     unrolled<ceil_div(kRowBytes, kWarp)>([&](int round) {
       const int left = kRowBytes - round * kWarp;

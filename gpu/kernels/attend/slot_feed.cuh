@@ -9,21 +9,26 @@ namespace kvlens::gpu {
 /// microseconds.
 class SlotFeed {
  public:
-  __device__ __forceinline__ SlotFeed(const PageTable& table, int sequence, const Span& span,
+  __device__ __forceinline__ SlotFeed(const AttendJob& job, int sequence, const Span& span,
                                       int first_token)
-      : table_(table), sequence_(sequence), span_(span), first_token_(first_token) {
-    next_page_ = *table.entry(sequence, own_token(0));
+      : table_(job.table),
+        unit_bits_(job.unit_bits),
+        sequence_(sequence),
+        span_(span),
+        first_token_(first_token) {
+    next_page_ = *table_.entry(sequence, own_token(0));
   }
 
   /// Units must be asked for in order, from 0 on.
   __device__ __forceinline__ void advance_to(int unit) {
     if (unit % kWarp != 0) return;
-    slots_ = next_page_ * table_.page_tokens + own_token(unit) % table_.page_tokens;
+    units_ = next_page_ << unit_bits_ | own_token(unit) % table_.page_tokens / kPageUnit;
     next_page_ = *table_.entry(sequence_, own_token(unit + kWarp));
   }
   /// Of a unit among the 32 that it last advanced to.
-  __device__ __forceinline__ int slot(int unit) const {
-    return __shfl_sync(kFullMask, slots_, unit);
+  __device__ __forceinline__ Unit place(int unit) const {
+    const uint32_t both = __shfl_sync(kFullMask, units_, unit);
+    return {both >> unit_bits_, (both & ((1U << unit_bits_) - 1)) * kPageUnit};
   }
 
  private:
@@ -34,11 +39,12 @@ class SlotFeed {
   }
 
   const PageTable& table_;
+  const int& unit_bits_;
   int sequence_;
   const Span& span_;
   int first_token_;
   int next_page_;
-  int slots_ = 0;
+  uint32_t units_ = 0;  // a page and a unit of it, in one register
 };
 
 }  // namespace kvlens::gpu

@@ -63,7 +63,7 @@ struct PackedStream {
     const Span span = piece.run.spans.packed;
     const int first = span.begin / kTileTokens + piece.begin;
     const int count = piece.end - piece.begin;
-    SlotFeed feed(job.table, piece.run.sequence, span, first * kTileTokens);
+    SlotFeed feed(job, piece.run.sequence, span, first * kTileTokens);
     Tiled tiled(readers, columns);
     tiled.enter(Segment::packed, span);
 
@@ -81,11 +81,12 @@ struct PackedStream {
     const auto fetch = [&](int ahead, int stage) {
       constexpr int kHalves = Tiled::kHalves;
       feed.advance_to(ahead * kHalves);
-      int slots[kHalves];
-      unrolled<kHalves>([&](int i) { slots[i] = feed.slot(ahead * kHalves + i); });
+      Unit units[kHalves];
+      unrolled<kHalves>([&](int i) { units[i] = feed.place(ahead * kHalves + i); });
       ring.fill(stage, ahead < count, bytes, [&](const Ring& into) {
-        readers.keys.fetch(into, slots, tile_at(stage));
-        readers.values.fetch(into, slots, tile_at(stage) + key_bytes);
+        readers.keys.fetch(into, units, job.sides.key.pool.page_stride, tile_at(stage));
+        readers.values.fetch(into, units, job.sides.value.pool.page_stride,
+                             tile_at(stage) + key_bytes);
       });
     };
     unrolled<kRingTiles - 1>([&](int i) { fetch(i, i); });
@@ -122,8 +123,8 @@ struct ExactStream {
       tiled.enter(segment, piece.run.spans[segment]);
       const int position = (tiled.span.begin / kPageUnit + (i < early ? i : i - early)) * kPageUnit;
       const int slot = job.table.slot(piece.run.sequence, position);
-      const BySide<uint8_t*> tile{job.sides.key.pool.vector(columns.kv_head, slot),
-                                  job.sides.value.pool.vector(columns.kv_head, slot)};
+      const BySide<uint8_t*> tile{job.sides.key.pool.row(columns.kv_head, slot),
+                                  job.sides.value.pool.row(columns.kv_head, slot)};
       const int begin = tiled.span.begin - position;
       const int end = tiled.span.end - position;
       tiled.readers.keys.open(tile.key, begin, end);

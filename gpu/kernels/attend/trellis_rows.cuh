@@ -49,13 +49,11 @@ class TrellisRows {
   }
 
   template <typename Ring>
-  __device__ __forceinline__ void fetch(const Ring& ring, const int (&slots)[Halves],
-                                        uint8_t* tile) const {
+  __device__ __forceinline__ void fetch(const Ring& ring, const Unit (&units)[Halves],
+                                        uint32_t page_stride, uint8_t* tile) const {
     unrolled<Halves>([&](int half) {
-      ring.copy(
-          tile + half * kPageUnit * pitch_,
-          head_ + uint64_t{static_cast<uint32_t>(slots[half])} * static_cast<uint32_t>(pitch_),
-          kPageUnit * pitch_);
+      ring.copy(tile + half * kPageUnit * pitch_, head_ + units[half].byte(page_stride, pitch_),
+                kPageUnit * pitch_);
     });
   }
   __device__ void clear_outside(int begin, int end, uint8_t* tile) const {

@@ -60,30 +60,32 @@ struct CodedGroup {
   uint16_t step;
 };
 
-/// With no `packed_slots`, each token goes to the slot of its own number.
-struct Store : SideAppend {
+struct Job : SideAppend {
+  /// With no `packed_slots`, each token has the slot of its own number.
+  __device__ int64_t packed_slot(int token) const {
+    return packed_slots == nullptr ? token : packed_slots[token];
+  }
+
   CodingTables coding{};
 };
 
 template <int Dim>
 __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
-    store_kernel(const __grid_constant__ BySide<Store> sides) {
-  const Store& job = blockIdx.z == 0 ? sides.key : sides.value;
+    store_kernel(const __grid_constant__ BySide<Job> sides) {
+  const Job& job = blockIdx.z == 0 ? sides.key : sides.value;
   VectorShare<Dim> share(job.format, job.coding, job.tokens.extent.tokens);
-  const auto is_in = [&](const TensorView& pool, int64_t slot) {
-    return share.is_real && slot >= 0 && slot < pool.extent.tokens;
-  };
   if (job.packed_slots != nullptr) share.prefetch_matrix();
-  const int64_t slot = job.packed_slots == nullptr ? share.token : job.packed_slots[share.token];
-  const int64_t exact_slot = job.exact_slots == nullptr ? -1 : job.exact_slots[share.token];
+  const int64_t slot = job.packed_slot(share.token);
+  const int64_t exact_slot = job.exact_slot(share.token);
   const FoldedTrellis::Group group = share.group();
-  share.load(job.tokens);
-  if (is_in(job.exact, exact_slot)) share.store(job.exact, exact_slot);
+  share.load(share.vector_in(job.tokens));
+  if (share.is_real && job.exact.holds(exact_slot))
+    share.store(job.exact.at_slot(blockIdx.y, exact_slot));
 
   const bool flag = share.transform();
   const CodedGroup coded(share, group, job.format.parts[0].scale);
-  if (!is_in(job.packed, slot) || !share.has_group()) return;
-  uint8_t* row = job.packed.vector(blockIdx.y, slot);
+  if (!share.is_real || !job.packed.holds(slot) || !share.has_group()) return;
+  uint8_t* row = job.packed.row(blockIdx.y, slot);
   auto* planes = reinterpret_cast<uint16_t*>(row + group.first_byte);
   planes[0] = static_cast<uint16_t>(coded.path);
   for (int k = 1; k < group.bits; ++k)
@@ -96,13 +98,15 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
 
 template <int Dim>
 __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
-    restore_kernel(const __grid_constant__ DeviceCodec codec,
-                   const __grid_constant__ TensorView from, const __grid_constant__ TensorView to) {
-  VectorShare<Dim> share(codec.format, codec.coding, to.extent.tokens);
+    restore_kernel(const __grid_constant__ BySide<Job> sides) {
+  const Job& job = blockIdx.z == 0 ? sides.key : sides.value;
+  VectorShare<Dim> share(job.format, job.coding, job.tokens.extent.tokens);
+  const int64_t slot = job.packed_slot(share.token);
+  const int64_t exact_slot = job.exact_slot(share.token);
   const FoldedTrellis::Group group = share.group();
-  const uint8_t* row = from.vector(blockIdx.y, share.token);
+  const uint8_t* row = job.packed.row(blockIdx.y, job.packed.holds(slot) ? slot : 0);
   const auto* planes = reinterpret_cast<const uint16_t*>(row + group.first_byte);
-  const uint16_t stored = *reinterpret_cast<const uint16_t*>(row + codec.coding.scale_byte);
+  const uint16_t stored = *reinterpret_cast<const uint16_t*>(row + job.coding.scale_byte);
   stages::GroupIndices indices;
   for (int k = 0; k < group.bits; ++k) indices.add_stored_plane(k, planes[k]);
   const BentLevels bent(group.bits);
@@ -113,7 +117,10 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
   share.template invert<true>(1);
   unrolled<kGradedGroup>([&](int c) { share.x[c] *= fabsf(from_float16(stored)); });
   share.restore_mean_and_rope((stored & stages::kTransformFlag) != 0);
-  if (share.is_real) share.store(to, share.token);
+  const bool is_exact = job.exact.holds(exact_slot);
+  if (is_exact) share.load(job.exact.at_slot(blockIdx.y, exact_slot));
+  if (share.is_real && (is_exact || job.packed.holds(slot)))
+    share.store(share.vector_in(job.tokens));
 }
 
 /// The mean cancels in an error, and RoPE keeps its length. So only the matrix is inverted.
@@ -124,7 +131,7 @@ __global__ void __launch_bounds__(Dim, kThreadsPerProcessor / Dim)
                    HeadSums* partials) {
   VectorShare<Dim> share(codec.format, codec.coding, tensor.extent.tokens);
   const FoldedTrellis::Group group = share.group();
-  share.load(tensor);
+  share.load(share.vector_in(tensor));
   const float energy = share.is_real ? share.squares() : 0;
   share.transform();
   const CodedGroup coded(share, group, codec.format.parts[0].scale);
@@ -148,31 +155,46 @@ cudaError_t launch_over(KernelOf kernel_of, Extent extent, int sides, int dim, c
   });
 }
 
-cudaError_t launch_stores(const BySide<Store>& jobs, int sides, cudaStream_t stream) {
-  return launch_over([](auto dim) { return store_kernel<dim()>; }, jobs.key.tokens.extent, sides,
-                     jobs.key.coding.dim, stream, jobs);
+constexpr auto kStores = [](auto dim) { return store_kernel<dim()>; };
+constexpr auto kRestores = [](auto dim) { return restore_kernel<dim()>; };
+
+template <typename KernelOf>
+cudaError_t launch_side(KernelOf kernel_of, const Job& job, cudaStream_t stream) {
+  return launch_over(kernel_of, job.tokens.extent, 1, job.coding.dim, stream, BySide<Job>{job, {}});
+}
+
+template <typename KernelOf>
+cudaError_t launch_sides(KernelOf kernel_of, const BySide<SideAppend>& sides,
+                         BySide<CodingTables> tables, cudaStream_t stream) {
+  const BySide<Job> jobs{{sides.key, tables.key}, {sides.value, tables.value}};
+  if (tables.key.dim == tables.value.dim)
+    return launch_over(kernel_of, sides.key.tokens.extent, 2, tables.key.dim, stream, jobs);
+  const cudaError_t status = launch_side(kernel_of, jobs.key, stream);
+  return status == cudaSuccess ? launch_side(kernel_of, jobs.value, stream) : status;
 }
 
 }  // namespace
 
 cudaError_t launch_trellis_encode(const DeviceCodec& codec, const TensorView& from,
                                   const TensorView& to, cudaStream_t stream) {
-  return launch_stores({{{.tokens = from, .packed = to, .format = codec.format}, codec.coding}, {}},
-                       1, stream);
-}
-
-cudaError_t launch_trellis_append(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
-                                  cudaStream_t stream) {
-  const BySide<Store> jobs{{sides.key, tables.key}, {sides.value, tables.value}};
-  if (tables.key.dim == tables.value.dim) return launch_stores(jobs, 2, stream);
-  const cudaError_t status = launch_stores(jobs, 1, stream);
-  return status == cudaSuccess ? launch_stores({jobs.value, {}}, 1, stream) : status;
+  return launch_side(
+      kStores, {{.tokens = from, .packed = {to}, .format = codec.format}, codec.coding}, stream);
 }
 
 cudaError_t launch_trellis_decode(const DeviceCodec& codec, const TensorView& from,
                                   const TensorView& to, cudaStream_t stream) {
-  return launch_over([](auto dim) { return restore_kernel<dim()>; }, to.extent, 1, codec.coding.dim,
-                     stream, codec, from, to);
+  return launch_side(
+      kRestores, {{.tokens = to, .packed = {from}, .format = codec.format}, codec.coding}, stream);
+}
+
+cudaError_t launch_trellis_append(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
+                                  cudaStream_t stream) {
+  return launch_sides(kStores, sides, tables, stream);
+}
+
+cudaError_t launch_trellis_gather(const BySide<SideAppend>& sides, BySide<CodingTables> tables,
+                                  cudaStream_t stream) {
+  return launch_sides(kRestores, sides, tables, stream);
 }
 
 int64_t trellis_partial_count(const StagedFormat& /*format*/, Extent extent) {

@@ -51,16 +51,20 @@ class VectorShare {
     return sum;
   }
 
-  __device__ __forceinline__ void load(const TensorView& tensor) {
+  /// This one, as `load` and `store` take it.
+  __device__ TensorView vector_in(const TensorView& tensor) const {
+    return {tensor.vector(blockIdx.y, token), tensor.dtype};
+  }
+  __device__ __forceinline__ void load(const TensorView& from) {
     // Which channels are this thread's may not have arrived yet.
-    prefetch_to_l1(tensor.vector(blockIdx.y, token) +
-                   min(index() * kGradedGroup, channels_ - 1) * size_of(tensor.dtype));
-    each_channel(tensor, token,
+    prefetch_to_l1(from.vector(0, 0) +
+                   min(index() * kGradedGroup, channels_ - 1) * size_of(from.dtype));
+    each_channel(from,
                  [&](const TensorView& vector, int i, uint32_t c) { x[i] = vector.at(0, 0, c); });
     if (channels_ < Dim) unrolled<kGradedGroup>([&](int i) { x[i] = holds(i) ? x[i] : 0; });
   }
-  __device__ __forceinline__ void store(const TensorView& tensor, int64_t slot) const {
-    each_channel(tensor, slot, [&](const TensorView& vector, int i, uint32_t c) {
+  __device__ __forceinline__ void store(const TensorView& to) const {
+    each_channel(to, [&](const TensorView& vector, int i, uint32_t c) {
       if (holds(i)) store_number(vector.data, vector.dtype, c, x[i]);
     });
   }
@@ -123,9 +127,8 @@ class VectorShare {
   /// Calls `visit(vector, i, channel)` for each `x[i]`, with channel 0 past the head size. The
   /// compiler then knows the vector's type.
   template <typename Visit>
-  __device__ __forceinline__ void each_channel(const TensorView& tensor, int64_t slot,
-                                               Visit visit) const {
-    with_float_type(tensor.dtype, [&, data = tensor.vector(blockIdx.y, slot)](DType type) {
+  __device__ __forceinline__ void each_channel(const TensorView& vector, Visit visit) const {
+    with_float_type(vector.dtype, [&, data = vector.data](DType type) {
       unrolled<kGradedGroup>([&](int i) {
         visit(TensorView{data, type}, i, pairs_[i / 2].channels >> i % 2 * 16 & 0xFFFF);
       });

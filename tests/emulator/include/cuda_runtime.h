@@ -123,6 +123,7 @@ struct cudaLaunchConfig_t {
   int numAttrs;
 };
 
+inline void cudaGetDevice(int* device) { *device = 0; }
 inline void cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
   *value = attribute == cudaDevAttrMultiProcessorCount ? kvlens::emulator::device.processors
                                                        : kvlens::emulator::device.shared_bytes;

@@ -162,12 +162,11 @@ class RunningAttention {
     const int end = ceil_div(all.end, kPageUnit);
     const int share = ceil_div(end - first, task_.work.splits);
     const int begin = first + share * task_.split;
-    const Pools& pools = segment == Segment::packed ? step_.cache.packed : step_.cache.exact;
     const int stop = std::min(begin + share, end);
     for (int tile = begin; tile < stop; ++tile) {
       const int position = tile * kPageUnit;
-      if (tile + 1 < stop) prefetch(pools, position + kPageUnit);
-      add_tile(pools, segment == Segment::packed, position,
+      if (tile + 1 < stop) prefetch(segment == Segment::packed, position + kPageUnit);
+      add_tile(segment == Segment::packed, position,
                {std::max<int64_t>(all.begin - position, 0),
                 std::min<int64_t>(all.end - position, kPageUnit)});
     }
@@ -199,25 +198,37 @@ class RunningAttention {
   float* sum_centred(int column) const { return sum_exp(column) + kLanes; }
   static float total(const float* sums) { return hn::GetLane(hn::SumOfLanes(kFloats, load(sums))); }
 
+  /// The page that holds a position, in the packed pools or the exact ones.
+  TensorView page_of(bool is_packed, Side side, int position) const {
+    const CacheView& cache = step_.cache;
+    const int page = *table(is_packed).entry(task_.run.sequence, position);
+    return (is_packed ? cache.packed_pool(side) : cache.exact_pool(side)).page(page);
+  }
+  const PageTable& table(bool is_packed) const {
+    return (is_packed ? step_.cache.packed : step_.cache.exact).table;
+  }
+
   /// Pages are too short and scattered for the hardware to foresee.
-  void prefetch(const Pools& pools, int position) const {
+  void prefetch(bool is_packed, int position) const {
     constexpr int kLine = 64;
-    const int slot = pools.table.slot(task_.run.sequence, position);
     if (!step_.cache.can_append()) return;  // a pool's rows are then groups of tokens
+    const int slot = position % table(is_packed).page_tokens;
     for (const Side side : kSides) {
-      const uint8_t* end = pools.rows[side].vector(task_.kv_head, slot + kPageUnit);
-      for (const uint8_t* at = pools.rows[side].vector(task_.kv_head, slot); at < end; at += kLine)
+      const TensorView page = page_of(is_packed, side, position);
+      const uint8_t* end = page.vector(task_.kv_head, slot + kPageUnit);
+      for (const uint8_t* at = page.vector(task_.kv_head, slot); at < end; at += kLine)
         __builtin_prefetch(at, 0, 2);
     }
   }
 
-  void add_tile(const Pools& pools, bool is_packed, int position, TokenRange wanted) {
-    const Tile::Place place{task_.kv_head, pools.table.slot(task_.run.sequence, position), position,
+  void add_tile(bool is_packed, int position, TokenRange wanted) {
+    const Tile::Place place{task_.kv_head, position % table(is_packed).page_tokens, position,
                             wanted};
     BySide<bool> is_folded;
     for (const Side side : kSides) {
-      tiles_[side].read(pools.rows[side], is_packed ? step_.cache.codecs[side] : nullptr,
-                        task_.folded[side], place, task_.memory);
+      tiles_[side].read(page_of(is_packed, side, position),
+                        is_packed ? step_.cache.codecs[side] : nullptr, task_.folded[side], place,
+                        task_.memory);
       is_folded[side] = is_packed && scorers_[side].folded != nullptr;
       if (is_folded[side]) scorers_[side].enter(position, columns_);
     }

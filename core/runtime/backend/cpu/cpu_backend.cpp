@@ -123,6 +123,11 @@ class CpuBackend final : public Backend {
     cpu::append(step);
   }
 
+  void gather(const AppendStep& step) override {
+    check_operands(step);
+    cpu::gather(step);
+  }
+
   std::optional<int64_t> attend_scratch_bytes(const AttendStep& step) const override {
     return cpu::attend_scratch_bytes(step);
   }

@@ -75,6 +75,10 @@ void append_token(const SideAppend& side, int64_t head, int64_t token, float* me
   side.store(Team(), head, token, memory);
 }
 
+void gather_token(const SideAppend& side, int64_t head, int64_t token, float* memory) {
+  side.fetch(Team(), head, token, memory);
+}
+
 }  // namespace kvlens::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -91,6 +95,7 @@ HWY_EXPORT(decode_tokens);
 HWY_EXPORT(measure_tokens);
 HWY_EXPORT(compare_tokens);
 HWY_EXPORT(append_token);
+HWY_EXPORT(gather_token);
 
 /// Calls `task(workspace, run, index)` for each run of a tensor, on all cores.
 template <typename Task>
@@ -149,7 +154,8 @@ void staged_decode(const FittedCodec& codec, const TensorView& from, const Tenso
   }
 }
 
-void append(const AppendStep& step) {
+static void for_each_token(const AppendStep& step,
+                           void (*move)(const SideAppend&, int64_t, int64_t, float*)) {
   const auto side_of = [&](Side side) {
     const FittedCodec* codec = step.cache.codecs[side];
     return SideAppend::of(step, side, codec == nullptr ? nullptr : codec->tables->data());
@@ -163,10 +169,13 @@ void append(const AppendStep& step) {
     for (int64_t i = task * kVectorsPerTask; i < std::min((task + 1) * kVectorsPerTask, vectors);
          ++i) {
       const int64_t row = i / extent.tokens;
-      HWY_DYNAMIC_DISPATCH(append_token)(sides[row % 2], row / 2, i % extent.tokens, memory.data());
+      move(sides[row % 2], row / 2, i % extent.tokens, memory.data());
     }
   });
 }
+
+void append(const AppendStep& step) { for_each_token(step, HWY_DYNAMIC_DISPATCH(append_token)); }
+void gather(const AppendStep& step) { for_each_token(step, HWY_DYNAMIC_DISPATCH(gather_token)); }
 
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
                                    TokenRange quantized) {

@@ -16,6 +16,7 @@ void staged_decode(const FittedCodec& codec, const TensorView& from, const Tenso
 void staged_decode(const FittedCodec& codec, const TensorView& from, const TensorView& to,
                    int64_t head, TokenRange tokens, int64_t first_position, float* memory);
 void append(const AppendStep& step);
+void gather(const AppendStep& step);
 /// Head by head.
 std::vector<HeadSums> staged_sweep(const FittedCodec& codec, const TensorView& tensor,
                                    TokenRange quantized);
