@@ -1,10 +1,28 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(yaml-cpp REQUIRED)
-pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+# One message names all that is missing, by Debian's names.
+set(missing "")
+macro(kvlens_need debian_name package)
+  find_package(${package} ${ARGN} QUIET)
+  if(NOT ${package}_FOUND)
+    list(APPEND missing ${debian_name})
+  endif()
+endmacro()
+kvlens_need(libeigen3-dev Eigen3 3.4 NO_MODULE)
+kvlens_need(libfmt-dev fmt)
+kvlens_need(libhwy-dev hwy)
+kvlens_need(libyaml-cpp-dev yaml-cpp)
+kvlens_need(nlohmann-json3-dev nlohmann_json)
+kvlens_need(pkg-config PkgConfig)
+if(PkgConfig_FOUND)
+  pkg_check_modules(text QUIET IMPORTED_TARGET libpcre2-8 libutf8proc)
+endif()
+if(NOT text_FOUND)
+  list(APPEND missing libpcre2-dev libutf8proc-dev)
+endif()
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR "KV Lens needs C++ libraries that are not installed. On Debian or Ubuntu, run:\n"
+    "  sudo apt-get install ${missing}\n")
+endif()
 
 # kvlens_floor(NAME [ON FLOOR] [ALONE FILE...]) makes the library kvlens_NAME of the sources in NAME/.
 # The files after ALONE are not compiled together with their folder.
@@ -19,6 +37,11 @@ function(kvlens_floor name)
   endif()
   # Results must not depend on which multiplications the compiler chooses to fuse.
   target_compile_options(${target} PRIVATE -fopenmp -ffp-contract=off -fno-math-errno)
+  # The Python package links these into a shared library.
+  if(name MATCHES "^(base|runtime|plan|model)$")
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  endif()
   kvlens_warnings(${target})
   kvlens_compile_by_folder(${target} ${floor_ALONE})
 endfunction()
@@ -46,10 +69,6 @@ set_source_files_properties(runtime/backend/cpu/staged_kernels.cpp
 target_compile_definitions(kvlens_runtime PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-if(KVLENS_RUNTIME_ONLY)
-  return()
-endif()
-
 kvlens_floor(plan ON runtime)
 # The families in the order in which they are offered.
 set(presets presets/none.yaml)
@@ -66,6 +85,9 @@ set_source_files_properties(model/weights/model_source.cpp model/weights/hub.cpp
   COMPILE_DEFINITIONS KVLENS_HF_CLIENT="${KVLENS_VENV}/bin/hf")
 kvlens_embed(kvlens_model embedded_texts resources/sample.txt resources/anthology.txt resources/hub_gguf.py
   resources/render_chats.py)
+if(KVLENS_PYTHON_ONLY)
+  return()
+endif()
 add_subdirectory(model/kernels)
 add_subdirectory(model/torch)
 

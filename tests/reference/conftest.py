@@ -6,6 +6,7 @@ KVLENS_BIN names the folder of the programs, if that is not build/bin.
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -17,6 +18,8 @@ from tiny_models import save_byte_tokenizer, save_tiny_model
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("KVLENS_BIN", ROOT / "build" / "bin"))
+# The package of the same build, unless one is installed.
+sys.path.append(str(BIN.parent / "python"))
 
 
 class Program:

@@ -34,6 +34,17 @@ std::optional<FittedCodec> fitted_queries(const LayerPlan& layer) {
   }
 }
 
+FittedCodec fitted_codec(const LayerPlan& layer, Side side, const Rope& rope, DType dtype) {
+  Site site{layer.shape.dim[side], layer.shape.kv_heads, side, dtype};
+  if (side == layer.shape.rotated_side()) site.rope = rope;
+  const SharedCalibration& saved = layer.calibrations[side];
+  try {
+    return {layer.codecs[side], site, saved ? saved->layers.at(layer.shape.index) : Fit()};
+  } catch (const InputError& error) {
+    throw InputError("layer {}, {}s: {}", layer.shape.index, name_of(side), error.what());
+  }
+}
+
 int FittedLayer::quantized_heads(Side side, int kv_heads) const {
   if (by_head[side].empty()) return codecs[side] ? kv_heads : 0;
   return static_cast<int>(
@@ -70,16 +81,10 @@ FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& mo
   for (const Side side : kSides) {
     const Codec& codec = layer.codecs[side];
     if (!codec.is_lossy()) continue;
-    Site site{layer.shape.dim[side], layer.shape.kv_heads, side, model.dtype};
-    if (side == layer.shape.rotated_side()) site.rope = model.config.rope_of(layer.shape).usual;
-    const SharedCalibration& saved = layer.calibrations[side];
-    try {
-      fitted.codecs[side].emplace(codec, site, saved ? saved->layers.at(layer.shape.index) : Fit());
-    } catch (const InputError& error) {
-      throw InputError("layer {}, {}s: {}", layer.shape.index, name_of(side), error.what());
-    }
+    const Rope& rope = model.config.rope_of(layer.shape).usual;
+    fitted.codecs[side] = fitted_codec(layer, side, rope, model.dtype);
     fitted.keep[side] = keep_of(codec, keep);
-    fitted.paired_channels[side] = paired_channels(layer, side, site.rope);
+    fitted.paired_channels[side] = paired_channels(layer, side, rope);
   }
   return fitted;
 }

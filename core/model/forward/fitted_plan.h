@@ -47,7 +47,9 @@ int paired_channels(const LayerPlan& layer, Side side, const Rope& rope);
 /// Nothing if the engine leaves the queries alone.
 std::optional<FittedCodec> fitted_queries(const LayerPlan& layer);
 
-/// Each quantized side that needs a fit must have a calibration.
+// Each quantized side that needs a fit must have a calibration.
+/// `rope` is the layer's, whichever side it turns.
+FittedCodec fitted_codec(const LayerPlan& layer, Side side, const Rope& rope, DType dtype);
 FittedLayer fitted_layer(const LayerPlan& layer, Keep keep, const ModelFiles& model);
 FittedPlan fitted_plan(const Plan& plan, const ModelFiles& model);
 

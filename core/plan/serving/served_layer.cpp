@@ -17,8 +17,9 @@ std::string why_not_paged(const LayerPlan& layer, Keep keep) {
     if (layer.stated_bits[side] > 0) why = "its quantizer is not one of KV Lens's";
     if (!codec.is_lossy()) return;
     const Keep own = keep_of(codec, keep);
+    if (own.last != keep.last && why.empty())
+      why = "its codec has a delay of its own; use keep: {last: N}";
     if (own.group > 1) why = "its codec quantizes several tokens at a time";
-    if (own.last != keep.last) why = "its codec has a delay of its own; use keep: {last: N}";
   });
   return why;
 }
@@ -33,7 +34,7 @@ std::vector<HeadRun> head_runs(const LayerPlan& served, int rank, int ranks) {
   const int first = rank * served.shape.kv_heads / ranks;
   const int count = ceil_div(served.shape.kv_heads, ranks);
   std::vector<HeadRun> runs;
-  BySide<Codec> previous;
+  BySide<Codec> previous = served.codecs;
   for (int head = first; head < first + count; ++head) {
     const BySide<Codec> codecs =
         served.has_head_overrides() ? served.of_head(head).codecs : served.codecs;

@@ -9,6 +9,7 @@
 #include "core/model/capture/capture_file.h"
 #include "core/model/capture/capture_metadata.h"
 #include "core/model/capture/saved_shape.h"
+#include "core/model/capture/study_parts.h"
 #include "core/model/config/non_cache_memory.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
@@ -18,9 +19,6 @@
 namespace kvlens {
 namespace {
 
-constexpr const char* kVersionKey = "kvlens_study";
-constexpr const char* kJsonTensor = "study.json";
-constexpr const char* kNumbersTensor = "study.numbers";
 constexpr size_t kMostJsonBytes = size_t{512} << 20;
 constexpr size_t kMostPresets = 1024;
 constexpr size_t kMostCodecs = 4096;
@@ -231,21 +229,6 @@ void record_work(const Archive& a, Study& study) {
                      });
 }
 
-void check_study_version(const std::string& written, const std::string& origin) {
-  const std::optional<int64_t> version = parse_integer(written);
-  if (version >= 1 && version <= kNewestFormat) return;
-  if (version < 1) throw InputError("{}: '{}' is not a valid format version", origin, kVersionKey);
-  throw InputError(
-      "{}: this study has format version {}, but this KV Lens reads up to version {}; update KV "
-      "Lens",
-      origin, written, kNewestFormat);
-}
-
-SharedBytes part_of(const Safetensors& content, const char* name, const std::string& origin) {
-  if (!content.tensors.contains(name)) throw InputError("{}: the study lacks {}", origin, name);
-  return content.tensors.at(name).data();
-}
-
 Json parse_study_json(std::string_view text, const std::string& origin) {
   if (text.size() > kMostJsonBytes)
     throw InputError("{}: this study's text and presets are larger than the limit of {}", origin,
@@ -257,17 +240,15 @@ Json parse_study_json(std::string_view text, const std::string& origin) {
 
 Study read_study(const SharedBytes& file, const std::string& origin, const Progress& progress) {
   const Safetensors content = read_safetensors(file, origin);
-  if (!content.metadata.contains(kVersionKey))
-    return {std::make_shared<const Capture>(capture_in(content, origin, progress))};
-  check_study_version(content.metadata.at(kVersionKey), origin);
+  const std::optional<StudyParts> parts = study_parts(content, origin);
+  if (!parts) return {std::make_shared<const Capture>(capture_in(content, origin, progress))};
   progress.step("Reading the study");
 
-  const SharedBytes numbers = part_of(content, kNumbersTensor, origin);
+  const SharedBytes& numbers = parts->numbers;
   Archive::Store store{{}, std::vector<double>(numbers.bytes.size() / sizeof(double))};
   numbers.bytes.copy(reinterpret_cast<char*>(store.numbers.data()),
                      store.numbers.size() * sizeof(double));
-  const Archive archive(parse_study_json(part_of(content, kJsonTensor, origin).bytes, origin),
-                        store);
+  const Archive archive(parse_study_json(parts->json.bytes, origin), store);
   Capture capture;
   record_model(archive["model"], capture);
   if (content.metadata.contains(kCaptureMetadataKey))
@@ -286,7 +267,7 @@ Study read_study(const std::filesystem::path& path, const Progress& progress) {
 
 FileKind study_kind() {
   return {"a study", [](const std::filesystem::path& path) {
-            return read_safetensors(path).metadata.contains(kVersionKey);
+            return read_safetensors(path).metadata.contains(kStudyVersionKey);
           }};
 }
 
@@ -305,9 +286,10 @@ void write_study(const Output& output, Study study, Backend& backend, const Prog
   Safetensors content = study.capture->layers.empty()
                             ? Safetensors()
                             : stored_capture(*study.capture, backend, progress);
-  content.metadata[kVersionKey] = std::to_string(format_version_for(outline.shape));
-  content.tensors[kJsonTensor] = stored_tensor(DType::uint8, {std::ssize(json)}, {json, nullptr});
-  StoredTensor& numbers = content.tensors[kNumbersTensor] = stored_tensor(
+  content.metadata[kStudyVersionKey] = std::to_string(format_version_for(outline.shape));
+  content.tensors[kStudyJsonTensor] =
+      stored_tensor(DType::uint8, {std::ssize(json)}, {json, nullptr});
+  StoredTensor& numbers = content.tensors[kStudyNumbersTensor] = stored_tensor(
       DType::int64, {std::ssize(store.numbers)},
       {{reinterpret_cast<const char*>(store.numbers.data()), store.numbers.size() * sizeof(double)},
        nullptr});
