@@ -21,8 +21,8 @@ install(FILES resources/capture.py DESTINATION ${CMAKE_INSTALL_DATADIR}/kvlens)
 # What `pip install` builds the Python package from. An export for the plugin prints this path.
 set(package_source ${CMAKE_INSTALL_DATADIR}/kvlens/source)
 install(FILES CMakeLists.txt README.md LICENSE DESTINATION ${package_source})
-install(FILES resources/embed.cmake DESTINATION ${package_source}/resources)
-install(DIRECTORY core gpu presets DESTINATION ${package_source})
+install(DIRECTORY core gpu presets resources DESTINATION ${package_source}
+  PATTERN *.safetensors EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY app/python DESTINATION ${package_source}/app PATTERN __pycache__ EXCLUDE)
 
 set(torch_libraries ${KVLENS_TORCH}/lib/libtorch_cpu.so)

@@ -5,6 +5,7 @@
 #include "app/deployment_flags.h"
 #include "core/base/text.h"
 #include "core/deploy/engines/allocation.h"
+#include "core/deploy/engines/served.h"
 #include "core/model/capture/capture_file.h"
 #include "core/plan/preset/fit_file.h"
 #include "core/plan/preset/preset_yaml.h"
@@ -99,6 +100,11 @@ void study(const Options& options) {
   print_warnings(warnings);
 
   if (const Engine* engine = study.deployed().target.engine) study.engine = engine;
+  // The report gives the settings for the active plan, which its host alone may not serve.
+  if (const Engine* own =
+          engine_for(study.presets[study.active].preset, workbench->shape(), study.deployed());
+      own != nullptr && own->loads_plans())
+    study.engine = own;
   study.engine_options = options.engine;
   if (options.results_only) study.capture = outline_of(*study.capture);
   workbench->save_study(output, study, console_progress());

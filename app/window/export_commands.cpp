@@ -37,12 +37,19 @@ QString news_of(const Exported& done) {
       .trimmed();
 }
 
+QString how_to_serve(const Export& written) {
+  const QString commands = text(written.commands()).replace('\n', " && ");
+  return commands.isEmpty() ? "" : "\nTo serve it: " + commands;
+}
+
 /// No file is edited but as the dialog has shown, though it may have changed since.
 ExportOutcome write_as_shown(const ExportRequest& request, const std::string& shown_diff,
                              Workbench& workbench, const Progress& progress) {
   ExportOutcome outcome{draft_of(request, workbench)};
   if (!outcome.draft.result || diff_of(*outcome.draft.result) != shown_diff) return outcome;
-  outcome.news = news_of(workbench.export_plan(request, progress));
+  const Exported done = workbench.export_plan(request, progress);
+  // An install is easy to miss in the dialog, and the server does not start without it.
+  outcome.news = news_of(done) + (done.written.install.empty() ? "" : how_to_serve(done.written));
   const std::optional<SourceFile>& source = request.options.source;
   if (std::error_code ignored;
       source && std::filesystem::equivalent(source->path, request.output, ignored))
@@ -93,8 +100,7 @@ void ExportCommands::write_at_once(ExportRequest request) {
       Jobs::Kind::write,
       [workbench = session_.workbench(), request](const Progress& progress) {
         const Exported done = workbench->export_plan(request, progress);
-        const QString commands = text(done.written.commands()).replace('\n', " && ");
-        return news_of(done) + (commands.isEmpty() ? "" : "\nTo serve it: " + commands);
+        return news_of(done) + how_to_serve(done.written);
       },
       [this](const QString& news) { emit exported(news); });
 }

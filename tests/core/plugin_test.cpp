@@ -9,6 +9,7 @@
 #include "core/measure/calibration/calibrate.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/plan/serving/pool_layout.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "core/workbench/deploying.h"
 #include "tests/support/exchange.h"
 

@@ -20,3 +20,8 @@ def test_an_installed_copy_runs_from_its_own_files(model, tmp_path):
     work = [program, "study", model, "--preset", "fp8", "--tokens", "16", "-o", "a.kvstudy"]
     subprocess.run(work, check=True, cwd=tmp_path, env={"PATH": os.defpath})
     assert (tmp_path / "a.kvstudy").stat().st_size > 0
+    export = [program, "export", model, "--preset", "none", "--to", "plugin", "-o", "serve.yaml"]
+    printed = subprocess.run(export, check=True, cwd=tmp_path, capture_output=True, text=True)
+    package = tmp_path / "usr/share/kvlens/source/app/python"
+    assert f"pip install {package}\n" in printed.stdout
+    assert (package / "pyproject.toml").exists()

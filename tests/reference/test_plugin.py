@@ -40,6 +40,15 @@ def test_a_default_search_fits_the_plugins_bytes_and_exports_as_it_is(cli, tmp_p
     )
 
 
+def test_a_tuned_studys_report_has_the_plugins_plan_and_no_local_path(cli, chat_model, tmp_path):
+    study, page = tmp_path / "a.kvstudy", tmp_path / "a.html"
+    cli("study", chat_model, "--preset", "fp8", "--bits", 5, "--tokens", 64, "-o", study)
+    cli("report", study, "-o", page)
+    assert "Settings for vLLM + KV Lens" in page.read_text()
+    assert "target: plugin" in page.read_text()
+    assert str(ROOT) not in page.read_text()
+
+
 def test_a_search_that_the_plugin_cannot_serve_falls_back_and_says_so(cli, model, tmp_path):
     tune = [
         "tune",

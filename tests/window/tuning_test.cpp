@@ -105,6 +105,7 @@ class TuningTest : public QObject {
     open_tune(driver);
     QVERIFY(status(driver).contains("3 of 35 trials are done. Tuning will take an estimated"));
     QVERIFY(driver.find<Plot>("key_sensitivity")->title().contains("KL by layer"));
+    QCOMPARE(driver.label("tune_engine"), "for vLLM + KV Lens");
     tune(driver);
     auto* frontier = driver.find<Plot>("frontier");
     QCOMPARE(frontier->chart().series[kBuiltIn].x.size(), 14);
@@ -130,7 +131,8 @@ class TuningTest : public QObject {
     QCOMPARE(figure(table, 0, 1), tuned_bits);
     QVERIFY(driver.settle());
     click(frontier, kBuiltIn, 0);
-    QCOMPARE(driver.session.document().labels()[0], "A · fp8 (edited)");  // by the kept tokens
+    QVERIFY(driver.session.document().labels()[0].startsWith("A · fp8"));
+    QCOMPARE(driver.session.document().preset().target, "plugin");  // as it was measured
 
     driver.find<QSpinBox>("tune_tokens")->setValue(64);
     QTRY_VERIFY(status(driver).contains("3 of 131"));

@@ -240,6 +240,8 @@ std::vector<Preset> Tuner::built_ins_beside(const Tuning& tuning) const {
   for (const char* name : kBuiltIns) {
     Preset preset = *find_builtin(name, model_.shape());
     preset.keep = tuning.goal.scope.keep;
+    // Its own engine has no unquantized tokens.
+    if (tuning.goal.scope.engine == &kPlugin) preset.target = kPlugin.name;
     const int64_t distance = std::abs(tuning.size_of(space_->served(preset)).bytes - own);
     by_distance.emplace(by_distance.empty() ? -1 : distance, std::move(preset));
   }

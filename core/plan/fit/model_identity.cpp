@@ -40,8 +40,9 @@ std::optional<std::string> model_mismatch(const ModelIdentity& made_for,
   const bool knows_weights = !made_for.weights_id.empty() && !used_on.weights_id.empty();
   if (knows_weights && made_for.weights_id == used_on.weights_id) return std::nullopt;
   if (shapes_differ(made_for, used_on)) {
-    return fmt::format("{} ({}), but this model is {} ({})", made_for.name, shape_summary(made_for),
-                       used_on.name, shape_summary(used_on));
+    return fmt::format("{} ({}), but this model is {} ({})",
+                       made_for.name.empty() ? "another model" : made_for.name,
+                       shape_summary(made_for), used_on.name, shape_summary(used_on));
   }
   std::string both = fmt::format("{}, but this model is {}", made_for.name, used_on.name);
   if (knows_weights) return both + ", with different weights";

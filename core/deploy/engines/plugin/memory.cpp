@@ -43,22 +43,23 @@ std::vector<MemoryOption> options(const MemoryJob& job) {
 
 std::vector<std::string> notes(const MemoryJob& job) {
   const PoolLayout pool = pool_of(job);
+  const bool keeps =
+      std::ranges::count(pool.groups, PageGroup::Holds::exact, &PageGroup::holds) > 0;
   std::vector<std::string> all;
   if (const std::optional<std::string> excess = excess_text(job, decoding(job))) {
-    const bool keeps =
-        std::ranges::count(pool.groups, PageGroup::Holds::exact, &PageGroup::holds) > 0;
-    all.push_back(fmt::format("The plugin takes {}. It allocates whole blocks of {} tokens{}.",
-                              *excess, pool.block_tokens,
-                              keeps ? ", and more blocks for the unquantized tokens' copies" : ""));
+    all.push_back(
+        fmt::format("The plugin takes {}. It allocates whole blocks of {} tokens{}.", *excess,
+                    pool.block_tokens,
+                    keeps ? ", and more blocks for 16-bit copies of the unquantized tokens" : ""));
   }
   const int64_t in_flight = vllm::tokens_in_flight(job);
   const double peak = starting(job)(job.context, 1) / decoding(job)(job.context, 1);
   if (peak >= kNotableExcess) {
-    all.push_back(fmt::format(
-        "vLLM starts only if its cache holds {:.2f} times one sequence's size, as sliding layers "
-        "and unquantized copies keep up to {} more tokens during prefill. A smaller "
-        "--max-num-batched-tokens lowers that.",
-        peak, in_flight));
+    all.push_back(
+        fmt::format("vLLM starts only if its cache holds {:.2f} times one sequence's size, as {} "
+                    "hold up to {} more tokens during prefill. A smaller "
+                    "--max-num-batched-tokens lowers that.",
+                    peak, keeps ? "the 16-bit copies" : "sliding layers", in_flight));
   }
   if (knows_state(job.plan) && vllm::usual_state_copies(job) > 1)
     all.push_back(vllm::state_copies_note(vllm::usual_state_copies(job)));

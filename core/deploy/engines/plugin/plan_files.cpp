@@ -70,8 +70,10 @@ std::vector<LayerIndex> layers_lacking_fits(const Plan& plan) {
 
 std::vector<ExportFile> plan_files(const ExportJob& job) {
   Preset preset = files::preset_of(job.plan);
-  // A bare config's name need not be the model's, and the plugin would hold it against that.
-  if (job.options.model.empty() && job.plan.model.weights_id.empty()) preset.tuned_for->name = "";
+  // A bare config is named after its folder, and the plugin would refuse any other name.
+  const bool is_on_hub = !job.options.model.empty() && !job.options.model.starts_with('/');
+  if (!is_on_hub && job.plan.model.weights_id.empty())
+    preset.tuned_for.emplace(job.plan.model).name = "";
   const std::filesystem::path path =
       job.output.parent_path() / (job.output.stem().string() + ".plan.yaml");
   const bool has_fit_file = needs_fit_file(preset);
