@@ -1,6 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 project(KVLens VERSION 0.1.0 LANGUAGES CXX)
 
+# The toolkit is often not on the PATH, and a package without kernels is of no use to vLLM.
+if(KVLENS_PYTHON_ONLY AND NOT DEFINED ENV{CUDACXX})
+  find_program(nvcc nvcc PATHS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
+  if(nvcc)
+    set(ENV{CUDACXX} ${nvcc})
+  endif()
+endif()
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
@@ -66,6 +73,10 @@ if(KVLENS_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   endif()
   enable_language(CUDA)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+    message(FATAL_ERROR "The kernels need nvcc 12 or later, but ${CMAKE_CUDA_COMPILER} is "
+      "${CMAKE_CUDA_COMPILER_VERSION}. Name another in CUDACXX, or turn KVLENS_CUDA off.")
+  endif()
   # Debian 12's CMake is one patch release short of knowing these.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

@@ -52,6 +52,7 @@ def tuned(programs: str, model: str, bits: float, plan: Path) -> Path:
     bits += (FIRST + LAST) * (16 - bits) * (1 / context - 1 / SERVED_CONTEXT)
     if not plan.exists():
         flags = ["--bits", bits, "--context", context, *KEEP, "--json", "-o", plan]
+        flags += ["--target", "none"]  # the rivals' bits are encoded ones too
         command = [Path(programs, "kvlens-cli"), "tune", model, *flags]
         with plan.with_suffix(".json").open("w") as report:
             subprocess.run([*map(str, command)], check=True, stdout=report)

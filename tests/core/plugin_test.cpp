@@ -120,7 +120,7 @@ TEST(Plugin, RunsOurKernelsInVllmsStep) {
   EXPECT_NEAR(own.attention.value(), times("lens3_graded", nullptr).decode.value().seconds(), 1e-9);
   EXPECT_NEAR(own.decode_step.value() - own.attention.value(),
               stock.decode_step.value() - stock.attention.value(), 1e-9);
-  EXPECT_GT(own.prefill_tokens_per_second.value(), 0);
+  EXPECT_EQ(own.prefill_tokens_per_second.value(), times("none", &kVllm).prefill_tokens_per_second);
   const Times elsewhere = times("lens3_graded", &kPlugin, "a100");
   EXPECT_TRUE(elsewhere.attention && !elsewhere.decode_step);
 }
@@ -217,6 +217,20 @@ TEST(PluginExport, EditsAServerInPlaceAndAnExportForVllmUndoesThat) {
     EXPECT_FALSE(back.server.value().flags.contains("attention-backend"));
     export_plan(resolve(preset("base: fp8"), llama(4)), kVllm, {}, file);
     EXPECT_EQ(read_text(file), text);
+  }
+}
+
+TEST(PluginExport, TurnsOffTheImagesOfGemmaAndSaysSo) {
+  ModelShape shape = llama(4);
+  shape.type = "gemma3_text";
+  for (LayerShape& layer : shape.layers) layer.module_name.insert(6, "language_model.");
+  const Scratch scratch;
+  for (const auto& [file, setting] :
+       {std::pair(scratch.path("new.yaml"), "language-model-only: true"),
+        {scratch.write("a.sh", "vllm serve m --kv-cache-dtype fp8\n"), " --language-model-only"}}) {
+    const Export written = export_plan(resolve(preset("base: q8_0"), shape), kPlugin, {}, file);
+    EXPECT_THAT(read_text(file), mentions(setting));
+    EXPECT_THAT(joined(written.notes), mentions("text alone"));
   }
 }
 

@@ -21,6 +21,10 @@ ENGINE = Path(__file__).with_name("vllm_engine.py")
 ON_GPU = torch.cuda.is_available()
 # A code flips wherever 16-bit arithmetic moves a value across a boundary.
 TOLERANCE = 0.35 if ON_GPU else 0.1
+# It starts sooner, and on a GPU still decodes in CUDA graphs.
+UNCOMPILED = (
+    {"compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}} if ON_GPU else {}
+)
 SHARED = random_tokens(330, 0)
 PROMPTS = [SHARED + random_tokens(count, count) for count in (41, 90)] + [
     random_tokens(count, count) for count in (2, 19, 205)
@@ -109,14 +113,14 @@ def test_a_preempted_request_resumes_with_its_exact_tokens(cli, tmp_path, caches
     rounds = [{"prompts": [random_tokens(120, seed) for seed in range(4)], "new_tokens": 260}]
     options = {"max_model_len": 384, "max_num_batched_tokens": 48, "block_size": 112}
     options |= {"num_gpu_blocks_override": 29, "enable_prefix_caching": caches_prefixes}
-    assert serve(cli, model, plan, rounds, **options, enforce_eager=True)[0]["preemptions"] > 0
+    assert serve(cli, model, plan, rounds, **options, **UNCOMPILED)[0]["preemptions"] > 0
 
 
 @pytest.mark.parametrize("name", ["gemma2", "gemma3", "gemma4", HYBRID])
 def test_sliding_windows_soft_caps_shared_caches_and_recurrences(cli, tmp_path, name):
     prompts = [*PROMPTS, random_tokens(2300, 7)]
     rounds = [{"prompts": prompts, "new_tokens": 20}] * 2
-    options = {"max_model_len": 2400, "max_num_batched_tokens": 1024, "enforce_eager": True}
+    options = {"max_model_len": 2400, "max_num_batched_tokens": 1024} | UNCOMPILED
     warm = serve(cli, *model_and_plan(cli, tmp_path, name), rounds, **options)[1]
     assert warm["replies"][-1]["cached_tokens"] > 0
 
@@ -124,7 +128,7 @@ def test_sliding_windows_soft_caps_shared_caches_and_recurrences(cli, tmp_path, 
 @pytest.mark.parametrize("preset", ["turboquant_3bit_nc", "turboquant_k8v4_spec_nc"])
 def test_turboquant(cli, tmp_path, preset):
     model = save_served_model("llama", tmp_path / preset, num_hidden_layers=6)
-    serve(cli, model, preset, [{"prompts": PROMPTS, "new_tokens": 20}], enforce_eager=True)
+    serve(cli, model, preset, [{"prompts": PROMPTS, "new_tokens": 20}], **UNCOMPILED)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="one GPU cannot hold two ranks")
@@ -137,9 +141,9 @@ def test_two_ranks_with_different_widths(cli, tmp_path):
 @pytest.mark.parametrize("name", ["llama", "gemma3", HYBRID])
 def test_the_estimate_is_what_vllm_holds(cli, tmp_path, name):
     model, plan = model_and_plan(cli, tmp_path, name)
-    rounds = [{"prompts": [random_tokens(5995, 1)], "new_tokens": 5}]
-    options = {"max_model_len": 6001, "max_num_batched_tokens": 8192, "enforce_eager": True}
-    held = attempt(model, plugin_options(plan) | options, rounds)[0]["last_bytes"]
+    rounds = [{"prompts": [random_tokens(5925, 1)], "new_tokens": 75}]
+    options = {"max_model_len": 6001, "max_num_batched_tokens": 8192} | UNCOMPILED
+    held = attempt(model, plugin_options(plan) | options, rounds)[0]["most_bytes"]
     sizes = ["--context", 6000]
     estimate = cli.json("estimate", model, "--preset", plan, "--target", "plugin", *sizes)
     print(f"{name}: vLLM holds {held} bytes, estimated {estimate['results'][0]['cache_bytes']}")

@@ -84,7 +84,8 @@ def main(job_file, result_file):
             engine.llm_engine.add_request(str(id(prompt)), {"prompt_token_ids": prompt}, sampling)
         outputs, held = {}, 0
         while engine.llm_engine.has_unfinished_requests():
-            held = attention_blocks() or held
+            if any(len(output.outputs[0].token_ids) > 3 for output in outputs.values()):
+                held = max(held, attention_blocks())  # while decoding
             outputs |= {output.request_id: output for output in engine.llm_engine.step()}
         replies = []
         for prompt in batch["prompts"]:
@@ -102,7 +103,7 @@ def main(job_file, result_file):
             {
                 "replies": replies,
                 "preemptions": len(preempted),
-                "last_bytes": held * block_bytes,
+                "most_bytes": held * block_bytes,
                 "leaked_blocks": pool.num_gpu_blocks - 1 - pool.get_num_free_blocks(),
             }
         )

@@ -37,6 +37,7 @@ def _unsupported(config: Any) -> list[str]:
         config.parallel_config,
         config.scheduler_config,
     )
+    model = config.model_config
     features = {
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "context parallelism": parallel.decode_context_parallel_size > 1
@@ -50,7 +51,8 @@ def _unsupported(config: Any) -> list[str]:
         f"a --block-size that is no multiple of {PAGE_UNIT}": cache.block_size % PAGE_UNIT,
         f"a VLLM_KV_CACHE_LAYOUT other than {LAYOUT}": os.getenv("VLLM_KV_CACHE_LAYOUT", LAYOUT)
         != LAYOUT,
-        "a GGUF checkpoint": config.model_config.quantization == "gguf",
+        "this model's attention to images (add --language-model-only)": model.is_mm_prefix_lm,
+        "a GGUF checkpoint": model.quantization == "gguf",
     }
     return [name for name, is_on in features.items() if is_on]
 

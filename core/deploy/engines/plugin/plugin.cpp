@@ -6,6 +6,7 @@
 #include "core/deploy/engines/common/rounding_model.h"
 #include "core/deploy/engines/common/server.h"
 #include "core/deploy/engines/vllm/plugin_flags.h"
+#include "core/deploy/engines/vllm/startup.h"
 #include "core/deploy/engines/vllm/vllm.h"
 #include "core/plan/preset/preset_library.h"
 
@@ -54,7 +55,14 @@ std::vector<SettingChange> server_changes(const ExportJob& job, const Server* ex
   if (existing != nullptr) check_server(*existing, plan, result);
   result.files.insert(result.files.end(), files.begin(), files.end());
   result.install = install_command();
-  return vllm::with_plugin(existing, plan);
+  std::vector<SettingChange> changes = vllm::with_plugin(existing, plan);
+  if (vllm::has_image_attention(job.plan, job.plan.layers.front().shape, {})) {
+    changes.push_back({"language-model-only", {"true"}});
+    result.notes.emplace_back(
+        "The plugin does not support this model's attention to images, so the config has "
+        "language-model-only. The server will take text alone.");
+  }
+  return changes;
 }
 
 const ServerSyntax& server_syntax() {

@@ -239,7 +239,15 @@ std::string source_note(std::string_view subject, Slowdown slowdown) {
                      is_scaled ? ", and scaled to this GPU, on which nothing was measured" : "");
 }
 
-LayerTimes times_of(const Kernel& kernel, Slowdown slowdown) {
+LayerTimes times_of(const LayerShape& shape, const std::string& dtype, Slowdown slowdown) {
+  const Kernel kernel{&speed_constants().kernels.at({dtype, shape.dim.key}),
+                      backend_of(dtype),
+                      dtype.starts_with("int4_"),
+                      static_cast<double>(shape.heads),
+                      static_cast<double>(shape.kv_heads),
+                      static_cast<double>(shape.attention.window),
+                      launch_time(dtype),
+                      1 + static_cast<double>(shape.readers.size())};
   return {[=](double batch, double context) { return kernel.decode(batch, context, slowdown); },
           [=](double tokens, double chunk) {
             return speed_constants().prompt.attention * kernel.prefill(tokens, chunk) *
@@ -249,7 +257,6 @@ LayerTimes times_of(const Kernel& kernel, Slowdown slowdown) {
 }
 
 EngineSpeed estimate(const SpeedJob& job) {
-  const SpeedConstants& constants = speed_constants();
   const std::optional<Slowdown> slowdown = slowdown_of(job.served.deployment.gpu);
   if (!slowdown) return {.notes = {other_gpu_note()}};
   const auto model = std::make_shared<Model>(Model{.slowdown = *slowdown});
@@ -257,16 +264,7 @@ EngineSpeed estimate(const SpeedJob& job) {
     const std::string dtype(layer.is_coded() ? job.served.setting : "auto");
     if (const std::string how = unmeasured_layer(layer, dtype, job.served.deployment); !how.empty())
       return {.notes = {fmt::format("vLLM's speed was not measured {}.", how)}};
-    const LayerShape& shape = layer.shape;
-    const Kernel kernel{&constants.kernels.at({dtype, shape.dim.key}),
-                        backend_of(dtype),
-                        dtype.starts_with("int4_"),
-                        static_cast<double>(shape.heads),
-                        static_cast<double>(shape.kv_heads),
-                        static_cast<double>(shape.attention.window),
-                        launch_time(dtype),
-                        1 + static_cast<double>(shape.readers.size())};
-    model->layers.push_back(times_of(kernel, *slowdown));
+    model->layers.push_back(times_of(layer.shape, dtype, *slowdown));
   }
   for (const BlockPool::Groups& groups : block_pool(job.served).attention)
     model->windows.insert(model->windows.end(), groups.count, groups.window);
@@ -299,6 +297,10 @@ EngineSpeed passes_around(const SpeedJob& job, std::span<const int64_t> windows)
     model->layers.push_back({[=](double batch, double context) { return time(batch, context, 1); },
                              [=](double tokens, double) { return time(1, tokens, tokens); },
                              launch_time("auto")});
+    // A long prefill runs in FlashAttention, over the decoded cache.
+    const LayerShape& shape = job.served.plan.layers[slot].shape;
+    if (speed_constants().kernels.contains({"auto", shape.dim.key}))
+      model->layers[slot].prefill = times_of(shape, "auto", *slowdown).prefill;
   }
   EngineSpeed passes;
   add_whole_passes(job, model, passes);

@@ -27,12 +27,6 @@ struct Attempt {
   bool has_power_of_two_heads() const {
     return std::has_single_bit(static_cast<unsigned>(shape.dim.key));
   }
-  /// In multimodal Gemma, an image's tokens attend to each other in both directions.
-  bool has_image_attention() const {
-    const bool is_off = deployment.flags && deployment.flags->contains("language-model-only") &&
-                        lower_case_flag(deployment, "language-model-only") != "false";
-    return plan.model_type.starts_with("gemma") && is_multimodal(shape) && !is_off;
-  }
 };
 
 std::string per_head_error(const Attempt& at) {
@@ -41,7 +35,8 @@ std::string per_head_error(const Attempt& at) {
            "backend, "
            "which takes only fp8";
   }
-  const bool is_fp8_with_images = at.dtype == "fp8" && at.has_image_attention();
+  const bool is_fp8_with_images =
+      at.dtype == "fp8" && has_image_attention(at.plan, at.shape, at.deployment);
   if (attention_backend(at.shape, on_both_sides("fp8_head"), at.deployment) == "FLASH_ATTN" &&
       (at.generation() == kHopper || at.generation() == kBlackwell) &&
       !(is_fp8_with_images && at.generation() == kHopper))
@@ -112,11 +107,10 @@ std::string packed_error(const Attempt& at) {
         "keys are rotated",
         title);
   }
-  if (!at.has_image_attention()) return {};
+  if (!has_image_attention(at.plan, at.shape, at.deployment)) return {};
   return fmt::format(
       "vLLM's {} does not support this model's attention to images, so it starts only if the "
-      "config "
-      "has language-model-only",
+      "config has language-model-only",
       title);
 }
 
@@ -150,7 +144,8 @@ std::string e5m2_error(const Attempt& at) {
       (has_kv_cache_method(at.plan) && method != "compressed-tensors"))
     return "vLLM rejects fp8_e5m2 on a checkpoint that is quantized to FP8, or by ModelOpt or "
            "Quark";
-  const std::string backend = at.has_image_attention() ? "TRITON_ATTN" : at.backend();
+  const std::string backend =
+      has_image_attention(at.plan, at.shape, at.deployment) ? "TRITON_ATTN" : at.backend();
   if (backend == "TRITON_ATTN") {
     return "this layer goes to vLLM's Triton backend, which rounds queries to FP8 and so rejects "
            "fp8_e5m2";
@@ -202,6 +197,12 @@ bool has_kv_cache_method(const Plan& plan) {
   const std::string& method = plan.checkpoint.quant_method;
   if (method == "fp8" || method == "quark") return !has_mla(plan);
   return method == "modelopt" || method == "compressed-tensors" || plan.kv_scheme != KvScheme::none;
+}
+
+bool has_image_attention(const Plan& plan, const LayerShape& layer, const Deployment& deployment) {
+  const bool is_off = deployment.flags && deployment.flags->contains("language-model-only") &&
+                      lower_case_flag(deployment, "language-model-only") != "false";
+  return plan.model_type.starts_with("gemma") && is_multimodal(layer) && !is_off;
 }
 
 std::string startup_error(const Plan& plan, const LayerPlan& layer, std::string_view dtype,
