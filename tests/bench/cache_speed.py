@@ -34,7 +34,8 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="+", default=[2048, 32768])
     given = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(given.model, device_map=device)
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(given.model)
+    model.to(device)
     ours = kvlens.Cache(given.plan, model)
     caches = {
         "kvlens": lambda: ours,

@@ -13,7 +13,7 @@ from kvlens.hf import routing
 from kvlens.plan import plan_for
 from kvlens.step import Pages, Step
 from served_plans import MIXED, calibrated, distance, random_tokens, save_served_model, simulated
-from tiny_models import save_tiny_model
+from tiny_models import save_multimodal_model, save_tiny_model
 
 
 def load(folder, device="cpu", **options):
@@ -183,6 +183,21 @@ def test_a_copy_goes_on_from_the_same_prompt(tmp_path):
     first = model(ids[:, 50:], past_key_values=cache).logits
     assert torch.equal(model(ids[:, 50:], past_key_values=twin).logits, first)
     torch.testing.assert_close(first, model(ids).logits[:, 50:], atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gemma4", "llava", "qwen3_vl", "qwen3_5"])
+def test_the_text_of_a_multimodal_model(tmp_path, name):
+    folder = save_multimodal_model(name, tmp_path / "model")
+    model = transformers.AutoModelForImageTextToText.from_pretrained(
+        folder, experts_implementation="eager"
+    )
+    inputs = left_padded([list(range(3, 70)), list(range(5, 50))], "cpu")
+    options = {"max_new_tokens": 2, "pad_token_id": 0, "do_sample": False}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    expected = torch.stack(model.generate(**inputs, **options).logits)
+    cache = kvlens.Cache("none", model)
+    logits = torch.stack(model.generate(**inputs, **options, past_key_values=cache).logits)
+    assert (logits - expected).norm() < 0.02 * expected.norm()
 
 
 def test_the_model_is_left_as_it_was(tmp_path):

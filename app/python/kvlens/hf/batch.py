@@ -33,7 +33,7 @@ class Batch:
     after: dict[Kind, Move] = field(default_factory=dict)
     _is_real: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), bool))
     _during: dict[Kind, Ring] = field(default_factory=dict)
-    _sent: dict[torch.device, OnDevice] = field(default_factory=dict)
+    _sent: dict[tuple[torch.device, int], OnDevice] = field(default_factory=dict)
     _tables: dict[tuple[Kind, torch.device], tuple[object, Tensor]] = field(default_factory=dict)
 
     def advance(self, is_real: np.ndarray) -> None:
@@ -54,14 +54,15 @@ class Batch:
             if later != during:
                 self.after[kind] = during.move_to(later, self.lengths)
 
-    def on(self, device: torch.device) -> OnDevice:
-        if device not in self._sent:
-            self._sent[device] = self._send(device)
-        return self._sent[device]
+    def on(self, device: torch.device, tokens: int) -> OnDevice:
+        """For the step's last tokens. A layer that shares a cache may run on fewer than all."""
+        if (device, tokens) not in self._sent:
+            self._sent[device, tokens] = self._send(device, self._is_real[:, -tokens:])
+        return self._sent[device, tokens]
 
-    def _send(self, device: torch.device) -> OnDevice:
+    def _send(self, device: torch.device, is_real: np.ndarray) -> OnDevice:
         batch = len(self.lengths)
-        new = self._is_real.sum(1)
+        new = is_real.sum(1)
         starts = np.concatenate([[0], new.cumsum()])
         sequences = np.repeat(np.arange(batch), new)
         positions = np.arange(starts[-1]) + (self.lengths - starts[1:])[sequences]
@@ -70,9 +71,7 @@ class Batch:
             ring.page_of(sequences, page, batch) * PAGE_TOKENS + offset
             for ring in self._during.values()
         ]
-        wide = torch.from_numpy(np.stack([positions, np.flatnonzero(self._is_real), *slots])).to(
-            device
-        )
+        wide = torch.from_numpy(np.stack([positions, np.flatnonzero(is_real), *slots])).to(device)
         narrow = torch.from_numpy(np.concatenate([self.lengths, starts]).astype(np.int32)).to(
             device
         )
@@ -82,7 +81,7 @@ class Batch:
                 kind: Pages(self._table(kind, device), PAGE_TOKENS, own)
                 for kind, own in zip(self._during, wide[2:], strict=True)
             },
-            None if self._is_real.all() else wide[1],
+            None if is_real.all() else wide[1],
         )
 
     def _table(self, kind: Kind, device: torch.device) -> Tensor:

@@ -50,8 +50,8 @@ class Cache(transformers.Cache):
             self._owners |= dict.fromkeys([layer.index, *layer.readers], own)
         super().__init__(layers=layers)
         self._batch = self._empty_batch()
-        self._decoder = weakref.ref(model.get_decoder())  # type: ignore[no-untyped-call]
-        route(self._decoder(), self)
+        self._model = weakref.ref(model.base_model)
+        route(self._model(), self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cache":
         """As is usual for reusing a prompt. The copy shares the plan and its kernels."""
@@ -59,7 +59,7 @@ class Cache(transformers.Cache):
             memo |= {id(shared): shared for shared in (own.plan, own.layer, own.attention)}
         twin = copy.copy(self)
         twin.__dict__ = copy.deepcopy(self.__dict__, memo)
-        route(self._decoder(), twin)
+        route(self._model(), twin)
         return twin
 
     @property

@@ -54,8 +54,8 @@ class PackedLayer(CacheLayerMixin):
     ) -> Tensor:
         """For this layer, or for a later one that shares its cache. The operands are [sequences,
         heads, tokens, dim], and the result is [sequences, tokens, heads, dim]."""
-        sent = batch.on(query.device)
         count, heads, tokens, _ = query.shape
+        sent = batch.on(query.device, tokens)
         outputs = query.new_empty((sent.step.rows, heads, value.shape[-1]))
 
         def rows_of(tensor: Tensor) -> Tensor:

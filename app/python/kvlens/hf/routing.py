@@ -32,29 +32,33 @@ class Attends(Protocol):
 running: ContextVar[Attends | None] = ContextVar("kvlens_cache", default=None)
 
 
-def route(decoder: Any, cache: Attends) -> None:
-    """The hooks hold the cache weakly, and go when it does."""
+def route(model: Any, cache: Attends) -> None:
+    """`model` has no head. The hooks hold the cache weakly, and go when it does."""
     reference = weakref.ref(cache)
-    names = list(inspect.signature(decoder.forward).parameters)
+    names = list(inspect.signature(model.forward).parameters)
+    text = model.config.get_text_config(decoder=True)
     undo: list[tuple[Any, Any]] = []
 
     def enter(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = dict(zip(names, args, strict=False)) | kwargs
         own = reference()
-        if own is None or id(given.get("past_key_values")) != id(own):
+        # Versions of transformers name the cache's argument differently.
+        if own is None or not any(argument is own for argument in given.values()):
             return
+        if given.get("pixel_values") is not None and module.config.model_type.startswith("gemma"):
+            raise ValueError("a kvlens.Cache does not support this model's attention to images")
         own._start_step(_real_tokens(given))
-        undo.append((module.config._attn_implementation, running.set(own)))
-        module.config._attn_implementation = _ATTENTION
+        undo.append((text._attn_implementation, running.set(own)))
+        text._attn_implementation = _ATTENTION
 
-    def leave(module: Any, *_: Any) -> None:
+    def leave(*_: Any) -> None:
         if undo:
-            module.config._attn_implementation, token = undo.pop()
+            text._attn_implementation, token = undo.pop()
             running.reset(token)
 
     for hook in (
-        decoder.register_forward_pre_hook(enter, with_kwargs=True),
-        decoder.register_forward_hook(leave, always_call=True),
+        model.register_forward_pre_hook(enter, with_kwargs=True),
+        model.register_forward_hook(leave, always_call=True),
     ):
         weakref.finalize(cache, hook.remove)
 
