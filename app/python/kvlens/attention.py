@@ -52,7 +52,7 @@ Flash = Callable[[FlashProblem], tuple[Tensor, Tensor]]
 
 
 def _lent(tensor: Tensor | None) -> Any:
-    """A capsule, which takes a tenth of the time of the `__dlpack__` protocol."""
+    """A capsule, which skips the Python checks of the `__dlpack__` protocol."""
     return None if tensor is None else to_dlpack(tensor)
 
 

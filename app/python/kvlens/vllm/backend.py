@@ -105,7 +105,7 @@ class MetadataBuilder(AttentionMetadataBuilder):
 
     _cudagraph_support = AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:  # vLLM's is abstract
         super().__init__(*args, **kwargs)
 
     def build(
@@ -181,12 +181,9 @@ class Impl(AttentionImpl):
         sinks: Tensor | None = None,
         **others: Any,
     ) -> None:
-        if unknown := [
-            name for name, value in {"ALiBi": alibi_slopes, **others}.items() if value is not None
-        ]:
-            raise _core.InputError(
-                f"KV Lens's plugin does not support attention with {unknown[0]}."
-            )
+        for name, value in {"ALiBi": alibi_slopes, **others}.items():
+            if value is not None:
+                raise _core.InputError(f"KV Lens's plugin does not support attention with {name}.")
         self.config = get_current_vllm_config()
         self.served = served(self.config)
         self.num_heads, self.num_kv_heads, self.head_size = num_heads, num_kv_heads, head_size
@@ -221,13 +218,11 @@ class Impl(AttentionImpl):
         """The plan's layer, once it is known to be this one."""
         layer = self.served.owners.get(extract_layer_index(name))
         context = self.config.model_config.max_model_len
-        if layer is None or (
-            (
-                -(-layer.kv_heads // self.served.ranks),
-                layer.key_dim,
-                min(layer.window or context, context),
-            )
-            != (self.num_kv_heads, self.head_size, min(self.window or context, context))
+        if (
+            layer is None
+            or -(-layer.kv_heads // self.served.ranks) != self.num_kv_heads
+            or layer.key_dim != self.head_size
+            or min(layer.window or context, context) != min(self.window or context, context)
         ):
             raise _core.InputError(
                 f"vLLM and KV Lens disagree on the heads or the window of {name}."

@@ -32,16 +32,13 @@ def is_asked_for(config: Any) -> bool:
 
 
 def _unsupported(config: Any) -> list[str]:
-    cache, parallel, scheduler = (
-        config.cache_config,
-        config.parallel_config,
-        config.scheduler_config,
-    )
-    model = config.model_config
+    cache, parallel = config.cache_config, config.parallel_config
+    model, scheduler = config.model_config, config.scheduler_config
+    context_ranks = parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size
+    layout = os.getenv("VLLM_KV_CACHE_LAYOUT", LAYOUT)
     features = {
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
-        "context parallelism": parallel.decode_context_parallel_size > 1
-        or parallel.prefill_context_parallel_size > 1,
+        "context parallelism": context_ranks > 1,
         "dual batch overlap": parallel.use_ubatching,
         "speculative decoding": config.speculative_config is not None,
         "a KV connector or KV offloading": config.kv_transfer_config is not None,
@@ -49,8 +46,7 @@ def _unsupported(config: Any) -> list[str]:
         "--kv-sharing-fast-prefill": cache.kv_sharing_fast_prefill,
         "--disable-hybrid-kv-cache-manager": scheduler.disable_hybrid_kv_cache_manager,
         f"a --block-size that is no multiple of {PAGE_UNIT}": cache.block_size % PAGE_UNIT,
-        f"a VLLM_KV_CACHE_LAYOUT other than {LAYOUT}": os.getenv("VLLM_KV_CACHE_LAYOUT", LAYOUT)
-        != LAYOUT,
+        f"a VLLM_KV_CACHE_LAYOUT other than {LAYOUT}": layout != LAYOUT,
         "this model's attention to images (add --language-model-only)": model.is_mm_prefix_lm,
         "a GGUF checkpoint": model.quantization == "gguf",
     }
