@@ -143,7 +143,7 @@ class PagedLayer {
   }
 
   template <typename List>
-  const typename List::Scalar* numbers_in(const List& list, size_t count) const {
+  const List::Scalar* numbers_in(const List& list, size_t count) const {
     require(device_of(Array(list)) == backend_->device() && list.shape(0) >= count,
             "a list is too short, or on another device");
     return list.data();

@@ -76,6 +76,7 @@ void bind_layers(nb::module_& module) {
       .def_prop_ro("is_quantized", &LayerPlan::has_codec)
       .def_prop_ro("readers", [](const LayerPlan& of) {
         std::vector<int> indices;
+        indices.reserve(of.shape.readers.size());
         for (const CacheReader& reader : of.shape.readers) indices.push_back(to_int(reader.index));
         return indices;
       });
