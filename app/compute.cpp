@@ -68,8 +68,4 @@ std::shared_ptr<Compute> make_compute(DeviceChoice choice) {
   return std::make_shared<LocalCompute>(choice);
 }
 
-std::shared_ptr<Backend> make_backend(Device device) {
-  return device == Device::cuda ? make_cuda_backend() : make_cpu_backend();
-}
-
 }  // namespace kvlens

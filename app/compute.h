@@ -16,7 +16,4 @@ inline const std::map<std::string, DeviceChoice> kDeviceChoices{
 /// command that needs no device starts at once.
 std::shared_ptr<Compute> make_compute(DeviceChoice choice);
 
-/// A further backend, on a device that is known to work.
-std::shared_ptr<Backend> make_backend(Device device);
-
 }  // namespace kvlens

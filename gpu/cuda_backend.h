@@ -3,7 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "core/runtime/backend/backend.h"
+#include "core/runtime/backend/cpu/cpu_backend.h"
 
 struct CUstream_st;
 
@@ -18,5 +18,10 @@ class CudaUnavailable : public std::runtime_error {
 /// A backend on the current GPU, or `CudaUnavailable`. The default stream is LibTorch's too,
 /// so their work stays in order.
 std::unique_ptr<Backend> make_cuda_backend(CUstream_st* stream = nullptr);
+
+/// A backend of its own, which nothing else uses.
+inline std::unique_ptr<Backend> make_backend(Device device) {
+  return device == Device::cuda ? make_cuda_backend() : make_cpu_backend();
+}
 
 }  // namespace kvlens

@@ -9,6 +9,7 @@
 #include "app/compute.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/forward/language_model.h"
+#include "gpu/cuda_backend.h"
 #include "tests/support/files.h"
 
 namespace kvlens {

@@ -18,7 +18,6 @@
 #include "core/model/tokenizer/tokenizer.h"
 #include "core/model/weights/local_models.h"
 #include "core/model/weights/model_source.h"
-#include "core/runtime/backend/cpu/cpu_backend.h"
 #include "gpu/cuda_backend.h"
 #include "tests/support/files.h"
 
@@ -56,7 +55,7 @@ void models(const std::vector<std::string>& /*arguments*/) {
 
 void encode(const std::vector<std::string>& arguments) {
   const std::shared_ptr<Backend> backend =
-      arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend();
+      make_backend(arguments.at(4) == "cuda" ? Device::cuda : Device::cpu);
   Analyzer analyzer(std::make_shared<Capture>(read_capture(arguments.at(2))), backend);
   const Plan plan = resolve(load_preset(arguments.at(3)).preset, analyzer.capture().shape);
   Safetensors results;

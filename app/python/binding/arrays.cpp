@@ -1,7 +1,5 @@
 #include "app/python/binding/binding.h"
 #include "core/base/error.h"
-#include "core/runtime/backend/cpu/cpu_backend.h"
-#include "gpu/cuda_backend.h"
 
 namespace kvlens::python {
 
@@ -42,10 +40,6 @@ Floats to_numpy(const TensorView& tensor) {
   return {start,
           {static_cast<size_t>(heads), static_cast<size_t>(tokens), static_cast<size_t>(dim)},
           owner};
-}
-
-std::unique_ptr<Backend> backend_on(Device device) {
-  return device == Device::cpu ? make_cpu_backend() : make_cuda_backend();
 }
 
 }  // namespace kvlens::python

@@ -29,8 +29,6 @@ Device device_of(const Array& array);
 TensorView view_of(const Array& array);
 /// A float32 copy of a tensor on the host.
 Floats to_numpy(const TensorView& tensor);
-/// On a GPU, it is for the current one.
-std::unique_ptr<Backend> backend_on(Device device);
 
 /// A preset, resolved against the model that will run it.
 struct ServedPlan {

@@ -5,6 +5,7 @@
 #include "core/plan/preset/codec_yaml.h"
 #include "core/plan/preset/preset_library.h"
 #include "core/runtime/codec/codec_table.h"
+#include "gpu/cuda_backend.h"
 
 namespace kvlens::python {
 namespace {
@@ -22,7 +23,7 @@ void round_trip(const std::string& text, bool is_key, const std::optional<Rope>&
   if (!codec.is_lossy()) return;
   const TensorView decoded = view_of(to);
   const nb::gil_scoped_release others_may_run;
-  const std::unique_ptr<Backend> backend = backend_on(plain.device);
+  const std::unique_ptr<Backend> backend = make_backend(plain.device);
   backend->use_stream(reinterpret_cast<void*>(stream));  // NOLINT(performance-no-int-to-ptr)
   const FittedCodec fitted = fitted_on(codec, codec.needs_fit() ? backend->to_host(plain) : plain,
                                        side, rope.value_or(Rope()));

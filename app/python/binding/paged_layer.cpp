@@ -5,6 +5,7 @@
 #include "core/base/error.h"
 #include "core/model/forward/fitted_plan.h"
 #include "core/plan/serving/served_layer.h"
+#include "gpu/cuda_backend.h"
 
 namespace kvlens::python {
 namespace {
@@ -35,7 +36,7 @@ class PagedLayer {
  public:
   /// `dtype` is the model's, and its tensors lie on the device of `like`.
   PagedLayer(const ServedPlan& served, int index, const Array& like, int rank, int ranks)
-      : backend_(backend_on(device_of(like))),
+      : backend_(make_backend(device_of(like))),
         plain_type_(dtype_of(like) == DType::bfloat16 ? DType::bfloat16 : DType::float16) {
     const auto slots = served.plan.layers.indices();
     const auto slot = std::ranges::find(slots, LayerIndex{index}, [&](CacheSlot own) {
