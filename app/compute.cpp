@@ -1,5 +1,7 @@
 #include "app/compute.h"
 
+#include <algorithm>
+
 #include "core/base/error.h"
 #include "core/model/forward/forward.h"
 #include "core/runtime/backend/cpu/cpu_backend.h"
@@ -9,12 +11,18 @@ namespace kvlens {
 
 namespace {
 
+constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
+
 class LocalCompute : public Compute {
  public:
   explicit LocalCompute(DeviceChoice choice) : choice_(choice) {}
 
   std::shared_ptr<Backend> backend() override { return devices().backend; }
   Device model_device() override { return devices().model; }
+  std::string device_option() const override {
+    return std::ranges::find(kDeviceChoices, choice_, [](const auto& one) { return one.second; })
+        ->first;
+  }
   std::string cpu_reason() override { return devices().cpu_reason; }
 
   Capture capture(const PreparedRun& run, const Progress& progress) override {
@@ -23,6 +31,12 @@ class LocalCompute : public Compute {
 
   std::unique_ptr<LanguageModel> load_model(const ModelFiles& files) override {
     return make_language_model(files, make_backend(checked_model_device()));
+  }
+
+  bool prefers_16_bits(const ModelFiles& files) override {
+    int64_t parameters = 0;
+    for (const LayerWeights& layer : files.checkpoint.layers) parameters += layer.parameters;
+    return model_device() == Device::cuda && parameters > kLargeModel;
   }
 
  private:

@@ -45,6 +45,8 @@ target_include_directories(kvlens-mixer-probe SYSTEM PRIVATE ${KVLENS_TORCH}/inc
 target_compile_definitions(kvlens-mixer-probe PRIVATE FMT_HEADER_ONLY)
 add_executable(kvlens-model-probe reference/model_probe.cpp)
 target_link_libraries(kvlens-model-probe PRIVATE kvlens_compute)
+add_executable(kvlens-evaluation-probe reference/evaluation_probe.cpp)
+target_link_libraries(kvlens-evaluation-probe PRIVATE kvlens_compute)
 add_executable(kvlens-weights-probe reference/weights_probe.cpp)
 kvlens_uses_torch(kvlens-weights-probe)
 target_link_libraries(kvlens-weights-probe PRIVATE kvlens_torch)

@@ -68,7 +68,7 @@ ordered_json plugin_json(const Advice& advice) {
 ordered_json advice_json(const Workbench& workbench, const Advice& advice) {
   const AdviceText text = advice_text(advice);
   const Quality& quality = *advice.today().quality;
-  ordered_json report = run_json(workbench);
+  ordered_json report = run_json(workbench.last_run(), workbench.shape());
   report.update({{"deployment", deployment_json(advice.question.deployment())},
                  {"goal",
                   {{"sequences", advice.needed_sequences},

@@ -4,13 +4,9 @@
 #include "app/cli/json_results.h"
 #include "core/deploy/engines/plan_warnings.h"
 #include "core/deploy/import/audit.h"
-#include "core/measure/calibration/calibrate.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/model_names.h"
-#include "core/plan/preset/fit_file.h"
-#include "core/plan/preset/preset_edits.h"
 #include "core/plan/preset/preset_library.h"
-#include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/tables/plan_tables.h"
 #include "core/workbench/tables/timing_tables.h"
 
@@ -64,42 +60,6 @@ void capture(const Options& options) {
       !options.text_files.empty() || options.token_ids_file ? ""
                                                             : " of the model-written sample text",
       queries, dtype, device));
-}
-
-void calibrate(const Options& options) {
-  const Output output = options.checked_output(preset_kind());
-  check_room_for_fits(output);
-  const Imported imported = options.presets().front();
-  if (!options.from_checkpoint) check_calibratable(imported.preset);
-  const bool is_capture = is_capture_file(options.input);
-  if (options.from_checkpoint && is_capture)
-    throw InputError("--from-checkpoint needs a model, but {} is a capture", options.input);
-  const Workbench::Shared workbench = options.open_shape();
-  const ModelShape& shape = workbench->shape();
-  auto [fitted, warnings] = workbench->calibrate(
-      {.preset = with_observer(options.overrides.apply(imported, shape).preset, options.observer,
-                               options.percentile),
-       .files = {options.calibration_files.begin(), options.calibration_files.end()},
-       .uses_open_capture = is_capture,
-       .tokens = options.tokens,
-       .dtype = options.dtype,
-       .context = options.choice.sizes.context.value_or(0),
-       .checkpoint = options.from_checkpoint ? std::optional(options.input) : std::nullopt},
-      console_progress());
-  const Preset preset = named_for_file(fitted, options.output);
-  write_preset(output, preset);
-
-  std::ranges::move(plan_warnings(kvlens::resolve(preset, shape), shape.context),
-                    std::back_inserter(warnings));
-  print_warnings(warnings);
-  if (options.json) {
-    return print_json({{"output", options.output},
-                       {"calibration", calibrations_json(preset)},
-                       {"warnings", warnings}});
-  }
-  if (output.is_stream()) return;
-  print_table(calibration_table(preset));
-  print_line("\nWrote " + options.output);
 }
 
 void resolve(const Options& options) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/cli/options.h"
+#include "core/workbench/parts/job.h"
 
 namespace kvlens::cli {
 
@@ -25,5 +26,10 @@ void estimate(const Options& options);
 void study(const Options& options);
 void report(const Options& options);
 void bench(const Options& options);
+
+/// In place of that command, with `--shard` or `--parts`.
+void split(JobKind kind, const Options& options);
+void run_part(const Options& options);
+void merge(const Options& options);
 
 }  // namespace kvlens::cli

@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/job_results.h"
 #include "app/cli/json_results.h"
 #include "core/base/text.h"
 #include "core/base/token_ranges.h"
@@ -82,55 +83,58 @@ ordered_json quality_json(const Quality& quality, const Deployment& deployment) 
           {"kl_by_position", quality.predictions.kl}};
 }
 
-ordered_json evaluation_json(const Workbench& workbench, std::span<const SharedQuality> qualities,
-                             const Deployment& deployment) {
+ordered_json evaluation_json(std::span<const SharedQuality> qualities, const Measured& on) {
   const Baseline& baseline = *qualities.front()->baseline;
-  ordered_json report = run_json(workbench);
-  report.update({{"tokens", baseline.ids.size()},
-                 {"documents", baseline.documents.size()},
-                 {"scored_tokens", tokens_in(baseline.scored)},
-                 {"longest_window", baseline.longest_window()},
-                 {"deployment", deployment_json(deployment)},
-                 {"window_starts", baseline.window_starts},
-                 {"warnings", workbench.last_run().notes},
-                 {"results", ordered_json::array()}});
+  ordered_json report = run_json(on.run, on.shape);
+  report.update(
+      {{"tokens", baseline.ids.size()},
+       {"documents", baseline.documents.size()},
+       {"scored_tokens", tokens_in(baseline.scored)},
+       {"longest_window", baseline.longest_window()},
+       {"deployment", deployment_json(on.deployment)},
+       {"window_starts", baseline.window_starts},
+       {"noise_kl", figure_json(on.run.dtype == DType::float32 ? std::nullopt
+                                                               : std::optional(baseline.noise_kl))},
+       {"warnings", on.run.notes},
+       {"results", ordered_json::array()}});
   for (const SharedQuality& quality : qualities)
-    report["results"].push_back(quality_json(*quality, deployment));
+    report["results"].push_back(quality_json(*quality, on.deployment));
   return report;
 }
 
 }  // namespace
 
-void evaluate(const Options& options) {
-  const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
-  const ModelShape& shape = workbench->shape();
-  const Deployment deployment = options.deployment(imported, shape);
-  const QualityRequest request{
-      {}, options.usable(imported, shape, deployment), quality_window(deployment, shape)};
-  const Answer<QualityRequest> measured = workbench->run(request, console_progress());
-  print_warnings(workbench->last_run().notes);
-
-  std::vector<SharedQuality> qualities;
+void print_result(const std::vector<SharedQuality>& qualities, const Measured& on,
+                  const Options& options) {
+  print_warnings(on.run.notes);
   std::vector<std::string> failures;
-  for (const MeasuredPlan& one : measured->by_preset) {
-    const Quality& quality = *qualities.emplace_back(one.quality);
-    print_warnings(quality.plan.name, quality.warnings);
+  for (const SharedQuality& quality : qualities) {
+    print_warnings(quality->plan.name, quality->warnings);
     if (!options.max_kl) continue;
-    if (const auto failure = kl_limit_failure(quality, *options.max_kl, shape.context))
+    if (const auto failure = kl_limit_failure(*quality, *options.max_kl, on.shape.context))
       failures.push_back(*failure);
   }
-  const std::vector<std::string> labels = labels_of(request.presets, shape);
-  std::vector tables{quality_table(qualities, provenance_name(shape), deployment.context, labels)};
-  tables[0].add_row_notes(simulation_notes(plans_of(request.presets), deployment));
+  const std::vector<std::string> labels = labels_of(on.presets, on.shape);
+  std::vector tables{
+      quality_table(qualities, provenance_name(on.shape), on.deployment.context, labels)};
+  tables[0].add_row_notes(simulation_notes(plans_of(on.presets), on.deployment));
   for (size_t i = 0; options.details && i < qualities.size(); ++i)
     std::ranges::move(detail_tables(*qualities[i], labels[i]), std::back_inserter(tables));
-  options.json ? print_json(evaluation_json(*workbench, qualities, deployment))
-               : print_tables(tables);
+  options.json ? print_json(evaluation_json(qualities, on)) : print_tables(tables);
   if (!failures.empty()) {
     throw LimitPassed(fmt::format("--max-kl {:g} is not met: {}", options.max_kl.value_or(0),
                                   joined(failures, "; ")));
   }
+}
+
+void evaluate(const Options& options) {
+  auto [workbench, on] = open_with_presets(options);
+  const Answer<QualityRequest> measured = workbench->run(
+      QualityRequest{{}, on.presets, quality_window(on.deployment, on.shape)}, console_progress());
+  on.run = workbench->last_run();
+  std::vector<SharedQuality> qualities(on.presets.size());
+  std::ranges::transform(measured->by_preset, qualities.begin(), &MeasuredPlan::quality);
+  print_result(qualities, on, options);
 }
 
 }  // namespace kvlens::cli

@@ -146,11 +146,10 @@ ordered_json deployment_json(const Deployment& deployment) {
           {"memory_utilization", deployment.utilization}};
 }
 
-ordered_json run_json(const Workbench& workbench) {
-  const RunInfo& run = workbench.last_run();
+ordered_json run_json(const RunInfo& run, const ModelShape& shape) {
   return {{"device", device_kind(run.device)},
           {"device_name", run.device_name},
-          {"model", workbench.shape().name},
+          {"model", shape.name},
           {"dtype", name_of(run.dtype)},
           {"text", run.text_name}};
 }

@@ -19,7 +19,7 @@ constexpr std::string_view device_kind(Device device) {
 }
 
 /// The fields that start the result of each command that runs the model.
-nlohmann::ordered_json run_json(const Workbench& workbench);
+nlohmann::ordered_json run_json(const RunInfo& run, const ModelShape& shape);
 nlohmann::ordered_json plan_json(const Plan& plan, const ModelShape& shape,
                                  const Deployment& deployment,
                                  std::span<const Diagnostic> diagnostics);

@@ -2,8 +2,8 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/job_results.h"
 #include "app/cli/json_results.h"
-#include "core/model/tokenizer/tokenizer.h"
 #include "core/model/weights/model_names.h"
 #include "core/workbench/tables/quality_tables.h"
 
@@ -32,8 +32,8 @@ ordered_json score_json(const NeedleResult& result, const NeedleScore& score) {
           {"answers", score.answers}};
 }
 
-ordered_json needle_json(const Workbench& workbench, const NeedleResult& result) {
-  ordered_json report = run_json(workbench);
+ordered_json needle_json(const NeedleResult& result, const Measured& on) {
+  ordered_json report = run_json(on.run, on.shape);
   report.update({{"repeats", result.haystack.grid.repeats},
                  {"warnings", result.warnings()},
                  {"baseline", score_json(result, result.scores.front())}});
@@ -49,33 +49,31 @@ ordered_json needle_json(const Workbench& workbench, const NeedleResult& result)
                                    {"p", outcome.p}});
     }
   }
+  auto prompt = result.prompts.begin();
   for (const NeedleTrial& trial : result.haystack.trials)
-    report["trials"].push_back(
-        {{"length", trial.length},
-         {"depth", trial.depth},
-         {"number", trial.number},
-         {"prompt", workbench.last_run().tokenizer->bytes_of(trial.prompt)}});
+    report["trials"].push_back({{"length", trial.length},
+                                {"depth", trial.depth},
+                                {"number", trial.number},
+                                {"prompt", *prompt++}});
   return report;
 }
 
 }  // namespace
 
-void needle(const Options& options) {
-  const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
-  const ModelShape& shape = workbench->shape();
-  const NeedleRequest request{{},
-                              options.usable(imported, shape, options.deployment(imported, shape)),
-                              options.needle_grid,
-                              options.tokens};
-  const Answer<NeedleRequest> needles = workbench->run(request, console_progress());
-  const NeedleResult& result = needles->result;
-
+void print_result(const NeedleResult& result, const Measured& on, const Options& options) {
   print_warnings(result.warnings());
   for (const NeedleScore& score : result.scores) print_warnings(score.plan.name, score.warnings);
-  options.json ? print_json(needle_json(*workbench, result))
-               : print_tables(needle_tables(result, provenance_name(shape),
-                                            labels_of(request.presets, shape)));
+  options.json ? print_json(needle_json(result, on))
+               : print_tables(needle_tables(result, provenance_name(on.shape),
+                                            labels_of(on.presets, on.shape)));
+}
+
+void needle(const Options& options) {
+  auto [workbench, on] = open_with_presets(options);
+  const Answer<NeedleRequest> needles = workbench->run(
+      NeedleRequest{{}, on.presets, options.needle_grid, options.tokens}, console_progress());
+  on.run = workbench->last_run();
+  print_result(needles->result, on, options);
 }
 
 }  // namespace kvlens::cli

@@ -1,5 +1,8 @@
 #include "app/cli/option_groups.h"
 
+#include "core/base/text.h"
+#include "core/workbench/parts/job.h"
+
 namespace kvlens::cli {
 
 CLI::Option* add_presets(CLI::App& command, Options& options, bool several) {
@@ -136,6 +139,59 @@ void add_dtype(CLI::App& command, Options& options, const char* help) {
       command, "--dtype",
       {{"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}},
       options.dtype, help);
+}
+
+void add_verdict(CLI::App& command, Options& options) {
+  command
+      .add_option("--max-kl", options.max_kl,
+                  "Exit with status 3 if a preset's mean KL is over this, or if the text is too "
+                  "short for its codecs to run")
+      ->check(finite_from(0));
+}
+
+void add_splitting(CLI::App& command, Options& options) {
+  constexpr const char* kGroup = "Splitting the work by document";
+  CLI::Option* output = command.get_option_no_throw("--output");
+  if (output == nullptr) {
+    output = command.add_option("-o,--output", options.output,
+                                "The part to write, or with --parts the .kvstudy file");
+    output->group(kGroup);
+  }
+  const auto choose_shard = [&options](const std::string& text) {
+    const size_t slash = std::min(text.find('/'), text.size());
+    const int64_t number = parse_integer(text.substr(0, slash)).value_or(0);
+    const int64_t count = parse_integer(text.substr(std::min(slash + 1, text.size()))).value_or(0);
+    if (number < 1 || number > count || count > kMostParts)
+      throw InputError("--shard: expected I/N, with I from 1 to N and N up to {}, found '{}'",
+                       kMostParts, text);
+    options.shard = {static_cast<int>(number - 1), static_cast<int>(count)};
+  };
+  CLI::Option* shard = command
+                           .add_option_function<std::string>(
+                               "--shard", choose_shard,
+                               "Run part I of N, counted from 1, and write it to -o for `merge`")
+                           ->type_name("I/N");
+  CLI::Option* parts =
+      command
+          .add_option("--parts", options.parts,
+                      "Run N parts, one at a time on each GPU of this machine, and merge them. A "
+                      "second run does only the missing ones")
+          ->transform(count_from(1, kMostParts))
+          ->excludes(shard);
+  CLI::Option* slurm =
+      command.add_flag("--slurm", options.uses_slurm, "Submit those parts as a Slurm job array")
+          ->needs(parts);
+  command
+      .add_option("--sbatch", options.sbatch_options,
+                  "An option for sbatch, as in --sbatch=--partition=gpu; repeat for several")
+      ->allow_extra_args(false)
+      ->needs(slurm)
+      ->group(kGroup);
+  slurm->group(kGroup);
+  for (CLI::Option* option : {shard, parts}) option->needs(output)->group(kGroup);
+  for (const char* of_the_whole : {"--max-kl", "--details"}) {
+    if (CLI::Option* option = command.get_option_no_throw(of_the_whole)) option->excludes(shard);
+  }
 }
 
 }  // namespace kvlens::cli

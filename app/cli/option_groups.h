@@ -29,5 +29,8 @@ void add_needle_grid(CLI::App& command, Options& options);
 void add_candidates_and_pins(CLI::App& command, Options& options);
 void add_queries(CLI::App& command, Options& options);
 void add_dtype(CLI::App& command, Options& options, const char* help);
+/// `--shard` and `--parts`, with `-o` if the command has none. Call it last.
+void add_splitting(CLI::App& command, Options& options);
+void add_verdict(CLI::App& command, Options& options);
 
 }  // namespace kvlens::cli

@@ -77,14 +77,13 @@ std::vector<ResolvedPreset> Options::usable(std::span<const Imported> presets,
 ModelRequest Options::model_request() const {
   auto [texts, notes] = read_texts({text_files.begin(), text_files.end()}, tokens);
   print_warnings(notes);
-  return {input,         std::move(texts), token_ids_file,
-          tokens,        queries,          dtype.value_or(DType::float32),
-          scores_prompts};
+  return {input, std::move(texts), token_ids_file, tokens, queries, dtype, scores_prompts};
 }
 
 Paths Options::inputs() const {
   Paths all{input, model_config, token_ids_file.value_or("")};
-  for (const auto* files : {&preset_names, &candidates, &calibration_files, &text_files})
+  for (const auto* files :
+       {&preset_names, &candidates, &calibration_files, &text_files, &part_files})
     all.insert(all.end(), files->begin(), files->end());
   for (const std::string& pin : pins) all.emplace_back(pin.substr(pin.rfind('=') + 1));
   return all;

@@ -51,6 +51,12 @@ struct Options {
   bool all_presets = false;
   bool with_needles = false;
   bool results_only = false;
+  std::optional<Shard> shard;
+  std::optional<int> parts;
+  bool uses_slurm = false;
+  std::vector<std::string> sbatch_options;
+  int part_number = 1;
+  std::vector<std::string> part_files;
 
   std::optional<Budget> budget() const;
   /// If MODEL is a config for llama.cpp or Ollama, it becomes the GGUF that the config names.

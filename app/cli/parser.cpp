@@ -17,6 +17,8 @@ constexpr const char* kExamples = R"(Examples:
     kvlens-cli tune MODEL --preset turboquant_4bit_nc --bits 7 --target vllm -o plan.yaml
   Export it:
     kvlens-cli export MODEL --preset plan.yaml --to vllm -o serve.yaml
+  Measure it on a million tokens, on a Slurm cluster:
+    kvlens-cli evaluate MODEL --preset plan.yaml --text chats --tokens 1M --parts 16 --slurm -o big.kvstudy
 MODEL is a folder, a GGUF, a Hub name such as owner/model:Q4_K_M, or a name in Ollama.
 A count may end in k, as in --context 32k.
 Each command has its own --help.)";
@@ -38,6 +40,8 @@ class Parser {
     declare_sensitivity();
     declare_replies();
     declare_needle();
+    declare_merge();
+    declare_run_part();
     declare_tune();
     declare_resolve();
     declare_export();
@@ -74,6 +78,18 @@ class Parser {
                   options_.follow_config();
                   action(options_);
                 });
+  }
+
+  /// Call it once the command has its other options.
+  void allow_splitting(CLI::App& command, JobKind kind, void (*whole)(const Options&)) {
+    add_splitting(command, options_);
+    command.callback([this, kind, whole] {
+      options_.follow_config();
+      if (options_.shard || options_.parts) return split(kind, options_);
+      if (kind != JobKind::calibrate && !options_.output.empty())
+        throw InputError("-o needs --shard or --parts; for a study in one piece, use --parts 1");
+      whole(options_);
+    });
   }
 
   void declare_advise() {
@@ -135,6 +151,7 @@ class Parser {
     add_target(replies, options_.choice);
     add_deployment(replies, options_.choice);
     add_dtype(replies, options_, "The dtype to run the model in (default float32)");
+    allow_splitting(replies, JobKind::replies, cli::replies);
   }
 
   void declare_capture() {
@@ -220,6 +237,8 @@ class Parser {
                   "Load the checkpoint's k_scale and v_scale instead of calibrating")
         ->excludes(files, "--observer", "--percentile");
     calibrate.add_option("-o,--output", options_.output, "The preset file to write")->required();
+    allow_splitting(calibrate, JobKind::calibrate, cli::calibrate);
+    calibrate.get_option("--from-checkpoint")->excludes("--shard", "--parts");
   }
 
   void declare_evaluate() {
@@ -239,12 +258,11 @@ class Parser {
         evaluate, options_.choice,
         "Split the text into windows of this many tokens, each with a new cache (default: "
         "the model's maximum context)");
-    add_dtype(evaluate, options_, "The dtype to run the model in (default float32)");
-    evaluate
-        .add_option("--max-kl", options_.max_kl,
-                    "Exit with status 3 if a preset's mean KL is over this, or if the text is too "
-                    "short for its codecs to run")
-        ->check(finite_from(0));
+    add_dtype(evaluate, options_,
+              "The dtype to run the model in (default float32; for a large model on a GPU, float16 "
+              "unless its rounding is over a tenth of a preset's KL)");
+    add_verdict(evaluate, options_);
+    allow_splitting(evaluate, JobKind::evaluate, cli::evaluate);
   }
 
   void declare_sensitivity() {
@@ -261,6 +279,7 @@ class Parser {
                    "Split the text into windows of this many tokens, each with a new cache "
                    "(default: the model's maximum context, up to 8192)");
     add_dtype(sensitivity, options_, "The dtype to run the model in (default float32)");
+    allow_splitting(sensitivity, JobKind::sensitivity, cli::sensitivity);
   }
 
   void declare_needle() {
@@ -275,6 +294,28 @@ class Parser {
     add_target(needle, options_.choice);
     add_deployment(needle, options_.choice);
     needle.get_option("--lengths")->excludes("--tokens");
+    allow_splitting(needle, JobKind::needle, cli::needle);
+  }
+
+  void declare_merge() {
+    CLI::App& merge =
+        command("merge", "Join the parts of a split command, and give its result; needs no model",
+                cli::merge, "1.kvpart 2.kvpart 3.kvpart -o mine.kvstudy");
+    merge.add_option("PART", options_.part_files, "The parts, or a folder of them")->required();
+    merge.add_flag("--details", options_.details, "As for evaluate and replies");
+    add_verdict(merge, options_);
+    merge.add_option("-o,--output", options_.output,
+                     "A .kvstudy file to write, or for a calibration the preset file");
+  }
+
+  void declare_run_part() {
+    CLI::App& part =
+        command("run-part", "Run one part of a job that --parts has set up, unless it is done",
+                cli::run_part, "mine.parts 3");
+    part.add_option("FOLDER", options_.input, "The job's folder")->required();
+    part.add_option("PART", options_.part_number, "The part's number, from 1")
+        ->required()
+        ->transform(count_from(1, kMostParts));
   }
 
   void declare_tune() {

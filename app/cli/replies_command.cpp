@@ -2,6 +2,7 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/job_results.h"
 #include "app/cli/json_results.h"
 #include "core/model/weights/model_names.h"
 #include "core/workbench/deploying.h"
@@ -35,11 +36,10 @@ ordered_json plan_replies_json(const Replies& result, size_t plan) {
           {"replies", all}};
 }
 
-ordered_json replies_json(const Workbench& workbench, const Replies& result,
-                          const Deployment& deployment) {
+ordered_json replies_json(const Replies& result, const Measured& on) {
   constexpr std::array kOutcomes{"identical", "valid_tool_call", "equal_tool_call", "ends"};
-  ordered_json report = run_json(workbench);
-  report.update({{"deployment", deployment_json(deployment)},
+  ordered_json report = run_json(on.run, on.shape);
+  report.update({{"deployment", deployment_json(on.deployment)},
                  {"max_tokens", result.most_tokens},
                  {"warnings", result.notes}});
   for (const Prompt& prompt : result.prompts)
@@ -83,25 +83,25 @@ void print_differences(const Replies& result, Labels labels) {
 
 }  // namespace
 
+void print_result(const Replies& result, const Measured& on, const Options& options) {
+  for (const PlanReplies& own : result.by_plan) print_warnings(own.plan.name, own.warnings);
+  if (options.json) return print_json(replies_json(result, on));
+  const std::vector<std::string> labels = labels_of(on.presets, on.shape);
+  print_tables(std::array{replies_table(result, provenance_name(on.shape), labels),
+                          reply_tests_table(result, labels), prompts_table(result, labels)});
+  if (options.details) print_differences(result, labels);
+}
+
 void replies(const Options& options) {
-  const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
-  const ModelShape& shape = workbench->shape();
-  const Deployment deployment = options.deployment(imported, shape);
+  auto [workbench, on] = open_with_presets(options);
   const RepliesRequest request{{},
-                               options.usable(imported, shape, deployment),
-                               quality_window(deployment, shape),
+                               on.presets,
+                               quality_window(on.deployment, on.shape),
                                options.prompts,
                                options.reply_tokens};
   const Answer<RepliesRequest> answer = workbench->run(request, console_progress());
-  const Replies& result = answer->result;
-
-  for (const PlanReplies& own : result.by_plan) print_warnings(own.plan.name, own.warnings);
-  if (options.json) return print_json(replies_json(*workbench, result, deployment));
-  const std::vector<std::string> labels = labels_of(request.presets, shape);
-  print_tables(std::array{replies_table(result, provenance_name(shape), labels),
-                          reply_tests_table(result, labels), prompts_table(result, labels)});
-  if (options.details) print_differences(result, labels);
+  on.run = workbench->last_run();
+  print_result(answer->result, on, options);
 }
 
 }  // namespace kvlens::cli

@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
+#include "app/cli/job_results.h"
 #include "app/cli/json_results.h"
 #include "core/deploy/engines/plan_warnings.h"
 #include "core/model/weights/model_names.h"
@@ -37,34 +38,37 @@ ordered_json sensitivity_json(const PlanSensitivity& sensitivity,
 
 }  // namespace
 
-void sensitivity(const Options& options) {
-  const std::vector<Imported> imported = options.presets();
-  const Workbench::Shared workbench = options.open_model(ModelOutput::logits);
-  const ModelShape& shape = workbench->shape();
-  const Deployment deployment = options.deployment(imported, shape);
-  const std::vector<ResolvedPreset> presets = options.usable(imported, shape, deployment);
-  const std::vector<std::string> labels = labels_of(presets, shape);
+void print_result(const std::vector<PlanSensitivity>& all, const Measured& on,
+                  const Options& options) {
+  const std::vector<std::string> labels = labels_of(on.presets, on.shape);
   ordered_json results = ordered_json::array();
   std::vector<Table> tables;
-  Answer<SensitivityRequest> found;
-  for (const auto& [preset, plan] : presets) {
-    found = workbench->run(SensitivityRequest{{}, plan, quality_window(deployment, shape)},
-                           console_progress());
-    const std::vector<std::string> warnings = plan_warnings(plan, found->longest_window);
-    print_warnings(plan.name, warnings);
-    std::ranges::move(sensitivity_tables(*found, labels[results.size()], provenance_name(shape)),
+  for (const PlanSensitivity& one : all) {
+    const std::vector<std::string> warnings = plan_warnings(one.plan, one.longest_window);
+    print_warnings(one.plan.name, warnings);
+    std::ranges::move(sensitivity_tables(one, labels[results.size()], provenance_name(on.shape)),
                       std::back_inserter(tables));
-    results.push_back(sensitivity_json(*found, warnings));
+    results.push_back(sensitivity_json(one, warnings));
   }
-  print_warnings(workbench->last_run().notes);
+  print_warnings(on.run.notes);
   if (!options.json) return print_tables(tables);
-  ordered_json report = run_json(*workbench);
-  report.update({{"scored_tokens", found->scored_tokens},
-                 {"longest_window", found->longest_window},
-                 {"deployment", deployment_json(deployment)},
-                 {"warnings", workbench->last_run().notes},
+  ordered_json report = run_json(on.run, on.shape);
+  report.update({{"scored_tokens", all.front().scored_tokens},
+                 {"longest_window", all.front().longest_window},
+                 {"deployment", deployment_json(on.deployment)},
+                 {"warnings", on.run.notes},
                  {"results", results}});
   print_json(report);
+}
+
+void sensitivity(const Options& options) {
+  auto [workbench, on] = open_with_presets(options);
+  const int64_t window = quality_window(on.deployment, on.shape);
+  std::vector<PlanSensitivity> all;
+  for (const ResolvedPreset& one : on.presets)
+    all.push_back(*workbench->run(SensitivityRequest{{}, one.plan, window}, console_progress()));
+  on.run = workbench->last_run();
+  print_result(all, on, options);
 }
 
 }  // namespace kvlens::cli

@@ -31,7 +31,7 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
                          const Options& options, std::span<const std::string> warnings) {
   const MeasuredPlan& chosen = tuning.chosen.value();
   const BySlot<LayerShape>& layers = tuning.space->shape().layers;
-  ordered_json report = run_json(workbench);
+  ordered_json report = run_json(workbench.last_run(), workbench.shape());
   const Engine* engine = tuning.goal.scope.engine;
   report.update(
       {{"stock", !stock_sentence(tuning).empty()},

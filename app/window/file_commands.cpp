@@ -15,6 +15,7 @@
 #include "core/model/weights/local_models.h"
 #include "core/model/weights/model_source.h"
 #include "core/plan/preset/preset_library.h"
+#include "core/workbench/parts/job_folder.h"
 #include "core/workbench/study/study_file.h"
 #include "views/widgets.h"
 #include "views/wording.h"
@@ -27,7 +28,8 @@ constexpr const char* kCaptureFiles = "Captures (*.safetensors);;All files (*)";
 // A server's settings may be in a file of any name.
 constexpr const char* kSettingsFiles = "All files (*);;YAML and JSON (*.yaml *.yml *.json)";
 constexpr const char* kKnownFiles =
-    "All files (*);;Studies and captures (*.kvstudy *.safetensors);;GGUF models (*.gguf);;"
+    "All files (*);;Studies and captures (*.kvstudy *.safetensors);;Parts of a job "
+    "(*.kvpart);;GGUF models (*.gguf);;"
     "YAML and JSON (*.yaml *.yml *.json)";
 
 /// The presets of some files, or else the first file whose server must be chosen.
@@ -38,7 +40,7 @@ struct ReadPresets {
   std::string gguf{};  ///< the first that one of them serves, if it is on this disk
 };
 
-/// Each kind of path among several; of all but presets and texts, the last.
+/// Each kind of path among several; of all but presets, texts and parts, the last.
 struct SortedPaths {
   QString tensors;
   bool is_study = false;  ///< whether that file is one
@@ -46,6 +48,7 @@ struct SortedPaths {
   QString config;
   QStringList presets;
   QStringList texts;
+  QStringList parts;
 };
 
 /// The config of a checkpoint with KV scales stands for those instead.
@@ -85,7 +88,8 @@ SortedPaths sorted(const QStringList& paths) {
     const std::filesystem::path path = name.toStdString();
     if (!std::filesystem::exists(path))
       throw InputError("{}: no such file or folder", path.string());
-    (holds_gguf(path)                       ? (holds_only_a_config(path) ? all.config : all.model)
+    (holds_parts(path)                      ? all.parts.emplace_back()
+     : holds_gguf(path)                     ? (holds_only_a_config(path) ? all.config : all.model)
      : looks_like_capture(path)             ? all.tensors
      : is_plain_model(path / "config.json") ? all.model
      : is_plain_model(path)                 ? all.config
@@ -193,6 +197,7 @@ void FileCommands::open(const QStringList& paths) {
         if (!all.presets.isEmpty()) read_presets(all.presets, false);
         if (!all.config.isEmpty()) session_.open_config(all.config.toStdString());
         if (!all.tensors.isEmpty()) session_.open_file(all.tensors, all.is_study);
+        if (!all.parts.isEmpty()) session_.open_parts(all.parts);
         if (all.texts.isEmpty()) return all.model.isEmpty() ? void() : load_model(all.model);
         read_for_dialog(all.texts, [this, model = all.model] {
           model.isEmpty() && session_.workbench() && !model_dialog_->isVisible()

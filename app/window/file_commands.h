@@ -27,8 +27,8 @@ class FileCommands : public QObject {
   /// With the model that the imported server serves.
   void load_served_model();
   void ask_and_open();
-  /// Studies, captures, presets in any format, chats and texts, GGUFs, models' folders and their
-  /// configs.
+  /// Studies, captures, parts of a job, presets in any format, chats and texts, GGUFs, models'
+  /// folders and their configs.
   void open(const QStringList& paths);
   void save_capture();
   void open_preset() { ask_for_preset(true); }

@@ -19,6 +19,7 @@
 #include "core/deploy/import/named_model.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/model_source.h"
+#include "core/workbench/parts/job_folder.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -48,7 +49,8 @@ void declare(CLI::App& parser, Arguments& arguments) {
   for (const TabType& type : tab_types()) views.emplace_back(type.name);
   parser.set_version_flag("--version", "KV Lens " KVLENS_VERSION);
   parser.add_option("FILE|MODEL", arguments.input,
-                    "A study, a capture, a preset, an engine's config, a GGUF, a model's folder, "
+                    "A study, a capture, a folder of parts, a preset, an engine's config, a GGUF, "
+                    "a model's folder, "
                     "its config.json, or a Hub or Ollama name");
   parser.add_flag("--config-only", arguments.config_only, "Open the model without its weights");
   parser
@@ -137,6 +139,7 @@ ReadTexts texts_of(const Arguments& arguments) {
 
 void open_input(Session& session, const Arguments& arguments, const ReadTexts& texts) {
   if (arguments.input.empty()) return session.open_sample();
+  if (holds_parts(arguments.input)) return session.open_parts({text(arguments.input)});
   if (is_capture_file(arguments.input)) return session.open_file(text(arguments.input));
   if (arguments.config_only || ending_of(arguments.input) == ".json" ||
       holds_only_a_config(arguments.input))

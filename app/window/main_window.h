@@ -6,6 +6,7 @@
 #include "app/window/deployment_strip.h"
 #include "app/window/export_commands.h"
 #include "app/window/result_tabs.h"
+#include "app/window/split_commands.h"
 #include "app/window/study_commands.h"
 #include "views/panels/audit_panel.h"
 #include "views/panels/codec_editor.h"
@@ -78,6 +79,7 @@ class MainWindow : public QMainWindow {
   Session& session_;
   FileCommands* files_;
   StudyCommands* studies_;
+  SplitCommands* splitting_;
   ResultTabs* tabs_;
   DeploymentStrip* deployment_;
   Welcome* welcome_ = named("welcome", new Welcome);

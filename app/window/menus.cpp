@@ -81,6 +81,8 @@ void MainWindow::enable_commands() {
   if (!is_open) return;
   enable_if(findChild<QAction*>("save_capture"), session_.workbench()->has_tensors(),
             "There are no keys and values to save. Load the model to capture them.");
+  enable_if(findChild<QAction*>("split_job"), session_.workbench()->opened().origin.has_value(),
+            "A job needs a model and its text. Load the model first.");
   enable_if(findChild<QAction*>("copy_preset"), session_.document().count() < kMaxCompared,
             kNoRoomForAPreset);
   for (int tab = 0; tab < tabs_->count(); ++tab) {
@@ -118,6 +120,7 @@ void MainWindow::add_file_menu() {
   add_settled("export", "&Export…", "Ctrl+E", [this] { exporting_->open_dialog(); });
   add_settled("report", "Repor&t…", "Ctrl+R", [this] { studies_->write_report(); });
   menu->addSeparator();
+  add_settled("split_job", "Split a &job over GPUs…", "", [this] { splitting_->open_dialog(); });
   add_settled("calibrate_action", "Cali&brate on files…", "", [this] { files_->calibrate(); });
   add_settled("load_scales_action", "Load scales from a chec&kpoint…", "",
               [this] { files_->load_scales(); });

@@ -7,8 +7,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstring>
 #include <system_error>
 
 #include "core/base/files.h"
@@ -28,13 +30,23 @@ File file_holding(std::string_view content) {
 
 class Child {
  public:
-  Child(std::vector<std::string>& command, const File& input) {
+  Child(std::vector<std::string>& command, const File& input, std::vector<std::string>& variables) {
     std::array<int, 2> pipe{};
     if (pipe2(pipe.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
     std::vector<char*> arguments;
     arguments.reserve(command.size() + 1);
     for (std::string& argument : command) arguments.push_back(argument.data());
     arguments.push_back(nullptr);
+    std::vector<char*> environment(variables.size());
+    std::ranges::transform(variables, environment.begin(),
+                           [](std::string& one) { return one.data(); });
+    for (char** inherited = environ; *inherited != nullptr; ++inherited) {
+      const std::string_view name(*inherited, std::strcspn(*inherited, "=") + 1);
+      if (std::ranges::none_of(variables,
+                               [&](const std::string& one) { return one.starts_with(name); }))
+        environment.push_back(*inherited);
+    }
+    environment.push_back(nullptr);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -42,7 +54,7 @@ class Child {
     posix_spawn_file_actions_adddup2(&actions, pipe[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, pipe[1], STDERR_FILENO);
     const int error =
-        posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+        posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environment.data());
     posix_spawn_file_actions_destroy(&actions);
     close(pipe[1]);
     output_ = pipe[0];
@@ -86,8 +98,8 @@ class Child {
 }  // namespace
 
 ProcessResult run_process(std::vector<std::string> command, const std::function<void()>& tick,
-                          std::string_view input) {
-  Child child(command, file_holding(input));
+                          std::string_view input, std::vector<std::string> variables) {
+  Child child(command, file_holding(input), variables);
   ProcessResult result;
   while (child.read_into(result.output)) tick();
   tick();

@@ -101,19 +101,23 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
-std::vector<std::string> as_ranges(std::span<const LayerIndex> ascending) {
+std::vector<std::string> as_ranges(std::span<const int> ascending) {
   std::vector<std::string> ranges;
   for (size_t first = 0; first < ascending.size();) {
     size_t last = first;
-    while (last + 1 < ascending.size() &&
-           to_int(ascending[last + 1]) == to_int(ascending[last]) + 1)
-      ++last;
+    while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
     if (last - first < 2) last = first;  // "3, 4" reads better than "3-4"
     ranges.push_back(first == last ? fmt::format("{}", ascending[first])
                                    : fmt::format("{}-{}", ascending[first], ascending[last]));
     first = last + 1;
   }
   return ranges;
+}
+
+std::vector<std::string> as_ranges(std::span<const LayerIndex> ascending) {
+  std::vector<int> numbers(ascending.size());
+  std::ranges::transform(ascending, numbers.begin(), [](LayerIndex one) { return to_int(one); });
+  return as_ranges(numbers);
 }
 
 std::string layer_list(std::span<const LayerIndex> ascending) {

@@ -34,7 +34,8 @@ std::string without_secrets(std::string_view text);
 /// Safe to show on a terminal, or to log: without secrets, and with no control character but "\n".
 std::string printable(std::string_view text);
 
-/// Ascending layers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
+/// Ascending numbers with their runs folded: {1, 10, 11, 12} gives {"1", "10-12"}.
+std::vector<std::string> as_ranges(std::span<const int> ascending);
 std::vector<std::string> as_ranges(std::span<const LayerIndex> ascending);
 
 /// "layer 3" or "layers 1, 10-12".

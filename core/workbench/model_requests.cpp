@@ -36,6 +36,10 @@ const RunInfo& Workbench::last_run() const { return runner().last_run(); }
 
 void Workbench::release_tuner() { runner().release_tuner(); }
 
+void Workbench::unload_model() {
+  if (runner_) runner_->unload();
+}
+
 SharedQuality Workbench::quality_of(const Plan& plan, int64_t window) const {
   const int64_t limit = window > 0 ? window : shape().context;
   for (const auto& qualities : store_.all<QualityRequest>()) {

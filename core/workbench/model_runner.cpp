@@ -9,8 +9,7 @@ namespace {
 
 RunInfo run_info(const LanguageModel& model, const Corpus& corpus) {
   const Backend& backend = model.backend();
-  return {backend.device(), backend.device_name(), model.files().dtype, corpus.name,
-          model.files().tokenizer};
+  return {backend.device(), backend.device_name(), model.files().dtype, corpus.name};
 }
 
 }  // namespace
@@ -29,6 +28,9 @@ Corpus ModelRunner::corpus_for(CorpusNeed need, const Progress& progress) {
 }
 
 ModelRunner::Instance& ModelRunner::instance(DType dtype) {
+  for (auto& [other, own] : instances_) {
+    if (other != dtype) own.model->unload();
+  }
   if (!instances_.contains(dtype)) {
     ModelFiles files = prepare({}).model;
     files.dtype = dtype;
@@ -37,43 +39,121 @@ ModelRunner::Instance& ModelRunner::instance(DType dtype) {
   return instances_[dtype];
 }
 
-ModelRunner::Instance& ModelRunner::instance_for(const PreparedRun& run) {
-  Instance& own = instance(request_.dtype);
+ModelRunner::Instance& ModelRunner::instance_for(const PreparedRun& run, DType dtype) {
+  Instance& own = instance(dtype);
   last_run_ = run_info(*own.model, run.corpus);
   last_run_.notes = run.notes;
   return own;
 }
 
+void ModelRunner::in_fast_dtype(std::optional<DType> asked,
+                                const std::function<void(DType)>& work) {
+  if (asked || !compute_->prefers_16_bits(prepare({}).model))
+    return work(asked.value_or(DType::float32));
+  try {
+    if (!overflows_in_float16_) return work(DType::float16);
+  } catch (const TypeOverflow&) {
+    overflows_in_float16_ = true;
+    instances_.erase(DType::float16);
+  }
+  work(DType::bfloat16);
+}
+
+void ModelRunner::with_evaluator(int64_t window, const Progress& progress,
+                                 const std::function<void(Evaluator&)>& work) {
+  const PreparedRun& run = prepare(progress);
+  if (window == 0) window = run.model.config.shape.context;
+  const auto work_in = [&](DType dtype) {
+    Instance& own = instance_for(run, dtype);
+    if (own.evaluator.key != window) {
+      own.evaluator = {};
+      own.calibrator = std::make_unique<Calibrator>(
+          *own.model, fit_text_for(run.corpus, run.used.end, run.used.end / 2, run.model), window);
+      own.evaluator = {
+          window, std::make_unique<Evaluator>(*own.model, *own.calibrator, run.corpus, run.used,
+                                              window, Batching::apart,
+                                              request_.dtype ? OnNoise::warn : OnNoise::refuse)};
+    }
+    work(*own.evaluator.worker);
+  };
+  try {
+    in_fast_dtype(request_.dtype, work_in);
+  } catch (const TooNoisy& noisy) {
+    const DType tried = last_run_.dtype;
+    work_in(DType::float32);
+    last_run_.notes.push_back(fmt::format(
+        "The model ran in float32. In {}, its own rounding causes a KL of {:.1e}, which is over a "
+        "tenth of a preset's.",
+        name_of(tried), noisy.noise_kl));
+  }
+}
+
 std::vector<SharedQuality> ModelRunner::evaluate(std::span<const Plan> plans, int64_t window,
                                                  const Progress& progress) {
+  std::vector<SharedQuality> qualities;
+  with_evaluator(window, progress,
+                 [&](Evaluator& evaluator) { qualities = evaluator.evaluate(plans, progress); });
+  return qualities;
+}
+
+QualityPart ModelRunner::evaluate(std::span<const Plan> plans, int64_t window, Shard shard,
+                                  const Progress& progress) {
+  QualityPart part;
+  with_evaluator(window, progress,
+                 [&](Evaluator& evaluator) { part = evaluator.run(plans, shard, progress); });
+  return part;
+}
+
+std::unique_ptr<SensitivityMeter> ModelRunner::meter_for(int64_t window, Shard shard,
+                                                         const Progress& progress) {
   const PreparedRun& run = prepare(progress);
-  Instance& own = instance_for(run);
-  if (window == 0) window = own.model->shape().context;
-  if (own.evaluator.key != window) {
-    own.evaluator = {};
-    own.calibrator = std::make_unique<Calibrator>(
-        *own.model, fit_text_for(run.corpus, run.used.end, run.used.end / 2, run.model), window);
-    own.evaluator = {window, std::make_unique<Evaluator>(*own.model, *own.calibrator, run.corpus,
-                                                         run.used, window)};
-  }
-  return own.evaluator.worker->evaluate(plans, progress);
+  LanguageModel& model = *instance_for(run, request_.dtype_or_default()).model;
+  return std::make_unique<SensitivityMeter>(
+      model, run.corpus, run.used,
+      fit_text_for(run.corpus, run.used.end, run.used.end / 2, run.model),
+      window > 0 ? window : model.shape().context, shard);
 }
 
 PlanSensitivity ModelRunner::sensitivity(const Plan& plan, int64_t window,
                                          const Progress& progress) {
-  const PreparedRun& run = prepare(progress);
-  Instance& own = instance_for(run);
-  if (window == 0) window = own.model->shape().context;
-  if (own.sensitivity.key != window) {
-    own.sensitivity = {
-        window, std::make_unique<SensitivityMeter>(
-                    *own.model, run.corpus, run.used,
-                    fit_text_for(run.corpus, run.used.end, run.used.end / 2, run.model), window)};
-  }
-  return own.sensitivity.worker->measure(plan, progress);
+  auto& kept = instance_for(prepare(progress), request_.dtype_or_default()).sensitivity;
+  if (!kept.worker || kept.key != window) kept = {window, meter_for(window, {}, progress)};
+  return sensitivities_of(kept.worker->run({&plan, 1}, progress)).front();
+}
+
+SensitivityPart ModelRunner::sensitivity(std::span<const Plan> plans, int64_t window, Shard shard,
+                                         const Progress& progress) {
+  return meter_for(window, shard, progress)->run(plans, progress);
 }
 
 NeedleResult ModelRunner::find_needles(const NeedleRequest& request, const Progress& progress) {
+  std::vector<NeedleScore> known;
+  if (needles_.worker && needles_.key.grid == request.grid &&
+      needles_.key.longest == request.longest)
+    known = needles_.worker->scores;
+  const auto score_of = [&](const Plan& plan) {
+    return std::ranges::find(known, plan, &NeedleScore::plan);
+  };
+  const std::vector<Plan> plans =
+      with_baseline(plans_of(request.presets), prepare(progress).model.config.shape);
+  std::vector<Plan> unknown = plans;
+  std::erase_if(unknown, [&](const Plan& plan) { return score_of(plan) != known.end(); });
+
+  NeedleResult result = needles_of(run_needles(request, unknown, {}, progress));
+  std::ranges::move(std::exchange(result.scores, {}), std::back_inserter(known));
+  for (const Plan& plan : plans) result.scores.push_back(*score_of(plan));
+  needles_ = {request, std::make_unique<NeedleResult>(result)};
+  return result;
+}
+
+NeedlePart ModelRunner::find_needles(const NeedleRequest& request, Shard shard,
+                                     const Progress& progress) {
+  const ModelShape& shape = prepare(progress).model.config.shape;
+  return run_needles(request, with_baseline(plans_of(request.presets), shape), shard, progress);
+}
+
+NeedlePart ModelRunner::run_needles(const NeedleRequest& request, std::span<const Plan> plans,
+                                    Shard shard, const Progress& progress) {
   const ModelFiles& files = prepare(progress).model;
   NeedleGrid grid = request.grid;
   if (grid.lengths.empty()) {
@@ -96,15 +176,18 @@ NeedleResult ModelRunner::find_needles(const NeedleRequest& request, const Progr
       std::span(corpus.ids).first(end).subspan(longest.tokens.begin + longest.bos_prefix);
   Haystack haystack = make_haystack(grid, {longest.name, ids}, files);
 
-  LanguageModel& model = *instance(request_.dtype).model;
+  LanguageModel& model = *instance(request_.dtype_or_default()).model;
   last_run_ = run_info(model, corpus);
   Calibrator calibrator(model, fit_text_for(corpus, end, 0, files), haystack.grid.lengths.back());
-  needles_ = kvlens::find_needles(model, calibrator, std::move(haystack), plans_of(request.presets),
-                                  needles_ ? &*needles_ : nullptr, progress);
-  return *needles_;
+  return kvlens::run_needles(model, calibrator, std::move(haystack), plans, shard, progress);
 }
 
 Replies ModelRunner::generate_replies(const RepliesRequest& request, const Progress& progress) {
+  return replies_of(generate_replies(request, {}, progress));
+}
+
+RepliesPart ModelRunner::generate_replies(const RepliesRequest& request, Shard shard,
+                                          const Progress& progress) {
   const ModelFiles& files = prepare(progress).model;
   const ModelShape& shape = files.config.shape;
   const int64_t context =
@@ -119,15 +202,15 @@ Replies ModelRunner::generate_replies(const RepliesRequest& request, const Progr
   const Corpus corpus = corpus_for(need_for_prompts(count), progress);
   const Prompts prompts = prompts_of(corpus, count, context - most_tokens, files);
 
-  LanguageModel& model = *instance(request_.dtype).model;
+  LanguageModel& model = *instance(request_.dtype_or_default()).model;
   last_run_ = run_info(model, corpus);
   // No fit sees a prompt.
   FitText fit_text = fit_text_for(corpus, prompts.corpus_end, 0, files);
   if (fit_text.taken.size() > 0 && fit_text.taken.begin < prompts.corpus_end)
     fit_text = built_in_fit_text(corpus, files);
   Calibrator calibrator(model, std::move(fit_text), context);
-  return kvlens::generate_replies(model, calibrator, prompts, corpus.name, most_tokens,
-                                  plans_of(request.presets), progress);
+  return run_replies(model, calibrator, prompts, corpus.name, most_tokens,
+                     with_baseline(plans_of(request.presets), shape), shard, progress);
 }
 
 Tuner& ModelRunner::tuner(DType dtype, int64_t tokens, const Progress& progress) {
@@ -173,18 +256,8 @@ void ModelRunner::note_search(const RunInfo& run) {
 
 void ModelRunner::search(const TrialSettings& settings, const Progress& progress,
                          const std::function<void(DType)>& work) {
-  const PreparedRun& run = prepare(progress);
-  const Device device = compute_->model_device();
-  if (settings.dtype || request_.dtype != DType::float32 ||
-      default_tuning_dtype(run.model, device) == DType::float32)
-    return work(settings.dtype.value_or(request_.dtype));
-  try {
-    if (!overflows_in_float16_) return work(DType::float16);
-  } catch (const TypeOverflow&) {
-    overflows_in_float16_ = true;
-    instances_.erase(DType::float16);  // first, as the next one plans by the memory that is free
-  }
-  work(DType::bfloat16);
+  prepare(progress);
+  in_fast_dtype(settings.dtype ? settings.dtype : request_.dtype, work);
 }
 
 void ModelRunner::with_tuner(const TrialSettings& settings, const Progress& progress,
@@ -216,8 +289,13 @@ Advice ModelRunner::advise(const AdviceRequest& request, const Advisor::Publish&
   return advice;
 }
 
+void ModelRunner::unload() {
+  for (auto& [dtype, own] : instances_) own.model->unload();
+}
+
 void ModelRunner::release_tuner() {
-  std::erase_if(instances_, [this](const auto& entry) { return entry.first != request_.dtype; });
+  std::erase_if(instances_,
+                [this](const auto& entry) { return entry.first != request_.dtype_or_default(); });
 }
 
 }  // namespace kvlens

@@ -25,12 +25,24 @@ class ModelRunner {
   PlanSensitivity sensitivity(const Plan& plan, int64_t window, const Progress& progress);
   NeedleResult find_needles(const NeedleRequest& request, const Progress& progress);
   Replies generate_replies(const RepliesRequest& request, const Progress& progress);
+
+  // One shard's part of each of those.
+  QualityPart evaluate(std::span<const Plan> plans, int64_t window, Shard shard,
+                       const Progress& progress);
+  SensitivityPart sensitivity(std::span<const Plan> plans, int64_t window, Shard shard,
+                              const Progress& progress);
+  NeedlePart find_needles(const NeedleRequest& request, Shard shard, const Progress& progress);
+  RepliesPart generate_replies(const RepliesRequest& request, Shard shard,
+                               const Progress& progress);
+
   void with_tuner(const TrialSettings& settings, const Progress& progress,
                   const std::function<void(Tuner&)>& work);
   Advice advise(const AdviceRequest& request, const Advisor::Publish& publish,
                 const Progress& progress);
   /// Frees the weights in any type that only searches use.
   void release_tuner();
+  /// Frees them in all types, until they are used again.
+  void unload();
 
  private:
   /// Work that is remembered for as long as it is asked for with the same key.
@@ -52,12 +64,23 @@ class ModelRunner {
 
   /// The prepared corpus, read as far as this.
   Corpus corpus_for(CorpusNeed need, const Progress& progress);
+  /// The others give up their layers, so that it has the device's memory to itself.
   Instance& instance(DType dtype);
-  /// In the request's dtype. It also notes the run as the last one.
-  Instance& instance_for(const PreparedRun& run);
+  /// It also notes a run on the prepared corpus as the last one.
+  Instance& instance_for(const PreparedRun& run, DType dtype);
+  /// Calls `work` with the dtype that was asked for, or else with float16 where that is far faster.
+  /// bfloat16 is far noisier, so it is only for a model that overflows.
+  void in_fast_dtype(std::optional<DType> asked, const std::function<void(DType)>& work);
+
+  /// Calls `work` again in float32 if a dtype that nobody asked for is too noisy for its plans.
+  void with_evaluator(int64_t window, const Progress& progress,
+                      const std::function<void(Evaluator&)>& work);
+  NeedlePart run_needles(const NeedleRequest& request, std::span<const Plan> plans, Shard shard,
+                         const Progress& progress);
+  std::unique_ptr<SensitivityMeter> meter_for(int64_t window, Shard shard,
+                                              const Progress& progress);
 
   Tuner& tuner(DType dtype, int64_t tokens, const Progress& progress);
-  /// Calls `work` with the type to search in, and again if the model overflows in it.
   void search(const TrialSettings& settings, const Progress& progress,
               const std::function<void(DType)>& work);
   void note_search(const RunInfo& run);
@@ -66,7 +89,7 @@ class ModelRunner {
   ModelRequest request_;
   std::optional<PreparedRun> run_;
   std::map<DType, Instance> instances_;
-  std::optional<NeedleResult> needles_;  // the latest, whose scores need not run again
+  Kept<NeedleRequest, NeedleResult> needles_;  // the latest, whose scores need not run again
   bool overflows_in_float16_ = false;
   RunInfo last_run_;
 };

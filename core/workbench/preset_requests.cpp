@@ -8,66 +8,33 @@
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/checkpoint_scales.h"
 #include "core/model/weights/model_source.h"
+#include "core/workbench/calibration_part.h"
 #include "core/workbench/display/format.h"
 #include "core/workbench/workbench.h"
 
 namespace kvlens {
 namespace {
 
-/// The first documents of a corpus, with at most so many tokens in all.
-CalibrationText captured_documents(PreparedRun run, const ModelRequest& request, Compute& compute,
-                                   std::vector<std::string>& notes, const Progress& progress) {
-  const Corpus corpus = std::move(run.corpus);
-  const int64_t context = run.model.config.shape.context;
-  const int64_t most = std::min(request.tokens.value_or(kDefaultTokens), corpus.size());
-  CalibrationText text{corpus.name, {}};
-  for (const CorpusDocument& document : corpus.documents) {
-    const TokenRange own = document.tokens;
-    if (own.begin >= most) break;
-    run.corpus = {corpus.name};
-    run.corpus.add({document.name, {}},
-                   corpus.window({own.begin, std::min({own.end, most, own.begin + context})}).ids);
-    run.used = run.corpus.all();
-    run.query_positions = spread_queries(run.used.size(), kQueriesForFits);
-    text.documents.push_back(compute.capture(run, progress));
-  }
-  if (most < corpus.size() || !corpus.is_whole)
-    notes.push_back(fmt::format("{}: Only the first {} tokens were used.", corpus.name, most));
-  return text;
-}
-
 /// Opens each capture and runs the model on each text. Every file is checked before the first run.
 std::vector<CalibrationText> calibration_texts(const CalibrationRequest& request,
-                                               ModelRequest model, Compute& compute,
+                                               const ModelRequest& model, Compute& compute,
                                                std::vector<std::string>& notes,
                                                const Progress& progress) {
   std::vector<CalibrationText> texts;
-  std::vector<PreparedRun> runs;
+  Paths to_read;
   for (const std::filesystem::path& file : request.files) {
     // The name alone goes into the preset, which may be passed on.
     if (request.uses_open_capture || looks_like_capture(file)) {
       texts.push_back({file.filename(), {read_capture(file, progress)}});
-      continue;
+    } else {
+      to_read.push_back(file);
     }
-    ReadTexts read = read_texts({file}, model.tokens);
-    std::ranges::move(read.notes, std::back_inserter(notes));
-    model.texts = std::move(read.files);
-    runs.push_back(prepare_run(model, ModelOutput::cache, progress));
   }
-  if (request.files.empty() && !request.uses_open_capture)
-    runs.push_back(prepare_run(model, ModelOutput::cache, progress));
-  for (const PreparedRun& run : runs) {
-    // The first notes are about the model, and so the same for each text.
-    const std::vector<std::string>& common = run.model.config.quantization.notes;
-    if (&run == runs.data()) notes.insert(notes.end(), common.begin(), common.end());
-    if (run.corpus.documents.size() > 1) {
-      texts.push_back(captured_documents(run, model, compute, notes, progress));
-      continue;
-    }
-    for (const std::string& note : std::span(run.notes).subspan(common.size()))
-      notes.push_back(fmt::format("{}: {}", run.corpus.name, note));
-    texts.push_back({run.corpus.name, {compute.capture(run, progress)}});
-  }
+  if (request.uses_open_capture || (to_read.empty() && !texts.empty())) return texts;
+  const CalibrationPart whole = capture_for_calibration(
+      compute, model, read_each_text(to_read, model.tokens, notes), {}, progress);
+  std::ranges::copy(whole.notes, std::back_inserter(notes));
+  std::ranges::move(texts_of(whole), std::back_inserter(texts));
   return texts;
 }
 
@@ -123,7 +90,6 @@ Calibrated Workbench::calibrate(const CalibrationRequest& request, const Progres
                            .tokens = request.tokens || !has_weights() || !opened_.origin
                                          ? request.tokens
                                          : opened_.origin->request.tokens,
-                           .queries = kQueriesForFits,
                            .dtype = request.dtype.value_or(open_type)},
                           *compute_, result.notes, own);
     if (request.uses_open_capture)

@@ -107,8 +107,7 @@ struct RunInfo {
   std::string device_name{};
   DType dtype = DType::float32;
   std::string text_name{};
-  std::shared_ptr<const Tokenizer> tokenizer{};  ///< null if the model has none that we read
-  std::vector<std::string> notes{};              ///< where the run differs from what was asked
+  std::vector<std::string> notes{};  ///< where the run differs from what was asked
 };
 
 struct Qualities {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/plan/preset/preset_yaml.h"
 #include "core/workbench/deploying.h"
 
 namespace kvlens {
@@ -25,7 +24,7 @@ MeasuredStudy measure_study(Workbench& workbench, StudyRequest request,
         if (publish) publish(so_far);
         if (!so_far.chosen || std::exchange(has_results, true)) return;
         active = static_cast<int>(request.presets.size());
-        request.presets.push_back({so_far.chosen->preset, to_yaml(so_far.chosen->preset)});
+        request.presets.push_back(written_out(so_far.chosen->preset));
       };
       const Answer<TuneRequest> tuning = workbench.tune(*request.tuning, true, keep_plan, progress);
       warn("", tuning->notes);
@@ -76,7 +75,7 @@ Study advice_study(Workbench& workbench, const Advice& advice, DeploymentChoice 
   choice.engine = &question.engine();
   std::vector<WrittenPreset> presets;
   for (const Preset& preset : advised_presets(advice)) {
-    presets.push_back({preset, to_yaml(preset)});
+    presets.push_back(written_out(preset));
     workbench.run(
         ErrorRequest{{}, resolve_served(preset, workbench.shape(), question.deployment())},
         progress);

@@ -7,24 +7,12 @@
 #include "core/deploy/engines/registry.h"
 #include "core/model/capture/capture_file.h"
 #include "core/model/weights/model_names.h"
-#include "core/model/weights/weight_files.h"
 #include "core/workbench/deploying.h"
 #include "core/workbench/model_runner.h"
 #include "core/workbench/study/study_file.h"
 
 namespace kvlens {
 namespace {
-
-Origin origin_of(ModelRequest request, const PreparedRun& run) {
-  // A study may be opened from another folder.
-  request.model =
-      run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
-  if (request.token_ids_file) {
-    request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
-    request.texts.clear();
-  }
-  return {std::move(request), study_weights_digest(run.model.folder), run.corpus.name};
-}
 
 /// Of a model as it was asked for, perhaps on another machine. It does not use the network.
 ModelAddress address_of(const std::string& model) {
@@ -63,6 +51,13 @@ Study shape_alone(ModelShape shape) {
 
 }  // namespace
 
+void check_has_weights(const std::string& model) {
+  if (!is_capture_file(model)) return;
+  throw InputError(
+      "{}: this is a capture, which holds no weights; give the model's folder, GGUF or Hub name",
+      model);
+}
+
 Workbench::Workbench(std::shared_ptr<Compute> compute, const std::function<Study()>& read)
     : compute_(std::move(compute)) {
   checking_files([&] { opened_ = read(); });
@@ -76,10 +71,7 @@ Workbench::~Workbench() = default;
 Workbench::Shared Workbench::open_model(std::shared_ptr<Compute> compute,
                                         const ModelRequest& request, ModelOutput reach,
                                         const Progress& progress) {
-  if (is_capture_file(request.model))
-    throw InputError(
-        "{}: this is a capture, which holds no weights; give the model's folder, GGUF or Hub name",
-        request.model);
+  check_has_weights(request.model);
   compute->backend();  // so that a device which cannot be had fails before any download
   auto runner = std::make_unique<ModelRunner>(compute, request);
   std::vector<std::string> notes;
@@ -132,7 +124,7 @@ bool Workbench::continue_from(const Workbench& earlier) {
   if (!has_weights() || !before || !now || before->weights != now->weights ||
       before->request.texts != now->request.texts ||
       before->request.scores_prompts != now->request.scores_prompts ||
-      before->request.dtype != now->request.dtype ||
+      before->request.dtype_or_default() != now->request.dtype_or_default() ||
       earlier.capture().token_ids != capture().token_ids ||
       earlier.shape().layers != shape().layers)
     return false;

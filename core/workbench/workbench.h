@@ -14,6 +14,9 @@ namespace kvlens {
 
 class ModelRunner;
 
+/// Throws `InputError` if this names a capture or a study.
+void check_has_weights(const std::string& model);
+
 /// One open model with its text, and all that has been measured on it. The window and the command
 /// line only fill requests and show results, so they cannot differ in a default or an option.
 ///
@@ -110,6 +113,8 @@ class Workbench {
   void forget_timings();
   /// Frees weights that only the tuner uses. It belongs on the model's thread.
   void release_tuner();
+  /// Frees any weights until they are used again. It belongs there too.
+  void unload_model();
 
   /// Null if that plan was not measured.
   SharedQuality quality_of(const Plan& plan, int64_t window = 0) const;

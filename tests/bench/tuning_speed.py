@@ -20,7 +20,7 @@ TOKENS, LAYERS, VOCABULARY = 2048, 32, 128256
 WIDTHS = (2, 3, 4, 8)
 
 
-def save_model(folder: Path) -> Any:
+def save_model(folder: Path, **changes: int) -> Any:
     shape = transformers.AutoConfig.for_model(
         "llama",
         vocab_size=VOCABULARY,
@@ -31,6 +31,7 @@ def save_model(folder: Path) -> Any:
         num_key_value_heads=8,
         max_position_embeddings=8192,
     )
+    shape.update(changes)
     with torch.device("cuda"):
         model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
     model.save_pretrained(folder)

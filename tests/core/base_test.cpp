@@ -1,9 +1,11 @@
 #include <cmath>
+#include <random>
 
 #include "core/base/files.h"
 #include "core/base/json.h"
 #include "core/base/parallel_stop.h"
 #include "core/base/process.h"
+#include "core/base/shard.h"
 #include "core/base/text.h"
 #include "tests/support/fixtures.h"
 
@@ -11,6 +13,29 @@ namespace kvlens::test {
 namespace {
 
 using namespace std::string_view_literals;
+
+TEST(Shard, DealsEachItemOutOnceAndEvenly) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<int64_t> lengths(1 + random() % 40);
+    for (int64_t& length : lengths) length = 1 + static_cast<int64_t>(random() % 1000);
+    std::vector<int64_t> loads(1 + random() % 9);
+    std::vector<int> times_dealt(lengths.size());
+    const auto count = static_cast<int>(loads.size());
+    for (int index = 0; index < count; ++index) {
+      for (const int64_t item : Shard{index, count}.items(lengths)) {
+        ++times_dealt[item];
+        loads[index] += lengths[item];
+      }
+    }
+    ASSERT_THAT(times_dealt, testing::Each(1));
+    ASSERT_LE(std::ranges::max(loads) - std::ranges::min(loads), std::ranges::max(lengths));
+  }
+}
+
+TEST(Process, AVariableReplacesTheInheritedOne) {
+  EXPECT_EQ(run_process({"printenv", "PATH"}, [] {}, {}, {"PATH=a=b"}).output, "a=b\n");
+}
 
 TEST(FloatFormats, EveryFloat16SurvivesARoundTrip) {
   for (uint32_t bits = 0; bits < 0x10000; ++bits) {

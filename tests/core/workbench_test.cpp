@@ -15,6 +15,7 @@ class CodecsOnly : public Compute {
  public:
   std::shared_ptr<Backend> backend() override { return backend_; }
   Device model_device() override { return Device::cpu; }
+  std::string device_option() const override { return "cpu"; }
   std::string cpu_reason() override { return {}; }
   Capture capture(const PreparedRun& /*run*/, const Progress& /*progress*/) override {
     throw std::logic_error("no model");
@@ -22,6 +23,7 @@ class CodecsOnly : public Compute {
   std::unique_ptr<LanguageModel> load_model(const ModelFiles& /*files*/) override {
     throw std::logic_error("no model");
   }
+  bool prefers_16_bits(const ModelFiles& /*files*/) override { return false; }
 
  private:
   std::shared_ptr<Backend> backend_ = make_cpu_backend();

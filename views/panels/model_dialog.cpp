@@ -110,7 +110,9 @@ void ModelDialog::set_up_fields() {
   queries_->setRange(0, kMaxTokens);
   queries_->setValue(kDefaultQueries);
   queries_->setToolTip("The attention metrics are measured at this many positions of the text");
-  dtype_->setToolTip("The dtype to run the model in. A 16-bit dtype halves the capture's memory.");
+  dtype_->setToolTip(
+      "The dtype to run the model in. A 16-bit dtype halves the capture's memory. Automatic is "
+      "float32, but a GPU measures a large model's KL in float16 where that is exact enough.");
 }
 
 void ModelDialog::set_up_list() {
@@ -134,7 +136,7 @@ void ModelDialog::set_up_list() {
 ModelRequest ModelDialog::request() const {
   ModelRequest request{.model = path_in(*model_).toStdString(),
                        .texts = files_,
-                       .dtype = dtype_->dtype().value(),
+                       .dtype = dtype_->dtype(),
                        .scores_prompts = scores_prompts_->isChecked()};
   if (text_->document()->isModified()) {
     request.texts.clear();
@@ -173,7 +175,8 @@ void ModelDialog::set_request(const ModelRequest& request) {
   tokens_->setValue(static_cast<int>(request.tokens.value_or(0)));
   token_ids_->setText(text(request.token_ids_file.value_or("").string()));
   queries_->setValue(static_cast<int>(request.queries.value_or(kDefaultQueries)));
-  dtype_->setCurrentText(text(name_of(request.dtype)));
+  request.dtype ? dtype_->setCurrentText(text(name_of(*request.dtype)))
+                : dtype_->setCurrentIndex(0);
 }
 
 void ModelDialog::set_texts(std::vector<TextFile> files, const QString& notes) {

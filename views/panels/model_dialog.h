@@ -63,7 +63,7 @@ class ModelDialog : public QDialog {
   QLineEdit* token_ids_ = named("model_token_ids", new QLineEdit);
   TokenBox* tokens_ = named("model_tokens", new TokenBox);
   QSpinBox* queries_ = named("model_queries", new QSpinBox);
-  DTypeBox* dtype_ = named("model_dtype", new DTypeBox);
+  DTypeBox* dtype_ = named("model_dtype", new DTypeBox("automatic"));
   Notice* error_notice_ = new Notice(Notice::Tone::error);
 };
 

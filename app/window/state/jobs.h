@@ -34,6 +34,7 @@ class Jobs : public QObject {
     advice,
     survey,
     tuning,
+    split,
     plan_check,
     // Small work.
     read,

@@ -11,6 +11,7 @@
 #include "core/plan/preset/yaml_patch.h"
 #include "core/workbench/charts/presets.h"
 #include "core/workbench/deploying.h"
+#include "core/workbench/parts/merge.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -95,6 +96,14 @@ void Session::open_file(const QString& file, bool is_study) {
        });
 }
 
+void Session::open_parts(const QStringList& paths) {
+  load(Replaces::everything, [names = utf8_strings(paths)](const SharedCompute& compute,
+                                                           const Progress& progress) {
+    const auto read = [&] { return merge_parts({names.begin(), names.end()}, progress).study(); };
+    return Loaded{Loaded::Kind::parts, std::make_shared<Workbench>(compute, read)};
+  });
+}
+
 bool Session::repeats(const ModelRequest& request) const {
   if (!workbench_) return false;
   const std::optional<Origin>& origin = workbench_->opened().origin;
@@ -104,7 +113,7 @@ bool Session::repeats(const ModelRequest& request) const {
          request.token_ids_file == before.token_ids_file &&
          (request.token_ids_file || request.texts == before.texts) &&
          request.scores_prompts == before.scores_prompts && request.tokens == before.tokens &&
-         request.dtype == before.dtype;
+         request.dtype_or_default() == before.dtype_or_default();
 }
 
 void Session::open_model(const ModelRequest& request, const std::vector<std::string>& notes) {

@@ -13,7 +13,7 @@ namespace kvlens {
 
 /// A workbench that is ready to replace the open one.
 struct Loaded {
-  enum class Kind { sample, file, model, config, draft };
+  enum class Kind { sample, file, parts, model, config, draft };
   Kind kind;
   Workbench::Shared workbench;
   std::string name{};  ///< the file, or the model as it was asked for
@@ -57,6 +57,8 @@ class Session : public QObject {
   void open_sample();
   /// A study or a capture.
   void open_file(const QString& file, bool is_study = false);
+  /// The study that the parts of a split job merge to.
+  void open_parts(const QStringList& paths);
   /// The results stay if the same weights have read the same text. `notes` are on how that was
   /// read.
   void open_model(const ModelRequest& request, const std::vector<std::string>& notes = {});

@@ -4,9 +4,7 @@
 #include <cmath>
 
 #include "core/base/error.h"
-#include "core/measure/quality/cache_audit.h"
 #include "core/model/tokenizer/tokenizer.h"
-#include "core/plan/preset/footprint.h"
 
 namespace kvlens {
 namespace {
@@ -14,20 +12,8 @@ namespace {
 constexpr size_t kMostRemembered = 64;
 /// The exact hidden states of a longer text are computed again for each call.
 constexpr int64_t kMostPositionsKept = 16384;
-
-void append(Predictions& to, const Predictions& more) {
-  std::ranges::copy(more.kl, std::back_inserter(to.kl));
-  std::ranges::copy(more.log_probability, std::back_inserter(to.log_probability));
-  std::ranges::copy(more.choices, std::back_inserter(to.choices));
-}
-
-/// A window's last position has no token to predict.
-double perplexity_of(const Predictions& predictions, std::span<const TokenRange> positions) {
-  std::vector<double> known;
-  std::ranges::copy_if(items_in(predictions.log_probability, positions), std::back_inserter(known),
-                       [](float value) { return !std::isnan(value); });
-  return std::exp(-mean_of(known));
-}
+/// The scored tokens that the noise of a 16-bit dtype is measured on.
+constexpr int64_t kNoiseTokens = 1024;
 
 /// An overlap that crosses the end of the part shows only with some of the tokens after it.
 std::span<const int64_t> tokens_to_search(const Corpus& corpus, TokenRange part) {
@@ -59,19 +45,28 @@ std::string left_out_note(const Quality& quality, int64_t positions) {
       ranges.front().begin, ranges.back().end - 1);
 }
 
+/// Up to its `count`th scored position.
+Window start_of(Window window, int64_t count) {
+  int64_t end = 0;
+  for (const TokenRange range : window.scored) {
+    if (count <= 0) break;
+    end = std::min(range.end, range.begin + count);
+    count -= range.size();
+  }
+  window.ids.resize(end);
+  window.scored = common_to(window.scored, {{0, end}});
+  window.prefills = common_to(window.prefills, {{0, end}});
+  return window;
+}
+
 }  // namespace
 
-struct Evaluator::Task {
-  Quality quality;
-  FittedPlan fitted;
-  CacheAudit audit;
-};
-
 Evaluator::Evaluator(LanguageModel& model, Calibrator& calibrator, const Corpus& corpus,
-                     TokenRange part, int64_t window, Batching batching)
+                     TokenRange part, int64_t window, Batching batching, OnNoise on_noise)
     : model_(model),
       calibrator_(calibrator),
       batching_(batching),
+      on_noise_(model.files().dtype == DType::float32 ? OnNoise::ignore : on_noise),
       digests_(tokens_to_search(corpus, part)),
       scores_replies_(corpus.has_chats() && !corpus.scores_prompts),
       layout_{model.provenance(corpus.name), [tokenizer = model.files().tokenizer](int64_t id) {
@@ -163,9 +158,8 @@ void Evaluator::leave_out_fitted_tokens(const Plan& calibrated, Quality& quality
   quality.fit_notes.push_back(left_out_note(quality, scored_));
 }
 
-Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) {
-  Quality quality{plan, {}, {}};
-  Plan usable = plan;
+FittedPlan Evaluator::fitted_for(Quality& quality, const Progress& progress) {
+  Plan usable = quality.plan;
   if (skip_calibrations(usable, [&](const Calibration& saved) {
         return tokens_in(seen_by(saved.texts)) > scored_ / 2;
       }))
@@ -173,33 +167,69 @@ Evaluator::Task Evaluator::task_for(const Plan& plan, const Progress& progress) 
   usable = calibrator_.completed(usable, progress);
   std::ranges::move(calibration_notes(usable), std::back_inserter(quality.fit_notes));
   leave_out_fitted_tokens(usable, quality);
-  return {std::move(quality), fitted_plan(usable, model_.files()), CacheAudit(plan)};
+  return fitted_plan(usable, model_.files());
 }
 
-void Evaluator::run(std::span<Task> tasks, const Progress& progress) {
-  std::vector<FittedPlan> plans;
-  for (const Task& task : tasks) plans.push_back(task.fitted);
-  Predictions exact;
-  for (size_t index = 0; index < pieces_.size(); ++index) {
-    Piece& piece = pieces_[index];
-    const std::vector<Predictions> results = pass_of(piece).compare(
-        plans, batching_,
-        pieces_.size() == 1 ? progress
-                            : progress.within("Running the model", static_cast<int64_t>(index),
-                                              std::ssize(pieces_)));
-    for (size_t i = 0; i < tasks.size(); ++i) {
-      append(tasks[i].quality.predictions, results[i]);
-      tasks[i].audit.add(results[i].log, tasks[i].quality.plan, std::ssize(piece.window.ids),
-                         layout_.window_starts[index]);
-    }
-    append(exact, piece.pass->exact());
-    if (std::ssize(layout_.ids) > kMostPositionsKept) piece.pass.reset();
+std::vector<double> Evaluator::kl_at_start(std::span<const FittedPlan> plans,
+                                           const Progress& progress) {
+  std::vector<Piece> start;
+  std::vector<ForwardPass*> passes;
+  int64_t scored = 0;
+  for (size_t i = 0; i < pieces_.size() && scored < kNoiseTokens; ++i) {
+    start.push_back({{}, start_of(pieces_[i].window, kNoiseTokens - scored)});
+    passes.push_back(&pass_of(start.back()));
+    scored += tokens_in(start.back().window.scored);
   }
-  if (baseline_) return;
-  Baseline baseline = layout_;
-  baseline.perplexity = perplexity_of(exact, layout_.scored);
-  baseline.predictions = std::move(exact);
-  baseline_ = std::make_shared<const Baseline>(std::move(baseline));
+  std::vector<double> means(plans.size());
+  const auto add = [&](size_t pass, const std::vector<Predictions>& results) {
+    for (size_t i = 0; i < plans.size(); ++i) {
+      for (const double kl : items_in(results[i].kl, start[pass].window.scored))
+        means[i] += kl / static_cast<double>(scored);
+    }
+  };
+  model_.compare(passes, plans, batching_, add, progress.renamed("Measuring the rounding noise"));
+  return means;
+}
+
+void Evaluator::check_noise(std::vector<FittedPlan> plans, const Progress& progress) {
+  if (on_noise_ == OnNoise::warn) plans.clear();
+  if (!baseline_) plans.emplace_back(model_.shape().layers.size()).front().is_null_trial = true;
+  if (plans.empty()) return;
+  std::vector<double> means = kl_at_start(plans, progress);
+  if (!baseline_) {
+    layout_.noise_kl = means.back();
+    means.pop_back();
+  }
+  for (const double kl : means) refuse_if_noisy(kl);
+}
+
+void Evaluator::refuse_if_noisy(double kl) const {
+  if (on_noise_ == OnNoise::refuse && is_noisy(kl, layout_.noise_kl))
+    throw TooNoisy(layout_.noise_kl);
+}
+
+QualityPart Evaluator::run(std::span<const Plan> plans, Shard shard, const Progress& progress) {
+  QualityPart part;
+  std::vector<FittedPlan> fitted;
+  for (const Plan& plan : plans)
+    fitted.push_back(fitted_for(part.qualities.emplace_back(Quality{plan, {}, {}}), progress));
+  if (on_noise_ != OnNoise::ignore) check_noise(fitted, progress);
+  part.layout = layout_;
+
+  std::vector<int64_t> lengths(pieces_.size());
+  std::ranges::transform(pieces_, lengths.begin(),
+                         [](const Piece& piece) { return std::ssize(piece.window.ids); });
+  const std::vector<int64_t> own = shard.items(lengths);
+  std::vector<ForwardPass*> passes;
+  passes.reserve(own.size());
+  for (const int64_t window : own) passes.push_back(&pass_of(pieces_[window]));
+  const auto keep = [&](size_t pass, std::vector<Predictions> results) {
+    results.push_back(passes[pass]->exact());
+    part.windows[own[pass]] = std::move(results);
+    if (std::ssize(layout_.ids) > kMostPositionsKept) pieces_[own[pass]].pass.reset();
+  };
+  model_.compare(passes, fitted, batching_, keep, progress);
+  return part;
 }
 
 double Evaluator::kl_of(Yardstick yardstick, const Progress& progress) {
@@ -214,58 +244,24 @@ double Evaluator::kl_of(Yardstick yardstick, const Progress& progress) {
   return yardsticks_[yardstick] = mean_of(items_in(kl, layout_.scored));
 }
 
-Quality Evaluator::summary_of(Task task) const {
-  Quality& quality = task.quality;
-  const Plan& plan = quality.plan;
-  const Predictions& exact = baseline_->predictions;
-  task.audit.check(plan);
-  quality.baseline = baseline_;
-  quality.predictions.log.quantized_values = task.audit.by_slot();
-  quality.quantized_values = task.audit.quantized_values();
-  quality.summarize_kl();
-  quality.bits_per_value = footprint(plan, quality.window).bits_per_value();
-  std::ranges::move(task.audit.warnings(plan), std::back_inserter(quality.warnings));
-
-  const std::vector<TokenRange> judged = quality.judged();
-  quality.kl_mean = mean_of(items_in(quality.predictions.kl, judged));
-  quality.kl_interval = baseline_->interval_of(quality.predictions.kl, judged);
-  std::vector<double> agrees(layout_.ids.size());
-  for (size_t at = 0; at < agrees.size(); ++at) {
-    agrees[at] =
-        static_cast<double>(std::isfinite(quality.predictions.kl[at]) &&
-                            quality.predictions.choices[at][0].token == exact.choices[at][0].token);
-  }
-  quality.top1_agreement = mean_of(items_in(agrees, judged));
-  quality.perplexity =
-      std::isinf(quality.kl_max) ? INFINITY : perplexity_of(quality.predictions, judged);
-  quality.baseline_perplexity = perplexity_of(exact, judged);
-
-  const bool is_lossy =
-      quality.quantized_values > 0 || std::ranges::any_of(plan.layers, &LayerPlan::rounds_operands);
-  if (is_lossy && std::ranges::max(items_in(quality.predictions.kl, layout_.scored)) == 0) {
-    throw std::runtime_error(
-        fmt::format("{}: {} values were quantized, but no prediction changed at all. This does not "
-                    "show that the codec is lossless: on this input, the model's output does not "
-                    "depend on what the codec loses",
-                    plan.name, quality.quantized_values));
-  }
-  return std::move(quality);
-}
-
 std::vector<SharedQuality> Evaluator::evaluate(std::span<const Plan> plans,
                                                const Progress& progress) {
   const auto known = [&](const Plan& plan) {
     const auto found = std::ranges::find(remembered_, plan, &Quality::plan);
     return found == remembered_.end() ? nullptr : *found;
   };
-  std::vector<Task> tasks;
-  for (auto plan = plans.begin(); plan != plans.end(); ++plan) {
-    if (!known(*plan) && std::find(plans.begin(), plan, *plan) == plan)
-      tasks.push_back(task_for(*plan, progress));
+  std::vector<Plan> unknown;
+  for (const Plan& plan : plans) {
+    if (!known(plan) && std::ranges::count(unknown, plan) == 0) unknown.push_back(plan);
   }
-  if (!tasks.empty()) run(tasks, progress);
-  for (Task& task : tasks)
-    remembered_.push_back(std::make_shared<const Quality>(summary_of(std::move(task))));
+  if (!unknown.empty()) {
+    const QualityPart whole = run(unknown, {}, progress);
+    if (!baseline_) baseline_ = baseline_of(whole);
+    for (const SharedQuality& quality : qualities_of(whole, baseline_)) {
+      refuse_if_noisy(quality->kl_mean);
+      remembered_.push_back(quality);
+    }
+  }
 
   std::vector<SharedQuality> results;
   std::ranges::transform(plans, std::back_inserter(results), known);

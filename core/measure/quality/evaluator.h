@@ -3,11 +3,20 @@
 #include <deque>
 #include <memory>
 
+#include "core/base/shard.h"
 #include "core/measure/calibration/calibrator.h"
-#include "core/measure/quality/quality.h"
+#include "core/measure/quality/quality_part.h"
 #include "core/plan/fit/text_overlap.h"
 
 namespace kvlens {
+
+/// What to do where a 16-bit dtype's own rounding is a large part of a plan's KL.
+enum class OnNoise { ignore, warn, refuse };
+
+struct TooNoisy : std::runtime_error {
+  explicit TooNoisy(double kl) : std::runtime_error("the dtype is too noisy"), noise_kl(kl) {}
+  double noise_kl;
+};
 
 /// Measures plans end to end on a part of a corpus, and remembers the latest results.
 class Evaluator {
@@ -15,10 +24,13 @@ class Evaluator {
   /// The part is read in windows of at most `window` tokens. The model and the calibrator must
   /// outlive this. Throws `InputError` if the part has nothing to score.
   Evaluator(LanguageModel& model, Calibrator& calibrator, const Corpus& corpus, TokenRange part,
-            int64_t window, Batching batching = Batching::apart);
+            int64_t window, Batching batching = Batching::apart,
+            OnNoise on_noise = OnNoise::ignore);
 
-  /// Those that are not remembered share one pass over the weights for each window. Throws
-  /// `std::runtime_error` for a plan that loses something and yet changes nothing.
+  /// One shard's windows, under each plan. Throws `TooNoisy` by the start of the whole text, so
+  /// that all shards decide alike.
+  QualityPart run(std::span<const Plan> plans, Shard shard, const Progress& progress);
+  /// The figures of the whole text. Only the plans that are not remembered run.
   std::vector<SharedQuality> evaluate(std::span<const Plan> plans, const Progress& progress = {});
   SharedQuality evaluate(const Plan& plan, const Progress& progress = {}) {
     return evaluate(std::span(&plan, 1), progress).front();
@@ -32,22 +44,25 @@ class Evaluator {
     Window window;
     std::unique_ptr<ForwardPass> pass{};
   };
-  struct Task;
 
   void add_piece(const Corpus& corpus, TokenRange source);
   ForwardPass& pass_of(Piece& piece);
-  Task task_for(const Plan& plan, const Progress& progress);
+  /// Of the quality's plan. It notes there what was calibrated on.
+  FittedPlan fitted_for(Quality& quality, const Progress& progress);
   /// The scored positions among these ranges of the corpus.
   std::vector<TokenRange> positions_of(std::span<const TokenRange> tokens) const;
   /// Those that overlap these texts.
   std::vector<TokenRange> seen_by(std::span<const TextFingerprint> texts) const;
   void leave_out_fitted_tokens(const Plan& calibrated, Quality& quality) const;
-  void run(std::span<Task> tasks, const Progress& progress);
-  Quality summary_of(Task task) const;
+  /// Each plan's mean over the first scored positions.
+  std::vector<double> kl_at_start(std::span<const FittedPlan> plans, const Progress& progress);
+  void check_noise(std::vector<FittedPlan> plans, const Progress& progress);
+  void refuse_if_noisy(double kl) const;
 
   LanguageModel& model_;
   Calibrator& calibrator_;
   Batching batching_;
+  OnNoise on_noise_;
   TextOverlap digests_;
   bool scores_replies_;
   std::vector<Piece> pieces_;

@@ -43,32 +43,27 @@ CalibratedPlan calibrated_for(const Haystack& haystack, Plan plan, Calibrator& c
   return result;
 }
 
-NeedleScore score_of(const Plan& plan, const CalibratedPlan& calibrated, const Haystack& haystack,
-                     LanguageModel& model, const Progress& progress) {
-  NeedleScore score{.plan = plan, .fit_notes = calibrated.fit_notes};
-  const FittedPlan fitted = fitted_plan(calibrated.plan, model.files());
-  CacheAudit audit(plan);
-  const size_t per_length = haystack.trials.size() / haystack.grid.lengths.size();
-  for (size_t first = 0; first < haystack.trials.size(); first += per_length) {
-    const auto trials = std::span(haystack.trials).subspan(first, per_length);
+/// Adds one plan's answer to each of the part's trials.
+void add_answers(NeedlePart& part, const Plan& plan, LanguageModel& model,
+                 const Progress& progress) {
+  const Haystack& haystack = part.result.haystack;
+  const FittedPlan fitted = fitted_plan(plan, model.files());
+  for (const int64_t length : haystack.grid.lengths) {
     std::vector<Generation> prompts;
-    for (const NeedleTrial& trial : trials) prompts.push_back({&trial.prompt, &fitted});
+    std::vector<NeedlePart::Trial*> trials;
+    for (auto& [index, trial] : part.trials) {
+      if (haystack.trials[index].length != length) continue;
+      prompts.push_back({&haystack.trials[index].prompt, &fitted});
+      trials.push_back(&trial);
+    }
     const std::vector<Continuation> continuations = model.generate(
         prompts, {haystack.answer_tokens},
-        progress.renamed(fmt::format("Needle test at {} tokens: {}", trials[0].length, plan.name)));
+        progress.renamed(fmt::format("Needle test at {} tokens: {}", length, plan.name)));
     for (size_t i = 0; i < trials.size(); ++i) {
-      score.answers.push_back(
-          model.files().required_tokenizer("the needle test").bytes_of(continuations[i].tokens));
-      score.found.push_back(trials[i].is_answered_by(score.answers.back()));
-      // The last token is never fed back.
-      audit.add(continuations[i].log, plan,
-                std::ssize(trials[i].prompt) + haystack.answer_tokens - 1);
+      trials[i]->answers.push_back(
+          {model.files().tokenizer->bytes_of(continuations[i].tokens), continuations[i].log});
     }
   }
-  audit.check(plan);
-  score.quantized_values = audit.quantized_values();
-  score.warnings = audit.warnings(plan);
-  return score;
 }
 
 }  // namespace
@@ -98,30 +93,45 @@ std::vector<std::string> NeedleResult::warnings() const {
   return all;
 }
 
-NeedleResult find_needles(LanguageModel& model, Calibrator& calibrator, Haystack haystack,
-                          std::span<const Plan> plans, const NeedleResult* earlier,
-                          const Progress& progress) {
-  Preset exact;
-  exact.name = "baseline";
-  std::vector<Plan> all{resolve(exact, model.shape())};
-  all.insert(all.end(), plans.begin(), plans.end());
-  // A plan that cannot run is found before any has taken minutes.
-  std::vector<CalibratedPlan> calibrated;
-  calibrated.reserve(all.size());
-  for (const Plan& plan : all)
-    calibrated.push_back(calibrated_for(haystack, plan, calibrator, progress));
-
-  NeedleResult result{model.provenance(haystack.text_name), std::move(haystack), {}};
-  const auto known = earlier != nullptr && earlier->haystack.grid == result.haystack.grid
-                         ? std::span(earlier->scores)
-                         : std::span<const NeedleScore>();
-  for (size_t i = 0; i < all.size(); ++i) {
-    const auto found = std::ranges::find(known, all[i], &NeedleScore::plan);
-    result.scores.push_back(
-        found != known.end() ? *found
-                             : score_of(all[i], calibrated[i], result.haystack, model, progress));
+NeedlePart run_needles(LanguageModel& model, Calibrator& calibrator, Haystack haystack,
+                       std::span<const Plan> plans, Shard shard, const Progress& progress) {
+  NeedlePart part{{model.provenance(haystack.text_name), std::move(haystack), {}}};
+  const std::vector<NeedleTrial>& trials = part.result.haystack.trials;
+  std::vector<int64_t> lengths(trials.size());
+  std::ranges::transform(trials, lengths.begin(), &NeedleTrial::length);
+  for (const int64_t index : shard.items(lengths)) {
+    const std::vector<int64_t>& prompt = trials[index].prompt;
+    // The last token is never fed back.
+    part.trials[index] = {model.files().tokenizer->bytes_of(prompt),
+                          std::ssize(prompt) + part.result.haystack.answer_tokens - 1};
   }
-  result.scores.front().warnings.clear();  // that it quantized nothing
+  // A plan that cannot run is found before any has taken minutes.
+  std::vector<Plan> calibrated;
+  for (const Plan& plan : plans) {
+    auto [own, notes] = calibrated_for(part.result.haystack, plan, calibrator, progress);
+    part.result.scores.push_back({.plan = plan, .fit_notes = std::move(notes)});
+    calibrated.push_back(std::move(own));
+  }
+  for (const Plan& plan : calibrated) add_answers(part, plan, model, progress);
+  return part;
+}
+
+NeedleResult needles_of(const NeedlePart& whole) {
+  NeedleResult result = whole.result;
+  for (const auto& [index, trial] : whole.trials) result.prompts.push_back(trial.prompt);
+  for (size_t i = 0; i < result.scores.size(); ++i) {
+    NeedleScore& score = result.scores[i];
+    CacheAudit audit(score.plan);
+    for (const auto& [index, trial] : whole.trials) {
+      const auto& [text, log] = trial.answers[i];
+      score.answers.push_back(text);
+      score.found.push_back(result.haystack.trials[index].is_answered_by(text));
+      audit.add(log, score.plan, trial.cached_tokens);
+    }
+    audit.check(score.plan);
+    score.quantized_values = audit.quantized_values();
+    if (score.plan.name != kBaselineName) score.warnings = audit.warnings(score.plan);
+  }
   return result;
 }
 

@@ -26,6 +26,8 @@ struct Baseline {
   std::vector<TokenRange> scored{};  ///< elsewhere, the predictions are NaN
   Predictions predictions{};
   double perplexity = 0;
+  /// The KL that the rounding of a 16-bit dtype causes alone; 0 if that was not measured.
+  double noise_kl = 0;
 
   TokenRange window_at(int64_t position) const;
   const Part& document_at(int64_t position) const;
@@ -36,6 +38,9 @@ struct Baseline {
   Interval interval_of(const std::vector<double>& series,
                        const std::vector<TokenRange>& positions) const;
 };
+
+/// Whether noise is over a tenth of a KL. A plan that changes no bit has none.
+constexpr bool is_noisy(double kl, double noise_kl) { return kl > 0 && 10 * noise_kl > kl; }
 
 /// What a plan does to the model's output. Immutable.
 struct Quality {

@@ -26,19 +26,6 @@ Reply reply_of(const Continuation& own, const std::vector<int64_t>& exact, const
   return reply;
 }
 
-/// A plan on its way through the model.
-struct Job {
-  PlanReplies result;
-  FittedPlan fitted{};
-  size_t first_row = 0;  // an exact plan has the exact model's rows
-};
-
-Job job_for(const Plan& plan, LanguageModel& model, Calibrator& calibrator,
-            const Progress& progress) {
-  const Plan calibrated = calibrator.completed(plan, progress);
-  return {{plan, {}, calibration_notes(calibrated)}, fitted_plan(calibrated, model.files())};
-}
-
 }  // namespace
 
 int default_prompt_count(Device device) { return device == Device::cuda ? 64 : 16; }
@@ -100,43 +87,64 @@ std::vector<PairedTest> Replies::paired_tests() const {
   return tests;
 }
 
-Replies generate_replies(LanguageModel& model, Calibrator& calibrator, const Prompts& prompts,
-                         const std::string& text_name, int64_t most_tokens,
-                         std::span<const Plan> plans, const Progress& progress) {
-  Preset exact;
-  exact.name = "baseline";
-  std::vector<Job> jobs{job_for(resolve(exact, model.shape()), model, calibrator, progress)};
-  for (const Plan& plan : plans) jobs.push_back(job_for(plan, model, calibrator, progress));
+RepliesPart run_replies(LanguageModel& model, Calibrator& calibrator, const Prompts& prompts,
+                        const std::string& text_name, int64_t most_tokens,
+                        std::span<const Plan> plans, Shard shard, const Progress& progress) {
+  RepliesPart part{{model.provenance(text_name), prompts.all, most_tokens, {}, prompts.notes},
+                   prompts.are_chats};
+  std::vector<FittedPlan> fitted;
+  for (const Plan& plan : plans) {
+    const Plan calibrated = calibrator.completed(plan, progress);
+    part.result.by_plan.push_back({plan, {}, calibration_notes(calibrated)});
+    fitted.push_back(fitted_plan(calibrated, model.files()));
+  }
+  std::vector<int64_t> lengths(prompts.all.size());
+  std::ranges::transform(prompts.all, lengths.begin(),
+                         [=](const Prompt& one) { return std::ssize(one.ids) + most_tokens; });
+  const std::vector<int64_t> own = shard.items(lengths);
+
   std::vector<Generation> rows;
-  for (Job& job : jobs) {
-    if (!rows.empty() && std::ranges::all_of(job.fitted, &FittedLayer::is_exact)) continue;
-    job.first_row = rows.size();
-    for (const Prompt& prompt : prompts.all) rows.push_back({&prompt.ids, &job.fitted, true});
+  std::vector<size_t> first_rows;  // an exact plan has the exact model's rows
+  for (const FittedPlan& plan : fitted) {
+    const bool is_known = !rows.empty() && std::ranges::all_of(plan, &FittedLayer::is_exact);
+    first_rows.push_back(is_known ? 0 : rows.size());
+    if (is_known) continue;
+    for (const int64_t prompt : own) rows.push_back({&prompts.all[prompt].ids, &plan, true});
   }
   const std::vector<Continuation> generated =
       model.generate(rows, {most_tokens, prompts.stop_ids}, progress);
 
   const Tokenizer& tokenizer = model.files().required_tokenizer("generating replies");
-  Replies result{model.provenance(text_name), prompts.all, most_tokens, {}, prompts.notes};
-  for (Job& job : jobs) {
-    const Plan& plan = job.result.plan;
-    CacheAudit audit(plan);
-    for (size_t i = 0; i < prompts.all.size(); ++i) {
-      const Continuation& own = generated[job.first_row + i];
-      job.result.replies.push_back(reply_of(own, generated[i].tokens, prompts.all[i], tokenizer));
-      // The last token is never fed back.
-      audit.add(own.log, plan, std::ssize(prompts.all[i].ids) + std::ssize(own.tokens) - 1);
+  for (size_t i = 0; i < own.size(); ++i) {
+    for (const size_t first : first_rows) {
+      const Continuation& one = generated[first + i];
+      part.replies[own[i]].emplace_back(
+          reply_of(one, generated[i].tokens, prompts.all[own[i]], tokenizer), one.log);
     }
-    audit.check(plan);
-    if (!result.by_plan.empty()) job.result.warnings = audit.warnings(plan);
-    result.by_plan.push_back(std::move(job.result));
+  }
+  return part;
+}
+
+Replies replies_of(const RepliesPart& whole) {
+  Replies result = whole.result;
+  for (size_t i = 0; i < result.by_plan.size(); ++i) {
+    PlanReplies& own = result.by_plan[i];
+    CacheAudit audit(own.plan);
+    for (const auto& [prompt, by_plan] : whole.replies) {
+      const auto& [reply, log] = by_plan[i];
+      own.replies.push_back(reply);
+      // The last token is never fed back.
+      audit.add(log, own.plan, std::ssize(result.prompts[prompt].ids) + reply.tokens - 1);
+    }
+    audit.check(own.plan);
+    if (i > 0) own.warnings = audit.warnings(own.plan);
   }
   if (const int64_t cut = std::ssize(result.prompts) - result.kept(0, Outcome::ends);
-      2 * cut > std::ssize(result.prompts) && prompts.are_chats) {
+      2 * cut > std::ssize(result.prompts) && whole.are_chats) {
     result.notes.push_back(
         fmt::format("{} of the unquantized model's {} replies do not end within {} tokens. Allow "
                     "longer replies to see whether a preset's still end.",
-                    cut, result.prompts.size(), most_tokens));
+                    cut, result.prompts.size(), result.most_tokens));
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 // Greedy replies to the user's prompts, from the exact model and under each plan.
 
+#include "core/base/shard.h"
 #include "core/measure/calibration/calibrator.h"
 #include "core/measure/quality/statistics.h"
 #include "core/measure/replies/prompts.h"
@@ -66,9 +67,20 @@ struct Replies {
   std::vector<PairedTest> paired_tests() const;
 };
 
+/// The replies to some of the prompts.
+struct RepliesPart {
+  Replies result{};  ///< with no replies
+  bool are_chats = false;
+  /// By prompt, and then in step with the plans.
+  std::map<int64_t, std::vector<std::pair<Reply, CacheLog>>> replies{};
+};
+
 /// All plans and prompts are batched together. Each prompt is read as its plan's engine prefills.
-Replies generate_replies(LanguageModel& model, Calibrator& calibrator, const Prompts& prompts,
-                         const std::string& text_name, int64_t most_tokens,
-                         std::span<const Plan> plans, const Progress& progress);
+/// The first plan is the exact model's.
+RepliesPart run_replies(LanguageModel& model, Calibrator& calibrator, const Prompts& prompts,
+                        const std::string& text_name, int64_t most_tokens,
+                        std::span<const Plan> plans, Shard shard, const Progress& progress);
+/// To all the prompts.
+Replies replies_of(const RepliesPart& whole);
 
 }  // namespace kvlens

@@ -17,6 +17,10 @@ std::vector<TrialGroup> trial_groups(size_t caches, size_t bands) {
   return groups;
 }
 
+TrialKl KlMoments::over(int64_t positions) const {
+  return {mean, std::sqrt(std::fdim(mean_square, mean * mean) / static_cast<double>(positions))};
+}
+
 double correction_from(double predicted, TrialKl measured, double noise_floor) {
   // The posterior mean of the ratio's logarithm, from a prior of N(0, kSpread²).
   constexpr double kSpread = 0.25;

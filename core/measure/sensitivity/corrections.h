@@ -22,6 +22,14 @@ struct TrialKl {
   double standard_error = 0;  ///< of that, over the positions
 };
 
+/// Of a trial's KL over all scored positions. Those of different windows add up.
+struct KlMoments {
+  double mean = 0;
+  double mean_square = 0;
+
+  TrialKl over(int64_t positions) const;
+};
+
 /// What a prediction is to be multiplied by. It is the nearer to 1 the less the trial says, as when
 /// it is near the floor, or a few positions make up its mean.
 double correction_from(double predicted, TrialKl measured, double noise_floor);

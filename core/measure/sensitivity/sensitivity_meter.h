@@ -25,15 +25,34 @@ struct PlanSensitivity {
 /// The analysis of the same plan, with the two metrics that need the model.
 Analysis with_kl(Analysis analysis, const PlanSensitivity& sensitivity);
 
+/// What some windows add to the predictions of some plans, and to the trials that correct those.
+struct SensitivityPart {
+  struct Trial {
+    double predicted = 0;
+    KlMoments measured{};
+  };
+
+  std::vector<PlanSensitivity> uncorrected{};
+  std::vector<Trial> trials{};  ///< in step with `correcting_groups`
+  double noise_floor = 0;
+
+  void add(const SensitivityPart& other);
+};
+
+/// What each of the correcting trials quantizes, in a model of so many caches.
+std::vector<TrialGroup> correcting_groups(size_t caches);
+/// Of the sum over all windows.
+std::vector<PlanSensitivity> sensitivities_of(const SensitivityPart& whole);
+
 /// Predicts any plan on one text. Only its first call runs the model, apart from calibrations.
 class SensitivityMeter {
  public:
   /// The model must outlive it. Throws `InputError` if the part has nothing to score.
   SensitivityMeter(LanguageModel& model, const Corpus& corpus, TokenRange part, FitText fit_text,
-                   int64_t window);
+                   int64_t window, Shard shard = {});
 
   /// It remembers each layer's side, so an edit costs only the layers that it changes.
-  PlanSensitivity measure(const Plan& plan, const Progress& progress);
+  SensitivityPart run(std::span<const Plan> plans, const Progress& progress);
 
  private:
   struct Known {
@@ -43,6 +62,7 @@ class SensitivityMeter {
   };
 
   void run_correcting_trials(const Progress& progress);
+  PlanSensitivity predict(const Plan& plan, const Progress& progress);
   BySide<std::vector<double>> uncorrected(CacheSlot slot, const LayerPlan& plan, Keep keep,
                                           const Progress& progress);
 
@@ -53,8 +73,7 @@ class SensitivityMeter {
   Calibrator calibrator_;
   GradientEffort effort_;
   TrialText text_;
-  BySlot<BySide<double>> corrections_;
-  size_t trials_ = 0;
+  SensitivityPart trials_;  // with no plans
   BySlot<BySide<std::deque<Known>>> known_;
 };
 

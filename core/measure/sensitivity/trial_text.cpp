@@ -8,15 +8,20 @@
 namespace kvlens {
 
 TrialText::TrialText(LanguageModel& model, const Corpus& corpus, TokenRange part, int64_t window,
-                     GradientEffort effort)
+                     GradientEffort effort, Shard shard)
     : effort_(effort) {
+  std::vector<Window> windows;
+  std::vector<int64_t> lengths;
   for (const TokenRange piece : corpus.pieces(part, window)) {
     Window own = corpus.window(piece);
-    const int64_t scored = tokens_in(own.scored);
-    if (scored == 0) continue;
-    longest_window_ = std::max(longest_window_, std::ssize(own.ids));
-    scored_ += scored;
-    pieces_.push_back({model.forward_pass(std::move(own)), scored});
+    if (own.scored.empty()) continue;
+    longest_window_ = std::max(longest_window_, lengths.emplace_back(std::ssize(own.ids)));
+    scored_ += tokens_in(own.scored);
+    windows.push_back(std::move(own));
+  }
+  for (const int64_t i : shard.items(lengths)) {
+    const int64_t scored = tokens_in(windows[i].scored);
+    pieces_.push_back({model.forward_pass(std::move(windows[i])), scored});
   }
 }
 
@@ -45,25 +50,29 @@ std::vector<LayerLoss> TrialText::predict(CacheSlot slot, std::span<const Fitted
   return means;
 }
 
-std::vector<TrialKl> TrialText::run_trials(std::span<const FittedPlan> plans,
-                                           const Progress& progress) {
-  std::vector<TrialKl> trials(plans.size());
-  if (plans.empty()) return trials;
+std::vector<KlMoments> TrialText::kl_moments(std::span<const FittedPlan> plans,
+                                             const Progress& progress) {
+  std::vector<KlMoments> moments(plans.size());
+  if (plans.empty()) return moments;
   const auto count = static_cast<double>(scored_);
-  std::vector<double> squares(plans.size());
   for (const Piece& piece : pieces_) {
     const std::vector<Predictions> results = piece.pass->run_trials(plans, progress);
     for (size_t i = 0; i < plans.size(); ++i) {
       for (const double kl : results[i].kl) {
         if (std::isnan(kl)) continue;  // unscored
-        trials[i].mean += kl / count;
-        squares[i] += kl * kl / count;
+        moments[i].mean += kl / count;
+        moments[i].mean_square += kl * kl / count;
       }
     }
   }
-  for (size_t i = 0; i < plans.size(); ++i)
-    trials[i].standard_error =
-        std::sqrt(std::fdim(squares[i], std::pow(trials[i].mean, 2)) / count);
+  return moments;
+}
+
+std::vector<TrialKl> TrialText::run_trials(std::span<const FittedPlan> plans,
+                                           const Progress& progress) {
+  std::vector<TrialKl> trials(plans.size());
+  std::ranges::transform(kl_moments(plans, progress), trials.begin(),
+                         [&](const KlMoments& moments) { return moments.over(scored_); });
   return trials;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/shard.h"
 #include "core/measure/sensitivity/corrections.h"
 #include "core/model/forward/language_model.h"
 
@@ -10,9 +11,10 @@ namespace kvlens {
 class TrialText {
  public:
   /// The part is read in windows of at most `window` tokens. The `effort`'s queries are shared out
-  /// among those. The model must outlive this.
+  /// among those. Only the shard's windows run, and give their share of each mean. The model must
+  /// outlive this.
   TrialText(LanguageModel& model, const Corpus& corpus, TokenRange part, int64_t window,
-            GradientEffort effort = {});
+            GradientEffort effort = {}, Shard shard = {});
 
   int64_t longest_window() const { return longest_window_; }
   int64_t scored() const { return scored_; }
@@ -20,6 +22,7 @@ class TrialText {
   /// Each of these plans for one layer, alone. The first call makes the backward passes.
   std::vector<LayerLoss> predict(CacheSlot slot, std::span<const FittedLayer> plans,
                                  const Progress& progress);
+  std::vector<KlMoments> kl_moments(std::span<const FittedPlan> plans, const Progress& progress);
   std::vector<TrialKl> run_trials(std::span<const FittedPlan> plans, const Progress& progress);
 
  private:

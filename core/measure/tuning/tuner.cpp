@@ -17,7 +17,6 @@ namespace {
 constexpr int kNullTrials = 3;
 /// What the runs of one stage of a search may sum to, by default.
 constexpr int64_t kTokensPerStageOnCpu = 8192;
-constexpr int64_t kLargeModel = 1'000'000'000;  // parameters
 constexpr double kGibibyte = 1 << 30;
 /// Where the trials centre for a KL limit, whose size is not known before them.
 constexpr double kTypicalBits = 4.5;
@@ -108,12 +107,6 @@ int default_trials(Device device, int64_t tokens) {
 }
 
 }  // namespace
-
-DType default_tuning_dtype(const ModelFiles& model, Device device) {
-  int64_t parameters = 0;
-  for (const LayerWeights& layer : model.checkpoint.layers) parameters += layer.parameters;
-  return device == Device::cuda && parameters > kLargeModel ? DType::float16 : DType::float32;
-}
 
 std::vector<std::string> Tuning::warnings() const {
   std::vector<std::string> all = chosen ? chosen->quality->warnings : std::vector<std::string>();

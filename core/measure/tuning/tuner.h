@@ -13,10 +13,6 @@ class OutOfReach : public InputError {
   using InputError::InputError;
 };
 
-/// Float32, unless a large model on a GPU would take over ten times as long. Then float16, whose
-/// noise floor is far below bfloat16's.
-DType default_tuning_dtype(const ModelFiles& model, Device device);
-
 /// Where a search stands. Each stage fills in more of it.
 struct Tuning {
   enum class Stage { ranked, timed, trying, refining, checked, done };

@@ -6,12 +6,12 @@
 
 namespace kvlens {
 
-std::optional<StudyParts> study_parts(const Safetensors& content, const std::string& origin) {
-  if (!content.metadata.contains(kStudyVersionKey)) return std::nullopt;
-  const std::string& written = content.metadata.at(kStudyVersionKey);
+std::optional<StudyParts> study_parts(const Safetensors& content, const std::string& origin,
+                                      const char* version_key) {
+  if (!content.metadata.contains(version_key)) return std::nullopt;
+  const std::string& written = content.metadata.at(version_key);
   const std::optional<int64_t> version = parse_integer(written);
-  if (version < 1)
-    throw InputError("{}: '{}' is not a valid format version", origin, kStudyVersionKey);
+  if (version < 1) throw InputError("{}: '{}' is not a valid format version", origin, version_key);
   if (version > kNewestFormat) {
     throw InputError(
         "{}: this study has format version {}, but this KV Lens reads up to version {}; update KV "

@@ -10,6 +10,8 @@
 namespace kvlens {
 
 constexpr const char* kStudyVersionKey = "kvlens_study";
+/// In place of that, in a split job's files.
+constexpr const char* kJobVersionKey = "kvlens_job";
 constexpr const char* kStudyJsonTensor = "study.json";
 constexpr const char* kStudyNumbersTensor = "study.numbers";
 
@@ -18,7 +20,8 @@ struct StudyParts {
   SharedBytes json;
 };
 
-/// Nothing if the file is no study. Throws `InputError` for one of a later version.
-std::optional<StudyParts> study_parts(const Safetensors& content, const std::string& origin);
+/// Nothing if the file lacks that key. Throws `InputError` for one of a later version.
+std::optional<StudyParts> study_parts(const Safetensors& content, const std::string& origin,
+                                      const char* version_key = kStudyVersionKey);
 
 }  // namespace kvlens

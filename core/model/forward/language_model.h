@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -62,10 +63,7 @@ class ForwardPass {
  public:
   virtual ~ForwardPass() = default;
 
-  /// Runs each plan from the first layer, in one pass over the weights.
-  virtual std::vector<Predictions> compare(std::span<const FittedPlan> plans, Batching batching,
-                                           const Progress& progress) = 0;
-  /// Known once `compare` has run.
+  /// Known once `LanguageModel::compare` has run.
   virtual const Predictions& exact() const = 0;
   /// The exact model's, position after position, to hold against another implementation.
   virtual std::vector<float> logits() = 0;
@@ -78,6 +76,8 @@ class ForwardPass {
   virtual std::unique_ptr<OutputGradients> gradients(GradientEffort effort,
                                                      const Progress& progress) = 0;
 };
+
+using TakePredictions = std::function<void(size_t pass, std::vector<Predictions> by_plan)>;
 
 /// A prompt to go on from, under a plan.
 struct Generation {
@@ -119,6 +119,12 @@ class LanguageModel {
                           const std::vector<int64_t>& query_positions,
                           const Progress& progress) = 0;
   virtual std::unique_ptr<ForwardPass> forward_pass(Window window) = 0;
+  /// Runs each plan in each of this model's passes, from the first layer. Weights that do not stay
+  /// on the device are loaded once for as many passes as have room there, which changes no result.
+  /// `take` gets each pass's results in turn, and may destroy that pass.
+  virtual void compare(std::span<ForwardPass* const> passes, std::span<const FittedPlan> plans,
+                       Batching batching, const TakePredictions& take,
+                       const Progress& progress) = 0;
   /// The KL at each position of each of this model's passes, with an exact cache and all layers
   /// rounded so.
   virtual std::vector<std::vector<double>> kl_of(Yardstick yardstick,
@@ -127,6 +133,8 @@ class LanguageModel {
   /// Greedy decoding, in batches.
   virtual std::vector<Continuation> generate(std::span<const Generation> all, const StopRule& stop,
                                              const Progress& progress) = 0;
+  /// Frees the layers on the device. They are loaded again when they are needed.
+  virtual void unload() = 0;
 };
 
 /// It runs on the backend's device. `files` must reach the logits.

@@ -79,7 +79,7 @@ PreparedRun checked_run(const ModelRequest& request, const ModelSource& source, 
   ModelFiles& model = run.model;
   model.config = read_decoder_config(config, source.name());
   model.config_text = without_secrets(config.dump());
-  model.dtype = request.dtype;
+  model.dtype = request.dtype_or_default();
   run.notes = model.config.quantization.notes;
 
   model.chat_template = [source = source.unattended()] { return source.chat_template(); };

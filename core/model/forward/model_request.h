@@ -24,9 +24,11 @@ struct ModelRequest {
   /// At most. By default all ids, or enough text to score `kDefaultTokens`.
   std::optional<int64_t> tokens{};
   std::optional<int64_t> queries{};  ///< by default `kDefaultQueries`, all in the second half
-  DType dtype = DType::float32;
+  /// By default float32, but a KL is measured in a faster dtype where that is exact enough.
+  std::optional<DType> dtype{};
   bool scores_prompts = false;  ///< of chats, and not only the assistant's turns
 
+  DType dtype_or_default() const { return dtype.value_or(DType::float32); }
   bool is_built_in() const { return texts.empty() && !token_ids_file; }
   bool operator==(const ModelRequest&) const = default;
 };

@@ -20,6 +20,9 @@ constexpr int64_t kFewestKeysForCudnn = 8192;
 
 constexpr int64_t kQueriesPerMask = 2048;
 
+/// Each query also meets the exact copies of all the others' tokens, so a CPU takes few at a time.
+int64_t queries_per_band(const at::Tensor& like) { return like.is_cuda() ? kQueriesPerMask : 192; }
+
 /// [queries, tokens]; true where the query at a position of `own`, [queries, 1], may attend.
 at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionSpec& spec) {
   const at::Tensor tokens = arange_like(range, own);
@@ -151,6 +154,18 @@ at::Tensor library_attention(const at::Tensor& queries, const at::Tensor& keys,
                                           is_causal, scale);
 }
 
+/// KV heads join the batch, so that a group shares its keys without a copy.
+at::Tensor grouped_attention(const at::Tensor& queries, const BySide<at::Tensor>& cache,
+                             const at::Tensor& mask, bool is_causal, double scale) {
+  const int64_t group = queries.size(1) / cache.key.size(1);
+  const auto shared = [&](const at::Tensor& side) {
+    return side.flatten(0, 1).unsqueeze(1).expand({-1, group, -1, -1});
+  };
+  return library_attention(queries.reshape({-1, group, queries.size(2), queries.size(3)}),
+                           shared(cache.key), shared(cache.value), mask, is_causal, scale)
+      .reshape({queries.size(0), queries.size(1), queries.size(2), -1});
+}
+
 /// By LibTorch's own kernels, which have neither caps nor sinks.
 at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
                         const AttentionSpec& spec) {
@@ -170,18 +185,56 @@ at::Tensor attend_fused(const Queries& queries, const BySide<at::Tensor>& cache,
   const TokenRange visible = visible_to_any(positions, spec);
   const at::Tensor mask =
       is_causal || positions.size() == 1 ? at::Tensor() : causal_mask(positions, spec, vectors);
+  const auto seen = [&](Side side) { return cache[side].slice(2, visible.begin, visible.end); };
+  return grouped_attention(vectors, {seen(Side::key), seen(Side::value)}, mask, is_causal,
+                           spec.scale);
+}
 
-  // KV heads join the batch, so that a group shares its keys without a copy.
-  const int64_t group = vectors.size(1) / cache.key.size(1);
-  const auto shared = [&](const at::Tensor& side) {
-    return side.slice(2, visible.begin, visible.end)
-        .flatten(0, 1)
-        .unsqueeze(1)
-        .expand({-1, group, -1, -1});
-  };
-  return library_attention(vectors.reshape({-1, group, vectors.size(2), vectors.size(3)}),
-                           shared(cache.key), shared(cache.value), mask, is_causal, spec.scale)
-      .reshape({vectors.size(0), vectors.size(1), vectors.size(2), -1});
+/// The same for [heads, queries, dim] queries of which some read tokens exact that later ones read
+/// quantized. Those tokens follow the cache once more for each way in which they are read, and the
+/// mask gives each query one copy.
+at::Tensor attend_fused_with_band(const at::Tensor& vectors, TokenRange positions,
+                                  const BySide<DecodingCache>& cache, const AttentionSpec& spec) {
+  const TokenRange visible = visible_to_any(positions, spec);
+  const BySide<UnquantizedBand> bands{{cache.key, positions, visible},
+                                      {cache.value, positions, visible}};
+  TokenRange band{visible.end, visible.begin};
+  for (const Side side : kSides) {
+    if (const TokenRange own = bands[side].tokens; own.size() > 0)
+      band = {std::min(band.begin, own.begin), std::max(band.end, own.end)};
+  }
+  std::vector<at::Tensor> masks{causal_mask(positions, spec, vectors)};
+  const at::Tensor in_band = masks[0].narrow(1, band.begin - visible.begin, band.size());
+  BySide<std::vector<at::Tensor>> copies;
+  BySide<at::Tensor> quantized, exact, is_exact;  // NOLINT(readability-isolate-declaration)
+  for (const Side side : kSides) {
+    const TokenRange own = bands[side].tokens;
+    copies[side] = {cache[side].latest.slice(1, visible.begin, visible.end)};
+    quantized[side] = exact[side] = cache[side].latest.narrow(1, band.begin, band.size());
+    is_exact[side] = in_band.new_zeros(in_band.sizes());
+    if (own.size() == 0) continue;
+    exact[side] = exact[side].clone();
+    exact[side].narrow(1, own.begin - band.begin, own.size()).copy_(bands[side].exact);
+    is_exact[side].narrow(1, own.begin - band.begin, own.size()).copy_(bands[side].is_exact);
+  }
+  const bool go_together =
+      cache.key.keep == cache.value.keep && bands.key.tokens == bands.value.tokens;
+  for (const BySide<bool> reads_exact : {BySide<bool>{true, true}, {true, false}, {false, true}}) {
+    if ((go_together && reads_exact.key != reads_exact.value) ||
+        std::ranges::any_of(
+            kSides, [&](Side side) { return reads_exact[side] && bands[side].tokens.size() == 0; }))
+      continue;
+    masks.push_back(in_band.clone());
+    for (const Side side : kSides) {
+      masks.back().logical_and_(is_exact[side].eq(reads_exact[side]));
+      copies[side].push_back(reads_exact[side] ? exact[side] : quantized[side]);
+    }
+  }
+  in_band.masked_fill_(is_exact.key.logical_or(is_exact.value), false);
+  return grouped_attention(
+      vectors.unsqueeze(0),
+      {at::cat(copies.key, 1).unsqueeze(0), at::cat(copies.value, 1).unsqueeze(0)},
+      at::cat(masks, 1), false, spec.scale)[0];
 }
 
 }  // namespace
@@ -267,6 +320,22 @@ at::Tensor Positions::as_tensor(int64_t count, at::TensorOptions options) const 
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
                               const BySide<DecodingCache>& cache, const LayerShape& shape,
                               const Arithmetic& arithmetic) {
+  if (arithmetic.is_lossy() || shape.attention.cap > 0 || queries.sinks.defined() || shape.mla)
+    return attend_in_float32(queries, sequence, cache, shape, arithmetic);
+  std::vector<at::Tensor> parts;
+  int64_t first = queries.start;
+  for (const at::Tensor& part :
+       queries.vectors[sequence].split(queries_per_band(queries.vectors), 1)) {
+    const TokenRange positions{first, first + part.size(1)};
+    parts.push_back(attend_fused_with_band(part, positions, cache, shape.attention));
+    first = positions.end;
+  }
+  return at::cat(parts, 1);
+}
+
+at::Tensor attend_in_float32(const Queries& queries, int64_t sequence,
+                             const BySide<DecodingCache>& cache, const LayerShape& shape,
+                             const Arithmetic& arithmetic) {
   BySide<DecodingCache> wide = cache;
   for (const Side side : kSides) {
     wide[side].latest = cache[side].latest.slice(1, 0, queries.positions().end).to(at::kFloat);

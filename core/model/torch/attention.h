@@ -67,9 +67,13 @@ struct DecodingCache {
 };
 
 /// The same for one sequence of the batch, with each query reading the cache as it was in its own
-/// step of decoding. It works in float32, on a tile of queries at a time.
+/// step of decoding.
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
                               const BySide<DecodingCache>& cache, const LayerShape& shape,
                               const Arithmetic& arithmetic);
+/// The same with the scores written out in float32, for a tile of queries at a time.
+at::Tensor attend_in_float32(const Queries& queries, int64_t sequence,
+                             const BySide<DecodingCache>& cache, const LayerShape& shape,
+                             const Arithmetic& arithmetic);
 
 }  // namespace kvlens

@@ -38,6 +38,29 @@ void add_details(const at::Tensor& log_p, const at::Tensor& next_ids,
   }
 }
 
+/// A window under one plan.
+struct Run {
+  const FittedPlan* plan;
+  Predictions* result;
+  LayerIndex first_layer{0};
+};
+
+/// The runs of one window, on their way through the layers.
+struct WindowRuns {
+  std::vector<Predictions> results;
+  int64_t batch_size;
+  std::vector<Run> runs{};  ///< their first layers ascend
+  at::Tensor hidden{};      ///< [runs, tokens, hidden]
+  TokenInputs inputs{};
+  std::vector<QuantizedBatch> batches{};
+  int64_t started = 0;  ///< how many runs those hold
+};
+
+/// In a batch, rounding alone would give an exact plan some KL.
+bool takes_exact_result(const FittedPlan& plan, Batching batching) {
+  return batching == Batching::together && std::ranges::all_of(plan, &FittedLayer::is_exact);
+}
+
 class TorchForwardPass final : public ForwardPass {
  public:
   TorchForwardPass(Transformer& transformer, Backend& backend, Window window)
@@ -46,80 +69,100 @@ class TorchForwardPass final : public ForwardPass {
         backend_(backend),
         ids_(std::move(window.ids)),
         scored_(items_in(indices_below<int64_t>(std::ssize(ids_)), window.scored)),
-        prefills_(std::move(window.prefills)) {}
+        prefills_(std::move(window.prefills)),
+        unquantized_(shape_.layers.size()) {}
 
   const std::vector<int64_t>& ids() const { return ids_; }
 
   /// Of [1, tokens, hidden] states that another model has after its last block.
   std::vector<double> kl_of(const at::Tensor& hidden, const Progress& progress) {
-    if (!final_states_.defined()) compare({}, Batching::apart, progress);
+    run_exact(progress);
     Predictions result;
-    predict(std::array{Run{nullptr, &result, {}}}, hidden.to(final_states_.options()), false,
-            progress);
+    predict(std::array{Run{nullptr, &result}}, hidden.to(final_states_.options()), false, progress);
     return result.kl;
   }
 
   const Predictions& exact() const override { return exact_; }
 
   std::vector<float> logits() override {
-    if (!final_states_.defined()) compare({}, Batching::apart, {});
-    return with_torch([&] { return to_vector<float>(transformer_.logits(final_states_)); });
+    return with_torch([&] {
+      run_exact({});
+      return to_vector<float>(transformer_.logits(final_states_));
+    });
   }
 
-  std::vector<Predictions> compare(std::span<const FittedPlan> plans, Batching batching,
-                                   const Progress& progress) override {
-    return with_torch([&] {
-      // In a batch, rounding alone would give an exact plan some KL.
-      const auto is_known = [&](const FittedPlan& plan) {
-        return batching == Batching::together && std::ranges::all_of(plan, &FittedLayer::is_exact);
-      };
-      const FittedPlan unquantized(shape_.layers.size());
-      std::vector<Predictions> results = empty_predictions(plans.size() + 1);
-      std::vector<Run> runs;
-      for (size_t i = 0; i < plans.size(); ++i) {
-        if (!is_known(plans[i])) runs.push_back({&plans[i], &results[i], LayerIndex{0}});
-      }
-      const bool with_exact = exact_.choices.empty();
-      if (with_exact) runs.push_back({&unquantized, &results.back(), LayerIndex{0}});
+  /// What it takes to compare so many plans.
+  int64_t bytes_for(int64_t plans, Batching batching) const {
+    return working_bytes(plans + (exact_.choices.empty() ? 1 : 0), batch_size(batching));
+  }
 
-      if (!runs.empty()) {
-        const int64_t batch_size = batching == Batching::together ? largest_batch() : 1;
-        const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
-        auto [hidden, inputs] = embedded();
-        hidden = hidden.repeat({std::ssize(runs), 1, 1});
-        run_layers(runs, hidden, inputs, batch_size, progress);
-        if (with_exact) set_final_states(hidden[-1].clone());
-        predict(runs, hidden, true, progress);
-      }
-      if (with_exact) exact_ = std::move(results.back());
-      results.pop_back();
-      for (size_t i = 0; i < plans.size(); ++i) {
-        if (is_known(plans[i])) results[i] = exact_;
-      }
-      return results;
-    });
+  // A comparison is `start`, then `advance` for each layer, and then `finish`.
+  WindowRuns start(std::span<const FittedPlan> plans, Batching batching) {
+    WindowRuns window{empty_predictions(plans.size() + 1), batch_size(batching)};
+    for (size_t i = 0; i < plans.size(); ++i) {
+      if (!takes_exact_result(plans[i], batching))
+        window.runs.push_back({&plans[i], &window.results[i]});
+    }
+    if (exact_.choices.empty()) window.runs.push_back({&unquantized_, &window.results.back()});
+    const EmbeddedTokens tokens = transformer_.embed(at::tensor(ids_).unsqueeze(0), {});
+    window.hidden = tokens.hidden.repeat({std::ssize(window.runs), 1, 1});
+    window.inputs = tokens.inputs;
+    return window;
+  }
+
+  void advance(WindowRuns& window, LayerIndex index, const DecoderBlock& block,
+               const std::function<void()>& before_chunk) const {
+    const int64_t due =
+        std::ranges::upper_bound(window.runs, index, {}, &Run::first_layer) - window.runs.begin();
+    // No run starts between a shared cache's owner and its readers, so this drops no cache.
+    if (std::exchange(window.started, due) != due)
+      window.batches = batches_of(std::span(window.runs).first(due), window.batch_size);
+    int64_t first = 0;
+    for (QuantizedBatch& batch : window.batches) {
+      const int64_t end = std::min(first + window.batch_size, due);
+      block.forward(window.hidden.slice(0, std::exchange(first, end), end), window.inputs,
+                    batch.memory_of(index), before_chunk);
+      batch.release(index);
+    }
+  }
+
+  std::vector<Predictions> finish(WindowRuns window, std::span<const FittedPlan> plans,
+                                  Batching batching, const Progress& progress) {
+    const bool has_exact = exact_.choices.empty();
+    if (has_exact) set_final_states(window.hidden[-1].clone());
+    if (!window.runs.empty()) predict(window.runs, window.hidden, true, progress);
+    if (has_exact) exact_ = std::move(window.results.back());
+    window.results.pop_back();
+    for (size_t i = 0; i < plans.size(); ++i) {
+      if (takes_exact_result(plans[i], batching)) window.results[i] = exact_;
+    }
+    return std::move(window.results);
   }
 
   std::vector<Predictions> run_trials(std::span<const FittedPlan> plans,
                                       const Progress& progress) override {
     return with_torch([&] {
       const ExactStates& exact = states(progress);
-      std::vector<Predictions> results = empty_predictions(plans.size());
-      std::vector<Run> runs;
-      runs.reserve(results.size());
+      WindowRuns window{empty_predictions(plans.size()), batch_size(Batching::together)};
+      std::vector<Run>& runs = window.runs;
       for (size_t i = 0; i < plans.size(); ++i)
-        runs.push_back({&plans[i], &results[i], first_layer_to_run(plans[i], shape_)});
+        runs.push_back({&plans[i], &window.results[i], first_layer_to_run(plans[i], shape_)});
       std::ranges::stable_sort(runs, {}, &Run::first_layer);
 
-      const int64_t batch_size = largest_batch();
-      const ResidentBlocks::Reservation room = reserve_for(std::ssize(runs), batch_size);
+      const ResidentBlocks::Reservation room =
+          transformer_.reserve(working_bytes(std::ssize(runs), window.batch_size));
       std::vector<at::Tensor> starts;
       starts.reserve(runs.size());
       for (const Run& run : runs) starts.push_back(exact.before(run.first_layer));
-      const at::Tensor hidden = at::cat(starts);
-      run_layers(runs, hidden, exact.inputs(), batch_size, progress);
-      predict(runs, hidden, false, progress);
-      return results;
+      window.hidden = at::cat(starts);
+      window.inputs = exact.inputs();
+      for (const LayerIndex index : shape_.layer_indices()) {
+        if (index < runs.front().first_layer) continue;
+        advance(window, index, *transformer_.block(index),
+                [&] { progress.step("Running the model", to_int(index), shape_.layer_count); });
+      }
+      predict(runs, window.hidden, false, progress);
+      return std::move(window.results);
     });
   }
 
@@ -133,39 +176,31 @@ class TorchForwardPass final : public ForwardPass {
   }
 
  private:
-  struct Run {
-    const FittedPlan* plan;
-    Predictions* result;
-    LayerIndex first_layer;
-  };
-
   std::vector<Predictions> empty_predictions(size_t count) const {
     return {count, {{}, {}, {}, {BySlot<int64_t>(shape_.layers.size())}}};
   }
 
-  int64_t largest_batch() const {
+  int64_t batch_size(Batching batching) const {
+    if (batching == Batching::apart) return 1;
     return std::max<int64_t>(rows_per_pass(transformer_.options().device()) / std::ssize(ids_), 1);
   }
 
-  EmbeddedTokens embedded() { return transformer_.embed(at::tensor(ids_).unsqueeze(0), {}); }
-
-  ResidentBlocks::Reservation reserve_for(int64_t runs, int64_t batch_size) {
+  int64_t working_bytes(int64_t runs, int64_t batch_size) const {
     const int64_t tokens = std::ssize(ids_);
-    return transformer_.reserve(runs * transformer_.hidden_bytes(tokens) +
-                                std::min(batch_size, runs) * transformer_.pass_bytes(tokens));
+    return runs * transformer_.hidden_bytes(tokens) +
+           std::min(batch_size, runs) * transformer_.pass_bytes(tokens);
+  }
+
+  void run_exact(const Progress& progress) {
+    if (final_states_.defined()) return;
+    compare_passes(
+        transformer_, std::array<ForwardPass*, 1>{this}, {}, Batching::apart,
+        [](size_t, const std::vector<Predictions>&) {}, progress);
   }
 
   void set_final_states(const at::Tensor& states) {
     check_no_overflow(states, shape_.name, "the model");
     final_states_ = states;
-  }
-
-  /// Takes a batch, with its [sequences, tokens, hidden] states, through one layer.
-  void run_layer(LayerIndex index, const DecoderBlock& block, QuantizedBatch& batch,
-                 const EmbeddedTokens& tokens, const Progress& progress) {
-    block.forward(tokens.hidden, tokens.inputs, batch.memory_of(index),
-                  [&] { progress.step("Running the model", to_int(index), shape_.layer_count); });
-    batch.release(index);
   }
 
   const ExactStates& states(const Progress& progress) {
@@ -184,24 +219,6 @@ class TorchForwardPass final : public ForwardPass {
       batches.emplace_back(transformer_, std::move(sequences), std::ssize(ids_), backend_);
     }
     return batches;
-  }
-
-  /// Takes each run, a row of `hidden`, from its first layer to the end. Those layers ascend.
-  void run_layers(std::span<const Run> runs, const at::Tensor& hidden, const TokenInputs& inputs,
-                  int64_t batch_size, const Progress& progress) {
-    std::vector<QuantizedBatch> batches;
-    int64_t started = 0;
-    for (const LayerIndex index : shape_.layer_indices()) {
-      const int64_t due =
-          std::ranges::upper_bound(runs, index, {}, &Run::first_layer) - runs.begin();
-      if (due == 0) continue;
-      // No run starts between a shared cache's owner and its readers, so this drops no cache.
-      if (std::exchange(started, due) != due) batches = batches_of(runs.first(due), batch_size);
-      const std::shared_ptr<const DecoderBlock> block = transformer_.block(index);
-      const std::vector<at::Tensor> rows = hidden.narrow(0, 0, started).split(batch_size);
-      for (size_t i = 0; i < rows.size(); ++i)
-        run_layer(index, *block, batches[i], {rows[i], inputs}, progress);
-    }
   }
 
   void predict(std::span<const Run> runs, const at::Tensor& hidden, bool detailed,
@@ -224,7 +241,9 @@ class TorchForwardPass final : public ForwardPass {
       const at::Tensor p = log_p.exp();
       for (int64_t i = 0; i < std::ssize(runs); ++i) {
         progress.step("Comparing predictions", first, count);
-        const at::Tensor log_q = transformer_.logits(block_of(hidden[i])).log_softmax(-1);
+        const at::Tensor log_q = runs[i].plan == &unquantized_
+                                     ? log_p.clone()
+                                     : transformer_.logits(block_of(hidden[i])).log_softmax(-1);
         if (detailed)
           add_details(log_q, block_of(next_ids), std::span(scored_).subspan(first),
                       *runs[i].result);
@@ -245,11 +264,14 @@ class TorchForwardPass final : public ForwardPass {
   std::vector<int64_t> ids_;
   std::vector<int64_t> scored_;
   std::vector<TokenRange> prefills_;
+  FittedPlan unquantized_;
   // Of the exact model.
   at::Tensor final_states_;
   Predictions exact_;
   std::optional<ExactStates> states_;  // only for trials and gradients
 };
+
+TorchForwardPass& own(ForwardPass* pass) { return static_cast<TorchForwardPass&>(*pass); }
 
 ModelFiles rounded_as(Yardstick yardstick, ModelFiles files) {
   if (yardstick == Yardstick::bfloat16) {
@@ -273,15 +295,42 @@ std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend
   return std::make_unique<TorchForwardPass>(transformer, backend, std::move(window));
 }
 
+void compare_passes(Transformer& transformer, std::span<ForwardPass* const> passes,
+                    std::span<const FittedPlan> plans, Batching batching,
+                    const TakePredictions& take, const Progress& progress) {
+  const ModelShape& shape = transformer.shape();
+  const auto bytes_of = [&](size_t i) {
+    return own(passes[i]).bytes_for(std::ssize(plans), batching);
+  };
+  for (size_t first = 0, end = 1; first < passes.size(); first = end++) {
+    int64_t bytes = bytes_of(first);
+    const int64_t most = transformer.room_for_windows(bytes);
+    while (end < passes.size() && bytes + bytes_of(end) <= most) bytes += bytes_of(end++);
+    const ResidentBlocks::Reservation room = transformer.reserve(bytes);
+    const Progress group =
+        end - first == passes.size()
+            ? progress
+            : progress.within("Running the model", static_cast<int64_t>(first), std::ssize(passes));
+    std::vector<WindowRuns> windows;
+    windows.reserve(end - first);
+    for (size_t i = first; i < end; ++i) windows.push_back(own(passes[i]).start(plans, batching));
+    for (const LayerIndex index : shape.layer_indices()) {
+      const std::shared_ptr<const DecoderBlock> block = transformer.block(index);
+      const auto step = [&] { group.step("Running the model", to_int(index), shape.layer_count); };
+      for (size_t i = first; i < end; ++i)
+        own(passes[i]).advance(windows[i - first], index, *block, step);
+    }
+    for (size_t i = first; i < end; ++i)
+      take(i, own(passes[i]).finish(std::move(windows[i - first]), plans, batching, group));
+  }
+}
+
 std::vector<std::vector<double>> yardstick_kl(Transformer& transformer, Backend& backend,
                                               Yardstick yardstick,
                                               std::span<ForwardPass* const> passes,
                                               const Progress& progress) {
   const ModelFiles files = rounded_as(yardstick, transformer.files());
   const ModelShape& shape = files.config.shape;
-  const auto own = [](ForwardPass * pass) -> auto& {
-    return static_cast<TorchForwardPass&>(*pass);
-  };
   // Room for one block in float32, and a copy of it while it is rounded.
   int64_t bytes =
       8 * std::ranges::max(files.checkpoint.layers, {}, &LayerWeights::parameters_per_token)

@@ -8,7 +8,12 @@ namespace kvlens {
 std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend& backend,
                                                Window window);
 
-/// `LanguageModel::kl_of`, for passes of this transformer.
+/// `LanguageModel::compare`, for passes of this transformer.
+void compare_passes(Transformer& transformer, std::span<ForwardPass* const> passes,
+                    std::span<const FittedPlan> plans, Batching batching,
+                    const TakePredictions& take, const Progress& progress);
+
+/// Likewise, `LanguageModel::kl_of`.
 std::vector<std::vector<double>> yardstick_kl(Transformer& transformer, Backend& backend,
                                               Yardstick yardstick,
                                               std::span<ForwardPass* const> passes,

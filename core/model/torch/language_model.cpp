@@ -24,8 +24,7 @@ class TorchModel final : public LanguageModel {
 
   ~TorchModel() override {
     transformer_.reset();
-    // The next model measures the free memory, which would otherwise still hold these weights.
-    if (backend_->device() == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
+    release_memory();
   }
 
   const ModelFiles& files() const override { return files_; }
@@ -38,6 +37,11 @@ class TorchModel final : public LanguageModel {
 
   std::unique_ptr<ForwardPass> forward_pass(Window window) override {
     return make_forward_pass(*transformer_, *backend_, std::move(window));
+  }
+
+  void compare(std::span<ForwardPass* const> passes, std::span<const FittedPlan> plans,
+               Batching batching, const TakePredictions& take, const Progress& progress) override {
+    with_torch([&] { compare_passes(*transformer_, passes, plans, batching, take, progress); });
   }
 
   std::vector<std::vector<double>> kl_of(Yardstick yardstick, std::span<ForwardPass* const> passes,
@@ -53,7 +57,17 @@ class TorchModel final : public LanguageModel {
     });
   }
 
+  void unload() override {
+    const ResidentBlocks::Reservation all = transformer_->reserve(memory_);
+    release_memory();
+  }
+
  private:
+  /// The next model measures the free memory, which would otherwise still hold these weights.
+  void release_memory() const {
+    if (backend_->device() == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
+  }
+
   ModelFiles files_;
   std::shared_ptr<Backend> backend_;
   int64_t memory_;

@@ -156,8 +156,10 @@ at::Tensor QuantizingCache::attend_over(const Queries& exact_queries,
   std::vector<std::pair<int64_t, at::Tensor>> decoded_stepwise;
   for (int64_t i = 0; i < std::ssize(sequences_); ++i) {
     const FittedLayer& plan = plan_of(i);
-    if (read[i].key.changing.size() > 0 || read[i].value.changing.size() > 0 ||
-        plan.arithmetic.is_lossy() || plan.is_null_trial) {
+    if (plan.is_null_trial) {
+      decoded_stepwise.emplace_back(i, attend_in_float32(queries, i, read[i], shape_, {}));
+    } else if (read[i].key.changing.size() > 0 || read[i].value.changing.size() > 0 ||
+               plan.arithmetic.is_lossy()) {
       decoded_stepwise.emplace_back(
           i, attend_as_decoding(queries, i, read[i], shape_, plan.arithmetic));
     }

@@ -31,6 +31,14 @@ int64_t ResidentBlocks::streaming_room() const {
   return std::min(*std::ranges::max_element(bytes_), free / 4);
 }
 
+int64_t ResidentBlocks::room_for_windows(int64_t bytes) const {
+  const int64_t free = unreserved();
+  if (std::reduce(bytes_.begin(), bytes_.end()) + bytes <= free) return 0;
+  // If it can, this leaves `streaming_room` for a whole block.
+  const int64_t spare = free - 4 * *std::ranges::max_element(bytes_);
+  return spare > 0 ? std::min(spare, free / 2) : free / 2;
+}
+
 std::shared_ptr<const DecoderBlock> ResidentBlocks::operator[](LayerIndex index) {
   if (resident_[index]) return resident_[index];
   const WithAutograd weights;

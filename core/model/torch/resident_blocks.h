@@ -20,6 +20,9 @@ class ResidentBlocks {
   std::shared_ptr<const DecoderBlock> operator[](LayerIndex index);
   /// Unloads the last blocks, if that is what it takes.
   [[nodiscard]] Reservation reserve(int64_t bytes);
+  /// How many bytes of windows should go through each block together, where one takes `bytes`. None
+  /// need to while all blocks stay.
+  int64_t room_for_windows(int64_t bytes) const;
 
  private:
   int64_t unreserved() const;

@@ -37,6 +37,7 @@ class Transformer {
   [[nodiscard]] ResidentBlocks::Reservation reserve(int64_t bytes) {
     return blocks_.reserve(bytes);
   }
+  int64_t room_for_windows(int64_t bytes) const { return blocks_.room_for_windows(bytes); }
 
   /// Of [batch, tokens] ids on the host.
   EmbeddedTokens embed(const at::Tensor& ids, Positions positions);

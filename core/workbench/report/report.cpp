@@ -99,7 +99,8 @@ class Report {
     if (shape_.is_assumed) words += " " + std::string(kAssumedSizes);
     if (const std::optional<Origin>& origin = study_.origin) {
       words += fmt::format(" The model ran on {}, in {}. The digest of its weights is {}.",
-                           origin->text_name, name_of(origin->request.dtype), origin->weights);
+                           origin->text_name, name_of(origin->request.dtype_or_default()),
+                           origin->weights);
     }
     return html_element("p", words) +
            html_element("p", fmt::format("The figures are for {}.", deployment_text(deployment_)));

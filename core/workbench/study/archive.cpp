@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/plan/preset/preset_yaml.h"
 
 namespace kvlens {
 
@@ -95,8 +94,7 @@ void Archive::preset(WrittenPreset& value) const { pooled(value, store_->presets
 void Archive::preset(Preset& value) const {
   const auto known = std::ranges::find(store_->presets, value, &WrittenPreset::preset);
   WrittenPreset written;
-  if (!is_reading())
-    written = known != store_->presets.end() ? *known : WrittenPreset{value, to_yaml(value)};
+  if (!is_reading()) written = known != store_->presets.end() ? *known : written_out(value);
   preset(written);
   value = std::move(written.preset);
 }

@@ -123,9 +123,26 @@ class Archive {
   Store* store_;
 };
 
+using Words = std::vector<std::string_view>;
+constexpr auto kSideWords = std::to_array({name_of(Side::key), name_of(Side::value)});
+constexpr auto kDeviceWords = std::to_array<std::string_view>({"cpu", "cuda"});
+constexpr auto kDTypeWords = std::to_array<std::string_view>({"float32", "float16", "bfloat16"});
+
 // The records that have files of their own.
+void record_model(const Archive& archive, Capture& outline);
+void record_origin(const Archive& archive, Origin& origin);
 void record_results(const Archive& archive, Results& results);
 void record_tuning(const Archive& archive, Tuning& tuning);
+/// All but the predictions. `bytes_of` is saved for the text's tokens, and for those that `runs`
+/// name.
+void record_text(const Archive& archive, Baseline& baseline,
+                 std::span<const Predictions* const> runs);
+/// All but the KL and the log.
+void record_predictions(const Archive& archive, Predictions& predictions, size_t positions);
+void record_haystack(const Archive& archive, Haystack& haystack);
+void record_reply(const Archive& archive, Reply& reply);
+/// All but the plans and their replies.
+void record_prompts(const Archive& archive, Replies& result);
 /// Without the predictions at each position.
 void record_figures(const Archive& archive, Preset& preset, Quality& quality);
 void record_choice(const Archive& archive, DeploymentChoice& choice);

@@ -3,7 +3,6 @@
 #include "core/workbench/study/archive.h"
 
 namespace kvlens {
-namespace {
 
 void record_reply(const Archive& a, Reply& reply) {
   record_bytes(a["bytes"], reply.text);
@@ -17,11 +16,7 @@ void record_reply(const Archive& a, Reply& reply) {
   });
 }
 
-}  // namespace
-
-void record_replies(const Archive& a, Compared<Replies>& replies) {
-  Replies& result = replies.result;
-  record_presets(a["presets"], replies.presets);
+void record_prompts(const Archive& a, Replies& result) {
   a["provenance"].text(result.provenance);
   a["most_tokens"].whole(result.most_tokens, 1, kMaxTokens);
   a["notes"].texts(result.notes);
@@ -31,8 +26,13 @@ void record_replies(const Archive& a, Compared<Replies>& replies) {
     item["question"].text(prompt.question);
     item["tools"].text(prompt.tools);
   });
-  Preset exact;
-  exact.name = "baseline";
+}
+
+void record_replies(const Archive& a, Compared<Replies>& replies) {
+  Replies& result = replies.result;
+  record_presets(a["presets"], replies.presets);
+  record_prompts(a, result);
+  const Preset exact = baseline_preset();
   const size_t count = replies.presets.size() + 1;
   size_t next = 0;
   a["plans"].list(result.by_plan, count, count, [&](const Archive& item, PlanReplies& own) {

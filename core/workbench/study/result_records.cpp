@@ -12,8 +12,6 @@ namespace {
 
 constexpr int64_t kLargestId = std::numeric_limits<int32_t>::max();
 constexpr size_t kChoices = TopChoices().size();
-constexpr auto kSideWords = std::to_array({name_of(Side::key), name_of(Side::value)});
-constexpr auto kDeviceWords = std::to_array<std::string_view>({"cpu", "cuda"});
 constexpr auto kAlongWords = std::to_array<std::string_view>({"context", "batch"});
 
 void record_scales(const Archive& a, ScaleReport& report, const LayerPlan& layer, Side side) {
@@ -83,26 +81,6 @@ void record_analysis(const Archive& a, std::pair<Preset, Analysis>& entry) {
   });
 }
 
-void record_predictions(const Archive& a, Predictions& predictions, size_t positions) {
-  std::vector<double> logs(predictions.log_probability.begin(), predictions.log_probability.end());
-  std::vector<int32_t> tokens;
-  std::vector<double> shares;
-  for (const TopChoices& choices : predictions.choices) {
-    for (const TokenChoice& choice : choices) {
-      tokens.push_back(choice.token);
-      shares.push_back(choice.probability);
-    }
-  }
-  a["log_probability"].reals(logs, positions);
-  a["choice_probabilities"].reals(shares, kChoices * positions);
-  a["choice_tokens"].wholes(tokens, 0, kLargestId);
-  a["choice_tokens"].require(tokens.size() == shares.size(), "a token for each probability");
-  predictions.log_probability.assign(logs.begin(), logs.end());
-  predictions.choices.resize(positions);
-  for (size_t i = 0; i < tokens.size(); ++i)
-    predictions.choices[i / kChoices][i % kChoices] = {tokens[i], static_cast<float>(shares[i])};
-}
-
 void record_layout(const Archive& a, Baseline& baseline) {
   const TokenRange all{0, std::ssize(baseline.ids)};
   if (!a["scored"].is_present()) {
@@ -130,38 +108,13 @@ void record_layout(const Archive& a, Baseline& baseline) {
   a["documents"].require(end == all.end, "documents that cover the text");
 }
 
-/// With the spelling of each token that it, or one of `qualities`, has.
 void record_baseline(const Archive& a, Baseline& baseline,
                      std::span<const MeasuredPlan> qualities) {
-  a["provenance"].text(baseline.provenance);
+  std::vector<const Predictions*> runs{&baseline.predictions};
+  for (const MeasuredPlan& checked : qualities) runs.push_back(&checked.quality->predictions);
+  record_text(a, baseline, runs);
   a["perplexity"].real(baseline.perplexity);
-  a["ids"].wholes(baseline.ids, 0, kLargestId);
-  std::vector<int64_t>& starts = baseline.window_starts;
-  a["window_starts"].wholes(starts, 0, std::ssize(baseline.ids) - 1);
-  a["window_starts"].require(!starts.empty() && starts[0] == 0 && std::ranges::is_sorted(starts),
-                             "ascending positions from 0");
-  record_layout(a, baseline);
   record_predictions(a, baseline.predictions, baseline.ids.size());
-
-  std::map<int64_t, std::string> spellings;
-  if (!a.is_reading()) {
-    std::set<int64_t> used(baseline.ids.begin(), baseline.ids.end());
-    const auto add = [&](const Predictions& predictions) {
-      for (const TopChoices& choices : predictions.choices) {
-        for (const TokenChoice& choice : choices) used.insert(choice.token);
-      }
-    };
-    add(baseline.predictions);
-    for (const MeasuredPlan& checked : qualities) add(checked.quality->predictions);
-    for (const int64_t id : used) spellings[id] = baseline.bytes_of(id);
-  }
-  a["spellings"].map(spellings, [](const Archive& item, int64_t& id, std::string& bytes) {
-    item["id"].whole(id, 0, kLargestId);
-    record_bytes(item["bytes"], bytes);
-  });
-  baseline.bytes_of = [spellings = std::move(spellings)](int64_t id) {
-    return spellings.contains(id) ? spellings.at(id) : std::string();
-  };
 }
 
 void record_qualities(const Archive& a, std::vector<MeasuredPlan>& qualities) {
@@ -199,24 +152,10 @@ void record_qualities(const Archive& a, std::vector<MeasuredPlan>& qualities) {
 
 void record_needles(const Archive& a, Compared<NeedleResult>& needles) {
   record_presets(a["presets"], needles.presets);
-  Preset exact;
-  exact.name = "baseline";
-  Haystack& haystack = needles.result.haystack;
-  NeedleGrid& grid = haystack.grid;
+  const Preset exact = baseline_preset();
   a["provenance"].text(needles.result.provenance);
-  a["lengths"].wholes(grid.lengths, 1, kMaxTokens);
-  a["depths"].wholes(grid.depths, 0, 100);
-  a["repeats"].whole(grid.repeats, 1, kMostNeedleTrials);
-  const double cells =
-      static_cast<double>(grid.lengths.size()) * static_cast<double>(grid.depths.size());
-  a.require(cells >= 1 && cells * grid.repeats <= kMostNeedleTrials,
-            "a grid within the limit on trials");
-  const size_t trials = static_cast<size_t>(cells) * grid.repeats;
-  a["trials"].list(haystack.trials, trials, trials, [](const Archive& item, NeedleTrial& trial) {
-    item["length"].whole(trial.length, 1, kMaxTokens);
-    item["depth"].whole(trial.depth, 0, 100);
-    item["number"].text(trial.number);
-  });
+  record_haystack(a, needles.result.haystack);
+  const size_t trials = needles.result.haystack.trials.size();
   size_t next = 0;
   a["scores"].list(needles.result.scores, needles.presets.size() + 1, needles.presets.size() + 1,
                    [&](const Archive& item, NeedleScore& score) {
@@ -276,6 +215,72 @@ void record_latency(const Archive& a, Compared<Latency>& timed) {
 }
 
 }  // namespace
+
+void record_predictions(const Archive& a, Predictions& predictions, size_t positions) {
+  std::vector<double> logs(predictions.log_probability.begin(), predictions.log_probability.end());
+  std::vector<int32_t> tokens;
+  std::vector<double> shares;
+  for (const TopChoices& choices : predictions.choices) {
+    for (const TokenChoice& choice : choices) {
+      tokens.push_back(choice.token);
+      shares.push_back(choice.probability);
+    }
+  }
+  a["log_probability"].reals(logs, positions);
+  a["choice_probabilities"].reals(shares, kChoices * positions);
+  a["choice_tokens"].wholes(tokens, 0, kLargestId);
+  a["choice_tokens"].require(tokens.size() == shares.size(), "a token for each probability");
+  predictions.log_probability.assign(logs.begin(), logs.end());
+  predictions.choices.resize(positions);
+  for (size_t i = 0; i < tokens.size(); ++i)
+    predictions.choices[i / kChoices][i % kChoices] = {tokens[i], static_cast<float>(shares[i])};
+}
+
+void record_text(const Archive& a, Baseline& baseline, std::span<const Predictions* const> runs) {
+  a["provenance"].text(baseline.provenance);
+  if (a["noise_kl"].is_present()) a["noise_kl"].real(baseline.noise_kl);
+  a["ids"].wholes(baseline.ids, 0, kLargestId);
+  std::vector<int64_t>& starts = baseline.window_starts;
+  a["window_starts"].wholes(starts, 0, std::ssize(baseline.ids) - 1);
+  a["window_starts"].require(!starts.empty() && starts[0] == 0 && std::ranges::is_sorted(starts),
+                             "ascending positions from 0");
+  record_layout(a, baseline);
+
+  std::map<int64_t, std::string> spellings;
+  if (!a.is_reading()) {
+    std::set<int64_t> used(baseline.ids.begin(), baseline.ids.end());
+    for (const Predictions* run : runs) {
+      for (const TopChoices& choices : run->choices) {
+        for (const TokenChoice& choice : choices) used.insert(choice.token);
+      }
+    }
+    for (const int64_t id : used) spellings[id] = baseline.bytes_of(id);
+  }
+  a["spellings"].map(spellings, [](const Archive& item, int64_t& id, std::string& bytes) {
+    item["id"].whole(id, 0, kLargestId);
+    record_bytes(item["bytes"], bytes);
+  });
+  baseline.bytes_of = [spellings = std::move(spellings)](int64_t id) {
+    return spellings.contains(id) ? spellings.at(id) : std::string();
+  };
+}
+
+void record_haystack(const Archive& a, Haystack& haystack) {
+  NeedleGrid& grid = haystack.grid;
+  a["lengths"].wholes(grid.lengths, 1, kMaxTokens);
+  a["depths"].wholes(grid.depths, 0, 100);
+  a["repeats"].whole(grid.repeats, 1, kMostNeedleTrials);
+  const double cells =
+      static_cast<double>(grid.lengths.size()) * static_cast<double>(grid.depths.size());
+  a.require(cells >= 1 && cells * grid.repeats <= kMostNeedleTrials,
+            "a grid within the limit on trials");
+  const size_t trials = static_cast<size_t>(cells) * grid.repeats;
+  a["trials"].list(haystack.trials, trials, trials, [](const Archive& item, NeedleTrial& trial) {
+    item["length"].whole(trial.length, 1, kMaxTokens);
+    item["depth"].whole(trial.depth, 0, 100);
+    item["number"].text(trial.number);
+  });
+}
 
 void record_bytes(const Archive& a, std::string& bytes) {
   std::string digits;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/deploy/engines/served.h"
+#include "core/model/weights/weight_files.h"
 #include "core/plan/preset/preset_library.h"
+#include "core/plan/preset/preset_yaml.h"
 
 namespace kvlens {
 namespace {
@@ -67,6 +69,8 @@ SharedQuality quality_among(std::span<const MeasuredPlan> measured, const Plan& 
 
 SharedQuality Results::quality_of(const Plan& plan) const { return quality_among(qualities, plan); }
 
+WrittenPreset written_out(const Preset& preset) { return {preset, to_yaml(preset)}; }
+
 std::vector<Preset> Study::compared() const {
   std::vector<Preset> all(presets.size());
   std::ranges::transform(presets, all.begin(), &WrittenPreset::preset);
@@ -85,6 +89,28 @@ std::vector<Plan> Study::plans() const {
     all.push_back(
         resolve_served(as_edited(written.preset, capture->shape), capture->shape, served));
   return all;
+}
+
+Origin origin_of(ModelRequest request, const PreparedRun& run) {
+  // A study may be opened from another folder.
+  request.model =
+      run.exact_model.empty() ? std::filesystem::absolute(request.model).string() : run.exact_model;
+  if (request.token_ids_file) {
+    request.token_ids_file = std::filesystem::absolute(*request.token_ids_file);
+    request.texts.clear();
+  }
+  return {std::move(request), study_weights_digest(run.model.folder), run.corpus.name};
+}
+
+Preset baseline_preset() {
+  Preset exact;
+  exact.name = kBaselineName;
+  return exact;
+}
+
+std::vector<Plan> with_baseline(std::vector<Plan> plans, const ModelShape& shape) {
+  plans.insert(plans.begin(), resolve(baseline_preset(), shape));
+  return plans;
 }
 
 Selection first_selection(const Capture& capture) {

@@ -57,6 +57,8 @@ struct WrittenPreset {
   bool operator==(const WrittenPreset&) const = default;
 };
 
+WrittenPreset written_out(const Preset& preset);
+
 /// All of one piece of work, as docs/formats.md describes its file.
 struct Study {
   /// With no layers it still gives the model's shape, and the number of tokens if there was a text.
@@ -81,6 +83,10 @@ struct Study {
 
 /// The result of a plan that acts like this one; null if there is none.
 SharedQuality quality_among(std::span<const MeasuredPlan> measured, const Plan& plan);
+Origin origin_of(ModelRequest request, const PreparedRun& run);
+/// The exact model's, which comes first among needles and replies.
+Preset baseline_preset();
+std::vector<Plan> with_baseline(std::vector<Plan> plans, const ModelShape& shape);
 /// Where to look first.
 Selection first_selection(const Capture& capture);
 std::vector<Plan> resolve_all(std::span<const Preset> presets, const ModelShape& shape);

@@ -143,6 +143,11 @@ Table quality_table(std::span<const SharedQuality> qualities, const std::string&
         fmt::format("With an unquantized cache, the perplexity of the same tokens is {}.",
                     fixed_cell(qualities[i]->baseline_perplexity, 3).text));
     if (provenances[i] != table.caption) notes[i].push_back(provenances[i]);  // of another run
+    if (const double noise = qualities[i]->baseline->noise_kl; noise > 0) {
+      notes[i].push_back(fmt::format(
+          "The model's 16-bit rounding alone causes a KL of {}, measured at the start of the text.",
+          number_text(noise, 2)));
+    }
     notes[i].push_back(arithmetic_sentence(qualities[i]->plan));
     std::ranges::copy(qualities[i]->fit_notes, std::back_inserter(notes[i]));
   }

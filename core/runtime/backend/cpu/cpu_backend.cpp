@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 
 #include "core/base/parallel.h"
@@ -47,8 +48,15 @@ class CpuBackend final : public Backend {
 
   int64_t memory_at_hand() const override {
     auto most = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    if (uint64_t allowed = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> allowed)
-      most = std::min(most, allowed);
+    // A container's limit is at the root of the groups. Slurm's and systemd's are further down.
+    std::string own;
+    std::ifstream("/proc/self/cgroup") >> own;
+    for (std::filesystem::path group = own.starts_with("0::/") ? own.substr(4) : "";;
+         group = group.parent_path()) {
+      if (uint64_t allowed = 0; std::ifstream("/sys/fs/cgroup" / group / "memory.max") >> allowed)
+        most = std::min(most, allowed);
+      if (!group.has_relative_path()) break;
+    }
     for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
       if (rlimit limit{}; getrlimit(resource, &limit) == 0) most = std::min(most, limit.rlim_cur);
     }
