@@ -1,5 +1,7 @@
 #include "app/compute.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "core/base/error.h"
@@ -79,6 +81,9 @@ class LocalCompute : public Compute {
 }  // namespace
 
 std::shared_ptr<Compute> make_compute(DeviceChoice choice) {
+  // Each layer frees its activations. Given back to the system, they would fault in again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   return std::make_shared<LocalCompute>(choice);
 }
 

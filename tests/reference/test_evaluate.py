@@ -149,7 +149,12 @@ def test_one_pass_equals_decoding_token_by_token(evaluate, tmp_path, case, devic
     name, tokens, preset, scheme = DECODING[case]
     folder = save_tiny_model(name, tmp_path / "model")
     (result,) = evaluate(folder, preset, ids=IDS[:tokens], flags=["--device", device])
-    assert_same_kl(result, Reference(folder).kl(IDS[:tokens], scheme, token_by_token=True))
+    expected = Reference(folder).kl(IDS[:tokens], scheme, token_by_token=True)
+    assert_same_kl(result, expected)
+    # On a CPU, 16 bits take the path that a GPU takes.
+    flags = ["--device", device, "--dtype", "float16"]
+    (narrow,) = evaluate(folder, preset, ids=IDS[:tokens], flags=flags)
+    assert narrow["kl_mean"] == pytest.approx(float(expected.mean()), rel=0.25)
 
 
 def test_a_long_text_is_read_in_windows(evaluate, tmp_path):

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/model/kernels/attend_on_cpu.h"
 #include "core/model/torch/operations.h"
 
 namespace kvlens {
@@ -20,8 +21,8 @@ constexpr int64_t kFewestKeysForCudnn = 8192;
 
 constexpr int64_t kQueriesPerMask = 2048;
 
-/// Each query also meets the exact copies of all the others' tokens, so a CPU takes few at a time.
-int64_t queries_per_band(const at::Tensor& like) { return like.is_cuda() ? kQueriesPerMask : 192; }
+/// With fewer, most lanes of our kernel would be idle.
+constexpr int64_t kFewestQueriesForOwnKernel = 24;
 
 /// [queries, tokens]; true where the query at a position of `own`, [queries, 1], may attend.
 at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionSpec& spec) {
@@ -237,6 +238,35 @@ at::Tensor attend_fused_with_band(const at::Tensor& vectors, TokenRange position
       at::cat(masks, 1), false, spec.scale)[0];
 }
 
+bool suits_own_kernel(const Queries& queries, const LayerShape& shape) {
+  const at::Tensor& vectors = queries.vectors;
+  return vectors.is_cpu() && vectors.scalar_type() == at::kFloat && !vectors.requires_grad() &&
+         !shape.mla && vectors.size(2) >= kFewestQueriesForOwnKernel;
+}
+
+at::Tensor attend_on_cpu(const Queries& queries, int64_t sequence,
+                         const BySide<DecodingCache>& cache, const LayerShape& shape) {
+  // Tokens first, as the output projection reads it.
+  const at::Tensor output =
+      at::empty({queries.vectors.size(2), shape.heads, shape.dim.value}, queries.vectors.options())
+          .transpose(0, 1);
+  const std::vector<float> sinks =
+      queries.sinks.defined() ? to_vector<float>(queries.sinks) : std::vector<float>();
+  cpu::SequenceAttention job{view_of(queries.vectors[sequence]),
+                             queries.start,
+                             {},
+                             shape.attention,
+                             sinks,
+                             view_of(output)};
+  for (const Side side : kSides) {
+    const auto& [latest, unquantized, changing, keep] = cache[side];
+    job.cache[side] = {view_of(latest), changing.size() > 0 ? view_of(unquantized) : TensorView(),
+                       changing, keep};
+  }
+  cpu::run(job);
+  return output;
+}
+
 }  // namespace
 
 at::Tensor arange_like(TokenRange range, const at::Tensor& like) {
@@ -271,11 +301,15 @@ at::Tensor softmax_weights(const at::Tensor& products, const at::Tensor& positio
 
 at::Tensor attend(const Queries& queries, const BySide<at::Tensor>& cache,
                   const LayerShape& shape) {
-  if (shape.attention.cap > 0 || queries.sinks.defined()) {
+  const bool is_own = suits_own_kernel(queries, shape);
+  if (is_own || shape.attention.cap > 0 || queries.sinks.defined()) {
     std::vector<at::Tensor> outputs(queries.vectors.size(0));
-    for (int64_t i = 0; i < std::ssize(outputs); ++i)
-      outputs[i] = attend_in_tiles(queries, i, {{cache.key[i]}, {cache.value[i]}}, shape, {});
-    return at::stack(outputs);
+    for (int64_t i = 0; i < std::ssize(outputs); ++i) {
+      const BySide<DecodingCache> own{{cache.key[i]}, {cache.value[i]}};
+      outputs[i] = is_own ? attend_on_cpu(queries, i, own, shape)
+                          : attend_in_tiles(queries, i, own, shape, {});
+    }
+    return outputs.size() == 1 ? outputs[0].unsqueeze(0) : at::stack(outputs);
   }
   if (!shape.mla) return attend_fused(queries, cache, shape.attention);
   // The RoPE key is also summed as a value, and dropped, as a CPU's fused kernel needs keys and
@@ -320,12 +354,13 @@ at::Tensor Positions::as_tensor(int64_t count, at::TensorOptions options) const 
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
                               const BySide<DecodingCache>& cache, const LayerShape& shape,
                               const Arithmetic& arithmetic) {
+  if (!arithmetic.is_lossy() && suits_own_kernel(queries, shape))
+    return attend_on_cpu(queries, sequence, cache, shape);
   if (arithmetic.is_lossy() || shape.attention.cap > 0 || queries.sinks.defined() || shape.mla)
     return attend_in_float32(queries, sequence, cache, shape, arithmetic);
   std::vector<at::Tensor> parts;
   int64_t first = queries.start;
-  for (const at::Tensor& part :
-       queries.vectors[sequence].split(queries_per_band(queries.vectors), 1)) {
+  for (const at::Tensor& part : queries.vectors[sequence].split(kQueriesPerMask, 1)) {
     const TokenRange positions{first, first + part.size(1)};
     parts.push_back(attend_fused_with_band(part, positions, cache, shape.attention));
     first = positions.end;
