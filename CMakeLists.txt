@@ -43,6 +43,9 @@ function(kvlens_warnings target)
   # GCC 12 warns falsely of every "text" + std::string that it inlines (its bug 105329).
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # Later ones warn of each function that takes a temporary and returns a reference to a static.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
   endif()
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${KVLENS_WERROR})
 endfunction()

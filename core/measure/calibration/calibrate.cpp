@@ -5,7 +5,6 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/measure/calibration/later_positions.h"
-#include "core/plan/fit/fitting.h"
 #include "core/plan/fit/text_overlap.h"
 #include "core/plan/preset/plan.h"
 
@@ -38,8 +37,8 @@ FitSample sample_of(const CapturedLayer& layer, Side side, int64_t end, const Co
   return sample;
 }
 
-Fit fit_on_all(const Codec& codec, std::span<const CalibrationText> texts, CacheSlot slot,
-               Side side, int64_t context, Backend& backend) {
+FitTask task_on_all(const Codec& codec, std::span<const CalibrationText> texts, CacheSlot slot,
+                    Side side, int64_t context, Backend& backend) {
   std::vector<FitSample> samples;
   for (const CalibrationText& text : texts) {
     for (const Capture& document : text.documents) {
@@ -51,7 +50,7 @@ Fit fit_on_all(const Codec& codec, std::span<const CalibrationText> texts, Cache
   const Site site = site_of(texts[0].documents[0].layers[slot], side);
   if (follows_position(codec))
     std::ranges::move(at_later_positions(samples, site.rope, context), std::back_inserter(samples));
-  return fit_codec(codec, site, samples);
+  return {codec, site, std::move(samples)};
 }
 
 void check_same_model(std::span<const CalibrationText> texts) {
@@ -102,10 +101,9 @@ Site site_of(const CapturedLayer& layer, Side side) {
           .first_position = layer.first_token};
 }
 
-Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, const AttentionSpec& attention,
-                 Side side, int64_t end, Backend& backend) {
-  return fit_codec(codec, site_of(layer, side),
-                   std::array{sample_of(layer, side, end, codec, attention, backend)});
+FitTask task_on_start(const Codec& codec, const CapturedLayer& layer,
+                      const AttentionSpec& attention, Side side, int64_t end, Backend& backend) {
+  return {codec, site_of(layer, side), {sample_of(layer, side, end, codec, attention, backend)}};
 }
 
 void check_calibratable(const Preset& preset) {
@@ -130,6 +128,13 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
   const Plan plan = resolve(preset, first.shape);
   const Calibration provenance = provenance_of(texts);
   std::map<std::pair<Side, Codec>, Calibration> by_codec;
+  struct Due {
+    const Codec* codec;
+    CacheSlot slot;
+    Side side;
+    Fit* fit;
+  };
+  std::vector<Due> due;
   for (const CacheSlot slot : plan.layers.indices()) {
     const LayerPlan& layer = plan.layers[slot];
     for_each_codec(layer, [&](Side side, const Codec& codec, const SharedCalibration&) {
@@ -138,12 +143,16 @@ Preset calibrated(Preset preset, std::span<const CalibrationText> texts, Backend
       Calibration& calibration = entry->second;
       calibration.side = side;
       if (is_new) calibration.codec = codec;
-      if (calibration.layers.contains(layer.shape.index)) return;
-      progress.step("Calibrating", to_int(slot), std::ssize(plan.layers));
-      calibration.layers[layer.shape.index] =
-          fit_on_all(codec, texts, slot, side, context, backend);
+      if (const auto [fit, is_due] = calibration.layers.try_emplace(layer.shape.index); is_due)
+        due.push_back({&codec, slot, side, &fit->second});
     });
   }
+  fit_many(
+      due.size(),
+      [&](size_t i) {
+        return task_on_all(*due[i].codec, texts, due[i].slot, due[i].side, context, backend);
+      },
+      [&](size_t i, Fit fit) { *due[i].fit = std::move(fit); }, progress);
   for (auto& [codec, calibration] : by_codec)
     preset.calibrations.emplace_back(std::move(calibration));
   resolve(preset, first.shape).check_fits();

@@ -4,6 +4,7 @@
 
 #include "core/base/progress.h"
 #include "core/model/capture/capture.h"
+#include "core/plan/fit/many_fits.h"
 #include "core/plan/preset/preset.h"
 #include "core/runtime/backend/backend.h"
 
@@ -34,9 +35,9 @@ inline bool follows_position(const Codec& codec) {
          basis == BasisKind::oscar;
 }
 
-/// Fits a codec on the tokens of a layer that lie before `end`, and on the queries among those.
-Fit fit_on_start(const Codec& codec, const CapturedLayer& layer, const AttentionSpec& attention,
-                 Side side, int64_t end, Backend& backend);
+/// To fit a codec on the tokens of a layer that lie before `end`, and on the queries among those.
+FitTask task_on_start(const Codec& codec, const CapturedLayer& layer,
+                      const AttentionSpec& attention, Side side, int64_t end, Backend& backend);
 
 Site site_of(const CapturedLayer& layer, Side side);
 

@@ -76,13 +76,33 @@ const Fit& Analyzer::fit(CacheSlot slot, const LayerPlan& plan, Side side) {
   if (!codec.needs_fit()) return nothing;
   const FitUse use = fit_use(slot, plan, side);
   if (use.origin != FitOrigin::capture) return plan.calibrations[side]->layers.at(plan.shape.index);
-  if (use.judged_from == 0)
-    throw InputError("layer {} has too few tokens to calibrate a codec and still measure its error",
-                     plan.shape.index);
-  const std::tuple key{slot, side, fitted_like(codec)};
-  if (const auto found = own_fits_.find(key); found != own_fits_.end()) return found->second;
-  return own_fits_[key] = fit_on_start(codec, capture_->layers[slot], plan.shape.attention, side,
-                                       use.judged_from, *backend_);
+  fit_on_capture(std::array{PlannedSide{slot, &plan, side}}, {});
+  return own_fits_.at({slot, side, fitted_like(codec)});
+}
+
+void Analyzer::fit_on_capture(std::span<const PlannedSide> sides, const Progress& progress) {
+  const auto key_of = [](const PlannedSide& one) {
+    return std::tuple{one.slot, one.side, fitted_like(one.plan->codecs[one.side])};
+  };
+  std::vector<PlannedSide> due;
+  std::ranges::copy_if(sides, std::back_inserter(due), [&](const PlannedSide& one) {
+    return fit_use(one.slot, *one.plan, one.side).origin == FitOrigin::capture &&
+           !own_fits_.contains(key_of(one));
+  });
+  const auto make = [&](size_t i) {
+    const auto [slot, plan, side] = due[i];
+    const int64_t end = fit_use(slot, *plan, side).judged_from;
+    if (end == 0) {
+      throw InputError(
+          "layer {} has too few tokens to calibrate a codec and still measure its error",
+          plan->shape.index);
+    }
+    return task_on_start(plan->codecs[side], capture_->layers[slot], plan->shape.attention, side,
+                         end, *backend_);
+  };
+  fit_many(
+      due.size(), make, [&](size_t i, Fit fit) { own_fits_[key_of(due[i])] = std::move(fit); },
+      progress);
 }
 
 FittedCodec Analyzer::fitted(CacheSlot slot, const LayerPlan& plan, Side side) {
@@ -158,10 +178,13 @@ LayerErrors Analyzer::analyze_layer(CacheSlot slot, const LayerPlan& plan, Keep 
 void Analyzer::measure(const Plan& plan, std::span<const CacheSlot> slots,
                        const Progress& progress) {
   std::vector<CacheSlot> unknown;
+  std::vector<PlannedSide> sides;
   for (const CacheSlot slot : slots) {
-    if (!attention_errors_.contains(attention_key(slot, plan.layers[slot], plan.keep)))
-      unknown.push_back(slot);
+    if (attention_errors_.contains(attention_key(slot, plan.layers[slot], plan.keep))) continue;
+    unknown.push_back(slot);
+    for (const Side side : kSides) sides.push_back({slot, &plan.layers[slot], side});
   }
+  fit_on_capture(sides, progress);
   for (int64_t i = 0; i < std::ssize(unknown); ++i) {
     const CacheSlot slot = unknown[i];
     const Progress step =

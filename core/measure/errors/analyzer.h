@@ -64,6 +64,11 @@ class Analyzer {
     std::vector<Overflow> overflows;
     ScaleReport scales;
   };
+  struct PlannedSide {
+    CacheSlot slot;
+    const LayerPlan* plan;
+    Side side;
+  };
   /// All that a side's errors depend on, apart from the layer.
   using SideKey = std::pair<Coding, Keep>;
   using TensorKey = std::tuple<CacheSlot, Side, SideKey>;
@@ -73,6 +78,8 @@ class Analyzer {
   TensorKey tensor_key(CacheSlot slot, const LayerPlan& planned, Keep keep, Side side) const;
   AttentionKey attention_key(CacheSlot slot, const LayerPlan& planned, Keep keep) const;
   const Fit& fit(CacheSlot slot, const LayerPlan& plan, Side side);
+  /// Makes the fits that these lack, from the earlier tokens.
+  void fit_on_capture(std::span<const PlannedSide> sides, const Progress& progress);
   /// The plan has no head overrides.
   void measure(const Plan& plan, std::span<const CacheSlot> slots, const Progress& progress);
   /// What attention reads of a side, or nothing if the capture has no queries.

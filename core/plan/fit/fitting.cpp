@@ -9,6 +9,19 @@
 namespace kvlens {
 namespace {
 
+/// Adds each column of a row-major matrix to its own list, a few rows at a time so that they stay
+/// in the cache.
+void append_columns(std::span<const float> matrix, std::span<std::vector<float>> columns) {
+  const size_t width = columns.size();
+  const size_t block = 64 * width;
+  for (size_t first = 0; first < matrix.size(); first += block) {
+    for (size_t column = 0; column < width; ++column) {
+      for (size_t at = first + column; at < std::min(first + block, matrix.size()); at += width)
+        columns[column].push_back(matrix[at]);
+    }
+  }
+}
+
 /// Fits each transform in order, and then the quantizer.
 class Fitter final : FitData {
  public:
@@ -65,15 +78,18 @@ class Fitter final : FitData {
 
   void fit_scales() {
     const int head_stride = codec_.per == Per::tensor ? 0 : codec_.per == Per::head ? 1 : site_.dim;
-    const int channel_stride = codec_.per == Per::channel ? 1 : 0;
     std::vector<std::vector<float>> units(std::max(site_.heads * head_stride, 1));
+    int64_t count = 0;
+    for (const FitSample& sample : samples_) count += sample.cache.extent.elements();
+    for (std::vector<float>& unit : units) unit.reserve(count / std::ssize(units));
     for (const FitSample& sample : samples_) {
       const Tensor values = inputs_of(sample);
       for (int head = 0; head < site_.heads; ++head) {
-        for (int64_t token = 0; token < values.extent.tokens; ++token) {
-          for (int c = 0; c < site_.dim; ++c)
-            units[head * head_stride + c * channel_stride].push_back(values.at(head, token, c));
-        }
+        const std::span own(reinterpret_cast<const float*>(values.vector(head, 0)),
+                            values.extent.tokens * site_.dim);
+        std::vector<float>* first = &units[head * head_stride];
+        codec_.per == Per::channel ? append_columns(own, {first, first + site_.dim})
+                                   : void(first->insert(first->end(), own.begin(), own.end()));
       }
     }
     observe_scales(codec_, site_, units, fit_);
@@ -84,12 +100,8 @@ class Fitter final : FitData {
     fit_.codebook = means.centroids();  // even levels, as values are scaled before they meet any
     for (const FitSample& sample : samples_) {
       const FittedCodec codec(codec_, site_of(sample), fit_);
-      for (int head = 0; head < site_.heads; ++head) {
-        const Tensor one = sample.cache.head(head);
-        const Tensor packed = host_tensor(DType::uint8, codec.packed_extent(one.extent));
-        cpu::staged_encode(codec.from(head), one, packed);
-        means.add(cpu::trace(codec.from(head), one, packed).scaled);
-      }
+      for (int head = 0; head < site_.heads; ++head)
+        means.add(cpu::scaled_values(codec.from(head), sample.cache.head(head)));
     }
     fit_.codebook = means.centroids();
   }

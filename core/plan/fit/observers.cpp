@@ -96,7 +96,14 @@ class Scaler {
 float quantile(std::vector<float>& values, double share) {
   const double place = share * static_cast<double>(values.size() - 1);
   const auto below = values.begin() + static_cast<ptrdiff_t>(place);
-  std::nth_element(values.begin(), below, values.end());
+  // Near one end, a heap of the few values beyond it is quickest.
+  if (const ptrdiff_t few = std::ssize(values) / 32; below - values.begin() < few) {
+    std::partial_sort(values.begin(), below + 1, values.end());
+  } else if (values.end() - below < few) {
+    std::partial_sort(values.rbegin(), std::reverse_iterator(below), values.rend(), std::greater());
+  } else {
+    std::nth_element(values.begin(), below, values.end());
+  }
   if (below + 1 == values.end()) return *below;
   return static_cast<float>(
       std::lerp(*below, *std::min_element(below + 1, values.end()), place - std::floor(place)));
@@ -104,8 +111,10 @@ float quantile(std::vector<float>& values, double share) {
 
 Range range_of(const Codec& codec, std::vector<float>& values) {
   if (codec.observer != Observer::percentile) {
-    const auto [low, high] = std::ranges::minmax(values);
-    return {low, high};
+    Range range{values.front(), values.front()};
+    for (const float value : values)
+      range = {std::min(range.low, value), std::max(range.high, value)};
+    return range;
   }
   const double share = codec.percentile / 100;
   if (codec.zero_point)

@@ -71,6 +71,26 @@ HeadSums compare_tokens(Workspace& at, const TensorView& exact, const TensorView
   return compare_run(Team(), at, exact, decoded, run, quantized);
 }
 
+void transform_tokens(Workspace& at, const TensorView& from, const TensorView& to, Run run) {
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    read_token(Team(), at, from, run.head, token);
+    std::copy_n(at.values, from.extent.dim, reinterpret_cast<float*>(to.vector(run.head, token)));
+  }
+}
+
+void scale_tokens(Workspace& at, const TensorView& head, Run run, float* scaled) {
+  const StagedFormat& format = at.format;
+  for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
+    float* to = scaled + token * format.dim;
+    if (stages::starts_group(format, token))
+      scale_channels(Team(), at, head, 0, token, at.channel_scales);
+    encode_row(Team(), at, read_token(Team(), at, head, 0, token), at.row);
+    std::copy_n(at.scaled, format.dim, to);
+    for (int i = 0; i < format.block.outliers; ++i)
+      to[stages::outlier_at(format, at.row, i).channel] = NAN;
+  }
+}
+
 void append_token(const SideAppend& side, int64_t head, int64_t token, float* memory) {
   side.store(Team(), head, token, memory);
 }
@@ -94,6 +114,8 @@ HWY_EXPORT(encode_tokens);
 HWY_EXPORT(decode_tokens);
 HWY_EXPORT(measure_tokens);
 HWY_EXPORT(compare_tokens);
+HWY_EXPORT(transform_tokens);
+HWY_EXPORT(scale_tokens);
 HWY_EXPORT(append_token);
 HWY_EXPORT(gather_token);
 
@@ -196,32 +218,30 @@ std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded
 Tensor transformed(const FittedCodec& codec, const TensorView& tensor) {
   Tensor result = host_tensor(DType::float32, tensor.extent);
   for_each_run(codec, tensor.extent, [&](Workspace& at, Run run, int64_t) {
-    for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
-      read_token(SingleThread(), at, tensor, run.head, token);
-      std::copy_n(at.values, tensor.extent.dim,
-                  reinterpret_cast<float*>(result.vector(run.head, token)));
-    }
+    HWY_DYNAMIC_DISPATCH(transform_tokens)(at, tensor, result, run);
   });
   return result;
+}
+
+std::vector<float> scaled_values(const FittedCodec& codec, const TensorView& head) {
+  std::vector<float> scaled(head.extent.elements());
+  for_each_run(codec, head.extent, [&](Workspace& at, Run run, int64_t) {
+    HWY_DYNAMIC_DISPATCH(scale_tokens)(at, head, run, scaled.data());
+  });
+  return scaled;
 }
 
 Trace trace(const FittedCodec& codec, const TensorView& head, const TensorView& packed) {
   const StagedFormat& format = codec.stages;
   const auto count = static_cast<size_t>(head.extent.elements());
-  Trace trace{std::vector<float>(count), std::vector<uint8_t>(count), std::vector<float>(count),
+  Trace trace{scaled_values(codec, head), std::vector<uint8_t>(count), std::vector<float>(count),
               std::vector<uint8_t>(count)};
   for_each_run(codec, head.extent, [&](Workspace& at, Run run, int64_t) {
     for (int64_t token = run.tokens.begin; token < run.tokens.end; ++token) {
       const int64_t first = token * format.dim;
       const stages::PackedPlace place(format, packed, 0, token);
-      if (stages::starts_group(format, token))
-        scale_channels(SingleThread(), at, head, 0, token, at.channel_scales);
-      const bool flag = read_token(SingleThread(), at, head, 0, token);
+      read_token(SingleThread(), at, head, 0, token);
       std::copy_n(at.values, format.dim, &trace.error[first]);
-      encode_row(SingleThread(), at, flag, at.row);
-      std::copy_n(at.scaled, format.dim, &trace.scaled[first]);
-      for (int i = 0; i < format.block.outliers; ++i)
-        trace.scaled[first + stages::outlier_at(format, at.row, i).channel] = NAN;
       decode_row(SingleThread(), at, place.row, place.channel_scales);
       for (int c = 0; c < format.dim; ++c) {
         const Part& part = format.parts[c < format.parts[0].dim ? 0 : 1];

@@ -26,10 +26,12 @@ std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded
 /// A host tensor as the quantizer gets it, in float32.
 Tensor transformed(const FittedCodec& codec, const TensorView& tensor);
 
+/// One head's values in the units of the levels. An outlier that is stored separately is NaN.
+std::vector<float> scaled_values(const FittedCodec& codec, const TensorView& head);
+
 /// What the quantizer did with each value of one head, token after token.
 struct Trace {
-  std::vector<float>
-      scaled;  ///< in the units of the levels; NaN for an outlier that is stored separately
+  std::vector<float> scaled;   ///< see `scaled_values`
   std::vector<uint8_t> level;  ///< the code, or a trellis's index of the level
   std::vector<float> error;
   std::vector<uint8_t> flushed;
