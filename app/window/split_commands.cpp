@@ -32,11 +32,13 @@ Job job_of(const SplitChoice& choice, const Study& open, const Progress& progres
 }  // namespace
 
 SplitCommands::SplitCommands(Session& session, FileCommands& files, QWidget* window)
-    : QObject(window), session_(session), files_(files), dialog_(new SplitDialog(window)) {
-  connect(dialog_, &QDialog::accepted, this, &SplitCommands::start);
-}
+    : QObject(window), session_(session), files_(files), window_(window) {}
 
 void SplitCommands::open_dialog() {
+  if (dialog_ == nullptr) {
+    dialog_ = new SplitDialog(window_);
+    connect(dialog_, &QDialog::accepted, this, &SplitCommands::start);
+  }
   dialog_->offer(session_.shape(), session_.workbench()->opened().origin.value());
   dialog_->open();
 }

@@ -23,8 +23,9 @@ class SplitCommands : public QObject {
 
   Session& session_;
   FileCommands& files_;
-  SplitDialog* dialog_;
-  QString file_;  // the last one, so that a second start finds its parts
+  QWidget* window_;
+  SplitDialog* dialog_ = nullptr;  // until it is first opened
+  QString file_;                   // the last one, so that a second start finds its parts
 };
 
 }  // namespace kvlens

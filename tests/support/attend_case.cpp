@@ -26,7 +26,8 @@ FittedCodecs codecs_fitted_on(const CodecPair& codecs, const CapturedLayer& laye
     if (!codec.is_lossy()) continue;
     Site site = site_of(layer, side);
     site.dtype = DType::float32;  // or decoding would round as attention does not
-    Fit fit = fit_on_start(codec, layer, spec, side, layer.tokens(), backend);
+    const FitTask task = task_on_start(codec, layer, spec, side, layer.tokens(), backend);
+    Fit fit = fit_codec(codec, task.site, task.samples);
     if (!layer.queries) {
       for (float& weight : fit.group_weight)
         weight = std::ldexp(1.0F, static_cast<int>(generator() % 12));

@@ -11,9 +11,11 @@ class SplitTest : public QObject {
     driver.enter("context", "128");
   }
 
-  static void split(Driver& driver, const QString& kind, const QString& file) {
+  static void split(Driver& driver, const QString& kind, const QString& file,
+                    const QString& place = "This machine, one part on each GPU") {
     driver.find<QAction>("split_job")->trigger();
     Driver::choose(driver.find<QComboBox>("split_kind"), kind);
+    Driver::choose(driver.find<QComboBox>("split_place"), place);
     driver.find<QSpinBox>("split_parts")->setValue(2);
     driver.answer_with_file(file);
     driver.find<QPushButton>("start_split")->click();
@@ -80,8 +82,8 @@ class SplitTest : public QObject {
     load(driver, model_.path());
     const QByteArray path = qgetenv("PATH");
     qputenv("PATH", driver.folder.path().toUtf8());
-    Driver::choose(driver.find<QComboBox>("split_place"), "Slurm, as a job array");
-    split(driver, "The needle test", driver.folder.filePath("all.kvstudy"));
+    split(driver, "The needle test", driver.folder.filePath("all.kvstudy"),
+          "Slurm, as a job array");
     qputenv("PATH", path);
     QVERIFY(driver.message("fault").contains("a machine of the Slurm cluster"));
   }
