@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/measure/calibration/calibrator.h"
+
 namespace kvlens {
 namespace {
 
@@ -57,13 +59,11 @@ CalibrationPart capture_for_calibration(Compute& compute, ModelRequest model,
     part.texts.push_back({run.corpus.name, std::ssize(own)});
     files = std::move(run.model);
   }
-  const std::unique_ptr<LanguageModel> loaded = compute.load_model(files);
-  for (const int64_t i : shard.items(lengths)) {
-    part.captures[i] = loaded->capture(
-        documents[i], spread_queries(lengths[i], kQueriesForFits),
-        lengths.size() == 1 ? progress
-                            : progress.within("Running the model", i, std::ssize(lengths)));
-  }
+  const std::vector<int64_t> own = shard.items(lengths);
+  std::vector<std::vector<int64_t>> wanted(own.size());
+  std::ranges::transform(own, wanted.begin(), [&](int64_t i) { return documents[i]; });
+  std::vector<Capture> captures = capture_for_fits(*compute.load_model(files), wanted, progress);
+  for (size_t i = 0; i < own.size(); ++i) part.captures[own[i]] = std::move(captures[i]);
   return part;
 }
 

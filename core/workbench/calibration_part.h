@@ -29,8 +29,7 @@ struct CalibrationPart {
 /// One text for each file or folder, or the sample for none. `notes` gains what was skipped.
 CalibrationFiles read_each_text(const Paths& paths, std::optional<int64_t> tokens,
                                 std::vector<std::string>& notes);
-/// Every text is checked before the first run. The weights are loaded once for all documents, as
-/// far as they fit.
+/// Every text is checked before the first run.
 CalibrationPart capture_for_calibration(Compute& compute, ModelRequest model,
                                         const CalibrationFiles& texts, Shard shard,
                                         const Progress& progress);

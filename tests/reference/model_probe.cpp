@@ -47,9 +47,10 @@ int main(int argc, char** argv) try {
                                       ModelOutput::logits);
   const std::unique_ptr<LanguageModel> model = make_language_model(
       run.model, make_backend(arguments.at(3) == "cuda" ? Device::cuda : Device::cpu));
+  const std::array document{DocumentToCapture{run.corpus.ids, run.query_positions}};
   if (!times) {
-    write_capture(test::any_output(arguments.at(4)),
-                  model->capture(run.corpus.ids, run.query_positions, {}), model->backend());
+    write_capture(test::any_output(arguments.at(4)), model->capture(document, {}).front(),
+                  model->backend());
     const std::vector<float> logits =
         model->forward_pass(Window::of_text(run.corpus.ids))->logits();
     test::write_file(arguments.at(5),
@@ -58,10 +59,9 @@ int main(int argc, char** argv) try {
   }
   for (int round = 0; round < 12; ++round) {
     // A capture ends by reading the last cache's extremes, and so waits for the device.
-    fmt::print("{}\n",
-               arguments.at(0) == "generate"
-                   ? seconds_per_token(*model, run.corpus.ids)
-                   : seconds_of([&] { model->capture(run.corpus.ids, run.query_positions, {}); }));
+    fmt::print("{}\n", arguments.at(0) == "generate"
+                           ? seconds_per_token(*model, run.corpus.ids)
+                           : seconds_of([&] { model->capture(document, {}); }));
   }
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

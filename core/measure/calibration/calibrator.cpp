@@ -54,11 +54,7 @@ const CalibrationText& Calibrator::captured_for(const Codec& codec, const Progre
   std::vector<int64_t>& first = documents.front();
   const int64_t length = std::min({context_, files.config.shape.context, kMostRepeatedTokens});
   for (size_t from = 0; repeats && std::ssize(first) < length; ++from) first.push_back(first[from]);
-  CalibrationText text{text_.name, {}};
-  for (const std::vector<int64_t>& ids : documents)
-    text.documents.push_back(
-        model_.capture(ids, spread_queries(std::ssize(ids), kQueriesForFits), progress));
-  return captured_[repeats] = std::move(text);
+  return captured_[repeats] = {text_.name, capture_for_fits(model_, documents, progress)};
 }
 
 const SharedCalibration& Calibrator::calibration_for(Side side, const Codec& codec,
@@ -81,6 +77,15 @@ Plan Calibrator::completed(Plan plan, const Progress& progress) {
     });
   }
   return plan;
+}
+
+std::vector<Capture> capture_for_fits(LanguageModel& model,
+                                      std::span<const std::vector<int64_t>> documents,
+                                      const Progress& progress) {
+  std::vector<DocumentToCapture> wanted;
+  for (const std::vector<int64_t>& ids : documents)
+    wanted.push_back({ids, spread_queries(std::ssize(ids), kQueriesForFits)});
+  return model.capture(wanted, progress);
 }
 
 std::vector<TextFingerprint> calibration_texts_of(const Plan& plan) {

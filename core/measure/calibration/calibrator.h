@@ -38,6 +38,10 @@ class Calibrator {
   std::map<std::pair<Side, Codec>, SharedCalibration> made_;
 };
 
+std::vector<Capture> capture_for_fits(LanguageModel& model,
+                                      std::span<const std::vector<int64_t>> documents,
+                                      const Progress& progress);
+
 /// What the layers that are not ignored were calibrated on.
 std::vector<TextFingerprint> calibration_texts_of(const Plan& plan);
 

@@ -115,9 +115,9 @@ class LanguageModel {
                        backend().device_name());
   }
 
-  virtual Capture capture(const std::vector<int64_t>& ids,
-                          const std::vector<int64_t>& query_positions,
-                          const Progress& progress) = 0;
+  /// In one pass over the weights.
+  virtual std::vector<Capture> capture(std::span<const DocumentToCapture> documents,
+                                       const Progress& progress) = 0;
   virtual std::unique_ptr<ForwardPass> forward_pass(Window window) = 0;
   /// Runs each plan in each of this model's passes, from the first layer. Weights that do not stay
   /// on the device are loaded once for as many passes as have room there, which changes no result.

@@ -51,6 +51,11 @@ struct ModelFiles {
   CorpusModel for_corpus() const;
 };
 
+struct DocumentToCapture {
+  std::vector<int64_t> ids;
+  std::vector<int64_t> query_positions;
+};
+
 struct PreparedRun {
   ModelFiles model;
   Corpus corpus;    ///< with more than `used`, for fits and searches

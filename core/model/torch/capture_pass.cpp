@@ -54,7 +54,7 @@ class CapturingCache final : public KvCache {
     for (const int64_t position : positions_)
       layer.query_positions.insert(layer.query_positions.end(), queries_.size(2), position);
     if (sinks_.defined()) layer.sinks = to_vector<float>(sinks_);
-    if (output_moment_.defined()) layer.output_moment = shared_tensor(output_moment_.cpu());
+    if (output_moment_.defined()) layer.output_moment = shared_tensor(output_moment_);
     layer.rope[shape_.rotated_side()] = config.rope_of(shape_).at_length(capacity());
     return layer;
   }
@@ -90,49 +90,79 @@ at::Device capture_device(const Transformer& transformer, int64_t tokens) {
                                                                            : at::Device(at::kCPU);
 }
 
-}  // namespace
+/// One document on its way through the layers.
+class DocumentCapture {
+ public:
+  DocumentCapture(Transformer& transformer, const DocumentToCapture& document)
+      : transformer_(transformer),
+        positions_(document.query_positions),
+        tokens_(transformer.embed(at::tensor(document.ids).unsqueeze(0), {})),
+        caches_(transformer.shape().layers.size()),
+        capture_{transformer.shape(), BySlot<CapturedLayer>(caches_.size()),
+                 std::ssize(document.ids), document.ids, transformer.files().config_text} {}
 
-Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
-                     const std::vector<int64_t>& query_positions, const Progress& progress) {
-  const ModelFiles& model = transformer.files();
-  Capture capture{model.config.shape, {}, std::ssize(ids), ids, model.config_text};
-  const ResidentBlocks::Reservation room = transformer.reserve(
-      transformer.pass_bytes(capture.tokens) + transformer.cache_bytes(capture.tokens));
-  const EmbeddedTokens tokens = transformer.embed(at::tensor(ids).unsqueeze(0), {});
-  const at::Device device = capture_device(transformer, capture.tokens);
-  const ModelShape& shape = transformer.shape();
-  BySlot<std::optional<CapturingCache>> caches(shape.layers.size());
-  capture.layers.resize(caches.size());
-  for (const LayerIndex index : shape.layer_indices()) {
-    const std::shared_ptr<const DecoderBlock> block = transformer.block(index);
-    const auto run = [&](MixerMemory memory) {
-      block->forward(tokens.hidden, tokens.inputs, memory,
-                     [&] { progress.step("Running the model", to_int(index), shape.layer_count); });
-    };
-    const std::optional<CacheSlot> slot = shape.slot_read_by(index);
+  void advance(LayerIndex index, const DecoderBlock& block, const at::Tensor& output_moment,
+               at::Device kept_on, const std::function<void()>& before_chunk) {
+    const std::optional<CacheSlot> slot = capture_.shape.slot_read_by(index);
     if (!slot) {
       RecurrentState state;
-      run({nullptr, &state});
-      continue;
+      return block.forward(tokens_.hidden, tokens_.inputs, {nullptr, &state}, before_chunk);
     }
-    const LayerShape& layer = shape.layers[*slot];
-    std::optional<CapturingCache>& cache = caches[*slot];
-    if (!cache)
-      cache.emplace(layer, capture.tokens, query_positions, transformer.options(),
-                    block->output_moment());
-    run({&*cache, nullptr});
-    if (index < last_reader(layer)) continue;
-    capture.layers[*slot] = cache->layer(model.config, device);
+    const LayerShape& layer = transformer_.shape().layers[*slot];
+    std::unique_ptr<CapturingCache>& cache = caches_[*slot];
+    if (!cache) {
+      cache = std::make_unique<CapturingCache>(layer, capture_.tokens, positions_,
+                                               transformer_.options(), output_moment);
+    }
+    block.forward(tokens_.hidden, tokens_.inputs, {cache.get(), nullptr}, before_chunk);
+    if (index < last_reader(layer)) return;
+    capture_.layers[*slot] = cache->layer(transformer_.files().config, kept_on);
     cache.reset();
   }
-  return capture;
+
+  Capture result() { return std::move(capture_); }
+
+ private:
+  const Transformer& transformer_;
+  const std::vector<int64_t>& positions_;
+  EmbeddedTokens tokens_;
+  BySlot<std::unique_ptr<CapturingCache>> caches_;
+  Capture capture_;
+};
+
+}  // namespace
+
+std::vector<Capture> capture_pass(Transformer& transformer,
+                                  std::span<const DocumentToCapture> documents,
+                                  const Progress& progress) {
+  if (documents.empty()) return {};
+  int64_t tokens = 0;
+  for (const DocumentToCapture& document : documents) tokens += std::ssize(document.ids);
+  const ResidentBlocks::Reservation room =
+      transformer.reserve(transformer.pass_bytes(tokens) + transformer.cache_bytes(tokens));
+  std::vector<DocumentCapture> running;
+  running.reserve(documents.size());
+  for (const DocumentToCapture& document : documents) running.emplace_back(transformer, document);
+  const at::Device kept_on = capture_device(transformer, tokens);
+  const ModelShape& shape = transformer.shape();
+  for (const LayerIndex index : shape.layer_indices()) {
+    const std::shared_ptr<const DecoderBlock> block = transformer.block(index);
+    at::Tensor moment = shape.slot_of(index) ? block->output_moment() : at::Tensor();
+    if (moment.defined()) moment = moment.cpu();
+    const auto step = [&] { progress.step("Running the model", to_int(index), shape.layer_count); };
+    for (DocumentCapture& document : running)
+      document.advance(index, *block, moment, kept_on, step);
+  }
+  std::vector<Capture> captures(running.size());
+  std::ranges::transform(running, captures.begin(), &DocumentCapture::result);
+  return captures;
 }
 
 Capture capture_model(const PreparedRun& run, Device device, const Progress& progress) {
   return with_torch([&] {
     Transformer transformer(run.model, device, 0);
-    Capture capture =
-        capture_pass(transformer, run.corpus.window(run.used).ids, run.query_positions, progress);
+    const DocumentToCapture document{run.corpus.window(run.used).ids, run.query_positions};
+    Capture capture = capture_pass(transformer, {&document, 1}, progress).front();
     // The backend allocates apart from LibTorch, and needs the room that the weights had.
     if (device == Device::cuda) c10::getDeviceAllocator(at::kCUDA)->emptyCache();
     return capture;

@@ -30,9 +30,9 @@ class TorchModel final : public LanguageModel {
   const ModelFiles& files() const override { return files_; }
   Backend& backend() const override { return *backend_; }
 
-  Capture capture(const std::vector<int64_t>& ids, const std::vector<int64_t>& query_positions,
-                  const Progress& progress) override {
-    return with_torch([&] { return capture_pass(*transformer_, ids, query_positions, progress); });
+  std::vector<Capture> capture(std::span<const DocumentToCapture> documents,
+                               const Progress& progress) override {
+    return with_torch([&] { return capture_pass(*transformer_, documents, progress); });
   }
 
   std::unique_ptr<ForwardPass> forward_pass(Window window) override {

@@ -56,8 +56,9 @@ class Transformer {
   Linear output_;
 };
 
-/// Runs the exact model and keeps what each layer caches, and the queries at these positions.
-Capture capture_pass(Transformer& transformer, const std::vector<int64_t>& ids,
-                     const std::vector<int64_t>& query_positions, const Progress& progress);
+/// Runs the exact model and keeps what each layer caches, and the wanted queries.
+std::vector<Capture> capture_pass(Transformer& transformer,
+                                  std::span<const DocumentToCapture> documents,
+                                  const Progress& progress);
 
 }  // namespace kvlens
