@@ -232,14 +232,14 @@ Tuner& ModelRunner::tuner(DType dtype, int64_t tokens, const Progress& progress)
                             3 * kFewestTrialTokens, corpus.name, available, kAnthologyName));
       corpus = files.tokenized(anthology_text(), kAnthologyName);
     }
-    const std::optional<TextSplit> split = TextSplit::of(corpus, tokens);
+    std::optional<TextSplit> split = TextSplit::of(corpus, tokens);
     if (!split) {
       throw InputError(
           "tuning needs at least {} tokens per trial, and a text three times that long; this text "
           "has {} tokens",
           kFewestTrialTokens, available);
     }
-    FitText fit_text = fit_text_for(corpus, split->held_out.end, split->trials.size(), files);
+    FitText fit_text = fit_text_beside(*split, corpus, tokens, files);
     own.tuner = {tokens, std::make_unique<Tuner>(*own.model, corpus, *split, std::move(fit_text)),
                  run_info(*own.model, corpus)};
     own.tuner.run.notes = std::move(notes);

@@ -94,6 +94,20 @@ TEST(TextSplit, FittingSearchingAndJudgingGetDifferentDocuments) {
   }
 }
 
+TEST(TextSplit, AShortCorpusStillSparesDocumentsForTheCalibration) {
+  ModelFiles model;
+  model.config.shape.context = 4096;
+  for (int64_t documents = 8; documents < 20; ++documents) {
+    Corpus chats;
+    for (int64_t i = 0; i < documents; ++i) add_counted(chats, 400, {{100, 400}});
+    TextSplit split = TextSplit::of(chats, 2048).value();
+    const TokenRange taken = fit_text_beside(split, chats, 2048, model).taken;
+    EXPECT_GE(taken.size(), 256) << documents;
+    EXPECT_LE(split.held_out.end, taken.begin) << documents;
+    EXPECT_GE(chats.scored_count(split.held_out), kFewestTrialTokens) << documents;
+  }
+}
+
 TEST(TextSplit, OneTextIsCutInThreeButOneChatIsNot) {
   Corpus text;
   add_counted(text, 5000);

@@ -257,7 +257,7 @@ def test_ids_alone_are_enough_and_may_outrun_the_context(cli, tmp_path):
     flags = ["--token-ids", tmp_path / "ids.json", "--tokens", 900, "--trials", 9]
     result = cli.attempt("tune", folder, "--bits", 5, *flags, "-o", tmp_path / "plan.yaml")
     assert result.returncode == 0, result.stderr
-    assert "the trials have only 800 tokens" in result.stderr
+    assert "the trials score fewer tokens than you asked for" in result.stderr
     assert result.stderr.index("by the gradients") < result.stderr.index("will take an estimated")
     assert "* the tuned plan" in result.stdout
 

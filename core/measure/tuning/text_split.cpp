@@ -24,9 +24,10 @@ int64_t readable_count(const Corpus& corpus, TokenRange part) {
 
 }  // namespace
 
-std::optional<TextSplit> TextSplit::of(const Corpus& corpus, int64_t tokens, int64_t held_out) {
-  const int64_t end = corpus.size();
-  const int64_t total = corpus.scored_count(corpus.all());
+std::optional<TextSplit> TextSplit::of(const Corpus& corpus, int64_t tokens, int64_t held_out,
+                                       int64_t end) {
+  end = std::min(end, corpus.size());
+  const int64_t total = corpus.scored_count({0, end});
   const int64_t trials = std::min(tokens, total / kParts);
   if (trials < kFewestTrialTokens) return std::nullopt;
   const int64_t rest = std::min(tokens_for_plans(trials), (total - trials) / 2);
@@ -50,7 +51,7 @@ std::optional<TextSplit> TextSplit::of(const Corpus& corpus, int64_t tokens, int
     split.held_out = corpus.start_with(held_out, {corpus.next_document(split.refinement.end), end});
     if (has_in_each_part(split, least)) return split;
   }
-  TextSplit split{corpus.start_with(trials, corpus.all()), {}, {}, trials < tokens};
+  TextSplit split{corpus.start_with(trials, {0, end}), {}, {}, trials < tokens};
   split.refinement = corpus.start_with(rest, {split.trials.end, end});
   split.held_out = corpus.start_with(held_out, {split.refinement.end, end});
   return has_in_each_part(split, kFewestTrialTokens) ? std::optional(split) : std::nullopt;
@@ -58,6 +59,18 @@ std::optional<TextSplit> TextSplit::of(const Corpus& corpus, int64_t tokens, int
 
 int64_t TextSplit::most_tokens(int64_t tokens, int64_t held_out) {
   return tokens + tokens_for_plans(tokens) + std::max(held_out, tokens_for_plans(tokens));
+}
+
+FitText fit_text_beside(TextSplit& split, const Corpus& corpus, int64_t tokens,
+                        const ModelFiles& model) {
+  FitText text = fit_text_for(corpus, split.held_out.end, split.trials.size(), model);
+  const int64_t start = text.taken.begin;
+  if (start == 0 || start >= split.held_out.end) return text;
+  if (const std::optional<TextSplit> earlier = TextSplit::of(corpus, tokens, 0, start))
+    split = *earlier;
+  else if (model.tokenizer)
+    return built_in_fit_text(corpus, model);
+  return text;
 }
 
 }  // namespace kvlens

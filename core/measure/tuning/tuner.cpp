@@ -117,9 +117,9 @@ std::vector<std::string> Tuning::warnings() const {
         "text.");
   }
   if (split.is_cut_short) {
-    all.push_back(
-        fmt::format("The text is short, so the trials have only {} tokens. The rest is held out.",
-                    split.trials.size()));
+    all.emplace_back(
+        "The text is short, so the trials score fewer tokens than you asked for. The rest of it is "
+        "held out.");
   }
   if (goal.scope.base &&
       std::ranges::any_of(resolve(*goal.scope.base, space->shape()).layers,
