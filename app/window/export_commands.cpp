@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/common/imported.h"
 #include "core/workbench/deploying.h"
+#include "views/panels/diff_question.h"
 #include "views/wording.h"
 
 namespace kvlens {
@@ -93,16 +94,28 @@ void ExportCommands::write_at_once(ExportRequest request) {
   const SourceFile source = request.options.source.value_or(SourceFile());
   const QString file = files_.ask_where_to_save(
       "Write the config for " + text(engine.title), "All files (*)",
-      text(source.format == engine.server().name ? source.path : engine.file_name));
+      text(source.format == engine.server().name ? source.path : engine.file_name),
+      QFileDialog::DontConfirmOverwrite);
   if (file.isEmpty()) return;
   request.output = file.toStdString();
+  write_if_agreed(request, {});
+}
+
+void ExportCommands::write_if_agreed(const ExportRequest& request, const std::string& agreed_diff) {
   session_.jobs().start(
       Jobs::Kind::write,
-      [workbench = session_.workbench(), request](const Progress& progress) {
-        const Exported done = workbench->export_plan(request, progress);
-        return news_of(done) + how_to_serve(done.written);
+      [workbench = session_.workbench(), request, agreed_diff](const Progress& progress) {
+        const ExportDraft draft = draft_of(request, *workbench);
+        if (draft.result && diff_of(*draft.result) != agreed_diff) return ExportOutcome{draft};
+        const Exported done = workbench->export_plan(request, progress);  // or it says why not
+        return ExportOutcome{{}, news_of(done) + how_to_serve(done.written)};
       },
-      [this](const QString& news) { emit exported(news); });
+      [this, request](const ExportOutcome& outcome) {
+        if (!outcome.draft.result) return emit exported(outcome.news);
+        const std::string diff = diff_of(*outcome.draft.result);
+        ask_to_apply(dialog_->parentWidget(), text(request.output.string()), text(diff),
+                     [this, request, diff] { write_if_agreed(request, diff); });
+      });
 }
 
 PreviewRequest ExportCommands::request() const {

@@ -12,13 +12,15 @@ class ExportCommands : public QObject {
  public:
   ExportCommands(Session& session, FileCommands& files, ExportPanel& panel, QWidget* window);
   void open_dialog();
-  /// Asks only for the file. An engine's config there keeps its other settings.
+  /// Asks for the file, and shows what would change in it. Its other settings are kept.
   void write_at_once(ExportRequest request);
 
  signals:
   void exported(const QString& news);
 
  private:
+  /// Asks first, if an existing file would change by any other diff.
+  void write_if_agreed(const ExportRequest& request, const std::string& agreed_diff);
   PreviewRequest request() const;
   ExportRequest request_for(const QString& file) const;
   void refresh();

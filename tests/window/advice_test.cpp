@@ -142,6 +142,18 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     driver.answer_with_file(copy);
     press(driver, "write_advised_config");
     QVERIFY(text(read_text(copy.toStdString())).contains("port: 8001\n"));
+
+    driver.answer_with_file(config);
+    press(driver, "write_advised_config");
+    const auto still_has_fp8 = [&] {
+      return text(read_text(config.toStdString())).contains(": fp8\n");
+    };
+    QVERIFY(driver.find<QPlainTextEdit>("asked_diff")
+                ->toPlainText()
+                .contains("-kv-cache-dtype: fp8\n"));
+    QVERIFY(still_has_fp8());
+    press(driver, "apply_asked_diff");
+    QVERIFY(!still_has_fp8());
   }
 
   void a_gguf_is_asked_what_fits() {
