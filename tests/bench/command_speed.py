@@ -101,7 +101,9 @@ class Bench:
         self.cli("export", "export", self.model, *presets(plan), *served)
         for tokens in SIZES:
             for name in ("turboquant_4bit_nc", "lens4", "lens3_graded", "wush3", "kvquant4"):
-                self.cli(f"analyze {tokens}, {name}", "analyze", self.capture(tokens), *presets(name))
+                self.cli(
+                    f"analyze {tokens}, {name}", "analyze", self.capture(tokens), *presets(name)
+                )
             self.reading("evaluate", tokens, "", *presets("q4_0"))
             self.reading("evaluate", tokens, ", exact last", *presets("q4_0"), "--keep-last", 128)
             self.reading("evaluate", tokens, ", the tuned plan", *presets(plan))
@@ -125,34 +127,55 @@ class Bench:
     def gguf(self) -> None:
         """Both read chunks of 512 tokens. llama-perplexity scores only the second half of each."""
         if not shutil.which("llama-perplexity"):
-            return print("skipped: llama-perplexity is not on the PATH")
+            print("skipped: llama-perplexity is not on the PATH")
+            return
         from test_llama_perplexity import save_gguf  # type: ignore[import-not-found]
 
         plain, threads = self.folder / "F32.gguf", len(os.sched_getaffinity(0))
         save_gguf(plain)
         for weights, chunks in (("Q4_K_M", 4), ("Q8_0", 16)):
             file = self.folder / f"{weights}.gguf"
-            subprocess.run(["llama-quantize", plain, file, weights], capture_output=True, check=True)
+            subprocess.run(
+                ["llama-quantize", plain, file, weights], capture_output=True, check=True
+            )
             start = ["llama-perplexity", "-m", file, "-c", 512, "-fa", "on", "-t", threads]
-            start += ["--device", "none", "--no-warmup", "--kl-divergence-base", self.folder / "base"]
-            theirs = timed("llama-perplexity, the base", *start, "-f", self.text, "--chunks", chunks)
+            start += [
+                "--device",
+                "none",
+                "--no-warmup",
+                "--kl-divergence-base",
+                self.folder / "base",
+            ]
+            theirs = timed(
+                "llama-perplexity, the base", *start, "-f", self.text, "--chunks", chunks
+            )
             for kind in FOUR:
                 types = ["--kl-divergence", "-ctk", kind, "-ctv", kind]
                 theirs += timed(f"llama-perplexity, {kind}", *start, *types)
-            flags = ["--text", self.text, "--tokens", 512 * chunks, "--context", 512, *presets(*FOUR)]
+            flags = [
+                "--text",
+                self.text,
+                "--tokens",
+                512 * chunks,
+                "--context",
+                512,
+                *presets(*FOUR),
+            ]
             title = f"evaluate {512 * chunks} of {weights}, four presets"
             ours = self.cli(title, "evaluate", file, "--device", "cpu", *flags)
             print(f"{theirs / ours:7.2f} times as fast as the five runs of llama-perplexity")
 
     def long(self) -> None:
         if not HAS_GPU:
-            return print("skipped: there is no GPU")
+            print("skipped: there is no GPU")
+            return
         self.reading("evaluate", LONGEST, "", *presets("q4_0"))
 
     def streamed(self) -> None:
         """16 layers of Llama-3-70B's widths, on the whole GPU and on 12 GiB of it."""
         if not HAS_GPU:
-            return print("skipped: there is no GPU")
+            print("skipped: there is no GPU")
+            return
         folder = self.folder / "wide"
         save_model(folder, num_hidden_layers=16, **LLAMA_70B)
         save_byte_tokenizer(folder)

@@ -64,7 +64,9 @@ def test_merge_gives_the_unsplit_result_without_the_model(cli, command, tmp_path
 
 
 @pytest.mark.parametrize("preset", ["fp8_head", "kvquant3", "lens3_graded"])
-def test_a_merged_calibration_is_the_unsplit_one(cli, chat_model, chats, sample_text, tmp_path, preset):
+def test_a_merged_calibration_is_the_unsplit_one(
+    cli, chat_model, chats, sample_text, tmp_path, preset
+):
     texts = ["--text", chats, "--text", sample_text, "--tokens", 700]
     whole = ["calibrate", chat_model, "--preset", preset, *texts]
     for folder in ("whole", "merged"):

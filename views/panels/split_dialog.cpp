@@ -2,6 +2,7 @@
 
 #include <QDialogButtonBox>
 #include <QProcess>
+#include <algorithm>
 
 #include "views/wording.h"
 
@@ -52,7 +53,7 @@ SplitDialog::SplitDialog(QWidget* parent) : QDialog(parent) {
   column->addWidget(error_notice_);
   column->addStretch();
   column->addWidget(buttons);
-  setMinimumWidth(90 * fontMetrics().averageCharWidth());
+  setMinimumWidth(110 * fontMetrics().averageCharWidth());
   show_rows();
 
   for (const QComboBox* box : {kind_, place_})
@@ -72,11 +73,13 @@ void SplitDialog::show_rows() {
 }
 
 void SplitDialog::offer(const ModelShape& shape, const Origin& origin) {
-  const QString subject =
+  QString subject =
       QString(
           "%1 reads %2 with the presets and the deployment of the window. The work is split by "
           "document, and the result is a study.")
           .arg(text(shape.name), text(origin.text_name));
+  if (std::ranges::any_of(origin.request.texts, &TextFile::is_cut))
+    subject += " Only the start of that text was loaded. The command line can read all of it.";
   if (subject == subject_->text()) return;
   subject_->setText(subject);
   needles_->offer(default_needle_length(shape, Device::cuda));

@@ -97,7 +97,11 @@ bool Document::is_edited(int index) const {
 QStringList Document::labels() const {
   QStringList labels;
   for (int i = 0; i < count(); ++i) {
-    labels << text(preset_label(i, preset(i).name)) + (is_edited(i) ? " (edited)" : "");
+    const PresetText& origin = origins_.at(state_.entries[i].id);
+    const bool is_as_made = origin.is_unsaved && preset(i) == origin.preset;
+    labels << text(preset_label(i, preset(i).name)) + (is_as_made     ? " (unsaved)"
+                                                       : is_edited(i) ? " (edited)"
+                                                                      : "");
   }
   return labels;
 }

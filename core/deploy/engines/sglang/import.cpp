@@ -32,7 +32,8 @@ void import_scales(const ImportJob& job, const YamlEntry& root, const YamlEntry&
       const auto scale = static_cast<float>(std::clamp(layer.real(), -1e38, 1e38));
       std::vector<float>& kept = scales.layers[index].scale;
       ranks_differ = ranks_differ || (!kept.empty() && kept[0] != scale);
-      kept = {kept.empty() ? scale : std::max(kept[0], scale)};
+      kept.resize(1, scale);
+      kept[0] = std::max(kept[0], scale);
       for (const Side side : kSides) lines.scales[side].emplace(index, layer.line);
     }
   }
