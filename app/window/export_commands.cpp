@@ -1,6 +1,7 @@
 #include "app/window/export_commands.h"
 
 #include <QFileInfo>
+#include <QLocale>
 
 #include "app/window/state/deployment_changes.h"
 #include "core/base/text.h"
@@ -33,7 +34,8 @@ struct ExportOutcome {
 QString news_of(const Exported& done) {
   QStringList written;
   for (const ExportFile& one : done.written.files) written << text(one.path.string());
-  return ("Exported " + written.join(" and ") + ". " +
+  const QLocale english(QLocale::English, QLocale::UnitedKingdom);
+  return ("Exported " + english.createSeparatedList(written) + ". " +
           (texts(done.warnings) + texts(done.written.notes)).join(' '))
       .trimmed();
 }
