@@ -78,7 +78,10 @@ foreach(family vllm lens llama.cpp sglang tensorrt_llm static fastdeploy fp4 tra
 endforeach()
 kvlens_embed(kvlens_plan embedded_presets ${presets})
 
-kvlens_floor(model ON plan ALONE model/kernels/attend_on_cpu.cpp model/kernels/scan_on_cpu.cpp)
+kvlens_floor(model ON plan ALONE
+  model/kernels/attend_gradients_on_cpu.cpp
+  model/kernels/attend_on_cpu.cpp
+  model/kernels/scan_on_cpu.cpp)
 include(${PROJECT_SOURCE_DIR}/resources/ggml_tables.cmake)
 target_link_libraries(kvlens_model PRIVATE kvlens_ggml_tables hwy::hwy)
 set_source_files_properties(model/weights/model_source.cpp model/weights/hub.cpp PROPERTIES

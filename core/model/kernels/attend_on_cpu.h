@@ -1,7 +1,7 @@
 #pragma once
 
-// Causal attention of many queries in float32. LibTorch's kernel calls MKL, which on AMD's
-// processors has a third of this speed.
+// Causal attention of many queries in float32, and its gradients. LibTorch's kernels call MKL,
+// which on AMD's processors has a third of this speed.
 
 #include <span>
 
@@ -25,8 +25,18 @@ struct SequenceAttention {
   AttentionSpec spec;
   std::span<const float> sinks;  ///< one more logit for each head; may be empty
   TensorView output;
+  TensorView log_sums;  ///< [heads, queries, 1]: the log of each softmax's denominator
+};
+
+/// The backward pass of attention that has run, over a cache with no `changing` tokens.
+struct AttentionGradients {
+  SequenceAttention forward;
+  TensorView of_output;  ///< given
+  TensorView of_queries;
+  BySide<TensorView> of_cache;  ///< [heads, tokens, dim]: each query head's share
 };
 
 void run(const SequenceAttention& attention);
+void run(const AttentionGradients& gradients);
 
 }  // namespace kvlens::cpu

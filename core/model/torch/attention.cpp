@@ -11,7 +11,7 @@
 #include <cmath>
 #include <mutex>
 
-#include "core/model/kernels/attend_on_cpu.h"
+#include "core/model/torch/cpu_attention.h"
 #include "core/model/torch/operations.h"
 
 namespace kvlens {
@@ -20,11 +20,6 @@ namespace {
 constexpr int64_t kFewestKeysForCudnn = 8192;
 
 constexpr int64_t kQueriesPerMask = 2048;
-
-/// With fewer, most lanes of our kernel would be idle.
-constexpr int64_t kFewestQueriesForOwnKernel = 24;
-/// Beyond this, a CPU's 16-bit attention takes longer than ours does with the copies in float32.
-constexpr int64_t kMostKeysIn16Bits = 1024;
 
 /// [queries, tokens]; true where the query at a position of `own`, [queries, 1], may attend.
 at::Tensor causal_mask(const at::Tensor& own, TokenRange range, const AttentionSpec& spec) {
@@ -240,7 +235,8 @@ at::Tensor attend_fused_with_band(const at::Tensor& vectors, TokenRange position
       at::cat(masks, 1), false, spec.scale)[0];
 }
 
-/// Up to the token `end`.
+}  // namespace
+
 BySide<DecodingCache> in_float32(const BySide<DecodingCache>& cache, int64_t end) {
   BySide<DecodingCache> wide = cache;
   for (const Side side : kSides) {
@@ -250,36 +246,6 @@ BySide<DecodingCache> in_float32(const BySide<DecodingCache>& cache, int64_t end
   }
   return wide;
 }
-
-bool suits_own_kernel(const Queries& queries, const LayerShape& shape) {
-  const at::Tensor& vectors = queries.vectors;
-  const bool is_short =
-      visible_to_any(queries.positions(), shape.attention).size() <= kMostKeysIn16Bits;
-  return vectors.is_cpu() && (vectors.scalar_type() == at::kFloat || !is_short) &&
-         !vectors.requires_grad() && !shape.mla && vectors.size(2) >= kFewestQueriesForOwnKernel;
-}
-
-at::Tensor attend_on_cpu(const Queries& queries, int64_t sequence,
-                         const BySide<DecodingCache>& cache, const LayerShape& shape) {
-  const at::Tensor vectors = queries.vectors[sequence].to(at::kFloat);
-  const BySide<DecodingCache> wide = in_float32(cache, queries.positions().end);
-  // Tokens first, as the output projection reads it.
-  const at::Tensor output =
-      at::empty({vectors.size(1), shape.heads, shape.dim.value}, vectors.options()).transpose(0, 1);
-  const std::vector<float> sinks =
-      queries.sinks.defined() ? to_vector<float>(queries.sinks) : std::vector<float>();
-  cpu::SequenceAttention job{view_of(vectors), queries.start, {},
-                             shape.attention,  sinks,         view_of(output)};
-  for (const Side side : kSides) {
-    const auto& [latest, unquantized, changing, keep] = wide[side];
-    job.cache[side] = {view_of(latest), changing.size() > 0 ? view_of(unquantized) : TensorView(),
-                       changing, keep};
-  }
-  cpu::run(job);
-  return output.to(queries.vectors.scalar_type());
-}
-
-}  // namespace
 
 at::Tensor arange_like(TokenRange range, const at::Tensor& like) {
   return at::arange(range.begin, range.end, like.options().dtype(at::kLong));

@@ -66,7 +66,10 @@ struct DecodingCache {
   Keep keep{};
 };
 
-/// The same for one sequence of the batch, with each query reading the cache as it was in its own
+/// Up to the token `end`.
+BySide<DecodingCache> in_float32(const BySide<DecodingCache>& cache, int64_t end);
+
+/// `attend` for one sequence of the batch, with each query reading the cache as it was in its own
 /// step of decoding.
 at::Tensor attend_as_decoding(const Queries& queries, int64_t sequence,
                               const BySide<DecodingCache>& cache, const LayerShape& shape,

@@ -19,9 +19,10 @@ constexpr int64_t kLeastWorkForOneDnn = 1 << 17;
 
 struct BackwardFunction final : torch::autograd::Node {
   torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
-    return {gradients[0].defined() ? function(gradients[0]) : at::Tensor()};
+    return gradients[0].defined() ? function(gradients[0])
+                                  : torch::autograd::variable_list(num_outputs());
   }
-  std::function<at::Tensor(const at::Tensor&)> function;
+  Backward function;
 };
 
 }  // namespace
@@ -77,14 +78,20 @@ at::Tensor softcap(const at::Tensor& x, double cap) {
   return x.requires_grad() ? x.copy_(x.div(cap).tanh().mul(cap)) : x.div_(cap).tanh_().mul_(cap);
 }
 
-at::Tensor with_gradient(const at::Tensor& x, const at::Tensor& y,
-                         std::function<at::Tensor(const at::Tensor&)> backward) {
+at::Tensor with_gradients(at::TensorList inputs, const at::Tensor& y, Backward backward) {
   const auto node = std::make_shared<BackwardFunction>();
   node->function = std::move(backward);
-  node->set_next_edges(torch::autograd::collect_next_edges(x));
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   at::Tensor result = y.variable_data();  // which autograd does not take for a view of another
   torch::autograd::set_history(result, node);
   return result;
+}
+
+at::Tensor with_gradient(const at::Tensor& x, const at::Tensor& y,
+                         std::function<at::Tensor(const at::Tensor&)> backward) {
+  return with_gradients({x}, y, [own = std::move(backward)](const at::Tensor& gradient) {
+    return std::vector{own(gradient)};
+  });
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {

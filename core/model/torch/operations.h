@@ -47,7 +47,11 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 /// copy.
 inline at::Tensor spare(const at::Tensor& x) { return x.requires_grad() ? x.clone() : x; }
 
-/// `y`, which was computed from `x` without autograd, with the function from its gradient to x's.
+using Backward = std::function<std::vector<at::Tensor>(const at::Tensor&)>;
+/// `y`, which was computed from `inputs` without autograd, with the function from its gradient to
+/// theirs.
+at::Tensor with_gradients(at::TensorList inputs, const at::Tensor& y, Backward backward);
+/// The same for one input.
 at::Tensor with_gradient(const at::Tensor& x, const at::Tensor& y,
                          std::function<at::Tensor(const at::Tensor&)> backward);
 
