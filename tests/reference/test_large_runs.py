@@ -40,6 +40,14 @@ def test_weights_that_do_not_fit_stream_once_for_all_windows_and_presets(evaluat
     assert (cramped["loads"], cramped["kl"]) == (len(IDS) // 16, resident["kl"])
 
 
+def test_measuring_the_noise_does_not_stream_the_weights_again(evaluate, tmp_path):
+    changes = {"hidden_size": 192, "head_dim": 64, "intermediate_size": 2560}
+    model = save_tiny_model("llama-bytes", tmp_path / "model", changes=changes)
+    resident = evaluate(model, "turboquant_mse2", bits=16)
+    assert (resident["dtype"], resident["loads"]) == ("float16", 1)
+    assert evaluate(model, "turboquant_mse2", megabytes=50, bits=16) == resident
+
+
 def test_16_bits_are_kept_only_while_their_noise_is_small(evaluate, chat_model):
     coarse = evaluate(chat_model, "turboquant_mse2", "none", bits=16)
     assert (coarse["dtype"], coarse["notes"]) == ("float16", [])

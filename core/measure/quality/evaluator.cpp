@@ -170,37 +170,29 @@ FittedPlan Evaluator::fitted_for(Quality& quality, const Progress& progress) {
   return fitted_plan(usable, model_.files());
 }
 
-std::vector<double> Evaluator::kl_at_start(std::span<const FittedPlan> plans,
-                                           const Progress& progress) {
+std::vector<Evaluator::Piece> Evaluator::first_scored(int64_t count) const {
   std::vector<Piece> start;
-  std::vector<ForwardPass*> passes;
-  int64_t scored = 0;
-  for (size_t i = 0; i < pieces_.size() && scored < kNoiseTokens; ++i) {
-    start.push_back({{}, start_of(pieces_[i].window, kNoiseTokens - scored)});
-    passes.push_back(&pass_of(start.back()));
-    scored += tokens_in(start.back().window.scored);
+  for (size_t i = 0; i < pieces_.size() && count > 0; ++i) {
+    start.push_back({{}, start_of(pieces_[i].window, count)});
+    count -= tokens_in(start.back().window.scored);
   }
-  std::vector<double> means(plans.size());
-  const auto add = [&](size_t pass, const std::vector<Predictions>& results) {
-    for (size_t i = 0; i < plans.size(); ++i) {
-      for (const double kl : items_in(results[i].kl, start[pass].window.scored))
-        means[i] += kl / static_cast<double>(scored);
-    }
-  };
-  model_.compare(passes, plans, batching_, add, progress.renamed("Measuring the rounding noise"));
-  return means;
+  return start;
 }
 
-void Evaluator::check_noise(std::vector<FittedPlan> plans, const Progress& progress) {
-  if (on_noise_ == OnNoise::warn) plans.clear();
-  if (!baseline_) plans.emplace_back(model_.shape().layers.size()).front().is_null_trial = true;
-  if (plans.empty()) return;
-  std::vector<double> means = kl_at_start(plans, progress);
+std::vector<FittedPlan> Evaluator::noise_trials(const std::vector<FittedPlan>& plans) const {
+  std::vector<FittedPlan> trials;
+  if (on_noise_ == OnNoise::refuse) trials = plans;
+  if (on_noise_ != OnNoise::ignore && !baseline_)
+    trials.emplace_back(model_.shape().layers.size()).front().is_null_trial = true;
+  return trials;
+}
+
+void Evaluator::check_noise(std::vector<double> trial_kls) {
   if (!baseline_) {
-    layout_.noise_kl = means.back();
-    means.pop_back();
+    layout_.noise_kl = trial_kls.back();
+    trial_kls.pop_back();
   }
-  for (const double kl : means) refuse_if_noisy(kl);
+  for (const double kl : trial_kls) refuse_if_noisy(kl);
 }
 
 void Evaluator::refuse_if_noisy(double kl) const {
@@ -213,22 +205,36 @@ QualityPart Evaluator::run(std::span<const Plan> plans, Shard shard, const Progr
   std::vector<FittedPlan> fitted;
   for (const Plan& plan : plans)
     fitted.push_back(fitted_for(part.qualities.emplace_back(Quality{plan, {}, {}}), progress));
-  if (on_noise_ != OnNoise::ignore) check_noise(fitted, progress);
-  part.layout = layout_;
 
+  // The noise is measured first, but in the same call, so that streamed weights are read once.
+  const std::vector<FittedPlan> trials = noise_trials(fitted);
+  std::vector<Piece> start = first_scored(trials.empty() ? 0 : kNoiseTokens);
   std::vector<int64_t> lengths(pieces_.size());
   std::ranges::transform(pieces_, lengths.begin(),
                          [](const Piece& piece) { return std::ssize(piece.window.ids); });
   const std::vector<int64_t> own = shard.items(lengths);
-  std::vector<ForwardPass*> passes;
-  passes.reserve(own.size());
-  for (const int64_t window : own) passes.push_back(&pass_of(pieces_[window]));
-  const auto keep = [&](size_t pass, std::vector<Predictions> results) {
-    results.push_back(passes[pass]->exact());
-    part.windows[own[pass]] = std::move(results);
-    if (std::ssize(layout_.ids) > kMostPositionsKept) pieces_[own[pass]].pass.reset();
+  std::vector<Comparison> all;
+  all.reserve(start.size() + own.size());
+  for (Piece& piece : start) all.push_back({&pass_of(piece), trials});
+  for (const int64_t window : own) all.push_back({&pass_of(pieces_[window]), fitted});
+
+  std::vector<double> trial_kls(trials.size());
+  const auto take = [&](size_t i, std::vector<Predictions> results) {
+    if (i < start.size()) {
+      for (size_t trial = 0; trial < trials.size(); ++trial) {
+        for (const double kl : items_in(results[trial].kl, start[i].window.scored))
+          trial_kls[trial] += kl / static_cast<double>(std::min(scored_, kNoiseTokens));
+      }
+      if (i + 1 == start.size()) check_noise(trial_kls);
+      return;
+    }
+    const int64_t window = own[i - start.size()];
+    results.push_back(all[i].pass->exact());
+    part.windows[window] = std::move(results);
+    if (std::ssize(layout_.ids) > kMostPositionsKept) pieces_[window].pass.reset();
   };
-  model_.compare(passes, fitted, batching_, keep, progress);
+  model_.compare(all, batching_, take, progress);
+  part.layout = layout_;
   return part;
 }
 

@@ -54,9 +54,12 @@ class Evaluator {
   /// Those that overlap these texts.
   std::vector<TokenRange> seen_by(std::span<const TextFingerprint> texts) const;
   void leave_out_fitted_tokens(const Plan& calibrated, Quality& quality) const;
-  /// Each plan's mean over the first scored positions.
-  std::vector<double> kl_at_start(std::span<const FittedPlan> plans, const Progress& progress);
-  void check_noise(std::vector<FittedPlan> plans, const Progress& progress);
+  /// The start of the text, up to so many scored positions.
+  std::vector<Piece> first_scored(int64_t count) const;
+  /// What runs there: the plans that may be refused, and last a null trial if the noise is unknown.
+  std::vector<FittedPlan> noise_trials(const std::vector<FittedPlan>& plans) const;
+  /// From those trials' mean KL.
+  void check_noise(std::vector<double> trial_kls);
   void refuse_if_noisy(double kl) const;
 
   LanguageModel& model_;

@@ -77,7 +77,13 @@ class ForwardPass {
                                                      const Progress& progress) = 0;
 };
 
-using TakePredictions = std::function<void(size_t pass, std::vector<Predictions> by_plan)>;
+/// A window, and the plans to run in it.
+struct Comparison {
+  ForwardPass* pass;
+  std::span<const FittedPlan> plans;
+};
+
+using TakePredictions = std::function<void(size_t comparison, std::vector<Predictions> by_plan)>;
 
 /// A prompt to go on from, under a plan.
 struct Generation {
@@ -119,12 +125,11 @@ class LanguageModel {
   virtual std::vector<Capture> capture(std::span<const DocumentToCapture> documents,
                                        const Progress& progress) = 0;
   virtual std::unique_ptr<ForwardPass> forward_pass(Window window) = 0;
-  /// Runs each plan in each of this model's passes, from the first layer. Weights that do not stay
-  /// on the device are loaded once for as many passes as have room there, which changes no result.
-  /// `take` gets each pass's results in turn, and may destroy that pass.
-  virtual void compare(std::span<ForwardPass* const> passes, std::span<const FittedPlan> plans,
-                       Batching batching, const TakePredictions& take,
-                       const Progress& progress) = 0;
+  /// Runs each from the first layer; the passes are this model's. Weights that do not stay on the
+  /// device are loaded once for as many as have room there, which changes no result. `take` gets
+  /// each one's results in turn, and may destroy its pass.
+  virtual void compare(std::span<const Comparison> all, Batching batching,
+                       const TakePredictions& take, const Progress& progress) = 0;
   /// The KL at each position of each of this model's passes, with an exact cache and all layers
   /// rounded so.
   virtual std::vector<std::vector<double>> kl_of(Yardstick yardstick,

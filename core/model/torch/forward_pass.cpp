@@ -194,7 +194,7 @@ class TorchForwardPass final : public ForwardPass {
   void run_exact(const Progress& progress) {
     if (final_states_.defined()) return;
     compare_passes(
-        transformer_, std::array<ForwardPass*, 1>{this}, {}, Batching::apart,
+        transformer_, std::array{Comparison{this, {}}}, Batching::apart,
         [](size_t, const std::vector<Predictions>&) {}, progress);
   }
 
@@ -295,33 +295,40 @@ std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend
   return std::make_unique<TorchForwardPass>(transformer, backend, std::move(window));
 }
 
-void compare_passes(Transformer& transformer, std::span<ForwardPass* const> passes,
-                    std::span<const FittedPlan> plans, Batching batching,
+void compare_passes(Transformer& transformer, std::span<const Comparison> all, Batching batching,
                     const TakePredictions& take, const Progress& progress) {
   const ModelShape& shape = transformer.shape();
   const auto bytes_of = [&](size_t i) {
-    return own(passes[i]).bytes_for(std::ssize(plans), batching);
+    return own(all[i].pass).bytes_for(std::ssize(all[i].plans), batching);
   };
-  for (size_t first = 0, end = 1; first < passes.size(); first = end++) {
+  std::vector<int64_t> tokens_before{0};
+  for (const Comparison& one : all)
+    tokens_before.push_back(tokens_before.back() + std::ssize(own(one.pass).ids()));
+  for (size_t first = 0, end = 1; first < all.size(); first = end++) {
     int64_t bytes = bytes_of(first);
     const int64_t most = transformer.room_for_windows(bytes);
-    while (end < passes.size() && bytes + bytes_of(end) <= most) bytes += bytes_of(end++);
+    while (end < all.size() && bytes + bytes_of(end) <= most) bytes += bytes_of(end++);
     const ResidentBlocks::Reservation room = transformer.reserve(bytes);
-    const Progress group =
-        end - first == passes.size()
-            ? progress
-            : progress.within("Running the model", static_cast<int64_t>(first), std::ssize(passes));
     std::vector<WindowRuns> windows;
     windows.reserve(end - first);
-    for (size_t i = first; i < end; ++i) windows.push_back(own(passes[i]).start(plans, batching));
+    for (size_t i = first; i < end; ++i)
+      windows.push_back(own(all[i].pass).start(all[i].plans, batching));
     for (const LayerIndex index : shape.layer_indices()) {
       const std::shared_ptr<const DecoderBlock> block = transformer.block(index);
-      const auto step = [&] { group.step("Running the model", to_int(index), shape.layer_count); };
+      const int64_t done = tokens_before[first] + (tokens_before[end] - tokens_before[first]) *
+                                                      to_int(index) / shape.layer_count;
+      const auto step = [&] { progress.step("Running the model", done, tokens_before.back()); };
       for (size_t i = first; i < end; ++i)
-        own(passes[i]).advance(windows[i - first], index, *block, step);
+        own(all[i].pass).advance(windows[i - first], index, *block, step);
     }
-    for (size_t i = first; i < end; ++i)
-      take(i, own(passes[i]).finish(std::move(windows[i - first]), plans, batching, group));
+    for (size_t i = first; i < end; ++i) {
+      const Progress finishing =
+          i + 1 == all.size()
+              ? progress
+              : progress.within("Running the model", tokens_before[end], tokens_before.back());
+      take(i, own(all[i].pass)
+                  .finish(std::move(windows[i - first]), all[i].plans, batching, finishing));
+    }
   }
 }
 

@@ -9,8 +9,7 @@ std::unique_ptr<ForwardPass> make_forward_pass(Transformer& transformer, Backend
                                                Window window);
 
 /// `LanguageModel::compare`, for passes of this transformer.
-void compare_passes(Transformer& transformer, std::span<ForwardPass* const> passes,
-                    std::span<const FittedPlan> plans, Batching batching,
+void compare_passes(Transformer& transformer, std::span<const Comparison> all, Batching batching,
                     const TakePredictions& take, const Progress& progress);
 
 /// Likewise, `LanguageModel::kl_of`.

@@ -39,9 +39,9 @@ class TorchModel final : public LanguageModel {
     return make_forward_pass(*transformer_, *backend_, std::move(window));
   }
 
-  void compare(std::span<ForwardPass* const> passes, std::span<const FittedPlan> plans,
-               Batching batching, const TakePredictions& take, const Progress& progress) override {
-    with_torch([&] { compare_passes(*transformer_, passes, plans, batching, take, progress); });
+  void compare(std::span<const Comparison> all, Batching batching, const TakePredictions& take,
+               const Progress& progress) override {
+    with_torch([&] { compare_passes(*transformer_, all, batching, take, progress); });
   }
 
   std::vector<std::vector<double>> kl_of(Yardstick yardstick, std::span<ForwardPass* const> passes,
