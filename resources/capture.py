@@ -39,6 +39,11 @@ class StoredTensor(NamedTuple):
     size: int
 
 
+def is_attention_extra(name: str) -> bool:
+    modules = ("attn.", ".attention.", ".mixer.")
+    return any(ATTENTION_EXTRA.fullmatch(name.partition(module)[2]) for module in modules)
+
+
 def stored_weights(folder: Path) -> dict[str, StoredTensor]:
     """Where each tensor of a checkpoint lies, by ascending name."""
     files = {"model.safetensors"}
@@ -51,7 +56,7 @@ def stored_weights(folder: Path) -> dict[str, StoredTensor]:
             length = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(length))
         for name, entry in header.items():
-            if name != "__metadata__" and not ATTENTION_EXTRA.fullmatch(name.partition("attn.")[2]):
+            if name != "__metadata__" and not is_attention_extra(name):
                 begin, end = entry["data_offsets"]
                 tensors[name] = StoredTensor(path, entry["dtype"], 8 + length + begin, end - begin)
     return dict(sorted(tensors.items()))
