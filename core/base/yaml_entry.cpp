@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/regex.h"
 #include "core/base/text.h"
 
 namespace kvlens {
@@ -44,8 +45,10 @@ std::vector<YamlEntry> YamlEntry::last_members() const {
     if (replaces) found[place->second] = entry;
   };
   for (const YamlEntry& member : node.IsMap() ? members() : std::vector<YamlEntry>()) {
-    if (member.key != "<<") add(member, true);
-    if (member.key != "<<") continue;
+    if (member.key != "<<") {
+      add(member, true);
+      continue;
+    }
     for (const YamlEntry& base : member.node.IsSequence() ? member.items() : std::vector{member}) {
       for (const YamlEntry& inherited : base.last_members()) add(inherited, false);
     }
@@ -106,7 +109,8 @@ int64_t YamlEntry::integer(int64_t low, int64_t high) const {
 double YamlEntry::real() const {
   // Python writes these into JSON.
   if (text() == "NaN") return NAN;
-  if (text().ends_with("Infinity")) return INFINITY;
+  if (text() == "Infinity") return INFINITY;
+  if (text() == "-Infinity") return -INFINITY;
   double value = 0;
   if (!YAML::convert<double>::decode(YAML::Node(text()), value)) {
     fail(fmt::format("{}: expected a number, found '{}'", key, text()));

@@ -7,6 +7,7 @@
 #include "core/base/process.h"
 #include "core/base/shard.h"
 #include "core/base/text.h"
+#include "core/base/yaml_entry.h"
 #include "tests/support/fixtures.h"
 
 namespace kvlens::test {
@@ -109,6 +110,14 @@ TEST(Json, ReadsTheNonFiniteNumbersThatPythonWrites) {
   EXPECT_THAT(input_error([&] { json["a"][4].bound(); }), mentions("a[4]", "found NaN"));
   for (const char* text : {"[Infinit]", "[Infinity1]", "[NaN NaN]", "[--Infinity]", "{NaN: 1}"})
     EXPECT_THAT(input_error([&] { Json::parse(text, "f.json"); }), mentions("not valid")) << text;
+}
+
+TEST(Yaml, PythonsInfinityKeepsItsSign) {
+  const std::string origin = "f.json";
+  const auto items = YamlEntry::parse("[Infinity, -Infinity, toInfinity]", origin).items();
+  EXPECT_EQ(items[0].real(), HUGE_VAL);
+  EXPECT_EQ(items[1].real(), -HUGE_VAL);
+  EXPECT_THAT(input_error([&] { items[2].real(); }), mentions("expected a number"));
 }
 
 TEST(Parallel, TheCpusKernelsGiveUpOnceTheirThreadIsStoppedAndRememberNothing) {
