@@ -173,12 +173,6 @@ double Json::real(std::optional<double> fallback) const {
   return value_->get<double>();
 }
 
-double Json::bound(std::optional<double> fallback) const {
-  const std::string name = non_finite_name(*value_);
-  if (name == "Infinity") return HUGE_VAL;
-  return name == "-Infinity" ? -HUGE_VAL : real(fallback);
-}
-
 double Json::positive(std::optional<double> fallback) const {
   if (!is_set() && fallback) return *fallback;
   if (!value_->is_number() || value_->get<double>() <= 0) expected("a number above 0");

@@ -50,8 +50,6 @@ class Json {
   std::string text(std::optional<std::string> fallback = {}) const;
   bool flag(bool fallback) const;
   double real(std::optional<double> fallback = {}) const;
-  /// As `real`, but it may be infinite.
-  double bound(std::optional<double> fallback = {}) const;
   /// A finite number above zero.
   double positive(std::optional<double> fallback = {}) const;
   int64_t integer(int64_t low, int64_t high, std::optional<int64_t> fallback = {}) const;

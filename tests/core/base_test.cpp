@@ -101,13 +101,13 @@ TEST(Json, ReadsTheNonFiniteNumbersThatPythonWrites) {
   const Json json = Json::parse(
       R"({"a": [-Infinity, -1, Infinity, {"__float__": "Infinity"}, NaN], "b": "NaN, Infinity"})",
       "f.json");
-  EXPECT_EQ(json["a"][0].bound(), -HUGE_VAL);
-  EXPECT_EQ(json["a"][1].bound(), -1);
-  EXPECT_EQ(json["a"][2].bound(), HUGE_VAL);
+  EXPECT_EQ(json["a"][0].dump(), R"({"__float__":"-Infinity"})");
+  EXPECT_EQ(json["a"][1].real(), -1);
+  EXPECT_EQ(json["a"][2].dump(), R"({"__float__":"Infinity"})");
   EXPECT_EQ(json["a"][2].dump(), json["a"][3].dump());
   EXPECT_EQ(json["b"].text(), "NaN, Infinity");
   EXPECT_THAT(input_error([&] { json["a"][2].positive(); }), mentions("a[2]", "found Infinity"));
-  EXPECT_THAT(input_error([&] { json["a"][4].bound(); }), mentions("a[4]", "found NaN"));
+  EXPECT_THAT(input_error([&] { json["a"][4].real(); }), mentions("a[4]", "found NaN"));
   for (const char* text : {"[Infinit]", "[Infinity1]", "[NaN NaN]", "[--Infinity]", "{NaN: 1}"})
     EXPECT_THAT(input_error([&] { Json::parse(text, "f.json"); }), mentions("not valid")) << text;
 }
