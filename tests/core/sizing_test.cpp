@@ -145,9 +145,10 @@ TEST(AssumedType, AnyKeyInDoubtIsNamed) {
   for (const std::string key :
        {"sliding_window", "kv_lora_rank", "v_head_dim", "num_kv_shared_layers", "cla_share_factor",
         "mamba_d_state", "num_loops", "swa_rope_theta", "something_new", "moe_attention_heads"}) {
-    EXPECT_THAT(refusal("novel", "\"" + key + "\": 2"),
-                mentions("'novel' is not supported", key + " may change", "capture.py", "qwen3_5,",
-                         "deepseek_v32"));
+    EXPECT_THAT(
+        refusal("novel", "\"" + key + "\": 2"),
+        mentions("'novel' is not supported", key + " may change", "capture.py", "qwen3_5,",
+                 "deepseek_v32", "analyze, calibrate, study, resolve, export and estimate"));
   }
   EXPECT_THAT(refusal("novel", R"("layer_types": ["full_attention", "conv"])"),
               mentions("layer_types may"));

@@ -45,8 +45,8 @@ std::string listed_types(bool runs) {
 [[noreturn]] void refuse_type(const Json& setting, std::string_view cause) {
   setting.fail(fmt::format(
       "'{}' is not supported, and its cache cannot be assumed to be that of plain attention: {}. "
-      "For this model, {}. Every command but evaluate, needle, tune and study accepts that "
-      "capture in place of the model, and estimate sizes its cache.\n"
+      "For this model, {}. Then analyze, calibrate, study, resolve, export and estimate accept "
+      "that capture in place of the model.\n"
       "Types that KV Lens runs: {}.\nTypes that it only sizes: {}",
       setting.text(), cause, kCaptureScriptAdvice, listed_types(true), listed_types(false)));
 }
