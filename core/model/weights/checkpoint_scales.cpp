@@ -7,6 +7,7 @@
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/model/config/kv_quantization.h"
+#include "core/model/formats/ggml_types.h"
 #include "core/model/gguf/gguf_file.h"
 #include "core/model/weights/checkpoint_config.h"
 #include "core/plan/preset/plan.h"
@@ -17,25 +18,8 @@ namespace {
 
 /// Scales are floats; zero points have the type of their code.
 std::vector<float> numbers_of(const StoredTensor& tensor) {
-  const SharedBytes data = tensor.data();
-  std::vector<float> numbers;
-  if (tensor.type == "I8" || tensor.type == "F8_E4M3") {
-    for (const char byte : data.bytes) {
-      numbers.push_back(tensor.type == "I8" ? static_cast<float>(static_cast<int8_t>(byte))
-                                            : e4m3_level(static_cast<uint8_t>(byte)));
-    }
-    return numbers;
-  }
-  if (tensor.type == "F64") {
-    const std::span doubles(reinterpret_cast<const double*>(data.bytes.data()),
-                            data.bytes.size() / sizeof(double));
-    return {doubles.begin(), doubles.end()};
-  }
-  const DType dtype = tensor.float_type();
-  const TensorView view = TensorView::dense(const_cast<char*>(data.bytes.data()), dtype,
-                                            {1, 1, std::ssize(data.bytes) / size_of(dtype)});
-  for (int64_t i = 0; i < view.extent.dim; ++i) numbers.push_back(view.at(0, 0, i));
-  return numbers;
+  if (tensor.type != "I8" && tensor.type != "F8_E4M3" && tensor.type != "F64") tensor.float_type();
+  return ggml_values(tensor);
 }
 
 /// Of the first of these scales that the layer has. `what` is "scale" or "zero_point".
