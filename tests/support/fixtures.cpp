@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdlib>
-#include <fstream>
 
 #include "core/plan/fit/fitting.h"
 #include "core/plan/preset/preset_library.h"
@@ -25,7 +24,7 @@ Scratch::~Scratch() {
 
 std::filesystem::path Scratch::write(const std::string& name, std::string_view content) const {
   std::filesystem::create_directories(path(name).parent_path());
-  std::ofstream(path(name), std::ios::binary) << content;
+  write_file(path(name), content);
   return path(name);
 }
 

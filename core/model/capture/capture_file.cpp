@@ -11,6 +11,7 @@
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/model/capture/capture_metadata.h"
+#include "core/model/capture/study_parts.h"
 #include "core/model/gguf/gguf_file.h"
 
 namespace kvlens {
@@ -36,7 +37,7 @@ std::map<LayerIndex, LayerTensors> group_by_layer(const Safetensors& file,
       tensor.fail("this is a duplicate: the file has the same layer's tensor under another name");
     }
   }
-  if (layers.empty() && file.metadata.contains("kvlens_study"))
+  if (layers.empty() && file.metadata.contains(kStudyVersionKey))
     throw InputError("{}: this study has only results, and no keys or values", origin);
   if (layers.empty()) {
     throw InputError(
@@ -389,7 +390,7 @@ Safetensors stored_capture(const Capture& capture, Backend& backend, const Progr
 FileKind capture_kind() {
   return {"a capture", [](const std::filesystem::path& path) {
             const Safetensors content = read_safetensors(path);
-            return !content.metadata.contains("kvlens_study") &&
+            return !content.metadata.contains(kStudyVersionKey) &&
                    !group_by_layer(content, path.string()).empty();
           }};
 }

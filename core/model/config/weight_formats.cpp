@@ -43,7 +43,7 @@ std::optional<double> modelopt_bytes(const Json& settings) {
 /// Of a spec such as {"dtype": "uint4", "group_size": 128}, or the narrowest of a list of stages.
 double quark_bytes(const Json& weight) {
   if (!weight.is_set()) return kPlainBytes;
-  if (weight.dump().starts_with('[')) {
+  if (weight.is_list()) {
     double least = kPlainBytes;
     for (const Json& stage : weight.items()) least = std::min(least, quark_bytes(stage));
     return least;

@@ -31,7 +31,7 @@ std::map<std::string, std::string> sources_in(const Json& setting) {
 /// A token is its text, or an object with its `content`. `add_bos_token` is a switch.
 void add_special_tokens(const Json& settings, ChatTemplate& chat) {
   for (const auto& [name, value] : settings.members()) {
-    const bool is_object = value.dump().starts_with('{');
+    const bool is_object = value.is_object();
     if (name == "extra_special_tokens" && is_object) add_special_tokens(value, chat);
     if (name.ends_with("_token") && (value.is_text() || is_object))
       chat.special_tokens[name] = (is_object ? value["content"] : value).text();

@@ -8,9 +8,7 @@ enum class ColumnOrder { input_by_input, head_by_head };
 
 struct RecurrentReader {
   bool has_module(const std::string& name) const {
-    const std::string start = prefix + name + ".";
-    const auto next = pool.remaining().lower_bound(start);
-    return next != pool.remaining().end() && next->first.starts_with(start);
+    return first_under(pool.remaining(), prefix + name + ".") != nullptr;
   }
 
   LinearWeights projection(const std::string& name, int64_t inputs, int64_t outputs) const {
@@ -70,7 +68,6 @@ struct RecurrentReader {
 
 RecurrentWeights take_recurrent_weights(TensorPool& pool, const std::string& prefix,
                                         const RecurrenceConfig& config) {
-  if (config.unsupported) config.unsupported->fail("recurrent layers run only with silu");
   RecurrentWeights weights;
   RecurrentReader reader{pool, prefix, config, weights};
   reader.take_input_projections();
