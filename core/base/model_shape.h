@@ -81,7 +81,7 @@ struct LayerShape {
   bool operator==(const LayerShape&) const = default;
 };
 
-/// "32 heads on 8 KV heads of size 128"
+/// "32 query heads and 8 KV heads of size 128"
 std::string heads_text(const LayerShape& layer);
 
 /// The KV quantization that a checkpoint's config declares, which engines then apply.

@@ -7,12 +7,10 @@
 #include <cmath>
 #include <limits>
 
-#include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/model/capture/saved_shape.h"
 #include "core/model/config/config.h"
 #include "core/model/config/non_cache_memory.h"
-#include "core/runtime/codec/codec.h"
 
 namespace kvlens {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "core/base/text.h"
 #include "core/model/config/sized_recurrence.h"
 

@@ -4,7 +4,6 @@
 
 #include "core/base/error.h"
 #include "core/base/model_shape.h"
-#include "core/base/text.h"
 #include "core/model/config/text_config.h"
 
 namespace kvlens {

@@ -6,8 +6,6 @@
 #include <array>
 #include <cmath>
 
-#include "core/base/model_shape.h"
-#include "core/model/config/text_config.h"
 #include "core/model/gguf/gguf_mixers.h"
 #include "core/model/gguf/gguf_rope.h"
 

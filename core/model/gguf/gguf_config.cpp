@@ -3,7 +3,6 @@
 
 #include "core/base/attention.h"
 #include "core/base/error.h"
-#include "core/base/model_shape.h"
 #include "core/model/config/text_config.h"
 #include "core/model/families/llama_architecture.h"
 #include "core/model/gguf/gguf_architectures.h"

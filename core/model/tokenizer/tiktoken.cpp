@@ -67,8 +67,7 @@ Tokenizer read_tiktoken(const std::filesystem::path& ranks, const Json& config) 
       code.find("tokenization_moonshot") == std::string::npos) {
     throw InputError(
         "{}: KV Lens reads only Kimi's tiktoken files, but this model's tokenizer is {}; give "
-        "token "
-        "ids instead of text",
+        "token ids instead of text",
         ranks.string(), config["tokenizer_class"].text("not named"));
   }
   std::vector<BytePairModel::Token> tokens = ranked_tokens(ranks);
