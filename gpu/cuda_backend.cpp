@@ -12,14 +12,9 @@ namespace kvlens {
 namespace {
 
 using gpu::check;
+using gpu::current_device;
 using gpu::Event;
 using gpu::make_event;
-
-int current_device() {
-  int device = 0;
-  cudaGetDevice(&device);  // where this fails, the next call says why
-  return device;
-}
 
 /// The name of the GPU, once it is known to run our kernels.
 std::string usable_device_name() {

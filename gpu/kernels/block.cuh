@@ -164,14 +164,6 @@ struct Grid {
   bool overlaps = false;  ///< may start before the last kernel ends; see `await_prior_grid`
 };
 
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int value = 0;
-  int device = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&value, attribute, device);
-  return value;
-}
-
 template <typename... Parameters, typename... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), Grid grid, unsigned threads, cudaStream_t stream,
                    const Arguments&... arguments) {

@@ -13,6 +13,12 @@ namespace kvlens::gpu {
 
 constexpr int kMaxSweepTensors = 64;
 
+inline int current_device() {
+  int device = 0;
+  cudaGetDevice(&device);  // where this fails, the next call says why
+  return device;
+}
+
 // The staged kernels are the general path, and run any codec.
 cudaError_t launch_staged_encode(const DeviceCodec& codec, const TensorView& from,
                                  const TensorView& to, cudaStream_t stream);

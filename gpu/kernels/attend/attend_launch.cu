@@ -9,6 +9,12 @@
 namespace kvlens::gpu {
 namespace {
 
+int device_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  cudaDeviceGetAttribute(&value, attribute, current_device());
+  return value;
+}
+
 /// Hands out scratch memory, or with none only counts it.
 struct Scratch {
   template <typename Item>
