@@ -6,6 +6,7 @@
 NB_MODULE(_core, module) {
   using namespace kvlens::python;
   module.attr("version") = KVLENS_VERSION;
+  module.attr("PAGE_UNIT") = kvlens::kPageUnit;
   const nb::exception<kvlens::InputError> input(module, "InputError", PyExc_ValueError);
   const nb::exception<kvlens::CudaUnavailable> cuda(module, "CudaUnavailable", PyExc_RuntimeError);
   bind_files(module);

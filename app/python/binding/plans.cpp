@@ -68,7 +68,6 @@ std::vector<int> numbers_of(std::span<const LayerIndex> layers) {
 void bind_layers(nb::module_& module) {
   nb::class_<LayerPlan>(module, "Layer")
       .def_prop_ro("index", [](const LayerPlan& of) { return to_int(of.shape.index); })
-      .def_prop_ro("heads", [](const LayerPlan& of) { return of.shape.heads; })
       .def_prop_ro("kv_heads", [](const LayerPlan& of) { return of.shape.kv_heads; })
       .def_prop_ro("key_dim", [](const LayerPlan& of) { return of.shape.dim.key; })
       .def_prop_ro("value_dim", [](const LayerPlan& of) { return of.shape.dim.value; })

@@ -11,6 +11,8 @@ Array: TypeAlias = Any
 Path: TypeAlias = str | PathLike[str]
 
 version: str
+#: A page holds a multiple of this many tokens.
+PAGE_UNIT: int
 
 class InputError(ValueError):
     """A mistake in a file, a plan or a tensor. The message names the place."""
@@ -55,7 +57,6 @@ def round_trip(
 
 class Layer:
     index: int
-    heads: int
     kv_heads: int
     key_dim: int
     value_dim: int

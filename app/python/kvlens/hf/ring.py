@@ -7,7 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-PAGE_TOKENS = 16
+from kvlens._core import PAGE_UNIT
+
+PAGE_TOKENS = PAGE_UNIT
 #: A full pool grows by this share at a time.
 GROWTH = 64
 

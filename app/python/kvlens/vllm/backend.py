@@ -20,11 +20,12 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import KVCacheLayout
 
 from kvlens import _core
+from kvlens._core import PAGE_UNIT
 from kvlens.attention import Flash, FlashProblem, LayerAttention, Pool, Scores
 from kvlens.step import GATHERED_TOKENS, Pages, Step
 from kvlens.vllm.exact_manager import ExactManager
 from kvlens.vllm.planner import EXACT, layout_of, page_spec
-from kvlens.vllm.settings import BACKEND, DTYPE, LAYOUT, PAGE_UNIT, served
+from kvlens.vllm.settings import BACKEND, DTYPE, LAYOUT, served
 
 
 def _layout(config: Any) -> _core.PoolLayout:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvlens import _core
+from kvlens._core import PAGE_UNIT
 from kvlens.plan import plan_for
 
 DTYPE = "kvlens"
 BACKEND = "KVLENS"
 PLAN_KEY = "kvlens_plan"
 LAYOUT = "BLHNC"
-PAGE_UNIT = 16
 
 
 @dataclass(frozen=True)
