@@ -38,14 +38,6 @@ class EmulatedBackend final : public ForwardingBackend {
     return sums;
   }
 
-  std::vector<HeadSums> compare(const TensorView& exact, const TensorView& decoded,
-                                TokenRange quantized) override {
-    std::vector<HeadSums> partials(gpu::staged_partial_count({}, exact.extent));
-    std::vector<HeadSums> sums(exact.extent.heads);
-    check(gpu::launch_compare(exact, decoded, quantized, partials.data(), sums.data(), nullptr));
-    return sums;
-  }
-
   void append(const AppendStep& step) override {
     check_operands(step);
     check(gpu::launch_append(step, codecs_.for_coding(step.cache.codecs), nullptr));

@@ -5,7 +5,8 @@
 
 namespace kvlens::test {
 
-/// The CPU's backend, except that `append` and `attend` run the CUDA kernels; see threads.h.
+/// The CPU's backend, except that `append`, `gather`, `attend` and the short trellis run the CUDA
+/// kernels; see threads.h.
 std::unique_ptr<Backend> make_emulated_backend(emulator::Gpu claimed = {});
 
 }  // namespace kvlens::test
