@@ -25,9 +25,9 @@ struct ModelIdentity {
   bool operator==(const ModelIdentity&) const = default;
 };
 
-/// "gpt2, and this is SmolLM2", with whatever else tells the two apart; nothing if `used_on` can be
-/// taken for `made_for`. The weights decide if both know them. Else the shape does, and also the
-/// name if `made_for` does not know its weights.
+/// "gpt2, but this model is SmolLM2", with whatever else tells the two apart; nothing if `used_on`
+/// can be taken for `made_for`. The weights decide if both know them. Else the shape does, and also
+/// the name if `made_for` does not know its weights.
 std::optional<std::string> model_mismatch(const ModelIdentity& made_for,
                                           const ModelIdentity& used_on);
 

@@ -78,7 +78,7 @@ TrellisGroups::TrellisGroups(const FittedCodec& codec)
 Features FoldedTrellis::quantizer_features() {
   return {{Code::trellis, Code::short_trellis, ScaleRule::best_fit, ScaleRule::unbiased,
            ScaleRule::norm},
-          {QuantizerFeature::half_bit, QuantizerFeature::clip}};
+          QuantizerFeature::half_bit};
 }
 
 bool FoldedTrellis::supports(const FittedCodec& codec, bool is_mixed) {

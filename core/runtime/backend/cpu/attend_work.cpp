@@ -9,7 +9,6 @@
 namespace kvlens::cpu {
 namespace {
 
-using Softmax = SoftmaxState;
 constexpr size_t kCacheLine = 64;
 
 int most_workers() {
@@ -18,10 +17,10 @@ int most_workers() {
 }
 
 /// Merges a query's splits in order, and then its sink.
-void merge_splits(const AttendStep& step, const AttendWork& work, const Softmax* partials,
+void merge_splits(const AttendStep& step, const AttendWork& work, const SoftmaxState* partials,
                   float* outputs, int64_t head, int row) {
   const int splits = step.batch.run_of(row, 1).count > 0 ? work.splits : 0;
-  Softmax all;
+  SoftmaxState all;
   if (step.sinks != nullptr) all = {step.sinks[head] * kLog2OfE, 1};
   for (int i = 0; i < splits; ++i) all.rescale_to(std::max(all.row_max, partials[i].row_max));
   const int dim = step.dim(step.attended_side());
@@ -41,7 +40,7 @@ int64_t attend_scratch_bytes(const AttendStep& step) {
   const AttendWork work(step);
   const int64_t floats = most_workers() * work.thread_floats() + work.partials * work.pitch;
   return static_cast<int64_t>(kCacheLine + floats * sizeof(float) +
-                              work.partials * sizeof(Softmax));
+                              work.partials * sizeof(SoftmaxState));
 }
 
 void attend(const AttendStep& step, BySide<const FoldedTrellis*> folded, void* scratch) {
@@ -49,7 +48,7 @@ void attend(const AttendStep& step, BySide<const FoldedTrellis*> folded, void* s
   size_t slack = kCacheLine;
   auto* memory = static_cast<float*>(std::align(kCacheLine, 1, scratch, slack));
   float* outputs = memory + most_workers() * work.thread_floats();
-  auto* softmax = reinterpret_cast<Softmax*>(outputs + work.partials * work.pitch);
+  auto* softmax = reinterpret_cast<SoftmaxState*>(outputs + work.partials * work.pitch);
 
   const int64_t per_row = int64_t{step.kv_heads()} * work.head_tiles * work.splits;
   std::atomic<int64_t> next = 0;

@@ -32,8 +32,7 @@ const char* check_permutations(const std::vector<float>& orders, int dim) {
 std::vector<TransformOption> Split::options() {
   return {{{"split", "The percentage of channels, largest first, that get one more bit",
             "scale 'norm', 'best_fit' or 'unbiased', room for one more bit, and a rotation other "
-            "than 'ggml' "
-            "or 'vllm'",
+            "than 'ggml' or 'vllm'",
             0, kMaxSplitPercent},
            TransformOption::Field::of(&Split::percent),
            can_split}};
