@@ -94,7 +94,7 @@ TEST_P(Append, GatheringGivesTheDecodedVectorsOrTheirExactCopies) {
 }
 
 TEST_P(Append, PagesThatLieApartGiveTheSameAttention) {
-  for (const char* name : {"none", "turboquant_3bit_nc", "lens3_graded"}) {
+  for (const char* name : {"none", "fp8", "turboquant_3bit_nc", "lens4", "lens3_graded"}) {
     AttendCase tested(*backend, name, small_layer(), {200, 70},
                       {{.page_tokens = 48, .keep = {3, 200}}, {200, 70}});
     tested.wipe();
@@ -112,18 +112,21 @@ TEST_P(Append, PagesThatLieApartGiveTheSameAttention) {
     };
     const Tensor dense = run();
 
-    // A block is a gap, a page of keys and a page of values.
-    constexpr int64_t kPage = 2 * 48 * 128;
-    constexpr int64_t kBlock = 16 + 2 * kPage;
+    // A block is a gap, a page of keys and a page of values. Nothing follows the last page, so a
+    // sanitizer sees a read past it.
+    constexpr int64_t kGap = 16;
     std::vector<Tensor> memory;
     for (Pools* pools : {&attend.cache.packed, &attend.cache.exact}) {
       const int64_t pages = pools->rows.key.extent.tokens / 48;
       if (pages == 0) continue;
-      memory.push_back(
-          backend->to_device(random_normal(DType::float16, {1, pages, kBlock / 2}, 1)));
-      pools->page_stride = kBlock;
+      const int64_t key_page = static_cast<int64_t>(pools->rows.key.bytes()) / pages;
+      const int64_t block =
+          kGap + key_page + static_cast<int64_t>(pools->rows.value.bytes()) / pages;
+      memory.push_back(backend->to_device(random_normal(DType::float16, {1, pages, block / 2}, 1)));
+      pools->page_stride = static_cast<uint32_t>(block);
       for (const Side side : kSides) {
-        pools->rows[side].data = memory.back().vector(0, 0) + 16 + (side == Side::key ? 0 : kPage);
+        pools->rows[side].data =
+            memory.back().vector(0, 0) + kGap + (side == Side::key ? 0 : key_page);
         pools->rows[side].head_stride = 48 * pools->rows[side].extent.dim;
       }
     }
