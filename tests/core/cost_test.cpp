@@ -206,6 +206,14 @@ TEST(Estimate, LlamaCppGivesEachGpuWholeLayers) {
               mentions("cannot be split evenly"));
 }
 
+TEST(Estimate, OnlyGpusThatTheSplitModeAllowsAreProposed) {
+  const ModelShape nine_heads = model_shape(8, 128, 9, 3);
+  Deployment deployment{.target = {&kLlamaCpp}, .context = 64, .weight_bytes = int64_t{200} << 30};
+  EXPECT_EQ(fewest_gpus(nine_heads, deployment), 4);
+  deployment.flags = EngineFlags{{"split-mode", "tensor"}};
+  EXPECT_EQ(fewest_gpus(nine_heads, deployment), 1);
+}
+
 TEST(Estimate, TensorRtLlmsShareIsOfWhatTheWeightsLeave) {
   const auto room_gib = [](const Engine& engine) {
     const Deployment deployment{

@@ -252,7 +252,7 @@ TEST(LaunchFiles, OnlyChosenSizesChange) {
 
 TEST(LaunchFiles, OtherFlagsThatMatterAreKeptAndSecretsAreNot) {
   EXPECT_EQ(imported("HF_TOKEN=secret VLLM_KV_CACHE_LAYOUT=BLNHC vllm serve m --api-key secret "
-                     "--block_size 32 "
+                     "--block_size 32 --enforce-eager "
                      "--no-async-scheduling -ac.backend=FLASHINFER --max-num-batched-tokens 2k "
                      R"(--kv-transfer-config '{"password": "secret"}')")
                 .server,
@@ -262,9 +262,12 @@ TEST(LaunchFiles, OtherFlagsThatMatterAreKeptAndSecretsAreNot) {
                           {"async-scheduling", "false"},
                           {"attention-config.backend", "FLASHINFER"},
                           {"block-size", "32"},
+                          {"enforce-eager", "true"},
                           {"kv-transfer-config", "set"},
                           {"max-num-batched-tokens", "2000"}},
                          "vllm"}));
+  EXPECT_EQ(imported("llama-server -m m.gguf -sm tensor --api-key secret").server.value().flags,
+            (EngineFlags{{"split-mode", "tensor"}}));
 }
 
 constexpr const char* kTwoModels = R"(macros:

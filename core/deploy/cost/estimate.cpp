@@ -69,7 +69,7 @@ void split_heads(Plan& plan, int gpus, const std::string& model) {
     *size = ceil_div<int64_t>(*size, gpus);
 }
 
-bool deals_layers(const Engine* engine, const EngineFlags& flags = {}) {
+bool deals_layers(const Engine* engine, const EngineFlags& flags) {
   const auto mode = flags.find("split-mode");
   return engine != nullptr && engine->memory != nullptr && engine->memory->deals_layers &&
          (mode == flags.end() || mode->second != "tensor");
@@ -137,10 +137,10 @@ int64_t saturated_product(int64_t bytes, int count) {
 
 }  // namespace
 
-bool can_split(const ModelShape& shape, int gpus, const Engine* engine) {
-  return deals_layers(engine) || std::ranges::all_of(shape.layers, [=](const LayerShape& layer) {
-           return splits(layer, gpus);
-         });
+bool can_split(const ModelShape& shape, int gpus, const Engine* engine, const EngineFlags& flags) {
+  return deals_layers(engine, flags) ||
+         std::ranges::all_of(shape.layers,
+                             [=](const LayerShape& layer) { return splits(layer, gpus); });
 }
 
 Estimate::Estimate(const Preset& preset, const ModelShape& shape, Deployment deployment)

@@ -80,6 +80,7 @@ class Estimate {
 };
 
 /// Whether the engine, which may be null, can deal the model out to that many GPUs.
-bool can_split(const ModelShape& shape, int gpus, const Engine* engine = nullptr);
+bool can_split(const ModelShape& shape, int gpus, const Engine* engine = nullptr,
+               const EngineFlags& flags = {});
 
 }  // namespace kvlens

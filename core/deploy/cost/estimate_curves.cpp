@@ -61,15 +61,17 @@ std::vector<int64_t> usual_contexts(const ModelShape& shape) {
   return contexts;
 }
 
-std::vector<int> usual_gpu_counts(const ModelShape& shape, const Engine* engine) {
+std::vector<int> usual_gpu_counts(const ModelShape& shape, const Engine* engine,
+                                  const EngineFlags& flags) {
   std::vector<int> counts{1, 2, 4, 8, 16, 32};
-  std::erase_if(counts, [&](int gpus) { return !can_split(shape, gpus, engine); });
+  std::erase_if(counts, [&](int gpus) { return !can_split(shape, gpus, engine, flags); });
   return counts;
 }
 
 int fewest_gpus(const ModelShape& shape, Deployment deployment) {
   if (shape.missing_layers() > 0) return 1;
-  for (const int gpus : usual_gpu_counts(shape, deployment.target.engine)) {
+  const EngineFlags flags = deployment.flags.value_or(EngineFlags());
+  for (const int gpus : usual_gpu_counts(shape, deployment.target.engine, flags)) {
     deployment.gpus = gpus;
     const std::optional<Capacity> fit = Estimate({}, shape, deployment).capacity();
     if (!fit || fit->sequences > 0) break;

@@ -39,7 +39,8 @@ EstimateCurves estimate_curves(std::span<const Preset> presets, const ModelShape
 /// Lengths that double up to the model's limit, and that limit.
 std::vector<int64_t> usual_contexts(const ModelShape& shape);
 /// The numbers of GPUs, doubling up to 32, that the model can be split over.
-std::vector<int> usual_gpu_counts(const ModelShape& shape, const Engine* engine = nullptr);
+std::vector<int> usual_gpu_counts(const ModelShape& shape, const Engine* engine = nullptr,
+                                  const EngineFlags& flags = {});
 /// The first of those with room for an unquantized sequence, or else the last.
 int fewest_gpus(const ModelShape& shape, Deployment deployment);
 

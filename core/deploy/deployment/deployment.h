@@ -27,7 +27,7 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-/// An engine's other settings that change its memory or its rounding: flags by their long names
+/// An engine's other settings that change its memory, rounding or speed: flags by their long names
 /// with no dashes in front ("block-size"), and environment variables as they are spelled.
 using EngineFlags = std::map<std::string, std::string>;
 

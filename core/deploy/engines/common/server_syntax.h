@@ -19,7 +19,7 @@ struct ServerOption {
     gpus,
     utilization,
     cache,   ///< an export sets it or removes it
-    other,   ///< it changes memory or rounding, and so goes into `ServerSetup::flags`
+    other,   ///< it changes memory, rounding or speed, and so goes into `ServerSetup::flags`
     secret,  ///< the same, but its value may hold secrets and is left out
     config,  ///< names a file of more settings
   };

@@ -77,6 +77,7 @@ const ServerSyntax& syntax() {
                   {other, {"--flash-attn", "-fa", "LLAMA_ARG_FLASH_ATTN"}, Takes::one_or_none},
                   {other, {"--swa-full", "LLAMA_ARG_SWA_FULL"}, Takes::nothing},
                   {other, {"--kv-unified", "-kvu", "LLAMA_ARG_KV_UNIFIED"}, Takes::nothing},
+                  {other, {"--split-mode", "-sm", "LLAMA_ARG_SPLIT_MODE"}},
                   {other, {"--batch-size", "-b", "LLAMA_ARG_BATCH"}},
                   {other, {"--ubatch-size", "-ub", "LLAMA_ARG_UBATCH"}}},
       .read = read,

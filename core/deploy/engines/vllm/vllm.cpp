@@ -57,6 +57,7 @@ const ServerSyntax& syntax() {
                   {other, {"--block-size"}},
                   {other, {"--max-num-batched-tokens"}},
                   {other, {"--async-scheduling"}, Takes::nothing},
+                  {other, {"--enforce-eager"}, Takes::nothing},
                   {other, {"--disable-hybrid-kv-cache-manager"}, Takes::nothing},
                   {other, {"--enable-prefix-caching"}, Takes::nothing},
                   {other, {"--mamba-cache-dtype"}},
