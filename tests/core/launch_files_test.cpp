@@ -270,6 +270,11 @@ TEST(LaunchFiles, OtherFlagsThatMatterAreKeptAndSecretsAreNot) {
             (EngineFlags{{"split-mode", "tensor"}}));
 }
 
+TEST(LaunchFiles, AnOverriddenF32IsNotKept) {
+  EXPECT_EQ(imported("llama-server -ctk f32 -ctk f16 -ctv f32").server.value().flags,
+            (EngineFlags{{"cache-type-v", "f32"}}));
+}
+
 constexpr const char* kTwoModels = R"(macros:
   server: llama-server -ctk q4_0 -ctv q4_0
 models:

@@ -144,9 +144,10 @@ class SetupReader {
       if (setting.has_role(ServerRole::other) && !setting.entry.values.empty() &&
           is_settled(setting))
         setup.flags[setting.name] = flag_value(setting);
-      // A preset cannot say that a side has more than 16 bits.
-      if (setting.has_role(ServerRole::cache) && setting.text() == "f32")
-        setup.flags[setting.name] = "f32";
+    }
+    // A preset cannot say that a side has more than 16 bits.
+    for (const ServerSetting* setting : server_.with_role(ServerRole::cache)) {
+      if (setting->text() == "f32") setup.flags[setting->name] = "f32";
     }
     if (const auto stages = setup.flags.extract("pipeline-parallel-size");
         stages && stages.mapped() != "1")
