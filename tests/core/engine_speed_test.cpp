@@ -171,6 +171,14 @@ TEST(EngineSpeed, WhatWasNotMeasuredHasNoTimeAndSaysWhy) {
   }
 }
 
+TEST(VllmSpeed, IsThatOfARecipesCheckpointToo) {
+  Deployment for_recipe = on_vllm();
+  for_recipe.target = {&kLlmCompressor};
+  const Times served = Estimate(preset_of_dtype("fp8"), llama_8b(), on_vllm()).times(8192);
+  const Times own = Estimate(preset("base: fp8_tensor"), llama_8b(), for_recipe).times(8192);
+  EXPECT_EQ(own.decode_step, served.decode_step.value());
+}
+
 TEST(VllmSpeed, QuantizedWeightsLeaveOnlyAttention) {
   Deployment typed = on_vllm();
   typed.weight_bytes = int64_t{5} << 30;
