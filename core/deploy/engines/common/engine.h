@@ -84,7 +84,8 @@ struct ExportJob {
       read_companion{};
 };
 
-/// All that is known of one engine. The members after `write` are optional.
+/// All that is known of one engine. A server has `syntax`, and any other tool has `write`. The
+/// other members with a default are optional.
 struct Engine {
   std::string_view name;  ///< as `--to` takes it
   std::string_view title;
@@ -95,8 +96,8 @@ struct Engine {
   /// Why a layer cannot have a setting; empty if it can.
   std::string (*why_unsupported)(const Plan&, const LayerPlan&, const EngineSetting&,
                                  const ExportOptions&);
-  /// Its config comes first. Throws `InputError` if a setting cannot be kept. A server needs none.
-  Export (*write)(const ExportJob&);
+  /// Its config comes first. Throws `InputError` if a setting cannot be kept.
+  Export (*write)(const ExportJob&) = nullptr;
 
   /// Imports a file. False, with nothing changed, if the file has none of its KV settings.
   bool (*read)(const ImportJob&) = nullptr;

@@ -120,7 +120,6 @@ const kvlens::Engine kvlens::kLlamaCpp{.name = "llama.cpp",
                                        .file_name = "llama-server.sh",
                                        .settings = llama_cpp::settings,
                                        .why_unsupported = llama_cpp::why_unsupported,
-                                       .write = nullptr,
                                        .syntax = llama_cpp::syntax,
                                        .memory = &llama_cpp::kMemory,
                                        .rounding = &llama_cpp::kRounding};

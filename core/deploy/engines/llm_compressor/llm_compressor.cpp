@@ -8,6 +8,7 @@
 
 #include "core/base/text.h"
 #include "core/deploy/engines/common/rewriting.h"
+#include "core/deploy/engines/common/server_export.h"
 #include "core/deploy/engines/llm_compressor/recipe.h"
 #include "core/deploy/engines/vllm/vllm.h"
 #include "core/runtime/codec/codec_table.h"
@@ -252,7 +253,7 @@ Export serving(const ExportJob& job, const Codec& codec) {
         !layer.ignored && !why.empty())
       throw InputError("vLLM cannot serve the checkpoint that this recipe makes: {}", why);
   }
-  return kVllm.write({served, setting, options, path});
+  return write_server({served, setting, options, path}, kVllm, {.is_companion = true});
 }
 
 Export write(const ExportJob& job) {

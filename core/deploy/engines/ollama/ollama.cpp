@@ -106,7 +106,6 @@ const kvlens::Engine kvlens::kOllama{.name = "ollama",
                                      .file_name = "ollama-serve.sh",
                                      .settings = ollama::settings,
                                      .why_unsupported = llama_cpp::why_unsupported,
-                                     .write = nullptr,
                                      .syntax = ollama::syntax,
                                      .memory = &llama_cpp::kMemory,
                                      .rounding = &llama_cpp::kRounding};

@@ -93,7 +93,6 @@ const kvlens::Engine kvlens::kPlugin{
            const ExportOptions& options) {
           return plugin::why_not_served(plan, layer, options.deployment);
         },
-    .write = nullptr,
     .recognize = [](const YamlEntry& root,
                     std::string_view text) { return kVllm.recognize(root, text); },
     .check_name = [](const std::filesystem::path& path) { kVllm.check_name(path); },

@@ -108,7 +108,6 @@ const kvlens::Engine kvlens::kSglang{
     .file_name = "sglang.yaml",
     .settings = sglang::settings,
     .why_unsupported = sglang::why_unsupported,
-    .write = nullptr,
     .read = sglang::read_scale_file,
     .recognize = sglang::recognize,
     .check_name = [](const std::filesystem::path& path) { require_yaml_name(path, kSglang); },

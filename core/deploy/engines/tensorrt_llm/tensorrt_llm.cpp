@@ -79,7 +79,6 @@ const kvlens::Engine kvlens::kTensorRtLlm{.name = "tensorrt-llm",
                                           .file_name = "trtllm-serve.yaml",
                                           .settings = tensorrt_llm::settings,
                                           .why_unsupported = tensorrt_llm::why_unsupported,
-                                          .write = nullptr,
                                           .recognize = tensorrt_llm::recognize,
                                           .syntax = tensorrt_llm::syntax,
                                           .rounding = &tensorrt_llm::kRounding};

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/deploy/engines/common/flags.h"
-#include "core/deploy/engines/common/server_export.h"
+#include "core/deploy/engines/common/server.h"
 #include "core/deploy/engines/vllm/plugin_flags.h"
 #include "core/deploy/engines/vllm/settings.h"
 
@@ -99,7 +99,6 @@ const kvlens::Engine kvlens::kVllm{
     .file_name = "vllm-serve.yaml",
     .settings = vllm::settings,
     .why_unsupported = vllm::why_unsupported,
-    .write = [](const ExportJob& job) { return write_server(job, kVllm, {.is_companion = true}); },
     .recognize = vllm::recognize,
     .check_name = [](const std::filesystem::path& path) { require_yaml_name(path, kVllm); },
     .syntax = vllm::syntax,
