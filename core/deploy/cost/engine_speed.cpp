@@ -28,11 +28,7 @@ EngineSpeed engine_speed(const Plan& plan, const Engine& engine, const Deploymen
   const std::optional<std::string> setting = allocated_setting(plan, engine, deployment);
   if (!setting)
     return {.notes = {fmt::format("{} cannot serve this plan, so it has no times.", engine.title)}};
-  EngineFlags flags = deployment.flags.value_or(EngineFlags());
-  if (!deployment.flags) {
-    for (const MemoryOption& option : memory_options(plan, engine, deployment))
-      flags[option.name] = option.value;
-  }
+  const EngineFlags flags = flags_in_effect(plan, engine, *setting, deployment);
   const MemoryJob served{plan, *setting, deployment, flags, deployment.context};
   const bool runs_own = engine.loads_plans() && deployment.gpu.has_rates();
   return engine.speed->of(

@@ -22,18 +22,10 @@ std::vector<MemoryOption> options_for(const MemoryJob& job, const Engine& engine
                                            : std::vector<MemoryOption>();
 }
 
-/// The deployment's own, or else those that an export would set.
-EngineFlags flags_in_effect(const MemoryJob& job, const Engine& engine) {
-  if (job.deployment.flags) return job.flags;
-  EngineFlags flags;
-  for (const MemoryOption& option : options_for(job, engine)) flags[option.name] = option.value;
-  return flags;
-}
-
 CacheBytes engine_bytes(const Plan& plan, const Engine& engine, std::string_view setting,
                         const Deployment& deployment) {
-  const MemoryJob job = memory_job(plan, setting, deployment);
-  return engine.memory->bytes(job.with(flags_in_effect(job, engine)));
+  const EngineFlags flags = flags_in_effect(plan, engine, setting, deployment);
+  return engine.memory->bytes(memory_job(plan, setting, deployment).with(flags));
 }
 
 CacheBytes encoded_bytes(Plan plan) {
@@ -67,6 +59,15 @@ std::optional<std::string> allocated_setting(const Plan& plan, const Engine& eng
   return found.can_serve() ? std::optional(found.setting.name) : std::nullopt;
 }
 
+EngineFlags flags_in_effect(const Plan& plan, const Engine& engine, std::string_view setting,
+                            const Deployment& deployment) {
+  if (deployment.flags) return *deployment.flags;
+  EngineFlags flags;
+  for (const MemoryOption& option : options_for(memory_job(plan, setting, deployment), engine))
+    flags[option.name] = option.value;
+  return flags;
+}
+
 int64_t allocated_bytes(const Plan& plan, const Engine& engine, std::string_view setting,
                         const Deployment& deployment) {
   return whole_bytes(engine_bytes(plan, engine, setting, deployment)(deployment.context, 1));
@@ -88,7 +89,7 @@ CacheAllocator::CacheAllocator(const Plan& plan, const Deployment& deployment) {
     return;
   }
   const MemoryJob job = memory_job(plan, *setting, deployment);
-  const EngineFlags flags = flags_in_effect(job, *engine);
+  const EngineFlags flags = flags_in_effect(plan, *engine, *setting, deployment);
   bytes_ = engine->memory->bytes(job.with(flags));
   if (engine->memory->to_start != nullptr)
     starting_bytes_ = engine->memory->to_start(job.with(flags));
@@ -122,7 +123,8 @@ std::vector<std::string> allocation_notes(const Plan& plan, const Deployment& de
         fmt::format("{} cannot serve this plan, so these are the encoded sizes.", engine->title)};
   }
   const MemoryJob job = memory_job(plan, *setting, deployment);
-  std::vector<std::string> notes = engine->memory->notes(job.with(flags_in_effect(job, *engine)));
+  const EngineFlags flags = flags_in_effect(plan, *engine, *setting, deployment);
+  std::vector<std::string> notes = engine->memory->notes(job.with(flags));
   for (const MemoryOption& option : options_for(job, *engine)) {
     if (job.text(option.name) == option.value) continue;
     notes.push_back(fmt::format("{} {}={}, which an export sets. {}",

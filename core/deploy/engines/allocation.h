@@ -54,6 +54,9 @@ inline Allocation allocation(const Plan& plan, const Deployment& deployment, int
 /// not known.
 std::optional<std::string> allocated_setting(const Plan& plan, const Engine& engine,
                                              const Deployment& deployment);
+/// With such a setting: the deployment's own flags, or else those that an export would set.
+EngineFlags flags_in_effect(const Plan& plan, const Engine& engine, std::string_view setting,
+                            const Deployment& deployment);
 /// For a search among the plans of one such setting: the bytes of one sequence of the deployment's
 /// context, with no check.
 int64_t allocated_bytes(const Plan& plan, const Engine& engine, std::string_view setting,
