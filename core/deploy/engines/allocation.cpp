@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "core/deploy/engines/compatibility.h"
-#include "core/deploy/engines/served.h"
 
 namespace kvlens {
 namespace {

@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/deploy/engines/allocation.h"
 #include "core/deploy/engines/common/heading.h"
+#include "core/deploy/engines/common/rewriting.h"
 #include "core/deploy/engines/common/server_export.h"
 #include "core/deploy/engines/config_files.h"
 
@@ -23,11 +24,6 @@ std::optional<SourceFile> read_existing(const fs::path& path) {
   if (!fs::is_regular_file(path) || is_stream(path)) return std::nullopt;
   SourceFile file{path, read_text(path)};
   return trimmed(file.text).empty() ? std::nullopt : std::optional(std::move(file));
-}
-
-bool is_source(const ExportOptions& options, const fs::path& path) {
-  std::error_code ignored;
-  return options.source && fs::equivalent(options.source->path, path, ignored);
 }
 
 /// The importer names one engine, but a file of few flags is a config for several.

@@ -58,7 +58,7 @@ std::string why_nothing_is_quantized(const Plan& plan, int64_t length) {
 /// Where the figures are not for the checkpoint's own scales.
 std::optional<std::string> scales_warning(const Plan& plan) {
   if (!has_kv_scales(plan)) return std::nullopt;
-  const Engine* engine = find_engine(plan.target);
+  const Engine* engine = engine_of(plan);
   const auto has_layer = [&](const auto& test) {
     return std::ranges::any_of(
         plan.layers, [&](const LayerPlan& layer) { return !layer.ignored && test(layer); });
@@ -98,7 +98,7 @@ Compatibility compatibility_with(const Plan& plan, const Engine& engine,
 }
 
 std::vector<std::string> serving_warnings(const Plan& plan, const Deployment* deployment) {
-  const Engine* target = find_engine(plan.target);
+  const Engine* target = engine_of(plan);
   if (target != nullptr && (target->memory == nullptr || target == &kLlmCompressor)) return {};
   const Engine& engine = target != nullptr ? *target : kVllm;
   const Compatibility found =

@@ -30,4 +30,7 @@ inline const Engine* find_engine(std::string_view name) {
   return found == engines().end() ? nullptr : *found;
 }
 
+/// Null for the codecs alone.
+inline const Engine* engine_of(const Plan& plan) { return find_engine(plan.target); }
+
 }  // namespace kvlens

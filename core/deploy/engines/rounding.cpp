@@ -14,7 +14,7 @@ namespace {
 
 LayerRounding layer_rounding(const Plan& plan, const LayerPlan& layer,
                              const Deployment& deployment) {
-  const Engine* engine = find_engine(plan.target);
+  const Engine* engine = engine_of(plan);
   if (engine == nullptr || engine->rounding == nullptr || !layer.has_codec() ||
       layer.has_head_overrides() || layer.shape.query_dim() > kMaxHeadDim)
     return {};
@@ -32,7 +32,7 @@ EngineRounding rounding_of(const Plan& plan, const LayerPlan& layer, const Deplo
 }
 
 std::vector<std::string> rounding_notes(const Plan& plan, const Deployment& deployment) {
-  const Engine* engine = find_engine(plan.target);
+  const Engine* engine = engine_of(plan);
   const std::vector<LayerIndex> coded = layers_where(plan, &LayerPlan::is_coded);
   if (engine == nullptr || coded.empty()) return {};
   if (engine->rounding == nullptr)

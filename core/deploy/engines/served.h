@@ -26,6 +26,5 @@ Plan served_by(Plan plan, const Engine* engine, const Deployment& deployment);
 /// The engine that the preset's figures are for; null for the codecs alone.
 const Engine* engine_for(const Preset& preset, const ModelShape& shape,
                          const Deployment& deployment);
-inline const Engine* engine_of(const Plan& plan) { return find_engine(plan.target); }
 
 }  // namespace kvlens

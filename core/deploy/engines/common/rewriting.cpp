@@ -81,6 +81,11 @@ std::string other_flags(const SourceFile& file, std::span<const std::string_view
 
 }  // namespace
 
+bool is_source(const ExportOptions& options, const std::filesystem::path& path) {
+  std::error_code ignored;
+  return options.source && std::filesystem::equivalent(options.source->path, path, ignored);
+}
+
 const SourceFile* file_to_keep(const ExportOptions& options, const Engine& engine) {
   if (options.replaced) return &*options.replaced;
   return options.source && options.source->format == engine.server().name ? &*options.source

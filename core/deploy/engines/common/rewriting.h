@@ -7,6 +7,8 @@
 
 namespace kvlens {
 
+/// Whether the preset was imported from this file.
+bool is_source(const ExportOptions& options, const std::filesystem::path& path);
 /// The file whose other settings an export keeps: the one that it replaces, or else the preset's
 /// source, if that is the engine's. Null if there is none.
 const SourceFile* file_to_keep(const ExportOptions& options, const Engine& engine);

@@ -105,13 +105,10 @@ const SourceFile* pattern_for(const ExportOptions& options, const Engine& engine
 
 std::vector<size_t> targets_among(std::span<const Server> servers, const std::vector<size_t>& own,
                                   const ExportOptions& options) {
-  std::error_code ignored;
-  const bool is_source =
-      options.source &&
-      std::filesystem::equivalent(options.source->path, servers[0].file->source.path, ignored);
-  return chosen_servers(
-      servers, own, options.server.empty() && is_source ? options.source->server : options.server,
-      options.model, true);
+  const bool is_as_imported =
+      options.server.empty() && is_source(options, servers[0].file->source.path);
+  return chosen_servers(servers, own, is_as_imported ? options.source->server : options.server,
+                        options.model, true);
 }
 
 class ServerWriter {

@@ -14,9 +14,6 @@
 namespace kvlens::llama_cpp {
 namespace {
 
-/// Only ggml's block types are rotated, and need flash attention. FP8 is none of them.
-bool is_block_type(const Codec& codec) { return codec.is_lossy() && codec.code != Code::fp8_e4m3; }
-
 void read(const ImportJob& job, const Server& server) {
   const YamlEntry key = server.value_or("cache-type-k", "f16");
   const YamlEntry value = server.value_or("cache-type-v", "f16");
@@ -39,7 +36,7 @@ std::vector<SettingChange> changes(const ExportJob& job, const Server* existing,
   const ServerSetting* flash = existing != nullptr ? existing->find("flash-attn") : nullptr;
   const bool is_automatic =
       existing != nullptr && (flash == nullptr || !switch_state(flash->text()));
-  if (is_block_type(codecs.value) && !is_automatic) all.push_back({"flash-attn", {"on"}});
+  if (has_blocks(codecs.value) && !is_automatic) all.push_back({"flash-attn", {"on"}});
   return all;
 }
 
@@ -90,7 +87,7 @@ const ServerSyntax& syntax() {
 
 std::vector<SettingChange> rotation_changes(const BySide<Codec>& codecs) {
   const bool unrotated = std::ranges::any_of(kSides, [&](Side side) {
-    return is_block_type(codecs[side]) && rotation_of(codecs[side]) == Rotation::none;
+    return has_blocks(codecs[side]) && rotation_of(codecs[side]) == Rotation::none;
   });
   if (!unrotated) return {};
   return {{std::string(kRotationSwitch), {"1"}}};
@@ -108,7 +105,7 @@ void read_types(const ImportJob& job, const Server& server, const BySide<YamlEnt
   }
   job.result.lines.codec = {types.key.line, types.value.line};
   if (const YamlEntry flash = server.value_or(flash_attention, "auto");
-      is_block_type(job.preset().codecs.value) && switch_state(flash.text()) == false)
+      has_blocks(job.preset().codecs.value) && switch_state(flash.text()) == false)
     job.warn(flash,
              "Quantized values need flash attention, which is off here. The model will not load.");
 }

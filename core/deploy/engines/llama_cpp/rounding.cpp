@@ -4,6 +4,7 @@
 
 #include "core/deploy/engines/common/rounding_model.h"
 #include "core/deploy/engines/llama_cpp/llama_cpp.h"
+#include "core/deploy/engines/llama_cpp/settings.h"
 #include "core/runtime/codec/codec_table.h"
 
 namespace kvlens::llama_cpp {
@@ -26,8 +27,6 @@ bool is_cache_type(const Codec& codec) {
          std::ranges::any_of(all,
                              [&](const EngineSetting& one) { return one.codecs.key == codec; });
 }
-
-bool has_blocks(const Codec& codec) { return codec.is_lossy() && codec.code != Code::fp8_e4m3; }
 
 LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deployment& /*deployment*/) {
   const LayerShape& shape = layer.shape;

@@ -23,9 +23,6 @@ constexpr auto kBuiltTypes = std::to_array<std::string_view>({"q4_0", "q8_0", "f
 constexpr auto kCommonPairs = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"q8_0", "q5_1"}, {"q8_0", "q4_0"}, {"q5_1", "q5_1"}, {"q5_0", "q5_0"}});
 
-/// Only these types are rotated.
-bool has_blocks(const Codec& codec) { return codec.is_lossy() && codec.code != Code::fp8_e4m3; }
-
 Codec codec_of(std::string_view type, Rotation rotation) {
   const Codec codec = find_codec(type == kFp8 ? "fp8" : type).value_or(Codec());
   return has_blocks(codec) ? with_rotation(codec, rotation) : codec;

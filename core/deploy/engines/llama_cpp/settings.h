@@ -4,6 +4,11 @@
 
 namespace kvlens::llama_cpp {
 
+/// Only ggml's block types are rotated, and need flash attention. FP8 is none of them.
+inline bool has_blocks(const Codec& codec) {
+  return codec.is_lossy() && codec.code != Code::fp8_e4m3;
+}
+
 std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& options);
 std::string why_unsupported(const Plan& plan, const LayerPlan& layer, const EngineSetting& setting,
                             const ExportOptions& options);
