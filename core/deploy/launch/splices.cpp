@@ -12,6 +12,8 @@ int line_start(std::string_view text, int offset) {
   return static_cast<int>(text.substr(0, offset).rfind('\n') + 1);
 }
 
+int column_of(std::string_view text, int offset) { return offset - line_start(text, offset); }
+
 int line_end(std::string_view text, int offset) {
   return static_cast<int>(std::min(text.find('\n', offset), text.size()));
 }
@@ -66,8 +68,6 @@ Span widened(std::string_view text, const Place& place) {
 }
 
 }  // namespace
-
-int column_of(std::string_view text, int offset) { return offset - line_start(text, offset); }
 
 std::optional<std::string> replaced(const std::string& text, Span span, std::string_view with) {
   if (!is_within(text, span)) return std::nullopt;

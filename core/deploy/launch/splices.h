@@ -28,7 +28,6 @@ Slot line_after(std::string_view text, Span span, std::string_view before, std::
                 std::string_view after = "");
 /// A space, or the continuation that comes before the word at `start`.
 std::string gap_before(std::string_view text, int start);
-int column_of(std::string_view text, int offset);
 
 /// As one word of a shell, in single quotes unless it is plain.
 std::string shell_quoted(std::string_view word);

@@ -50,31 +50,31 @@ std::pair<std::string, size_t> without_heading(const std::string& text) {
   return {rest.append(text, from), start};
 }
 
-}  // namespace
-
 std::string mark_line(const Plan& plan) {
   // {:?} keeps a name on its line.
   return fmt::format("{} from the preset {:?}, for a model of {} layers.\n", kExportMark, plan.name,
                      plan.layer_count);
 }
 
-std::string as_comment(std::string_view text, std::string_view prefix) {
+/// `text` folded to a readable width, as lines of our notes.
+std::string as_note(std::string_view text) {
   constexpr size_t kWidth = 100;
   std::string comment;
-  std::string line(prefix);
+  std::string line(kNotePrefix);
   std::istringstream words{std::string(text)};
   for (std::string word; words >> word; line += " " + word) {
-    if (line.size() + word.size() >= kWidth) comment += std::exchange(line, prefix) + "\n";
+    if (line.size() + word.size() >= kWidth) comment += std::exchange(line, kNotePrefix) + "\n";
   }
   return comment + line + "\n";
 }
+
+}  // namespace
 
 std::string heading_of(const Plan& plan, const Export& prepared) {
   std::string heading = mark_line(plan) + "#   " + on_one_line(prepared.command) + "\n";
   if (!prepared.install.empty())
     heading += fmt::format("{} It needs: {}\n", kNotePrefix, on_one_line(prepared.install));
-  for (const std::string& note : prepared.notes)
-    heading += as_comment(on_one_line(note), kNotePrefix);
+  for (const std::string& note : prepared.notes) heading += as_note(on_one_line(note));
   for (const ExportFile& file : prepared.files) {
     if (!file.is_listed()) continue;
     heading += fmt::format("{} {:?} has the {}.\n", kNotePrefix, file.path.filename().string(),

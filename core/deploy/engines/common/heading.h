@@ -8,10 +8,6 @@ namespace kvlens {
 
 constexpr std::string_view kExportMark = "# Written by KV Lens";
 
-/// The heading's first line.
-std::string mark_line(const Plan& plan);
-/// `text` folded to a readable width, with `prefix` before each line.
-std::string as_comment(std::string_view text, std::string_view prefix);
 /// The mark, the command, the notes, and the checksum of each file of scales.
 std::string heading_of(const Plan& plan, const Export& prepared);
 

@@ -75,8 +75,7 @@ void read(const ImportJob& job, const Server& server) {
   adopt_preset(job, dtype, [&] { return preset_of(dtype.text(), job.shape); });
   const ServerSetting* scales = server.find("quantization-param-path");
   if (scales == nullptr) return;
-  if (dtype.text() == "fp8_e4m3" || dtype.text() == "fp8")
-    return load_scales(job, server.place(*scales));
+  if (dtype.text() == "fp8_e4m3") return load_scales(job, server.place(*scales));
   job.warn(server.place(*scales),
            "The cache is not fp8_e4m3, so KV Lens does not use these scales.");
 }
