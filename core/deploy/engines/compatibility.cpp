@@ -217,8 +217,7 @@ Compatibility compare_with_settings(const Plan& plan, const Engine& engine,
       plan.kv_scheme != KvScheme::none && compatibility.setting.codecs != BySide<Codec>()) {
     compatibility.differences = {
         fmt::format("this checkpoint declares a quantized KV cache, and {} has no setting that "
-                    "stores it in the "
-                    "model's own dtype",
+                    "stores it in the model's own dtype",
                     engine.title)};
     return compatibility;
   }

@@ -69,8 +69,7 @@ std::optional<std::string> scales_warning(const Plan& plan) {
                          engine->title);
     }
     return "This plan uses FP8's default scale of 1, but the checkpoint has its own KV scales. "
-           "Load "
-           "them with `calibrate --from-checkpoint`, or in the Scales tab.";
+           "Load them with `calibrate --from-checkpoint`, or in the Scales tab.";
   }
   const auto lacks_scales = [](const LayerPlan& layer) {
     return layer.codecs.key.observes_range() && !layer.calibrations.key;
@@ -80,8 +79,7 @@ std::optional<std::string> scales_warning(const Plan& plan) {
     return std::nullopt;
   return fmt::format(
       "{} uses this checkpoint's own KV scales, which are among its weights. Without those, KV "
-      "Lens "
-      "measures errors with substitute scales that it calibrates.",
+      "Lens measures errors with substitute scales that it calibrates.",
       engine->title);
 }
 

@@ -27,8 +27,7 @@ BySide<int> widths_in(const YamlEntry& layer) {
   for (const YamlEntry& head : heads) {
     if (widths_in(head) != widths_in(heads[0]))
       head.fail(
-          "per-head widths are not supported: a plan has one codec for a layer's keys and one for "
-          "its values");
+          "per-head widths are not supported: all heads of a layer must have the same widths");
   }
   return widths_in(heads[0]);
 }

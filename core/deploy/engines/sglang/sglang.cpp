@@ -1,4 +1,4 @@
-// SGLang 1.0 takes one FP8 type for all layers, with a checkpoint's scales or those of a file.
+// SGLang 1.0 takes one dtype for all layers, with a checkpoint's scales or those of a file.
 
 #include "core/deploy/engines/sglang/sglang.h"
 

@@ -1,4 +1,4 @@
-// TensorRT-LLM takes FP8 for all layers, with a ModelOpt checkpoint's scales or else 1.
+// TensorRT-LLM takes one dtype for all layers. Only NVFP4 gets a ModelOpt checkpoint's scales.
 
 #include "core/deploy/engines/tensorrt_llm/tensorrt_llm.h"
 

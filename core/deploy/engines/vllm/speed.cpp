@@ -198,8 +198,7 @@ std::optional<std::string> stock_note(std::string_view dtype) {
     return "It was measured with FlashAttention 3; for FP8, vLLM defaults to version 4.";
   if (backend_of(dtype) != Backend::turboquant) return std::nullopt;
   return "Its prefill and skipped layers were measured with FlashAttention 3. With TurboQuant, "
-         "vLLM "
-         "uses version 2, so expect a slower prefill of long prompts.";
+         "vLLM uses version 2, so expect a slower prefill of long prompts.";
 }
 
 void add_whole_passes(const SpeedJob& job, const std::shared_ptr<Model>& model,

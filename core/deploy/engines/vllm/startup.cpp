@@ -32,8 +32,7 @@ struct Attempt {
 std::string per_head_error(const Attempt& at) {
   if (at.dtype != "auto" && at.dtype != "fp8") {
     return "this checkpoint has a KV scale for each head, so vLLM needs its FlashAttention "
-           "backend, "
-           "which takes only fp8";
+           "backend, which takes only fp8";
   }
   const bool is_fp8_with_images =
       at.dtype == "fp8" && has_image_attention(at.plan, at.shape, at.deployment);
