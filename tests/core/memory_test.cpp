@@ -1,6 +1,7 @@
 #include <random>
 
 #include "core/deploy/engines/allocation.h"
+#include "core/deploy/engines/export.h"
 #include "core/deploy/engines/served.h"
 #include "core/plan/preset/preset_library.h"
 #include "tests/support/fixtures.h"
@@ -51,6 +52,22 @@ struct Served {
 
 std::string skipping(const std::string& dtype, const std::string& layers) {
   return fmt::format("base: {}\nignore: [{}]", dtype, layers);
+}
+
+TEST(VllmMemory, IsThatOfARecipesCheckpointToo) {
+  const ModelShape shape = model_shape(32, 128, 32, 8);
+  const Served own(shape, kVllm, skipping("fp8", "0, 5, 9"));
+  const Served recipe(shape, kLlmCompressor, skipping("fp8_tensor", "0, 5, 9"));
+  ASSERT_EQ(own.options().size(), 1);
+  EXPECT_EQ(recipe.size().bytes, own.size().bytes);
+  const Export written =
+      prepare_export(recipe.plan, kLlmCompressor, {.deployment = recipe.deployment});
+  EXPECT_THAT(written.notes, Contains(testing::HasSubstr(own.options()[0].name + "=" +
+                                                         own.options()[0].value + " vllm serve")));
+
+  const Served unserved(shape, kLlmCompressor,
+                        "key: &int8 {scale: calibrated, code: int, bits: 8}\nvalue: *int8");
+  EXPECT_THAT(unserved.notes(), ElementsAre(testing::StartsWith("vLLM cannot serve this plan")));
 }
 
 // The figures are those of vLLM 0.36's planner, which tests/reference/test_memory.py runs.

@@ -176,7 +176,8 @@ void DeploymentBar::present(const DeploymentChoice& choice, const Deployment& de
                            : *choice.engine == nullptr
                                ? engine_->count() - 1
                                : engine_->findText(text((*choice.engine)->title)));
-  offer_counts(*gpus_, usual_gpu_counts(shape, own), deployment.gpus, gpus_text);
+  offer_counts(*gpus_, usual_gpu_counts(shape, own, deployment.flags.value_or(EngineFlags())),
+               deployment.gpus, gpus_text);
   show_gpu(deployment.gpu);
   offer_counts(*batch_, {1, 2, 4, 8, 16, 32, 64, 128, 256}, deployment.batch, batch_text);
   offer_counts(*context_, usual_contexts(shape), deployment.context, context_text);

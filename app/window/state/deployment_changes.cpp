@@ -35,7 +35,8 @@ std::vector<std::string> drop_unsuited(DeploymentChoice& choice, const ModelShap
                                 length_text(context), length_text(now.context)));
   }
   if (const int gpus = choice.sizes.gpus.value_or(1);
-      !can_split(now, gpus, choice.engine.value_or(nullptr))) {
+      !can_split(now, gpus, choice.engine.value_or(nullptr),
+                 choice.server.value_or(ServerSetup()).flags)) {
     choice.sizes.gpus.reset();
     notes.push_back(fmt::format(
         "The number of GPUs was reset, as this model's heads cannot be split over {}.", gpus));

@@ -27,7 +27,8 @@ EngineSpeed engine_speed(const Plan& plan, const Engine& engine, const Deploymen
     return {.notes = {fmt::format("{}'s speed was not measured.", engine.title)}};
   const std::optional<std::string> setting = allocated_setting(plan, engine, deployment);
   if (!setting)
-    return {.notes = {fmt::format("{} cannot serve this plan, so it has no times.", engine.title)}};
+    return {.notes = {fmt::format("{} cannot serve this plan, so it has no times.",
+                                  serving_title(engine))}};
   const EngineFlags flags = flags_in_effect(plan, engine, *setting, deployment);
   const MemoryJob served{plan, *setting, deployment, flags, deployment.context};
   const bool runs_own = engine.loads_plans() && deployment.gpu.has_rates();

@@ -338,8 +338,7 @@ std::vector<std::string> Estimate::speed_notes() const {
   }
   std::vector<std::string> notes = speed_.notes;
   if (!speed_.attention) return notes;
-  Plan unquantized = shard_;
-  for (LayerPlan& layer : unquantized.layers) layer.ignored = true;
+  const Plan unquantized = all_ignored(shard_);
   const EngineSpeed baseline = engine_speed(unquantized, *engine, deployment_, dense_weights_);
   if (!baseline.attention) return notes;
   const int64_t context = deployment_.context;

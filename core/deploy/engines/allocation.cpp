@@ -55,7 +55,12 @@ std::optional<std::string> allocated_setting(const Plan& plan, const Engine& eng
   if (own.layers.empty()) own = plan;
   const Compatibility found =
       check_compatibility(own, engine, {.vllm_fork = true, .deployment = deployment});
-  return found.can_serve() ? std::optional(found.setting.name) : std::nullopt;
+  if (!found.can_serve() || found.setting.served_as == "") return std::nullopt;
+  return found.setting.served_as.value_or(found.setting.name);
+}
+
+std::string_view serving_title(const Engine& engine) {
+  return (&engine == &kLlmCompressor ? kVllm : engine).title;
 }
 
 EngineFlags flags_in_effect(const Plan& plan, const Engine& engine, std::string_view setting,
@@ -73,8 +78,7 @@ int64_t allocated_bytes(const Plan& plan, const Engine& engine, std::string_view
 }
 
 CacheAllocator::CacheAllocator(const Plan& plan, const Deployment& deployment) {
-  Plan unquantized = plan;
-  for (LayerPlan& layer : unquantized.layers) layer.ignored = true;
+  Plan unquantized = all_ignored(plan);
   const Engine* engine = engine_of(plan);
   const std::optional<std::string> setting =
       engine != nullptr ? allocated_setting(plan, *engine, deployment) : std::nullopt;
@@ -118,8 +122,8 @@ std::vector<std::string> allocation_notes(const Plan& plan, const Deployment& de
   }
   const std::optional<std::string> setting = allocated_setting(plan, *engine, deployment);
   if (!setting) {
-    return {
-        fmt::format("{} cannot serve this plan, so these are the encoded sizes.", engine->title)};
+    return {fmt::format("{} cannot serve this plan, so these are the encoded sizes.",
+                        serving_title(*engine))};
   }
   const MemoryJob job = memory_job(plan, *setting, deployment);
   const EngineFlags flags = flags_in_effect(plan, *engine, *setting, deployment);

@@ -54,6 +54,8 @@ inline Allocation allocation(const Plan& plan, const Deployment& deployment, int
 /// not known.
 std::optional<std::string> allocated_setting(const Plan& plan, const Engine& engine,
                                              const Deployment& deployment);
+/// Of the engine that allocates and runs this one's plans.
+std::string_view serving_title(const Engine& engine);
 /// With such a setting: the deployment's own flags, or else those that an export would set.
 EngineFlags flags_in_effect(const Plan& plan, const Engine& engine, std::string_view setting,
                             const Deployment& deployment);

@@ -96,15 +96,10 @@ void check_name(const Engine& engine, const fs::path& output) {
   engine.check_name(output);
 }
 
-Export written_by(const Engine& engine, const ExportJob& job) {
+Export written_by(const Engine& engine, ExportJob job) {
+  job.memory_options = memory_options(job.plan, engine, job.options.deployment);
   if (engine.syntax == nullptr) return engine.write(job);
-  ServerContext context{engines()};
-  for (const MemoryOption& option : memory_options(job.plan, engine, job.options.deployment)) {
-    context.more.push_back({option.name, {option.value}, option.is_environment});
-    context.notes.push_back(
-        fmt::format("The server needs {}={}. {}", option.name, option.value, option.reason));
-  }
-  Export prepared = write_server(job, engine, context);
+  Export prepared = write_server(job, engine, {engines()});
   if (lacks_fits(job.plan, engine))
     prepared.notes.emplace_back("The plan lacks its fits, so the export first calibrates it.");
   return prepared;
@@ -181,7 +176,7 @@ Draft draft_of(const Plan& plan, const Engine& engine, ExportOptions options, fs
       const ExportOptions keeping_nothing{options.vllm_fork, options.convention,
                                           options.deployment};
       output /=
-          engine.write({plan, setting, keeping_nothing, engine.file_name, true}).files[0].path;
+          engine.write({plan, setting, keeping_nothing, engine.file_name, {}, true}).files[0].path;
     }
     if (!may_name_scales(engine, output) || !setting.codecs.key.has_static_scale())
       open_output(engine, options, output);
@@ -190,7 +185,7 @@ Draft draft_of(const Plan& plan, const Engine& engine, ExportOptions options, fs
     return is_stream(output) ? std::nullopt
                              : read_existing(companion_output(owner, options, path).path());
   };
-  Export prepared = written_by(engine, {plan, setting, options, output, false, read_companion});
+  Export prepared = written_by(engine, {plan, setting, options, output, {}, false, read_companion});
   std::vector<Output> outputs = outputs_for(prepared, options, output);
   std::ranges::for_each(prepared.files, fit_to_existing);
   if (options.replaced && options.source && options.source->format == engine.server().name &&
@@ -229,7 +224,8 @@ std::string refusal_of(const Engine& engine, const std::vector<std::string>& blo
 Export prepare_export(const Plan& plan, const Engine& engine, const ExportOptions& options,
                       const fs::path& output) {
   const EngineSetting setting = servable_setting(plan, engine, options);
-  if (output.empty()) return written_by(engine, {plan, setting, options, engine.file_name, true});
+  if (output.empty())
+    return written_by(engine, {plan, setting, options, engine.file_name, {}, true});
   check_name(engine, output);
   return written_by(engine, {plan, setting, options, output});
 }

@@ -49,11 +49,6 @@ void time_operations(SyntheticLayer& layer, const LayerShape& shape, Workload wo
   }
 }
 
-Plan all_ignored(Plan plan) {
-  for (LayerPlan& layer : plan.layers) layer.ignored = true;
-  return plan;
-}
-
 }  // namespace
 
 std::vector<int64_t> LatencyRequest::contexts_on(Device device) {

@@ -223,7 +223,6 @@ Plan resolve(const Preset& preset, const ModelShape& shape) {
             .layers = {},
             .warnings = {},
             .fit_errors = {},
-            .model_type = shape.type,
             .kv_scheme = shape.kv_scheme,
             .is_hybrid = shape.is_hybrid,
             .missing_layers = shape.missing_layers(),

@@ -121,7 +121,6 @@ struct Plan {
   BySlot<LayerPlan> layers;
   std::vector<std::string> warnings;    ///< about entries that do not do what they seem to
   std::vector<std::string> fit_errors;  ///< saved fits that quantized layers need and cannot use
-  std::string model_type;
   KvScheme kv_scheme = KvScheme::none;
   bool is_hybrid = false;
   int missing_layers = 0;  ///< that have a cache, but that a capture left out
@@ -146,6 +145,11 @@ struct Plan {
 };
 
 Plan resolve(const Preset& preset, const ModelShape& shape);
+
+inline Plan all_ignored(Plan plan) {
+  for (LayerPlan& layer : plan.layers) layer.ignored = true;
+  return plan;
+}
 
 // What `resolve` says of single parts, for those who also know where these stand in a file.
 /// A warning, if an entry of `ignore` or `overrides` does not do what it seems to.

@@ -71,12 +71,21 @@ struct Export {
   std::string commands() const;
 };
 
+/// A setting beside the cache's dtype, without which the engine would lose a saving.
+struct MemoryOption {
+  std::string name;  ///< as in `EngineFlags`
+  std::string value;
+  bool is_environment = false;
+  std::string reason;  ///< one sentence
+};
+
 /// A plan that an engine can serve with `setting`, and where it goes.
 struct ExportJob {
   const Plan& plan;
   const EngineSetting& setting;
   const ExportOptions& options;
   std::filesystem::path output;
+  std::vector<MemoryOption> memory_options{};  ///< that its server needs beside the setting
   bool may_rename = false;  ///< the user has chosen no name, so the engine may suggest one
   /// Reads an engine's existing config for a file beside the output, and throws `InputError` if it
   /// must not be replaced. Unset in a preview.

@@ -6,14 +6,6 @@
 
 namespace kvlens {
 
-/// A setting beside the cache's dtype, without which the engine would lose a saving.
-struct MemoryOption {
-  std::string name;  ///< as in `EngineFlags`
-  std::string value;
-  bool is_environment = false;
-  std::string reason;  ///< one sentence
-};
-
 /// A plan that the engine serves with `setting`, on one GPU.
 struct MemoryJob {
   const Plan& plan;

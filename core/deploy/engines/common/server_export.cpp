@@ -124,7 +124,9 @@ class ServerWriter {
   Export run() {
     const SourceFile* kept = pattern_for(job_.options, engine_, job_.output);
     result_.notes = job_.setting.notes;
-    result_.notes.insert(result_.notes.end(), context_.notes.begin(), context_.notes.end());
+    for (const MemoryOption& option : job_.memory_options)
+      result_.notes.push_back(
+          fmt::format("The server needs {}={}. {}", option.name, option.value, option.reason));
     EditedFile file = kept != nullptr ? edited(*kept) : created();
     const Server& server = file.servers.at(target_);
     check_reading(server);
@@ -169,7 +171,8 @@ class ServerWriter {
     };
     for (const auto& [name, value] : job_.setting.needs)
       add({name, {value.empty() ? "true" : value}});
-    std::ranges::for_each(context_.more, add);
+    for (const MemoryOption& option : job_.memory_options)
+      add({option.name, {option.value}, option.is_environment});
 
     for (const SettingChange& change : changes) changed_.push_back(change.name);
     return changes;
@@ -330,7 +333,7 @@ class ServerWriter {
     ModelShape shape{.name = "",
                      .layer_count = plan.layer_count,
                      .layers = {},
-                     .type = plan.model_type,
+                     .type = plan.model.type,
                      .kv_scheme = plan.kv_scheme,
                      .is_hybrid = plan.is_hybrid,
                      .checkpoint = plan.checkpoint};

@@ -8,10 +8,8 @@ namespace kvlens {
 
 /// What the floors above know.
 struct ServerContext {
-  Engines engines{};  ///< all, so that another engine's server is not taken for this one's
-  std::vector<SettingChange> more{};  ///< beside those of the cache
-  std::vector<std::string> notes{};   ///< on those
-  bool is_companion = false;          ///< of another export, whose heading quotes the command
+  Engines engines{};          ///< all, so that another engine's server is not taken for this one's
+  bool is_companion = false;  ///< of another export, whose heading quotes the command
 };
 
 /// Throws `InputError` unless the result reads back as the plan.

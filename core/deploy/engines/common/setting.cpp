@@ -19,7 +19,7 @@ const Fit* saved_fit(const LayerPlan& layer, Side side) {
 bool has_mla(const Plan& plan) { return !plan.layers.empty() && plan.layers.front().shape.mla; }
 
 bool has_sparse_attention(const Plan& plan) {
-  return plan.model_type == "deepseek_v32" || plan.model_type == "glm_moe_dsa" ||
+  return plan.model.type == "deepseek_v32" || plan.model.type == "glm_moe_dsa" ||
          has_compressed_cache(plan);
 }
 

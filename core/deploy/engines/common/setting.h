@@ -31,6 +31,10 @@ struct EngineSetting {
   std::optional<BySide<Codec>> sliding_codecs{};  ///< if layers with a sliding window get others
   bool loads_scales = false;                      ///< its static scales are the checkpoint's
 
+  /// Where another engine serves this tool's checkpoint: that engine's setting, or "" if it has
+  /// none.
+  std::optional<std::string> served_as{};
+
   /// Advice passes over a `rare` one, and prefers any other to one that needs its own build.
   enum class Use { usual, needs_build, rare };
   Use use = Use::usual;

@@ -24,7 +24,7 @@ bool has_sliding_cache(const Plan& plan) {
   constexpr auto kIgnored = std::to_array<std::string_view>(
       {"mistral", "ministral", "mixtral", "phi", "qwen", "starcoder"});
   return std::ranges::none_of(
-      kIgnored, [&](std::string_view start) { return plan.model_type.starts_with(start); });
+      kIgnored, [&](std::string_view start) { return plan.model.type.starts_with(start); });
 }
 
 /// The setting is empty for the 16-bit cache that others are compared with.

@@ -36,8 +36,8 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
   if (plan.checkpoint.quant_method != "gguf")
     result.left_out.emplace_back("a GGUF file's quantized weights");
   if (has_blocks(layer.codecs[shape.rotated_side()])) {
-    result.simulated.pairs_key_channels = std::ranges::count(kPairedTypes, plan.model_type) > 0;
-    if (plan.model_type.empty())
+    result.simulated.pairs_key_channels = std::ranges::count(kPairedTypes, plan.model.type) > 0;
+    if (plan.model.type.empty())
       result.left_out.emplace_back("llama.cpp's order of key channels, as the model is not known");
   }
   // No CUDA kernel takes iq4_nl, and the CPU's rounds the queries at any head size.

@@ -43,6 +43,8 @@ std::vector<EngineSetting> settings(const Plan& plan, const ExportOptions& /*opt
       all.push_back({label_of(own) + ", which vLLM does not serve", {own, own}});
     break;
   }
+  for (EngineSetting& one : all)
+    one.served_as = one.can_skip_layers ? "fp8" : one.codecs.key.is_lossy() ? "" : "auto";
   return all;
 }
 
@@ -197,7 +199,7 @@ class RecipeWriter {
       const ModulePattern pattern(item);
       const std::string text = item.text();
       if (std::ranges::none_of(plan_.layers, [&](const LayerPlan& layer) {
-            return pattern.matches_attention(layer.shape, plan_.model_type);
+            return pattern.matches_attention(layer.shape, plan_.model.type);
           })) {
         out_ << YAML::SingleQuoted << text;
       } else if (text.starts_with("re:")) {
@@ -247,13 +249,14 @@ Export serving(const ExportJob& job, const Codec& codec) {
       std::filesystem::path(job.output).replace_extension(".vllm.yaml");
   const ExportOptions options{.deployment = job.options.deployment,
                               .replaced = existing_companion(job, kVllm, path)};
-  const EngineSetting setting{"fp8", {codec, codec}, true};
+  const EngineSetting setting{job.setting.served_as.value(), {codec, codec}, true};
   for (const LayerPlan& layer : served.layers) {
     if (const std::string why = kVllm.why_unsupported(served, layer, setting, options);
         !layer.ignored && !why.empty())
       throw InputError("vLLM cannot serve the checkpoint that this recipe makes: {}", why);
   }
-  return write_server({served, setting, options, path}, kVllm, {.is_companion = true});
+  return write_server({served, setting, options, path, job.memory_options}, kVllm,
+                      {.is_companion = true});
 }
 
 Export write(const ExportJob& job) {

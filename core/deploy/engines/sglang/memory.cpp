@@ -32,13 +32,13 @@ std::string pool_backend(const MemoryJob& job) {
   // fa3 reads no FP4 cache, so an export names another backend.
   const bool needs_other = job.setting.find("fp4") != std::string_view::npos;
   const LayerPlan& first = job.plan.layers.front();
-  const std::string name = attention_backend(job.plan.model_type, first.shape,
+  const std::string name = attention_backend(job.plan.model.type, first.shape,
                                              first.codecs_in_use().key, job.deployment);
   return needs_other && name == "fa3" ? "triton" : name;
 }
 
 bool backend_keeps_all(const MemoryJob& job) {
-  const std::string& type = job.plan.model_type;
+  const std::string& type = job.plan.model.type;
   const std::string backend = pool_backend(job);
   if (type.starts_with("gemma3") && backend == "fa3") return true;
   const bool is_listed = type == "gpt_oss" || type.starts_with("gemma4") ||
@@ -84,7 +84,7 @@ bool is_ds_mla(const MemoryJob& job) {
   const int generation = gpu_generation(job.deployment);
   return has_sparse_attention(job.plan) && job.setting == "fp8_e4m3" &&
          !job.deployment.gpu.is_amd &&
-         (generation < kBlackwell || (generation == 12 && job.plan.model_type == "glm_moe_dsa"));
+         (generation < kBlackwell || (generation == 12 && job.plan.model.type == "glm_moe_dsa"));
 }
 
 struct Pools {

@@ -28,7 +28,7 @@ std::optional<bool> casts_queries(std::string_view backend, const LayerPlan& lay
 
 LayerRounding of_fp8_cache(const Plan& plan, const LayerPlan& layer, const Deployment& deployment) {
   const std::string backend =
-      decode_backend(plan.model_type, layer.shape, layer.codecs.key, deployment);
+      decode_backend(plan.model.type, layer.shape, layer.codecs.key, deployment);
   const std::string title = fmt::format("SGLang's {} backend", backend);
   const std::optional<bool> casts = casts_queries(backend, layer, gpu_generation(deployment));
   if (!casts) return unknown_queries(title);
@@ -57,7 +57,7 @@ LayerRounding of_layer(const Plan& plan, const LayerPlan& layer, const Deploymen
   LayerRounding result = in_decoding(plan, layer, deployment);
   // These get the new tokens' keys and values beside the cache.
   const std::string backend =
-      attention_backend(plan.model_type, layer.shape, layer.codecs.key, deployment);
+      attention_backend(plan.model.type, layer.shape, layer.codecs.key, deployment);
   if (layer.shape.mla || backend == "flashinfer" || backend == "triton") {
     result.simulated.prefill.exact_chunk =
         count_flag(deployment, "chunked-prefill-size", usual_prefill_chunk(deployment.gpu));

@@ -42,7 +42,7 @@ bool loads_scales(const Plan& plan) {
   const bool has_method = plan.kv_scheme == KvScheme::fp8_tensor ||
                           plan.kv_scheme == KvScheme::nvfp4 || method == "fp8" || method == "quark";
   return has_kv_scales(plan) && has_method && !has_mla(plan) &&
-         std::ranges::count(kDropScales, plan.model_type) == 0;
+         std::ranges::count(kDropScales, plan.model.type) == 0;
 }
 
 /// `auto` follows only per-tensor FP8, and not as AutoFP8 and Quark declare it.
@@ -90,7 +90,7 @@ std::string startup_error(const Plan& plan, const LayerShape& layer, std::string
     return fmt::format("SGLang's {} needs head sizes that are multiples of {}", dtype, block);
   if (dtype == "fp4_mx_block16") return {};
   if (layer.mla) return fmt::format("SGLang does not support {} with MLA", dtype);
-  if (dtype == "fp4_e4m3_block16" && !plan.model_type.starts_with("qwen4"))
+  if (dtype == "fp4_e4m3_block16" && !plan.model.type.starts_with("qwen4"))
     return "SGLang has fp4_e4m3_block16 only for Qwen4-Exp";
   if (dtype != "mxfp8") {
     return generation == kBlackwell || generation == 12
@@ -98,13 +98,13 @@ std::string startup_error(const Plan& plan, const LayerShape& layer, std::string
                : fmt::format("SGLang's {} needs a GPU of compute capability 10 or 12", dtype);
   }
   // Elsewhere its kernel needs scales for the queries, which only Inkling's models compute.
-  return generation == 12 || (generation >= kHopper && plan.model_type.starts_with("inkling"))
+  return generation == 12 || (generation >= kHopper && plan.model.type.starts_with("inkling"))
              ? ""
              : "for this model, SGLang's mxfp8 needs a GPU of compute capability 12";
 }
 
 std::string why_no_scale_file(const Plan& plan, const LayerPlan& layer) {
-  if (std::ranges::count(kLoadScaleFiles, plan.model_type) == 0 || is_multimodal(layer.shape)) {
+  if (std::ranges::count(kLoadScaleFiles, plan.model.type) == 0 || is_multimodal(layer.shape)) {
     return fmt::format("SGLang does not load a scale file {}for this model family",
                        has_kv_scales(plan) ? "or this checkpoint's scales " : "");
   }

@@ -21,7 +21,7 @@ std::string scale_file(const ExportJob& job, int gpus) {
   nlohmann::ordered_json ranks;
   for (int rank = 0; rank < gpus; ++rank) ranks[std::to_string(rank)] = layers;
   return nlohmann::ordered_json{
-             {"model_type", job.plan.model_type},
+             {"model_type", job.plan.model.type},
              {"kv_cache", {{"dtype", "float8_e4m3fn"}, {"scaling_factor", ranks}}}}
              .dump(2) +
          "\n";

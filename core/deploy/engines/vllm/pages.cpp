@@ -26,7 +26,7 @@ bool needs_blocks_of_64(const MemoryJob& job) {
 std::string backend_of(const MemoryJob& job, const LayerPlan& layer) {
   const int generation = gpu_generation(job.deployment);
   // Without FlashAttention 4, vLLM gives all of Gemma 4's layers to Triton.
-  if (job.plan.model_type == "gemma4_text" && generation != kHopper && generation != kBlackwell &&
+  if (job.plan.model.type == "gemma4_text" && generation != kHopper && generation != kBlackwell &&
       !job.setting.starts_with("nvfp4") && job.text("attention-backend").empty())
     return "TRITON_ATTN";
   // FlashAttention does not take the model at all if it cannot have its blocks of 64.
@@ -185,7 +185,7 @@ std::vector<Pages> compressed_pages(const MemoryJob& job) {
 }  // namespace
 
 bool takes_auto_for_fp8(const MemoryJob& job) {
-  return job.setting == "auto" && job.plan.model_type == "glm_moe_dsa" &&
+  return job.setting == "auto" && job.plan.model.type == "glm_moe_dsa" &&
          gpu_generation(job.deployment) == kBlackwell;
 }
 

@@ -255,21 +255,11 @@ LayerTimes times_of(const LayerShape& shape, const std::string& dtype, Slowdown 
           kernel.launch};
 }
 
-/// As vLLM spells it. The setting of a recipe has llm-compressor's name for it.
-std::string_view cache_dtype(const MemoryJob& job) {
-  const auto is_fp8_or_plain = [](const LayerPlan& layer) {
-    return !layer.is_coded() || is_stored_as_e4m3(layer.codecs);
-  };
-  const bool is_fp8 = std::ranges::any_of(job.plan.layers, &LayerPlan::is_coded) &&
-                      std::ranges::all_of(job.plan.layers, is_fp8_or_plain);
-  return is_fp8 ? "fp8" : job.setting;
-}
-
 EngineSpeed estimate(const SpeedJob& job) {
   const std::optional<Slowdown> slowdown = slowdown_of(job.served.deployment.gpu);
   if (!slowdown) return {.notes = {other_gpu_note()}};
   const auto model = std::make_shared<Model>(Model{.slowdown = *slowdown});
-  const std::string_view setting = cache_dtype(job.served);
+  const std::string_view setting = job.served.setting;
   for (const LayerPlan& layer : job.served.plan.layers) {
     const std::string dtype(layer.is_coded() ? setting : "auto");
     if (const std::string how = unmeasured_layer(layer, dtype, job.served.deployment); !how.empty())

@@ -201,7 +201,7 @@ bool has_kv_cache_method(const Plan& plan) {
 bool has_image_attention(const Plan& plan, const LayerShape& layer, const Deployment& deployment) {
   const bool is_off = deployment.flags && deployment.flags->contains("language-model-only") &&
                       lower_case_flag(deployment, "language-model-only") != "false";
-  return plan.model_type.starts_with("gemma") && is_multimodal(layer) && !is_off;
+  return plan.model.type.starts_with("gemma") && is_multimodal(layer) && !is_off;
 }
 
 std::string startup_error(const Plan& plan, const LayerPlan& layer, std::string_view dtype,
