@@ -271,7 +271,7 @@ def output_problem(output: Path) -> str | None:
     """Why `output` may not be written, if it may not."""
     target = output.resolve()
     # The name alone decides, since a new model.safetensors would hide a sharded model's weights.
-    if re.search(r"/models--[^/]+/(blobs|snapshots|refs)/", str(target)) or any(
+    if re.search(r"/models--[^/]+/(blobs|snapshots|refs|trees|kvlens)/", str(target)) or any(
         re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors|.*\.(json|jinja)", path.name)
         and (path.parent / "config.json").exists()
         for path in (output, target)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -18,5 +19,10 @@ std::span<const EmbeddedFile> embedded_vllm_speeds();
 std::span<const EmbeddedFile> embedded_texts();
 std::span<const EmbeddedFile> embedded_captures();
 std::span<const EmbeddedFile> embedded_icons();
+
+/// By its path in the source tree, which must be among `embedded_texts`.
+inline std::string_view embedded_text(std::string_view name) {
+  return std::ranges::find(embedded_texts(), name, &EmbeddedFile::name)->bytes;
+}
 
 }  // namespace kvlens

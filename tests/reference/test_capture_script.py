@@ -89,6 +89,7 @@ def test_the_weights_id_is_ours_for_more_tensors_than_it_samples(cli, script, mo
     weights = load_file(model / "model.safetensors")
     extras = {f"model.unused.{i}": torch.full((1100,), i / 7) for i in range(2100)}
     extras |= {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in ATTENTION_EXTRAS}
+    extras |= {f"model.unused.{n}": torch.ones(1) for n in ("attention.bias", "mixer.k_scale")}
     save_file(weights | extras | {"mtp.fc.weight": torch.ones(9)}, model / "model.safetensors")
     cli("study", model / "config.json", "--preset", "fp8", "-o", tmp_path / "own.kvstudy")
     own = json.loads(load_file(tmp_path / "own.kvstudy")["study.json"].numpy().tobytes())["model"]

@@ -34,7 +34,7 @@ std::vector<RenderedChat> render_chats(std::span<const Record> records, const Ch
                      {"most_bytes", most_bytes}};
   for (const Record& record : records) job["records"].push_back(record.content);
   const ProcessResult run = run_process(
-      python_command(embedded_texts()[3].bytes),  // resources/render_chats.py
+      python_command(embedded_text("resources/render_chats.py")),
       [&] { progress.step("Applying the chat template"); },
       job.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   const std::string_view output = trimmed(run.output);

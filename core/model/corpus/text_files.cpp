@@ -27,6 +27,10 @@ bool is_packed(const fs::path& file) {
   return std::ranges::count(kPackedEndings, ending_of(file)) > 0;
 }
 
+bool is_json_lines(const fs::path& file) {
+  return ending_of(file) == ".jsonl" || ending_of(file) == ".ndjson";
+}
+
 /// In the order of their names, without hidden ones and READMEs.
 Paths files_under(const fs::path& folder) {
   Paths files;
@@ -71,7 +75,7 @@ void read_folder(const fs::path& folder, size_t bytes, ReadTexts& to) {
         throw InputError("{}: it has no chats or texts", path.string());
       total += to.files.emplace_back(std::move(file)).content.size();
     } catch (const InputError& error) {
-      if (ending_of(path) == ".jsonl" && fs::file_size(path) > 0) throw;
+      if (is_json_lines(path) && fs::file_size(path) > 0) throw;
       skipped.emplace_back(error.what());
     }
   }
@@ -117,13 +121,13 @@ std::string name_of(std::span<const TextFile> files) {
 bool holds_texts(const fs::path& path) try {
   if (fs::is_directory(path)) return std::ranges::any_of(files_under(path), holds_texts);
   const std::string ending = ending_of(path);
-  return ending == ".jsonl" || ending == ".ndjson" || ending == ".md" || ending == ".txt" ||
+  return is_json_lines(path) || ending == ".md" || ending == ".txt" ||
          (ending == ".json" && starts_with_record(read_text_start(path, kLeastBytes).text));
 } catch (const InputError&) {
   return false;
 }
 
-std::string_view sample_text() { return embedded_texts()[0].bytes; }
-std::string_view anthology_text() { return embedded_texts()[1].bytes; }
+std::string_view sample_text() { return embedded_text("resources/sample.txt"); }
+std::string_view anthology_text() { return embedded_text("resources/anthology.txt"); }
 
 }  // namespace kvlens

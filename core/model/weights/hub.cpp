@@ -193,7 +193,7 @@ std::vector<std::string> python_command(std::string_view script) {
 
 void HubRepository::run_script(const std::vector<std::string>& files,
                                const std::string& what) const {
-  std::vector<std::string> command = python_command(embedded_texts()[2].bytes);  // hub_gguf.py
+  std::vector<std::string> command = python_command(embedded_text("resources/hub_gguf.py"));
   command.insert(command.end(), {name_, own_folder()});
   command.insert(command.end(), files.begin(), files.end());
   run(command, what, [&] {
