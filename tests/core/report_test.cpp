@@ -44,5 +44,19 @@ TEST(Report, SaysWhichNeedleResultsAreOfOtherSettings) {
                                            "Unquantized vs. tuned (no longer compared)"));
 }
 
+TEST(Report, LabelsRepliesAsItsOtherTablesDo) {
+  Study study = read_study(KVLENS_SOURCE_DIR "/tests/formats/study-1.kvstudy");
+  study.results.needles = nullptr;
+  const ModelShape& shape = study.capture->shape;
+  Replies replies{.provenance = "a test", .prompts = std::vector<Prompt>(1)};
+  for (const Plan& plan : with_baseline(resolve_all(study.compared(), shape), shape))
+    replies.by_plan.push_back({plan, std::vector<Reply>(1)});
+  study.results.replies =
+      std::make_shared<Compared<Replies>>(Compared<Replies>{study.compared(), replies});
+  study.presets[2].preset.keep.first = 1;
+  EXPECT_THAT(html_report(study), mentions("Unquantized vs. A · fp8_head-edited<",
+                                           "Unquantized vs. tuned (no longer compared)"));
+}
+
 }  // namespace
 }  // namespace kvlens::test

@@ -163,8 +163,12 @@ class Report {
 
   std::string replies() const {
     if (!study_.results.replies) return {};
-    const Replies& result = study_.results.replies->result;
-    return html_table(replies_table(result, {})) + html_table(reply_tests_table(result));
+    const auto& [presets, result] = *study_.results.replies;
+    std::vector<std::string> labels;
+    for (const PlanReplies& own : std::span(result.by_plan).subspan(1))
+      labels.push_back(label_of_tested(own.plan, labels.size(), presets));
+    return html_table(replies_table(result, {}, labels)) +
+           html_table(reply_tests_table(result, labels));
   }
 
   std::string recommendation(const Advice& advice) const {
@@ -188,10 +192,10 @@ class Report {
 
   std::string needles() const {
     if (!study_.results.needles) return {};
-    const NeedleResult& result = study_.results.needles->result;
+    const auto& [presets, result] = *study_.results.needles;
     std::vector<std::string> labels;
     for (const NeedleScore& score : std::span(result.scores).subspan(1))
-      labels.push_back(label_of_tested(score.plan, labels.size()));
+      labels.push_back(label_of_tested(score.plan, labels.size(), presets));
     std::string maps;
     for (size_t score = 0; score < result.scores.size(); ++score)
       maps += svg_figure(needle_map(result, score, labels));
@@ -201,14 +205,14 @@ class Report {
            html_table(mcnemar_table(result, labels));
   }
 
-  /// The needle test may have run before the presets were last changed.
-  std::string label_of_tested(const Plan& tested, size_t position) const {
+  /// A test may have run before the presets were last changed. `presets` are those that it had.
+  std::string label_of_tested(const Plan& tested, size_t position,
+                              std::span<const Preset> presets) const {
     if (position < plans_.size() && plans_[position].acts_like(tested))
       return focus_.labels[position];
     for (size_t i = 0; i < plans_.size(); ++i) {
       if (plans_[i].acts_like(tested)) return focus_.labels[i];
     }
-    const std::vector<Preset>& presets = study_.results.needles->presets;
     return (position < presets.size() ? as_edited(presets[position], shape_).name : tested.name) +
            " (no longer compared)";
   }
