@@ -4,6 +4,7 @@
 #include "core/workbench/display/csv.h"
 #include "core/workbench/display/terminal.h"
 #include "core/workbench/study/study_file.h"
+#include "core/workbench/tables/diagnosis_tables.h"
 #include "core/workbench/tables/error_tables.h"
 #include "core/workbench/tables/estimate_tables.h"
 #include "core/workbench/tables/layer_tables.h"
@@ -134,6 +135,16 @@ TEST(Tables, LayersThatDoNotAttendShareARowAndThoseLeftOutHaveNone) {
   EXPECT_EQ(cell_under(table_of(), "Kind", 2).text, "2 × Recurrent, 1 × MLP only");
   EXPECT_THAT(texts_under(layer_kind_table(shape), "Layers"),
               ElementsAre("0, 2, …, 30", "1, 5, …, 29", "3, 7, …, 31"));
+}
+
+TEST(Tables, ADiagnosisNamesTheSidesAsItsLayerHasThem) {
+  Focus focus{.plan = resolve(preset("value: fp8"), model_shape(1))};
+  const HeadDiagnosis found{.nmse = {0, 0.5}, .output_alone = {0, 0.25}};
+  EXPECT_EQ(diagnosis_text(focus, found).at(1),
+            "Its values have an error of 0.50, and alone cause an output error of 0.25.");
+  focus.plan.layers[CacheSlot{0}].shape.mla = MlaHeadDims{};
+  EXPECT_EQ(diagnosis_text(focus, found).at(1),
+            "Its RoPE key has an error of 0.50, and alone causes an output error of 0.25.");
 }
 
 TEST(Tables, AReleasedStudyShowsTheFiguresThatItWasSavedWith) {

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/base/text.h"
-
 namespace kvlens {
 namespace {
 
@@ -15,9 +13,14 @@ constexpr double kHarmfulLogitNoise = 0.5;
 constexpr size_t kChannelsNamed = 4;
 
 std::string side_sentence(const Focus& focus, const HeadDiagnosis& found, Side side) {
-  return fmt::format("Its {} have an error of {}, and alone cause an output error of {}.",
-                     lower_case(focus.title(side)), number_text(found.nmse[side], 2),
-                     number_text(found.output_alone[side], 2));
+  const std::string own = number_text(found.nmse[side], 2);
+  const std::string output = number_text(found.output_alone[side], 2);
+  if (focus.layer().shape.mla) {
+    return fmt::format("Its {} has an error of {}, and alone causes an output error of {}.",
+                       side == Side::key ? "latent" : "RoPE key", own, output);
+  }
+  return fmt::format("Its {}s have an error of {}, and alone cause an output error of {}.",
+                     name_of(side), own, output);
 }
 
 std::string noise_sentences(const HeadDiagnosis& found) {
@@ -38,7 +41,7 @@ std::string noise_sentences(const HeadDiagnosis& found) {
   return text + (named > 3 * even ? fmt::format(" Channels {} carry {:.0f}% of the noise, as the "
                                                 "queries or the errors are large there.",
                                                 fmt::join(channels, ", "), 100 * named)
-                                  : " The noise is spread over the channels, so it comes of the "
+                                  : " The noise is spread over the channels, so it comes from the "
                                     "size of the queries and keys.");
 }
 
@@ -80,8 +83,8 @@ Table cure_table(const Focus& focus, const HeadDiagnosis& found) {
         return Cell{fmt::format("{:+.2f}%", growth), growth};
       });
   table.notes = {
-      "Today's engines have no setting for single heads or for unquantized tokens. To keep a plan "
-      "servable, ignore the layer instead."};
+      "Only KV Lens's plugin has settings for single heads and for unquantized tokens. With "
+      "another engine, ignore the layer instead."};
   return table;
 }
 
