@@ -22,6 +22,11 @@ class HeadsTest : public QObject {
     for (int head = 0; head < before.rows; ++head)
       QCOMPARE(map->map().at(7, head) < 0.99 * before.at(7, head), head / 3 == 1);
     QVERIFY(driver.session.document().yaml().find("heads: [1]") != std::string::npos);
+
+    driver.open_export("vLLM");
+    const QTreeWidgetItem* layer = driver.find<QTreeWidget>("served_layers")->topLevelItem(7);
+    QCOMPARE(layer->text(1), "lloyd4_nc, but q8_0 in head 1; int4_minmax");
+    QVERIFY(layer->text(2).startsWith("≠ "));
   }
 
   void a_cure_is_one_click_and_can_be_undone() {

@@ -5,8 +5,8 @@
 #include <QScreen>
 
 #include "core/base/text.h"
-#include "core/runtime/codec/codec_table.h"
 #include "core/workbench/tables/error_tables.h"
+#include "core/workbench/tables/plan_tables.h"
 #include "views/theme.h"
 #include "views/wording.h"
 
@@ -18,10 +18,10 @@ constexpr const char* kErrorsHeading = "Measured on this capture";
 
 QString quantization_of(const LayerPlan& layer) {
   if (!layer.quantized()) return "unquantized";
-  QStringList parts{text(label_of(layer.codecs.key)), text(label_of(layer.codecs.value))};
+  QStringList parts{text(codec_label(layer, Side::key)), text(codec_label(layer, Side::value))};
   if (layer.arithmetic.is_lossy()) parts << "8-bit attention";
   parts.removeDuplicates();
-  return parts.join(", ");
+  return parts.join(layer.has_head_overrides() ? "; " : ", ");
 }
 
 }  // namespace
