@@ -181,6 +181,8 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     load_with_chats(driver);
     driver.show_tab("replies");
     driver.enter("reply_prompts", "5");
+    driver.enter("reply_tokens", "1k");
+    QCOMPARE(driver.find<QSpinBox>("reply_tokens")->value(), 1024);
     driver.enter("reply_tokens", "24");
     press(driver, "run_replies");
     QCOMPARE(driver.find<QTreeWidget>("reply_list")->topLevelItemCount(), 5);

@@ -56,7 +56,6 @@ AdviceForm::AdviceForm() {
     box->setKeyboardTracking(false);
     connect(box, &QDoubleSpinBox::valueChanged, this, &AdviceForm::changed);
   }
-  tokens_->setKeyboardTracking(false);
   connect(tokens_, &QSpinBox::valueChanged, this, &AdviceForm::changed);
   connect(today_, &QComboBox::activated, this, &AdviceForm::changed);
   connect(kind_, &QComboBox::currentIndexChanged, this, [this] {
@@ -80,10 +79,6 @@ AdviceGoal AdviceForm::goal() const {
 
 std::optional<int> AdviceForm::today() const {
   return today_->currentIndex() > 0 ? std::optional(today_->currentIndex() - 1) : std::nullopt;
-}
-
-std::optional<int64_t> AdviceForm::tokens() const {
-  return tokens_->value() > 0 ? std::optional<int64_t>(tokens_->value()) : std::nullopt;
 }
 
 void AdviceForm::set_goal(const AdviceGoal& goal) {

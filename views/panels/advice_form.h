@@ -18,7 +18,7 @@ class AdviceForm : public QWidget {
   AdviceGoal goal() const;
   /// The compared preset that runs today; nothing for an unquantized cache.
   std::optional<int> today() const;
-  std::optional<int64_t> tokens() const;
+  std::optional<int64_t> tokens() const { return tokens_->count(); }
 
   // These emit nothing.
   void set_goal(const AdviceGoal& goal);

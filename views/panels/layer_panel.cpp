@@ -28,8 +28,6 @@ LayerPanel::LayerPanel() {
   keep_last_->setPrefix("last ");
   for (QSpinBox* keep : {keep_first_, keep_last_}) {
     keep->setSuffix({});
-    keep->setRange(0, kMaxTokens);
-    keep->setKeyboardTracking(false);
     keep->setToolTip(
         "These tokens stay unquantized in every layer. The last ones are counted back from each "
         "query.");

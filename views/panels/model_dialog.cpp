@@ -145,7 +145,7 @@ ModelRequest ModelDialog::request() const {
   }
   if (const std::string ids = path_in(*token_ids_).toStdString(); !ids.empty())
     request.token_ids_file = ids;
-  if (tokens_->value() > 0) request.tokens = tokens_->value();
+  request.tokens = tokens_->count();
   // The default gives way to a short text.
   if (queries_->value() != kDefaultQueries) request.queries = queries_->value();
   return request;

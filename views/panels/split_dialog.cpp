@@ -94,7 +94,7 @@ SplitChoice SplitDialog::choice() const {
     choice.job.grid = needles_->grid();
   } else if (kind() == JobKind::replies) {
     choice.job.prompts = prompts_->value();
-    if (reply_tokens_->value() > 0) choice.job.reply_tokens = reply_tokens_->value();
+    choice.job.reply_tokens = reply_tokens_->count();
   } else {
     choice.tokens = tokens_->value();
   }

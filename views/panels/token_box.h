@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QSpinBox>
+#include <optional>
 
 namespace kvlens {
 
@@ -8,6 +9,9 @@ namespace kvlens {
 class TokenBox : public QSpinBox {
  public:
   TokenBox();
+
+  /// Nothing for 0, which stands for the default.
+  std::optional<int> count() const { return value() > 0 ? std::optional(value()) : std::nullopt; }
 
  protected:
   QValidator::State validate(QString& input, int& position) const override;

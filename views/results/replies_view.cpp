@@ -12,10 +12,6 @@ constexpr int kListLines = 10;
 constexpr int kReplyLines = 14;
 constexpr qsizetype kMostQuestionLetters = 400;
 
-std::optional<int> value_of(const QSpinBox& box) {
-  return box.value() > 0 ? std::optional(box.value()) : std::nullopt;
-}
-
 /// The replies are alike up to the marked token.
 void write_reply(QTextEdit& box, const Reply& reply) {
   const std::string_view bytes = reply.text;
@@ -47,9 +43,11 @@ RepliesView::RepliesView() {
   prompts_->setRange(0, kMostPrompts);
   prompts_->setToolTip("The most prompts to answer. The default is 64 on a GPU, and else 16.");
   tokens_->setRange(0, kMostReplyTokens);
+  tokens_->setSuffix({});
   tokens_->setToolTip(
       QString("The most tokens in a reply. The default is %1.").arg(kDefaultReplyTokens));
-  for (QSpinBox* box : {prompts_, tokens_}) box->setSpecialValueText("the default");
+  for (QSpinBox* box : std::array<QSpinBox*, 2>{prompts_, tokens_})
+    box->setSpecialValueText("the default");
   list_->setRootIsDecorated(false);
   list_->setAllColumnsShowFocus(true);
   list_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
@@ -83,8 +81,9 @@ RepliesView::RepliesView() {
   });
 }
 
-std::optional<int> RepliesView::prompts() const { return value_of(*prompts_); }
-std::optional<int> RepliesView::most_tokens() const { return value_of(*tokens_); }
+std::optional<int> RepliesView::prompts() const {
+  return prompts_->value() > 0 ? std::optional(prompts_->value()) : std::nullopt;
+}
 
 void RepliesView::present(const Subject& subject, const std::shared_ptr<const Replies>& result,
                           const QStringList& labels, bool is_outdated, bool is_running) {

@@ -7,6 +7,7 @@
 
 #include "core/measure/replies/replies.h"
 #include "core/workbench/study/selection.h"
+#include "views/panels/token_box.h"
 #include "views/results/model_view.h"
 
 namespace kvlens {
@@ -19,7 +20,7 @@ class RepliesView : public ModelView {
   RepliesView();
 
   std::optional<int> prompts() const;
-  std::optional<int> most_tokens() const;
+  std::optional<int> most_tokens() const { return tokens_->count(); }
   /// `labels` name the result's plans. The result may be null.
   void present(const Subject& subject, const std::shared_ptr<const Replies>& result,
                const QStringList& labels, bool is_outdated, bool is_running);
@@ -39,7 +40,7 @@ class RepliesView : public ModelView {
   std::shared_ptr<const Replies> result_;
   std::vector<std::string> labels_;
   QSpinBox* prompts_ = named("reply_prompts", new QSpinBox);
-  QSpinBox* tokens_ = named("reply_tokens", new QSpinBox);
+  TokenBox* tokens_ = named("reply_tokens", new TokenBox);
   QPushButton* run_ = named("run_replies", new QPushButton("Generate replies"));
   QLabel* notes_ = named("replies_notes", plain_label());
   Notice* warnings_ = named("replies_warnings", new Notice(Notice::Tone::warning));

@@ -32,10 +32,6 @@ ScalesView::ScalesView() {
   connect(forget_, &QPushButton::clicked, this, &ScalesView::forgetting_requested);
 }
 
-std::optional<int64_t> ScalesView::tokens() const {
-  return tokens_->value() > 0 ? std::optional<int64_t>(tokens_->value()) : std::nullopt;
-}
-
 void ScalesView::present(const Subject& subject, const Analysis* analysis, bool has_saved) {
   set_subject(subject);
   const auto any_codec = [&](bool (Codec::*test)() const, std::span<const Side> sides) {

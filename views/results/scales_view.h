@@ -17,7 +17,7 @@ class ScalesView : public ResultView {
   /// calibration.
   void present(const Subject& subject, const Analysis* analysis, bool has_saved);
   // Of each text to calibrate on; nothing stands for as the model was loaded.
-  std::optional<int64_t> tokens() const;
+  std::optional<int64_t> tokens() const { return tokens_->count(); }
   std::optional<DType> dtype() const { return dtype_->dtype(); }
 
  signals:
