@@ -8,10 +8,6 @@ namespace {
 constexpr size_t kMostCandidates = 256;
 constexpr auto kCandidateKinds = std::to_array<std::string_view>({"today", "stock", "tuned"});
 
-void record_figure(const Archive& a, std::optional<double>& figure) {
-  a.maybe(figure, [](const Archive& item, double& value) { item.real(value); });
-}
-
 void record_capacity(const Archive& a, Capacity& capacity) {
   a["weight_bytes"].whole(capacity.weight_bytes, 0, Archive::kAny);
   a["room_bytes"].whole(capacity.room_bytes, 0, Archive::kAny);
@@ -31,16 +27,16 @@ void record_candidate(const Archive& a, Candidate& candidate) {
   a["is_served"].flag(candidate.is_served);
   a["bits_per_value"].real(candidate.bits_per_value);
   record_capacity(a["capacity"], candidate.capacity);
-  record_figure(a["decode_step"], candidate.decode_step);
-  record_figure(a["prefill_rate"], candidate.prefill_tokens_per_second);
+  a["decode_step"].maybe_real(candidate.decode_step);
+  a["prefill_rate"].maybe_real(candidate.prefill_tokens_per_second);
 }
 
 }  // namespace
 
 void record_advice(const Archive& a, Advice& advice) {
   AdviceQuestion& question = advice.question;
-  record_figure(a["capacity"], question.goal.capacity);
-  record_figure(a["max_kl"], question.goal.max_kl);
+  a["capacity"].maybe_real(question.goal.capacity);
+  a["max_kl"].maybe_real(question.goal.max_kl);
   a["seeks_most"].flag(question.goal.seeks_most);
   record_deployment(a["deployment"], question.options.deployment);
   a["deployment"].require(question.deployment().target.engine != nullptr,

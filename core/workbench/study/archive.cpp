@@ -34,6 +34,10 @@ void Archive::flag(bool& value) const {
   if (!source_) *target_ = value;
 }
 
+void Archive::maybe_real(std::optional<double>& value) const {
+  maybe(value, [](const Archive& item, double& figure) { item.real(figure); });
+}
+
 double Archive::any_real(double value) const {
   if (source_) {
     if (!source_->is_text()) return source_->real();

@@ -47,6 +47,7 @@ class Archive {
   void real(Real& value) const {
     value = static_cast<Real>(any_real(value));
   }
+  void maybe_real(std::optional<double>& value) const;
   template <typename Whole>
   void whole(Whole& value, int64_t low, int64_t high) const {
     value = static_cast<Whole>(any_whole(static_cast<int64_t>(value), low, high));
@@ -155,7 +156,6 @@ void record_advice(const Archive& archive, Advice& advice);
 void record_presets(const Archive& archive, std::vector<Preset>& presets);
 /// A token may be part of a character, and JSON holds only whole ones.
 void record_bytes(const Archive& archive, std::string& bytes);
-void record_keep(const Archive& archive, Keep& keep);
 void record_range(const Archive& archive, TokenRange& range);
 
 }  // namespace kvlens

@@ -180,14 +180,13 @@ void record_timing(const Archive& a, Timing& timing) {
 
 void record_layer_times(const Archive& a, LayerLatency& layer) {
   for (const Operation operation : kOperations) {
-    const Archive field = a[std::string(name_of(operation))];
-    if (operation <= Operation::attend || field.is_present())
-      field.maybe(layer.by_operation[static_cast<size_t>(operation)], record_timing);
+    a[std::string(name_of(operation))].maybe(layer.by_operation[static_cast<size_t>(operation)],
+                                             record_timing);
   }
   a.require(!layer[Operation::attend] || (layer[Operation::encode] && layer[Operation::decode]),
             "encode and decode times wherever there is an attend time");
   a["fused"].flag(layer.fused);
-  a["estimate"].maybe(layer.estimate, [](const Archive& item, double& value) { item.real(value); });
+  a["estimate"].maybe_real(layer.estimate);
   a["gap"].text(layer.gap);
 }
 

@@ -44,8 +44,7 @@ std::optional<Analysis> Results::analysis_of(const Plan& plan) const {
   // One analysis names one device.
   for (const auto& [preset, lead] : errors) {
     Analysis whole{plan, lead.tokens, {}, lead.device};
-    for (CacheSlot slot{}; slot == whole.if_quantized.end_index(); slot = next_slot(slot)) {
-      if (slot == plan.layers.end_index()) return whole;
+    for (const CacheSlot slot : plan.layers.indices()) {
       const Analysis* known = nullptr;
       for (const auto& [other, own] : errors) {
         if (own.device == whole.device && has_errors_of(own, plan, slot) &&
@@ -56,6 +55,7 @@ std::optional<Analysis> Results::analysis_of(const Plan& plan) const {
       whole.if_quantized.push_back(known->if_quantized[slot]);
       whole.kl_provenance = known->kl_provenance;
     }
+    if (whole.if_quantized.size() == plan.layers.size()) return whole;
   }
   return std::nullopt;
 }

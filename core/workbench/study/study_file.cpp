@@ -22,7 +22,7 @@ void record_selection(const Archive& a, Study& study) {
   a["query"].whole(at.query, 0, kMaxTokens);
   a["reader"].maybe(
       at.reader, [](const Archive& item, LayerIndex& index) { item.whole(index, 0, kMaxLayers); });
-  a["side"].choice(at.side, Words{"key", "value"});
+  a["side"].choice(at.side, kSideWords);
   a["metric"].choice(at.metric, metrics);
   a["view"].text(study.view);
   a["engine"].engine(study.engine);

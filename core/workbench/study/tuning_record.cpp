@@ -9,11 +9,14 @@ namespace {
 
 constexpr size_t kMostPlansChecked = 256;
 constexpr auto kBudgetWords = std::to_array<std::string_view>({"bits", "gib", "kl"});
-constexpr auto kTuningDtypes = std::to_array<std::string_view>({"float32", "float16", "bfloat16"});
-constexpr auto kPlacementSides = std::to_array({name_of(Side::key), name_of(Side::value)});
 
 void record_codecs(const Archive& a, BySide<Codec>& codecs) {
   for (const Side side : kSides) a[std::string(name_of(side))].codec(codecs[side]);
+}
+
+void record_keep(const Archive& a, Keep& keep) {
+  a["first"].whole(keep.first, 0, kMaxTokens);
+  a["last"].whole(keep.last, 0, kMaxTokens);
 }
 
 void record_goal(const Archive& a, Goal& goal) {
@@ -28,18 +31,11 @@ void record_goal(const Archive& a, Goal& goal) {
     record_codecs(item, codecs);
   });
   // Studies of 0.1.0 lack these.
-  auto trials = a.is_reading() ? std::nullopt : std::optional(goal.trials);
-  a["trials"].maybe(trials, [](const Archive& item, int& count) {
-    item.whole(count, 0, std::numeric_limits<int>::max());
-  });
-  goal.trials = trials.value_or(goal.trials);
+  if (a["trials"].is_present()) a["trials"].whole(goal.trials, 0, std::numeric_limits<int>::max());
   if (a["chooses_first"].is_present()) a["chooses_first"].flag(goal.scope.chooses_first);
   if (a["chooses_last"].is_present()) a["chooses_last"].flag(goal.scope.chooses_last);
-  auto candidates = a.is_reading() ? std::nullopt : std::optional(goal.scope.candidates);
-  a["candidates"].maybe(candidates, [](const Archive& item, auto& all) {
-    item.list(all, 0, Archive::kAny, record_codecs);
-  });
-  goal.scope.candidates = candidates.value_or(goal.scope.candidates);
+  if (a["candidates"].is_present())
+    a["candidates"].list(goal.scope.candidates, 0, Archive::kAny, record_codecs);
   // Without one, the search was for the codecs alone, whichever engine had to serve them.
   Deployment& deployment = goal.scope.engine_options.deployment;
   if (a["deployment"].is_present()) record_deployment(a["deployment"], deployment);
@@ -72,20 +68,19 @@ void record_sensitivities(const Archive& a, Sensitivities& known) {
   a["entries"].map(
       known.entries, [&](const Archive& item, Placement& at, Sensitivities::Entry& entry) {
         item["layer"].slot(at.slot);
-        item["side"].choice(at.side, kPlacementSides);
+        item["side"].choice(at.side, kSideWords);
         item["codec"].codec(at.codec);
         if (item.is_reading() ? item["rounding"].is_present() : at.rounding != EngineRounding())
           record_rounding(item["rounding"], at.rounding);
         item["attention_error"].real(entry.attention_error);
-        const auto record_kl = [](const Archive& figure, double& kl) { figure.real(kl); };
-        item["kl"].maybe(entry.kl, record_kl);
-        item["gradient_kl"].maybe(entry.gradient_kl, record_kl);
+        item["kl"].maybe_real(entry.kl);
+        item["gradient_kl"].maybe_real(entry.gradient_kl);
       });
   if (a["corrections"].is_present()) {
     a["corrections"].map(known.corrections, [](const Archive& item,
                                                std::pair<CacheSlot, Side>& place, double& factor) {
       item["layer"].slot(place.first);
-      item["side"].choice(place.second, kPlacementSides);
+      item["side"].choice(place.second, kSideWords);
       item["factor"].real(factor);
     });
   }
@@ -121,16 +116,11 @@ void record_range(const Archive& a, TokenRange& range) {
   a["end"].whole(range.end, 0, kMaxTokens);
 }
 
-void record_keep(const Archive& a, Keep& keep) {
-  a["first"].whole(keep.first, 0, kMaxTokens);
-  a["last"].whole(keep.last, 0, kMaxTokens);
-}
-
 void record_tuning(const Archive& a, Tuning& tuning) {
   tuning.stage = Tuning::Stage::done;
   record_goal(a["goal"], tuning.goal);
   a["provenance"].text(tuning.provenance);
-  if (a["dtype"].is_present()) a["dtype"].choice(tuning.dtype, kTuningDtypes);
+  if (a["dtype"].is_present()) a["dtype"].choice(tuning.dtype, kDTypeWords);
   if (a["notes"].is_present()) a["notes"].texts(tuning.notes);
   a["values"].whole(tuning.values, 1, Archive::kAny);
   a["trials"].whole(tuning.trials, 0, std::numeric_limits<int>::max());
