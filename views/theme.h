@@ -27,6 +27,6 @@ inline const QColor kReference(Colour::reference().rgb());
 
 QColor translucent(QColor colour, double opacity);
 /// `colour` laid thinly over the palette's base, for backgrounds under normal text.
-QColor tint(const QPalette& palette, const QColor& colour, double strength = 0.15);
+QColor tint(const QPalette& palette, const QColor& colour, double strength);
 
 }  // namespace kvlens::theme

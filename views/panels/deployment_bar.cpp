@@ -54,7 +54,7 @@ std::optional<int64_t> typed_memory(const QString& value) {
   return gibibytes > 0 ? std::optional<int64_t>(std::llround(gibibytes * 0x1p30)) : std::nullopt;
 }
 
-/// By a part of its title or name that no other has. "4090" is a GPU, and not its memory.
+/// By a part of its title that no other has. "4090" is a GPU, and not its memory.
 const GpuProfile* typed_profile(const std::vector<GpuProfile>& profiles, const QString& value) {
   const QRegularExpression part("\\b" + QRegularExpression::escape(value) + "\\b(?! GB)",
                                 QRegularExpression::CaseInsensitiveOption);

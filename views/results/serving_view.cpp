@@ -19,10 +19,7 @@ void ServingView::present(const Subject& subject, const EstimateCurves& curves) 
   warnings_->set_message(text(joined(curves.notes, "\n")));
   capacities_->set_table(capacity_table(curves, focus().labels));
   speeds_->set_table(speed_table(curves, focus().labels));
-  QStringList method =
-      text(capacities_->table().caption + "\n" + speeds_->table().caption).split('\n');
-  method.removeDuplicates();
-  method_->setText(method.join(' '));
+  method_->setText(text(capacities_->table().caption));
   notes_->setText((texts(capacities_->table().notes) + texts(speeds_->table().notes)).join('\n'));
   memory_->set_chart(cache_size_chart(focus(), curves));
   decode_->set_chart(decode_estimate_chart(focus(), curves));

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "core/base/portable.h"
-#include "core/base/text.h"
 
 namespace kvlens {
 namespace {

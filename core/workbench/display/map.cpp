@@ -34,17 +34,15 @@ int Map::column_at(double x) const {
 
 std::vector<int> Map::labelled_columns(double spacing) const {
   std::vector<int> labelled;
-  const auto add_where_room = [&](MapColumn::Role role, double room) {
+  for (const MapColumn::Role role : {MapColumn::Role::major, MapColumn::Role::minor}) {
     for (int column = 0; column < columns(); ++column) {
       const auto is_near = [&](int other) {
-        return std::abs(range_of(other).middle() - range_of(column).middle()) < room;
+        return std::abs(range_of(other).middle() - range_of(column).middle()) < spacing;
       };
       if (role_of(column) == role && std::ranges::none_of(labelled, is_near))
         labelled.push_back(column);
     }
-  };
-  add_where_room(MapColumn::Role::major, spacing);
-  add_where_room(MapColumn::Role::minor, spacing);
+  }
   std::ranges::sort(labelled);
   return labelled;
 }

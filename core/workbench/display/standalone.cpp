@@ -1,7 +1,5 @@
 #include "core/workbench/display/standalone.h"
 
-#include <algorithm>
-
 #include "core/workbench/display/format.h"
 
 namespace kvlens {

@@ -5,10 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/base/text.h"
-#include "core/deploy/engines/allocation.h"
 #include "core/deploy/engines/rounding.h"
-#include "core/runtime/codec/codec_table.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/layer_tables.h"
 #include "core/workbench/tables/plan_tables.h"
