@@ -25,23 +25,17 @@ save_chat_template(model)
 write_lines(home / "chats.jsonl", short_chats(60))
 write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
 
-  static void press(Driver& driver, const char* button) {
-    QVERIFY(driver.find<QPushButton>(button)->isEnabled());
-    driver.find<QPushButton>(button)->click();
-    QVERIFY(driver.settle());
-  }
-
   void load_with_chats(Driver& driver) const {
     driver.drop(home_.filePath("model"));
     driver.drop(home_.filePath("chats.jsonl"));
     QVERIFY(driver.label("model_files").startsWith("From chats.jsonl."));
     driver.find<QSpinBox>("model_tokens")->setValue(500);
-    press(driver, "load_model");
+    driver.press("load_model");
   }
 
   static void get_advice(Driver& driver) {
     driver.enter("advice_tokens", "512");
-    press(driver, "get_advice");
+    driver.press("get_advice");
   }
 
   static QString points(Driver& driver) {
@@ -75,7 +69,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
 
     const QString config = driver.folder.filePath("serve.yaml");
     driver.answer_with_file(config);
-    press(driver, "write_advised_config");
+    driver.press("write_advised_config");
     const Answer<AdviceRequest> advice = driver.session.workbench()->latest_advice();
     const Candidate& best = advice->candidates[advice->recommended.value()];
     const Preset written = load_preset(config.toStdString(), driver.session.shape()).preset;
@@ -86,13 +80,13 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QVERIFY(advice->plugin_gains());
     const QString with_plugin = driver.folder.filePath("plugin.yaml");
     driver.answer_with_file(with_plugin);
-    press(driver, "write_plugin_config");
+    driver.press("write_plugin_config");
     const Preset offered = load_preset(with_plugin.toStdString(), driver.session.shape()).preset;
     QVERIFY(resolve(offered, driver.session.shape()).acts_like(advice->plugin.value().plan));
 
     const QString report = driver.folder.filePath("report.html");
     driver.answer_with_file(report);
-    press(driver, "report_advice");
+    driver.press("report_advice");
     QVERIFY(text(read_text(report.toStdString())).contains("</h1>\n<h2>" + headline));
 
     const QString study = driver.folder.filePath("advice.kvstudy");
@@ -103,7 +97,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QCOMPARE(other.label("advice_headline"), headline);
     QCOMPARE(points(other), points(driver));
 
-    press(driver, "compare_advised");
+    driver.press("compare_advised");
     QCOMPARE(driver.session.view(), "compare");
     QCOMPARE(driver.session.document().preset().name, best.preset.name);
     driver.show_tab("advice");
@@ -117,7 +111,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     driver.enter("advice_capacity", "30");
     QVERIFY(driver.label("advice_headline").startsWith("None of "));
     QVERIFY(!driver.find<QPushButton>("write_advised_config")->isVisible());
-    press(driver, "get_advice");
+    driver.press("get_advice");
     QCOMPARE(driver.label("advice_headline"), "Nothing that vLLM can serve meets this goal.");
     QVERIFY(!driver.find<QPushButton>("write_advised_config")->isEnabled());
     DeploymentChoice codecs_alone;
@@ -140,11 +134,11 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QVERIFY(points(driver).contains("Today's is "));
     const QString copy = driver.folder.filePath("new.yaml");
     driver.answer_with_file(copy);
-    press(driver, "write_advised_config");
+    driver.press("write_advised_config");
     QVERIFY(text(read_text(copy.toStdString())).contains("port: 8001\n"));
 
     driver.answer_with_file(config);
-    press(driver, "write_advised_config");
+    driver.press("write_advised_config");
     const auto still_has_fp8 = [&] {
       return text(read_text(config.toStdString())).contains(": fp8\n");
     };
@@ -152,7 +146,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
                 ->toPlainText()
                 .contains("-kv-cache-dtype: fp8\n"));
     QVERIFY(still_has_fp8());
-    press(driver, "apply_asked_diff");
+    driver.press("apply_asked_diff");
     QVERIFY(!still_has_fp8());
   }
 
@@ -160,7 +154,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     Driver driver;
     driver.session.follow_model_with_presets();
     driver.drop(home_.filePath("tiny.gguf"));
-    press(driver, "load_model");
+    driver.press("load_model");
     QCOMPARE(driver.shown("advice_goal"), "Fit the deployment's sequences and context");
     QVERIFY(!driver.message("advice_text_notice").isEmpty());
     DeploymentChoice small;
@@ -172,7 +166,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QVERIFY(points(driver).contains("a context of up to "));
     const QString script = driver.folder.filePath("serve.sh");
     driver.answer_with_file(script);
-    press(driver, "write_advised_config");
+    driver.press("write_advised_config");
     QVERIFY(text(read_text(script.toStdString())).contains("--cache-type-k q8_0"));
   }
 
@@ -184,7 +178,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     driver.enter("reply_tokens", "1k");
     QCOMPARE(driver.find<QSpinBox>("reply_tokens")->value(), 1024);
     driver.enter("reply_tokens", "24");
-    press(driver, "run_replies");
+    driver.press("run_replies");
     QCOMPARE(driver.find<QTreeWidget>("reply_list")->topLevelItemCount(), 5);
     const auto marks = [](const QTextEdit* box) {
       int count = 0;
@@ -217,7 +211,7 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     const SharedQuality quality = driver.session.workbench()->quality_of(driver.session.plan());
     const int64_t worst = std::ranges::find(quality->predictions.kl, quality->kl_max) -
                           quality->predictions.kl.begin();
-    press(driver, "next_worst_passage");
+    driver.press("next_worst_passage");
     const Baseline& baseline = *quality->baseline;
     QCOMPARE(driver.find<TokenText>("token_text")->textCursor().selectedText(),
              text(baseline.bytes_of(baseline.ids[worst + 1])));

@@ -177,6 +177,12 @@ void Driver::click(QWidget* plot, QPoint point) {
   QTest::mouseClick(canvas, Qt::LeftButton, {}, canvas->mapFromParent(point));
 }
 
+void Driver::press(const char* button) {
+  QVERIFY2(find<QPushButton>(button)->isEnabled(), button);
+  find<QPushButton>(button)->click();
+  QVERIFY(settle());
+}
+
 void Driver::enter(const char* box, const QString& value) {
   retype(find<QWidget>(box), value);
   QTest::keyClick(find<QWidget>(box), Qt::Key_Return);

@@ -54,6 +54,8 @@ class Driver {
   static void choose(QComboBox* box, const QString& item);
   static void click(QWidget* plot, QPoint point);
   static void click(HeatMap* map, int column, int row);
+  /// Clicks a button that must be enabled, and waits for the work.
+  void press(const char* button);
   /// Types a value into a box of the window, and enters it.
   void enter(const char* box, const QString& value);
   /// A new file in `folder`.

@@ -19,11 +19,6 @@ file = pathlib.Path(sys.argv[1])
 keys, tensors = gguf_parts(save_tiny_model("llama-bytes", file.parents[4] / "tiny"), "llama")
 write_gguf(file, "llama", keys | {"general.file_type": 7}, tensors))";
 
-  static void press(Driver& driver, const char* button) {
-    driver.find<QPushButton>(button)->click();
-    QVERIFY(driver.settle());
-  }
-
   QTemporaryDir home_;
   QString file_ = home_.filePath(".lmstudio/models/me/tiny/tiny.gguf");
 
@@ -124,7 +119,7 @@ write_gguf(file, "llama", keys | {"general.file_type": 7}, tensors))";
       QTest::mouseClick(list->viewport(), Qt::LeftButton, {}, list->visualItemRect(row).center());
       QCOMPARE(driver.find<QLineEdit>("model_name")->text(), row == rows[0] ? "me/small" : file_);
     }
-    press(driver, "load_config");
+    driver.press("load_config");
     QCOMPARE(driver.session.shape().name, "me/small");
   }
 };

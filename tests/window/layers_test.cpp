@@ -6,7 +6,6 @@
 
 #include "core/base/files.h"
 #include "core/model/capture/capture_file.h"
-#include "core/plan/preset/preset_library.h"
 #include "tests/window/driver.h"
 #include "views/results/tune_view.h"
 

@@ -4,7 +4,6 @@
 #include <QScrollBar>
 
 #include "app/window/preferences.h"
-#include "core/base/files.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {

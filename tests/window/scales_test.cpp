@@ -3,9 +3,7 @@
 #include <QDoubleSpinBox>
 #include <QMenu>
 
-#include "core/base/files.h"
 #include "core/model/capture/capture_file.h"
-#include "core/plan/preset/preset_library.h"
 #include "core/plan/preset/preset_yaml.h"
 #include "tests/window/driver.h"
 

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "core/base/files.h"
-#include "core/runtime/codec/codec_table.h"
 #include "tests/window/driver.h"
 
 namespace kvlens::test {
