@@ -179,7 +179,7 @@ void MainWindow::connect_notices() {
   connect(orphan_, &Notice::action_chosen, studies_, &StudyCommands::restore_orphan);
   connect(files_, &FileCommands::succeeded, this, show_news);
   connect(exporting_, &ExportCommands::exported, this, show_news);
-  connect(splitting_, &SplitCommands::submitted, this, show_news);
+  connect(splitting_, &SplitCommands::announced, this, show_news);
   connect(files_, &FileCommands::imported, this, [this] {
     session_.workbench()->forget<AuditRequest>();  // the files beside it may have changed
     session_.drop(Jobs::Kind::audit);

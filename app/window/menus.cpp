@@ -205,10 +205,7 @@ void MainWindow::add_go_menu() {
                                     [this, move] { session_.select(move(session_.selection())); });
   };
   const auto by_layers = [](int step) {
-    return [=](Selection at) {
-      at = at.with(CacheSlot{to_int(at.slot) + step});
-      return at;
-    };
+    return [=](Selection at) { return at.with(CacheSlot{to_int(at.slot) + step}); };
   };
   const auto by_heads = [](int step) {
     return [=](Selection at) {
@@ -223,9 +220,10 @@ void MainWindow::add_go_menu() {
   add_move("other_side", "Switch between keys and values", "Ctrl+T",
            [](Selection at) { return at.with(at.side == Side::key ? Side::value : Side::key); });
   add_move("next_metric", "Next metric", "Ctrl+M", [this](Selection at) {
-    const size_t count =
-        session_.workbench()->has_output_kl() ? kMetrics.size() : kErrorMetrics.size();
-    return at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % count]);
+    do {
+      at = at.with(kMetrics[(static_cast<size_t>(at.metric) + 1) % kMetrics.size()]);
+    } while (session_.lacks(at.metric));
+    return at;
   });
   needing_capture_ << add_command(menu, "edit_head", "Edit this head's codecs", "", [this] {
     docks_[1]->show();

@@ -65,7 +65,9 @@ void SplitCommands::start() {
     return {};
   };
   session_.jobs().start(Jobs::Kind::split, work, [this, file](const std::string& news) {
-    news.empty() ? session_.open_file(file, true) : emit submitted(text(news));
+    // Opening the study may first ask about unsaved work, long after the job was started.
+    emit announced(news.empty() ? "The job is done, and its study is " + file : text(news));
+    if (news.empty()) session_.open_file(file, true);
   });
 }
 

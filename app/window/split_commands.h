@@ -16,7 +16,7 @@ class SplitCommands : public QObject {
   void open_dialog();
 
  signals:
-  void submitted(const QString& message);
+  void announced(const QString& message);
 
  private:
   void start();

@@ -45,7 +45,7 @@ void StatusBar::show_plan() {
                      .arg(qRound(100 * size.saved()))
                      .arg(text(byte_size(size.bytes)), text(byte_size(size.unquantized_bytes)),
                           in_kibi(deployment.context),
-                          text(allocation_text(session_.plan(), deployment))));
+                          text(allocation_text(session_.plan(), size))));
   size_->setToolTip(
       "The KV cache of one sequence at the deployment's context, compared with no quantization. It "
       "includes scales, unquantized tokens and ignored layers.");

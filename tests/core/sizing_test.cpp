@@ -130,7 +130,7 @@ TEST(AssumedType, IsMarkedWhereverItsSizeIsShown) {
   const Deployment& deployment = estimates[0].deployment();
   EXPECT_THAT(estimates[0].warnings(), Contains(kAssumedSizes));
   EXPECT_THAT(estimate_tables(estimates, deployment, "m", {})[0].notes, Contains(kAssumedSizes));
-  EXPECT_THAT(allocation_text(estimates[0].shard(), deployment), mentions("assumed"));
+  EXPECT_THAT(allocation_text(estimates[0].shard(), Allocation()), mentions("assumed"));
   EXPECT_THAT(serving_summary({}, shape, deployment, {}).subject, mentions("assumed"));
   EXPECT_FALSE(sized("llama", 4).is_assumed);
 }

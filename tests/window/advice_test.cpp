@@ -121,6 +121,23 @@ write_gguf(home / "tiny.gguf", "llama", *gguf_parts(model, "llama")))";
     QVERIFY(driver.message("advice_problem").startsWith("Advice is for one engine"));
   }
 
+  void today_stays_the_same_preset_as_others_come_and_go() {
+    Driver driver;
+    Document& document = driver.session.document();
+    driver.show_tab("advice");
+    driver.add_preset("fp8");
+    driver.add_preset("fp8_head");
+    Driver::choose(driver.find<QComboBox>("advice_today"), "B · fp8");
+    document.activate(0);
+    document.remove();
+    QCOMPARE(driver.shown("advice_today"), "A · fp8");
+    document.history().undo();
+    QCOMPARE(driver.shown("advice_today"), "B · fp8");
+    document.activate(1);
+    document.remove();
+    QCOMPARE(driver.shown("advice_today"), "An unquantized cache");
+  }
+
   void an_imported_config_is_what_runs_today_and_is_edited_in_place() {
     Driver driver;
     load_with_chats(driver);

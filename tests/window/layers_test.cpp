@@ -124,6 +124,22 @@ class LayersTest : public QObject {
     QCOMPARE(driver.session.selection().side, Side::value);
   }
 
+  void the_next_metric_passes_over_those_that_a_capture_lacks() {
+    Driver driver;
+    Capture bare = driver.session.workbench()->capture();
+    for (CapturedLayer& layer : bare.layers) {
+      layer.queries = {};
+      layer.query_positions.clear();
+    }
+    const QString file = driver.folder.filePath("bare.safetensors");
+    write_capture(any_output(file.toStdString()), bare, *driver.session.compute().backend());
+    driver.drop(file);
+    for (const Metric next : {Metric::value_nmse, Metric::key_nmse, Metric::value_nmse}) {
+      driver.find<QAction>("next_metric")->trigger();
+      QCOMPARE(driver.session.selection().metric, next);
+    }
+  }
+
   void selecting_unchecking_and_pinning_go_by_the_index_in_the_model() {
     Driver driver;
     const Capture& sample = driver.session.workbench()->capture();

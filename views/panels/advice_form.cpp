@@ -95,9 +95,7 @@ void AdviceForm::set_today(std::optional<int> preset) {
 }
 
 void AdviceForm::offer_presets(const QStringList& labels) {
-  const int current = today_->currentIndex();
-  set_items(today_, QStringList{"An unquantized cache"} + labels,
-            current > labels.size() ? 0 : std::max(current, 0));
+  set_items(today_, QStringList{"An unquantized cache"} + labels, 0);
 }
 
 }  // namespace kvlens

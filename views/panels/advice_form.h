@@ -23,7 +23,7 @@ class AdviceForm : public QWidget {
   // These emit nothing.
   void set_goal(const AdviceGoal& goal);
   void set_today(std::optional<int> preset);
-  void offer_presets(const QStringList& labels);
+  void offer_presets(const QStringList& labels);  ///< with none of them as today's
 
  signals:
   void changed();

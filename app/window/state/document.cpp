@@ -78,6 +78,12 @@ std::vector<Preset> Document::presets() const {
   return all;
 }
 
+std::vector<int> Document::ids() const {
+  std::vector<int> all(count());
+  std::ranges::transform(state_.entries, all.begin(), &Entry::id);
+  return all;
+}
+
 std::vector<WrittenPreset> Document::written() const {
   std::vector<WrittenPreset> all;
   all.reserve(count());

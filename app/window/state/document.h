@@ -40,6 +40,8 @@ class Document : public QObject {
   const Preset& preset() const { return preset(active()); }
   std::vector<Preset> presets() const;
   std::vector<WrittenPreset> written() const;
+  /// A preset keeps its own through edits and undo, until it is replaced.
+  std::vector<int> ids() const;
   const std::string& yaml() const { return state_.entries[active()].yaml; }
   /// Where the active preset was last opened or saved; may be empty.
   QString file() const { return origins_.at(state_.entries[active()].id).file; }

@@ -308,12 +308,13 @@ Selection Session::clamped(Selection selection) const {
   selection.query =
       within(selection.query,
              has_tensors ? workbench_->capture().layers[selection.slot].query_positions.size() : 0);
-  const bool has_errors = has_tensors || !workbench_->opened().results.errors.empty();
-  const bool lacks_metric =
-      is_output_kl(selection.metric)
-          ? !workbench_->has_output_kl()
-          : is_attention(selection.metric) && has_errors && !workbench_->has_queries();
-  return lacks_metric ? selection.with(nmse_of(selection.side)) : selection;
+  return lacks(selection.metric) ? selection.with(nmse_of(selection.side)) : selection;
+}
+
+bool Session::lacks(Metric metric) const {
+  if (is_output_kl(metric)) return !workbench_->has_output_kl();
+  const bool has_errors = workbench_->has_tensors() || !workbench_->opened().results.errors.empty();
+  return is_attention(metric) && has_errors && !workbench_->has_queries();
 }
 
 void Session::select(Selection selection) {

@@ -144,6 +144,8 @@ class Session : public QObject {
   const Plan& plan() const { return presets_[document_.active()].plan; }
   const Selection& selection() const { return selection_; }
   Subject subject() const;
+  /// Whether what is open cannot give this metric.
+  bool lacks(Metric metric) const;
   /// Null while that preset is being measured, or if it cannot be. It has the shares of the output
   /// KL if the selected metric needs them.
   Answer<ErrorRequest> errors(int preset) const;

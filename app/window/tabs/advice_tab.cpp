@@ -39,6 +39,7 @@ void AdviceTab::follow(const Loaded& /*loaded*/) {
   const std::vector<Preset> presets = session().document().presets();
   const auto today = std::ranges::find(presets, saved->question.today);
   form.set_goal(saved->question.goal);
+  offered_ = session().document().ids();
   form.offer_presets(session().document().labels());
   form.set_today(today == presets.end() ? std::nullopt
                                         : std::optional<int>(today - presets.begin()));
@@ -47,10 +48,19 @@ void AdviceTab::follow(const Loaded& /*loaded*/) {
 
 void AdviceTab::follow_presets() {
   const Document& document = session().document();
-  view().form().offer_presets(document.labels());
+  AdviceForm& form = view().form();
+  const std::vector<int> before = std::exchange(offered_, document.ids());
+  std::optional<int> today = form.today();
+  // With as many presets as before, one was at most replaced where it stood.
+  if (today && before.size() != offered_.size()) {
+    const auto found = std::ranges::find(offered_, before[*today]);
+    today = found == offered_.end() ? std::nullopt : std::optional<int>(found - offered_.begin());
+  }
+  form.offer_presets(document.labels());
+  form.set_today(today);
   if (server_ == session().choice().server || !document.foreign_source()) return;
   server_ = session().choice().server;
-  if (server_) view().form().set_today(document.active());
+  if (server_) form.set_today(document.active());
 }
 
 AdviceRequest AdviceTab::request() const {

@@ -20,7 +20,7 @@ class AdviceTab : public ViewTab<AdviceView> {
 
  private:
   AdviceRequest request() const;
-  /// Makes an engine's config today's plan, when one is imported.
+  /// Today's plan stays the same preset as others come and go. An imported config takes its place.
   void follow_presets();
   /// The best that is known for the request; perhaps null.
   Answer<AdviceRequest> advice_for(const AdviceRequest& asked, AdviceView::State& state);
@@ -33,6 +33,7 @@ class AdviceTab : public ViewTab<AdviceView> {
   Answer<AdviceRequest> so_far_;  // of that one
   std::optional<std::pair<AdviceQuestion, QString>> refusal_;
   std::optional<ServerSetup> server_;
+  std::vector<int> offered_;  // the ids of the form's presets
   bool was_gguf_ = false;
 };
 

@@ -1,7 +1,6 @@
 #include "app/window/tabs/quality_tab.h"
 
-#include <algorithm>
-
+#include "app/window/tabs/tested_labels.h"
 #include "core/workbench/deploying.h"
 #include "views/wording.h"
 
@@ -65,14 +64,8 @@ void QualityTab::show_needles() {
   Answer<NeedleRequest> needles = request ? workbench().find(*request) : nullptr;
   if (!needles) needles = workbench().latest_needles();
   if (!needles) return view().needles().present(nullptr, {}, false, is_running);
-  const auto scores = std::span(needles->result.scores).subspan(1);
-  const bool is_current = std::ranges::equal(scores, session().presets(), &Plan::acts_like,
-                                             &NeedleScore::plan, &ResolvedPreset::plan);
-  QStringList labels;
-  for (const NeedleScore& score : scores)
-    labels << text(preset_label(labels.size(), score.plan.name));
-  view().needles().present({needles, &needles->result},
-                           is_current ? session().document().labels() : labels, !is_current,
+  const TestedLabels tested(session(), needles->result.scores, needles->presets);
+  view().needles().present({needles, &needles->result}, tested.labels, tested.is_outdated,
                            is_running);
 }
 

@@ -1,7 +1,6 @@
 #include "app/window/tabs/replies_tab.h"
 
-#include <algorithm>
-
+#include "app/window/tabs/tested_labels.h"
 #include "core/workbench/deploying.h"
 #include "views/wording.h"
 
@@ -45,13 +44,9 @@ Tab::State RepliesTab::refresh() {
     view().present(session().subject(), nullptr, {}, false, is_running);
     return State::live;
   }
-  const auto plans = std::span(replies->result.by_plan).subspan(1);
-  const bool is_current = std::ranges::equal(plans, session().presets(), &Plan::acts_like,
-                                             &PlanReplies::plan, &ResolvedPreset::plan);
-  QStringList labels;
-  for (const PlanReplies& own : plans) labels << text(preset_label(labels.size(), own.plan.name));
-  view().present(session().subject(), {replies, &replies->result},
-                 is_current ? session().document().labels() : labels, !is_current, is_running);
+  const TestedLabels tested(session(), replies->result.by_plan, replies->presets);
+  view().present(session().subject(), {replies, &replies->result}, tested.labels,
+                 tested.is_outdated, is_running);
   return State::live;
 }
 

@@ -52,8 +52,4 @@ std::string allocation_text(const Plan& plan, const Allocation& size) {
          (plan.is_assumed ? " (assumed, as the model's type is unknown)" : "");
 }
 
-std::string allocation_text(const Plan& plan, const Deployment& deployment) {
-  return allocation_text(plan, allocation(plan, deployment, deployment.context));
-}
-
 }  // namespace kvlens

@@ -20,6 +20,5 @@ std::vector<std::vector<std::string>> simulation_notes(std::span<const Plan> pla
                                                        const Deployment& deployment);
 /// For sizes: "as vLLM allocates it" or "as encoded". It also says if they are assumed.
 std::string allocation_text(const Plan& plan, const Allocation& size);
-std::string allocation_text(const Plan& plan, const Deployment& deployment);
 
 }  // namespace kvlens
