@@ -122,6 +122,16 @@ TEST(Advice, SaysWhenNothingNeedsToChangeAndWhenNothingHelps) {
   EXPECT_THAT(all_words(too_exact), mentions("Allow a higher KL"));
 }
 
+TEST(Advice, NamesTheMostRoomWhereEveryPlanFailsBothNeeds) {
+  Advice advice = decided(estimates_for(kVllm, {10, 0.001}), {});
+  EXPECT_EQ(name_at(advice, advice.nearest), "none");  // the only one within the limit
+  give_kl(advice.candidates.front(), 0.5);
+  advice.decide();
+  int64_t most = 0;
+  for (const Candidate& own : advice.candidates) most = std::max(most, own.capacity.tokens);
+  EXPECT_EQ(advice.candidates.at(advice.nearest.value()).capacity.tokens, most);
+}
+
 TEST(Advice, ASettingThatNeedsACustomBuildIsRecommendedOnlyAsALastResort) {
   const std::map<std::string, double> kl{{"q8_0/q4_0", 0.005}, {"q4_0", 0.05}};
   const Advice usual = decided(estimates_for(kLlamaCpp, {2.2}), kl);

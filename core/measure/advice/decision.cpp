@@ -126,6 +126,9 @@ void Advice::decide() {
   if (!nearest)
     nearest = best_of(
         *this, [&](const Candidate& own) { return is_within_kl(*this, own); }, lack_of_room);
+  if (!nearest)
+    nearest = best_of(
+        *this, [](const Candidate&) { return true; }, lack_of_room);
 }
 
 }  // namespace kvlens
