@@ -3,8 +3,8 @@
 #include <set>
 
 #include "core/measure/quality/cache_audit.h"
-#include "core/measure/quality/evaluator.h"
 #include "core/measure/quality/haystack.h"
+#include "core/measure/quality/needle.h"
 #include "core/measure/quality/statistics.h"
 #include "core/model/forward/fitted_plan.h"
 #include "tests/support/fixtures.h"
@@ -159,6 +159,18 @@ TEST(ModelFiles, WhatNeedsATokenizerSaysSoIfThereIsNone) {
                 make_haystack({{128}}, {"ids", std::vector<int64_t>{1, 2, 3}}, model);
               }),
               mentions("the needle test needs a tokenizer"));
+}
+
+TEST(Needle, APresetThatIsNamedLikeTheBaselineStillGetsItsWarnings) {
+  NeedlePart part;
+  for (const char* yaml : {"key: none", "key: fp8\nignore: [0]"}) {
+    Plan plan = resolve(preset(yaml), model_shape(1));
+    plan.name = kBaselineName;
+    part.result.scores.push_back({.plan = std::move(plan)});
+  }
+  const NeedleResult result = needles_of(part);
+  EXPECT_THAT(result.scores[0].warnings, testing::IsEmpty());
+  EXPECT_THAT(result.scores[1].warnings, testing::Contains(mentions("nothing was quantized")));
 }
 
 TEST(Needle, OnlyTheWholeNumberAnswers) {

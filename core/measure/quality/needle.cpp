@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/measure/quality/cache_audit.h"
-#include "core/measure/quality/statistics.h"
 #include "core/model/tokenizer/tokenizer.h"
 #include "core/plan/fit/text_overlap.h"
 
@@ -130,7 +129,10 @@ NeedleResult needles_of(const NeedlePart& whole) {
     }
     audit.check(score.plan);
     score.quantized_values = audit.quantized_values();
-    if (score.plan.name != kBaselineName) score.warnings = audit.warnings(score.plan);
+    // A person's own preset may have the same name.
+    const bool is_baseline = score.plan.name == kBaselineName &&
+                             std::ranges::none_of(score.plan.layers, &LayerPlan::is_lossy);
+    if (!is_baseline) score.warnings = audit.warnings(score.plan);
   }
   return result;
 }
