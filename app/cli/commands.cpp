@@ -80,12 +80,15 @@ void resolve(const Options& options) {
 }
 
 void bench(const Options& options) {
-  std::vector<Preset> presets;
-  for (const Imported& imported : options.presets()) presets.push_back(imported.preset);
-  if (options.all_presets) presets.assign(builtin_presets().begin(), builtin_presets().end());
-  if (presets.empty()) {
-    for (const char* name : kBenchPresets) presets.push_back(load_preset(name).preset);
+  // By name, so that `--keep-last` and its like reach these presets too.
+  Options named = options;
+  if (options.all_presets) {
+    for (const Preset& builtin : builtin_presets()) named.preset_names.push_back(builtin.name);
+  } else if (options.preset_names.empty()) {
+    named.preset_names.assign(kBenchPresets.begin(), kBenchPresets.end());
   }
+  std::vector<Preset> presets;
+  for (const Imported& imported : named.presets()) presets.push_back(imported.preset);
   const std::shared_ptr<Backend> backend = make_compute(options.device)->backend();
   BenchmarkShape shape(options.input.empty() ? usual_benchmark_model()
                                              : options.open_shape()->shape());

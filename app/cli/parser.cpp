@@ -446,9 +446,9 @@ class Parser {
   void declare_bench() {
     CLI::App& bench = command("bench", "Time the kernels on synthetic data of a model's shape",
                               cli::bench, "--preset turboquant_4bit_nc");
-    bench.add_option(
-        "MODEL", options_.input,
-        "A folder, a Hub name, a config.json or a capture (default: Llama-3-8B's shape)");
+    bench.add_option("MODEL", options_.input,
+                     "A folder, a GGUF, a Hub or Ollama name, a config.json or a capture (default: "
+                     "Llama-3-8B's shape)");
     bench.add_flag("--all", options_.all_presets, "Time every built-in preset")
         ->excludes(add_presets(bench, options_, true));
     bench
