@@ -155,7 +155,7 @@ void advise(const Options& options) {
   const AdviceQuestion question =
       advice_question(goal, options.usable(today, shape, deployment).front().preset, options.engine,
                       deployment, shape);
-  workbench->run(AdviceEstimateRequest{{}, question});
+  workbench->run(AdviceEstimateRequest{{}, question});  // it refuses a question with no engine
   const Engine& engine = question.engine();
   ExportOptions config = export_options(options.engine, engine, choice, question.deployment(),
                                         workbench->served_name(engine));

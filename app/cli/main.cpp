@@ -5,7 +5,6 @@
 #include "app/cli/console.h"
 #include "app/cli/parser.h"
 #include "core/base/error.h"
-#include "core/base/files.h"
 #include "core/base/output.h"
 
 namespace {

@@ -16,11 +16,10 @@ std::string codec_text(const LayerPlan& layer, Side side) {
 ordered_json checked_json(const MeasuredPlan& checked, const Tuning& tuning) {
   const Quality& quality = *checked.quality;
   const Allocation size = tuning.size_of(quality.plan);
-  const std::optional<double> predicted = tuning.sensitivities.predicted_kl(quality.plan);
   return {{"bits_per_value", size.bits_per_value()},
           {"cache_bytes", size.bytes},
           {"allocated_by", size.is_engines ? ordered_json(quality.plan.target) : ordered_json()},
-          {"predicted_kl", predicted ? ordered_json(*predicted) : ordered_json()},
+          {"predicted_kl", figure_json(tuning.sensitivities.predicted_kl(quality.plan))},
           {"measured_kl", quality.kl_mean},
           {"measured_kl_interval", {quality.kl_interval.low, quality.kl_interval.high}}};
 }
@@ -58,16 +57,15 @@ ordered_json tuning_json(const Tuning& tuning, const TuningLog& log, const Workb
     report["noise_floor"].push_back({{"layer", to_int(layers[slot].index)}, {"kl", kl}});
   report["sensitivities"] = ordered_json::array();
   for (const auto& [placement, entry] : tuning.sensitivities.entries) {
-    report["sensitivities"].push_back(
-        {{"layer", to_int(layers[placement.slot].index)},
-         {"side", name_of(placement.side)},
-         {"codec", label_of(placement.codec)},
-         {"rounds_queries", placement.rounding.queries.is_lossy()},
-         {"attention_error", entry.attention_error},
-         {"gradient_kl", figure_json(entry.gradient_kl)},
-         {"tried", entry.kl.has_value()},
-         {"measured_kl", entry.kl ? ordered_json(*entry.kl) : ordered_json()},
-         {"predicted_kl", tuning.sensitivities.cost(placement)}});
+    report["sensitivities"].push_back({{"layer", to_int(layers[placement.slot].index)},
+                                       {"side", name_of(placement.side)},
+                                       {"codec", label_of(placement.codec)},
+                                       {"rounds_queries", placement.rounding.queries.is_lossy()},
+                                       {"attention_error", entry.attention_error},
+                                       {"gradient_kl", figure_json(entry.gradient_kl)},
+                                       {"tried", entry.kl.has_value()},
+                                       {"measured_kl", figure_json(entry.kl)},
+                                       {"predicted_kl", tuning.sensitivities.cost(placement)}});
   }
   for (const MeasuredPlan& step : tuning.refinements) {
     report["refinements"].push_back(checked_json(step, tuning));

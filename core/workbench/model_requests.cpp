@@ -148,7 +148,7 @@ Answer<TuneRequest> Workbench::note_tuning(const TuneRequest& request, Tuning tu
                                            bool with_trials) {
   const std::scoped_lock lock(mutex_);
   if (tuning.stage == Tuning::Stage::ranked) {
-    // After trials, a ranking by attention error alone says less than what is known.
+    // After trials, a ranking by the gradients alone says less than what is known.
     if (!latest_tuning_ || !tuning.sensitivities.has_trials())
       latest_tuning_ = std::make_shared<const Tuning>(std::move(tuning));
     return latest_tuning_;

@@ -75,7 +75,7 @@ ModelShape sliding_shape(int layers, int period, int64_t window, int kv_heads = 
   return shape;
 }
 
-/// Each plan of a space whose layers have two options at most, sized alone.
+/// Each plan of a small space, sized alone.
 Frontier all_plans(const SearchSpace& space, const CostOf& cost, int64_t context) {
   Deployment deployment = space.deployment();
   deployment.context = context;

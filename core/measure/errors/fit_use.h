@@ -31,7 +31,7 @@ struct ScaleReport {
   std::vector<double> flushed{};
 };
 
-/// "Calibrated on notes.txt (512 tokens), and judged on this other text". Empty for dynamic scales.
+/// "calibrated on a.txt (512 tokens), and scored on this separate text". Empty for dynamic scales.
 std::string describe(FitUse use, const LayerPlan& plan, Side side);
 
 }  // namespace kvlens

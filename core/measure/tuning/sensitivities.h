@@ -12,8 +12,8 @@ class Sensitivities {
   struct Entry {
     double attention_error = 0;  ///< the nmse of the layer's attention output
     std::optional<double> kl{};  ///< end to end, if it had a trial
-    std::optional<double>
-        gradient_kl{};  ///< as the gradients predict that; studies of 0.1.0 lack it
+    /// As the gradients predict that. Studies of 0.1.0 lack it.
+    std::optional<double> gradient_kl{};
 
     /// What the KL is taken to be proportional to.
     double estimate() const { return gradient_kl.value_or(attention_error); }
@@ -21,8 +21,8 @@ class Sensitivities {
 
   Keep keep;  ///< that all of it was measured with
   std::map<Placement, Entry> entries;
-  std::map<CacheSlot, double>
-      null_trials;  ///< the KL of rounding alone, by the slot where it starts
+  /// The KL of rounding alone, by the slot where it starts.
+  std::map<CacheSlot, double> null_trials;
 
   /// Of the gradients' estimates, from trials of several layers at once.
   std::map<std::pair<CacheSlot, Side>, double> corrections;
