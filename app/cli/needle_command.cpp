@@ -32,10 +32,16 @@ ordered_json score_json(const NeedleResult& result, const NeedleScore& score) {
           {"answers", score.answers}};
 }
 
+std::vector<std::string> warnings_of(const NeedleResult& result, const Measured& on) {
+  std::vector<std::string> warnings = on.run.notes;
+  std::ranges::move(result.warnings(), std::back_inserter(warnings));
+  return warnings;
+}
+
 ordered_json needle_json(const NeedleResult& result, const Measured& on) {
   ordered_json report = run_json(on.run, on.shape);
   report.update({{"repeats", result.haystack.grid.repeats},
-                 {"warnings", result.warnings()},
+                 {"warnings", warnings_of(result, on)},
                  {"baseline", score_json(result, result.scores.front())}});
   for (const NeedleScore& score : std::span(result.scores).subspan(1))
     report["results"].push_back(score_json(result, score));
@@ -61,7 +67,7 @@ ordered_json needle_json(const NeedleResult& result, const Measured& on) {
 }  // namespace
 
 void print_result(const NeedleResult& result, const Measured& on, const Options& options) {
-  print_warnings(result.warnings());
+  print_warnings(warnings_of(result, on));
   for (const NeedleScore& score : result.scores) print_warnings(score.plan.name, score.warnings);
   options.json ? print_json(needle_json(result, on))
                : print_tables(needle_tables(result, provenance_name(on.shape),

@@ -39,9 +39,11 @@ ordered_json plan_replies_json(const Replies& result, size_t plan) {
 ordered_json replies_json(const Replies& result, const Measured& on) {
   constexpr std::array kOutcomes{"identical", "valid_tool_call", "equal_tool_call", "ends"};
   ordered_json report = run_json(on.run, on.shape);
+  std::vector<std::string> warnings = on.run.notes;
+  std::ranges::copy(result.notes, std::back_inserter(warnings));
   report.update({{"deployment", deployment_json(on.deployment)},
                  {"max_tokens", result.most_tokens},
-                 {"warnings", result.notes}});
+                 {"warnings", warnings}});
   for (const Prompt& prompt : result.prompts)
     report["prompts"].push_back(
         {{"name", prompt.name}, {"tokens", prompt.ids.size()}, {"question", prompt.question}});
@@ -84,6 +86,7 @@ void print_differences(const Replies& result, Labels labels) {
 }  // namespace
 
 void print_result(const Replies& result, const Measured& on, const Options& options) {
+  print_warnings(on.run.notes);
   for (const PlanReplies& own : result.by_plan) print_warnings(own.plan.name, own.warnings);
   if (options.json) return print_json(replies_json(result, on));
   const std::vector<std::string> labels = labels_of(on.presets, on.shape);

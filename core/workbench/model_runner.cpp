@@ -9,7 +9,8 @@ namespace {
 
 RunInfo run_info(const LanguageModel& model, const Corpus& corpus) {
   const Backend& backend = model.backend();
-  return {backend.device(), backend.device_name(), model.files().dtype, corpus.name};
+  return {backend.device(), backend.device_name(), model.files().dtype, corpus.name,
+          model.files().config.quantization.notes};
 }
 
 }  // namespace
@@ -242,7 +243,7 @@ Tuner& ModelRunner::tuner(DType dtype, int64_t tokens, const Progress& progress)
     FitText fit_text = fit_text_beside(*split, corpus, tokens, files);
     own.tuner = {tokens, std::make_unique<Tuner>(*own.model, corpus, *split, std::move(fit_text)),
                  run_info(*own.model, corpus)};
-    own.tuner.run.notes = std::move(notes);
+    std::ranges::move(notes, std::back_inserter(own.tuner.run.notes));
   }
   note_search(own.tuner.run);
   return *own.tuner.worker;

@@ -204,6 +204,14 @@ def test_bench_reports_each_operation(cli, device):
     assert moved[:5] == pytest.approx([32 * 512, 512 + 134, 512 + 134, 134, 8 * 134])
 
 
+def test_bench_gives_its_default_presets_the_exact_tokens_too(cli):
+    def attended_bytes(*flags):
+        rows = cli.json("bench", "--tokens", 64, "--batch", 1, "--device", "cpu", *flags)["rows"]
+        return sum(row["gb_per_s"] * row["microseconds"] for row in rows if row["op"] == "attend")
+
+    assert attended_bytes("--keep-last", 48) > 1.2 * attended_bytes()
+
+
 def test_bench_refuses_shapes_that_do_not_fit(cli):
     assert "use fewer --tokens" in cli.refusal("bench", "--tokens", 2**18, "--batch", 1024)
 

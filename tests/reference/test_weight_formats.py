@@ -330,8 +330,8 @@ def test_a_model_in_mixed_formats(mixed_checkpoint, model_probe, ids_file, tmp_p
 
 
 def test_unquantized_activations_are_mentioned_once(mixed_checkpoint, cli, tmp_path):
-    def mentions(folder):
-        result = cli.attempt("evaluate", folder, "--preset", "fp8", "--tokens", 32)
+    def mentions(folder, command="evaluate", flags=("--tokens", 32)):
+        result = cli.attempt(command, folder, "--preset", "fp8", *flags)
         assert result.returncode == 0, result.stderr
         return (result.stdout + result.stderr).count("leaves activations unquantized")
 
@@ -340,6 +340,9 @@ def test_unquantized_activations_are_mentioned_once(mixed_checkpoint, cli, tmp_p
             group["input_activations"] = None
 
     assert mentions(mixed_checkpoint[0]) == 1
+    assert mentions(mixed_checkpoint[0], "needle", ("--tokens", 256, "--repeats", 1)) == 1
+    assert mentions(mixed_checkpoint[0], "replies", ("--prompts", 1, "--max-tokens", 2)) == 1
+    assert mentions(mixed_checkpoint[0], "tune", ("--bits", 12, "--tokens", 128)) == 1
     weights_only = shutil.copytree(mixed_checkpoint[0], tmp_path / "model")
     edit_config(weights_only, drop_activations)
     assert mentions(weights_only) == 0
