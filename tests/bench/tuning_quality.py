@@ -25,6 +25,8 @@ NEW_SINCE_RELEASE = {"EleutherAI/pythia-160m"}
 SERVED_CONTEXT = 8192
 FIRST, LAST = 4, 32
 KEEP = ["--keep-first", FIRST, "--keep-last", LAST]
+# All bits are encoded ones. Version 0.1.0 counts no others, and refuses this option.
+NO_ENGINE = ["--target", "none"]
 PEERS = {
     "KVarN": ("kvarn2_key", "kvarn2_value"),
     "OSCAR": ("oscar2_key", "oscar2_value"),
@@ -46,13 +48,12 @@ def texts(folder: Path, has_template: bool) -> dict[str, Path]:
     return {"Prose": prose, "Code": Path(argparse.__file__), "Chat": chat}
 
 
-def tuned(programs: str, model: str, bits: float, plan: Path) -> Path:
+def tuned(programs: str, model: str, bits: float, plan: Path, *more: str) -> Path:
     # A shorter context gets the same codecs, though its kept tokens are a larger share.
     context = CONTEXTS[model]
     bits += (FIRST + LAST) * (16 - bits) * (1 / context - 1 / SERVED_CONTEXT)
     if not plan.exists():
-        flags = ["--bits", bits, "--context", context, *KEEP, "--json", "-o", plan]
-        flags += ["--target", "none"]  # the rivals' bits are encoded ones too
+        flags = ["--bits", bits, "--context", context, *KEEP, *more, "--json", "-o", plan]
         command = [Path(programs, "kvlens-cli"), "tune", model, *flags]
         with plan.with_suffix(".json").open("w") as report:
             subprocess.run([*map(str, command)], check=True, stdout=report)
@@ -76,14 +77,14 @@ def in_tiles(plan: Path) -> Path:
 def print_model(model: str, folder: Path, tokens: int) -> None:
     plans: dict[tuple[int, str], Any] = {(8, "fp8"): "fp8"}
     for width in (2, 3):
-        own = tuned(sys.argv[1], model, width + 0.25, folder / f"tuned-{width}.yaml")
+        own = tuned(sys.argv[1], model, width + 0.25, folder / f"tuned-{width}.yaml", *NO_ENGINE)
         plans |= {(width, "tuned"): own, (width, "tiles"): in_tiles(own)}
         plans |= {(width, name): peer(name, width, folder) for name in PEERS}
         if model not in NEW_SINCE_RELEASE:
             released = folder / f"released-{width}.yaml"
             plans[width, "released"] = tuned(sys.argv[2], model, width + 0.25, released)
     flags = [flag for plan in plans.values() for flag in ("--preset", plan)]
-    flags += ["--tokens", tokens, "--context", CONTEXTS[model], "--target", "none"]
+    flags += ["--tokens", tokens, "--context", CONTEXTS[model], *NO_ENGINE]
     for title, text in texts(folder, "Instruct" in model).items():
         results = cli("evaluate", model, *flags, "--text", text)["results"]
         kl = {place: result["kl_mean"] for place, result in zip(plans, results, strict=True)}
