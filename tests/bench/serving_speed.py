@@ -3,13 +3,15 @@
     serving_speed.py MODEL PLAN.yaml     a plan, or a built-in preset, through the plugin
     serving_speed.py MODEL fp8           vLLM's own
 
-Each run prints one line of JSON. vLLM has its defaults: compiled, with CUDA graphs, asynchronous
-scheduling and prefix caching. Prompts are random, so no prefix is hit.
+Each run prints one line of JSON. The engine runs in this process. Otherwise vLLM has its defaults:
+compiled, with CUDA graphs, asynchronous scheduling and prefix caching. Prompts are random, so no
+prefix is hit.
 """
 
 # mypy: disable-error-code="import-not-found"
 import argparse
 import json
+import os
 import statistics
 import time
 from itertools import count, pairwise
@@ -92,6 +94,7 @@ def main() -> None:
     parser.add_argument("plan")
     parser.add_argument("--options", type=json.loads, default={}, help="more of LLM's, as JSON")
     given = parser.parse_args()
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the scheduler is read in this process
     result = Bench(given.model, given.plan, given.options).measure()
     print(json.dumps({"plan": given.plan, "gpu": torch.cuda.get_device_name(), **result}))
 

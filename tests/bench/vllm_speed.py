@@ -8,9 +8,8 @@ A start takes far longer than a timing, so many engines start at once. All other
 one is timed.
 """
 
-import argparse
-
 # mypy: disable-error-code="import-not-found, no-untyped-call"
+import argparse
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -191,6 +190,7 @@ def serve(job: Job, folder: Path, port: int, pipe: multiprocessing.connection.Co
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
     os.environ["VLLM_PORT"] = str(port)
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the layers are read in this process
     try:
         bench = Bench(job, folder)
         pipe.send(True)
