@@ -21,6 +21,9 @@ BIN = Path(os.environ.get("KVLENS_BIN", ROOT / "build" / "bin"))
 # The package of the same build, unless one is installed.
 sys.path.append(str(BIN.parent / "python"))
 
+SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+FP8_ALONE = ["--preset", "fp8", "--target", "none"]
+
 
 class Program:
     def __init__(self, name):
@@ -111,9 +114,7 @@ def chat_model(tmp_path):
     return save_chat_template(folder)
 
 
-@pytest.fixture(
-    scope="session", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
-)
+@pytest.fixture(scope="session", params=[SMOL, GPT2])
 def hub_model(request):
     """The name of a real model, and its folder in the Hub's cache."""
     try:

@@ -8,6 +8,7 @@ import kvlens
 import pytest
 import torch
 import transformers
+from conftest import ROOT, SMOL
 from kvlens.attention import LayerAttention, Pool, Scores
 from kvlens.hf import routing
 from kvlens.plan import plan_for
@@ -148,15 +149,13 @@ def test_with_no_codec_it_generates_what_transformers_does(tmp_path, device, opt
     assert cache.nbytes == 0
 
 
+@pytest.mark.parametrize("hub_model", [SMOL], indirect=True)
 def test_smollm2_has_the_kl_of_evaluate_and_the_bytes_of_resolve(cli, hub_model, tmp_path, device):
     name, folder = hub_model
-    if "SmolLM2" not in name:
-        pytest.skip("one real model is enough")
     plan = tmp_path / "plan.yaml"
     cli("calibrate", name, "--preset", "lens3_graded", "--tokens", 512, "-o", plan)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
-    with open("/usr/share/common-licenses/GPL-3") as text:
-        ids = torch.tensor([tokenizer.encode(text.read())[:2040]], device=device)
+    ids = torch.tensor([tokenizer.encode((ROOT / "LICENSE").read_text())[:2040]], device=device)
     model = load(name, device)
     cache = kvlens.Cache(plan, model)
     exact = model(ids).logits[0].log_softmax(-1)

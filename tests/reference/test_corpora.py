@@ -17,13 +17,12 @@ from chat_corpus import (
     turn,
     write_lines,
 )
+from conftest import FP8_ALONE, SMOL
 from exact_model import WholeCache, load_model
 from safetensors.torch import load_file
 from served_chats import EXACT_PREFILL, Fp8Cache, served
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FP8_ALONE = ["--preset", "fp8", "--target", "none"]
 TWO_TURNS = [
     turn("system", "Be brief."),
     turn("user", "杭州在哪里？"),

@@ -8,11 +8,11 @@ import scipy.stats
 import tokenizers
 import torch
 from conftest import ROOT
+from exact_model import IDS
 from quantized_attention import Reference, Scheme, Side, fp8, int8_rows, kivi2, q4_0
 from safetensors.torch import load_file, save_file
 from tiny_models import CONFIGS, save_tiny_model
 
-IDS = torch.randint(97, (600,), generator=torch.Generator().manual_seed(1)).tolist()
 FP8 = Scheme(Side(fp8), Side(fp8))
 
 
@@ -214,7 +214,7 @@ def test_a_window_that_drops_tokens_while_they_are_kept_quantizes_nothing(evalua
     assert "nothing was quantized" in " ".join(result["warnings"])
 
 
-def test_a_lossy_plan_that_changes_nothing_is_an_error(cli, model, tmp_path):
+def test_a_lossy_plan_that_changes_nothing_is_an_error(cli, model):
     change_weight(model, "model.layers.2.self_attn.o_proj.weight", torch.Tensor.zero_)
     result = cli.attempt(
         "evaluate", model, "--preset", "q4_0", "--ignore", "0-1,3-7", "--tokens", 64

@@ -6,6 +6,7 @@ import pytest
 import tokenizers
 import torch
 import yaml
+from conftest import FP8_ALONE
 from exact_model import (
     IDS,
     WholeCache,
@@ -17,8 +18,6 @@ from exact_model import (
 from quantized_attention import Reference, Scheme, Side, fp8
 from safetensors.torch import load_file
 from tiny_models import FAMILIES, MIXED_FAMILIES, save_byte_tokenizer, save_tiny_model
-
-FP8_ALONE = ["--preset", "fp8", "--target", "none"]
 
 
 class QuantizedCache(WholeCache):

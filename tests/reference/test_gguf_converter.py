@@ -21,6 +21,7 @@ from tiny_models import (
     CONFIGS,
     GROUPED_EXPERTS,
     LLAMA3_ROPE,
+    MIXTRAL,
     MLA,
     QWEN_EXPERTS,
     SHAPE,
@@ -43,7 +44,6 @@ def changed(name, **changes):
     return family, settings | changes
 
 
-MIXTRAL = SHAPE | {"num_local_experts": 5, "num_experts_per_tok": 2}
 DELTA_NET = SHAPE | {
     "num_hidden_layers": 5,
     "head_dim": 32,

@@ -14,10 +14,9 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, SMOL
 from gguf_models import gguf_parts, write_gguf
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHUNK = 512
 TYPES = ["q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 PRESETS = [name + rotation for name in TYPES for rotation in ("", "_unrotated")]
@@ -30,7 +29,7 @@ pytestmark = pytest.mark.skipif(
 def save_gguf(path):
     """The model in float32, so that only the cache is rounded."""
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
-        folder = Path(huggingface_hub.hf_hub_download(MODEL, name)).parent
+        folder = Path(huggingface_hub.hf_hub_download(SMOL, name)).parent
     pieces = json.loads((folder / "tokenizer.json").read_text())["model"]
 
     def add_vocabulary(writer):

@@ -11,7 +11,6 @@ import yaml
 from conftest import ROOT
 from tiny_models import save_tiny_model
 
-SAMPLE = ROOT / "resources" / "sample.safetensors"
 NOWHERE = "/proc/out"  # not even root can write there
 
 
@@ -114,9 +113,9 @@ def is_mapped(process, file):
 
 
 @pytest.mark.parametrize("victim", ["capture", "weights"])
-def test_a_file_cut_short_during_a_run_is_named(cli, model, tmp_path, victim):
+def test_a_file_cut_short_during_a_run_is_named(cli, model, sample_capture, tmp_path, victim):
     if victim == "capture":
-        file = Path(shutil.copy(SAMPLE, tmp_path))
+        file = Path(shutil.copy(sample_capture, tmp_path))
         command = ["analyze", file, "--preset", "lens4", "--preset", "lens3", "--preset", "lens2"]
     else:
         file = model / "model.safetensors"

@@ -7,11 +7,10 @@ import pytest
 import scipy.stats
 import transformers
 from chat_corpus import WEATHER, save_chat_template, short_chats, tool_chat, turn, write_lines
+from conftest import SMOL
 from exact_model import WholeCache, load_model
 from served_chats import EXACT_PREFILL, Fp8Cache, greedy
 from tiny_models import FAMILIES, MIXED_FAMILIES, save_byte_tokenizer, save_tiny_model
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def check_replies(cli, folder, file, chats, flags, count=12):

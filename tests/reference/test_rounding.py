@@ -6,11 +6,12 @@ import pytest
 import scipy.linalg
 import tokenizers
 import torch
+from exact_model import IDS
 from quantized_attention import Reference, Scheme, Side, fp8, ggml
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from test_analysis import nmse
-from test_evaluate import IDS, assert_same_kl
+from test_evaluate import assert_same_kl
 from tiny_models import save_byte_tokenizer, save_tiny_model
 
 

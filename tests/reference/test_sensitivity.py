@@ -5,12 +5,12 @@ import json
 import pytest
 import scipy
 import torch
+from conftest import FP8_ALONE, GPT2
 from exact_model import IDS, WholeCache, load_model
 from quantized_attention import fp8
 from tiny_models import FAMILIES, MIXED_FAMILIES, save_tiny_model
 
 TOKENS = IDS[:300]
-FP8_ALONE = ["--preset", "fp8", "--target", "none"]
 
 
 class OneHeadCache(WholeCache):
@@ -106,11 +106,9 @@ def test_a_head_override_quantizes_that_head_alone(cli, text, tmp_path, place, d
     assert [where for where, kl in predicted.items() if kl > 0] == [place]
 
 
+@pytest.mark.parametrize("hub_model", [GPT2], indirect=True)
 def test_gpt2s_previous_token_head_is_explained_and_cured(cli, hub_model, tmp_path):
-    name, _ = hub_model
-    if "gpt2" not in name:
-        pytest.skip("the head is gpt2's")
-    cli("capture", name, "-o", tmp_path / "capture.safetensors")
+    cli("capture", GPT2, "-o", tmp_path / "capture.safetensors")
     flags = ["--preset", "turboquant_4bit_nc", "--explain", "2:2"]
     (result,) = cli.json("analyze", tmp_path / "capture.safetensors", *flags)["results"]
     found = result["diagnosis"]
