@@ -1,6 +1,5 @@
 """The calibrate command, from texts and from checkpoints, and the quality of the lens presets."""
 
-import json
 import shutil
 from pathlib import Path
 from statistics import mean
@@ -8,26 +7,26 @@ from statistics import mean
 import pytest
 import torch
 import yaml
-from safetensors.torch import load_file, save_file
-from tiny_models import edit_config
+from safetensors.torch import load_file
+from tiny_models import edit_config, edit_weights
 
 FP8_SCHEME = {"num_bits": 8, "type": "float", "strategy": "attn_head", "symmetric": True}
 
 
 def add_scales(folder, scheme, tensors):
     """As llm-compressor saves a model whose cache alone is quantized."""
-    weights = load_file(folder / "model.safetensors")
-    for layer in range(8):
-        for name, tensor in tensors(layer).items():
-            weights[f"model.layers.{layer}.self_attn.{name}"] = tensor
-    save_file(weights, folder / "model.safetensors")
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"] = {
+    scales = {
+        f"model.layers.{layer}.self_attn.{name}": tensor
+        for layer in range(8)
+        for name, tensor in tensors(layer).items()
+    }
+    edit_weights(folder, lambda weights: weights.update(scales))
+    settings = {
         "quant_method": "compressed-tensors",
         "config_groups": {},
         "kv_cache_scheme": scheme,
     }
-    (folder / "config.json").write_text(json.dumps(config))
+    edit_config(folder, lambda config: config.update(quantization_config=settings))
 
 
 def test_scales_cover_every_text_and_judge_another(cli, model, tmp_path, device):
@@ -68,9 +67,7 @@ def test_scales_cover_every_text_and_judge_another(cli, model, tmp_path, device)
 def test_a_calibration_knows_its_model_by_the_weights(cli, model, tmp_path):
     def copy(name, change=lambda weights: None):
         folder = shutil.copytree(model, tmp_path / name)
-        weights = load_file(folder / "model.safetensors")
-        change(weights)
-        save_file(weights, folder / "model.safetensors")
+        edit_weights(folder, change)
         return folder
 
     def warnings(used_on):

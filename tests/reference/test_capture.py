@@ -4,8 +4,8 @@ import pytest
 import tokenizers
 import torch
 from exact_model import IDS, assert_matches_transformers
-from safetensors.torch import load_file, save_file
-from tiny_models import MIXED_FAMILIES, edit_config, save_tiny_model
+from safetensors.torch import load_file
+from tiny_models import MIXED_FAMILIES, edit_config, edit_weights, save_tiny_model
 
 
 @pytest.fixture
@@ -87,10 +87,9 @@ def test_a_missing_or_truncated_shard_is_named(cli, capture, tmp_path):
     ],
 )
 def test_a_bad_tensor_is_named(cli, capture, tmp_path, name, tensor, problem):
-    file = save_tiny_model("llama", tmp_path / "model") / "model.safetensors"
-    tensors = {key: value.clone() for key, value in load_file(file).items()}
-    save_file(tensors | {f"model.layers.1.{name}": tensor}, file)
-    message = cli.refusal("capture", file.parent, *capture)
+    folder = save_tiny_model("llama", tmp_path / "model")
+    edit_weights(folder, lambda tensors: tensors.update({f"model.layers.1.{name}": tensor}))
+    message = cli.refusal("capture", folder, *capture)
     assert f"model.safetensors: model.layers.1.{name}: " in message
     assert problem in message
 

@@ -10,8 +10,7 @@ import torch
 from conftest import ROOT
 from exact_model import IDS
 from quantized_attention import Reference, Scheme, Side, fp8, int8_rows, kivi2, q4_0
-from safetensors.torch import load_file, save_file
-from tiny_models import CONFIGS, save_tiny_model
+from tiny_models import CONFIGS, edit_weights, save_tiny_model
 
 FP8 = Scheme(Side(fp8), Side(fp8))
 
@@ -41,9 +40,7 @@ def assert_same_kl(result, expected):
 
 
 def change_weight(model, name, change):
-    tensors = load_file(model / "model.safetensors")
-    change(tensors[name])
-    save_file(tensors, model / "model.safetensors")
+    edit_weights(model, lambda tensors: change(tensors[name]))
 
 
 # test_family_commands.py covers the other families.
@@ -327,7 +324,5 @@ def test_what_cannot_be_evaluated_is_refused(cli, model, sample_capture):
     assert "holds no weights" in refusal(given=sample_capture)
     assert "at least two tokens" in refusal("--tokens", 1)
     assert "maximum context of 2048" in refusal("--context", 4096)
-    tensors = load_file(model / "model.safetensors")
-    del tensors["lm_head.weight"]
-    save_file(tensors, model / "model.safetensors")
+    edit_weights(model, lambda tensors: tensors.pop("lm_head.weight"))
     assert "no tensor lm_head.weight" in refusal()

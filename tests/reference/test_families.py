@@ -10,8 +10,14 @@ import numpy as np
 import pytest
 import torch
 from exact_model import IDS, assert_capture_matches, relative_error, run_transformers
-from safetensors.torch import load_file, save_file
-from tiny_models import CONFIGS, MULTIMODAL, edit_config, save_multimodal_model, save_tiny_model
+from tiny_models import (
+    CONFIGS,
+    MULTIMODAL,
+    edit_config,
+    edit_weights,
+    save_multimodal_model,
+    save_tiny_model,
+)
 
 
 @pytest.fixture
@@ -27,13 +33,6 @@ def assert_same(model_probe, ids_file, tmp_path, device):
         assert relative_error(own, output.logits[0]) < 1e-4
 
     return check
-
-
-def edit_weights(folder, edit):
-    file = folder / "model.safetensors"
-    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
-    edit(tensors)
-    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, file)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -1,4 +1,3 @@
-import itertools
 import json
 import re
 
@@ -8,7 +7,7 @@ import torch
 from conftest import ROOT
 from quantized_attention import Reference, Scheme, Side, fp8
 from safetensors.torch import load_file, save_file
-from tiny_models import save_byte_tokenizer, save_tiny_model
+from tiny_models import edit_config, edit_weights, save_byte_tokenizer, save_tiny_model
 
 TOKENS = 48
 TEXT = (ROOT / "resources" / "anthology.txt").read_text()[: 3 * TOKENS]
@@ -160,13 +159,14 @@ def test_a_targets_plan_exports_as_it_is(cli, model, tmp_path, engine):
 
 
 def test_an_engines_plan_has_the_checkpoints_own_scales(cli, model, arguments, tmp_path):
-    tensors = load_file(model / "model.safetensors")
-    for name in itertools.product(range(8), "kv"):
-        tensors["model.layers.{}.self_attn.{}_scale".format(*name)] = torch.tensor([0.03125])
-    save_file(tensors, model / "model.safetensors")
-    config = json.loads((model / "config.json").read_text())
-    config["quantization_config"] = {"kv_cache_scheme": {"type": "float", "num_bits": 8}}
-    (model / "config.json").write_text(json.dumps(config))
+    scales = {
+        f"model.layers.{layer}.self_attn.{side}_scale": torch.tensor([0.03125])
+        for layer in range(8)
+        for side in "kv"
+    }
+    edit_weights(model, lambda tensors: tensors.update(scales))
+    settings = {"kv_cache_scheme": {"type": "float", "num_bits": 8}}
+    edit_config(model, lambda config: config.update(quantization_config=settings))
     cli(*arguments, "--bits", 10, "--target", "vllm", "--preset", "fp8_tensor")
     assert "origin: loaded" in arguments[-1].read_text()
     cli("export", model, "--preset", arguments[-1], "--to", "vllm", "-o", tmp_path / "serve.yaml")

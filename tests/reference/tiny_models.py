@@ -10,6 +10,7 @@ import sys
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 SHAPE = {
     "vocab_size": 97,
@@ -324,6 +325,13 @@ def edit_config(folder, edit):
     config = json.loads((folder / "config.json").read_text())
     edit(config)
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def edit_weights(folder, edit):
+    file = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    edit(tensors)
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, file)
 
 
 def save_byte_tokenizer(folder):
