@@ -59,6 +59,30 @@ def write_gguf(path, architecture, keys, tensors=None, edit=add_ascii_vocabulary
     return path
 
 
+def write_server_model(path, architecture="llama", layers=1, window=None):
+    """The least that llama-server starts with: two heads of 128, and no vocabulary."""
+    keys = {"block_count": layers, "context_length": 1 << 17, "vocab_size": 256}
+    keys |= {"embedding_length": 256, "feed_forward_length": 256}
+    keys |= {"attention.head_count": 2, "attention.layer_norm_rms_epsilon": 1e-5}
+    if window:
+        keys["attention.sliding_window"] = window
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    norms = {"attn_norm": 256, "ffn_norm": 256}
+    if architecture == "gemma3":
+        norms |= {"attn_q_norm": 128, "attn_k_norm": 128}
+        norms |= {"post_attention_norm": 256, "post_ffw_norm": 256}
+    matrix = np.random.default_rng(0).standard_normal((256, 256)).astype(np.float16)
+    tensors = {"token_embd.weight": matrix, "output_norm.weight": np.ones(256, np.float32)}
+    for layer in range(layers):
+        for name in matrices:
+            tensors[f"blk.{layer}.{name}.weight"] = matrix
+        for name, size in norms.items():
+            tensors[f"blk.{layer}.{name}.weight"] = np.ones(size, np.float32)
+    return write_gguf(
+        path, architecture, keys, tensors, lambda writer: writer.add_tokenizer_model("none")
+    )
+
+
 def gguf_parts(folder, architecture):
     """The keys and tensors that llama.cpp's converter makes of a model, but for RoPE's scaling."""
     config = json.loads((folder / "config.json").read_text())

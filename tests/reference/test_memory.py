@@ -9,9 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import transformers
+from gguf_models import write_server_model
 from tiny_models import edit_config
 
 TOLERANCE = 0.02
@@ -315,39 +315,6 @@ def test_sglangs_pools_hold_just_the_sequences_in_the_estimated_bytes(cli, tmp_p
     assert_all_near(pairs)
 
 
-def save_gguf(path, architecture, layers, window):
-    """A random model with two KV heads of 128, and no vocabulary."""
-    gguf = pytest.importorskip("gguf")
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_context_length(1 << 17)
-    writer.add_embedding_length(256)
-    writer.add_feed_forward_length(256)
-    writer.add_block_count(layers)
-    writer.add_head_count(2)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(256)
-    writer.add_tokenizer_model("none")
-    if window:
-        writer.add_sliding_window(window)
-    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
-    norms = {"attn_norm": 256, "ffn_norm": 256}
-    if architecture == "gemma3":
-        norms |= {"attn_q_norm": 128, "attn_k_norm": 128}
-        norms |= {"post_attention_norm": 256, "post_ffw_norm": 256}
-    matrix = np.random.default_rng(0).standard_normal((256, 256)).astype(np.float16)
-    writer.add_tensor("token_embd.weight", matrix)
-    writer.add_tensor("output_norm.weight", np.ones(256, np.float32))
-    for layer in range(layers):
-        for name in matrices:
-            writer.add_tensor(f"blk.{layer}.{name}.weight", matrix)
-        for name, size in norms.items():
-            writer.add_tensor(f"blk.{layer}.{name}.weight", np.ones(size, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    return path
-
-
 def logged_mib(script, socket):
     """The sizes of the caches that the server has made by the time it reserves its graph."""
     command = f"exec {script.read_text().splitlines()[-1]} --fit off --verbose --host {socket}"
@@ -386,7 +353,7 @@ def test_llama_servers_logged_sizes(cli, tmp_path, family, key, value, flags):
     sizes |= {"hidden_size": 256, "head_dim": 128, "max_position_embeddings": 1 << 17}
     transformers.AutoConfig.for_model(family, **sizes, **window).save_pretrained(tmp_path)
     architecture = "gemma3" if family == "gemma3_text" else "llama"
-    model = save_gguf(tmp_path / "m.gguf", architecture, 8, window.get("sliding_window"))
+    model = write_server_model(tmp_path / "m.gguf", architecture, 8, window.get("sliding_window"))
     types = {"model": model, "cache_type_k": key, "cache_type_v": value, "flash_attn": "on"}
     script = launch_script(tmp_path, "llama-server", flags | types)
     logged = logged_mib(script, tmp_path / "s.sock")

@@ -7,10 +7,9 @@ import shlex
 import shutil
 import subprocess
 
-import gguf
-import numpy as np
 import pytest
 import yaml
+from gguf_models import write_server_model
 from tiny_models import save_tiny_model
 
 VLLM_DTYPES = [
@@ -118,29 +117,6 @@ def test_sglang_takes_the_file_and_loads_its_scales(cli, model, tmp_path):
     assert dict(theirs) == pytest.approx(ours)
 
 
-def save_gguf(path):
-    """A random Llama of one layer and one head of 64, with no vocabulary."""
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(256)
-    writer.add_embedding_length(64)
-    writer.add_feed_forward_length(64)
-    writer.add_block_count(1)
-    writer.add_head_count(1)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(64)
-    writer.add_tokenizer_model("none")
-    random = np.random.default_rng(0)
-    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
-    for name in ["token_embd", *(f"blk.0.{matrix}" for matrix in matrices)]:
-        writer.add_tensor(f"{name}.weight", random.standard_normal((64, 64), np.float32))
-    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(64, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    return path
-
-
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on the PATH")
 @pytest.mark.parametrize(
     ("key", "value"),
@@ -157,7 +133,7 @@ def test_llama_server_starts_with_the_planned_cache(cli, model, tmp_path, key, v
             "sh",
             tmp_path / "llama-server.sh",
             "-m",
-            save_gguf(tmp_path / "m.gguf"),
+            write_server_model(tmp_path / "m.gguf"),
             "--verbose",
             "--host",
             tmp_path / "s.sock",
@@ -178,7 +154,7 @@ def test_llama_server_starts_from_an_edited_script(cli, model, tmp_path, given):
     variable, flags = (given, "") if "=" in given else ("", given)
     script = tmp_path / "run.sh"
     script.write_text(
-        f"{variable} timeout 10 llama-server -m {save_gguf(tmp_path / 'm.gguf')} \\\n"
+        f"{variable} timeout 10 llama-server -m {write_server_model(tmp_path / 'm.gguf')} \\\n"
         f"  -np 2 {flags} --verbose --host {tmp_path / 's.sock'}\n"
     )
     cli("export", model, "--preset", "q8_0", "--context", 256, "--to", "llama.cpp", "-o", script)
