@@ -9,6 +9,12 @@
 namespace kvlens::test {
 namespace {
 
+std::vector<std::string> fuzzed_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, target] : fuzz_targets()) names.push_back(name);
+  return names;
+}
+
 class FuzzInputs : public testing::TestWithParam<std::string> {};
 
 TEST_P(FuzzInputs, AreReadOrClearlyRefused) {
@@ -30,9 +36,7 @@ TEST_P(FuzzInputs, AreReadOrClearlyRefused) {
   EXPECT_GT(accepted, 0) << "the fuzzer has no valid input to start from";
 }
 
-INSTANTIATE_TEST_SUITE_P(Parsers, FuzzInputs,
-                         testing::Values("gguf", "launch", "preset", "records", "reply",
-                                         "safetensors", "selectors", "study", "tokenizer"),
+INSTANTIATE_TEST_SUITE_P(Parsers, FuzzInputs, testing::ValuesIn(fuzzed_names()),
                          [](const auto& test) { return test.param; });
 
 }  // namespace
