@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "app/cli/commands.h"
 #include "app/cli/console.h"
@@ -109,11 +110,17 @@ void print_advice(const Advice& advice, const std::string& model) {
 class AdviceFiles {
  public:
   explicit AdviceFiles(const Options& options) : options_(options) {
-    Paths taken = options.inputs();
-    taken.emplace_back(options.output);
-    if (!options.report_file.empty()) report_.emplace(options.report_file, report_kind(), taken);
-    taken.emplace_back(options.report_file);
-    if (!options.study_file.empty()) study_.emplace(options.study_file, study_kind(), taken);
+    std::set<std::filesystem::path> taken;
+    for (const std::string& file : {options.output, options.report_file, options.study_file}) {
+      if (std::error_code ignored;
+          !file.empty() && !is_stream(file) &&
+          !taken.insert(weakly_canonical(std::filesystem::absolute(file), ignored)).second)
+        throw InputError("{}: two outputs have this name; give each its own", file);
+    }
+    if (!options.report_file.empty())
+      report_.emplace(options.report_file, report_kind(), options.inputs());
+    if (!options.study_file.empty())
+      study_.emplace(options.study_file, study_kind(), options.inputs());
   }
 
   bool needs_capture() const { return report_ || study_; }

@@ -88,8 +88,10 @@ def test_a_bad_question_fails_before_the_model_runs(cli, chat_model, tmp_path):
     assert "choose the one" in cli.refusal("advise", chat_model, "--target", "none")
     assert "longer than the model's" in cli.refusal("advise", chat_model, "--context", "1M")
     assert "missing" in cli.refusal("advise", chat_model, "-o", tmp_path / "missing/a.yaml")
-    same = ["--report", tmp_path / "a", "--study", tmp_path / "a"]
-    assert "overwrite an input" in cli.refusal("advise", chat_model, *same)
+    for other in ("--study", "-o"):
+        same = ["--report", tmp_path / "a", other, f"{tmp_path}/./a"]
+        assert "two outputs have this name" in cli.refusal("advise", chat_model, *same)
+        assert not (tmp_path / "a").exists()
 
 
 def test_a_gguf_gets_llama_cpps_types_and_the_context_that_fits(cli, chat_model, tmp_path):
