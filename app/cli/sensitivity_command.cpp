@@ -65,6 +65,7 @@ void sensitivity(const Options& options) {
   auto [workbench, on] = open_with_presets(options);
   const int64_t window = quality_window(on.deployment, on.shape);
   std::vector<PlanSensitivity> all;
+  all.reserve(on.presets.size());
   for (const ResolvedPreset& one : on.presets)
     all.push_back(*workbench->run(SensitivityRequest{{}, one.plan, window}, console_progress()));
   on.run = workbench->last_run();

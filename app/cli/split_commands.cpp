@@ -67,7 +67,7 @@ std::optional<Output> merged_output(JobKind kind, const Options& options) {
   if (options.output.empty() && kind != JobKind::calibrate) return std::nullopt;
   if (options.output.empty()) throw InputError("give -o, for the calibrated preset");
   if (!is_preset_output(kind, options)) return options.checked_output(study_kind());
-  const Output output = options.checked_output(preset_kind());
+  Output output = options.checked_output(preset_kind());
   check_room_for_fits(output);
   return output;
 }

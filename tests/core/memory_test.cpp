@@ -55,9 +55,9 @@ std::string skipping(const std::string& dtype, const std::string& layers) {
 }
 
 TEST(VllmMemory, IsThatOfARecipesCheckpointToo) {
-  const ModelShape shape = model_shape(32, 128, 32, 8);
-  const Served own(shape, kVllm, skipping("fp8", "0, 5, 9"));
-  const Served recipe(shape, kLlmCompressor, skipping("fp8_tensor", "0, 5, 9"));
+  const ModelShape shape = gemma3_27b();
+  const Served own(shape, kVllm, skipping("fp8", "5, 11, 17"));
+  const Served recipe(shape, kLlmCompressor, skipping("fp8_tensor", "5, 11, 17"));
   ASSERT_EQ(own.options().size(), 1);
   EXPECT_EQ(recipe.size().bytes, own.size().bytes);
   const Export written =

@@ -6,6 +6,7 @@
 #include "core/deploy/engines/export.h"
 #include "core/deploy/engines/served.h"
 #include "core/model/config/config.h"
+#include "core/model/config/decoder_config.h"
 #include "core/workbench/tables/deployment_text.h"
 #include "core/workbench/tables/estimate_tables.h"
 #include "core/workbench/tables/serving_summary.h"
@@ -153,6 +154,13 @@ TEST(AssumedType, AnyKeyInDoubtIsNamed) {
   EXPECT_THAT(refusal("novel", R"("layer_types": ["full_attention", "conv"])"),
               mentions("layer_types may"));
   EXPECT_THAT(refusal("novel", R"("architectures": ["NovelModel"])"), mentions("architectures"));
+}
+
+TEST(Sizing, TakesARecurrenceThatCannotRun) {
+  const std::string text = config_text("qwen3_5_text", 4, R"("output_gate_type": "sigmoid")");
+  EXPECT_TRUE(parsed(text).is_hybrid);
+  EXPECT_THAT(input_error([&] { read_decoder_config(Json::parse(text, "c.json"), "m"); }),
+              mentions("output_gate_type", "only with silu"));
 }
 
 TEST(AssumedType, AWrapperIsSizedByItsTextButDoesNotRun) {

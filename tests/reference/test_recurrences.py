@@ -228,7 +228,6 @@ def test_the_layouts_that_llama_cpp_converts_to(device, cases):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"output_gate_type": "sigmoid"}, "output_gate_type"),
         ({"linear_num_value_heads": 5}, "5 heads cannot be divided among 2 groups"),
         ({"linear_conv_kernel_dim": 2}, "conv1d.weight"),
     ],

@@ -342,7 +342,8 @@ def test_unquantized_activations_are_mentioned_once(mixed_checkpoint, cli, tmp_p
     assert mentions(mixed_checkpoint[0]) == 1
     assert mentions(mixed_checkpoint[0], "needle", ("--tokens", 256, "--repeats", 1)) == 1
     assert mentions(mixed_checkpoint[0], "replies", ("--prompts", 1, "--max-tokens", 2)) == 1
-    assert mentions(mixed_checkpoint[0], "tune", ("--bits", 12, "--tokens", 128)) == 1
+    tuning = ("--bits", 12, "--tokens", 128, "-o", tmp_path / "plan.yaml")
+    assert mentions(mixed_checkpoint[0], "tune", tuning) == 1
     weights_only = shutil.copytree(mixed_checkpoint[0], tmp_path / "model")
     edit_config(weights_only, drop_activations)
     assert mentions(weights_only) == 0

@@ -104,7 +104,9 @@ QStringList Document::labels() const {
   QStringList labels;
   for (int i = 0; i < count(); ++i) {
     const PresetText& origin = origins_.at(state_.entries[i].id);
-    const bool is_as_made = origin.is_unsaved && preset(i) == origin.preset;
+    // Under a built-in's name, a preset that differs from it is an edit, wherever it was made.
+    const bool is_as_made =
+        origin.is_unsaved && preset(i) == origin.preset && find_builtin(preset(i).name) == nullptr;
     labels << text(preset_label(i, preset(i).name)) + (is_as_made     ? " (unsaved)"
                                                        : is_edited(i) ? " (edited)"
                                                                       : "");

@@ -55,6 +55,7 @@ std::optional<std::string> input_difference(const Job& job, const Job& other) {
 
 std::string preset_names(const Job& job) {
   std::vector<std::string> names;
+  names.reserve(job.study.presets.size());
   for (const WrittenPreset& written : job.study.presets) names.push_back(written.preset.name);
   return joined(names, " and ");
 }
