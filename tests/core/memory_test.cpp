@@ -66,7 +66,7 @@ TEST(VllmMemory, IsThatOfARecipesCheckpointToo) {
                                                          own.options()[0].value + " vllm serve")));
 
   const Served unserved(shape, kLlmCompressor,
-                        "key: &int8 {scale: calibrated, code: int, bits: 8}\nvalue: *int8");
+                        "key: &int8 {scale: static, code: int, bits: 8}\nvalue: *int8");
   EXPECT_THAT(unserved.notes(), ElementsAre(testing::StartsWith("vLLM cannot serve this plan")));
 }
 

@@ -45,12 +45,12 @@ class RankedSettings {
       : settings_(engine.settings(plan, options)) {
     const bool quantizes_any = std::ranges::any_of(plan.layers, &LayerPlan::is_coded);
     std::vector<double> distances(settings_.size());
+    std::map<int, double> by_family;  // as each member stands for all
     for (size_t i = 0; i < settings_.size(); ++i) {
-      for (const LayerPlan& layer : plan.layers) {
-        const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
-        if (layer.is_coded() || !quantizes_any)
-          distances[i] += distance(wanted, for_layer(settings_[i], wanted));
-      }
+      const auto [known, is_new] = by_family.try_emplace(settings_[i].family);
+      if (is_new || settings_[i].family == 0)
+        known->second = distance_of(plan, settings_[i], quantizes_any);
+      distances[i] = known->second;
       // To quantize nothing is never near a plan that does.
       if (quantizes_any && settings_[i].codecs == BySide<Codec>()) distances[i] = INFINITY;
       ranked_.push_back(&settings_[i]);
@@ -74,6 +74,15 @@ class RankedSettings {
   }
 
  private:
+  double distance_of(const Plan& plan, const EngineSetting& setting, bool quantizes_any) const {
+    double sum = 0;
+    for (const LayerPlan& layer : plan.layers) {
+      const LayerPlan wanted{layer.shape, layer.codecs_in_use()};
+      if (layer.is_coded() || !quantizes_any) sum += distance(wanted, for_layer(setting, wanted));
+    }
+    return sum;
+  }
+
   std::vector<EngineSetting> settings_;
   std::vector<const EngineSetting*> ranked_;
 };
