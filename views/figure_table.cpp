@@ -13,7 +13,7 @@
 namespace kvlens {
 namespace {
 
-constexpr int kLettersKept = 14;  // of the wide column, before the table rather scrolls
+constexpr int kLettersKept = 18;  // of the wide column, before the table rather scrolls
 /// With at least this many columns, headings take two lines even if one would fit.
 constexpr int kManyColumns = 7;
 

@@ -67,6 +67,16 @@ exec vllm serve org/model \
     QCOMPARE(driver.session.document().count(), 2);
   }
 
+  void the_first_layer_that_differs_is_in_sight() {
+    Driver driver;
+    driver.toggle_layer(28);
+    driver.open_export("vLLM");
+    const auto* layers = driver.find<QTreeWidget>("served_layers");
+    QVERIFY(layers->topLevelItem(28)->text(2).startsWith("≠"));
+    QTRY_VERIFY(layers->viewport()->rect().contains(
+        layers->visualItemRect(layers->topLevelItem(28)).center()));
+  }
+
   void a_plan_that_cannot_be_served_is_offered_the_nearest_with_its_error() {
     Driver driver;
     driver.open_export("llama.cpp");

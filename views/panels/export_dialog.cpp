@@ -3,6 +3,7 @@
 #include <QFileDialog>
 #include <QHeaderView>
 #include <QScreen>
+#include <QScrollBar>
 
 #include "core/base/text.h"
 #include "core/workbench/tables/error_tables.h"
@@ -75,6 +76,8 @@ void ExportDialog::set_up_file_fields() {
     set_file(file, {});
     emit file_changed();
   });
+  connect(layers_->verticalScrollBar(), &QScrollBar::rangeChanged, this,
+          &ExportDialog::show_first_change, Qt::QueuedConnection);
   connect(server_, &QComboBox::activated, this, &ExportDialog::file_changed);
   connect(browse_, &QPushButton::clicked, this, [this] {
     const QString chosen = QFileDialog::getOpenFileName(this, "Choose a file to edit", file());
@@ -161,6 +164,12 @@ void ExportDialog::show_layers(const Plan& plan, const std::optional<Plan>& serv
     for (int column = 0; column < 3; ++column)
       row->setBackground(column, theme::translucent(theme::kWarning, 0.15));
   }
+  show_first_change();
+}
+
+void ExportDialog::show_first_change() {
+  layers_->scrollToItem(layers_->findItems("≠", Qt::MatchStartsWith, 2).value(0),
+                        QAbstractItemView::PositionAtCenter);
 }
 
 void ExportDialog::present_errors(const Analysis* own, const Analysis& nearest,

@@ -55,6 +55,7 @@ class ExportDialog : public QDialog {
  private:
   void set_up_file_fields();
   void show_outcome(const Export& result);
+  void show_first_change();
   void show_layers(const Plan& plan, const std::optional<Plan>& served);
 
   const Engine* engine_ = nullptr;
