@@ -55,6 +55,17 @@ write_gguf(file, "llama", keys | {"general.file_type": 7}, tensors))";
     driver.session.open_config(file_.toStdString());
     QVERIFY(driver.settle());
     QCOMPARE(driver.session.document().preset(0).name, "turboquant_4bit_nc");
+    QVERIFY(driver.message("news").contains("the figures are for vLLM"));
+  }
+
+  void an_edit_that_was_undone_is_no_change() {
+    Driver driver;
+    driver.session.follow_model_with_presets();
+    driver.toggle_layer(7);
+    driver.find<QAction>("undo")->trigger();
+    driver.session.open_config(file_.toStdString());
+    QVERIFY(driver.settle());
+    QCOMPARE(driver.session.document().preset(0).name, "q8_0");
   }
 
   void a_gguf_that_is_cut_short_opens_as_a_config() {

@@ -178,7 +178,7 @@ void Session::adopt(Loaded loaded) {
     loaded.notes.emplace_back(
         "This model's weights have changed since the earlier results, which were not kept.");
   const bool was_gguf = workbench_ && !shape().gguf.empty();
-  has_first_presets_ &= study.presets.empty() && document_.history().count() == 0;
+  has_first_presets_ &= study.presets.empty() && !document_.history().canUndo();
   shows_sample_ = loaded.kind == Loaded::Kind::sample;
   presets_.clear();
   dequantized_file_.clear();
@@ -191,7 +191,13 @@ void Session::adopt(Loaded loaded) {
       Study first{study.capture};
       for (const PresetText& one : first_presets(shape()))
         first.presets.push_back({one.preset, one.yaml});
-      if (has_first_presets_) document_.reset(first);
+      if (has_first_presets_) {
+        document_.reset(first);
+      } else if (!was_gguf && !choice_.engine && document_.preset().target == kVllm.name) {
+        loaded.notes.emplace_back(
+            "Your presets were kept, so the figures are for vLLM. To run this GGUF in llama.cpp "
+            "or Ollama, choose that under \"Serve with\".");
+      }
     }
     document_.bind_to(shape());
   } else {
