@@ -13,8 +13,15 @@ if(KVLENS_WINDOW)
   install(FILES resources/kvlens-mime.xml DESTINATION ${share}/mime/packages RENAME kvlens.xml)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "qt6-qpa-plugins, fonts-dejavu-core")
 endif()
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/../${private_libraries})
+# CMake would end a build's RUNPATH with an empty entry, which loads libraries from the current folder.
+set(installed_path $ORIGIN/../${private_libraries})
+set(built_path ${KVLENS_TORCH}/lib:${installed_path})
+set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH ${built_path})
 install(TARGETS ${programs} DESTINATION bin)
+foreach(program IN LISTS programs)
+  install(CODE "file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/${program}\"
+    OLD_RPATH [[${built_path}]] NEW_RPATH [[${installed_path}]])")
+endforeach()
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/kvlens)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/kvlens)
 install(FILES resources/capture.py DESTINATION ${CMAKE_INSTALL_DATADIR}/kvlens)
@@ -27,7 +34,7 @@ install(DIRECTORY app/python DESTINATION ${package_source}/app PATTERN __pycache
 
 set(torch_libraries ${KVLENS_TORCH}/lib/libtorch_cpu.so)
 set(opened_later "")
-if(KVLENS_CUDA AND EXISTS ${KVLENS_TORCH}/lib/libtorch_cuda.so)
+if(KVLENS_TORCH_CUDA)
   list(APPEND torch_libraries ${KVLENS_TORCH}/lib/libtorch_cuda.so)
   # cuDNN's attention loads these by name, so no file lists them.
   file(GLOB opened_later ${KVLENS_TORCH}/../nvidia/cudnn/lib/libcudnn_[ghe]*.so.9

@@ -17,7 +17,7 @@ add_library(kvlens_torch STATIC ${sources})
 kvlens_compile_by_folder(kvlens_torch)
 kvlens_uses_torch(kvlens_torch)
 target_link_libraries(kvlens_torch PUBLIC kvlens_model PRIVATE kvlens_model_kernels)
-if(KVLENS_CUDA AND EXISTS ${KVLENS_TORCH}/lib/libtorch_cuda.so)
+if(KVLENS_TORCH_CUDA)
   # Nothing names its symbols; loading it registers the CUDA kernels.
   target_link_libraries(kvlens_torch PRIVATE
     -Wl,--push-state,--no-as-needed ${KVLENS_TORCH}/lib/libtorch_cuda.so -Wl,--pop-state)
