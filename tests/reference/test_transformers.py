@@ -1,15 +1,23 @@
 """transformers generates with the cache config that we export."""
 
+import functools
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
+from optimum.quanto.library.extensions.cpp import ext as quanto_extension
 from safetensors.torch import load_file, save_file
 
 
 @pytest.mark.parametrize("bits", [2, 4])
-def test_generation_quantizes_as_the_plan_does(cli, probe, model, tmp_path, bits):
+def test_generation_quantizes_as_the_plan_does(cli, probe, model, tmp_path, bits, monkeypatch):
+    # quanto would otherwise spend most of a minute compiling the C++ twin of its own `unpack`.
+    unpack = functools.partial(
+        torch.ops.quanto.unpack.default._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd
+    )
+    monkeypatch.setattr(quanto_extension, "_lib", SimpleNamespace(unpack=unpack))
     preset, file = tmp_path / "p.yaml", tmp_path / "cache_config.json"
     preset.write_text(f"kvlens: 1\nkey: &c {{base: quanto{bits}, group: 16, batch: 64}}\nvalue: *c")
     cli("export", model, "--preset", preset, "--to", "transformers", "-o", file)
