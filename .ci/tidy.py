@@ -1,6 +1,6 @@
 """Runs clang-tidy on the C++ files that it is given, with the flags of the build.
 
-Nearly all of clang-tidy's time goes to the system's headers, so a folder's files are checked as one
+Nearly all of clang-tidy's time goes to the system's headers, so a target's files are checked as one
 text. If that has a fault, or names that clash, they are checked one by one, and that decides.
 """
 
@@ -18,6 +18,7 @@ from pathlib import Path
 COMMANDS = json.loads(Path("build/compile_commands.json").read_text())
 # Highway includes a file in itself, and each program has its own main.
 STANDS_ALONE = re.compile(r"HWY_TARGET_INCLUDE|QTEST_MAIN|^int main", re.MULTILINE)
+MOST_FILES = 24  # in one text, as a fault has each of them checked again
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINED_NAME = re.compile(
     r"^(?!using|template|TEST)\w[^=({\n]*?(\w+)(?: =|\(| ?\{| :)", re.MULTILINE
@@ -52,7 +53,7 @@ def groups_of(files: list[Path]) -> list[list[Path]]:
         names = set(DEFINED_NAME.findall("".join(PRIVATE_PART.findall(file.read_text()))))
         for members, taken in groups:
             first = members[0]
-            joins = first.parent == file.parent and flags_of(first) == flags_of(file)
+            joins = len(members) < MOST_FILES and flags_of(first) == flags_of(file)
             if joins and not names & taken and not stands_alone(first) and not stands_alone(file):
                 members.append(file)
                 taken |= names
@@ -76,7 +77,7 @@ def faults_in_group(files: list[Path]) -> str:
             joined.flush()
             if not faults_in(Path(joined.name), flags):
                 return ""
-        print(f"lint: checking {files[0].parent} file by file", flush=True)
+        print(f"lint: checking {files[0]} to {files[-1]} one by one", flush=True)
     return "".join(faults_in(file, flags) for file in files)
 
 

@@ -1,5 +1,7 @@
 #include "core/model/weights/local_models.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
